@@ -1,0 +1,51 @@
+// The CUDA back end. NVIDIA's libraries are opened on first use, so a program starts without them.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "backends/executor.h"
+#include "core/progress.h"
+
+namespace tachy::cuda {
+
+// Which kernels a plan may use.
+enum class Kernels : uint8_t {
+  best,      // Whichever the tuning table names.
+  portable,  // Only those that every card from sm_80 on runs.
+  vendor,    // NVIDIA's libraries wherever they apply: the baseline.
+};
+
+struct Options {
+  Kernels kernels = Kernels::best;
+  bool dependent_launch = true;  // Overlap neighbouring kernels where the card can. It never changes a result.
+};
+
+struct Card {
+  std::string name;
+  int capability = 0;  // 90 for sm_90.
+  int multiprocessors = 0;
+
+  [[nodiscard]] bool has_fp8() const { return capability >= 89; }
+};
+
+// Why there is no card to run on, or nothing if there is one.
+std::optional<std::string> unavailable();
+// The first visible card. Throws if there is none.
+Card card();
+
+// Compiles the plan's kernels or finds them on disk, runs its set-up, and captures a graph for each entry point.
+std::unique_ptr<Executor> load(const Plan& plan, const Options& options, const Progress& progress);
+
+// Compiles the kernels that `load` would use on such a card; needs NVRTC but no card. Returns the compiler's warnings,
+// spills among them.
+std::vector<std::string> precompile(const Plan& plan, const Card& card, const Options& options,
+                                    const Progress& progress);
+
+// Times each matmul's and attention's candidate kernels inside the entry point, on the inputs that `executor` (from
+// `load`) holds, and records the fastest in the user's tuning table. Returns that file's path.
+std::filesystem::path tune(Executor& executor, size_t entry, const Progress& progress);
+
+}  // namespace tachy::cuda

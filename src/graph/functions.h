@@ -1,0 +1,36 @@
+// The arithmetic that graphs and plans share. All of it is float32, whatever type a value is stored in.
+#pragma once
+
+#include <cstdint>
+
+namespace tachy {
+
+// Functions of one or two elements.
+enum class Fn : uint8_t {
+  add,
+  subtract,
+  multiply,
+  divide,
+  maximum,
+  rsqrt,
+  gelu_tanh,
+  silu,
+  swap_pairs,  // The element in column `c ^ 1`.
+  random,      // Uniform in [-1, 1): `random_bits(uint32(a), the element's row-major index) >> 8`, times 2^-23, less 1.
+  to_f32,      // Identity.
+  to_bf16,     // Nearest, ties to even.
+  to_e4m3,     // Nearest, ties to even; saturates at 448; NaN stays NaN.
+  to_i32,      // Towards zero.
+};
+
+// Functions of a run of neighbouring columns.
+enum class Reduction : uint8_t { sum, sum_squares, max_abs };
+
+constexpr uint32_t random_bits(uint32_t seed, uint32_t index) {
+  uint32_t bits = index * 0x9E3779B1U + seed * 0x85EBCA77U;
+  bits = (bits ^ (bits >> 16)) * 0x7FEB352DU;
+  bits = (bits ^ (bits >> 15)) * 0x846CA68BU;
+  return bits ^ (bits >> 16);
+}
+
+}  // namespace tachy

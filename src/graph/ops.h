@@ -1,0 +1,67 @@
+// The op set. Every function checks its operands and throws an Error that names them. Arithmetic gives f32, whatever
+// its operands are stored in. Sequences are [batch, rows, columns].
+#pragma once
+
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace tachy {
+
+// Pointwise, with NumPy's broadcasting.
+Value apply(Fn fn, const std::vector<Value>& operands);
+inline Value operator+(Value a, Value b) { return apply(Fn::add, {a, b}); }
+inline Value operator-(Value a, Value b) { return apply(Fn::subtract, {a, b}); }
+inline Value operator*(Value a, Value b) { return apply(Fn::multiply, {a, b}); }
+inline Value operator/(Value a, Value b) { return apply(Fn::divide, {a, b}); }
+inline Value operator+(Value a, float b) { return a + a.graph().scalar(b); }
+inline Value operator-(Value a, float b) { return a - a.graph().scalar(b); }
+inline Value operator*(Value a, float b) { return a * a.graph().scalar(b); }
+inline Value operator/(float a, Value b) { return b.graph().scalar(a) / b; }
+inline Value maximum(Value a, float b) { return apply(Fn::maximum, {a, a.graph().scalar(b)}); }
+inline Value rsqrt(Value x) { return apply(Fn::rsqrt, {x}); }
+inline Value gelu_tanh(Value x) { return apply(Fn::gelu_tanh, {x}); }
+inline Value silu(Value x) { return apply(Fn::silu, {x}); }
+// Exchanges columns 0 and 1, 2 and 3, and so on.
+Value swap_pairs(Value x);
+Value cast(Value x, DType dtype);
+// Uniform in [-1, 1), the same on every back end. `seed` is an i32 [1] below 2^24.
+Value random(Value seed, const Shape& shape);
+
+// Each run of `span` columns becomes one column; the last run may be short. The default is the whole row.
+Value reduce(Reduction reduction, Value x, int64_t span = 0);
+// Undoes a reduction's shape: each column `span` times, up to `columns`.
+Value repeat(Value x, int64_t span, int64_t columns);
+// The whole row again and again, up to `columns`.
+Value tile(Value x, int64_t columns);
+
+// Views: no element moves, unless a reshape's operand is not dense.
+Value reshape(Value x, const Shape& shape);
+Value slice(Value x, int64_t axis, int64_t begin, int64_t end);
+Value permute(Value x, const std::vector<int64_t>& axes);
+
+// Producers write straight into the result. Along the rows of sequences, only the last part may have a length.
+Value concat(const std::vector<Value>& parts, int64_t axis);
+// Rows of `table` [n, columns] by i32 `indices` [...], as [..., columns].
+Value gather(Value table, Value indices);
+
+// Declares that sequence b of x has only `base + counts[b]` true rows. `counts` is an i32 input [batch].
+Value with_length(Value x, Value counts, int64_t base = 0);
+// Stores `rows` in `state` [batch, capacity, columns], from row `base + counts[b]` on; returns the updated state.
+Value write(Value state, Value rows, Value counts, int64_t base = 0);
+
+// x [..., depth] times the transpose of w [outputs, depth].
+Value matmul(Value x, Value w);
+
+struct KeyValues {
+  Value keys;  // Both [batch, rows, kv_heads * head_dim].
+  Value values;
+};
+// Every query [batch, rows, heads * head_dim] attends to the true rows of one or two segments, scaled by 1/√head_dim.
+Value attention(Value queries, const std::vector<KeyValues>& segments, int64_t head_dim);
+
+// Frames of any size as images [n, height, width, 3] in [0, 1]. `pixels` is u8 [bytes]; a row of `frames`, i32 [n, 5],
+// holds a frame's offset in it, its height and width, and the height and width to scale it to before it is centred.
+Value resize(Value pixels, Value frames, int64_t height, int64_t width);
+
+}  // namespace tachy

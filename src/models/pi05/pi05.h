@@ -1,0 +1,50 @@
+// π0.5: cameras and text through PaliGemma, then flow matching with a small expert that attends to them.
+#pragma once
+
+#include <string>
+
+#include "graph/graph.h"
+#include "nn/weights.h"
+
+namespace tachy::pi05 {
+
+struct Stack {
+  int64_t width = 0;
+  int64_t hidden = 0;  // Of the MLP.
+  int64_t depth = 0;
+};
+
+// The defaults are the published model's.
+struct Config {
+  Stack vision{1152, 4304, 27};
+  Stack language{2048, 16384, 18};
+  Stack expert{1024, 4096, 18};
+  int64_t vocabulary = 257152;
+
+  int64_t image_size = 224;
+  int64_t chunk = 50;
+  int64_t action_width = 32;  // With its padding.
+  int64_t steps = 10;
+  double min_period = 4e-3;
+  double max_period = 4.0;
+};
+
+// The requests that one entry point serves.
+struct Bounds {
+  int64_t cameras = 1;  // Exactly.
+  int64_t tokens = 1;   // At most.
+  int64_t pixel_bytes = 0;
+  int64_t batch = 1;
+};
+
+// Adds an entry point. Its inputs:
+//   "pixels"       u8  [pixel_bytes]                 RGB frames, one after another
+//   "frames"       i32 [batch * cameras, 5]          offset, height, width, scaled height, scaled width
+//   "tokens"       i32 [batch, tokens]
+//   "token_count"  i32 [batch]
+//   "noise"        f32 [batch, chunk, action_width]
+// Its output, "actions", has the noise's shape and is normalised.
+void add_act(Graph& graph, const std::string& entry, nn::WeightSource& weights, const Config& config,
+             const Bounds& bounds);
+
+}  // namespace tachy::pi05
