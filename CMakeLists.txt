@@ -13,13 +13,28 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2")
 # Without contraction, host arithmetic rounds as the references' does: one ulp can change a state's bin.
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off)
 
+find_program(CCACHE ccache)
+if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
+endif()
+
+option(TACHY_TESTS "Build the tests" ON)
 include(cmake/dependencies.cmake)
+
+# The CUDA back end carries its kernels and tuning tables as text, and compiles the kernels when a model loads.
+file(GLOB embedded CONFIGURE_DEPENDS src/backends/cuda/kernels/*.cuh src/backends/cuda/tuning/*.txt)
+add_custom_command(
+  OUTPUT embedded.cpp
+  COMMAND ${CMAKE_COMMAND} "-DFILES=${embedded}" -DOUTPUT=embedded.cpp -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
+  DEPENDS ${embedded} cmake/embed.cmake
+  VERBATIM)
 
 # One library for each folder of src/, and one test program for the folder of tests/ that mirrors it.
 function(tachy_folder folder)
-  cmake_parse_arguments(PARSE_ARGV 1 ARG "" "" "USES;TESTS_USE")
+  cmake_parse_arguments(PARSE_ARGV 1 ARG "" "" "GENERATED;USES;TESTS_USE")
   get_filename_component(name ${folder} NAME)
   file(GLOB sources CONFIGURE_DEPENDS src/${folder}/*.cpp)
+  list(APPEND sources ${ARG_GENERATED})
   if(sources)
     add_library(tachy_${name} STATIC ${sources})
     target_include_directories(tachy_${name} PUBLIC src)
@@ -48,5 +63,12 @@ tachy_folder(plan USES tachy_graph TESTS_USE tachy_cpu tachy_nn rapidcheck)
 tachy_folder(backends USES tachy_plan)
 tachy_folder(backends/cpu USES tachy_backends PkgConfig::hwy OpenMP::OpenMP_CXX)
 tachy_folder(backends/cuda USES tachy_backends PkgConfig::xxhash Threads::Threads ${CMAKE_DL_LIBS}
-             TESTS_USE tachy_cpu tachy_nn)
+             GENERATED embedded.cpp TESTS_USE tachy_cpu tachy_nn)
 tachy_folder(runtime USES tachy_pi05 tachy_cpu tachy_cuda)
+
+file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
+if(cli_sources)
+  add_executable(tachy ${cli_sources})
+  target_compile_definitions(tachy PRIVATE TACHY_VERSION="${PROJECT_VERSION}")
+  target_link_libraries(tachy PRIVATE tachy_runtime CLI11::CLI11)
+endif()
