@@ -1,0 +1,133 @@
+#include "backends/cpu/gemm.h"
+
+#include <algorithm>
+#include <array>
+
+#include "backends/cpu/threads.h"
+#include "backends/cpu/vectors.h"
+
+// The sums are an array of vectors, which needs vectors of a known size: Arm uses NEON.
+#define HWY_DISABLED_TARGETS (HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128)
+// Highway includes this file again for each instruction set.
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/gemm.cpp"
+#include <hwy/foreach_target.h>
+
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace tachy::cpu::HWY_NAMESPACE {
+namespace hn = hwy::HWY_NAMESPACE;
+namespace {
+
+constexpr int64_t kPanel = PackedRows::kPanel;
+constexpr int64_t kChunk = PackedRows::kChunk;
+constexpr int64_t kCacheLine = 64;
+
+constexpr hn::CappedTag<float, kPanel> kF32;
+constexpr int64_t kLanes = hn::MaxLanes(kF32);
+using Floats = hn::Vec<decltype(kF32)>;
+
+// The rows of w in one strip. Two vectors of sums for each take three quarters of the registers.
+constexpr int64_t kStrip = (HWY_ARCH_ARM_A64 || HWY_TARGET <= HWY_AVX3) ? kWholeStrips : kWholeStrips / 2;
+
+// Where a row starts in panels of `columns` columns.
+constexpr int64_t row_start(int64_t row, int64_t columns) { return row / kPanel * kPanel * columns + row % kPanel; }
+
+// Adds the products of `kVectors` vectors of x's rows with a strip of w, over one chunk of the depth, to `sums`.
+template <int kVectors>
+HWY_NOINLINE void multiply_strip(const float* x, int64_t row, int64_t depth, const float* strip, float* sums) {
+  const float* starts[kVectors];
+  Floats totals[kVectors][kStrip];
+#pragma GCC unroll 2
+  for (int v = 0; v < kVectors; ++v) {
+    starts[v] = x + row_start(row + v * kLanes, depth);
+#pragma GCC unroll 12
+    for (int n = 0; n < kStrip; ++n) totals[v][n] = hn::Zero(kF32);
+  }
+  for (int64_t k = 0; k < depth; ++k) {
+#pragma GCC unroll 12
+    for (int n = 0; n < kStrip; ++n) {
+      const Floats weight = hn::Set(kF32, strip[n * kChunk + k]);
+#pragma GCC unroll 2
+      for (int v = 0; v < kVectors; ++v) {
+        totals[v][n] = hn::MulAdd(hn::Load(kF32, starts[v] + k * kPanel), weight, totals[v][n]);
+      }
+    }
+  }
+#pragma GCC unroll 2
+  for (int v = 0; v < kVectors; ++v) {
+    float* sum = sums + row_start(row + v * kLanes, kStrip);
+#pragma GCC unroll 12
+    for (int n = 0; n < kStrip; ++n, sum += kPanel) hn::Store(hn::Add(hn::Load(kF32, sum), totals[v][n]), kF32, sum);
+  }
+}
+
+// A strip's rows are too short for the processor to see them coming.
+void prefetch(const Matrix& w, int64_t row, int64_t first, int64_t depth) {
+  for (int64_t byte = 0; byte < depth * size_of(w.dtype); byte += kCacheLine) {
+    __builtin_prefetch(w.at(row, first) + byte, 0, 2);
+  }
+}
+
+}  // namespace
+
+void multiply(const PackedRows& x, const Matrix& w, float* out) {
+  // As [strip][panel][row of w in the strip][row of x in the panel].
+  const int64_t height = round_up(x.rows(), kPanel);
+  const int64_t size = height * round_up(w.rows, kStrip);
+  const auto sums = hwy::AllocateAligned<float>(size);
+  std::fill_n(sums.get(), size, 0.0F);
+
+  alignas(kCacheLine) std::array<float, kStrip * kChunk> strip{};
+  for (int64_t first = 0; first < x.depth(); first += kChunk) {
+    const int64_t depth = std::min(kChunk, x.depth() - first);
+    for (int64_t output = 0; output < w.rows; output += kStrip) {
+      for (int64_t n = output; n < std::min(output + kStrip, w.rows); ++n) {
+        cpu::widen(w.dtype, w.at(n, first), depth, &strip[(n - output) * kChunk]);
+        if (n + kStrip < w.rows) prefetch(w, n + kStrip, first, depth);
+      }
+      for (int64_t row = 0; row < x.rows(); row += 2 * kLanes) {
+        const auto kernel = row + kLanes < x.rows() ? multiply_strip<2> : multiply_strip<1>;
+        kernel(x.chunk(first), row, depth, strip.data(), &sums[output * height]);
+      }
+    }
+  }
+
+  for (int64_t row = 0; row < x.rows(); ++row) {
+    for (int64_t output = 0; output < w.rows; output += kStrip) {
+      const float* sum = &sums[output * height + row_start(row, kStrip)];
+      for (int64_t n = 0; n < std::min(kStrip, w.rows - output); ++n) out[row * w.rows + output + n] = sum[n * kPanel];
+    }
+  }
+}
+
+}  // namespace tachy::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tachy::cpu {
+
+PackedRows::PackedRows(int64_t rows, int64_t depth, const Reader& read)
+    : rows_(rows), depth_(depth), elements_(hwy::AllocateAligned<float>(round_up(rows, kPanel) * depth)) {
+  const int64_t height = round_up(rows, kPanel);
+#pragma omp parallel for collapse(2) if (rows * depth >= kParallelElements)
+  for (int64_t first = 0; first < depth; first += kChunk) {
+    for (int64_t top = 0; top < height; top += kPanel) {
+      const int64_t count = std::min(kChunk, depth - first);
+      float* panel = &elements_[first * height + top * count];
+      for (int64_t row = top; row < top + kPanel; ++row) {
+        std::array<float, kChunk> run{};
+        if (row < rows) read(row, first, count, run.data());
+        for (int64_t k = 0; k < count; ++k) panel[k * kPanel + row - top] = run[k];
+      }
+    }
+  }
+}
+
+HWY_EXPORT(multiply);
+
+void multiply(const PackedRows& x, const Matrix& w, float* out) { HWY_DYNAMIC_DISPATCH(multiply)(x, w, out); }
+
+}  // namespace tachy::cpu
+#endif

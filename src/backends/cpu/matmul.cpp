@@ -1,0 +1,90 @@
+// Each thread multiplies a tile of the result and runs the epilogue on it while it is still in cache.
+#include <omp.h>
+
+#include <algorithm>
+#include <vector>
+
+#include "backends/cpu/gemm.h"
+#include "backends/cpu/interpreter.h"
+#include "backends/cpu/steps.h"
+#include "backends/cpu/threads.h"
+#include "backends/cpu/vectors.h"
+#include "quant/formats.h"
+
+namespace tachy::cpu {
+namespace {
+
+// Wide enough that fetching x costs little, narrow enough that the sums stay in cache.
+constexpr int64_t kTileColumns = 288;
+
+struct ColumnTile {
+  const Matmul::Part* part;
+  int64_t first;
+  int64_t width;  // The last tile of a part may have fewer columns.
+};
+
+// Every thread gets as many tiles as the others, if the spans allow it.
+std::vector<ColumnTile> column_tiles(const Matmul& matmul) {
+  std::vector<ColumnTile> tiles;
+  for (const Matmul::Part& part : matmul.parts) {
+    const int64_t columns = part.epilogue.domain.back();
+    const int64_t count = round_up(ceil_div(columns, kTileColumns), omp_get_max_threads());
+    const int64_t width = piece_width(part.epilogue, round_up(ceil_div(columns, count), kWholeStrips));
+    for (int64_t first = 0; first < columns; first += width) tiles.push_back({&part, first, width});
+  }
+  return tiles;
+}
+
+// Columns of one of x's rows, times their scales.
+void read_row(const Matmul& matmul, const Memory& memory, int64_t row, int64_t first, int64_t count, float* out) {
+  widen(matmul.x.dtype, memory.contents(matmul.x, row * matmul.x.strides[0] + first), count, out);
+  if (!matmul.x_scales) return;
+  const View& scales = *matmul.x_scales;
+  for (int64_t column = first; column < first + count;) {
+    const int64_t block = column / matmul.block;
+    const float scale =
+        load_element(scales.dtype, memory.contents(scales), row * scales.strides[0] + block * scales.strides[1]);
+    const int64_t end = std::min((block + 1) * matmul.block, first + count);
+    for (; column < end; ++column) out[column - first] *= scale;
+  }
+}
+
+// `x` holds `rows[top]` and those after it.
+void run_tile(const PackedRows& x, const TrueRows& rows, int64_t top, const View& w, const ColumnTile& tile,
+              const Memory& memory) {
+  const Matmul::Part& part = *tile.part;
+  const int64_t columns = std::min(tile.width, part.epilogue.domain.back() - tile.first);
+  std::vector<float> products(part.first_rows.size() * x.rows() * columns);
+  std::vector<const float*> results;
+  for (const int64_t first_row : part.first_rows) {
+    float* product = &products[results.size() * x.rows() * columns];
+    const std::byte* weights = memory.contents(w, (first_row + tile.first) * w.strides[0]);
+    multiply(x, {weights, w.dtype, columns, w.strides[0]}, product);
+    results.push_back(product);
+  }
+  Interpreter epilogue(part.epilogue, memory, tile.width);
+  for (int64_t row = 0; row < x.rows(); ++row) {
+    epilogue.run(rows[top + row], tile.first, results);
+    for (const float*& result : results) result += columns;
+  }
+}
+
+}  // namespace
+
+void run(const Matmul& matmul, const std::optional<Length>& length, const Memory& memory) {
+  const TrueRows rows(matmul.parts.front().epilogue.domain, length, memory);
+  if (rows.size() == 0) return;
+  const std::vector<ColumnTile> tiles = column_tiles(matmul);
+  const int64_t passes = ceil_div(rows.size(), PackedRows::kMaxRows);
+  const int64_t height = round_up(ceil_div(rows.size(), passes), 2 * PackedRows::kPanel);
+  for (int64_t top = 0; top < rows.size(); top += height) {
+    const PackedRows x(std::min(height, rows.size() - top), matmul.x.shape[1],
+                       [&](int64_t row, int64_t first, int64_t count, float* out) {
+                         read_row(matmul, memory, rows[top + row], first, count, out);
+                       });
+#pragma omp parallel for schedule(dynamic) if (height * element_count(matmul.w.shape) >= kParallelProducts)
+    for (const ColumnTile& tile : tiles) run_tile(x, rows, top, matmul.w, tile, memory);
+  }
+}
+
+}  // namespace tachy::cpu

@@ -1,0 +1,58 @@
+#include "backends/cpu/memory.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+
+#include "core/error.h"
+
+namespace tachy::cpu {
+namespace {
+
+std::shared_ptr<std::byte> map_zeros(int64_t bytes) {
+  if (bytes == 0) return nullptr;
+  void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (start == MAP_FAILED) {
+    throw Error("cannot reserve {} MB of memory: free some, or choose a narrower precision", bytes / 1'000'000);
+  }
+  return {static_cast<std::byte*>(start), [bytes](std::byte* mapping) { munmap(mapping, bytes); }};
+}
+
+}  // namespace
+
+Memory::Memory(const Plan& plan) : plan_(plan) {
+  std::ranges::transform(plan.region_bytes, regions_.begin(), map_zeros);
+}
+
+std::byte* Memory::place(int buffer) const {
+  const Buffer& placed = plan_.buffers[buffer];
+  return regions_[static_cast<size_t>(placed.region)].get() + placed.offset;
+}
+
+const std::byte* Memory::contents(int buffer) const {
+  const std::byte* source = plan_.buffers[buffer].source.get();
+  return source != nullptr ? source : place(buffer);
+}
+
+int64_t Memory::count(const Length& length, int64_t sequence) const {
+  return length.base + reinterpret_cast<const int32_t*>(contents(length.counts))[sequence];
+}
+
+int64_t Memory::true_count(const std::optional<Length>& length, int64_t sequence, int64_t rows) const {
+  return length ? std::clamp<int64_t>(count(*length, sequence), 0, rows) : rows;
+}
+
+TrueRows::TrueRows(const Shape& shape, const std::optional<Length>& length, const Memory& memory)
+    : rows_(length ? shape.at(1) : row_count(shape)) {
+  const int64_t sequences = length ? shape.front() : 1;
+  for (int64_t sequence = 0; sequence < sequences; ++sequence) {
+    starts_.push_back(starts_.back() + memory.true_count(length, sequence, rows_));
+  }
+}
+
+int64_t TrueRows::operator[](int64_t index) const {
+  const auto start = std::ranges::upper_bound(starts_, index) - 1;
+  return (start - starts_.begin()) * rows_ + index - *start;
+}
+
+}  // namespace tachy::cpu

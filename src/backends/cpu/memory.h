@@ -1,0 +1,58 @@
+// Where a plan's buffers are in host memory.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "plan/plan.h"
+
+namespace tachy::cpu {
+
+// Regions are mappings whose pages exist only once written. Weights are read where they already are, so their places
+// cost nothing, and processes that map one checkpoint share it.
+class Memory {
+ public:
+  explicit Memory(const Plan& plan);
+
+  void release(Region region) { regions_.at(static_cast<size_t>(region)).reset(); }
+
+  // To write a buffer, and to read it.
+  [[nodiscard]] std::byte* place(int buffer) const;
+  [[nodiscard]] const std::byte* contents(int buffer) const;
+
+  // The same, from `element` elements past a view's first.
+  [[nodiscard]] std::byte* place(const View& view, int64_t element = 0) const {
+    return place(view.buffer) + (view.offset + element) * size_of(view.dtype);
+  }
+  [[nodiscard]] const std::byte* contents(const View& view, int64_t element = 0) const {
+    return contents(view.buffer) + (view.offset + element) * size_of(view.dtype);
+  }
+
+  // `base + counts[sequence]`.
+  [[nodiscard]] int64_t count(const Length& length, int64_t sequence) const;
+  // How many of a sequence's `rows` are not padding.
+  [[nodiscard]] int64_t true_count(const std::optional<Length>& length, int64_t sequence, int64_t rows) const;
+
+ private:
+  const Plan& plan_;
+  std::array<std::shared_ptr<std::byte>, kRegions> regions_;
+};
+
+// The rows of a shape that are not padding, numbered as in row-major order.
+class TrueRows {
+ public:
+  TrueRows(const Shape& shape, const std::optional<Length>& length, const Memory& memory);
+
+  [[nodiscard]] int64_t size() const { return starts_.back(); }
+  [[nodiscard]] int64_t operator[](int64_t index) const;
+
+ private:
+  int64_t rows_;                    // Of one sequence, with its padding.
+  std::vector<int64_t> starts_{0};  // How many true rows come before each sequence; then how many there are.
+};
+
+}  // namespace tachy::cpu

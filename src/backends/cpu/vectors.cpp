@@ -1,0 +1,250 @@
+#include "backends/cpu/vectors.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <limits>
+
+#include "quant/formats.h"
+
+// Highway includes this file again for each instruction set.
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/vectors.cpp"
+#include <hwy/foreach_target.h>
+
+#include <hwy/contrib/math/math-inl.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace tachy::cpu::HWY_NAMESPACE {
+namespace hn = hwy::HWY_NAMESPACE;
+namespace {
+
+constexpr size_t kMaxLanes = 16;
+constexpr hn::CappedTag<float, kMaxLanes> kF32;
+constexpr hn::Rebind<int32_t, decltype(kF32)> kI32;
+constexpr hn::Rebind<uint32_t, decltype(kF32)> kU32;
+using Floats = hn::Vec<decltype(kF32)>;
+using Words = hn::Vec<decltype(kU32)>;
+
+template <class T>
+using LanesOf = hn::Rebind<T, decltype(kF32)>;
+
+// A run's last few elements go through a copy, so that nothing past its end is touched.
+template <class T>
+HWY_INLINE auto load_last(const T* in, int64_t count, T filler = {}) {
+  std::array<T, kMaxLanes> lanes;
+  lanes.fill(filler);
+  std::copy_n(in, count, lanes.begin());
+  return hn::LoadU(LanesOf<T>(), lanes.data());
+}
+
+// out = function(in...), a vector at a time.
+template <class Function, class Out, class... In>
+HWY_INLINE void map(Function function, int64_t count, Out* out, const In*... in) {
+  const auto lanes = static_cast<int64_t>(hn::Lanes(kF32));
+  int64_t i = 0;
+  for (; i + lanes <= count; i += lanes) {
+    hn::StoreU(function(hn::LoadU(LanesOf<In>(), in + i)...), LanesOf<Out>(), out + i);
+  }
+  if (i == count) return;
+  std::array<Out, kMaxLanes> last;
+  hn::StoreU(function(load_last(in + i, count - i)...), LanesOf<Out>(), last.data());
+  std::copy_n(last.begin(), count - i, out + i);
+}
+
+// Each lane's total = function(total, element). `neutral` must leave a total as it is.
+template <class Function>
+HWY_INLINE Floats fold(Function function, float neutral, const float* in, int64_t count) {
+  const auto lanes = static_cast<int64_t>(hn::Lanes(kF32));
+  Floats totals = hn::Set(kF32, neutral);
+  int64_t i = 0;
+  for (; i + lanes <= count; i += lanes) totals = function(totals, hn::LoadU(kF32, in + i));
+  return i == count ? totals : function(totals, load_last(in + i, count - i, neutral));
+}
+
+HWY_INLINE Floats splat(float value) { return hn::Set(kF32, value); }
+HWY_INLINE Words word(uint32_t value) { return hn::Set(kU32, value); }
+
+// The bits of x without the lowest few, to nearest and ties to even. Highway's own conversion to bf16 truncates.
+template <int kDropped>
+HWY_INLINE Words round_off(Floats x) {
+  const Words bits = hn::BitCast(kU32, x);
+  const Words odd = hn::And(hn::ShiftRight<kDropped>(bits), word(1));
+  return hn::ShiftRight<kDropped>(hn::Add(hn::Add(bits, odd), word((1U << (kDropped - 1)) - 1)));
+}
+
+HWY_INLINE Words encode_bf16(Floats x) {
+  return hn::IfThenElse(hn::RebindMask(kU32, hn::IsNaN(x)), word(0x7FFF), round_off<16>(x));
+}
+
+HWY_INLINE Floats decode_bf16(Words code) { return hn::BitCast(kF32, hn::ShiftLeft<16>(code)); }
+
+// `quant/formats.cpp` has the same in plain words.
+constexpr uint32_t kE4m3Rebias = (127 - 7) << 3;
+
+HWY_INLINE Words encode_e4m3(Floats x) {
+  const Floats size = hn::Min(hn::Abs(x), splat(kE4m3Max));
+  const Words normal = hn::Sub(round_off<20>(size), word(kE4m3Rebias));
+  const Words subnormal = hn::BitCast(kU32, hn::NearestInt(hn::Mul(size, splat(0x1p9F))));
+  const Words code = hn::IfThenElse(hn::RebindMask(kU32, hn::Lt(size, splat(0x1p-6F))), subnormal, normal);
+  const Words sign = hn::And(hn::ShiftRight<24>(hn::BitCast(kU32, x)), word(0x80));
+  return hn::IfThenElse(hn::RebindMask(kU32, hn::IsNaN(x)), word(0x7F), hn::Or(code, sign));
+}
+
+HWY_INLINE Floats decode_e4m3(Words bits) {
+  const Words code = hn::And(bits, word(0x7F));
+  const Floats steps = hn::ConvertTo(kF32, hn::BitCast(kI32, code));
+  const Floats normal = hn::BitCast(kF32, hn::ShiftLeft<20>(hn::Add(code, word(kE4m3Rebias))));
+  const Floats size = hn::IfThenElse(hn::Lt(steps, splat(8)), hn::Mul(steps, splat(0x1p-9F)), normal);
+  const Floats value = hn::CopySignToAbs(size, hn::BitCast(kF32, hn::ShiftLeft<24>(bits)));
+  return hn::IfThenElse(hn::Eq(steps, splat(0x7F)), hn::NaN(kF32), value);
+}
+
+// Highway's is defined only up to 104, where a float has long overflowed, and turns NaN into zero.
+HWY_INLINE Floats exponential(Floats x) {
+  return hn::IfThenElse(hn::IsNaN(x), x, hn::Exp(kF32, hn::Min(x, splat(100))));
+}
+
+HWY_INLINE Floats times_sigmoid(Floats x, Floats gate) {
+  return hn::Div(x, hn::Add(splat(1), exponential(hn::Neg(gate))));
+}
+
+// (1 + tanh u) / 2 is sigmoid(2u), which does not cancel for negative u.
+HWY_INLINE Floats gelu_tanh(Floats x) {
+  constexpr double kSlope = 2 * 0.7978845608028654;  // 2 √(2/π)
+  const Floats factor = hn::MulAdd(hn::Mul(x, x), splat(float{kSlope * 0.044715}), splat(float{kSlope}));
+  return times_sigmoid(x, hn::Mul(x, factor));
+}
+
+void swap_pairs(const float* in, int64_t count, float* out) {
+#pragma omp simd
+  for (int64_t i = 0; i < count; i += 2) {
+    out[i] = in[i + 1];
+    out[i + 1] = in[i];
+  }
+}
+
+void uniform(const float* seeds, uint32_t index, int64_t count, float* out) {
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) {
+    const uint32_t bits = random_bits(static_cast<int32_t>(seeds[i]), index + static_cast<uint32_t>(i));
+    out[i] = static_cast<float>(static_cast<int32_t>(bits >> 8)) * 0x1p-23F - 1;
+  }
+}
+
+}  // namespace
+
+void widen(DType dtype, const std::byte* in, int64_t count, float* out) {
+  const auto* bytes = reinterpret_cast<const uint8_t*>(in);
+  switch (dtype) {
+    case DType::f32: return map([](Floats x) HWY_ATTR { return x; }, count, out, reinterpret_cast<const float*>(in));
+    case DType::bf16:
+      return map([](auto x) HWY_ATTR { return decode_bf16(hn::PromoteTo(kU32, x)); }, count, out,
+                 reinterpret_cast<const uint16_t*>(in));
+    case DType::e4m3:
+      return map([](auto x) HWY_ATTR { return decode_e4m3(hn::PromoteTo(kU32, x)); }, count, out, bytes);
+    case DType::i32:
+      return map([](auto x) HWY_ATTR { return hn::ConvertTo(kF32, x); }, count, out,
+                 reinterpret_cast<const int32_t*>(in));
+    case DType::u8:
+      return map([](auto x) HWY_ATTR { return hn::ConvertTo(kF32, hn::PromoteTo(kI32, x)); }, count, out, bytes);
+  }
+}
+
+void narrow(DType dtype, const float* in, int64_t count, std::byte* out) {
+  const auto to_bytes = [](auto x) HWY_ATTR { return hn::DemoteTo(LanesOf<uint8_t>(), hn::BitCast(kI32, x)); };
+  const auto to_halves = [](auto x) HWY_ATTR { return hn::DemoteTo(LanesOf<uint16_t>(), hn::BitCast(kI32, x)); };
+  auto* bytes = reinterpret_cast<uint8_t*>(out);
+  switch (dtype) {
+    case DType::f32: return map([](Floats x) HWY_ATTR { return x; }, count, reinterpret_cast<float*>(out), in);
+    case DType::bf16:
+      return map([&](Floats x) HWY_ATTR { return to_halves(encode_bf16(x)); }, count, reinterpret_cast<uint16_t*>(out),
+                 in);
+    case DType::e4m3: return map([&](Floats x) HWY_ATTR { return to_bytes(encode_e4m3(x)); }, count, bytes, in);
+    case DType::i32:
+      return map([](Floats x) HWY_ATTR { return hn::ConvertTo(kI32, x); }, count, reinterpret_cast<int32_t*>(out), in);
+    case DType::u8: return map([&](Floats x) HWY_ATTR { return to_bytes(hn::ConvertTo(kI32, x)); }, count, bytes, in);
+  }
+}
+
+void fill(float value, int64_t count, float* out) {
+  map([&]() HWY_ATTR { return splat(value); }, count, out);
+}
+
+void apply(Fn fn, const float* a, const float* b, int64_t index, int64_t count, float* out) {
+  const auto unary = [&](auto function) HWY_ATTR { map(function, count, out, a); };
+  const auto binary = [&](auto function) HWY_ATTR { map(function, count, out, a, b); };
+  switch (fn) {
+    case Fn::add: return binary([](Floats x, Floats y) HWY_ATTR { return hn::Add(x, y); });
+    case Fn::subtract: return binary([](Floats x, Floats y) HWY_ATTR { return hn::Sub(x, y); });
+    case Fn::multiply: return binary([](Floats x, Floats y) HWY_ATTR { return hn::Mul(x, y); });
+    case Fn::divide: return binary([](Floats x, Floats y) HWY_ATTR { return hn::Div(x, y); });
+    case Fn::maximum: return binary([](Floats x, Floats y) HWY_ATTR { return hn::Max(x, y); });
+    case Fn::rsqrt: return unary([](Floats x) HWY_ATTR { return hn::Div(splat(1), hn::Sqrt(x)); });
+    case Fn::gelu_tanh: return unary([](Floats x) HWY_ATTR { return gelu_tanh(x); });
+    case Fn::silu: return unary([](Floats x) HWY_ATTR { return times_sigmoid(x, x); });
+    case Fn::swap_pairs: return swap_pairs(a, count, out);
+    case Fn::random: return uniform(a, static_cast<uint32_t>(index), count, out);
+    case Fn::to_f32: return unary([](Floats x) HWY_ATTR { return x; });
+    case Fn::to_bf16: return unary([](Floats x) HWY_ATTR { return decode_bf16(encode_bf16(x)); });
+    case Fn::to_e4m3: return unary([](Floats x) HWY_ATTR { return decode_e4m3(encode_e4m3(x)); });
+    case Fn::to_i32: return unary([](Floats x) HWY_ATTR { return hn::Trunc(x); });
+  }
+}
+
+float reduce(Reduction reduction, const float* in, int64_t count) {
+  if (reduction == Reduction::max_abs) {
+    const Floats largest = fold([](Floats top, Floats x) HWY_ATTR { return hn::Max(hn::Abs(x), top); }, 0, in, count);
+    return hn::GetLane(hn::MaxOfLanes(kF32, largest));
+  }
+  const Floats sums = reduction == Reduction::sum
+                          ? fold([](Floats sum, Floats x) HWY_ATTR { return hn::Add(x, sum); }, 0, in, count)
+                          : fold([](Floats sum, Floats x) HWY_ATTR { return hn::MulAdd(x, x, sum); }, 0, in, count);
+  return hn::GetLane(hn::SumOfLanes(kF32, sums));
+}
+
+void softmax(float* x, int64_t count, float scale) {
+  constexpr float kLowest = std::numeric_limits<float>::lowest();
+  const Floats tops = fold([](Floats top, Floats v) HWY_ATTR { return hn::Max(v, top); }, kLowest, x, count);
+  const float top = hn::GetLane(hn::MaxOfLanes(kF32, tops));
+  map([&](Floats v) HWY_ATTR { return exponential(hn::Mul(hn::Sub(v, splat(top)), splat(scale))); }, count, x, x);
+  const float share = 1 / HWY_NAMESPACE::reduce(Reduction::sum, x, count);
+  map([&](Floats v) HWY_ATTR { return hn::Mul(v, splat(share)); }, count, x, x);
+}
+
+}  // namespace tachy::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tachy::cpu {
+
+HWY_EXPORT(widen);
+HWY_EXPORT(narrow);
+HWY_EXPORT(fill);
+HWY_EXPORT(apply);
+HWY_EXPORT(reduce);
+HWY_EXPORT(softmax);
+
+void widen(DType dtype, const std::byte* in, int64_t count, float* out) {
+  HWY_DYNAMIC_DISPATCH(widen)(dtype, in, count, out);
+}
+
+void narrow(DType dtype, const float* in, int64_t count, std::byte* out) {
+  HWY_DYNAMIC_DISPATCH(narrow)(dtype, in, count, out);
+}
+
+void fill(float value, int64_t count, float* out) { HWY_DYNAMIC_DISPATCH(fill)(value, count, out); }
+
+void apply(Fn fn, const float* a, const float* b, int64_t index, int64_t count, float* out) {
+  HWY_DYNAMIC_DISPATCH(apply)(fn, a, b, index, count, out);
+}
+
+float reduce(Reduction reduction, const float* in, int64_t count) {
+  return HWY_DYNAMIC_DISPATCH(reduce)(reduction, in, count);
+}
+
+void softmax(float* x, int64_t count, float scale) { HWY_DYNAMIC_DISPATCH(softmax)(x, count, scale); }
+
+}  // namespace tachy::cpu
+#endif
