@@ -148,6 +148,8 @@ class Graph {
   };
 
   Entry& current_entry();
+  // Adds the node to the current entry point, after any of its inputs that it lacks.
+  void list(NodeId id);
 
   std::deque<Slot> nodes_;  // A deque, so that references to nodes survive additions.
   std::unordered_multimap<size_t, NodeId> by_hash_;

@@ -47,7 +47,8 @@ Value gather(Value table, Value indices);
 
 // Declares that sequence b of x has only `base + counts[b]` true rows. `counts` is an i32 input [batch].
 Value with_length(Value x, Value counts, int64_t base = 0);
-// Stores `rows` in `state` [batch, capacity, columns], from row `base + counts[b]` on; returns the updated state.
+// Stores `rows` in `state` [batch, capacity, columns], from row `base + counts[b]` on. Returns the updated state, which
+// later ops must read in place of `state`.
 Value write(Value state, Value rows, Value counts, int64_t base = 0);
 
 // x [..., depth] times the transpose of w [outputs, depth].

@@ -1,0 +1,134 @@
+#include "graph/graph.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "core/error.h"
+
+namespace tachy {
+namespace {
+
+size_t hash_of(const Node& node) {
+  size_t hash = static_cast<size_t>(node.op) << 8 | static_cast<size_t>(node.fn);
+  const auto mix = [&](size_t word) { hash = (hash ^ word) * 0x100000001B3ULL + (hash >> 29); };
+  std::ranges::for_each(node.inputs, mix);
+  std::ranges::for_each(node.ints, mix);
+  mix(std::bit_cast<uint32_t>(node.number));
+  return hash;
+}
+
+}  // namespace
+
+Graph::Scope::Scope(Graph& graph, const std::string& name) : graph_(graph), outer_(graph.scope_) {
+  const std::string path = outer_ == 0 ? name : graph.scopes_[outer_] + "/" + name;
+  graph.scope_ = static_cast<int>(std::ranges::find(graph.scopes_, path) - graph.scopes_.begin());
+  if (graph.scope_ == std::ssize(graph.scopes_)) graph.scopes_.push_back(path);
+}
+
+void Graph::begin_entry(const std::string& name) { entries_.push_back({.name = name}); }
+
+Graph::Entry& Graph::current_entry() {
+  if (entries_.empty()) throw Error("inputs and outputs belong to an entry point: call begin_entry first");
+  return entries_.back();
+}
+
+Value Graph::input(const std::string& name, DType dtype, const Shape& shape) {
+  Entry& entry = current_entry();
+  if (entry.inputs.contains(name)) throw Error("entry point '{}' already has an input '{}'", entry.name, name);
+  const Value value = add(
+      {.op = Op::input, .dtype = dtype, .shape = shape, .ints = {std::ssize(entries_) - 1, std::ssize(entry.inputs)}});
+  entry.inputs[name] = value.id();
+  return value;
+}
+
+void Graph::output(const std::string& name, Value value) {
+  Entry& entry = current_entry();
+  list(value.id());
+  if (!entry.outputs.emplace(name, value.id()).second) {
+    throw Error("entry point '{}' already has an output '{}'", entry.name, name);
+  }
+}
+
+void Graph::tap(const std::string& name, Value value) {
+  if (std::ranges::find(taps_, name) != taps_.end()) output(name, value);
+}
+
+Value Graph::state(const std::string& name, DType dtype, const Shape& shape) {
+  const Node fresh{.op = Op::state, .dtype = dtype, .shape = shape, .ints = {std::ssize(states_)}};
+  const Node& node = states_.try_emplace(name, fresh).first->second;
+  if (node.dtype != dtype || node.shape != shape) {
+    throw Error("state '{}' is {} {}, not {} {}", name, to_string(node.dtype), to_string(node.shape), to_string(dtype),
+                to_string(shape));
+  }
+  return add(node);
+}
+
+Value Graph::tensor(const std::string& name, const HostTensor& contents) {
+  const auto [named, is_new] = tensor_names_.try_emplace(name, std::ssize(tensors_));
+  if (is_new) tensors_.push_back(contents);
+  const HostTensor& first = tensors_[named->second];
+  return add({.op = Op::tensor, .dtype = first.dtype, .shape = first.shape, .ints = {named->second}});
+}
+
+Value Graph::scalar(float number) { return add({.op = Op::scalar, .shape = {1}, .number = number}); }
+
+Value Graph::add(Node node) {
+  const size_t hash = hash_of(node);
+  const auto [begin, end] = by_hash_.equal_range(hash);
+  const auto twin = std::find_if(begin, end, [&](const auto& known) { return (*this)[known.second] == node; });
+  const NodeId id = twin == end ? size() : twin->second;
+  if (twin == end) {
+    if (node.shape.empty() || std::ranges::min(node.shape) < 1) {
+      throw Error("a value needs at least one dimension and one element, not shape {}", to_string(node.shape));
+    }
+    const bool constant = node.op != Op::input && node.op != Op::state &&
+                          std::ranges::all_of(node.inputs, [&](NodeId input) { return is_constant(input); });
+    nodes_.push_back({std::move(node), scope_, constant});
+    by_hash_.emplace(hash, id);
+  }
+  list(id);
+  return {*this, id};
+}
+
+void Graph::list(NodeId id) {
+  const int entry = static_cast<int>(entries_.size()) - 1;
+  Slot& slot = nodes_[id];
+  if (slot.constant || slot.entry == entry) return;
+  if (slot.node.op == Op::input && slot.node.ints[0] != entry) {
+    throw Error("entry point '{}' uses an input of '{}': pass values between them through state", entries_[entry].name,
+                entries_[slot.node.ints[0]].name);
+  }
+  for (const NodeId input : slot.node.inputs) list(input);
+  slot.entry = entry;
+  entries_[entry].nodes.push_back(id);
+}
+
+Graph Graph::rewrite(const Rule& rule) const {
+  Graph result;
+  result.tensors_ = tensors_;
+  result.scopes_ = scopes_;
+  std::vector<NodeId> replacement(nodes_.size(), -1);
+
+  // Constants are replaced when first read, so those that nothing reads stay behind.
+  const auto replace = [&](const auto& self, NodeId id) -> NodeId {
+    Node node = (*this)[id];
+    for (NodeId& input : node.inputs) {
+      input = replacement[input] < 0 && is_constant(input) ? self(self, input) : replacement[input];
+    }
+    if (node.length) node.length->counts = replacement[node.length->counts];
+    result.scope_ = nodes_[id].scope;
+    const std::optional<Value> value = rule(result, std::move(node), id);
+    return replacement[id] = value ? value->id() : -1;
+  };
+  for (const Entry& entry : entries_) {
+    result.begin_entry(entry.name);
+    for (const NodeId id : entry.nodes) replace(replace, id);
+    for (const auto& [name, id] : entry.inputs) result.current_entry().inputs[name] = replacement[id];
+    for (const auto& [name, id] : entry.outputs) {
+      result.output(name, {result, replacement[id] < 0 ? replace(replace, id) : replacement[id]});
+    }
+  }
+  return result;
+}
+
+}  // namespace tachy

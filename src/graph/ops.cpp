@@ -1,0 +1,251 @@
+#include "graph/ops.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "core/error.h"
+
+namespace tachy {
+namespace {
+
+// Where a value's elements lie within a dense one.
+struct Layout {
+  Value base;
+  int64_t offset = 0;
+  Shape strides;
+};
+
+Layout layout_of(Value x) {
+  const Node& node = x.node();
+  if (node.op != Op::view) return {x, 0, dense_strides(node.shape)};
+  return {x.input(0), node.ints[0], {node.ints.begin() + 1, node.ints.end()}};
+}
+
+Value view(const Layout& layout, const Shape& shape, std::optional<RowCount> length) {
+  std::vector<int64_t> ints(1 + layout.strides.size(), layout.offset);
+  std::ranges::copy(layout.strides, ints.begin() + 1);
+  const Value base = layout.base;
+  return base.graph().add(
+      {.op = Op::view, .dtype = base.dtype(), .shape = shape, .inputs = {base.id()}, .ints = ints, .length = length});
+}
+
+Value convert(Value x, DType dtype) {
+  Node node{.op = Op::apply, .dtype = dtype, .shape = x.shape(), .inputs = {x.id()}, .length = x.node().length};
+  switch (dtype) {
+    case DType::f32: node.fn = Fn::to_f32; break;
+    case DType::bf16: node.fn = Fn::to_bf16; break;
+    case DType::e4m3: node.fn = Fn::to_e4m3; break;
+    case DType::i32: node.fn = Fn::to_i32; break;
+    case DType::u8: throw Error("cast: only inputs are u8");
+  }
+  return x.graph().add(std::move(node));
+}
+
+// x, or a dense copy if its rows are not contiguous and evenly spaced.
+Value with_even_rows(Value x) {
+  const Shape strides = layout_of(x).strides;
+  bool even = strides.back() == 1;
+  for (int64_t axis = 0; axis + 2 < x.rank(); ++axis) even &= strides[axis] == strides[axis + 1] * x.dim(axis + 1);
+  return even ? x : convert(x, x.dtype());
+}
+
+void expect(bool holds, std::string_view op, std::string_view rule, const std::vector<Value>& operands) {
+  if (holds) return;
+  std::string found;
+  for (const Value& x : operands) {
+    found += fmt::format("{}{} {}", found.empty() ? "" : ", ", to_string(x.dtype()), to_string(x.shape()));
+  }
+  throw Error("{}: {}; found {}", op, rule, found);
+}
+
+// An op that keeps x's rows and gives each `columns` columns.
+Value by_row(Node node, Value x, int64_t columns) {
+  node.shape = x.shape();
+  node.shape.back() = columns;
+  node.inputs.insert(node.inputs.begin(), x.id());
+  node.length = x.node().length;
+  return x.graph().add(std::move(node));
+}
+
+std::optional<RowCount> common_length(std::string_view op, const std::vector<Value>& operands) {
+  std::optional<RowCount> length;
+  for (const Value& x : operands) {
+    if (!x.node().length) continue;
+    expect(!length || length == x.node().length, op, "the operands must have the same length", operands);
+    length = x.node().length;
+  }
+  return length;
+}
+
+void expect_counts(std::string_view op, Value sequences, Value counts) {
+  expect(sequences.rank() == 3 && counts.node().op == Op::input && counts.dtype() == DType::i32 &&
+             counts.shape() == Shape{sequences.dim(0)},
+         op, "needs [batch, rows, columns] and an i32 input [batch]", {sequences, counts});
+}
+
+}  // namespace
+
+Value apply(Fn fn, const std::vector<Value>& operands) {
+  Node node{.op = Op::apply, .fn = fn, .length = common_length("pointwise op", operands)};
+  for (const Value& x : operands) {
+    node.inputs.push_back(x.id());
+    if (x.rank() > std::ssize(node.shape)) node.shape.insert(node.shape.begin(), x.rank() - node.shape.size(), 1);
+    for (int64_t axis = -x.rank(); axis < 0; ++axis) {
+      int64_t& size = node.shape.end()[axis];
+      expect(size == 1 || x.dim(axis) == 1 || size == x.dim(axis), "pointwise op", "shapes must broadcast", operands);
+      size = std::max(size, x.dim(axis));
+    }
+  }
+  for (const Value& x : operands) {
+    expect(!x.node().length || (node.shape.size() == 3 && x.dim(0) == node.shape[0] && x.dim(1) == node.shape[1]),
+           "pointwise op", "rows that have a length cannot be broadcast", operands);
+  }
+  return operands.at(0).graph().add(std::move(node));
+}
+
+Value swap_pairs(Value x) {
+  expect(x.dim(-1) % 2 == 0, "swap_pairs", "needs an even number of columns", {x});
+  return apply(Fn::swap_pairs, {x});
+}
+
+Value cast(Value x, DType dtype) { return x.dtype() == dtype ? x : convert(x, dtype); }
+
+Value random(Value seed, const Shape& shape) {
+  expect(seed.dtype() == DType::i32 && seed.shape() == Shape{1}, "random", "the seed must be i32 [1]", {seed});
+  return seed.graph().add({.op = Op::apply, .shape = shape, .inputs = {seed.id()}, .fn = Fn::random});
+}
+
+Value reduce(Reduction reduction, Value x, int64_t span) {
+  expect(span == 0 || span > 1, "reduce", "a span covers at least two columns", {x});
+  span = span == 0 ? x.dim(-1) : std::min(span, x.dim(-1));
+  return by_row({.op = Op::reduce, .ints = {span}, .reduction = reduction}, x, ceil_div(x.dim(-1), span));
+}
+
+Value repeat(Value x, int64_t span, int64_t columns) {
+  expect(span > 0 && ceil_div(columns, span) == x.dim(-1), "repeat", "needs one column for each span", {x});
+  return columns == x.dim(-1) ? x : by_row({.op = Op::repeat, .ints = {std::min(span, columns)}}, x, columns);
+}
+
+Value tile(Value x, int64_t columns) {
+  expect(columns % x.dim(-1) == 0, "tile", "the row must fit a whole number of times", {x});
+  return columns == x.dim(-1) ? x : by_row({.op = Op::tile}, x, columns);
+}
+
+Value reshape(Value x, const Shape& shape) {
+  expect(element_count(shape) == element_count(x.shape()), "reshape", "the element count must stay", {x});
+  if (shape == x.shape()) return x;
+  expect(!x.node().length, "reshape", "rows that have a length keep their shape", {x});
+  Layout layout = layout_of(layout_of(x).strides == dense_strides(x.shape()) ? x : convert(x, x.dtype()));
+  layout.strides = dense_strides(shape);
+  return view(layout, shape, {});
+}
+
+Value slice(Value x, int64_t axis, int64_t begin, int64_t end) {
+  if (axis < 0) axis += x.rank();
+  expect(axis >= 0 && axis < x.rank() && 0 <= begin && begin < end && end <= x.dim(axis), "slice",
+         "the range must lie inside the value", {x});
+  expect(!x.node().length || axis == 2, "slice", "rows that have a length are sliced only by column", {x});
+  Layout layout = layout_of(x);
+  layout.offset += begin * layout.strides[axis];
+  Shape shape = x.shape();
+  shape[axis] = end - begin;
+  return view(layout, shape, x.node().length);
+}
+
+Value permute(Value x, const std::vector<int64_t>& axes) {
+  std::vector<int64_t> all(x.rank());
+  std::iota(all.begin(), all.end(), 0);
+  expect(std::ranges::is_permutation(axes, all), "permute", "each axis must be named once", {x});
+  expect(!x.node().length, "permute", "rows that have a length keep their place", {x});
+  const Layout from = layout_of(x);
+  Layout to{from.base, from.offset};
+  Shape shape;
+  for (const int64_t axis : axes) {
+    shape.push_back(x.dim(axis));
+    to.strides.push_back(from.strides[axis]);
+  }
+  return view(to, shape, {});
+}
+
+Value concat(const std::vector<Value>& parts, int64_t axis) {
+  expect(!parts.empty(), "concat", "needs a part", parts);
+  const Value first = parts[0];
+  if (axis < 0) axis += first.rank();
+  expect(axis >= 0 && axis < first.rank(), "concat", "the axis must exist", parts);
+  Node node{.op = Op::concat, .dtype = first.dtype(), .shape = first.shape(), .ints = {axis}};
+  node.shape[axis] = 0;
+  for (const Value& part : parts) {
+    Shape others = part.shape();
+    if (part.rank() == first.rank()) others[axis] = node.shape[axis];
+    expect(others == node.shape && part.dtype() == node.dtype, "concat", "parts may differ only along the axis", parts);
+    expect(!node.length && (!part.node().length || axis > 0), "concat", "only the last rows may have a length", parts);
+    if (axis == 1 && part.node().length) {
+      node.length = {part.node().length->counts, part.node().length->base + node.shape[1]};
+    }
+    node.shape[axis] += part.dim(axis);
+    node.inputs.push_back(part.id());
+  }
+  if (axis == 2) node.length = common_length("concat", parts);
+  return first.graph().add(std::move(node));
+}
+
+Value gather(Value table, Value indices) {
+  expect(table.rank() == 2 && indices.dtype() == DType::i32 && !indices.node().length, "gather",
+         "needs a table [n, columns] and i32 indices without a length", {table, indices});
+  Shape shape = indices.shape();
+  shape.push_back(table.dim(1));
+  return table.graph().add({.op = Op::gather, .shape = shape, .inputs = {table.id(), indices.id()}});
+}
+
+Value with_length(Value x, Value counts, int64_t base) {
+  expect_counts("with_length", x, counts);
+  return view(layout_of(x), x.shape(), RowCount{counts.id(), base});
+}
+
+Value write(Value state, Value rows, Value counts, int64_t base) {
+  const auto is_state = [](Value x) { return x.node().op == Op::state || x.node().op == Op::write; };
+  expect_counts("write", rows, counts);
+  expect(is_state(state) && state.rank() == 3 && state.dim(0) == rows.dim(0) && state.dim(2) == rows.dim(2), "write",
+         "needs a state [batch, capacity, columns] that matches the rows", {state, rows});
+  expect(!is_state(layout_of(rows).base), "write", "the rows must be computed, not a view of state", {state, rows});
+  return state.graph().add({.op = Op::write,
+                            .dtype = state.dtype(),
+                            .shape = state.shape(),
+                            .inputs = {state.id(), rows.id(), counts.id()},
+                            .ints = {base}});
+}
+
+Value matmul(Value x, Value w) {
+  const auto is_real = [](Value v) { return v.dtype() != DType::i32 && v.dtype() != DType::u8; };
+  expect(w.rank() == 2 && w.dim(1) == x.dim(-1) && is_real(x) && is_real(w), "matmul",
+         "needs floating-point [..., depth] and [outputs, depth]", {x, w});
+  return by_row({.op = Op::matmul, .inputs = {with_even_rows(w).id()}}, with_even_rows(x), w.dim(0));
+}
+
+Value attention(Value queries, const std::vector<KeyValues>& segments, int64_t head_dim) {
+  expect(segments.size() == 1 || segments.size() == 2, "attention", "needs one or two segments", {queries});
+  const int64_t kv_width = segments[0].keys.dim(-1);
+  Node node{.op = Op::attention, .number = static_cast<float>(1 / std::sqrt(head_dim))};
+  for (const auto& [keys, values] : segments) {
+    expect(queries.rank() == 3 && keys.rank() == 3 && keys.shape() == values.shape() && keys.dim(0) == queries.dim(0) &&
+               keys.dim(2) == kv_width && head_dim > 0 && kv_width % head_dim == 0 && queries.dim(2) % kv_width == 0,
+           "attention", "needs [batch, rows, whole heads], with a whole number of query heads for each key head",
+           {queries, keys, values});
+    expect(keys.node().length == values.node().length, "attention", "keys and values must have the same length",
+           {keys, values});
+    node.inputs.insert(node.inputs.end(), {with_even_rows(keys).id(), with_even_rows(values).id()});
+  }
+  node.ints = {queries.dim(2) / head_dim, kv_width / head_dim};
+  return by_row(std::move(node), with_even_rows(queries), queries.dim(2));
+}
+
+Value resize(Value pixels, Value frames, int64_t height, int64_t width) {
+  expect(pixels.dtype() == DType::u8 && pixels.rank() == 1 && frames.dtype() == DType::i32 && frames.rank() == 2 &&
+             frames.dim(1) == 5 && pixels.node().op == Op::input && frames.node().op == Op::input,
+         "resize", "needs inputs u8 [bytes] and i32 [n, 5]", {pixels, frames});
+  return pixels.graph().add(
+      {.op = Op::resize, .shape = {frames.dim(0), height, width, 3}, .inputs = {pixels.id(), frames.id()}});
+}
+
+}  // namespace tachy

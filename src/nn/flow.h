@@ -1,0 +1,16 @@
+// Flow matching: from noise at t = 1 to a sample at t = 0.
+#pragma once
+
+#include <functional>
+
+#include "graph/ops.h"
+
+namespace tachy::nn {
+
+// Sines, then cosines, of `time` over periods that rise geometrically: [1, width].
+Value embed_time(Graph& graph, float time, int64_t width, double min_period, double max_period);
+
+// Follows `velocity(x, t)` in equal Euler steps.
+Value euler(Value noise, int64_t steps, const std::function<Value(Value, float)>& velocity);
+
+}  // namespace tachy::nn

@@ -1,0 +1,37 @@
+// Layers that several models share.
+#pragma once
+
+#include "graph/ops.h"
+#include "nn/weights.h"
+
+namespace tachy::nn {
+
+// x W^T, and x W^T + b.
+Value project(Value x, const Weights& w, int64_t width);
+Value linear(Value x, const Weights& w, int64_t width);
+
+// x over its root mean square, without a weight.
+Value rms(Value x, float epsilon);
+Value layer_norm(Value x, const Weights& w, float epsilon);
+
+// A convolution whose stride is its size: images [n, height, width, channels] to tokens [n, patches, `width`].
+Value embed_patches(Value images, const Weights& w, int64_t patch, int64_t width);
+
+// Rotary position embedding, for checkpoints that pair column j of a head with column j + head_dim / 2.
+class Rotary {
+ public:
+  // At positions 0 to `rows` - 1.
+  Rotary(Graph& graph, int64_t rows, int64_t head_dim, float theta);
+  // At `positions`, i32 [batch, rows], all below this one's `rows`.
+  [[nodiscard]] Rotary at(Value positions) const;
+
+  // Projects x to `heads` rotated heads. Within each, the columns come out with the pairs side by side, which keeps
+  // the rotation local; a query's product with a key does not notice, as both are reordered alike.
+  [[nodiscard]] Value project(Value x, const Weights& w, int64_t heads) const;
+
+ private:
+  Value cosines_;
+  Value signed_sines_;
+};
+
+}  // namespace tachy::nn

@@ -1,0 +1,78 @@
+#include "plan/cost.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace tachy {
+namespace {
+
+double distinct_bytes(const View& view) {
+  int64_t bytes = size_of(view.dtype);
+  for (size_t axis = 0; axis < view.shape.size(); ++axis) bytes *= view.strides[axis] == 0 ? 1 : view.shape[axis];
+  return static_cast<double>(bytes);
+}
+
+int64_t key_count(const Attention& attention) {
+  int64_t keys = 0;
+  for (const Attention::Segment& segment : attention.segments) keys += segment.keys.shape[1];
+  return keys;
+}
+
+}  // namespace
+
+Cost cost(const Step& step) {
+  Cost total;
+  for (const auto& views : {reads(step), writes(step)}) {
+    for (const View* view : views) total.bytes += distinct_bytes(*view);
+  }
+  for (const Program* program : programs(step)) {
+    for (const Program::Load& load : program->loads) {
+      if (!load.indices) continue;  // Of a table, only the rows named are read.
+      total.bytes += static_cast<double>(element_count(program->domain) * size_of(load.view.dtype));
+      total.bytes -= distinct_bytes(load.view);
+    }
+  }
+  if (const auto* matmul = std::get_if<Matmul>(&step.work)) {
+    total.operands = matmul->x.dtype;
+    for (const Matmul::Part& part : matmul->parts) {
+      const int64_t results = element_count(part.epilogue.domain) * std::ssize(part.first_rows);
+      total.flops += 2.0 * static_cast<double>(results * matmul->x.shape[1]);
+    }
+  } else if (const auto* attention = std::get_if<Attention>(&step.work)) {
+    total.operands = attention->queries.dtype;
+    total.flops = 4.0 * static_cast<double>(element_count(attention->queries.shape) * key_count(*attention));
+  } else if (const auto* resize = std::get_if<Resize>(&step.work)) {
+    // The frames' true size comes with the request; each output reads at most four pixels.
+    total.bytes += static_cast<double>(4 * element_count(resize->images.shape)) - distinct_bytes(resize->pixels);
+  }
+  return total;
+}
+
+std::string describe(const Step& step) {
+  if (const auto* matmul = std::get_if<Matmul>(&step.work)) {
+    std::string outputs;
+    for (const Matmul::Part& part : matmul->parts) {
+      outputs += fmt::format("{}{}{}", outputs.empty() ? "" : "+", part.first_rows.size() == 2 ? "2*" : "",
+                             part.epilogue.domain.back());
+    }
+    return fmt::format("matmul {}x{} -> {}", matmul->x.shape[0], matmul->x.shape[1], outputs);
+  }
+  if (const auto* attention = std::get_if<Attention>(&step.work)) {
+    return fmt::format("attention {}x{} over {}, {}/{} heads of {}", attention->queries.shape[0],
+                       attention->queries.shape[1], key_count(*attention), attention->heads, attention->kv_heads,
+                       attention->head_dim());
+  }
+  if (const auto* resize = std::get_if<Resize>(&step.work)) return "resize " + to_string(resize->images.shape);
+  const auto& program = std::get<Program>(step.work);
+  return fmt::format("{} {}x{}", program.span > 0 ? "rows" : "pointwise", row_count(program.domain),
+                     program.domain.back());
+}
+
+double floor_ms(const Cost& cost) {
+  constexpr double kBytesPerMs = 3.0e9;
+  const double flops_per_ms = cost.operands == DType::e4m3 ? 1394e9 : cost.operands == DType::bf16 ? 794e9 : 67e9;
+  return std::max(cost.flops / flops_per_ms, cost.bytes / kBytesPerMs);
+}
+
+}  // namespace tachy

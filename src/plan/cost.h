@@ -1,0 +1,22 @@
+// What a step must do at the least, counting every row up to its bound.
+#pragma once
+
+#include <string>
+
+#include "plan/plan.h"
+
+namespace tachy {
+
+struct Cost {
+  double flops = 0;  // Of matmuls and attention.
+  double bytes = 0;  // Each element read or written, once.
+  DType operands = DType::f32;
+};
+
+Cost cost(const Step& step);
+// Its kind and shapes, as "matmul 10x1024 -> 2048+256+256".
+std::string describe(const Step& step);
+// The time that the cost takes at an H100's measured peaks.
+double floor_ms(const Cost& cost);
+
+}  // namespace tachy

@@ -1,0 +1,196 @@
+#include "plan/fuse.h"
+
+#include <algorithm>
+
+#include "plan/epilogue.h"
+
+namespace tachy {
+namespace {
+
+Shape one_per_span(Shape domain, int64_t span) {
+  domain.back() = ceil_div(domain.back(), span);
+  return domain;
+}
+
+}  // namespace
+
+NodeId see_through(const Graph& graph, NodeId id) {
+  const Node& node = graph[id];
+  if (node.op != Op::view || node.shape != graph[node.inputs[0]].shape) return id;
+  return std::ranges::equal(std::span(node.ints).subspan(1), dense_strides(node.shape)) ? node.inputs[0] : id;
+}
+
+bool is_inline(const Graph& graph, NodeId id) {
+  const Node& node = graph[id];
+  if (node.op != Op::apply) {
+    return node.op == Op::scalar || node.op == Op::repeat || node.op == Op::tile || node.op == Op::row_sum;
+  }
+  return node.shape.back() == 1 && node.fn != Fn::random &&
+         std::ranges::all_of(node.inputs, [&](NodeId input) { return is_inline(graph, input); });
+}
+
+std::pair<NodeId, int64_t> stack_of(const Graph& graph, NodeId w) {
+  const Node& node = graph[w];
+  const int64_t depth = node.shape[1];
+  const bool is_rows = node.op == Op::view && graph[node.inputs[0]].shape.size() == 2 &&
+                       graph[node.inputs[0]].shape[1] == depth && node.ints[0] % depth == 0 && node.ints[1] == depth;
+  return is_rows ? std::pair(node.inputs[0], node.ints[0] / depth) : std::pair(w, int64_t{0});
+}
+
+Fusion::Fusion(const Graph& graph, std::span<const NodeId> nodes, std::span<const NodeId> outputs, bool enabled)
+    : graph_(graph), enabled_(enabled) {
+  for (const NodeId id : nodes) {
+    const Node& node = graph[id];
+    const bool is_step = node.op == Op::gather || node.op == Op::attention || node.op == Op::resize;
+    if (is_inline(graph, id)) continue;
+    if (node.op == Op::apply || node.op == Op::reduce) {
+      add_pointwise(id);
+    } else if (node.op == Op::matmul) {
+      add_matmul(id);
+    } else if (is_step) {
+      for (const NodeId input : node.inputs) store(input);
+      Part part{.domain = node.shape};
+      if (node.op == Op::attention) part.results = {id};
+      const Home home = start_group(id, part);
+      if (node.op == Op::resize) {
+        ready_[id] = home.group;
+      } else {
+        homes_[id] = home;
+      }
+    } else if (node.op == Op::concat) {
+      int64_t start = 0;
+      for (const NodeId input : node.inputs) {
+        deliver({input, id, start});
+        start += graph[input].shape[node.ints[0]];
+      }
+    } else if (node.op == Op::write) {
+      deliver({node.inputs[1], id});
+    }
+  }
+  for (const NodeId id : outputs) deliver({id});
+}
+
+std::optional<Fusion::Home> Fusion::home(NodeId id) const {
+  const auto found = homes_.find(id);
+  return found == homes_.end() ? std::nullopt : std::optional(found->second);
+}
+
+Fusion::Home Fusion::start_group(NodeId first, Part part) {
+  if (first >= 0) part.members = {first};
+  groups_.push_back({first, {std::move(part)}});
+  return {static_cast<int>(groups_.size()) - 1, 0};
+}
+
+// Makes sure that the node can be put in memory, and returns the group after which it is there.
+int Fusion::store(NodeId id) {
+  if (graph_[id].op == Op::view) id = graph_[id].inputs[0];
+  if (is_inline(graph_, id) && !home(id)) {
+    for (const NodeId input : graph_[id].inputs) {
+      if (graph_[input].op != Op::scalar || graph_[id].op != Op::apply) store(input);
+    }
+    homes_[id] = start_group(id, {.domain = graph_[id].shape});
+  }
+  if (const std::optional<Home> known = home(id)) return known->group;
+  return ready_.contains(id) ? ready_[id] : -1;
+}
+
+void Fusion::add_pointwise(NodeId id) {
+  const Node& node = graph_[id];
+  int last_stored = -1;
+  std::vector<NodeId> operands;  // Those that may come from registers.
+  const auto visit = [&](const auto& self, NodeId input) -> void {
+    const Node& operand = graph_[input = see_through(graph_, input)];
+    if (operand.op == Op::repeat) {
+      const NodeId narrow = see_through(graph_, operand.inputs[0]);
+      const std::optional<Home> at = home(narrow);
+      const Part* part = at ? &groups_[at->group].parts[at->part] : nullptr;
+      if (part && part->span == operand.ints[0] && part->domain == operand.shape) return operands.push_back(narrow);
+    }
+    if (!is_inline(graph_, input)) {
+      if (home(input)) return operands.push_back(input);
+      last_stored = std::max(last_stored, store(input));
+    } else if (operand.op == Op::apply) {
+      for (const NodeId inner : operand.inputs) self(self, inner);
+    } else if (operand.op != Op::scalar) {
+      last_stored = std::max(last_stored, store(operand.inputs[0]));
+    }
+  };
+  for (const NodeId input : node.inputs) visit(visit, input);
+
+  int latest = -1;
+  for (const NodeId operand : operands) latest = std::max(latest, homes_[operand].group);
+  std::erase_if(operands, [&](NodeId operand) { return homes_[operand].group < latest; });
+  if (enabled_ && latest > last_stored && try_join(id, latest, operands)) return;
+  homes_[id] = node.op == Op::reduce ? start_group(id, {.domain = graph_[node.inputs[0]].shape, .span = node.ints[0]})
+                                     : start_group(id, {.domain = node.shape});
+}
+
+bool Fusion::try_join(NodeId id, int group, std::span<const NodeId> from_registers) {
+  const Node& node = graph_[id];
+  std::vector<Part>& parts = groups_[group].parts;
+  int index = homes_[from_registers.front()].part;
+  const Shape domain = parts[index].domain;
+
+  if (node.op == Op::reduce) {
+    const Node& first = graph_[groups_[group].first];
+    const int64_t span = node.ints[0];
+    int64_t visible = parts[index].span == 0 ? span : parts[index].span;
+    if (first.op == Op::matmul) visible = epilogue_span(row_count(domain), parts[index].results.size() == 2);
+    if (first.op == Op::attention) visible = domain.back() / first.ints[0];
+    if (graph_[node.inputs[0]].shape != domain || span != std::min(visible, domain.back())) return false;
+    parts[index].span = span;
+  } else if (node.shape != domain) {
+    // A function of reductions' results is the same across a span, and may stay where they are.
+    const bool by_column = node.fn == Fn::swap_pairs || node.fn == Fn::random ||
+                           std::ranges::any_of(node.inputs, [&](NodeId input) {
+                             const Op op = graph_[see_through(graph_, input)].op;
+                             return op == Op::repeat || op == Op::tile;
+                           });
+    if (by_column || parts[index].span == 0 || node.shape != one_per_span(domain, parts[index].span)) return false;
+  }
+
+  if (homes_[from_registers.back()].part != index) {
+    // Two matmuls meet: a gated pair.
+    if (parts.size() != 2 || parts[0].domain != parts[1].domain || parts[0].span + parts[1].span > 0) return false;
+    parts[0].results.push_back(parts[1].results[0]);
+    parts[0].deliveries.insert(parts[0].deliveries.end(), parts[1].deliveries.begin(), parts[1].deliveries.end());
+    for (const NodeId member : parts[1].members) homes_[member].part = 0;
+    parts.pop_back();
+    index = 0;
+  }
+  parts[index].members.push_back(id);
+  homes_[id] = {group, index};
+  return true;
+}
+
+void Fusion::add_matmul(NodeId id) {
+  const Node& node = graph_[id];
+  for (const NodeId input : node.inputs) store(input);
+  std::vector<NodeId> operands = node.inputs;
+  operands[1] = stack_of(graph_, operands[1]).first;
+  const Part part{.domain = node.shape, .results = {id}, .members = {id}};
+  const auto sibling = matmul_groups_.find(operands);
+  if (enabled_ && sibling != matmul_groups_.end() && groups_[sibling->second].parts[0].results.size() == 1) {
+    std::vector<Part>& parts = groups_[sibling->second].parts;
+    homes_[id] = {sibling->second, static_cast<int>(parts.size())};
+    parts.push_back(part);
+  } else {
+    homes_[id] = start_group(id, part);
+    matmul_groups_[operands] = homes_[id].group;
+  }
+}
+
+void Fusion::deliver(const Delivery& delivery) {
+  const NodeId value = see_through(graph_, delivery.value);
+  store(value);
+  std::optional<Home> at = home(value);
+  // A write keeps its place in the order, behind every reader of the old state.
+  const bool is_write = delivery.target >= 0 && graph_[delivery.target].op == Op::write;
+  if (!enabled_ || is_write || !at || groups_[at->group].parts[at->part].domain != graph_[value].shape) {
+    at = start_group(-1, {.domain = graph_[value].shape});
+  }
+  groups_[at->group].parts[at->part].deliveries.push_back(delivery);
+  ready_[delivery.target] = std::max(at->group, ready_.contains(delivery.target) ? ready_[delivery.target] : -1);
+}
+
+}  // namespace tachy

@@ -1,0 +1,265 @@
+// Writes fused groups as steps. They are written last to first: a value gets a buffer, and the step that makes it a
+// store, only when a later step turns out to load it.
+#include <algorithm>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "plan/fuse.h"
+#include "plan/passes.h"
+
+namespace tachy {
+namespace {
+
+using Kind = Program::Instruction::Kind;
+
+// The view with the domain's leading dimensions, by NumPy's rules.
+View broadcast(View view, const Shape& domain) {
+  view.strides.insert(view.strides.begin(), domain.size() - view.shape.size(), 0);
+  view.shape.insert(view.shape.begin(), domain.size() - view.shape.size(), 1);
+  for (size_t axis = 0; axis + 1 < domain.size(); ++axis) {
+    if (view.shape[axis] == 1) view.strides[axis] = 0;
+    view.shape[axis] = domain[axis];
+  }
+  return view;
+}
+
+View as_matrix(View view) {
+  const int64_t columns = view.shape.back();
+  view.strides = {view.shape.size() > 1 ? view.strides.end()[-2] : columns, 1};
+  view.shape = {row_count(view.shape), columns};
+  return view;
+}
+
+// The buffers of a plan, by node.
+class Memory {
+ public:
+  Memory(const Graph& graph, Plan& plan) : graph_(graph), plan_(plan) {}
+
+  View allocate(NodeId like, Region region) {
+    const Node& node = graph_[like];
+    plan_.buffers.push_back({.region = region, .bytes = element_count(node.shape) * size_of(node.dtype)});
+    if (node.op == Op::tensor) plan_.buffers.back().source = graph_.contents(node).data;
+    return {static_cast<int>(plan_.buffers.size()) - 1, node.dtype, 0, node.shape, dense_strides(node.shape)};
+  }
+
+  // Tensors, state and folded values are shared; the rest is forgotten between entry points.
+  std::unordered_map<NodeId, View> shared;
+  std::unordered_map<NodeId, View> local;
+
+ private:
+  const Graph& graph_;
+  Plan& plan_;
+};
+
+// The set-up, or one entry point.
+class Sequence {
+ public:
+  Sequence(const Graph& graph, Memory& memory, Fusion fusion, const Sequence* setup)
+      : graph_(graph), memory_(memory), fusion_(std::move(fusion)), setup_(setup) {}
+
+  View view_of(NodeId id) {
+    const Node& node = graph_[id];
+    if (node.op == Op::write) return view_of(node.inputs[0]);
+    if (node.op == Op::view) {
+      return {view_of(node.inputs[0]).buffer, node.dtype, node.ints[0], node.shape,
+              Shape(node.ints.begin() + 1, node.ints.end())};
+    }
+    Region region = node.op == Op::input ? Region::input : Region::scratch;
+    if (node.op == Op::state) region = Region::state;
+    if (node.op == Op::tensor || is_folded(id)) region = Region::setup;  // `place` keeps what entry points read.
+    auto& views = region == Region::state || region == Region::setup ? memory_.shared : memory_.local;
+    if (!views.contains(id)) views[id] = memory_.allocate(id, region);
+    return views[id];
+  }
+
+  View output_of(NodeId id) {
+    if (!outputs_.contains(id)) outputs_[id] = memory_.allocate(id, Region::output);
+    return outputs_[id];
+  }
+
+  std::vector<Step> steps() {
+    std::vector<Step> steps;
+    for (int group = static_cast<int>(fusion_.groups().size()) - 1; group >= 0; --group) {
+      Step step = write_step(group);
+      if (!writes(step).empty()) steps.push_back(std::move(step));
+    }
+    std::ranges::reverse(steps);
+    return steps;
+  }
+
+ private:
+  [[nodiscard]] bool is_folded(NodeId id) const {
+    return setup_ == nullptr || (graph_.is_constant(id) && setup_->fusion_.computes(id) && !fusion_.computes(id));
+  }
+
+  [[nodiscard]] bool is_loaded(NodeId id) const { return (setup_ ? memory_.local : memory_.shared).contains(id); }
+
+  std::optional<Length> length_of(NodeId id) {
+    const std::optional<RowCount>& length = graph_[id].length;
+    return length ? std::optional(Length{view_of(length->counts).buffer, length->base}) : std::nullopt;
+  }
+
+  Step write_step(int index) {
+    const Fusion::Group& group = fusion_.groups()[index];
+    const NodeId id = group.first >= 0 ? group.first : group.parts[0].deliveries[0].value;
+    const Node& node = graph_[id];
+    Step step{.name = graph_.scope_of(id), .length = length_of(id)};
+    const auto input = [&](size_t i) { return view_of(node.inputs[i]); };
+
+    if (group.first >= 0 && node.op == Op::matmul) {
+      Matmul matmul;
+      for (int part = 0; part < std::ssize(group.parts); ++part) {
+        Matmul::Part written{.epilogue = write_program({index, part})};
+        for (const NodeId result : group.parts[part].results) {
+          written.first_rows.push_back(stack_of(graph_, graph_[result].inputs[1]).second);
+        }
+        if (!written.epilogue.stores.empty()) matmul.parts.push_back(std::move(written));
+      }
+      if (matmul.parts.empty()) return step;
+      matmul.x = as_matrix(input(0));
+      matmul.w = view_of(stack_of(graph_, node.inputs[1]).first);
+      if (node.inputs.size() == 3) std::tie(matmul.x_scales, matmul.block) = std::pair(as_matrix(input(2)), node.ints[0]);
+      step.work = std::move(matmul);
+    } else if (group.first >= 0 && node.op == Op::attention) {
+      Attention attention{input(0), {}, node.ints[0], node.ints[1], node.number, write_program({index, 0})};
+      for (size_t i = 1; i < node.inputs.size(); i += 2) {
+        attention.segments.push_back({input(i), input(i + 1), length_of(node.inputs[i])});
+      }
+      step.work = std::move(attention);
+    } else if (group.first >= 0 && node.op == Op::resize) {
+      step.work = Resize{input(0), input(1), view_of(id)};
+    } else {
+      step.work = write_program({index, 0});
+    }
+    return step;
+  }
+
+  Program write_program(Fusion::Home home) {
+    const Fusion::Part& part = fusion_.groups()[home.group].parts[home.part];
+    program_ = {.domain = part.domain, .span = part.span};
+    home_ = home;
+    registers_.clear();
+    for (const NodeId id : part.members) {
+      if (is_loaded(id)) add_store(id, {.view = view_of(id), .per_span = graph_[id].shape != part.domain});
+    }
+    for (const auto& [value, target, start] : part.deliveries) {
+      Program::Store store{.view = target < 0 ? output_of(value) : view_of(target)};
+      if (target >= 0 && graph_[target].op == Op::write) {
+        store.position = {view_of(graph_[target].inputs[2]).buffer, graph_[target].ints[0]};
+      } else if (target >= 0) {
+        store.view.offset += start * store.view.strides[graph_[target].ints[0]];
+        store.view.shape = part.domain;
+      }
+      add_store(see_through(graph_, value), store);
+    }
+    return std::move(program_);
+  }
+
+  void add_store(NodeId id, Program::Store store) {
+    // A store rounds by itself, so a cast to its type needs no instruction.
+    const Node& node = graph_[id];
+    const bool is_cast = node.op == Op::apply && node.fn >= Fn::to_f32 && node.dtype == store.view.dtype;
+    store.value = is_cast && fusion_.home(id) == home_ ? evaluate(node.inputs[0], store.per_span) : evaluate(id, false);
+    program_.stores.push_back(std::move(store));
+  }
+
+  int push(const Program::Instruction& instruction) {
+    program_.code.push_back(instruction);
+    return static_cast<int>(program_.code.size()) - 1;
+  }
+
+  int push(Program::Load load) {
+    if (!load.indices) load.view = broadcast(std::move(load.view), program_.domain);
+    program_.loads.push_back(std::move(load));
+    return push({.kind = Kind::load, .a = static_cast<int>(program_.loads.size()) - 1});
+  }
+
+  // The instruction that holds a node's value. With `per_span`, its reader has one column for each span.
+  int evaluate(NodeId id, bool per_span) {
+    id = see_through(graph_, id);
+    const bool is_here = fusion_.home(id) == home_;
+    const std::pair key(id, per_span && !is_here);
+    if (!registers_.contains(key)) {
+      const int index = is_here || is_inline(graph_, id) ? compute(id)
+                                                         : push({view_of(id), per_span ? program_.span : int64_t{1}});
+      registers_[key] = index;
+    }
+    return registers_[key];
+  }
+
+  int compute(NodeId id) {
+    const Node& node = graph_[id];
+    switch (node.op) {
+      case Op::scalar: return push({.kind = Kind::scalar, .scalar = node.number});
+      case Op::tile: return push({.view = view_of(node.inputs[0])});
+      case Op::row_sum: return push({.view = view_of(node.inputs[0]), .summed = true});
+      case Op::repeat:
+        if (fusion_.home(see_through(graph_, node.inputs[0])) == home_) return evaluate(node.inputs[0], false);
+        return push({.view = view_of(node.inputs[0]), .repeat = node.ints[0]});
+      case Op::gather: {
+        View indices = view_of(node.inputs[1]);
+        indices.shape.push_back(1);
+        indices.strides.push_back(1);
+        return push({.view = view_of(node.inputs[0]), .indices = indices});
+      }
+      case Op::reduce:
+        return push({.kind = Kind::reduce, .a = evaluate(node.inputs[0], false), .reduction = node.reduction});
+      case Op::apply: {
+        const bool per_span = node.shape != program_.domain && !is_inline(graph_, id);
+        const int a = evaluate(node.inputs[0], per_span);
+        const int b = node.inputs.size() > 1 ? evaluate(node.inputs[1], per_span) : -1;
+        return push({.kind = Kind::apply, .a = a, .b = b, .fn = node.fn});
+      }
+      default: {
+        const std::vector<NodeId>& results = fusion_.groups()[home_.group].parts[home_.part].results;
+        return push({.kind = Kind::result, .a = static_cast<int>(std::ranges::find(results, id) - results.begin())});
+      }
+    }
+  }
+
+  const Graph& graph_;
+  Memory& memory_;
+  Fusion fusion_;
+  const Sequence* setup_;  // Null for the set-up itself.
+  std::unordered_map<NodeId, View> outputs_;
+
+  Program program_;  // The one being written.
+  Fusion::Home home_;
+  std::map<std::pair<NodeId, bool>, int> registers_;
+};
+
+}  // namespace
+
+Plan lower(const Graph& graph, const PlanOptions& options) {
+  Plan plan;
+  Memory memory(graph, plan);
+  const std::vector<NodeId> constants = fold(graph);
+  Sequence setup(graph, memory, Fusion(graph, options.fold ? constants : std::vector<NodeId>{}, {}, options.fuse),
+                 nullptr);
+
+  for (const Graph::Entry& entry : graph.entries()) {
+    std::vector<NodeId> nodes = options.fold ? std::vector<NodeId>{} : constants;
+    nodes.insert(nodes.end(), entry.nodes.begin(), entry.nodes.end());
+    std::vector<NodeId> outputs;
+    for (const auto& [name, id] : entry.outputs) {
+      if (std::ranges::find(outputs, id) == outputs.end()) outputs.push_back(id);
+    }
+    memory.local.clear();
+    Sequence sequence(graph, memory, Fusion(graph, nodes, outputs, options.fuse), &setup);
+
+    // Dropping is another pass's job: what nothing reads is computed and stored.
+    std::unordered_set<NodeId> read(outputs.begin(), outputs.end());
+    for (const NodeId id : entry.nodes) read.insert(graph[id].inputs.begin(), graph[id].inputs.end());
+    for (const NodeId id : entry.nodes) {
+      if (!read.contains(id) && graph[id].op != Op::view && !is_inline(graph, id)) sequence.view_of(id);
+    }
+
+    EntryPoint& lowered = plan.entries.emplace_back(EntryPoint{.name = entry.name, .steps = sequence.steps()});
+    for (const auto& [name, id] : entry.inputs) lowered.inputs[name] = sequence.view_of(id);
+    for (const auto& [name, id] : entry.outputs) lowered.outputs[name] = sequence.output_of(id);
+  }
+  plan.setup = setup.steps();
+  return plan;
+}
+
+}  // namespace tachy

@@ -1,0 +1,26 @@
+// The passes, in the order in which `compile` runs them. Each has a file of its name.
+#pragma once
+
+#include "graph/graph.h"
+#include "plan/compile.h"
+#include "plan/plan.h"
+
+namespace tachy {
+
+// With few rows, moves an RMS norm's row factor behind the matmuls that follow it, so that the norm needs no step.
+Graph defer_norms(const Graph& graph);
+// Rounds or quantises the operands of matmuls and attention.
+Graph set_precision(const Graph& graph, Precision precision, bool block_scales);
+// Drops what reaches no output and no state.
+Graph drop_unused(const Graph& graph);
+// Stacks the weights of matmuls that share an input, so that one step can run them all.
+Graph merge_weights(const Graph& graph);
+
+// The nodes that depend on no request, in the order in which the set-up should compute them.
+std::vector<NodeId> fold(const Graph& graph);
+// Turns nodes into steps over buffers; see also `plan/fuse.h`.
+Plan lower(const Graph& graph, const PlanOptions& options);
+// Gives each buffer its offset. With `share`, buffers that are never live together may overlap.
+void place(Plan& plan, bool share);
+
+}  // namespace tachy
