@@ -22,7 +22,6 @@ namespace {
 
 constexpr int64_t kPanel = PackedRows::kPanel;
 constexpr int64_t kChunk = PackedRows::kChunk;
-constexpr int64_t kCacheLine = 64;
 
 constexpr hn::CappedTag<float, kPanel> kF32;
 constexpr int64_t kLanes = hn::MaxLanes(kF32);
@@ -35,8 +34,10 @@ constexpr int64_t kStrip = (HWY_ARCH_ARM_A64 || HWY_TARGET <= HWY_AVX3) ? kWhole
 constexpr int64_t row_start(int64_t row, int64_t columns) { return row / kPanel * kPanel * columns + row % kPanel; }
 
 // Adds the products of `kVectors` vectors of x's rows with a strip of w, over one chunk of the depth, to `sums`.
+// Meanwhile fetches the `next` strip, whose rows are too short for the processor to see them coming.
 template <int kVectors>
-HWY_NOINLINE void multiply_strip(const float* x, int64_t row, int64_t depth, const float* strip, float* sums) {
+HWY_NOINLINE void multiply_strip(const float* x, int64_t row, int64_t depth, const float* strip, Matrix next,
+                                 float* sums) {
   const float* starts[kVectors];
   Floats totals[kVectors][kStrip];
 #pragma GCC unroll 2
@@ -45,7 +46,10 @@ HWY_NOINLINE void multiply_strip(const float* x, int64_t row, int64_t depth, con
 #pragma GCC unroll 12
     for (int n = 0; n < kStrip; ++n) totals[v][n] = hn::Zero(kF32);
   }
+  const int64_t bytes = size_of(next.dtype);
   for (int64_t k = 0; k < depth; ++k) {
+    const int64_t turn = k & 15;  // Each row has one in 16 columns, which are at most a cache line.
+    __builtin_prefetch(next.data + (std::min(turn, next.rows - 1) * next.stride + k - turn) * bytes, 0, 2);
 #pragma GCC unroll 12
     for (int n = 0; n < kStrip; ++n) {
       const Floats weight = hn::Set(kF32, strip[n * kChunk + k]);
@@ -63,13 +67,6 @@ HWY_NOINLINE void multiply_strip(const float* x, int64_t row, int64_t depth, con
   }
 }
 
-// A strip's rows are too short for the processor to see them coming.
-void prefetch(const Matrix& w, int64_t row, int64_t first, int64_t depth) {
-  for (int64_t byte = 0; byte < depth * size_of(w.dtype); byte += kCacheLine) {
-    __builtin_prefetch(w.at(row, first) + byte, 0, 2);
-  }
-}
-
 }  // namespace
 
 void multiply(const PackedRows& x, const Matrix& w, float* out) {
@@ -79,17 +76,18 @@ void multiply(const PackedRows& x, const Matrix& w, float* out) {
   const auto sums = hwy::AllocateAligned<float>(size);
   std::fill_n(sums.get(), size, 0.0F);
 
-  alignas(kCacheLine) std::array<float, kStrip * kChunk> strip{};
+  HWY_ALIGN std::array<float, kStrip * kChunk> strip{};
   for (int64_t first = 0; first < x.depth(); first += kChunk) {
     const int64_t depth = std::min(kChunk, x.depth() - first);
     for (int64_t output = 0; output < w.rows; output += kStrip) {
       for (int64_t n = output; n < std::min(output + kStrip, w.rows); ++n) {
         cpu::widen(w.dtype, w.at(n, first), depth, &strip[(n - output) * kChunk]);
-        if (n + kStrip < w.rows) prefetch(w, n + kStrip, first, depth);
       }
+      const int64_t ahead = std::min(output + kStrip, w.rows - 1);
+      const Matrix next{w.at(ahead, first), w.dtype, std::min(kStrip, w.rows - ahead), w.stride};
       for (int64_t row = 0; row < x.rows(); row += 2 * kLanes) {
         const auto kernel = row + kLanes < x.rows() ? multiply_strip<2> : multiply_strip<1>;
-        kernel(x.chunk(first), row, depth, strip.data(), &sums[output * height]);
+        kernel(x.chunk(first), row, depth, strip.data(), next, &sums[output * height]);
       }
     }
   }

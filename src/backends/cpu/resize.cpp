@@ -26,7 +26,8 @@ struct Taps {
 
   Taps(int64_t index, int32_t size, int32_t scaled_size) {
     const float ratio = static_cast<float>(size) / static_cast<float>(scaled_size);
-    const float source = std::max((static_cast<float>(index) + 0.5F) * ratio - 0.5F, 0.0F);
+    // Torch's builds fuse this product and sum. Rounding between them would move a pixel by 4e-6.
+    const float source = std::max(std::fma(static_cast<float>(index) + 0.5F, ratio, -0.5F), 0.0F);
     low = std::min<int64_t>(static_cast<int64_t>(source), size - 1);
     high = std::min<int64_t>(low + 1, size - 1);
     share = source - static_cast<float>(low);
