@@ -1,0 +1,65 @@
+#include "io/file.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstring>
+#include <fstream>
+
+#include "core/error.h"
+
+namespace tachy::io {
+
+namespace fs = std::filesystem;
+
+MappedFile map_file(const fs::path& path) {
+  const auto unreadable = [&](const char* reason) { return Error("cannot read {}: {}", path.string(), reason); };
+  struct stat status{};
+  if (stat(path.c_str(), &status) != 0) throw unreadable(std::strerror(errno));
+  if (!S_ISREG(status.st_mode)) throw unreadable("it is not a regular file");
+  if (status.st_size == 0) throw unreadable("it is empty");
+
+  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0) throw unreadable(std::strerror(errno));
+  const auto size = static_cast<size_t>(status.st_size);
+  void* address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+  const int failure = errno;
+  close(descriptor);
+  if (address == MAP_FAILED) throw unreadable(std::strerror(failure));
+
+  MappedFile file{{static_cast<std::byte*>(address), [size](std::byte* start) { munmap(start, size); }}, size};
+  if (file.bytes().starts_with("version https://git-lfs")) {
+    throw Error("{} is a Git LFS pointer, not the file itself; run `git lfs pull` in its folder", path.string());
+  }
+  return file;
+}
+
+void check_writable(const fs::path& path) {
+  // Renaming onto a device or a pipe would replace it instead of writing to it.
+  if (fs::exists(path) && !fs::is_regular_file(path)) {
+    throw Error("cannot write {}: it is not a regular file", path.string());
+  }
+  const fs::path folder = fs::absolute(path).parent_path();
+  if (access(folder.c_str(), W_OK) != 0) {
+    throw Error("cannot write {}: {}: {}", path.string(), folder.string(), std::strerror(errno));
+  }
+}
+
+void write_file(const fs::path& path, std::string_view bytes) {
+  check_writable(path);
+  const fs::path target = fs::weakly_canonical(path);  // Writes through a symbolic link.
+  const std::string partial = fmt::format("{}.{}.partial", target.string(), getpid());
+  std::ofstream stream(partial, std::ios::binary);
+  stream << bytes;
+  stream.close();
+  if (!stream || rename(partial.c_str(), target.c_str()) != 0) {
+    const int failure = errno;
+    unlink(partial.c_str());
+    throw Error("cannot write {}: {}", path.string(), std::strerror(failure));
+  }
+}
+
+}  // namespace tachy::io

@@ -1,0 +1,27 @@
+// Whole files, in and out.
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <memory>
+#include <string_view>
+
+namespace tachy::io {
+
+// A file mapped read-only. It stays mapped while anything shares `data`.
+struct MappedFile {
+  std::shared_ptr<const std::byte> data;
+  size_t size = 0;
+
+  [[nodiscard]] std::string_view bytes() const { return {reinterpret_cast<const char*>(data.get()), size}; }
+};
+
+// Throws if the file is missing, empty, or only a Git LFS pointer to the real one.
+MappedFile map_file(const std::filesystem::path& path);
+
+// Throws if `write_file` has no chance, so that a caller can find out before long work.
+void check_writable(const std::filesystem::path& path);
+// A reader sees the old file or the whole new one, never a part.
+void write_file(const std::filesystem::path& path, std::string_view bytes);
+
+}  // namespace tachy::io

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tachy::io {
+
+// 4096 x 4096: it bounds what a small file can make us allocate.
+inline constexpr int64_t kMaxImagePixels = int64_t{1} << 24;
+
+struct Image {
+  int64_t height = 0;
+  int64_t width = 0;
+  std::vector<uint8_t> rgb;  // [height, width, 3]
+};
+
+// A colour PNG or JPEG, as Pillow's `convert("RGB")` gives it: alpha, gamma and orientation are ignored.
+// Messages call it `name`.
+Image decode_image(std::string_view bytes, const std::string& name);
+Image read_image(const std::filesystem::path& path);
+
+}  // namespace tachy::io

@@ -1,0 +1,50 @@
+// JSON that users hand us.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <nlohmann/json_fwd.hpp>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "core/error.h"
+
+namespace tachy::io {
+
+// A value that knows its file and its place there, so that every complaint about it can name both.
+class Json {
+ public:
+  static Json read(const std::filesystem::path& path);
+  static Json parse(std::string_view text, const std::string& file);
+
+  // As in Python's configs, a null member counts as absent.
+  [[nodiscard]] std::optional<Json> find(const std::string& key) const;
+  Json operator[](const std::string& key) const;
+  // In the file's order.
+  [[nodiscard]] std::vector<std::pair<std::string, Json>> members() const;
+  [[nodiscard]] std::vector<Json> items() const;
+
+  [[nodiscard]] bool boolean() const;
+  [[nodiscard]] int64_t integer(int64_t lowest, int64_t highest) const;
+  [[nodiscard]] double number() const;
+  [[nodiscard]] std::string string() const;
+
+  // "FILE: PLACE is VALUE; expected ...".
+  [[nodiscard]] Error unexpected(std::string_view expected) const;
+
+ private:
+  Json(std::shared_ptr<const nlohmann::ordered_json> value, std::string file, std::string place)
+      : value_(std::move(value)), file_(std::move(file)), place_(std::move(place)) {}
+
+  [[nodiscard]] std::string place_of(const std::string& key) const;
+
+  std::shared_ptr<const nlohmann::ordered_json> value_;
+  std::string file_;
+  std::string place_;  // Such as "steps[3].config".
+};
+
+}  // namespace tachy::io

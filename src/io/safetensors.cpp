@@ -1,0 +1,107 @@
+#include "io/safetensors.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+#include <limits>
+
+#include "io/file.h"
+#include "io/json.h"
+
+namespace tachy::io {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "tensors are used as the file stores them");
+
+constexpr uint64_t kMaxHeaderBytes = 4 << 20;  // A thousand tensors take 150 kB.
+constexpr int64_t kMaxInteger = std::numeric_limits<int64_t>::max();
+
+// A tensor's place, counted from the end of the header.
+struct Extent {
+  int64_t begin = 0;
+  int64_t end = 0;
+  std::string name;
+
+  auto operator<=>(const Extent&) const = default;
+};
+
+DType read_dtype(const Json& dtype) {
+  if (dtype.string() == "F32") return DType::f32;
+  if (dtype.string() == "BF16") return DType::bf16;
+  throw dtype.unexpected("F32 or BF16; save the tensors as float32 or bfloat16");
+}
+
+Shape read_shape(const Json& sizes, DType dtype) {
+  Shape shape;
+  int64_t bytes = size_of(dtype);
+  for (const Json& size : sizes.items()) {
+    shape.push_back(size.integer(0, kMaxInteger));
+    if (__builtin_mul_overflow(bytes, shape.back(), &bytes)) throw sizes.unexpected("a size that fits 64 bits");
+  }
+  return shape;
+}
+
+Extent read_extent(const Json& offsets, const std::string& name, int64_t bytes) {
+  const std::vector<Json> ends = offsets.items();
+  if (ends.size() != 2) throw offsets.unexpected("a start and an end");
+  Extent extent{ends[0].integer(0, kMaxInteger), ends[1].integer(0, kMaxInteger), name};
+  if (extent.end - extent.begin != bytes) throw offsets.unexpected(fmt::format("the {} bytes of its shape", bytes));
+  return extent;
+}
+
+// Early writers did not pad the header, which leaves tensors at odd addresses. Only those are copied.
+void align(HostTensor& tensor) {
+  if (reinterpret_cast<uintptr_t>(tensor.data.get()) % size_of(tensor.dtype) == 0) return;
+  const std::span<const std::byte> bytes = tensor.as<std::byte>();
+  tensor = HostTensor::from(tensor.dtype, tensor.shape, std::vector(bytes.begin(), bytes.end()));
+}
+
+}  // namespace
+
+Tensors read_safetensors(const std::filesystem::path& path) {
+  const MappedFile file = map_file(path);
+  uint64_t header_bytes = 0;
+  std::memcpy(&header_bytes, file.data.get(), std::min(file.size, sizeof header_bytes));
+  if (header_bytes > kMaxHeaderBytes) {
+    throw Error("{} is not a safetensors file: it declares a header of {} bytes; expected at most {}", path.string(),
+                header_bytes, kMaxHeaderBytes);
+  }
+  const size_t body = sizeof header_bytes + header_bytes;
+  if (body > file.size) throw Error("{} is truncated inside its header; download or copy it again", path.string());
+
+  Tensors tensors;
+  std::vector<Extent> extents;
+  const Json header = Json::parse(file.bytes().substr(sizeof header_bytes, header_bytes), path.string() + "'s header");
+  for (const auto& [name, entry] : header.members()) {
+    if (name == "__metadata__") continue;
+    const DType dtype = read_dtype(entry["dtype"]);
+    tensors[name] = {dtype, read_shape(entry["shape"], dtype)};
+    extents.push_back(read_extent(entry["data_offsets"], name, tensors[name].bytes()));
+  }
+
+  std::ranges::sort(extents);
+  int64_t next = 0;
+  for (const auto& [begin, end, name] : extents) {
+    if (begin != next) {
+      throw Error("{} is damaged: tensor {} starts at offset {}; expected {}, where the one before it ends",
+                  path.string(), name, begin, next);
+    }
+    if (body + end > file.size) {
+      throw Error("{} is truncated at tensor {}: it has {} bytes; expected {}. Download or copy it again",
+                  path.string(), name, file.size, body + extents.back().end);
+    }
+    tensors[name].data = {file.data, file.data.get() + body + begin};
+    align(tensors[name]);
+    next = end;
+  }
+  return tensors;
+}
+
+std::vector<float> to_floats(const HostTensor& tensor) {
+  if (tensor.dtype == DType::f32) return {tensor.as<float>().begin(), tensor.as<float>().end()};
+  std::vector<float> values;
+  for (const uint32_t bits : tensor.as<uint16_t>()) values.push_back(std::bit_cast<float>(bits << 16));
+  return values;
+}
+
+}  // namespace tachy::io
