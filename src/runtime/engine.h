@@ -1,0 +1,45 @@
+// From a graph to something that runs, on the device that the user chose.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string_view>
+
+#include "backends/cuda/cuda.h"
+#include "backends/executor.h"
+#include "core/progress.h"
+#include "plan/compile.h"
+
+namespace tachy {
+
+enum class Device : uint8_t { automatic, cpu, cuda };
+
+struct EngineOptions {
+  Device device = Device::automatic;
+  std::optional<Precision> precision;  // By default bf16 on a GPU and fp32 on the CPU.
+  cuda::Options cuda;
+};
+
+// As users spell it: "fp32", "bf16" or "fp8".
+std::string_view precision_name(Precision precision);
+
+PlanOptions plan_options(const EngineOptions& options, bool on_gpu);
+
+// A plan, and the executor that it is loaded in.
+class Engine {
+ public:
+  // Takes the graph as a function, so that it can be written while the GPU's driver starts.
+  Engine(const std::function<Graph()>& write_graph, const EngineOptions& options, const Progress& progress);
+
+  [[nodiscard]] const Plan& plan() const { return *plan_; }
+  [[nodiscard]] Executor& executor() const { return *executor_; }
+  [[nodiscard]] Precision precision() const { return precision_; }
+
+ private:
+  Precision precision_ = Precision::fp32;
+  std::unique_ptr<const Plan> plan_;  // The executor points to it, so it must not move.
+  std::unique_ptr<Executor> executor_;
+};
+
+}  // namespace tachy

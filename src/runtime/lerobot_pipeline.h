@@ -1,0 +1,49 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "io/json.h"
+#include "runtime/normalizer.h"
+
+namespace tachy {
+
+// One of LeRobot's two processor files: π0.5's steps in their usual order, with their settings and statistics.
+class LerobotPipeline {
+ public:
+  static LerobotPipeline preprocessor(const std::filesystem::path& folder);
+  static LerobotPipeline postprocessor(const std::filesystem::path& folder);
+
+  [[nodiscard]] std::string file() const { return file_.string(); }
+  // Nothing if the step or its setting is absent.
+  [[nodiscard]] std::optional<io::Json> setting(const std::string& step, const std::string& key) const;
+  [[nodiscard]] bool enabled(const std::string& step) const;
+
+  // Of the preprocessor.
+  [[nodiscard]] Normalizer observation_normalizer(const std::string& key) const;
+  void check_unnormalized(const std::string& camera) const;
+  // Of the postprocessor.
+  [[nodiscard]] Normalizer action_normalizer() const;
+
+ private:
+  struct Expected {
+    std::string_view name;
+    bool required = false;
+  };
+
+  LerobotPipeline(std::filesystem::path file, std::span<const Expected> order);
+
+  // The entry of `norm_map` that applies to an observation, if one does.
+  [[nodiscard]] std::optional<io::Json> observation_mode(const std::string& key) const;
+  [[nodiscard]] Normalizer read_normalizer(const std::string& step, const std::string& key,
+                                           const std::optional<io::Json>& mode) const;
+
+  std::filesystem::path file_;
+  std::map<std::string, io::Json> steps_;
+};
+
+}  // namespace tachy
