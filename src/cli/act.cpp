@@ -1,0 +1,73 @@
+#include <fmt/format.h>
+
+#include <cstdlib>
+#include <cstring>
+#include <deque>
+#include <sstream>
+#include <tuple>
+
+#include "cli/commands.h"
+#include "cli/terminal.h"
+#include "core/error.h"
+#include "io/file.h"
+#include "io/image.h"
+#include "io/npy.h"
+#include "runtime/lerobot.h"
+#include "runtime/noise.h"
+#include "runtime/policy.h"
+
+namespace tachy::cli {
+namespace {
+
+// Also takes a list as Python prints it: "[0.1, 0.2]".
+std::vector<float> parse_state(std::string text) {
+  if (text.starts_with('[') && text.ends_with(']')) text = text.substr(1, text.size() - 2);
+  std::vector<float> state;
+  std::istringstream fields(text);
+  for (std::string field; std::getline(fields, field, ',');) {
+    char* end = nullptr;
+    // Through float64, as Python goes: rounding straight to float32 can differ by an ulp.
+    state.push_back(static_cast<float>(std::strtod(field.c_str(), &end)));
+    if (end == field.c_str() || end[std::strspn(end, " \t\r\n")] != '\0') {
+      throw Error("state[{}] is '{}'; expected numbers between commas, as in --state 0.1,-0.2", state.size() - 1,
+                  field);
+    }
+  }
+  return state;
+}
+
+}  // namespace
+
+void act(const ActArguments& arguments, const EngineOptions& options) {
+  if (arguments.out) io::check_writable(*arguments.out);
+  const PolicySpec spec = read_lerobot_folder(arguments.model);
+  Processor processor(spec, arguments.tokenizer);
+
+  Observation observation{.state = parse_state(arguments.state), .prompt = arguments.prompt};
+  std::deque<io::Image> images;  // The observation points into them.
+  for (const std::string& argument : arguments.images) {
+    const size_t equals = argument.find('=');
+    if (equals == std::string::npos) throw Error("--image {} names no camera; expected --image NAME=FILE", argument);
+    const io::Image& image = images.emplace_back(io::read_image(argument.substr(equals + 1)));
+    observation.images.emplace_back(argument.substr(0, equals), Frame{image.height, image.width, image.rgb});
+  }
+  const pi05::Config& settings = spec.settings;
+  observation.noise = arguments.noise ? io::read_npy(*arguments.noise, settings.chunk, settings.action_width)
+                                      : seeded_noise(arguments.seed, settings.chunk * settings.action_width);
+
+  // Loading takes seconds, so find any mistake first.
+  std::ignore = processor.prepare(observation);
+  for (const std::string& warning : processor.warnings(observation)) notify("warning", warning);
+
+  Policy policy(std::move(processor), options, show_progress);
+  const std::vector<float> actions = policy.act(observation);
+  if (arguments.out) {
+    io::write_npy(*arguments.out, actions, spec.action_width);
+    return;
+  }
+  for (auto row = actions.begin(); row != actions.end(); row += spec.action_width) {
+    fmt::print("{:>12.6f}\n", fmt::join(row, row + spec.action_width, " "));
+  }
+}
+
+}  // namespace tachy::cli

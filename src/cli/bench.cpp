@@ -1,0 +1,161 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <chrono>
+#include <functional>
+#include <nlohmann/json.hpp>
+
+#include "cli/commands.h"
+#include "cli/profile.h"
+#include "cli/terminal.h"
+#include "cli/workload.h"
+#include "io/file.h"
+#include "runtime/lerobot.h"
+#include "runtime/policy.h"
+
+namespace tachy::cli {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+double ms_since(Clock::time_point start) {
+  return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
+}
+
+// A loaded model and its requests, all made before any is timed.
+struct Trial {
+  const ActionModel* model = nullptr;
+  double load_ms = 0;
+  std::vector<ActionRequest> requests;
+  std::function<void(size_t)> serve;  // Answers one of them.
+};
+
+struct Result {
+  std::vector<double> ms;  // Sorted.
+  Usage before;
+  Usage after;
+  size_t fewest_tokens = 0;
+  size_t most_tokens = 0;
+  int64_t kernels = 0;
+  Profile profile;  // Of the longest request.
+
+  // By nearest rank: always a time that was measured.
+  [[nodiscard]] double percentile(int64_t percent) const { return ms[ceil_div(std::ssize(ms) * percent, 100) - 1]; }
+};
+
+Result measure(const Trial& trial) {
+  constexpr size_t kMaxWarmUp = 20;  // Long enough for a GPU's clock to rise.
+  const Engine& engine = trial.model->engine();
+  const size_t count = trial.requests.size();
+  // The warm-up is counted too, or it could hide what a first request compiles.
+  Result result{.before = engine.executor().usage()};
+  for (size_t i = std::clamp<size_t>(count / 10, 1, kMaxWarmUp); i > 0; --i) trial.serve(count - i);
+  for (size_t i = 0; i < count; ++i) {
+    const auto start = Clock::now();
+    trial.serve(i);
+    result.ms.push_back(ms_since(start));
+    show_progress("timing", std::ssize(result.ms), std::ssize(trial.requests));
+  }
+  result.after = engine.executor().usage();
+  std::ranges::sort(result.ms);
+
+  const auto [shortest, longest] = std::ranges::minmax_element(
+      trial.requests, {}, [](const ActionRequest& request) { return request.tokens.size(); });
+  result.fewest_tokens = shortest->tokens.size();
+  result.most_tokens = longest->tokens.size();
+  const size_t entry = trial.model->write_inputs(*longest, engine.executor());
+  result.kernels = engine.executor().kernel_count(entry);
+  result.profile = {&engine.plan().entries[entry], engine.executor().profile(entry)};
+  return result;
+}
+
+nlohmann::ordered_json summarize(const Trial& trial, const Result& result) {
+  const auto rounded = [](double value) { return std::round(value * 1e3) / 1e3; };
+  const Frame& frame = trial.requests.front().frames.front();
+  nlohmann::ordered_json stages;
+  for (const auto& [stage, ms] : result.profile.stages_ms()) stages[stage] = rounded(ms);
+  return {{"device", result.after.device},
+          {"precision", precision_name(trial.model->engine().precision())},
+          {"views", trial.requests.front().frames.size()},
+          {"frame", fmt::format("{}x{}", frame.width, frame.height)},
+          {"min_tokens", result.fewest_tokens},
+          {"max_tokens", result.most_tokens},
+          {"chunk", trial.model->config().chunk},
+          {"requests", result.ms.size()},
+          {"min_ms", rounded(result.ms.front())},
+          {"p50_ms", rounded(result.percentile(50))},
+          {"p99_ms", rounded(result.percentile(99))},
+          {"max_ms", rounded(result.ms.back())},
+          {"stages_ms", stages},
+          {"kernels", result.kernels},
+          {"gpu_bytes", result.after.device_bytes},
+          {"load_s", rounded(trial.load_ms / 1e3)},
+          {"compilations", result.after.compilations - result.before.compilations},
+          {"captures", result.after.captures - result.before.captures},
+          {"allocations", result.after.allocations - result.before.allocations}};
+}
+
+void run(const Trial& trial, const BenchArguments& bench) {
+  const Result result = measure(trial);
+  if (bench.trace) io::write_file(*bench.trace, result.profile.trace());
+  // With --json, stdout holds nothing else.
+  if (bench.profile) fmt::print(bench.json ? stderr : stdout, "{}\n", result.profile.table());
+  const nlohmann::ordered_json summary = summarize(trial, result);
+  if (bench.json) {
+    fmt::print("{}\n", summary.dump());
+    return;
+  }
+  for (const auto& field : summary.items()) {
+    std::string value = field.value().dump();
+    std::erase_if(value, [](char letter) { return letter == '"' || letter == '{' || letter == '}'; });
+    fmt::print("{:<14}{}\n", field.key(), value);
+  }
+}
+
+void bench_random_weights(const WorkloadArguments& arguments, const BenchArguments& bench,
+                          const EngineOptions& options) {
+  const Workload workload(arguments);
+  const RequestRange& range = workload.range;
+  RandomInputs inputs(arguments, workload.config);
+
+  const auto start = Clock::now();
+  ActionModel model = workload.load(options);
+  Trial trial{&model, ms_since(start)};
+  while (std::ssize(trial.requests) < bench.requests) {
+    trial.requests.push_back(inputs.request(range.max_cameras, inputs.between(range.min_tokens, range.max_tokens)));
+  }
+  trial.serve = [&](size_t i) { model.act(trial.requests[i]); };
+  run(trial, bench);
+}
+
+void bench_checkpoint(const WorkloadArguments& arguments, const BenchArguments& bench, const EngineOptions& options) {
+  const Processor processor(read_lerobot_folder(arguments.model), bench.tokenizer);
+  const Workload workload(arguments, Workload::Lengths::all);
+  const RequestRange& range = workload.range;
+  RandomInputs inputs(arguments, workload.config);
+
+  const auto start = Clock::now();
+  Policy policy(processor, options, show_progress);
+  Trial trial{&policy.model(), ms_since(start)};
+  std::vector<Observation> observations;
+  while (std::ssize(observations) < bench.requests) {
+    const int64_t tokens = inputs.between(range.min_tokens, range.max_tokens);
+    observations.push_back(inputs.observation(processor, range.max_cameras, tokens));
+    trial.requests.push_back(processor.prepare(observations.back()));
+  }
+  trial.serve = [&](size_t i) { policy.act(observations[i]); };
+  run(trial, bench);
+}
+
+}  // namespace
+
+void bench(const WorkloadArguments& arguments, const BenchArguments& bench, const EngineOptions& options) {
+  if (bench.trace) io::check_writable(*bench.trace);
+  if (arguments.model == kRandomModel) {
+    bench_random_weights(arguments, bench, options);
+  } else {
+    bench_checkpoint(arguments, bench, options);
+  }
+}
+
+}  // namespace tachy::cli

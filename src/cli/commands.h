@@ -1,0 +1,49 @@
+// Each command and its arguments. A command prints its result on stdout, and throws if it fails.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runtime/engine.h"
+
+namespace tachy::cli {
+
+struct ActArguments {
+  std::string model;
+  std::vector<std::string> images;  // NAME=FILE
+  std::string state;
+  std::string prompt;
+  std::optional<std::string> noise;
+  uint64_t seed = 0;
+  std::optional<std::string> out;
+  std::optional<std::string> tokenizer;
+};
+
+// A model and the size of its requests, for the commands that make up their own inputs.
+struct WorkloadArguments {
+  std::string model;  // "pi05" for random weights, or a checkpoint folder.
+  std::optional<int64_t> views;
+  std::optional<int64_t> tokens;
+  std::optional<int64_t> min_tokens;
+  std::optional<int64_t> chunk;
+  std::string frame = "224x224";
+};
+
+struct BenchArguments {
+  int64_t requests = 200;
+  std::optional<std::string> tokenizer;
+  bool json = false;
+  bool profile = false;
+  std::optional<std::string> trace;
+};
+
+void act(const ActArguments& arguments, const EngineOptions& options);
+void inspect(const std::string& model);
+void plan(const WorkloadArguments& arguments, const EngineOptions& options);
+void bench(const WorkloadArguments& arguments, const BenchArguments& bench, const EngineOptions& options);
+void tune(const WorkloadArguments& arguments, const EngineOptions& options);
+void verify(const WorkloadArguments& arguments, bool all_lengths, const EngineOptions& options);
+
+}  // namespace tachy::cli

@@ -1,0 +1,68 @@
+#include <fmt/format.h>
+
+#include "cli/commands.h"
+#include "models/pi05/checkpoint.h"
+#include "runtime/lerobot.h"
+#include "runtime/policy.h"
+
+namespace tachy::cli {
+namespace {
+
+void print_model(const PolicySpec& spec, const pi05::Config& config) {
+  fmt::print("model      π0.5, {}\n", spec.weights.string());
+  for (const auto& [name, stack] :
+       {std::pair{"vision", config.vision}, {"language", config.language}, {"expert", config.expert}}) {
+    fmt::print("  {:<9}{} layers, {} wide, MLP {}\n", name, stack.depth, stack.width, stack.hidden);
+  }
+}
+
+void print_cameras(const PolicySpec& spec) {
+  fmt::print("cameras    {0}, each scaled and padded to {1}x{1}\n", spec.cameras.size(), spec.settings.image_size);
+  for (const Camera& camera : spec.cameras) {
+    const bool renamed = camera.names != std::vector{camera.key};
+    fmt::print("  {}{}\n", camera.key, renamed ? fmt::format(", given as {}", fmt::join(camera.names, " or ")) : "");
+  }
+}
+
+void print_statistics(const Normalizer& normalizer) {
+  if (normalizer.kind == Normalizer::Kind::identity) return;
+  fmt::print("  {:<8}{:>10.4g}\n", normalizer.first_name, fmt::join(normalizer.first, " "));
+  fmt::print("  {:<8}{:>10.4g}\n", normalizer.second_name, fmt::join(normalizer.second, " "));
+}
+
+void print_actions(const PolicySpec& spec) {
+  fmt::print("actions    [{}, {}], normalised by {}; {} denoising steps; execute the first {}\n", spec.settings.chunk,
+             spec.action_width, spec.action.mode, spec.settings.steps, spec.executed_steps);
+  print_statistics(spec.action);
+  if (spec.relative_dimensions.empty()) return;
+  fmt::print("  the state is added to dimensions {}\n", fmt::join(spec.relative_dimensions, ", "));
+}
+
+void print_memory(const Graph& graph) {
+  fmt::print("memory     on a GPU, beside the driver's own\n");
+  for (const Precision precision : {Precision::fp32, Precision::bf16, Precision::fp8}) {
+    const Plan plan = compile(graph, {.precision = precision});
+    const auto resident = static_cast<double>(plan.resident_bytes());
+    const auto setup = static_cast<double>(plan.bytes(Region::setup));
+    fmt::print("  {:<9}{:.2f} GB; {:.2f} GB while loading\n", precision_name(precision), resident / 1e9,
+               (resident + setup) / 1e9);
+  }
+}
+
+}  // namespace
+
+void inspect(const std::string& model) {
+  const PolicySpec spec = read_lerobot_folder(model);
+  pi05::Checkpoint checkpoint(spec.weights, spec.settings);
+  print_model(spec, checkpoint.config());
+  print_cameras(spec);
+  fmt::print("prompt     at most {} tokens with the state, from a vocabulary of {}\n", spec.token_limit,
+             checkpoint.config().vocabulary);
+  fmt::print("tokenizer  {}\n", exists(spec.tokenizer) ? spec.tokenizer.string() : "none; `act` needs --tokenizer");
+  fmt::print("state      [{}], normalised by {}\n", spec.state_width, spec.state.mode);
+  print_statistics(spec.state);
+  print_actions(spec);
+  print_memory(write_action_graph(checkpoint, checkpoint.config(), every_request(spec)));
+}
+
+}  // namespace tachy::cli

@@ -1,0 +1,142 @@
+// The command line's grammar. CLI11 is slow to compile, so no other file includes it.
+#include <fmt/core.h>
+
+#include <CLI/CLI.hpp>
+#include <cstdio>
+#include <map>
+
+#include "cli/commands.h"
+#include "cli/terminal.h"
+#include "runtime/action_model.h"
+
+namespace tachy::cli {
+namespace {
+
+constexpr int kFailed = 1;
+constexpr int kBadUsage = 2;
+
+struct Arguments {
+  EngineOptions engine;
+  ActArguments act;
+  WorkloadArguments workload;
+  BenchArguments bench;
+  std::string inspected;
+  bool all_lengths = false;
+};
+
+template <class Choice, class Target>
+void add_choice(CLI::App& command, const std::string& flag, Target& target,
+                const std::map<std::string, Choice>& choices, const std::string& help) {
+  const auto choose = [&target, choices](const std::string& name) { target = choices.at(name); };
+  command.add_option_function<std::string>(flag, choose, help)->check(CLI::IsMember(choices));
+}
+
+void add_engine_flags(CLI::App& command, EngineOptions& options) {
+  using enum cuda::Kernels;
+  add_choice<Device>(command, "--device", options.device,
+                     {{"auto", Device::automatic}, {"cpu", Device::cpu}, {"cuda", Device::cuda}},
+                     "Where to run (default: a GPU if there is one)");
+  add_choice<Precision>(command, "--precision", options.precision,
+                        {{"fp32", Precision::fp32}, {"bf16", Precision::bf16}, {"fp8", Precision::fp8}},
+                        "Of the large matmuls (default: bf16 on a GPU, fp32 on the CPU)");
+  add_choice<cuda::Kernels>(command, "--kernels", options.cuda.kernels,
+                            {{"best", best}, {"portable", portable}, {"vendor", vendor}},
+                            "Which GPU kernels to use (default: best)");
+  command.add_flag_callback(
+      "--no-dependent-launch", [&options] { options.cuda.dependent_launch = false; }, "Do not overlap GPU kernels");
+}
+
+CLI::App& add_workload_command(CLI::App& app, const std::string& name, const std::string& help, Arguments& arguments) {
+  CLI::App& command = *app.add_subcommand(name, help);
+  WorkloadArguments& workload = arguments.workload;
+  command.add_option("MODEL", workload.model, "A checkpoint folder, or pi05 for random full-size weights")->required();
+  command.add_option("--views", workload.views, "Cameras (default: 2, or all of the checkpoint's)")
+      ->check(CLI::Range(int64_t{1}, kMaxCameras));
+  command.add_option("--tokens", workload.tokens, "Tokens of prompt and state (default: 48)")
+      ->check(CLI::Range(1, 2048));
+  command.add_option("--min-tokens", workload.min_tokens, "Vary the length from this to --tokens")
+      ->check(CLI::Range(1, 2048));
+  command.add_option("--chunk", workload.chunk, "Actions in a chunk, for pi05 (default: 10)")
+      ->check(CLI::Range(1, 1024));
+  command.add_option("--frame", workload.frame, "Size of each camera's frame (default: 224x224)")->type_name("WxH");
+  add_engine_flags(command, arguments.engine);
+  return command;
+}
+
+void add_act(CLI::App& app, Arguments& arguments) {
+  CLI::App& command = *app.add_subcommand("act", "Turn camera images, a state and a prompt into actions");
+  ActArguments& given = arguments.act;
+  command.add_option("MODEL", given.model, "A LeRobot π0.5 checkpoint folder")->required();
+  command.add_option("--image", given.images, "A camera's key, or its last part, and a PNG or JPEG; once for each")
+      ->type_name("NAME=FILE")
+      ->allow_extra_args(false);
+  command.add_option("--state", given.state, "In robot units")->type_name("X,Y,...")->required();
+  command.add_option("--prompt", given.prompt, "The task")->required();
+  auto* noise = command.add_option("--noise", given.noise, "The sampler's starting point")->type_name("FILE.npy");
+  command.add_option("--seed", given.seed, "Of the noise (default: 0)")->check(CLI::NonNegativeNumber)->excludes(noise);
+  command.add_option("--out", given.out, "Write the actions here instead of printing them")->type_name("FILE.npy");
+  command.add_option("--tokenizer", given.tokenizer, "Default: the folder's tokenizer.model")->type_name("FILE");
+  add_engine_flags(command, arguments.engine);
+  command.callback([&] { act(arguments.act, arguments.engine); });
+}
+
+void add_bench(CLI::App& app, Arguments& arguments) {
+  CLI::App& command = add_workload_command(app, "bench", "Time requests, host to host", arguments);
+  BenchArguments& given = arguments.bench;
+  command.add_option("--requests", given.requests, "How many to time (default: 200)")->check(CLI::Range(1, 100'000));
+  command.add_option("--tokenizer", given.tokenizer, "Default: the folder's tokenizer.model")->type_name("FILE");
+  command.add_flag("--json", given.json, "Print the result as JSON");
+  command.add_flag("--profile", given.profile, "Also print the time of each kind of step");
+  command.add_option("--trace", given.trace, "Write every step's time for Perfetto")->type_name("FILE.json");
+  command.callback([&] { bench(arguments.workload, arguments.bench, arguments.engine); });
+}
+
+void add_commands(CLI::App& app, Arguments& arguments) {
+  add_act(app, arguments);
+  app.add_subcommand("inspect", "Show a checkpoint's cameras, state, actions, statistics and memory needs")
+      ->callback([&] { inspect(arguments.inspected); })
+      ->add_option("MODEL", arguments.inspected, "A LeRobot π0.5 checkpoint folder")
+      ->required();
+  add_workload_command(app, "plan", "List a request's steps with their shapes, FLOPs and bytes", arguments)
+      .callback([&] { plan(arguments.workload, arguments.engine); });
+  add_bench(app, arguments);
+  add_workload_command(app, "tune", "Find and record the fastest kernels for this GPU", arguments).callback([&] {
+    tune(arguments.workload, arguments.engine);
+  });
+  add_workload_command(app, "verify", "Check the GPU's results against the CPU's, step by step", arguments)
+      .callback([&] { verify(arguments.workload, arguments.all_lengths, arguments.engine); })
+      ->add_flag("--all-lengths", arguments.all_lengths, "Whole requests instead, at every length and camera count");
+}
+
+int run(int argc, char** argv) {
+  Arguments arguments;
+  CLI::App app("Low-latency inference for robot policies.", "tachy");
+  app.set_version_flag("--version", "tachy " TACHY_VERSION);
+  app.require_subcommand(0, 1);  // With none required, a misspelt command is named.
+  add_commands(app, arguments);
+  try {
+    app.parse(argc, argv);  // Runs the command.
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : kBadUsage;
+  }
+  if (!app.get_subcommands().empty()) return 0;
+  fmt::print(stderr, "{}", app.help());
+  return kBadUsage;
+}
+
+}  // namespace
+}  // namespace tachy::cli
+
+int main(int argc, char** argv) {
+  using namespace tachy::cli;
+  try {
+    const int status = run(argc, argv);
+    if (std::fflush(stdout) == 0) return status;
+    notify("error", "cannot write to standard output");
+  } catch (const std::bad_alloc&) {
+    notify("error", "out of memory; `tachy inspect MODEL` shows how much each precision needs");
+  } catch (const std::exception& error) {
+    notify("error", error.what());
+  }
+  return kFailed;
+}

@@ -1,0 +1,75 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "cli/commands.h"
+#include "cli/profile.h"
+#include "cli/workload.h"
+#include "plan/cost.h"
+
+namespace tachy::cli {
+namespace {
+
+struct Total {
+  std::string name;
+  int64_t steps = 0;
+  double flops = 0;
+  double bytes = 0;
+  double floor_ms = 0;
+
+  void add(const Cost& step) {
+    ++steps;
+    flops += step.flops;
+    bytes += step.bytes;
+    floor_ms += tachy::floor_ms(step);
+  }
+};
+
+void print_steps(const EntryPoint& entry) {
+  fmt::print("{:>5}  {:<26}{:<6}{:>11}{:>10}  {}\n", "step", "name", "type", "MFLOP", "MB", "work");
+  for (size_t i = 0; i < entry.steps.size(); ++i) {
+    const Step& step = entry.steps[i];
+    const Cost needs = cost(step);
+    fmt::print("{:>5}  {:<25} {:<6}{:>11.2f}{:>10.3f}  {}\n", i, step.name, to_string(needs.operands),
+               needs.flops / 1e6, needs.bytes / 1e6, describe(step));
+  }
+}
+
+void print_totals(const EntryPoint& entry) {
+  std::vector<Total> totals;
+  Total all{"total"};
+  for (const Step& step : entry.steps) {
+    auto stage = std::ranges::find(totals, stage_of(step), &Total::name);
+    if (stage == totals.end()) stage = totals.insert(stage, {stage_of(step)});
+    stage->add(cost(step));
+    all.add(cost(step));
+  }
+  totals.push_back(all);
+  fmt::print("\n{:<12}{:>7}{:>11}{:>10}{:>15}\n", "stage", "steps", "GFLOP", "GB", "H100 floor ms");
+  for (const Total& total : totals) {
+    fmt::print("{:<12}{:>7}{:>11.2f}{:>10.3f}{:>15.3f}\n", total.name, total.steps, total.flops / 1e9,
+               total.bytes / 1e9, total.floor_ms);
+  }
+}
+
+}  // namespace
+
+void plan(const WorkloadArguments& arguments, const EngineOptions& options) {
+  const Workload workload(arguments);
+  // Nothing runs, so --device cuda needs no card.
+  const bool on_gpu = options.device == Device::automatic ? !cuda::unavailable() : options.device == Device::cuda;
+  const PlanOptions chosen = plan_options(options, on_gpu);
+  const Plan plan = compile(write_action_graph(*workload.weights, workload.config, workload.range), chosen);
+  for (const EntryPoint& entry : plan.entries) {
+    fmt::print("{} in {}\n\n", entry.name, precision_name(chosen.precision));
+    print_steps(entry);
+    print_totals(entry);
+    fmt::print("\n");
+  }
+  const auto gigabytes = [](int64_t bytes) { return static_cast<double>(bytes) / 1e9; };
+  fmt::print("memory: {:.3f} GB, of which {:.3f} constants and {:.3f} scratch; {:.3f} more during {} set-up steps\n",
+             gigabytes(plan.resident_bytes()), gigabytes(plan.bytes(Region::constant)),
+             gigabytes(plan.bytes(Region::scratch)), gigabytes(plan.bytes(Region::setup)), plan.setup.size());
+}
+
+}  // namespace tachy::cli

@@ -1,0 +1,35 @@
+#include "cli/terminal.h"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <string>
+
+namespace tachy::cli {
+namespace {
+
+constexpr auto kEraseLine = "\r\033[K";
+
+bool on_terminal() { return isatty(STDERR_FILENO) == 1; }
+
+std::string progress_text(std::string_view task, int64_t done, int64_t total) {
+  if (!on_terminal()) return fmt::format("{}...\n", task);
+  if (done >= total) return kEraseLine;
+  return fmt::format("{}{}... {}%", kEraseLine, task, 100 * done / total);
+}
+
+}  // namespace
+
+void show_progress(std::string_view task, int64_t done, int64_t total) {
+  static std::string shown;
+  const std::string text = progress_text(task, done, total);
+  if (text != shown) std::fputs(text.c_str(), stderr);
+  shown = text;
+}
+
+void notify(std::string_view kind, std::string_view message) {
+  std::fputs(fmt::format("{}{}: {}\n", on_terminal() ? kEraseLine : "", kind, message).c_str(), stderr);
+}
+
+}  // namespace tachy::cli

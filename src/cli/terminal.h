@@ -1,0 +1,15 @@
+// What the commands say on stderr.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+namespace tachy::cli {
+
+// A `Progress`. A terminal gets one line that counts up and then disappears; a log gets one line for each task.
+void show_progress(std::string_view task, int64_t done, int64_t total);
+
+// Prints "KIND: MESSAGE".
+void notify(std::string_view kind, std::string_view message);
+
+}  // namespace tachy::cli

@@ -1,0 +1,30 @@
+#include <fmt/core.h>
+
+#include "cli/commands.h"
+#include "cli/terminal.h"
+#include "cli/workload.h"
+#include "core/error.h"
+
+namespace tachy::cli {
+
+void tune(const WorkloadArguments& arguments, const EngineOptions& options) {
+  if (options.device == Device::cpu) throw Error("only a GPU has kernels to tune; leave out --device cpu");
+  if (const auto reason = cuda::unavailable()) throw Error("there is no GPU to tune: {}", *reason);
+  const Workload workload(arguments);
+  const RequestRange& range = workload.range;
+  RandomInputs inputs(arguments, workload.config);
+  const ActionModel model = workload.load(options);
+  Executor& executor = model.engine().executor();
+
+  // Each bucket at its longest length in the range.
+  std::filesystem::path table;
+  for (int64_t tokens = range.min_tokens; tokens <= range.max_tokens; ++tokens) {
+    tokens = std::min(token_bucket(tokens, range.token_limit), range.max_tokens);
+    const size_t entry = model.write_inputs(inputs.request(range.max_cameras, tokens), executor);
+    executor.run(entry);
+    table = cuda::tune(executor, entry, show_progress);
+  }
+  fmt::print("{}\n", table.string());
+}
+
+}  // namespace tachy::cli

@@ -1,0 +1,92 @@
+#include <fmt/core.h>
+
+#include <array>
+#include <cmath>
+#include <cstring>
+
+#include "backends/compare.h"
+#include "backends/cpu/cpu.h"
+#include "cli/commands.h"
+#include "cli/terminal.h"
+#include "cli/workload.h"
+#include "core/error.h"
+
+namespace tachy::cli {
+namespace {
+
+double error_limit(Precision precision) {
+  constexpr std::array kLimits{1e-4, 0.02, 0.10};
+  return kLimits.at(static_cast<size_t>(precision));
+}
+
+double relative_l2(const std::vector<float>& actual, const std::vector<float>& expected) {
+  double error = 0;
+  double size = 0;
+  for (size_t i = 0; i < expected.size(); ++i) {
+    error += std::pow(actual[i] - expected[i], 2);
+    size += std::pow(expected[i], 2);
+  }
+  return error == 0 ? 0 : std::sqrt(error / size);
+}
+
+void verify_steps(const ActionModel& model, Executor& reference, const ActionRequest& request) {
+  const Engine& engine = model.engine();
+  const size_t entry = model.write_inputs(request, engine.executor());
+  model.write_inputs(request, reference);
+  show_progress("comparing", 0, 1);
+  const auto difference = first_difference(engine.plan(), entry, reference, engine.executor());
+  show_progress("comparing", 1, 1);
+  if (difference) throw Error("the back ends differ: {}", *difference);
+  fmt::print("all {} steps agree between {} and {}\n", engine.plan().entries[entry].steps.size(),
+             engine.executor().usage().device, reference.usage().device);
+}
+
+void verify_lengths(ActionModel& model, Executor& reference, const RequestRange& range, RandomInputs& inputs) {
+  const double limit = error_limit(model.engine().precision());
+  const int64_t total = range.max_cameras * (range.max_tokens - range.min_tokens + 1);
+  int64_t done = 0;
+  double worst = -1;
+  std::string worst_case;
+  for (int64_t cameras = 1; cameras <= range.max_cameras; ++cameras) {
+    for (int64_t tokens = range.min_tokens; tokens <= range.max_tokens; ++tokens) {
+      const std::string name = fmt::format("{} cameras and {} tokens", cameras, tokens);
+      const ActionRequest request = inputs.request(cameras, tokens);
+      const std::vector<float> actions = model.act(request);
+      if (std::memcmp(actions.data(), model.act(request).data(), actions.size() * sizeof(float)) != 0) {
+        throw Error("with {}, the same request gave different bits when it ran again", name);
+      }
+      const double error = relative_l2(actions, model.act(request, reference));
+      if (error > limit)
+        throw Error("with {}, relative L2 against the CPU is {:.3g}; the limit is {}", name, error, limit);
+      if (error > worst) {
+        worst = error;
+        worst_case = name;
+      }
+      show_progress("comparing", ++done, total);
+    }
+  }
+  fmt::print("all {} requests agree and repeat; the worst relative L2 is {:.3g}, with {}; the limit is {}\n", total,
+             worst, worst_case, limit);
+}
+
+}  // namespace
+
+void verify(const WorkloadArguments& arguments, bool all_lengths, const EngineOptions& options) {
+  // Falling back to the CPU would compare it with itself, and pass.
+  if (options.device != Device::cpu) {
+    if (const auto reason = cuda::unavailable()) throw Error("there is no GPU to verify: {}", *reason);
+  }
+  Workload workload(arguments, all_lengths ? Workload::Lengths::all : Workload::Lengths::usual);
+  RequestRange& range = workload.range;
+  if (all_lengths) range.min_cameras = 1;
+  RandomInputs inputs(arguments, workload.config);
+  ActionModel model = workload.load(options);
+  const std::unique_ptr<Executor> reference = cpu::load(model.engine().plan(), show_progress);
+  if (all_lengths) {
+    verify_lengths(model, *reference, range, inputs);
+  } else {
+    verify_steps(model, *reference, inputs.request(range.max_cameras, range.max_tokens));
+  }
+}
+
+}  // namespace tachy::cli
