@@ -154,6 +154,7 @@ bool Fusion::try_join(NodeId id, int group, std::span<const NodeId> from_registe
     if (parts.size() != 2 || parts[0].domain != parts[1].domain || parts[0].span + parts[1].span > 0) return false;
     parts[0].results.push_back(parts[1].results[0]);
     parts[0].deliveries.insert(parts[0].deliveries.end(), parts[1].deliveries.begin(), parts[1].deliveries.end());
+    parts[0].members.insert(parts[0].members.end(), parts[1].members.begin(), parts[1].members.end());
     for (const NodeId member : parts[1].members) homes_[member].part = 0;
     parts.pop_back();
     index = 0;
