@@ -38,7 +38,7 @@ class Memory {
   View allocate(NodeId like, Region region) {
     const Node& node = graph_[like];
     plan_.buffers.push_back({.region = region, .bytes = element_count(node.shape) * size_of(node.dtype)});
-    if (node.op == Op::tensor) plan_.buffers.back().source = graph_.contents(node).data;
+    if (node.op == Op::tensor && region != Region::output) plan_.buffers.back().source = graph_.contents(node).data;
     return {static_cast<int>(plan_.buffers.size()) - 1, node.dtype, 0, node.shape, dense_strides(node.shape)};
   }
 
@@ -118,7 +118,8 @@ class Sequence {
       if (matmul.parts.empty()) return step;
       matmul.x = as_matrix(input(0));
       matmul.w = view_of(stack_of(graph_, node.inputs[1]).first);
-      if (node.inputs.size() == 3) std::tie(matmul.x_scales, matmul.block) = std::pair(as_matrix(input(2)), node.ints[0]);
+      if (node.inputs.size() == 3)
+        std::tie(matmul.x_scales, matmul.block) = std::pair(as_matrix(input(2)), node.ints[0]);
       step.work = std::move(matmul);
     } else if (group.first >= 0 && node.op == Op::attention) {
       Attention attention{input(0), {}, node.ints[0], node.ints[1], node.number, write_program({index, 0})};
@@ -180,8 +181,8 @@ class Sequence {
     const bool is_here = fusion_.home(id) == home_;
     const std::pair key(id, per_span && !is_here);
     if (!registers_.contains(key)) {
-      const int index = is_here || is_inline(graph_, id) ? compute(id)
-                                                         : push({view_of(id), per_span ? program_.span : int64_t{1}});
+      const int index =
+          is_here || is_inline(graph_, id) ? compute(id) : push({view_of(id), per_span ? program_.span : int64_t{1}});
       registers_[key] = index;
     }
     return registers_[key];
