@@ -1,0 +1,65 @@
+// The fusions that a request's time depends on. A lost one changes no result, so only a count of steps can show it.
+#include <gmock/gmock.h>
+
+#include "backends/cpu/cpu.h"
+#include "nn/layers.h"
+#include "support/reference.h"
+#include "support/run.h"
+
+namespace tachy::test {
+namespace {
+
+constexpr int64_t kWidth = 256;
+constexpr int64_t kHeadDim = 128;
+
+Value norm(Value x, const nn::Weights& w) { return nn::rms(x, 1e-6F) * (w.weight({kWidth}) + 1); }
+
+Value decoder_layer(Value x, const nn::Weights& w) {
+  const nn::Rotary rotary(x.graph(), x.dim(1), kHeadDim, 100);
+  Value h = norm(x, w / "norm1");
+  const Value queries = rotary.project(h, w / "q", 2);
+  const KeyValues context{rotary.project(h, w / "k", 1), nn::project(h, w / "v", kHeadDim)};
+  x = x + nn::project(attention(queries, {context}, kHeadDim), w / "o", kWidth);
+  h = norm(x, w / "norm2");
+  const Value gate = gelu_tanh(nn::project(h, w / "gate", 2 * kWidth));
+  return x + nn::project(gate * nn::project(h, w / "up", 2 * kWidth), w / "down", kWidth);
+}
+
+int64_t steps_per_layer(int64_t rows, Precision precision) {
+  const auto steps = [&](int64_t depth) {
+    Graph graph;
+    HostWeights source;
+    graph.begin_entry("test");
+    Value x = graph.input("x", DType::f32, {1, rows, kWidth});
+    for (int64_t i = 0; i < depth; ++i) x = decoder_layer(x, nn::Weights(graph, source) / i);
+    graph.output("y", x);
+    return std::ssize(compile(graph, {.precision = precision}).entries[0].steps);
+  };
+  return steps(3) - steps(2);
+}
+
+TEST(Fuse, ADecoderLayerIsFiveStepsAndWithManyRowsTwoNormsMore) {
+  for (const Precision precision : {Precision::fp32, Precision::bf16, Precision::fp8}) {
+    EXPECT_EQ(steps_per_layer(10, precision), 5) << static_cast<int>(precision);
+    EXPECT_EQ(steps_per_layer(200, precision), 7) << static_cast<int>(precision);
+  }
+}
+
+TEST(Fuse, ALaterStepCanReadEitherHalfOfAGatedPair) {
+  Graph graph;
+  HostWeights source;
+  const nn::Weights w(graph, source);
+  graph.begin_entry("test");
+  const Value x = graph.input("x", DType::f32, {3, 8});
+  const Value gate = nn::project(x, w / "gate", 16);
+  const Value up = nn::project(x, w / "up", 16);
+  graph.output("y", nn::project(gate * up, w / "down", 16) + gate + up);
+
+  const Runner runner(graph, cpu::load);
+  const Inputs inputs{{"x", uniform(1, {3, 8})}};
+  EXPECT_THAT(std::get<Matmul>(runner.plan().entries[0].steps[0].work).parts.at(0).first_rows, testing::SizeIs(2));
+  EXPECT_LE(error(runner.run(inputs), Reference(graph).run(inputs)), 1e-6);
+}
+
+}  // namespace
+}  // namespace tachy::test

@@ -1,0 +1,176 @@
+// Properties of the passes, on random graphs. RC_PARAMS="seed=2 max_success=5000" tries more of them.
+#include <gtest/gtest.h>
+#include <rapidcheck.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <functional>
+
+#include "backends/cpu/cpu.h"
+#include "support/random_graph.h"
+#include "support/reference.h"
+#include "support/run.h"
+
+namespace tachy::test {
+namespace {
+
+// `property` says whether its graph was a telling case. Returns the share that were.
+double for_random_graphs(const std::function<bool(const RandomGraph&)>& property) {
+  setenv("RC_PARAMS", "seed=1 max_success=100 noshrink=1", /*replace=*/0);
+  double cases = 0;
+  double telling = 0;
+  EXPECT_TRUE(rc::check([&] {
+    const auto seed = *rc::gen::resize(rc::kNominalSize, rc::gen::arbitrary<uint32_t>());
+    cases += 1;
+    telling += property(random_graph(seed)) ? 1 : 0;
+  }));
+  testing::Test::RecordProperty("telling", std::to_string(telling / cases));
+  return telling / cases;
+}
+
+// The largest error of any entry point's outputs.
+double difference(const RandomGraph& random, auto&& found, auto&& truth) {
+  double worst = 0;
+  for (size_t entry = 0; entry < random.inputs.size(); ++entry) {
+    worst = std::max(worst, error(found.run(random.inputs[entry], entry), truth.run(random.inputs[entry], entry)));
+  }
+  return worst;
+}
+
+int64_t count_steps(const Plan& plan, const std::function<bool(const Step&)>& counts) {
+  int64_t count = 0;
+  for (const EntryPoint& entry : plan.entries) count += std::ranges::count_if(entry.steps, counts);
+  return count;
+}
+
+int64_t steps(const Plan& plan) {
+  return count_steps(plan, [](const Step&) { return true; });
+}
+
+int64_t matmuls(const Plan& plan) {
+  return count_steps(plan, [](const Step& step) { return std::holds_alternative<Matmul>(step.work); });
+}
+
+int64_t row_steps(const Plan& plan) {
+  return count_steps(plan, [](const Step& step) {
+    const auto* program = std::get_if<Program>(&step.work);
+    return program != nullptr && program->span > 0;
+  });
+}
+
+int64_t scratch_bytes(const Plan& plan) { return plan.bytes(Region::scratch); }
+
+struct Pass {
+  const char* name;
+  bool PlanOptions::* enabled;
+  int64_t (*cost)(const Plan&);  // What the pass is there to lower.
+  double share;                  // Of the graphs in which it must, at least.
+};
+
+constexpr std::array kPasses{
+    Pass{"drop_unused", &PlanOptions::drop_unused, steps, 0.3},
+    Pass{"defer_norms", &PlanOptions::defer_norms, row_steps, 0.15},
+    Pass{"merge_weights", &PlanOptions::merge_weights, matmuls, 0.5},
+    Pass{"fold", &PlanOptions::fold, steps, 0.5},
+    Pass{"fuse", &PlanOptions::fuse, steps, 0.9},
+    Pass{"share_memory", &PlanOptions::share_memory, scratch_bytes, 0.8},
+};
+
+class EachPass : public testing::TestWithParam<Pass> {};
+
+TEST_P(EachPass, LowersItsCostAndKeepsTheResult) {
+  const Pass& pass = GetParam();
+  PlanOptions options;
+  options.*pass.enabled = false;
+  const double improved = for_random_graphs([&](const RandomGraph& random) {
+    const Runner with(random.graph, cpu::load);
+    const Runner without(random.graph, cpu::load, options);
+    RC_ASSERT(difference(random, with, without) <= 1e-5);
+    return pass.cost(with.plan()) < pass.cost(without.plan());
+  });
+  EXPECT_GE(improved, pass.share);
+}
+
+INSTANTIATE_TEST_SUITE_P(, EachPass, testing::ValuesIn(kPasses), [](const auto& info) { return info.param.name; });
+
+PlanOptions any_passes() {
+  PlanOptions options;
+  for (const Pass& pass : kPasses) options.*pass.enabled = *rc::gen::weightedElement<bool>({{3, true}, {1, false}});
+  return options;
+}
+
+TEST(Passes, TogetherOrInAnySubsetKeepTheGraphsMeaning) {
+  for_random_graphs([](const RandomGraph& random) {
+    RC_ASSERT(difference(random, Runner(random.graph, cpu::load, any_passes()), Reference(random.graph)) <= 1e-5);
+    return true;
+  });
+}
+
+// Returns the share of graphs that have a matmul on `operands`.
+double expect_near_fp32(const PlanOptions& options, DType operands, double tolerance) {
+  return for_random_graphs([&](const RandomGraph& random) {
+    const Runner narrow(random.graph, cpu::load, options);
+    RC_ASSERT(difference(random, narrow, Runner(random.graph, cpu::load)) <= tolerance);
+    return count_steps(narrow.plan(), [&](const Step& step) {
+             const auto* matmul = std::get_if<Matmul>(&step.work);
+             return matmul != nullptr && matmul->x.dtype == operands && matmul->w.dtype == operands;
+           }) > 0;
+  });
+}
+
+TEST(Precision, Bf16StaysNearFp32) {
+  EXPECT_GE(expect_near_fp32({.precision = Precision::bf16}, DType::bf16, 0.02), 0.7);
+}
+
+TEST(Precision, Fp8StaysNearFp32) {
+  EXPECT_GE(expect_near_fp32({.precision = Precision::fp8}, DType::e4m3, 0.2), 0.5);
+}
+
+TEST(Precision, Fp8WithOneScaleARowStaysNearFp32) {
+  EXPECT_GE(expect_near_fp32({.precision = Precision::fp8, .block_scales = false}, DType::e4m3, 0.2), 0.5);
+}
+
+// The bytes of its region that a view spans.
+std::pair<int64_t, int64_t> extent(const Plan& plan, const View& view) {
+  int64_t last = view.offset;
+  for (size_t axis = 0; axis < view.shape.size(); ++axis) last += (view.shape[axis] - 1) * view.strides[axis];
+  const int64_t start = plan.buffers[view.buffer].offset;
+  return {start + view.offset * size_of(view.dtype), start + (last + 1) * size_of(view.dtype)};
+}
+
+void assert_sound(const Plan& plan, const Step& step) {
+  for (const auto& views : {reads(step), writes(step)}) {
+    for (const View* view : views) {
+      const Buffer& buffer = plan.buffers.at(view->buffer);
+      RC_ASSERT(buffer.offset % 256 == 0);
+      RC_ASSERT(extent(plan, *view).second <= buffer.offset + buffer.bytes);
+      RC_ASSERT(buffer.offset + buffer.bytes <= plan.bytes(buffer.region));
+    }
+  }
+  for (const View* written : writes(step)) {
+    RC_ASSERT(!plan.buffers[written->buffer].source);
+    const auto [begin, end] = extent(plan, *written);
+    for (const View* read : reads(step)) {
+      if (plan.buffers[read->buffer].region != plan.buffers[written->buffer].region) continue;
+      RC_ASSERT(extent(plan, *read).second <= begin || end <= extent(plan, *read).first);
+    }
+  }
+}
+
+// The CPU would forgive some of these, as it loads a piece of a row before it stores it. A GPU does not.
+TEST(Plans, StayInsideTheirBuffersAndNeverWriteWhatTheyRead) {
+  for_random_graphs([](const RandomGraph& random) {
+    PlanOptions options = any_passes();
+    options.precision = *rc::gen::element(Precision::fp32, Precision::bf16, Precision::fp8);
+    const Plan plan = compile(random.graph, options);
+    for (const Step& step : plan.setup) assert_sound(plan, step);
+    for (const EntryPoint& entry : plan.entries) {
+      for (const Step& step : entry.steps) assert_sound(plan, step);
+    }
+    return true;
+  });
+}
+
+}  // namespace
+}  // namespace tachy::test
