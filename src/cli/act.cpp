@@ -60,6 +60,13 @@ void act(const ActArguments& arguments, const EngineOptions& options) {
   for (const std::string& warning : processor.warnings(observation)) notify("warning", warning);
 
   Policy policy(std::move(processor), options, show_progress);
+  // A token table may have spare rows, so this is no error; and a checkpoint's own tokenizer is trusted.
+  const int64_t pieces = policy.processor().tokenizer().size();
+  if (const int64_t vocabulary = policy.model().config().vocabulary; arguments.tokenizer && pieces < vocabulary) {
+    notify("warning", fmt::format("the tokenizer has {} pieces, but the model's vocabulary is {}; check that it is "
+                                  "the one the model was trained with",
+                                  pieces, vocabulary));
+  }
   const std::vector<float> actions = policy.act(observation);
   if (arguments.out) {
     io::write_npy(*arguments.out, actions, spec.action_width);

@@ -54,7 +54,7 @@ Result measure(const Trial& trial) {
     const auto start = Clock::now();
     trial.serve(i);
     result.ms.push_back(ms_since(start));
-    show_progress("timing", std::ssize(result.ms), std::ssize(trial.requests));
+    show_progress("Timing", std::ssize(result.ms), std::ssize(trial.requests));
   }
   result.after = engine.executor().usage();
   std::ranges::sort(result.ms);

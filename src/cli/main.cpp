@@ -73,7 +73,9 @@ void add_act(CLI::App& app, Arguments& arguments) {
   command.add_option("--state", given.state, "In robot units")->type_name("X,Y,...")->required();
   command.add_option("--prompt", given.prompt, "The task")->required();
   auto* noise = command.add_option("--noise", given.noise, "The sampler's starting point")->type_name("FILE.npy");
-  command.add_option("--seed", given.seed, "Of the noise (default: 0)")->check(CLI::NonNegativeNumber)->excludes(noise);
+  command.add_option("--seed", given.seed, "Of the noise (default: 0)")
+      ->check(CLI::Range(int64_t{0}, INT64_MAX).description(""))
+      ->excludes(noise);
   command.add_option("--out", given.out, "Write the actions here instead of printing them")->type_name("FILE.npy");
   command.add_option("--tokenizer", given.tokenizer, "Default: the folder's tokenizer.model")->type_name("FILE");
   add_engine_flags(command, arguments.engine);

@@ -33,9 +33,9 @@ void verify_steps(const ActionModel& model, Executor& reference, const ActionReq
   const Engine& engine = model.engine();
   const size_t entry = model.write_inputs(request, engine.executor());
   model.write_inputs(request, reference);
-  show_progress("comparing", 0, 1);
+  show_progress("Comparing", 0, 1);
   const auto difference = first_difference(engine.plan(), entry, reference, engine.executor());
-  show_progress("comparing", 1, 1);
+  show_progress("Comparing", 1, 1);
   if (difference) throw Error("the back ends differ: {}", *difference);
   fmt::print("all {} steps agree between {} and {}\n", engine.plan().entries[entry].steps.size(),
              engine.executor().usage().device, reference.usage().device);
@@ -62,7 +62,7 @@ void verify_lengths(ActionModel& model, Executor& reference, const RequestRange&
         worst = error;
         worst_case = name;
       }
-      show_progress("comparing", ++done, total);
+      show_progress("Comparing", ++done, total);
     }
   }
   fmt::print("all {} requests agree and repeat; the worst relative L2 is {:.3g}, with {}; the limit is {}\n", total,

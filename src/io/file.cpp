@@ -39,7 +39,7 @@ MappedFile map_file(const fs::path& path) {
 
 void check_writable(const fs::path& path) {
   // Renaming onto a device or a pipe would replace it instead of writing to it.
-  if (fs::exists(path) && !fs::is_regular_file(path)) {
+  if (path.empty() || (fs::exists(path) && !fs::is_regular_file(path))) {
     throw Error("cannot write {}: it is not a regular file", path.string());
   }
   const fs::path folder = fs::absolute(path).parent_path();

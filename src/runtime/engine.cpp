@@ -39,7 +39,7 @@ PlanOptions plan_options(const EngineOptions& options, bool on_gpu) {
 
 Engine::Engine(const std::function<Graph()>& write_graph, const EngineOptions& options, const Progress& progress) {
   const std::shared_future<bool> on_gpu = std::async(std::launch::async, choose_gpu, options);
-  progress("planning", 0, 1);
+  progress("Planning", 0, 1);
   const Graph graph = write_graph();
   const auto make_plan = [&](const PlanOptions& chosen) {
     precision_ = chosen.precision;
@@ -51,7 +51,7 @@ Engine::Engine(const std::function<Graph()>& write_graph, const EngineOptions& o
   if (driver_busy && options.device != Device::cpu) make_plan(plan_options(options, true));
   const PlanOptions chosen = plan_options(options, on_gpu.get());
   if (!plan_ || precision_ != chosen.precision) make_plan(chosen);
-  progress("planning", 1, 1);
+  progress("Planning", 1, 1);
 
   executor_ = on_gpu.get() ? cuda::load(*plan_, options.cuda, progress) : cpu::load(*plan_, progress);
 }

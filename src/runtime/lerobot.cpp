@@ -78,7 +78,7 @@ std::vector<Camera> read_cameras(const Json& features, const LerobotPipeline& pr
   }
   std::vector<Camera> cameras;
   for (const auto& [key, feature] : features.members()) {
-    if (feature["type"].string() != "VISUAL") continue;
+    if (read_feature_type(feature) != "VISUAL") continue;
     Camera camera{key};
     // `empty_cameras` adds slots that training always masked, so leaving them out is exact.
     const bool placeholder = key.starts_with("observation.images.empty_camera_");

@@ -18,6 +18,19 @@ constexpr auto kNormalizer = "normalizer_processor";
 constexpr auto kUnnormalizer = "unnormalizer_processor";
 constexpr auto kStatisticsFix = "A base model has none: fine-tune it, or copy the processor files of the training run";
 
+constexpr auto kFeatureTypes =
+    std::to_array<std::string_view>({"STATE", "VISUAL", "ENV", "ACTION", "REWARD", "LANGUAGE"});
+
+// A type that `norm_map` lacks is not normalised, so a misspelt one must not pass.
+std::optional<Json> mode_of(const Json& norm_map, const std::string& type) {
+  for (const auto& [key, mode] : norm_map.members()) {
+    if (std::ranges::count(kFeatureTypes, key) == 0) {
+      throw mode.unexpected(fmt::format("it under one of the keys {}", fmt::join(kFeatureTypes, ", ")));
+    }
+  }
+  return norm_map.find(type);
+}
+
 Normalizer without_statistics(const Json& mode) {
   using enum Normalizer::Kind;
   const std::string name = mode.string();
@@ -53,6 +66,14 @@ bool only_moves_data(const Json& step) {
 }
 
 }  // namespace
+
+std::string read_feature_type(const Json& feature) {
+  const Json type = feature["type"];
+  if (std::ranges::count(kFeatureTypes, type.string()) == 0) {
+    throw type.unexpected(fmt::format("one of {}", fmt::join(kFeatureTypes, ", ")));
+  }
+  return type.string();
+}
 
 LerobotPipeline LerobotPipeline::preprocessor(const fs::path& folder) {
   constexpr auto kOrder = std::to_array<Expected>({{"rename_observations_processor"},
@@ -119,7 +140,7 @@ void LerobotPipeline::check_unnormalized(const std::string& camera) const {
 }
 
 Normalizer LerobotPipeline::action_normalizer() const {
-  return read_normalizer(kUnnormalizer, "action", steps_.at(kUnnormalizer)["config"]["norm_map"].find("ACTION"));
+  return read_normalizer(kUnnormalizer, "action", mode_of(steps_.at(kUnnormalizer)["config"]["norm_map"], "ACTION"));
 }
 
 std::optional<Json> LerobotPipeline::observation_mode(const std::string& key) const {
@@ -128,7 +149,7 @@ std::optional<Json> LerobotPipeline::observation_mode(const std::string& key) co
     if (std::ranges::count(only->items(), key, &Json::string) == 0) return std::nullopt;
   }
   const auto feature = config["features"].find(key);
-  return feature ? config["norm_map"].find((*feature)["type"].string()) : std::nullopt;
+  return feature ? mode_of(config["norm_map"], read_feature_type(*feature)) : std::nullopt;
 }
 
 Normalizer LerobotPipeline::read_normalizer(const std::string& step, const std::string& key,

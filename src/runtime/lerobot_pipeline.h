@@ -12,6 +12,9 @@
 
 namespace tachy {
 
+// Of a feature in config.json or in a processor file: "VISUAL", "STATE" and so on.
+std::string read_feature_type(const io::Json& feature);
+
 // One of LeRobot's two processor files: π0.5's steps in their usual order, with their settings and statistics.
 class LerobotPipeline {
  public:
