@@ -1,0 +1,38 @@
+"""`tachy act` against LeRobot's stored answers, on the small checkpoint."""
+
+import numpy as np
+import pytest
+
+from pi05 import score
+from pi05_variants import VARIANTS, write_variant
+
+LIMITS = {"fp32": 1e-4, "bf16": 0.02, "fp8": 0.10}
+
+
+@pytest.mark.parametrize("precision", LIMITS)
+@pytest.mark.parametrize("name", ["two_cameras", "three_cameras", "non_square"])
+def test_oracle_case(make_request, small, fixtures, device, name, precision):
+    case = fixtures / "pi05" / name
+    request = make_request(small, case)
+    request.flags |= {"--device": device, "--precision": precision}
+    if precision == "fp8" and device == "cuda" and "has no FP8" in request.run().stderr:
+        pytest.skip("this GPU has no FP8")
+    actions = request.actions()
+    assert actions.dtype == np.float32
+    _, error = score(actions, np.load(case / "expected_small.npy"))
+    assert error <= LIMITS[precision]
+    if precision != "fp32":
+        assert error > LIMITS["fp32"], "--precision was ignored"
+
+
+@pytest.mark.parametrize("name", VARIANTS)
+def test_variant(make_request, small, fixtures, tmp_path, device, name):
+    folder = tmp_path / name
+    write_variant(name, small, folder)
+    request = make_request(folder, folder)
+    request.flags |= {"--device": device, "--precision": "fp32"}
+    actions, expected = request.actions(), np.load(fixtures / "lerobot/variants.npz")[name]
+    assert actions.shape == expected.shape
+    # Joint by joint and about each one's mean, so that no joint's units or offset can hide another's error.
+    errors = np.linalg.norm(actions - expected, axis=0)
+    assert np.all(errors <= LIMITS["fp32"] * np.linalg.norm(expected - expected.mean(axis=0), axis=0))

@@ -1,0 +1,122 @@
+"""Fixtures for tests that run the real program. TACHY names it; the default is build/tachy."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from pi05_checkpoint import SIZES, write_checkpoint
+from pi05_edit import Folder
+
+ROOT = Path(__file__).parents[1]
+PROGRAM = Path(os.environ.get("TACHY", ROOT / "build/tachy")).absolute()
+
+
+def run(*arguments):
+    # The limit only turns a hang into a failure.
+    command = [PROGRAM, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace", timeout=600, check=False)
+
+
+class Request:
+    """The arguments of `tachy act` for a case, for a test to change before it runs them."""
+
+    def __init__(self, model, case, out):
+        fields = json.loads((case / "case.json").read_text(encoding="utf-8"))
+        self.model = model
+        self.images = [(key, case / file) for key, file in fields["images"].items()]
+        self.flags = {
+            "--state": ",".join(map(str, fields["state"])),
+            "--prompt": fields["prompt"],
+            "--noise": case / "noise.npy",
+            "--out": out,
+            "--device": "cpu",
+        }
+
+    def run(self):
+        images = [part for name, file in self.images for part in ("--image", f"{name}={file}")]
+        flags = [part for flag in self.flags.items() if flag[1] is not None for part in flag]
+        return run("act", self.model, *images, *flags)
+
+    def actions(self):
+        result = self.run()
+        assert result.returncode == 0, result.stderr
+        return np.load(self.flags["--out"])
+
+    def assert_refused(self, *words):
+        """It must fail without crashing, say each of `words`, and give no actions."""
+        result = self.run()
+        assert result.returncode in (1, 2), result.stderr
+        for word in words:
+            assert word in result.stderr
+        assert result.stdout == ""
+        assert not Path(self.flags["--out"]).exists()
+        return result
+
+
+@pytest.fixture(scope="session")
+def tachy():
+    return run
+
+
+@pytest.fixture(scope="session")
+def fixtures():
+    return ROOT / "tests/fixtures"
+
+
+@pytest.fixture(scope="session")
+def small(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("small")
+    write_checkpoint(folder, 1, SIZES["small"])
+    return folder
+
+
+@pytest.fixture
+def folder(small, tmp_path):
+    """A copy of the small checkpoint to edit."""
+    return Folder(small, tmp_path / "checkpoint")
+
+
+@pytest.fixture
+def make_request(tmp_path):
+    return lambda model, case: Request(model, case, tmp_path / "actions.npy")
+
+
+@pytest.fixture
+def act(make_request, folder, fixtures):
+    """The two-camera case, on `folder`."""
+    return make_request(folder.path, fixtures / "pi05/two_cameras")
+
+
+@pytest.fixture(scope="session")
+def usual_actions(small, fixtures, tmp_path_factory):
+    """What `act` gives when nothing is changed."""
+    return Request(small, fixtures / "pi05/two_cameras", tmp_path_factory.mktemp("usual") / "actions.npy").actions()
+
+
+@pytest.fixture(scope="session")
+def why_no_gpu(small):
+    """The program's own reason, or None. Any other failure on a GPU must fail a test, not skip it."""
+    message = run("bench", small, "--device", "cuda", "--requests", 1).stderr
+    return message.splitlines()[-1] if "there is no GPU" in message else None
+
+
+@pytest.fixture
+def gpu(why_no_gpu):
+    if why_no_gpu:
+        pytest.skip(why_no_gpu)
+
+
+@pytest.fixture
+def no_gpu(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    if request.param == "cuda":
+        request.getfixturevalue("gpu")
+    return request.param

@@ -1,0 +1,31 @@
+#include "io/json.h"
+
+#include "support/files.h"
+
+namespace tachy::io {
+namespace {
+
+using test::FailsWith;
+
+TEST(Json, MembersKeepTheFilesOrder) {
+  const auto members = Json::parse(R"({"wrist": 1, "base": 2})", "f").members();
+  EXPECT_THAT(members, testing::ElementsAre(testing::Key("wrist"), testing::Key("base")));
+}
+
+TEST(Json, NullCountsAsAbsent) { EXPECT_FALSE(Json::parse(R"({"a": null})", "f").find("a")); }
+
+TEST(Json, ComplaintsNameTheFileAndThePlace) {
+  const Json step = Json::parse(R"({"steps": [0, {"size": 7.5}]})", "f.json")["steps"].items()[1];
+  EXPECT_THAT([&] { return step["size"].integer(1, 9); },
+              FailsWith("f.json: steps[1].size is 7.5; expected a whole number from 1 to 9"));
+  EXPECT_THAT([&] { return step["name"]; }, FailsWith("f.json: steps[1].name is missing"));
+  EXPECT_THAT([] { Json::parse("{\n,}", "f.json"); }, FailsWith("line 2"));
+}
+
+TEST(Json, DeepNestingIsRefused) {
+  const std::string deep = std::string(100'000, '[') + std::string(100'000, ']');
+  EXPECT_THAT([&] { return Json::parse(deep, "f").number(); }, FailsWith("levels deep"));
+}
+
+}  // namespace
+}  // namespace tachy::io
