@@ -15,6 +15,7 @@ std::shared_ptr<std::byte> map_zeros(int64_t bytes) {
   if (start == MAP_FAILED) {
     throw Error("cannot reserve {} MB of memory: free some, or choose a narrower precision", bytes / 1'000'000);
   }
+  madvise(start, bytes, MADV_HUGEPAGE);  // A hint, which saves the set-up a page fault for every 4 kB of weights.
   return {static_cast<std::byte*>(start), [bytes](std::byte* mapping) { munmap(mapping, bytes); }};
 }
 
