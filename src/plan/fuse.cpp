@@ -141,11 +141,11 @@ bool Fusion::try_join(NodeId id, int group, std::span<const NodeId> from_registe
     parts[index].span = span;
   } else if (node.shape != domain) {
     // A function of reductions' results is the same across a span, and may stay where they are.
-    const bool by_column = node.fn == Fn::swap_pairs || node.fn == Fn::random ||
-                           std::ranges::any_of(node.inputs, [&](NodeId input) {
-                             const Op op = graph_[see_through(graph_, input)].op;
-                             return op == Op::repeat || op == Op::tile;
-                           });
+    const bool by_column =
+        node.fn == Fn::swap_pairs || node.fn == Fn::random || std::ranges::any_of(node.inputs, [&](NodeId input) {
+          const Op op = graph_[see_through(graph_, input)].op;
+          return op == Op::repeat || op == Op::tile;
+        });
     if (by_column || parts[index].span == 0 || node.shape != one_per_span(domain, parts[index].span)) return false;
   }
 

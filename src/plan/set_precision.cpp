@@ -39,9 +39,7 @@ Value pad_depth(Value x) {
   return concat({x, zeros}, -1);
 }
 
-Value bf16_matmul(Value x, Value w) {
-  return matmul(pad_depth(cast(x, DType::bf16)), pad_depth(cast(w, DType::bf16)));
-}
+Value bf16_matmul(Value x, Value w) { return matmul(pad_depth(cast(x, DType::bf16)), pad_depth(cast(w, DType::bf16))); }
 
 // Weights have a scale for each output. Activations have one for each row, or for each span of the epilogue that makes
 // them; only the latter must be applied inside the sum.

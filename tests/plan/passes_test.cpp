@@ -123,9 +123,7 @@ TEST(Precision, Bf16StaysNearFp32) {
   EXPECT_GE(expect_near_fp32({.precision = Precision::bf16}, DType::bf16, 0.02), 0.7);
 }
 
-TEST(Precision, Fp8StaysNearFp32) {
-  EXPECT_GE(expect_near_fp32({.precision = Precision::fp8}, DType::e4m3, 0.2), 0.5);
-}
+TEST(Precision, Fp8StaysNearFp32) { EXPECT_GE(expect_near_fp32({.precision = Precision::fp8}, DType::e4m3, 0.2), 0.5); }
 
 TEST(Precision, Fp8WithOneScaleARowStaysNearFp32) {
   EXPECT_GE(expect_near_fp32({.precision = Precision::fp8, .block_scales = false}, DType::e4m3, 0.2), 0.5);
