@@ -9,7 +9,7 @@
 #include "cli/commands.h"
 #include "cli/terminal.h"
 #include "core/error.h"
-#include "io/file.h"
+#include "core/write_file.h"
 #include "io/image.h"
 #include "io/npy.h"
 #include "runtime/lerobot.h"
@@ -39,7 +39,7 @@ std::vector<float> parse_state(std::string text) {
 }  // namespace
 
 void act(const ActArguments& arguments, const EngineOptions& options) {
-  if (arguments.out) io::check_writable(*arguments.out);
+  if (arguments.out) check_writable(*arguments.out);
   const PolicySpec spec = read_lerobot_folder(arguments.model);
   Processor processor(spec, arguments.tokenizer);
 

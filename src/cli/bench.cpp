@@ -9,7 +9,7 @@
 #include "cli/profile.h"
 #include "cli/terminal.h"
 #include "cli/workload.h"
-#include "io/file.h"
+#include "core/write_file.h"
 #include "runtime/lerobot.h"
 #include "runtime/policy.h"
 
@@ -97,7 +97,7 @@ nlohmann::ordered_json summarize(const Trial& trial, const Result& result) {
 
 void run(const Trial& trial, const BenchArguments& bench) {
   const Result result = measure(trial);
-  if (bench.trace) io::write_file(*bench.trace, result.profile.trace());
+  if (bench.trace) write_file(*bench.trace, result.profile.trace());
   // With --json, stdout holds nothing else.
   if (bench.profile) fmt::print(bench.json ? stderr : stdout, "{}\n", result.profile.table());
   const nlohmann::ordered_json summary = summarize(trial, result);
@@ -150,7 +150,7 @@ void bench_checkpoint(const WorkloadArguments& arguments, const BenchArguments& 
 }  // namespace
 
 void bench(const WorkloadArguments& arguments, const BenchArguments& bench, const EngineOptions& options) {
-  if (bench.trace) io::check_writable(*bench.trace);
+  if (bench.trace) check_writable(*bench.trace);
   if (arguments.model == kRandomModel) {
     bench_random_weights(arguments, bench, options);
   } else {

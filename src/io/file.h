@@ -1,4 +1,4 @@
-// Whole files, in and out.
+// Whole files, read without a copy.
 #pragma once
 
 #include <cstddef>
@@ -18,10 +18,5 @@ struct MappedFile {
 
 // Throws if the file is missing, empty, or only a Git LFS pointer to the real one.
 MappedFile map_file(const std::filesystem::path& path);
-
-// Throws if `write_file` has no chance, so that a caller can find out before long work.
-void check_writable(const std::filesystem::path& path);
-// A reader sees the old file or the whole new one, never a part.
-void write_file(const std::filesystem::path& path, std::string_view bytes);
 
 }  // namespace tachy::io

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "core/error.h"
+#include "core/write_file.h"
 #include "io/file.h"
 
 namespace tachy::io {

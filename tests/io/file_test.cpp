@@ -2,6 +2,7 @@
 
 #include <sys/stat.h>
 
+#include "core/write_file.h"
 #include "support/files.h"
 
 namespace tachy::io {
