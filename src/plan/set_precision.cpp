@@ -58,16 +58,35 @@ Value fp8_matmul(Value x, Value w, int64_t block) {
   return product * weight_scales;
 }
 
+// Marks the matmuls that make tokens: first layers, and projectors whose rows are joined to another sequence. Three
+// bits of mantissa do most harm there, as no residual path carries the signal past them.
+std::vector<bool> find_embeddings(const Graph& graph) {
+  const auto is_constant = [&](NodeId id) { return graph.is_constant(id); };
+  const auto before_bias = [&](NodeId id) {
+    while ((graph[id].op == Op::view || graph[id].op == Op::apply) &&
+           std::all_of(graph[id].inputs.begin() + 1, graph[id].inputs.end(), is_constant)) {
+      id = graph[id].inputs[0];
+    }
+    return id;
+  };
+  std::vector<bool> follows_matmul(graph.size());
+  std::vector<bool> embeds(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    follows_matmul[id] = std::ranges::any_of(
+        node.inputs, [&](NodeId input) { return follows_matmul[input] || graph[input].op == Op::matmul; });
+    embeds[id] = !follows_matmul[id];
+    if (node.op == Op::concat && node.ints[0] == std::ssize(node.shape) - 2) {
+      for (const NodeId part : node.inputs) embeds[before_bias(part)] = true;
+    }
+  }
+  return embeds;
+}
+
 }  // namespace
 
 Graph set_precision(const Graph& graph, Precision precision, bool block_scales) {
-  // A first layer reads pixels or the like, whose fine detail three bits of mantissa would lose.
-  std::vector<bool> follows_matmul(graph.size());
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    follows_matmul[id] = std::ranges::any_of(
-        graph[id].inputs, [&](NodeId input) { return follows_matmul[input] || graph[input].op == Op::matmul; });
-  }
-
+  const std::vector<bool> embeds = find_embeddings(graph);
   return graph.rewrite([&](Graph& into, Node node, NodeId id) {
     const auto input = [&](size_t index) { return Value(into, node.inputs[index]); };
     const bool narrow = precision != Precision::fp32 && !graph.is_constant(id);
@@ -79,8 +98,8 @@ Graph set_precision(const Graph& graph, Precision precision, bool block_scales) 
       const int64_t depth = input(0).dim(-1);
       const int64_t block = block_scales ? epilogue_span_of(input(0)).value_or(depth) : depth;
       const bool fits = depth % kDepthMultiple == 0 && (block >= depth || block % kBlockMultiple == 0);
-      return precision == Precision::fp8 && fits && follows_matmul[id] ? fp8_matmul(input(0), input(1), block)
-                                                                       : bf16_matmul(input(0), input(1));
+      return precision == Precision::fp8 && fits && !embeds[id] ? fp8_matmul(input(0), input(1), block)
+                                                                : bf16_matmul(input(0), input(1));
     }
     return into.add(std::move(node));
   });

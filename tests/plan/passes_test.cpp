@@ -1,5 +1,5 @@
 // Properties of the passes, on random graphs. RC_PARAMS="seed=2 max_success=5000" tries more of them.
-#include <gtest/gtest.h>
+#include <gmock/gmock.h>
 #include <rapidcheck.h>
 
 #include <algorithm>
@@ -8,6 +8,7 @@
 #include <functional>
 
 #include "backends/cpu/cpu.h"
+#include "nn/layers.h"
 #include "support/random_graph.h"
 #include "support/reference.h"
 #include "support/run.h"
@@ -127,6 +128,25 @@ TEST(Precision, Fp8StaysNearFp32) { EXPECT_GE(expect_near_fp32({.precision = Pre
 
 TEST(Precision, Fp8WithOneScaleARowStaysNearFp32) {
   EXPECT_GE(expect_near_fp32({.precision = Precision::fp8, .block_scales = false}, DType::e4m3, 0.2), 0.5);
+}
+
+TEST(Precision, Fp8LeavesAFirstLayerAndAProjectorInBf16) {
+  constexpr int64_t kWidth = 128;
+  Graph graph;
+  HostWeights source;
+  const nn::Weights w(graph, source);
+  graph.begin_entry("test");
+  Value x = nn::linear(graph.input("patches", DType::f32, {1, 8, kWidth}), w / "embed", kWidth);
+  x = x + nn::linear(x, w / "block", kWidth);
+  const Value words = graph.input("words", DType::f32, {1, 4, kWidth});
+  graph.output("y", concat({nn::linear(x, w / "projector", kWidth), words}, 1));
+
+  const Plan plan = compile(graph, {.precision = Precision::fp8});
+  std::vector<DType> operands;
+  for (const Step& step : plan.entries[0].steps) {
+    if (const auto* matmul = std::get_if<Matmul>(&step.work)) operands.push_back(matmul->x.dtype);
+  }
+  EXPECT_THAT(operands, testing::ElementsAre(DType::bf16, DType::e4m3, DType::bf16));
 }
 
 // The bytes of its region that a view spans.
