@@ -94,6 +94,16 @@ std::vector<Camera> read_cameras(const Json& features, const LerobotPipeline& pr
   return cameras;
 }
 
+// Training lists the cameras in one order in both files. A tool that sorts config.json's keys changes the actions.
+bool lists_in_order(const Json& features, const std::vector<Camera>& cameras) {
+  std::vector<ptrdiff_t> places;
+  for (const auto& [key, feature] : features.members()) {
+    const auto camera = std::ranges::find(cameras, key, &Camera::key);
+    if (camera != cameras.end()) places.push_back(camera - cameras.begin());
+  }
+  return std::ranges::is_sorted(places);
+}
+
 std::vector<std::string> lowercase_strings(const std::optional<Json>& list) {
   std::vector<std::string> strings;
   for (const Json& item : list ? list->items() : std::vector<Json>()) {
@@ -146,6 +156,13 @@ PolicySpec read_lerobot_folder(const fs::path& given) {
 
   spec.cameras = read_cameras(config["input_features"], preprocessor);
   for (const Camera& camera : spec.cameras) preprocessor.check_unnormalized(camera.key);
+  const auto features = preprocessor.setting("normalizer_processor", "features");
+  if (features && !lists_in_order(*features, spec.cameras)) {
+    spec.warnings.push_back(
+        fmt::format("config.json and {} list the cameras in different orders. The model takes config.json's; if its "
+                    "keys were sorted, restore the order of the training run",
+                    preprocessor.file()));
+  }
 
   // A fine-tune's config.json can keep its base model's state width. LeRobot never looks at it: the statistics decide.
   spec.state = preprocessor.observation_normalizer("observation.state");

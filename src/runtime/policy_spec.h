@@ -28,6 +28,8 @@ struct PolicySpec {
   Normalizer state;
   Normalizer action;
   std::vector<size_t> relative_dimensions;  // Of the action: the model predicts their distance from the state.
+
+  std::vector<std::string> warnings;  // About the files.
 };
 
 }  // namespace tachy

@@ -65,7 +65,7 @@ std::vector<float> Processor::finish(std::span<const float> actions, std::span<c
 }
 
 std::vector<std::string> Processor::warnings(const Observation& observation) const {
-  std::vector<std::string> warnings;
+  std::vector<std::string> warnings = spec_.warnings;
   const std::vector<const Frame*> frames = bind_cameras(observation);
   for (size_t i = 0; i < frames.size(); ++i) {
     if (frames[i] != nullptr) continue;

@@ -111,3 +111,12 @@ def test_likely_mistakes_only_warn(act):
     absent, far = (line for line in result.stderr.splitlines() if line.startswith("warning: "))
     assert "observation.images.right_wrist_0_rgb" in absent
     assert "state[3] is 180" in far
+
+
+def test_reordered_cameras_warn(act, folder):
+    assert "different orders" not in act.run().stderr
+    with folder.json() as config:
+        config["input_features"] = dict(reversed(config["input_features"].items()))
+    result = act.run()
+    assert result.returncode == 0
+    assert "list the cameras in different orders" in result.stderr
