@@ -1,0 +1,111 @@
+#include "backends/cuda/cublaslt.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+
+namespace tachy::cuda {
+namespace {
+
+constexpr size_t kWorkspaceBytes = 32 << 20;
+
+// Values of cublasLt.h's enumerations.
+constexpr int kTypeF32 = 0;
+constexpr int kTypeBf16 = 14;
+constexpr int kTypeE4m3 = 28;
+constexpr int kComputeF32 = 68;
+constexpr int kTransposeFirst = 3;
+constexpr int kFastAccumulation = 25;
+constexpr int kWorkspaceLimit = 1;
+
+struct Heuristic {
+  std::array<uint64_t, 8> algorithm;
+  std::array<uint64_t, 4> details;
+};
+
+struct Api {
+  Library library{{"libcublasLt.so.13", "libcublasLt.so.12"},
+                  "install the CUDA toolkit, or leave out --kernels vendor",
+                  [](const Library& cublas, int status) -> std::string {
+                    return reinterpret_cast<const char* (*)(int)>(cublas.find("cublasLtGetStatusString"))(status);
+                  }};
+  Function<Handle*> create{library, "cublasLtCreate"};
+  Function<Handle> destroy{library, "cublasLtDestroy"};
+  Function<Handle*, int, int> create_operation{library, "cublasLtMatmulDescCreate"};
+  Function<Handle, int, const void*, size_t> set_operation{library, "cublasLtMatmulDescSetAttribute"};
+  Function<Handle> destroy_operation{library, "cublasLtMatmulDescDestroy"};
+  Function<Handle*, int, uint64_t, uint64_t, int64_t> create_layout{library, "cublasLtMatrixLayoutCreate"};
+  Function<Handle> destroy_layout{library, "cublasLtMatrixLayoutDestroy"};
+  Function<Handle*> create_preference{library, "cublasLtMatmulPreferenceCreate"};
+  Function<Handle, int, const void*, size_t> set_preference{library, "cublasLtMatmulPreferenceSetAttribute"};
+  Function<Handle> destroy_preference{library, "cublasLtMatmulPreferenceDestroy"};
+  Function<Handle, Handle, Handle, Handle, Handle, Handle, Handle, int, Heuristic*, int*> suggest{
+      library, "cublasLtMatmulAlgoGetHeuristic"};
+  Function<Handle, Handle, const float*, const void*, Handle, const void*, Handle, const float*, const void*, Handle, void*,
+           Handle, const void*, void*, size_t, Handle>
+      matmul{library, "cublasLtMatmul"};
+};
+
+const Api& api() {
+  static const Api instance;
+  return instance;
+}
+
+template <class Create, class... Args>
+Owned make(const Create& create, const Function<Handle>& destroy, Args... args) {
+  Handle handle = nullptr;
+  create(&handle, args...);
+  return own(handle, destroy);
+}
+
+// A row-major matrix is its transpose to cuBLAS.
+Owned layout(DType dtype, int64_t rows, int64_t columns, int64_t stride) {
+  return make(api().create_layout, api().destroy_layout, dtype == DType::e4m3 ? kTypeE4m3 : kTypeBf16, columns, rows,
+              stride);
+}
+
+}  // namespace
+
+CublasLt::CublasLt(const Plan& plan, Allocator& allocator)
+    : handle_(make(api().create, api().destroy)), workspace_(allocator.on_card(kWorkspaceBytes)) {
+  int64_t most = 0;
+  const auto measure = [&](const std::vector<Step>& steps) {
+    for (const Step& step : steps) {
+      const auto* matmul = std::get_if<Matmul>(&step.work);
+      if (matmul) most = std::max(most, matmul->x.shape[0] * matmul->w.shape[0]);
+    }
+  };
+  measure(plan.setup);
+  for (const EntryPoint& entry : plan.entries) measure(entry.steps);
+  products_ = allocator.on_card(most * size_of(DType::bf16));
+}
+
+void CublasLt::multiply(const Matmul& matmul, const Memory& memory, Handle stream) const {
+  const View& x = matmul.x;
+  const View& w = matmul.w;
+  const Owned operation = make(api().create_operation, api().destroy_operation, kComputeF32, kTypeF32);
+  const int32_t transposed = 1;
+  api().set_operation(operation.get(), kTransposeFirst, &transposed, sizeof(transposed));
+  // tachy's own FP8 kernels also sum on the tensor cores alone.
+  const int8_t fast = x.dtype == DType::e4m3 ? 1 : 0;
+  api().set_operation(operation.get(), kFastAccumulation, &fast, sizeof(fast));
+  const Owned preference = make(api().create_preference, api().destroy_preference);
+  api().set_preference(preference.get(), kWorkspaceLimit, &kWorkspaceBytes, sizeof(kWorkspaceBytes));
+
+  const Owned first = layout(w.dtype, w.shape[0], w.shape[1], w.strides[0]);
+  const Owned second = layout(x.dtype, x.shape[0], x.shape[1], x.strides[0]);
+  const Owned result = layout(DType::bf16, x.shape[0], w.shape[0], w.shape[0]);
+  Heuristic best{};
+  int found = 0;
+  api().suggest(handle_.get(), operation.get(), first.get(), second.get(), result.get(), result.get(), preference.get(), 1,
+                &best, &found);
+  if (found == 0) throw Error("cuBLASLt has no kernel for {} by {}", to_string(x.shape), to_string(w.shape));
+
+  const auto data = [&](const View& view) { return memory.address(view.buffer) + view.offset * size_of(view.dtype); };
+  const float one = 1;
+  const float zero = 0;
+  api().matmul(handle_.get(), operation.get(), &one, data(w), first.get(), data(x), second.get(), &zero, products(),
+               result.get(), products(), result.get(), &best.algorithm, workspace_.get(), kWorkspaceBytes, stream);
+}
+
+}  // namespace tachy::cuda

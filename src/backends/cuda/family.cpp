@@ -1,0 +1,47 @@
+#include "backends/cuda/family.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "plan/cost.h"
+
+namespace tachy::cuda {
+
+Launch::Rows Task::rows(const Shape& domain) const {
+  // The true rows of a batch are not one run, so its padding is computed too.
+  return {domain.front() == 1 ? step.length : std::nullopt, row_count(domain)};
+}
+
+std::string Candidate::name() const {
+  std::string text(family->name);
+  for (const int size : offer.tiling) {
+    if (size > 0) text += fmt::format(" {}", size);
+  }
+  return text;
+}
+
+Launch Candidate::write(const Task& task) const {
+  Launch launch = family->write(task, offer.tiling);
+  launch.name = name();
+  return launch;
+}
+
+std::vector<Candidate> candidates(const Task& task) {
+  // A later line is asked only if no earlier one can run the step.
+  static const std::vector<std::vector<const Family*>> preferences{{&kRows, &kResize, &kMatmulVendor},
+                                                                   {&kMatmulFewRows, &kAttentionSplit},
+                                                                   {&kMatmulWgmma},
+                                                                   {&kMatmulMma, &kAttentionMma},
+                                                                   {&kMatmulF32, &kAttentionF32}};
+  std::vector<Candidate> found;
+  for (const auto& families : preferences) {
+    for (const Family* family : families) {
+      for (const Offer& offer : family->offer(task)) found.push_back({family, offer});
+    }
+    std::ranges::stable_sort(found, {}, [](const Candidate& candidate) { return candidate.offer.cycles; });
+    if (!found.empty()) return found;
+  }
+  throw Error("no GPU kernel can run {} ({}); use --device cpu", task.step.name, describe(task.step));
+}
+
+}  // namespace tachy::cuda

@@ -1,0 +1,65 @@
+// A family is one kernel template: it offers the tilings with which it could run a step, and writes the chosen one.
+#pragma once
+
+#include <array>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "backends/cuda/cuda.h"
+#include "backends/cuda/launch.h"
+
+namespace tachy::cuda {
+
+// A step, and where it is to run.
+struct Task {
+  const Plan& plan;
+  const Step& step;
+  const Card& card;
+  Kernels kernels;
+
+  [[nodiscard]] bool may_use_hopper() const { return card.capability == 90 && kernels != Kernels::portable; }
+  // What one block may take. The portable figure is that of the smallest cards, sm_89 and sm_120.
+  [[nodiscard]] int64_t shared_limit() const { return (may_use_hopper() ? 227 : 99) * 1024; }
+  // The rows of `domain` that the step must write.
+  [[nodiscard]] Launch::Rows rows(const Shape& domain) const;
+};
+
+// Each family says what the numbers mean.
+using Tiling = std::array<int, 6>;
+
+struct Offer {
+  Tiling tiling{};
+  double cycles = 0;  // A rough estimate, only to rank offers: for untuned shapes, and for which ones tuning tries.
+};
+
+struct Family {
+  std::string_view name;
+  std::vector<Offer> (*offer)(const Task&);
+  Launch (*write)(const Task&, const Tiling&);
+};
+
+extern const Family kRows;
+extern const Family kResize;
+extern const Family kMatmulVendor;
+extern const Family kMatmulF32;
+extern const Family kMatmulMma;
+extern const Family kMatmulWgmma;
+extern const Family kMatmulFewRows;
+extern const Family kAttentionF32;
+extern const Family kAttentionMma;
+extern const Family kAttentionSplit;
+
+struct Candidate {
+  const Family* family = nullptr;
+  Offer offer;
+
+  // As "matmul_wgmma 2 128 1 1 1 6".
+  [[nodiscard]] std::string name() const;
+  [[nodiscard]] Launch write(const Task& task) const;
+};
+
+// Every way to run the step, the most promising first. There is at least one.
+std::vector<Candidate> candidates(const Task& task);
+
+}  // namespace tachy::cuda

@@ -1,0 +1,92 @@
+#include "backends/cuda/kernel_writer.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "backends/cuda/kernels/args.cuh"
+#include "backends/cuda/program_source.h"
+#include "core/error.h"
+
+namespace tachy::cuda {
+
+void KernelWriter::set(Constants constants) {
+  for (const auto& [name, value] : constants) config_ += fmt::format("  static constexpr int {} = {};\n", name, value);
+}
+
+void KernelWriter::set_strides(Constants constants) {
+  for (const auto& [name, value] : constants) config_ += fmt::format("  static constexpr i64 {} = {};\n", name, value);
+}
+
+void KernelWriter::set_type(std::string_view name, DType dtype) {
+  config_ += fmt::format("  using {} = {};\n", name, to_string(dtype));
+}
+
+void KernelWriter::set_float(std::string_view name, float value) {
+  config_ += fmt::format("  static constexpr float {} = {:.9e}F;\n", name, value);
+}
+
+void KernelWriter::add_part(const Program& program, int64_t granule, const std::vector<int64_t>& first_rows) {
+  part_names_.push_back(fmt::format("Part{}", part_names_.size()));
+  parts_ += fmt::format(
+      "struct {} {{\n"
+      "  static constexpr int kWidth = {}, kFirstRow = {}, kSecondRow = {};\n"
+      "  template <class F>\n"
+      "  struct Program {{\n{}  }};\n"
+      "}};\n",
+      part_names_.back(), program.domain.back(), first_rows.empty() ? 0 : first_rows.front(),
+      first_rows.empty() ? 0 : first_rows.back(), write_program(plan_, program, granule, launch_.pointers));
+}
+
+void KernelWriter::add_parts(const Matmul& matmul) {
+  constexpr int64_t kTileMultiple = 8;
+  for (const Matmul::Part& part : matmul.parts) add_part(part.epilogue, kTileMultiple, part.first_rows);
+}
+
+void KernelWriter::add_wgmma(DType dtype, int width, int pieces) {
+  const bool fp8 = dtype == DType::e4m3;
+  const int rows = width / pieces;
+  const int sums = rows / 2;
+  functions_ += fmt::format("TACHY_DEVICE void wgmma(float (&sums)[{}], u64 a, u64 b, bool accumulate) {{\n", width / 2);
+  for (int piece = 0; piece < pieces; ++piece) {
+    std::vector<std::string> registers;
+    std::vector<std::string> operands;
+    for (int i = 0; i < sums; ++i) {
+      registers.push_back(fmt::format("%{}", i));
+      operands.push_back(fmt::format("\"+f\"(sums[{}])", piece * sums + i));
+    }
+    functions_ += fmt::format(
+        "  asm volatile(\"{{ .reg .pred p; setp.ne.b32 p, %{}, 0;\"\n"
+        "               \"wgmma.mma_async.sync.aligned.m64n{}{} {{{}}}, %{}, %{}, p, 1, 1{}; }}\"\n"
+        "               : {} : \"l\"(a), \"l\"(b + {} * 128 / 16), \"r\"(int{{accumulate}}));\n",
+        sums + 2, rows, fp8 ? "k32.f32.e4m3.e4m3" : "k16.f32.bf16.bf16", fmt::join(registers, ", "), sums, sums + 1,
+        fp8 ? "" : ", 0, 0", fmt::join(operands, ", "), piece * rows);
+  }
+  functions_ += "}\n";
+}
+
+Launch KernelWriter::finish(std::string_view kernel, int resident) && {
+  if (launch_.pointers.size() > TACHY_POINTERS) {
+    throw Error("a step uses {} arrays; on a GPU the limit is {}", launch_.pointers.size(), TACHY_POINTERS);
+  }
+  set({{"kThreads", launch_.threads}, {"kSharedBytes", launch_.shared_bytes}});
+  launch_.kernel = fmt::format("tachy_{}", kernel);
+  launch_.source = fmt::format(
+      "#define TACHY_POINTERS {pointers}\n"
+      "#include \"common.cuh\"\n"
+      "namespace tachy::device {{\n{functions}}}\n"
+      "#include \"{kernel}.cuh\"\n"
+      "namespace tachy::device {{\n"
+      "struct Config {{\n{config}}};\n"
+      "{parts}"
+      "extern \"C\" __global__ __launch_bounds__({threads}, {resident})\n"
+      "void tachy_{kernel}(const __grid_constant__ Args args) {{ {kernel}<Config{part_names}>(args); }}\n"
+      "}}\n",
+      fmt::arg("pointers", std::max<size_t>(launch_.pointers.size(), 1)), fmt::arg("functions", functions_),
+      fmt::arg("kernel", kernel), fmt::arg("config", config_), fmt::arg("parts", parts_),
+      fmt::arg("threads", launch_.threads), fmt::arg("resident", resident),
+      fmt::arg("part_names", parts_.empty() ? "" : fmt::format(", Parts<{}>", fmt::join(part_names_, ", "))));
+  return std::move(launch_);
+}
+
+}  // namespace tachy::cuda

@@ -1,0 +1,128 @@
+// What every kernel needs: element types, and the ordering between neighbouring kernels.
+#pragma once
+
+#include "args.cuh"
+
+#define TACHY_DEVICE __device__ __forceinline__
+#define TACHY_UNROLL _Pragma("unroll")
+
+namespace tachy::device {
+
+using u8 = unsigned char;
+using u16 = unsigned short;
+using u32 = unsigned;
+using u64 = unsigned long long;
+using i32 = int;
+using i64 = long long;
+using f32 = float;
+struct bf16 {
+  u16 bits;
+};
+struct e4m3 {
+  u8 bits;
+};
+
+template <class A, class B>
+inline constexpr bool kSame = false;
+template <class A>
+inline constexpr bool kSame<A, A> = true;
+
+constexpr int ceil_div(int value, int divisor) { return (value + divisor - 1) / divisor; }
+constexpr int least(int a, int b) { return a < b ? a : b; }
+
+// N elements that move in as few instructions as can be.
+template <class T, int N>
+struct alignas(least(16, N * sizeof(T))) Pack {
+  T at[N];
+};
+
+TACHY_DEVICE float widen(f32 x) { return x; }
+TACHY_DEVICE float widen(i32 x) { return static_cast<float>(x); }
+TACHY_DEVICE float widen(u8 x) { return x; }
+TACHY_DEVICE float widen(bf16 x) { return __uint_as_float(u32{x.bits} << 16); }
+
+TACHY_DEVICE u32 pair_to_bf16(float low, float high) {
+  u32 pair;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
+// These two instructions exist from sm_89 on; the host refuses FP8 before it.
+TACHY_DEVICE u16 pair_to_e4m3(float low, float high) {
+  u16 pair;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
+TACHY_DEVICE float widen(e4m3 x) {
+  float wide;
+  asm("{ .reg .b32 pair; .reg .b16 low, high;\n"
+      "cvt.rn.f16x2.e4m3x2 pair, %1; mov.b32 {low, high}, pair; cvt.f32.f16 %0, low; }"
+      : "=f"(wide)
+      : "h"(u16{x.bits}));
+  return wide;
+}
+
+template <class T>
+TACHY_DEVICE T narrow(float x) {
+  if constexpr (kSame<T, bf16>) {
+    return {static_cast<u16>(pair_to_bf16(x, 0))};
+  } else if constexpr (kSame<T, e4m3>) {
+    return {static_cast<u8>(pair_to_e4m3(x, 0))};
+  } else {
+    return static_cast<T>(x);
+  }
+}
+
+template <class T>
+TACHY_DEVICE T* pointer(const Args& args, int index) {
+  T* address = static_cast<T*>(args.pointers[index]);
+  __builtin_assume(__isGlobal(address));
+  return address;
+}
+
+TACHY_DEVICE int count(const Rows& rows, int sequence = 0) {
+  return rows.counts ? max(0, min(rows.bound, rows.base + rows.counts[sequence])) : rows.bound;
+}
+
+TACHY_DEVICE float minus_infinity() { return __uint_as_float(0xFF800000); }
+
+TACHY_DEVICE u64 now_ns() {
+  u64 time;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
+  return time;
+}
+
+TACHY_DEVICE u32 shared_address(const void* address) { return static_cast<u32>(__cvta_generic_to_shared(address)); }
+
+// With dependent launch a kernel starts while those before it still run. Until `wait_for_previous` it may read only
+// constants, inputs, and what its Launch lists as early reads, and it may write no global memory. Some thread of every
+// kernel must wait, so that the end of one kernel implies the end of all before it.
+TACHY_DEVICE void let_next_start(const Args& args) {
+#if __CUDA_ARCH__ >= 900
+  if (!args.late_trigger) asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+TACHY_DEVICE void wait_for_previous(const Args& args) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  if (args.late_trigger) asm volatile("griddepcontrol.launch_dependents;");
+#endif
+  if (args.stamp && (blockIdx.x | blockIdx.y | threadIdx.x) == 0) *args.stamp = now_ns();
+}
+
+// Asks L2 for this block's share of the weights that later steps need. One whole warp calls it.
+TACHY_DEVICE void prefetch_later_weights(const Args& args) {
+#if __CUDA_ARCH__ >= 900
+  constexpr int kPiece = 4096;
+  const i64 first = (blockIdx.y * gridDim.x + blockIdx.x + i64{threadIdx.x % 32} * gridDim.x * gridDim.y) * kPiece;
+  for (const Range& range : args.prefetch) {
+    for (i64 at = first; at + kPiece <= range.bytes; at += i64{32} * kPiece * gridDim.x * gridDim.y) {
+      asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(range.begin + at), "n"(kPiece));
+    }
+  }
+#endif
+}
+
+}  // namespace tachy::device

@@ -1,0 +1,221 @@
+// What a generated program runs on. A program is a struct with
+//
+//   load_constants(args, fragment)            may run before the previous kernel ends
+//   prefetch_constants(args, fragment)        the same, but only as far as the cache
+//   load_values(args, fragment)               may not
+//   apply(args, fragment, result0, result1)   computes and stores; `apply<true>` also loads, as it goes
+//
+// and each kernel gives it the Fragment that describes how its own registers map to columns. So one generator serves
+// pointwise kernels, row kernels and every epilogue.
+#pragma once
+
+#include "common.cuh"
+
+namespace tachy::device {
+
+TACHY_DEVICE float silu(float x) { return __fdividef(x, 1 + __expf(-x)); }
+
+TACHY_DEVICE float gelu_tanh(float x) {
+  return __fdividef(x, 1 + __expf(x * (-1.5957691216F - 0.0713548163F * x * x)));
+}
+
+// One special-function instruction instead of two. Its error, 2^-11 of x, vanishes when the result is rounded to bf16.
+TACHY_DEVICE float gelu_tanh_rough(float x) {
+  float tanh;
+  asm("tanh.approx.f32 %0, %1;" : "=f"(tanh) : "f"(x * (0.7978845608F + 0.0356774081F * x * x)));
+  return fmaf(0.5F * x, tanh, 0.5F * x);
+}
+
+// Unlike fmaxf it passes NaN on, so that a fault reaches the output.
+TACHY_DEVICE float maximum(float a, float b) {
+  float larger;
+  asm("max.NaN.f32 %0, %1, %2;" : "=f"(larger) : "f"(a), "f"(b));
+  return larger;
+}
+
+TACHY_DEVICE float random(float seed, u32 index) {
+  u32 bits = index * 0x9E3779B1U + static_cast<u32>(seed) * 0x85EBCA77U;
+  bits = (bits ^ (bits >> 16)) * 0x7FEB352DU;
+  bits = (bits ^ (bits >> 15)) * 0x846CA68BU;
+  return static_cast<float>((bits ^ (bits >> 16)) >> 8) * 0x1p-23F - 1;
+}
+
+// The sum of a short row; `kAlign` elements can be read at once.
+template <int kCount, int kAlign, int kStride, class T>
+TACHY_DEVICE float sum_of_row(const T* row) {
+  constexpr int kRun = least(kAlign, 4);
+  float sums[kRun] = {};
+  TACHY_UNROLL for (int i = 0; i < kCount; i += kRun) {
+    const auto run = *reinterpret_cast<const Pack<T, kRun>*>(row + i * kStride);
+    TACHY_UNROLL for (int j = 0; j < kRun; ++j) sums[j] += widen(run.at[j]);
+  }
+  TACHY_UNROLL for (int j = 1; j < kRun; ++j) sums[0] += sums[j];
+  return sums[0];
+}
+
+enum class Reduction { sum, sum_squares, max_abs };
+
+// `kLanes` neighbouring threads share columns [begin, end) of one row; each holds `kRuns` runs of `kRun` columns. More
+// than 32 lanes are a whole block. Unless `kRagged`, they cover the columns exactly. All lanes make every call.
+template <int kRunLength, int kRuns, int kLanes, bool kRagged>
+struct Fragment {
+  static constexpr int kRun = kRunLength;
+  static constexpr int kSize = kRun * kRuns;
+
+  int row;    // Always safe to read.
+  bool live;  // Whether to write it.
+  int begin;
+  int end;
+
+  TACHY_DEVICE int lane() const { return threadIdx.x % kLanes; }
+  TACHY_DEVICE int column(int i) const { return begin + (i / kRun * kLanes + lane()) * kRun + i % kRun; }
+  TACHY_DEVICE bool inside(int column) const { return !kRagged || column < end; }
+
+  template <int kAlign, i64 kStride, int kRepeat, int kPeriod, class T>
+  TACHY_DEVICE void load(float (&values)[kSize], const T* from, int first = 0, int count = kSize) const {
+    constexpr int kStep = least(kAlign, kRun);
+    TACHY_UNROLL for (int i = first; i < first + count; i += kStep) {
+      const u32 at = kPeriod ? static_cast<u32>(column(i)) / kRepeat % kPeriod : column(i) / kRepeat;
+      Pack<T, kStep> run{};
+      if (inside(column(i))) run = *reinterpret_cast<const Pack<T, kStep>*>(from + static_cast<int>(at) * kStride);
+      TACHY_UNROLL for (int j = 0; j < kStep; ++j) values[i + j] = widen(run.at[j]);
+    }
+  }
+
+  // Brings into L1 what `load` will read of a dense row.
+  template <class T>
+  TACHY_DEVICE void prefetch(const T* from) const {
+    for (int at = begin + lane() * 8; at < min(end, begin + kSize * kLanes); at += kLanes * 8) {
+      asm volatile("prefetch.global.L1 [%0];" ::"l"(from + at));
+    }
+  }
+
+  // `kIndex` tells the reductions of one program apart.
+  template <Reduction kHow, int kIndex>
+  TACHY_DEVICE float reduce(const float (&values)[kSize]) const {
+    const auto combine = [](float a, float b) { return kHow == Reduction::max_abs ? maximum(a, b) : a + b; };
+    float total = 0;
+    TACHY_UNROLL for (int i = 0; i < kSize; ++i) {
+      const float x = inside(column(i)) ? values[i] : 0;
+      total = combine(total, kHow == Reduction::sum ? x : kHow == Reduction::sum_squares ? x * x : fabsf(x));
+    }
+    TACHY_UNROLL for (int gap = least(kLanes, 32) / 2; gap > 0; gap /= 2) {
+      total = combine(total, __shfl_xor_sync(~0U, total, gap));
+    }
+    if constexpr (kLanes > 32) {
+      __shared__ float warps[kLanes / 32];
+      if (threadIdx.x % 32 == 0) warps[threadIdx.x / 32] = total;
+      __syncthreads();
+      total = warps[0];
+      TACHY_UNROLL for (int warp = 1; warp < kLanes / 32; ++warp) total = combine(total, warps[warp]);
+    }
+    return total;
+  }
+
+  template <int kSpan, i64 kStride, class T>
+  TACHY_DEVICE void store_per_span(float value, T* to) const {
+    if (live && lane() == 0 && inside(begin)) to[begin / kSpan * kStride] = narrow<T>(value);
+  }
+
+  template <int kAlign, i64 kStride, class T>
+  TACHY_DEVICE void store(const float (&values)[kSize], T* to, bool wanted = true) const {
+    // A tensor core leaves each thread pairs of columns: too few bytes of a narrow type to fill a sector.
+    constexpr bool kTransposes = kRun == 2 && kLanes == 4 && kAlign >= 8 && sizeof(T) < 4;
+    constexpr int kTransposed = kTransposes ? kSize / 8 * 8 : 0;
+    constexpr int kStep = least(kAlign, kRun);
+    wanted &= live;
+    if constexpr (kTransposes) {
+      TACHY_UNROLL for (int i = 0; i < kTransposed; i += 8) {
+        const auto eight = transpose(values + i, T{});
+        const int at = begin + i * 4 + lane() * 8;
+        if (wanted && inside(at)) *reinterpret_cast<Pack<u32, 2 * sizeof(T)>*>(to + at) = eight;
+      }
+    }
+    TACHY_UNROLL for (int i = kTransposed; i < kSize; i += kStep) {
+      if (wanted && inside(column(i))) store_run<kStep>(values + i, to + column(i) * kStride);
+    }
+  }
+
+ private:
+  template <int N, class T>
+  static TACHY_DEVICE void store_run(const float* values, T* to) {
+    if constexpr (N > 1 && sizeof(T) < 4) {
+      const auto pair = [&](int i) {
+        if constexpr (kSame<T, bf16>) {
+          return pair_to_bf16(values[2 * i], values[2 * i + 1]);
+        } else {
+          return pair_to_e4m3(values[2 * i], values[2 * i + 1]);
+        }
+      };
+      Pack<decltype(pair(0)), N / 2> run;
+      TACHY_UNROLL for (int i = 0; i < N / 2; ++i) run.at[i] = pair(i);
+      *reinterpret_cast<decltype(run)*>(to) = run;
+    } else {
+      Pack<T, N> run;
+      TACHY_UNROLL for (int i = 0; i < N; ++i) run.at[i] = narrow<T>(values[i]);
+      *reinterpret_cast<Pack<T, N>*>(to) = run;
+    }
+  }
+
+  // The lane with bit `gap` set gives `low` for its partner's `high`.
+  TACHY_DEVICE void trade(u32& low, u32& high, int gap) const {
+    const bool upper = lane() & gap;
+    const u32 received = __shfl_xor_sync(~0U, upper ? low : high, gap);
+    low = upper ? received : low;
+    high = upper ? high : received;
+  }
+
+  // Four lanes, each with one pair of four runs of eight columns, end with one whole run each.
+  TACHY_DEVICE Pack<u32, 4> transpose(const float* values, bf16 /*type*/) const {
+    Pack<u32, 4> pairs;
+    TACHY_UNROLL for (int i = 0; i < 4; ++i) pairs.at[i] = pair_to_bf16(values[2 * i], values[2 * i + 1]);
+    trade(pairs.at[0], pairs.at[1], 1);
+    trade(pairs.at[2], pairs.at[3], 1);
+    trade(pairs.at[0], pairs.at[2], 2);
+    trade(pairs.at[1], pairs.at[3], 2);
+    return pairs;
+  }
+
+  TACHY_DEVICE Pack<u32, 2> transpose(const float* values, e4m3 /*type*/) const {
+    constexpr u32 kLowHalves = 0x5410;
+    constexpr u32 kHighHalves = 0x7632;
+    u32 a = pair_to_e4m3(values[0], values[1]) | u32{pair_to_e4m3(values[2], values[3])} << 16;
+    u32 b = pair_to_e4m3(values[4], values[5]) | u32{pair_to_e4m3(values[6], values[7])} << 16;
+    trade(a, b, 2);
+    u32 even = __byte_perm(a, b, kLowHalves);
+    u32 odd = __byte_perm(a, b, kHighHalves);
+    trade(even, odd, 1);
+    return {__byte_perm(even, odd, kLowHalves), __byte_perm(even, odd, kHighHalves)};
+  }
+};
+
+// The programs of one step. Each `Part` has a `kWidth` and a `Program<Fragment>`; a matmul's also say at which rows of
+// the weights their results start. Tiles of `kTile` columns are numbered through all parts, and none straddles two.
+template <class Part, class... Rest>
+struct Parts {
+  using First = Part;
+  template <int kTile>
+  static constexpr int kTiles = (ceil_div(Part::kWidth, kTile) + ... + ceil_div(Rest::kWidth, kTile));
+  template <int kTile>
+  static constexpr bool kRagged = ((Part::kWidth % kTile != 0) || ... || (Rest::kWidth % kTile != 0));
+
+  // Calls `body(part, the tile's first column in it)`. Tiles past the end belong to the last part.
+  template <int kTile, class Body>
+  static TACHY_DEVICE void visit(int tile, Body body) {
+    constexpr int kOwn = ceil_div(Part::kWidth, kTile);
+    if constexpr (sizeof...(Rest) > 0) {
+      if (tile >= kOwn) return Parts<Rest...>::template visit<kTile>(tile - kOwn, body);
+    }
+    body(Part{}, tile * kTile);
+  }
+
+  // The row of the weights at which a tile's result 0 or 1 starts.
+  template <int kTile>
+  static TACHY_DEVICE int weight_row(int tile, int result) {
+    int row = 0;
+    visit<kTile>(tile, [&](auto part, int begin) { row = begin + (result == 0 ? part.kFirstRow : part.kSecondRow); });
+    return row;
+  }
+};
+
+}  // namespace tachy::device

@@ -1,0 +1,145 @@
+// Hopper's instructions: barriers in shared memory, clusters, the copy engine (TMA) and warpgroup matmuls.
+#pragma once
+
+#include "common.cuh"
+
+namespace tachy::device {
+
+// An operand's tile has rows of this many bytes, swizzled, and starts at a multiple of 1024.
+inline constexpr int kRowBytes = 128;
+
+TACHY_DEVICE u32 cluster_rank() {
+  u32 rank;
+  asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(rank));
+  return rank;
+}
+
+// The same place in the shared memory of another block of the cluster.
+TACHY_DEVICE u32 in_block(u32 address, u32 rank) {
+  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
+  return address;
+}
+
+TACHY_DEVICE void sync_cluster() {
+  asm volatile("barrier.cluster.arrive.release;\nbarrier.cluster.wait.acquire;" ::: "memory");
+}
+
+template <int kThreads>
+TACHY_DEVICE void sync_threads(int name) {
+  asm volatile("bar.sync %0, %1;" ::"r"(name), "n"(kThreads) : "memory");
+}
+
+// Unlike `threadIdx.x / 32`, the compiler knows this to be the same across a warp.
+TACHY_DEVICE int warp_index() { return __shfl_sync(~0U, threadIdx.x / 32, 0); }
+
+// A phase ends when its arrivals have come and the bytes that they announced have landed.
+struct Barrier {
+  u32 address;
+
+  TACHY_DEVICE Barrier operator[](int index) const { return {address + 8 * index}; }
+
+  TACHY_DEVICE void init(int arrivals) const {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals) : "memory");
+  }
+
+  TACHY_DEVICE void arrive() const {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
+  }
+
+  TACHY_DEVICE void arrive_in_block(u32 rank) const {
+    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(in_block(address, rank)) : "memory");
+  }
+
+  TACHY_DEVICE void arrive_expecting(int bytes) const {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes) : "memory");
+  }
+
+  // Waits for the end of phase number `phase`. It never hangs: it sets the error word and falls through, and once that
+  // is set every other long wait soon does too. A trap would cost the callers registers.
+  TACHY_DEVICE void wait(const Args& args, int phase) const {
+    constexpr u32 kTriesPerLook = 256;
+    u32 start = 0;
+    for (u32 tries = 1; !has_ended(phase); ++tries) {
+      if (tries % kTriesPerLook != 0) continue;
+      const auto now_us = static_cast<u32>(now_ns() >> 10);
+      if (tries == kTriesPerLook) start = now_us;
+      volatile u32* timed_out = args.timed_out;
+      if (now_us - start > args.patience_us) *timed_out = 1;
+      if (now_us - start > 100 && *timed_out) return;
+    }
+  }
+
+ private:
+  TACHY_DEVICE bool has_ended(int phase) const {
+    u32 ended;
+    asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+                 : "=r"(ended)
+                 : "r"(address), "r"(phase & 1)
+                 : "memory");
+    return ended;
+  }
+};
+
+// Makes the block's new barriers usable by its threads, the copy engine and, if `kCluster`, the other blocks.
+template <bool kCluster>
+TACHY_DEVICE void publish_barriers() {
+  asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+  if constexpr (kCluster) {
+    asm volatile("barrier.cluster.arrive.relaxed;\nbarrier.cluster.wait;" ::: "memory");
+  }
+  __syncthreads();
+}
+
+// Writes to block `rank` of the cluster, and counts the 16 bytes on its `arrived`.
+TACHY_DEVICE void send(u32 rank, u32 to, Barrier arrived, float a, float b, float c, float d) {
+  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%2, %3, %4, %5}, [%1];" ::"r"(
+                   in_block(to, rank)),
+               "r"(in_block(arrived.address, rank)), "f"(a), "f"(b), "f"(c), "f"(d)
+               : "memory");
+}
+
+TACHY_DEVICE void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory"); }
+
+// L2's replacement policies.
+enum class Keep : u64 { normally = 0x1000000000000000, briefly = 0x12F0000000000000 };
+
+// Starts copying the map's box at (row, byte) to shared memory; what lies outside the matrix arrives as zeros. With
+// `blocks`, a mask of ranks, it goes to the same place and barrier in each of them.
+TACHY_DEVICE void load_tile(u32 to, Barrier arrived, const TensorMap& map, int row, int byte, Keep keep) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+      " [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(to),
+      "l"(&map), "r"(byte), "r"(row), "r"(arrived.address), "l"(static_cast<u64>(keep))
+      : "memory");
+}
+
+TACHY_DEVICE void load_tile(u32 to, Barrier arrived, const TensorMap& map, int row, int byte, u16 blocks) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
+      " [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(to),
+      "l"(&map), "r"(byte), "r"(row), "r"(arrived.address), "h"(blocks)
+      : "memory");
+}
+
+// Describes a tile to wgmma: 128-byte swizzle, and 1024 bytes from one group of eight rows to the next.
+TACHY_DEVICE u64 describe_tile(u32 address) {
+  return u64{1} << 62 | u64{1024 / 16} << 32 | u64{1} << 16 | (address & 0x3FFFF) >> 4;
+}
+
+// The host writes out `wgmma(sums, a, b, accumulate)`, whose operand list depends on the width:
+// sums[64, width] (+)= a[64, 32 bytes] b[width, 32 bytes]^T. Warp w holds rows 16 w to 16 w + 15, laid out as by `mma`.
+TACHY_DEVICE void begin_wgmmas() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+TACHY_DEVICE void commit_wgmmas() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
+template <int kStillRunning>
+TACHY_DEVICE void wait_for_wgmmas() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kStillRunning) : "memory");
+}
+
+// Stops the compiler from moving uses of these registers across the wgmmas that write them behind its back.
+template <int N>
+TACHY_DEVICE void pin(float (&sums)[N]) {
+  TACHY_UNROLL for (float& sum : sums) asm volatile("" : "+f"(sum)::"memory");
+}
+
+}  // namespace tachy::device

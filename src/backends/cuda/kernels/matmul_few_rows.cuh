@@ -1,0 +1,222 @@
+// x w^T for up to 64 rows of bf16 or FP8, on Hopper.
+//
+// Maps:     x, w. Pointer 2: x's scales if kBlock.
+// Requires: kBlock is 32, 64 or a multiple of 128; kSteps and kStages are whole rounds of batches.
+// Bound:    Latency. The weights are in shared memory before the previous kernel ends, so what is left is one load of
+//           x, the products, one hop across the cluster and one store.
+// Method:   64 weight rows (or 32 of each matrix of a pair) are wgmma's tall operand, so x pads to a multiple of 8 rows
+//           instead of 64. A cluster of kSplits blocks divides the depth, which divides what each must load of x; pairs
+//           of x's rows are dealt out to the blocks, which add up the partial sums in a fixed order and finish them.
+// Roles:    kTiles * kTeams warpgroups multiply; the kTeams that share a tile take batches of kBatch steps in turn.
+//           One more warp fills the ring.
+#pragma once
+
+#include "hopper.cuh"
+#include "tile_epilogue.cuh"
+
+namespace tachy::device {
+
+template <class C, class P>
+class MatmulFewRows {
+  static constexpr int kOutputs = 64 / C::kResults;
+  static constexpr int kPadded = ceil_div(C::kRows, 8) * 8;
+  static constexpr int kMultipliers = 128 * C::kTiles * C::kTeams;
+  static constexpr int kTileBytes = 64 * kRowBytes;
+  static constexpr int kStageBytes = C::kTiles * kTileBytes + kPadded * kRowBytes;
+  static constexpr int kPairs = ceil_div(C::kRows, 2);
+  static constexpr int kOwnPairs = ceil_div(kPairs, C::kSplits);
+  static constexpr int kSources = C::kSplits * C::kTeams;
+  // A run of products has one scale.
+  static constexpr int kRun = C::kBlock > 0 ? least(C::kBlock, kRowBytes) : kRowBytes;
+  static constexpr int kRuns = C::kSteps * kRowBytes / kRun;
+  using Sums = float[kPadded / 2];
+
+ public:
+  struct Shared {
+    u8 ring[C::kStages][kStageBytes];
+    float4 inbox[C::kTiles][kSources][kOwnPairs][32];  // Two rows of x, by weight rows j and j + 8.
+    float scales[C::kBlock > 0 ? kRuns : 1][kPadded];
+    u64 barriers[2 * C::kStages + 1];
+  };
+
+  TACHY_DEVICE MatmulFewRows(const Args& args, Shared& shared)
+      : args_(args),
+        shared_(shared),
+        full_{shared_address(shared.barriers)},
+        empty_(full_[C::kStages]),
+        delivered_(empty_[C::kStages]),
+        split_(C::kSplits > 1 ? cluster_rank() : 0) {}
+
+  TACHY_DEVICE void run() {
+    if (threadIdx.x < C::kStages) {
+      full_[threadIdx.x].init(1);
+      empty_[threadIdx.x].init(4 * C::kTiles);
+    }
+    if (threadIdx.x == kMultipliers) {
+      prefetch_map(args_.maps[0]);
+      prefetch_map(args_.maps[1]);
+      delivered_.init(1);
+      const int pairs = ceil_div(kPairs - split_, C::kSplits);
+      delivered_.arrive_expecting(C::kTiles * kSources * pairs * 32 * sizeof(float4));
+    }
+    publish_barriers<(C::kSplits > 1)>();
+
+    if (warp_index() == kMultipliers / 32) return produce();
+    const int tile = warp_index() / 4 % C::kTiles;
+    P::template visit<kOutputs>(first_tile() + tile, [&]<class Part>(Part, int begin) {
+      consume<Part>(tile, warp_index() / 4 / C::kTiles, begin);
+    });
+  }
+
+ private:
+  TACHY_DEVICE int first_tile() const { return blockIdx.x / C::kSplits * C::kTiles; }
+  TACHY_DEVICE u32 stage(int step) const { return shared_address(shared_.ring[step % C::kStages]); }
+
+  TACHY_DEVICE void produce() const {
+    int weight_rows[C::kTiles * C::kResults];
+    TACHY_UNROLL for (int i = 0; i < C::kTiles * C::kResults; ++i) {
+      weight_rows[i] = P::template weight_row<kOutputs>(first_tile() + i / C::kResults, i % C::kResults);
+    }
+    const auto load_w = [&](int step) {
+      const Barrier full = full_[step % C::kStages];
+      full.arrive_expecting(kStageBytes);
+      TACHY_UNROLL for (int i = 0; i < C::kTiles * C::kResults; ++i) {
+        load_tile(stage(step) + i * kOutputs * kRowBytes, full, args_.maps[1], weight_rows[i],
+                  (split_ * C::kSteps + step) * kRowBytes, Keep::briefly);
+      }
+    };
+    const auto load_x = [&](int step) {
+      load_tile(stage(step) + C::kTiles * kTileBytes, full_[step % C::kStages], args_.maps[0], 0,
+                (split_ * C::kSteps + step) * kRowBytes, Keep::normally);
+    };
+
+    if (threadIdx.x % 32 == 0) {
+      for (int step = 0; step < C::kStages; ++step) load_w(step);
+      wait_for_previous(args_);
+      TACHY_UNROLL for (int step = 0; step < C::kStages; ++step) load_x(step);
+      for (int step = C::kStages; step < C::kSteps; ++step) {
+        empty_[step % C::kStages].wait(args_, step / C::kStages + 1);
+        load_w(step);
+        load_x(step);
+      }
+    }
+    __syncwarp();
+    prefetch_later_weights(args_);
+  }
+
+  // Starts loading this thread's share of the scales; calling the result publishes them.
+  TACHY_DEVICE auto load_scales() const {
+    constexpr int kCount = kRuns * kPadded;
+    Pack<float, 1> scales[ceil_div(kCount, kMultipliers)];
+    TACHY_UNROLL for (int i = 0; i < ceil_div(kCount, kMultipliers); ++i) {
+      const int at = i * kMultipliers + threadIdx.x;
+      const int block = min((split_ * kRuns + at % kRuns) * kRun, C::kDepth - 1) / C::kBlock;
+      scales[i].at[0] = pointer<const float>(args_, 2)[min(at / kRuns, C::kRows - 1) * C::kScaleStride + block];
+    }
+    return [=, &table = shared_.scales] {
+      TACHY_UNROLL for (int i = 0; i < ceil_div(kCount, kMultipliers); ++i) {
+        const int at = i * kMultipliers + threadIdx.x;
+        if (at < kCount) table[at % kRuns][at / kRuns] = scales[i].at[0];
+      }
+      sync_threads<kMultipliers>(1);
+    };
+  }
+
+  TACHY_DEVICE void multiply(Sums& sums, int tile, int team) const {
+    constexpr int kBatchRuns = C::kBatch * kRowBytes / kRun;
+    for (int first = team * C::kBatch; first < C::kSteps; first += C::kTeams * C::kBatch) {
+      Sums runs[kBatchRuns];
+      pin(sums);
+      TACHY_UNROLL for (int i = 0; i < C::kBatch; ++i) {
+        const u64 w = describe_tile(stage(first + i) + tile * kTileBytes);
+        const u64 x = describe_tile(stage(first + i) + C::kTiles * kTileBytes);
+        full_[(first + i) % C::kStages].wait(args_, (first + i) / C::kStages);
+        begin_wgmmas();
+        TACHY_UNROLL for (int k = 0; k < 4; ++k) {
+          const int byte = i * kRowBytes + k * 32;
+          wgmma(C::kBlock > 0 ? runs[byte / kRun] : sums, w + 2 * k, x + 2 * k, C::kBlock == 0 || byte % kRun != 0);
+        }
+        commit_wgmmas();
+      }
+      wait_for_wgmmas<0>();
+      pin(sums);
+      if (C::kStages < C::kSteps && threadIdx.x % 32 < C::kBatch) {
+        empty_[(first + threadIdx.x % 32) % C::kStages].arrive();
+      }
+      if constexpr (C::kBlock > 0) {
+        TACHY_UNROLL for (int run = 0; run < kBatchRuns; ++run) {
+          pin(runs[run]);
+          const float* scales = shared_.scales[first * kRowBytes / kRun + run] + threadIdx.x % 4 * 2;
+          TACHY_UNROLL for (int i = 0; i < kPadded / 2; i += 4) {
+            const auto pair = *reinterpret_cast<const Pack<float, 2>*>(scales + i * 2);
+            TACHY_UNROLL for (int j = 0; j < 4; ++j) sums[i + j] += runs[run][i + j] * pair.at[j % 2];
+          }
+        }
+      }
+    }
+  }
+
+  TACHY_DEVICE void deliver(const Sums& sums, int tile, int team) const {
+    TACHY_UNROLL for (int i = 0; i < kPadded / 2; i += 4) {
+      const int pair = i + threadIdx.x % 4;
+      if (pair >= kPairs) continue;
+      float4& to = shared_.inbox[tile][split_ * C::kTeams + team][pair / C::kSplits][slot(pair / C::kSplits, threadIdx.x % 128 / 4)];
+      if constexpr (C::kSplits > 1) {
+        send(pair % C::kSplits, shared_address(&to), delivered_, sums[i], sums[i + 1], sums[i + 2], sums[i + 3]);
+      } else {
+        to = {sums[i], sums[i + 1], sums[i + 2], sums[i + 3]};
+      }
+    }
+    C::kSplits > 1 ? delivered_.wait(args_, 0) : sync_threads<kMultipliers>(1);
+  }
+
+  // Shuffles a line of the inbox, so that neither its writers nor its readers meet in a bank.
+  static TACHY_DEVICE int slot(int own_pair, int index) { return index ^ (own_pair % 4 * 2) ^ (index / 8 % 2); }
+
+  template <class Part>
+  TACHY_DEVICE void consume(int tile, int team, int begin) const {
+    constexpr bool kRagged = P::template kRagged<kOutputs> || P::template kTiles<kOutputs> % C::kTiles != 0;
+    TileEpilogue<Part, 2 * kOwnPairs, kOutputs, 128 * C::kTeams, kRagged> epilogue(
+        team * 128 + threadIdx.x % 128, begin, count(args_.rows[0]),
+        [&](int i) { return (i / 2 * C::kSplits + split_) * 2 + i % 2; });
+    epilogue.load_constants(args_);
+    wait_for_previous(args_);
+    if constexpr (C::kBlock > 0) {
+      const auto publish_scales = load_scales();
+      epilogue.load_values(args_);
+      publish_scales();
+    } else {
+      epilogue.load_values(args_);
+    }
+
+    Sums sums = {};
+    multiply(sums, tile, team);
+    deliver(sums, tile, team);
+    epilogue.template apply<C::kResults>(args_, [&](int i, int j) {
+      float total = 0;
+      TACHY_UNROLL for (int source = 0; source < kSources; ++source) {
+        const float4& four = shared_.inbox[tile][source][i / 2][slot(i / 2, j / 16 * 8 + j % 8)];
+        total += (&four.x)[j / 8 % 2 * 2 + i % 2];
+      }
+      return total;
+    });
+  }
+
+  const Args& args_;
+  Shared& shared_;
+  Barrier full_;
+  Barrier empty_;
+  Barrier delivered_;
+  int split_;
+};
+
+template <class C, class P>
+TACHY_DEVICE void matmul_few_rows(const Args& args) {
+  using Kernel = MatmulFewRows<C, P>;
+  static_assert(sizeof(typename Kernel::Shared) <= C::kSharedBytes);
+  extern __shared__ __align__(1024) u8 shared[];
+  let_next_start(args);
+  Kernel(args, *reinterpret_cast<typename Kernel::Shared*>(shared)).run();
+}
+
+}  // namespace tachy::device

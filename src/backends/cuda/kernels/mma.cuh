@@ -1,0 +1,50 @@
+// The tensor core and copy instructions that every card from sm_80 on has.
+#pragma once
+
+#include "common.cuh"
+
+namespace tachy::device {
+
+// sums[16, 8] += a[16, 32 bytes] b[8, 32 bytes]^T. Lane l holds columns 2 (l % 4) and the next, of rows l / 4 and 8 on.
+template <class T>
+TACHY_DEVICE void mma(float (&sums)[4], const u32 (&a)[4], u32 b0, u32 b1) {
+#define TACHY_MMA(shape_and_types)                                                                                \
+  asm("mma.sync.aligned." shape_and_types " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                                                \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
+  if constexpr (kSame<T, e4m3>) {
+    TACHY_MMA("m16n8k32.row.col.f32.e4m3.e4m3.f32");
+  } else {
+    TACHY_MMA("m16n8k16.row.col.f32.bf16.bf16.f32");
+  }
+#undef TACHY_MMA
+}
+
+// Four matrices of 8 rows by 16 bytes; lane l names row l % 8 of matrix l / 8.
+TACHY_DEVICE void load_matrices(u32 (&to)[4], u32 row) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+               : "r"(row)
+               : "memory");
+}
+
+TACHY_DEVICE void load_matrices_transposed(u32 (&to)[4], u32 row) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+               : "r"(row)
+               : "memory");
+}
+
+// Starts copying 16 bytes to shared memory or, unless `real`, zeros.
+TACHY_DEVICE void copy_async(u32 to, const void* from, bool real) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(real ? 16 : 0) : "memory");
+}
+
+TACHY_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+template <int kStillRunning>
+TACHY_DEVICE void wait_for_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kStillRunning) : "memory");
+}
+
+}  // namespace tachy::device

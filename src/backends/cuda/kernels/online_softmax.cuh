@@ -1,0 +1,43 @@
+// The softmax of two rows of a tensor core's result, whose scores come one tile of keys at a time.
+#pragma once
+
+#include "attention.cuh"
+
+namespace tachy::device {
+
+template <class C>
+struct OnlineSoftmax {
+  float largest[2] = {kNoScore, kNoScore};  // Scaled.
+  float total[2] = {};                      // Over this lane's columns.
+
+  // Turns raw scores, of which the first `keys` columns are real, into weights, and rescales the `sums` so far.
+  template <int kScores, int kSums>
+  TACHY_DEVICE void update(float (&scores)[kScores], int keys, float (&sums)[kSums]) {
+    if (keys < 2 * kScores) {
+      TACHY_UNROLL for (int i = 0; i < kScores; ++i) {
+        if (i / 4 * 8 + static_cast<int>(threadIdx.x % 4 * 2) + i % 2 >= keys) scores[i] = minus_infinity();
+      }
+    }
+    TACHY_UNROLL for (int row = 0; row < 2; ++row) {
+      float top = minus_infinity();
+      TACHY_UNROLL for (int i = 2 * row; i < kScores; i += 4) top = fmaxf(top, fmaxf(scores[i], scores[i + 1]));
+      top = fmaxf(largest[row], row_max(top) * C::kScaleLog2);
+      const float decay = exp2_rough(largest[row] - top);
+      largest[row] = top;
+      total[row] *= decay;
+      TACHY_UNROLL for (int i = 0; i < kScores / 2; ++i) {
+        float& score = scores[i / 2 * 4 + 2 * row + i % 2];
+        score = exp2_rough(score * C::kScaleLog2 - top);
+        total[row] += score;
+      }
+      TACHY_UNROLL for (int i = 0; i < kSums / 2; ++i) sums[i / 2 * 4 + 2 * row + i % 2] *= decay;
+    }
+  }
+};
+
+// Sixteen keys' weights, as the first operand of the next product.
+TACHY_DEVICE void pack_weights(u32 (&operand)[4], const float* weights) {
+  TACHY_UNROLL for (int i = 0; i < 4; ++i) operand[i] = pair_to_bf16(weights[2 * i], weights[2 * i + 1]);
+}
+
+}  // namespace tachy::device

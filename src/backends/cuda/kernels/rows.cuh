@@ -1,0 +1,41 @@
+// Runs programs by themselves, or as the tail of a vendor's matmul.
+//
+// Method: A row is cut into pieces of kPiece columns (the span, if there are reductions), and a Fragment takes one.
+// Tail:   With kResults > 0, pointer 0 holds the products: Result [rows, kResultStride].
+// Bound:  Memory, or the latency of one load when there are few rows.
+#pragma once
+
+#include "fragment.cuh"
+
+namespace tachy::device {
+
+template <class C, class P>
+TACHY_DEVICE void rows(const Args& args) {
+  using F = Fragment<C::kRun, C::kRuns, C::kLanes,
+                     P::template kRagged<C::kPiece> || C::kRun * C::kRuns * C::kLanes != C::kPiece>;
+  constexpr int kPieces = P::template kTiles<C::kPiece>;
+  let_next_start(args);
+  // With several parts, the host gives every warp a piece of its own, so that it visits only one.
+  const u32 unit = blockIdx.x * (C::kThreads / C::kLanes) + threadIdx.x / C::kLanes;
+  const int row = unit / kPieces;
+  const int rows = count(args.rows[0]);
+  if (blockIdx.x * (C::kThreads / C::kLanes) / kPieces >= rows) return wait_for_previous(args);
+
+  P::template visit<C::kPiece>(unit % kPieces, [&]<class Part>(Part, int begin) {
+    const F fragment{min(row, rows - 1), row < rows, begin, min(begin + C::kPiece, Part::kWidth)};
+    typename Part::template Program<F> program;
+    program.load_constants(args, fragment);
+    wait_for_previous(args);
+    program.load_values(args, fragment);
+    float results[2][F::kSize];
+    if constexpr (C::kResults > 0) {
+      const auto* products = pointer<const typename C::Result>(args, 0) + i64{fragment.row} * C::kResultStride;
+      fragment.template load<C::kResultAlign, 1, 1, 0>(results[0], products + Part::kFirstRow);
+      if (C::kResults > 1) fragment.template load<C::kResultAlign, 1, 1, 0>(results[1], products + Part::kSecondRow);
+    }
+    if (threadIdx.x < 32) prefetch_later_weights(args);
+    program.apply(args, fragment, results[0], results[1]);
+  });
+}
+
+}  // namespace tachy::device

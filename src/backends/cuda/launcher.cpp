@@ -1,0 +1,140 @@
+#include "backends/cuda/launcher.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <unordered_set>
+#include <utility>
+
+#include "backends/cuda/compiler.h"
+#include "backends/cuda/kernel_writer.h"
+#include "backends/cuda/kernels/args.cuh"
+#include "core/error.h"
+
+namespace tachy::cuda {
+namespace {
+
+unsigned patience_us() {
+  constexpr int kUsual = 2;
+  constexpr int kLongest = 3600;
+  const char* chosen = std::getenv("TACHY_PATIENCE_S");
+  const int64_t seconds = chosen ? std::strtoll(chosen, nullptr, 10) : kUsual;
+  if (seconds < 1 || seconds > kLongest) throw Error("TACHY_PATIENCE_S is '{}'; expected 1 to {}", chosen, kLongest);
+  return static_cast<unsigned>(seconds * 1'000'000);
+}
+
+// A matrix of bytes, read in swizzled boxes 128 bytes wide.
+device::TensorMap tensor_map(std::byte* data, const View& matrix, int box_rows) {
+  constexpr int kSwizzle128 = 3;
+  constexpr int kFetch256 = 3;
+  const int64_t element = size_of(matrix.dtype);
+  const std::array sizes{static_cast<uint64_t>(matrix.shape[1] * element), static_cast<uint64_t>(matrix.shape[0])};
+  const auto stride = static_cast<uint64_t>(matrix.strides[0] * element);
+  const std::array box{128U, static_cast<unsigned>(box_rows)};
+  const std::array steps{1U, 1U};
+  device::TensorMap map{};
+  driver().encode_tensor_map(&map, 0, 2, data, sizes.data(), &stride, box.data(), steps.data(), 0, kSwizzle128, kFetch256,
+                             0);
+  return map;
+}
+
+}  // namespace
+
+Launch stamp_launch(const Plan& plan) { return KernelWriter(plan, {}).finish("stamp"); }
+
+std::vector<const Launch*> distinct_kernels(const std::vector<std::vector<Launch>>& lists) {
+  std::unordered_set<std::string_view> seen;
+  std::vector<const Launch*> distinct;
+  for (const std::vector<Launch>& list : lists) {
+    for (const Launch& launch : list) {
+      if (seen.insert(launch.source).second) distinct.push_back(&launch);
+    }
+  }
+  return distinct;
+}
+
+Launcher::Launcher(const Plan& plan, const Card& card, const Options& options, const Memory& memory, Handle stream,
+                   Allocator& allocator)
+    : capability_(card.capability),
+      memory_(memory),
+      stream_(stream),
+      timed_out_(allocator.pinned(sizeof(unsigned))),
+      patience_us_(patience_us()) {
+  *static_cast<unsigned*>(timed_out_.get()) = 0;
+  if (options.kernels == Kernels::vendor) vendor_.emplace(plan, allocator);
+}
+
+void Launcher::load(const std::vector<std::vector<Launch>>& lists, const Progress& progress) {
+  std::vector<const Launch*> missing = distinct_kernels(lists);
+  std::erase_if(missing, [&](const Launch* launch) { return kernels_.contains(launch->source); });
+  const std::vector<Binary> binaries = compile_kernels(missing, capability_, progress);
+  compilations_ += std::ssize(missing);
+
+  constexpr int kSharedBytes = 8;
+  constexpr int kSharedPercent = 9;
+  for (size_t i = 0; i < missing.size(); ++i) {
+    Handle module = nullptr;
+    driver().load_module(&module, binaries[i].code.data());
+    Kernel kernel{own(module, driver().unload_module)};
+    driver().find_kernel(&kernel.function, module, missing[i]->kernel.c_str());
+    driver().set_kernel_attribute(kernel.function, kSharedBytes, static_cast<int>(missing[i]->shared_bytes));
+    // Kernels that divide L1 and shared memory differently cannot overlap on a multiprocessor.
+    if (missing[i]->kernel != "tachy_matmul_f32" || !getenv("X_F32_L1"))
+    driver().set_kernel_attribute(kernel.function, kSharedPercent, 100);
+    kernels_[missing[i]->source] = std::move(kernel);
+  }
+}
+
+std::byte* Launcher::address(Launch::Address address) const {
+  return address.buffer < 0 ? static_cast<std::byte*>(vendor_->products()) : memory_.address(address.buffer) + address.byte;
+}
+
+void Launcher::queue(const Launch& launch, uint64_t* stamp) const {
+  if (launch.vendor) vendor_->multiply(*launch.vendor, memory_, stream_);
+
+  device::Args args{.stamp = reinterpret_cast<unsigned long long*>(stamp),
+                    .timed_out = static_cast<unsigned*>(timed_out_.get()),
+                    .patience_us = patience_us_};
+  if (const char* late = getenv("X_LATE")) args.late_trigger = launch.kernel.size() && std::string(late).find(launch.kernel.substr(6)) != std::string::npos;
+  std::ranges::transform(launch.pointers, args.pointers, [&](Launch::Address each) { return address(each); });
+  std::ranges::transform(launch.maps, args.maps, [&](const Launch::Map& map) {
+    return tensor_map(address(address_of(*map.matrix)), *map.matrix, map.box_rows);
+  });
+  std::ranges::transform(launch.rows, args.rows, [&](const Launch::Rows& rows) {
+    return device::Rows{rows.length ? reinterpret_cast<const int*>(memory_.address(rows.length->counts)) : nullptr,
+                        rows.length ? static_cast<int>(rows.length->base) : 0, static_cast<int>(rows.bound)};
+  });
+  std::ranges::transform(launch.prefetch, args.prefetch, [&](const Launch::Range& range) {
+    return device::Range{reinterpret_cast<const char*>(address(range.begin)), range.bytes};
+  });
+
+  const auto cluster = static_cast<unsigned>(launch.cluster);
+  const std::array<LaunchAttribute, 2> attributes{
+      {{LaunchAttribute::cluster, {cluster, 1, 1}}, {LaunchAttribute::dependent_launch, {1}}}};
+  LaunchConfig config{{static_cast<unsigned>(launch.grid[0]), static_cast<unsigned>(launch.grid[1]), 1},
+                      {static_cast<unsigned>(launch.threads), 1, 1},
+                      static_cast<unsigned>(launch.shared_bytes),
+                      stream_,
+                      attributes.data(),
+                      1};
+  Handle function = kernels_.at(launch.source).function;
+  if (launch.persistent) {
+    int clusters = 0;
+    driver().resident_clusters(&clusters, function, &config);
+    config.grid[0] = std::min(config.grid[0], clusters * cluster);
+  }
+  config.attributes += cluster > 1 ? 0 : 1;
+  config.attribute_count = (cluster > 1 ? 1 : 0) + (launch.overlaps ? 1 : 0);
+  void* parameters = &args;
+  driver().launch(&config, function, &parameters, nullptr);
+}
+
+void Launcher::finish() const {
+  driver().synchronize(stream_);
+  if (std::exchange(*static_cast<unsigned*>(timed_out_.get()), 0) != 0) {
+    throw Error("a kernel gave up after waiting {} s, so there is no result. Under a debugger or a sanitizer, raise "
+                "TACHY_PATIENCE_S",
+                patience_us_ / 1'000'000);
+  }
+}
+
+}  // namespace tachy::cuda

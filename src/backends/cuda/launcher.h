@@ -1,0 +1,55 @@
+// Puts launches on a stream: loads their kernels, and turns their buffers into addresses.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "backends/cuda/cublaslt.h"
+#include "backends/cuda/cuda.h"
+#include "backends/cuda/launch.h"
+#include "backends/cuda/memory.h"
+
+namespace tachy::cuda {
+
+class Launcher {
+ public:
+  Launcher(const Plan& plan, const Card& card, const Options& options, const Memory& memory, Handle stream,
+           Allocator& allocator);
+
+  // Compiles those kernels of the lists that are not loaded yet.
+  void load(const std::vector<std::vector<Launch>>& lists, const Progress& progress);
+
+  // `stamp`, if given, is memory on the card that receives the time in ns at which the step could start.
+  void queue(const Launch& launch, uint64_t* stamp = nullptr) const;
+  // Waits for all that is queued. Throws if a kernel failed, or gave up waiting.
+  void finish() const;
+
+  [[nodiscard]] int64_t compilations() const { return compilations_; }
+
+ private:
+  struct Kernel {
+    Owned module;
+    Handle function = nullptr;
+  };
+
+  [[nodiscard]] std::byte* address(Launch::Address address) const;
+
+  int capability_;
+  const Memory& memory_;
+  Handle stream_;
+  Owned timed_out_;
+  unsigned patience_us_;
+  std::optional<CublasLt> vendor_;
+  std::unordered_map<std::string, Kernel> kernels_;  // By source.
+  int64_t compilations_ = 0;
+};
+
+// A launch that does nothing but take a stamp.
+Launch stamp_launch(const Plan& plan);
+
+// Each kernel of the lists once, in the order of first use.
+std::vector<const Launch*> distinct_kernels(const std::vector<std::vector<Launch>>& lists);
+
+}  // namespace tachy::cuda

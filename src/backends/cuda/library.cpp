@@ -1,0 +1,28 @@
+#include "backends/cuda/library.h"
+
+#include <dlfcn.h>
+
+#include "core/error.h"
+
+namespace tachy::cuda {
+
+Library::Library(std::initializer_list<const char*> files, const char* fix, Explain explain)
+    : fix_(fix), explain_(explain) {
+  for (const char* file : files) {
+    for (const std::string folder : {"", "/usr/local/cuda/lib64/"}) {
+      handle_ = dlopen((folder + file).c_str(), RTLD_NOW | RTLD_LOCAL);
+      if (handle_) return;
+    }
+  }
+  throw Error("{} was not found; {}", *files.begin(), fix);
+}
+
+void* Library::find(const char* name) const {
+  void* address = dlsym(handle_, name);
+  if (!address) throw Error("NVIDIA's library is too old to have {}; {}", name, fix_);
+  return address;
+}
+
+void Library::fail(const char* name, int status) const { throw Error("{} failed: {}", name, explain_(*this, status)); }
+
+}  // namespace tachy::cuda

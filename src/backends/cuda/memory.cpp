@@ -1,0 +1,128 @@
+#include "backends/cuda/memory.h"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "backends/cuda/parallel.h"
+#include "core/error.h"
+
+namespace tachy::cuda {
+namespace {
+
+constexpr int64_t kStagingBytes = 64 << 20;
+
+std::byte* bytes_of(const Owned& memory) { return static_cast<std::byte*>(memory.get()); }
+
+void check_free(const Plan& plan) {
+  constexpr int64_t kForKernels = 100'000'000;
+  const int64_t needed = plan.resident_bytes() + plan.bytes(Region::setup) + kForKernels;
+  size_t free = 0;
+  size_t total = 0;
+  driver().memory_info(&free, &total);
+  if (std::cmp_greater(needed, free)) {
+    throw Error(
+        "too little GPU memory: loading needs {:.2f} GB, and {:.2f} of the card's {:.2f} GB are free. Stop other "
+        "programs on it, choose a narrower --precision, or use --device cpu",
+        static_cast<double>(needed) / 1e9, static_cast<double>(free) / 1e9, static_cast<double>(total) / 1e9);
+  }
+}
+
+}  // namespace
+
+Owned Allocator::on_card(int64_t bytes) {
+  void* address = nullptr;
+  driver().allocate(&address, std::max<int64_t>(bytes, 1));
+  ++count_;
+  return own(address, driver().free);
+}
+
+Owned Allocator::pinned(int64_t bytes) {
+  constexpr unsigned kMapped = 2;
+  void* address = nullptr;
+  driver().allocate_pinned(&address, std::max<int64_t>(bytes, 1), kMapped);
+  ++count_;
+  return own(address, driver().free_pinned);
+}
+
+Memory::Memory(const Plan& plan, Handle stream, Allocator& allocator) : plan_(plan), stream_(stream) {
+  check_free(plan);
+  for (size_t i = 0; i < kRegions; ++i) {
+    const auto region = static_cast<Region>(i);
+    const int64_t bytes = plan.bytes(region);
+    regions_.at(i) = region == Region::output ? allocator.pinned(bytes) : allocator.on_card(bytes);
+    if (bytes > 0 && (region == Region::state || region == Region::input)) {
+      driver().fill(regions_.at(i).get(), 0, bytes, stream);
+    }
+  }
+  inputs_ = allocator.pinned(plan.bytes(Region::input));
+  staging_ = allocator.pinned(kStagingBytes);
+}
+
+std::byte* Memory::address(int buffer) const {
+  const Buffer& place = plan_.buffers.at(buffer);
+  return bytes_of(regions_.at(static_cast<size_t>(place.region))) + place.offset;
+}
+
+// The driver would read a mapped file on one core. Here all cores fill one run while the card takes the run before.
+void Memory::upload(int buffer) {
+  constexpr int64_t kRun = 16 << 20;
+  constexpr int64_t kPiece = 1 << 20;
+  const Buffer& place = plan_.buffers[buffer];
+  for (int64_t done = 0; done < place.bytes; done += kRun) {
+    const int64_t bytes = std::min(kRun, place.bytes - done);
+    if (staged_ + bytes > kStagingBytes) {
+      driver().synchronize(stream_);
+      staged_ = 0;
+    }
+    std::byte* run = bytes_of(staging_) + staged_;
+    parallel_for(ceil_div(bytes, kPiece), [&](int64_t i) {
+      std::memcpy(run + i * kPiece, place.source.get() + done + i * kPiece, std::min(kPiece, bytes - i * kPiece));
+    });
+    driver().copy(address(buffer) + done, run, bytes, stream_);
+    staged_ += round_up(bytes, 256);
+  }
+}
+
+void Memory::end_setup() {
+  driver().synchronize(stream_);
+  regions_.at(static_cast<size_t>(Region::setup)).reset();
+  staging_.reset();
+}
+
+std::byte* Memory::reach(int buffer, int64_t offset, int64_t bytes) const {
+  const Buffer& place = plan_.buffers.at(buffer);
+  if (place.region == Region::setup) throw Error("buffer {} was released when the set-up ended", buffer);
+  if (offset < 0 || bytes > place.bytes - offset) {
+    throw Error("{} bytes at offset {} do not fit in buffer {}, which has {}", bytes, offset, buffer, place.bytes);
+  }
+  return (place.region == Region::input ? bytes_of(inputs_) + place.offset : address(buffer)) + offset;
+}
+
+void Memory::copy(int buffer, std::byte* to, const std::byte* from, size_t bytes) const {
+  const Region region = plan_.buffers[buffer].region;
+  if (region == Region::input || region == Region::output) {
+    std::copy_n(from, bytes, to);
+  } else {
+    driver().copy(to, from, bytes, stream_);
+    driver().synchronize(stream_);
+  }
+}
+
+void Memory::write(int buffer, int64_t offset, std::span<const std::byte> bytes) {
+  copy(buffer, reach(buffer, offset, std::ssize(bytes)), bytes.data(), bytes.size());
+  const Buffer& place = plan_.buffers[buffer];
+  if (place.region == Region::input) unsent_ = std::max(unsent_, place.offset + offset + std::ssize(bytes));
+}
+
+void Memory::read(int buffer, int64_t offset, std::span<std::byte> bytes) {
+  copy(buffer, bytes.data(), reach(buffer, offset, std::ssize(bytes)), bytes.size());
+}
+
+void Memory::send_inputs() {
+  if (unsent_ == 0) return;
+  driver().copy(regions_.at(static_cast<size_t>(Region::input)).get(), inputs_.get(), unsent_, stream_);
+  unsent_ = 0;
+}
+
+}  // namespace tachy::cuda

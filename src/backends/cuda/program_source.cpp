@@ -1,0 +1,245 @@
+#include "backends/cuda/program_source.h"
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+
+#include "core/error.h"
+
+namespace tachy::cuda {
+namespace {
+
+using Kind = Program::Instruction::Kind;
+
+bool is_uniform(const Program::Load& load) {
+  return load.summed || load.view.shape.back() == 1 || load.view.strides.back() == 0;
+}
+
+// The offset in the view of the domain's row `f.row`.
+std::string row_offset(const Shape& domain, const View& view) {
+  std::string sum = "0";
+  const int64_t rows = row_count(domain);
+  int64_t inner = 1;  // The rows that one step along the axis passes.
+  for (int64_t axis = std::ssize(domain) - 2; axis >= 0;) {
+    // Axes that continue each other count as one.
+    const int64_t stride = view.strides[axis];
+    int64_t size = domain[axis--];
+    if (size == 1) continue;
+    while (axis >= 0 && (domain[axis] == 1 || view.strides[axis] == stride * size)) size *= domain[axis--];
+    const std::string wrap = inner * size < rows ? fmt::format(" % {}", size) : "";
+    if (stride != 0) sum += fmt::format(" + i64{{u32(f.row) / {}{}}} * {}", inner, wrap, stride);
+    inner *= size;
+  }
+  return sum;
+}
+
+class Writer {
+ public:
+  Writer(const Plan& plan, const Program& program, int64_t granule, std::vector<Launch::Address>& pointers)
+      : plan_(plan), program_(program), run_(std::gcd(granule, program.domain.back())), pointers_(pointers) {}
+
+  std::string write() {
+    for (const Program::Instruction& instruction : program_.code) add(instruction);
+    for (const Program::Store& store : program_.stores) add(store);
+    return fmt::format(
+        "{}"
+        "    TACHY_DEVICE void load_constants(const Args& args, const F& f) {{\n{}    }}\n"
+        "    TACHY_DEVICE void prefetch_constants(const Args& args, const F& f) {{\n{}    }}\n"
+        "    TACHY_DEVICE void load_values(const Args& args, const F& f) {{\n{}    }}\n"
+        "    template <bool kLoads = false>\n"
+        "    TACHY_DEVICE void apply(const Args& args, const F& f, const float (&result0)[F::kSize],\n"
+        "                            const float (&result1)[F::kSize]) {{\n{}    }}\n",
+        members_, constants_, prefetches_, loads_, body_);
+  }
+
+ private:
+  struct Value {
+    std::string name;
+    bool uniform = false;  // One float for the whole fragment, instead of an array.
+
+    [[nodiscard]] std::string at(std::string_view index) const {
+      return uniform ? name : fmt::format("{}[{}]", name, index);
+    }
+  };
+
+  template <class... Args>
+  static void line(std::string& text, fmt::format_string<Args...> format, Args&&... args) {
+    text += "      " + fmt::format(format, std::forward<Args>(args)...) + ";\n";
+  }
+
+  std::string pointer(DType dtype, Launch::Address address) {
+    pointers_.push_back(address);
+    return fmt::format("pointer<{}>(args, {})", to_string(dtype), pointers_.size() - 1);
+  }
+
+  std::string row_of(const View& view) {
+    return fmt::format("({} + {})", pointer(view.dtype, address_of(view)), row_offset(program_.domain, view));
+  }
+
+  [[nodiscard]] bool is_early(const View& view) const {
+    const Region region = plan_.buffers[view.buffer].region;
+    return region == Region::constant || region == Region::input;
+  }
+
+  Value define(const std::string& expression, bool uniform) {
+    Value value{fmt::format("v{}", names_++), uniform};
+    if (uniform) {
+      line(body_, "const float {} = {}", value.name, expression);
+    } else {
+      line(body_, "float {}[F::kSize]", value.name);
+      line(loop_, "  TACHY_UNROLL for (int i = at; i < at + F::kRun; ++i) {}[i] = {}", value.name, expression);
+    }
+    return value;
+  }
+
+  // Pointwise instructions share one loop over the fragment's runs, so that few of their values live at once. This ends
+  // that loop, and names an array that then holds the value.
+  std::string as_array(const Value& value) {
+    std::string name = (value.uniform ? define(value.name, false) : value).name;
+    if (!loop_.empty()) {
+      body_ += "      TACHY_UNROLL for (int at = 0; at < F::kSize; at += F::kRun) {\n" + loop_ + "      }\n";
+    }
+    loop_.clear();
+    return name;
+  }
+
+  void add(const Program::Instruction& instruction) {
+    switch (instruction.kind) {
+      case Kind::scalar:
+        values_.push_back({fmt::format("__uint_as_float({:#x})", std::bit_cast<uint32_t>(instruction.scalar)), true});
+        break;
+      case Kind::load: values_.push_back(load(program_.loads[instruction.a])); break;
+      case Kind::result: values_.push_back({fmt::format("result{}", instruction.a)}); break;
+      case Kind::apply: values_.push_back(apply(instruction)); break;
+      case Kind::reduce:
+        constexpr std::array kNames{"sum", "sum_squares", "max_abs"};
+        values_.push_back(define(fmt::format("f.template reduce<Reduction::{}, {}>({})",
+                                             kNames.at(static_cast<size_t>(instruction.reduction)), values_.size(),
+                                             as_array(values_[instruction.a])),
+                                 true));
+        break;
+    }
+  }
+
+  Value load(const Program::Load& load) {
+    const View& view = load.view;
+    Value value{fmt::format("v{}", names_++), is_uniform(load)};
+    members_ += fmt::format("    float {};\n", value.at("F::kSize"));
+    const std::string index = load.indices ? row_of(*load.indices) : "";
+    const std::string row = load.indices ? fmt::format("({} + i64{{max(0, min(*{}, {}))}} * {})",
+                                                       pointer(view.dtype, address_of(view)), index,
+                                                       view.shape.front() - 1, view.strides.front())
+                                         : row_of(view);
+    const bool early = is_early(view) && (!load.indices || is_early(*load.indices));
+    std::string& text = early ? constants_ : loads_;
+    const int64_t columns = view.shape.back();
+    const int64_t stride = view.strides.back();
+    if (value.uniform) {
+      const std::string function =
+          load.summed ? fmt::format("sum_of_row<{}, {}, {}>(", columns, alignment(view, columns), stride) : "widen(*";
+      line(text, "{} = {}{})", value.name, function, row);
+      line(body_, "if (kLoads) {} = {}{})", value.name, function, row);
+    } else {
+      const int64_t period = columns * load.repeat < program_.domain.back() ? columns : 0;
+      const int64_t aligned = load.repeat == 1 ? alignment(view, std::gcd(run_, period)) : 1;
+      const std::string call =
+          fmt::format("f.template load<{}, {}, {}, {}>({}, {}", aligned, stride, load.repeat, period, value.name, row);
+      line(text, "{})", call);
+      line(loop_, "  if (kLoads) {}, at, F::kRun)", call);
+      if (early && stride == 1 && load.repeat == 1 && period == 0) line(prefetches_, "f.prefetch({})", row);
+    }
+    return value;
+  }
+
+  Value apply(const Program::Instruction& instruction) {
+    const Value& first = values_[instruction.a];
+    const Value& second = values_[instruction.b < 0 ? instruction.a : instruction.b];
+    const auto with = [&](std::string_view pattern) {
+      return define(fmt::format(fmt::runtime(pattern), first.at("i"), second.at("i")), first.uniform && second.uniform);
+    };
+    switch (instruction.fn) {
+      case Fn::add: return with("{} + {}");
+      case Fn::subtract: return with("{} - {}");
+      case Fn::multiply: return with("{} * {}");
+      case Fn::divide: return with("{} / {}");
+      case Fn::maximum: return with("maximum({}, {})");
+      case Fn::rsqrt: return with("rsqrtf({})");
+      case Fn::gelu_tanh: return with(stores_are_narrow() ? "gelu_tanh_rough({})" : "gelu_tanh({})");
+      case Fn::silu: return with("silu({})");
+      case Fn::to_f32: return first;
+      case Fn::to_bf16: return with("widen(narrow<bf16>({}))");
+      case Fn::to_e4m3: return with("widen(narrow<e4m3>({}))");
+      case Fn::to_i32: return with("truncf({})");
+      case Fn::random:
+        return define(fmt::format("random({}, u32(f.row) * {} + f.column(i))", first.at("i"), program_.domain.back()),
+                      false);
+      case Fn::swap_pairs: break;
+    }
+    if (run_ % 2 != 0) throw Error("on a GPU, pairs cannot be swapped within runs of {} columns", run_);
+    return define(first.at("i ^ 1"), first.uniform);
+  }
+
+  [[nodiscard]] bool stores_are_narrow() const {
+    return std::ranges::all_of(program_.stores, [](const Program::Store& store) {
+      return store.per_span || size_of(store.view.dtype) < 4;
+    });
+  }
+
+  void add(const Program::Store& store) {
+    const View& view = store.view;
+    const Value& value = values_[store.value];
+    if (store.per_span) {
+      if (!value.uniform) as_array(value);
+      return line(body_, "f.template store_per_span<{}, {}>({}, {})", program_.span, view.strides.back(), value.at("0"),
+                  row_of(view));
+    }
+    std::string row = row_of(view);
+    std::string wanted = "true";
+    if (store.position) {
+      const int64_t rows = program_.domain[1];
+      const std::string shift = fmt::format("shift{}", names_++);
+      line(body_, "const i64 {} = i64{{{}}} + {}[f.row / {}]", shift, store.position->base,
+           pointer(DType::i32, {store.position->counts}), rows);
+      row += fmt::format(" + {} * {}", shift, view.strides[1]);
+      wanted = fmt::format("u64({} + f.row % {}) < {}", shift, rows, view.shape[1]);
+    }
+    line(body_, "f.template store<{}, {}>({}, {}, {})", alignment(view, run_), view.strides.back(), as_array(value), row,
+         wanted);
+  }
+
+  const Plan& plan_;
+  const Program& program_;
+  int64_t run_;  // Every fragment starts and ends at a multiple of it.
+  std::vector<Launch::Address>& pointers_;
+
+  std::vector<Value> values_;  // One for each instruction.
+  int names_ = 0;
+  std::string members_;
+  std::string constants_;
+  std::string prefetches_;
+  std::string loads_;
+  std::string body_;
+  std::string loop_;
+};
+
+}  // namespace
+
+int64_t alignment(const View& view, int64_t columns) {
+  if (view.strides.back() != 1) return 1;
+  int64_t common = std::gcd(std::gcd(columns, view.offset), 8);
+  for (size_t axis = 0; axis + 1 < view.shape.size(); ++axis) {
+    if (view.shape[axis] > 1) common = std::gcd(common, view.strides[axis]);
+  }
+  return common;
+}
+
+int vector_loads(const Program& program) {
+  return static_cast<int>(std::ssize(program.loads) - std::ranges::count_if(program.loads, is_uniform));
+}
+
+std::string write_program(const Plan& plan, const Program& program, int64_t granule,
+                          std::vector<Launch::Address>& pointers) {
+  return Writer(plan, program, granule, pointers).write();
+}
+
+}  // namespace tachy::cuda

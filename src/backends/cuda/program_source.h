@@ -1,0 +1,21 @@
+// Writes a Program as CUDA; kernels/fragment.cuh says what the result runs on.
+#pragma once
+
+#include <string>
+
+#include "backends/cuda/launch.h"
+
+namespace tachy::cuda {
+
+// The most elements, up to eight, that divide `columns` and that every row of the view can be read or written in.
+int64_t alignment(const View& view, int64_t columns);
+
+// How many of the program's loads differ from column to column, and so take a register for each.
+int vector_loads(const Program& program);
+
+// The body of `template <class F> struct Program`. Fragments start at multiples of `granule` columns. The addresses
+// that it uses are appended to `pointers`. Programs that differ only in their number of rows give the same text.
+std::string write_program(const Plan& plan, const Program& program, int64_t granule,
+                          std::vector<Launch::Address>& pointers);
+
+}  // namespace tachy::cuda

@@ -1,0 +1,122 @@
+// Candidates are timed in place, because a kernel's time depends on its neighbours: on what they leave in L2, and on
+// whether they leave it room to start early.
+#include <algorithm>
+#include <numeric>
+
+#include "backends/cuda/executor.h"
+#include "backends/cuda/tuning_table.h"
+
+namespace tachy::cuda {
+namespace {
+
+const size_t kCandidates = getenv("X_CANDIDATES") ? atoi(getenv("X_CANDIDATES")) : 16;
+constexpr size_t kFinalists = 3;
+constexpr double kWorthTuning = 0.004;  // Of the entry point's time.
+constexpr int kRuns = 5;
+
+double total_ms(const std::vector<StepTime>& times) {
+  return std::transform_reduce(times.begin(), times.end(), 0.0, std::plus(), [](const StepTime& time) { return time.ms; });
+}
+
+class Tuner {
+ public:
+  Tuner(CudaExecutor& executor, size_t entry) : executor_(executor), entry_(entry), table_(card()) {
+    const std::vector<Step>& steps = executor.plan().entries.at(entry).steps;
+    const std::vector<StepTime> times = executor.profile(entry);
+    for (size_t i = 0; i < steps.size(); ++i) kinds_[signature(executor.task(steps[i]))].steps.push_back(i);
+    const double least_ms = kWorthTuning * total_ms(times);
+    std::erase_if(kinds_, [&](const auto& kind) { return kind.second.ms(times) < least_ms; });
+    for (auto& [key, kind] : kinds_) {
+      kind.trials = {{times[kind.steps.front()].kernel}};
+      for (const Candidate& candidate : candidates(executor.task(steps[kind.steps.front()]))) {
+        if (kind.trials.size() < kCandidates && candidate.name() != kind.trials.front().name) {
+          kind.trials.push_back({candidate.name()});
+        }
+      }
+    }
+  }
+
+  // In round r every kind of step tries its candidate r, and is charged its own time.
+  void heats(const Progress& progress) {
+    std::vector<std::vector<Launch>> rounds;
+    for (size_t round = 0; round < kCandidates; ++round) {
+      for (const auto& [key, kind] : kinds_) table_.set(key, kind.trials[round % kind.trials.size()].name);
+      rounds.push_back(schedule());
+    }
+    executor_.load_kernels(rounds, progress);
+    for (size_t round = 0; round < kCandidates; ++round) {
+      const std::vector<StepTime> times = executor_.profile(rounds[round], kRuns);
+      for (auto& [key, kind] : kinds_) {
+        Trial& trial = kind.trials[round % kind.trials.size()];
+        trial.ms = std::min(trial.ms, kind.ms(times));
+      }
+      progress("Timing candidates", static_cast<int64_t>(round) + 1, kCandidates);
+    }
+    for (auto& [key, kind] : kinds_) {
+      std::ranges::stable_sort(kind.trials, {}, &Trial::ms);
+      table_.set(key, kind.trials.front().name);
+      if (getenv("X_LOG")) { fprintf(stderr, "## %s\n", key.c_str()); for (auto& t : kind.trials) fprintf(stderr, "   %8.2f %s\n", t.ms * 1e3 / kind.steps.size(), t.name.c_str()); }
+    }
+  }
+
+  // One kind at a time tries its best few among the others' best, and is charged the time of its neighbours too.
+  void finals(const Progress& progress) {
+    int64_t done = 0;
+    for (auto& [key, kind] : kinds_) {
+      kind.trials.resize(std::min(kind.trials.size(), kFinalists));
+      for (Trial& trial : kind.trials) {
+        table_.set(key, trial.name);
+        trial.ms = kind.ms(executor_.profile(schedule(), kRuns), 2);
+      }
+      table_.set(key, std::ranges::min(kind.trials, {}, &Trial::ms).name);
+      progress("Timing the best", ++done, std::ssize(kinds_));
+    }
+  }
+
+  std::filesystem::path finish() {
+    executor_.replace(entry_, schedule());
+    return table_.save();
+  }
+
+ private:
+  struct Trial {
+    std::string name;
+    double ms = std::numeric_limits<double>::infinity();
+  };
+
+  struct Kind {
+    std::vector<size_t> steps;
+    std::vector<Trial> trials;
+
+    // The time of these steps, and of those up to `reach` places from one.
+    [[nodiscard]] double ms(const std::vector<StepTime>& times, size_t reach = 0) const {
+      double sum = 0;
+      size_t next = 0;
+      for (const size_t step : steps) {
+        next = std::max(next, step - std::min(step, reach));
+        for (; next <= step + reach && next < times.size(); ++next) sum += times[next].ms;
+      }
+      return sum;
+    }
+  };
+
+  [[nodiscard]] std::vector<Launch> schedule() const {
+    return executor_.schedule(entry_, [&](const Task& task) { return table_.choose(task); });
+  }
+
+  CudaExecutor& executor_;
+  size_t entry_;
+  TuningTable table_;
+  std::map<std::string, Kind> kinds_;  // By signature.
+};
+
+}  // namespace
+
+std::filesystem::path tune(Executor& executor, size_t entry, const Progress& progress) {
+  Tuner tuner(dynamic_cast<CudaExecutor&>(executor), entry);
+  tuner.heats(progress);
+  tuner.finals(progress);
+  return tuner.finish();
+}
+
+}  // namespace tachy::cuda

@@ -1,0 +1,68 @@
+#include "backends/cuda/tuning_table.h"
+
+#include <sstream>
+
+#include "backends/cuda/cache.h"
+#include "backends/cuda/embedded.h"
+#include "core/error.h"
+#include "plan/cost.h"
+
+namespace tachy::cuda {
+namespace {
+
+constexpr std::string_view kHeader = "tachy tuning table, version 1";
+constexpr std::string_view kSeparator = " = ";
+
+std::map<std::string, std::string> parse(const std::string& text, const std::string& name) {
+  std::map<std::string, std::string> table;
+  std::istringstream lines(text);
+  int number = 0;
+  for (std::string line; std::getline(lines, line);) {
+    line.erase(line.find_last_not_of(" \t\r") + 1);
+    const size_t separator = line.find(kSeparator);
+    if (++number == 1 ? !line.ends_with(kHeader) : !line.empty() && separator == std::string::npos) {
+      throw Error("line {} of {} should be '{}'; delete the file, and run `tachy tune` to make it again", number, name,
+                  number == 1 ? kHeader : "STEP = KERNEL");
+    }
+    if (separator != std::string::npos) table[line.substr(0, separator)] = line.substr(separator + kSeparator.size());
+  }
+  return table;
+}
+
+}  // namespace
+
+std::string signature(const Task& task) {
+  const auto* matmul = std::get_if<Matmul>(&task.step.work);
+  return fmt::format("{}, {}{}, {} in, {} out{}", describe(task.step), to_string(cost(task.step).operands),
+                     matmul && matmul->x_scales ? fmt::format(" by {}", matmul->block) : "", reads(task.step).size(),
+                     writes(task.step).size(), task.kernels == Kernels::portable ? ", portable" : "");
+}
+
+TuningTable::TuningTable(const Card& card) {
+  const std::string name = fmt::format("sm{}x{}.txt", card.capability, card.multiprocessors);
+  path_ = cache_folder() / "tuning" / name;
+  if (embedded_files().contains(name)) shipped_ = parse(embedded_files().at(name), name);
+  user_ = parse(read_cached(path_), path_.string());
+}
+
+Candidate TuningTable::choose(const Task& task) const {
+  const std::vector<Candidate> all = candidates(task);
+  const std::string key = signature(task);
+  for (const auto* table : {&user_, &shipped_}) {
+    const auto line = table->find(key);
+    if (line == table->end()) continue;
+    for (const Candidate& candidate : all) {
+      if (candidate.name() == line->second) return candidate;
+    }
+  }
+  return all.front();
+}
+
+std::filesystem::path TuningTable::save() const {
+  std::string text = fmt::format("{}\n", kHeader);
+  for (const auto& [key, candidate] : user_) text += fmt::format("{}{}{}\n", key, kSeparator, candidate);
+  write_cached(path_, text);
+  return path_;
+}
+
+}  // namespace tachy::cuda

@@ -1,0 +1,158 @@
+// Every kernel family against the CPU back end. These tests need a card.
+#include <fmt/core.h>
+
+#include "backends/compare.h"
+#include "backends/cpu/cpu.h"
+#include "backends/cuda/executor.h"
+#include "support/files.h"
+#include "support/random_graph.h"
+#include "support/run.h"
+
+namespace tachy::cuda {
+namespace {
+
+using test::Inputs;
+using test::Loader;
+using test::Runner;
+
+struct Mode {
+  std::string name;
+  Precision precision;
+  Kernels kernels;
+
+  [[nodiscard]] PlanOptions plan_options() const {
+    return {.precision = precision, .block_scales = kernels != Kernels::vendor};
+  }
+};
+
+const Mode kFp32{"fp32", Precision::fp32, Kernels::best};
+const Mode kBf16{"bf16", Precision::bf16, Kernels::best};
+const Mode kFp8{"fp8", Precision::fp8, Kernels::best};
+const Mode kPortableBf16{"portable_bf16", Precision::bf16, Kernels::portable};
+const Mode kPortableFp8{"portable_fp8", Precision::fp8, Kernels::portable};
+const Mode kVendorFp8{"vendor_fp8", Precision::fp8, Kernels::vendor};
+
+// Any of a step's candidates, by chance but the same in every run.
+Loader any_candidate(const Options& options, uint32_t seed) {
+  return [=](const Plan& plan, const Progress& progress) {
+    const Chooser choose = [seed](const Task& task) {
+      const std::vector<Candidate> all = candidates(task);
+      return all[random_bits(seed, writes(task.step).front()->buffer) % all.size()];
+    };
+    return std::make_unique<CudaExecutor>(plan, options, choose, progress);
+  };
+}
+
+void expect_as_on_cpu(const Graph& graph, const std::vector<Inputs>& inputs, const Mode& mode, uint32_t seed) {
+  const Runner gpu(graph, any_candidate({mode.kernels}, seed), mode.plan_options());
+  const Runner serial(graph, any_candidate({mode.kernels, false}, seed), mode.plan_options());
+  const Runner cpu(graph, cpu::load, mode.plan_options());
+  for (size_t entry = 0; entry < inputs.size(); ++entry) {
+    EXPECT_EQ(gpu.run(inputs[entry], entry), serial.run(inputs[entry], entry)) << "overlapping kernels changed the bits";
+    cpu.run(inputs[entry], entry);  // Leaves the same state.
+    gpu.write(inputs[entry], entry);
+    cpu.write(inputs[entry], entry);
+    if (const auto difference = first_difference(gpu.plan(), entry, cpu.executor(), gpu.executor())) {
+      std::string kernels;
+      int step = 0;
+      for (const StepTime& time : gpu.executor().profile(entry)) kernels += fmt::format("\n{}: {}", step++, time.kernel);
+      ADD_FAILURE() << "with seed " << seed << ", " << *difference << kernels;
+    }
+  }
+}
+
+template <class Case>
+class OnCard : public testing::TestWithParam<std::tuple<Mode, Case>> {
+ protected:
+  void SetUp() override {
+    if (const auto reason = unavailable()) GTEST_SKIP() << "no GPU: " << *reason;
+    if (mode().precision == Precision::fp8 && !card().has_fp8()) GTEST_SKIP() << "the GPU has no FP8";
+  }
+  [[nodiscard]] const Mode& mode() const { return std::get<0>(this->GetParam()); }
+};
+
+using RandomGraphs = OnCard<int>;
+
+TEST_P(RandomGraphs, RunAsOnTheCpu) {
+  const uint32_t seed = std::get<1>(GetParam()) + 100 * static_cast<int>(mode().precision);
+  const test::RandomGraph random = test::random_graph(seed);
+  expect_as_on_cpu(random.graph, random.inputs, mode(), seed);
+}
+
+INSTANTIATE_TEST_SUITE_P(, RandomGraphs,
+                         testing::Combine(testing::Values(kFp32, kBf16, kFp8, kPortableFp8), testing::Range(0, 4)),
+                         [](const auto& info) {
+                           return fmt::format("{}_{}", std::get<0>(info.param).name, std::get<1>(info.param));
+                         });
+
+// Sizes that fill no tile, and are deep enough to go round every ring.
+struct Sizes {
+  int64_t rows;
+  int32_t true_rows;
+  int64_t heads;
+  int64_t kv_heads;
+  int64_t head_dim;
+  int64_t context;  // Of an earlier segment of keys, whose last seven rows are padding.
+};
+
+Inputs write_transformer(Graph& graph, nn::WeightSource& source, const Sizes& sizes) {
+  constexpr int64_t kWidth = 1040;
+  constexpr int64_t kHidden = 2192;
+  const nn::Weights w(graph, source);
+  const int64_t kv_width = sizes.kv_heads * sizes.head_dim;
+  Inputs inputs;
+  const auto sequence = [&](const std::string& name, int64_t rows, int32_t count, int64_t width, DType dtype) {
+    inputs[name] = test::padded(test::uniform(inputs.size(), {1, rows, width}, dtype), {count});
+    inputs[name + " count"] = test::counts_of({count});
+    const Value values = graph.input(name, dtype, {1, rows, width});
+    return with_length(values, graph.input(name + " count", DType::i32, {1}));
+  };
+
+  graph.begin_entry("layer");
+  Value x = sequence("x", sizes.rows, sizes.true_rows, kWidth, DType::f32);
+  std::vector<KeyValues> segments;
+  if (sizes.context > 0) {
+    const Value past = sequence("past", sizes.context, static_cast<int32_t>(sizes.context) - 7, kv_width, DType::f32);
+    segments.push_back({past * 4, past + 0.5F});
+  }
+  x = x + nn::linear(nn::layer_norm(x, w / "first norm", 1e-6F), w / "first", kWidth);
+  Value h = nn::rms(x, 1e-6F);
+  const Value queries = nn::linear(h, w / "q", sizes.heads * sizes.head_dim);
+  segments.push_back({nn::project(h, w / "k", kv_width), nn::project(h, w / "v", kv_width)});
+  x = x + nn::project(attention(queries, segments, sizes.head_dim), w / "o", kWidth);
+  h = nn::rms(x, 1e-6F);
+  const Value gate = gelu_tanh(nn::project(h, w / "gate", kHidden));
+  graph.output("y", nn::project(gate * nn::project(h, w / "up", kHidden), w / "down", kWidth) + x);
+  return inputs;
+}
+
+using AwkwardSizes = OnCard<Sizes>;
+
+TEST_P(AwkwardSizes, RunAsOnTheCpuWithAnyTiling) {
+  const Sizes& sizes = std::get<1>(GetParam());
+  Graph graph;
+  test::HostWeights weights;
+  const Inputs inputs = write_transformer(graph, weights, sizes);
+  for (uint32_t round = 0; round < (mode().kernels == Kernels::best ? 3 : 1); ++round) {
+    expect_as_on_cpu(graph, {inputs}, mode(), round + sizes.rows);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(, AwkwardSizes,
+                         testing::Combine(testing::Values(kBf16, kFp8, kPortableBf16, kPortableFp8, kVendorFp8),
+                                          testing::Values(Sizes{1, 1, 4, 2, 128, 23}, Sizes{11, 9, 8, 1, 256, 571},
+                                                          Sizes{63, 50, 8, 1, 256, 900}, Sizes{65, 65, 6, 6, 72, 0},
+                                                          Sizes{601, 389, 4, 1, 256, 0})),
+                         [](const auto& info) {
+                           return fmt::format("{}_{}", std::get<0>(info.param).name, std::get<1>(info.param).rows);
+                         });
+
+TEST(Card, SaysHowMuchMemoryAPlanLacks) {
+  if (const auto reason = unavailable()) GTEST_SKIP() << "no GPU: " << *reason;
+  Plan plan;
+  plan.region_bytes.at(static_cast<size_t>(Region::state)) = 1'000'000'000'000;
+  EXPECT_THAT([&] { load(plan, {}, no_progress); }, test::FailsWith("too little GPU memory: loading needs 1000.10 GB"));
+}
+
+}  // namespace
+}  // namespace tachy::cuda
