@@ -54,8 +54,10 @@ double slack_of(const Step& step) {
 // One step between neighbouring values, relative to them.
 double spacing_of(DType dtype) { return dtype == DType::e4m3 ? 0x1p-3 : dtype == DType::bf16 ? 0x1p-7 : 0; }
 
-std::optional<std::string> difference(DType dtype, const std::vector<int64_t>& offsets, const Bytes& expected,
+std::optional<std::string> difference(DType dtype, std::vector<int64_t> offsets, const Bytes& expected,
                                       const Bytes& actual, double slack) {
+  // Where an input was padding, the reference may hold anything.
+  std::erase_if(offsets, [&](int64_t at) { return !std::isfinite(load_element(dtype, expected.data(), at)); });
   double squares = 0;
   for (const int64_t at : offsets) squares += std::pow(load_element(dtype, expected.data(), at), 2);
   const double typical = std::sqrt(squares / static_cast<double>(offsets.size()));

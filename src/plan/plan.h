@@ -85,7 +85,7 @@ struct Program {
     int value = -1;
     bool per_span = false;  // The value is the same across a span, and the view has one column for each span.
     // If set, the domain is [batch, rows, columns] and the view [batch, capacity, columns]: row r of sequence b goes to
-    // row `r + position`'s count for b, and is dropped if that is past the capacity.
+    // row `r + position`'s count for b, and is dropped if it is padding or that is past the capacity.
     std::optional<Length> position;
   };
 

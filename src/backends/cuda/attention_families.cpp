@@ -42,7 +42,7 @@ struct AttentionShape {
                    {last.length, last.keys.shape[1]}};
     launch.pointers = {address_of(attention.queries), address_of(first.keys), address_of(first.values),
                        address_of(last.keys), address_of(last.values)};
-    KernelWriter writer(task.plan, std::move(launch));
+    KernelWriter writer(task.plan, task.step, std::move(launch));
     const auto set_strides = [&](const std::string& name, const std::string& segment, const View& view) {
       writer.set_strides({{name + "BatchStride" + segment, batch > 1 ? view.strides[0] : 0},
                           {name + "Stride" + segment, view.strides[1]}});
@@ -104,6 +104,55 @@ Launch write_mma(const Task& task, const Tiling& tiling) {
   return std::move(writer).finish("attention_mma");
 }
 
+int64_t wgmma_shared_bytes(const AttentionShape& shape, const Tiling& tiling) {
+  const int slots = tiling[0] * tiling[2];
+  return ceil_div(shape.dim, 64) * 128 * (64 + slots * tiling[1]) + 16 * slots;
+}
+
+// Tiling: teams, keys at a time, slots of a team's ring, the blocks that share keys.
+std::vector<Offer> offer_wgmma(const Task& task) {
+  const auto* attention = std::get_if<Attention>(&task.step.work);
+  if (!attention || !task.may_use_hopper() || attention->segments.size() > 1) return {};
+  const AttentionShape shape(*attention);
+  const auto even = [&](const View& view) { return shape.batch == 1 || view.strides[0] == view.shape[1] * view.strides[1]; };
+  const Attention::Segment& segment = attention->segments.front();
+  if (!shape.suits_tensor_cores() || !even(segment.keys) || !even(segment.values)) return {};
+  std::vector<Offer> offers;
+  for (const int teams : {2, 1}) {
+    for (const auto& [keys, slots] : {std::pair{128, 2}, {96, 2}, {80, 2}, {64, 4}, {64, 3}, {64, 2}, {48, 4}}) {
+      for (const int share : {2, 1, 4}) {
+        const Tiling tiling{teams, keys, slots, share};
+        if (keys % (8 * share) != 0 || wgmma_shared_bytes(shape, tiling) > task.shared_limit()) continue;
+        const int64_t blocks = round_up(ceil_div(shape.queries, 64), share) * shape.key_heads;
+        const double per_key = shape.dim / (share > 1 ? 12.0 : 9.0) + (8 + 300.0 / keys) / (teams * teams);
+        offers.push_back(
+            {tiling, ceil_div(blocks, task.card.multiprocessors) * round_up(shape.keys(), keys * teams) * per_key});
+      }
+    }
+  }
+  return offers;
+}
+
+Launch write_wgmma(const Task& task, const Tiling& tiling) {
+  const AttentionShape shape(std::get<Attention>(task.step.work));
+  const Attention::Segment& segment = shape.attention.segments.front();
+  const int teams = tiling[0];
+  const int keys = tiling[1];
+  const int share = tiling[3];
+  const bool uneven = teams > 1 && shape.dim + keys > 200;
+  KernelWriter writer = shape.writer(task, {.grid = {round_up(ceil_div(shape.queries, 64), share)},
+                                            .threads = 128 * teams + (uneven ? 128 : 32 * teams),
+                                            .cluster = share,
+                                            .shared_bytes = wgmma_shared_bytes(shape, tiling),
+                                            .maps = {{&segment.keys, keys / share, shape.attention.kv_heads},
+                                                     {&segment.values, keys / share, shape.attention.kv_heads}}});
+  writer.set(
+      {{"kTeams", teams}, {"kKeys", keys}, {"kSlots", tiling[2]}, {"kShare", share}, {"kRegisters", uneven ? 232 : 0}});
+  writer.add_wgmma(DType::bf16, keys);
+  writer.add_wgmma_transposed(static_cast<int>(shape.dim));
+  return std::move(writer).finish("attention_wgmma");
+}
+
 struct Split {
   const AttentionShape& shape;
   int splits;
@@ -149,6 +198,7 @@ Launch write_split(const Task& task, const Tiling& tiling) {
 
 const Family kAttentionF32{"attention_f32", offer_f32, write_f32};
 const Family kAttentionMma{"attention_mma", offer_mma, write_mma};
+const Family kAttentionWgmma{"attention_wgmma", offer_wgmma, write_wgmma};
 const Family kAttentionSplit{"attention_split", offer_split, write_split};
 
 }  // namespace tachy::cuda

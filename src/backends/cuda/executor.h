@@ -29,7 +29,7 @@ class CudaExecutor final : public Executor {
   [[nodiscard]] Task task(const Step& step) const { return {plan_, step, card_, options_.kernels}; }
   [[nodiscard]] const Plan& plan() const { return plan_; }
   [[nodiscard]] std::vector<Launch> schedule(size_t entry, const Chooser& choose) const;
-  void load_kernels(const std::vector<std::vector<Launch>>& lists, const Progress& progress);
+  Launcher& launcher() { return launcher_; }
   // Each step's median over so many runs. These two need the kernels loaded.
   std::vector<StepTime> profile(const std::vector<Launch>& launches, int runs);
   void replace(size_t entry, std::vector<Launch> launches);

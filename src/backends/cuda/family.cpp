@@ -30,7 +30,7 @@ std::vector<Candidate> candidates(const Task& task) {
   // A later line is asked only if no earlier one can run the step.
   static const std::vector<std::vector<const Family*>> preferences{{&kRows, &kResize, &kMatmulVendor},
                                                                    {&kMatmulFewRows, &kAttentionSplit},
-                                                                   {&kMatmulWgmma},
+                                                                   {&kMatmulWgmma, &kAttentionWgmma},
                                                                    {&kMatmulMma, &kAttentionMma},
                                                                    {&kMatmulF32, &kAttentionF32}};
   std::vector<Candidate> found;

@@ -48,6 +48,7 @@ extern const Family kMatmulWgmma;
 extern const Family kMatmulFewRows;
 extern const Family kAttentionF32;
 extern const Family kAttentionMma;
+extern const Family kAttentionWgmma;
 extern const Family kAttentionSplit;
 
 struct Candidate {

@@ -78,8 +78,7 @@ std::vector<Offer> offer(const Task& task) {
 Launch write(const Task& task, const Tiling& tiling) {
   const MatmulShape shape(std::get<Matmul>(task.step.work));
   const Tiles tiles{shape, tiling[0], tiling[1], tiling[2], tiling[3]};
-  KernelWriter writer = shape.writer(
-      task.plan, {.grid = {tiles.blocks, 1},
+  KernelWriter writer = shape.writer(task, {.grid = {tiles.blocks, 1},
                   .threads = 128 * tiles.tiles * tiles.teams + 32,
                   .cluster = tiles.splits,
                   .shared_bytes = tiles.shared_bytes(),

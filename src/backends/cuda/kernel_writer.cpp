@@ -9,6 +9,16 @@
 #include "core/error.h"
 
 namespace tachy::cuda {
+namespace {
+
+// The pattern for each of `count` numbers from `first` on, with commas between.
+std::string list(std::string_view pattern, int first, int count) {
+  std::string text;
+  for (int i = first; i < first + count; ++i) text += (i > first ? ", " : "") + fmt::format(fmt::runtime(pattern), i);
+  return text;
+}
+
+}  // namespace
 
 void KernelWriter::set(Constants constants) {
   for (const auto& [name, value] : constants) config_ += fmt::format("  static constexpr int {} = {};\n", name, value);
@@ -35,7 +45,7 @@ void KernelWriter::add_part(const Program& program, int64_t granule, const std::
       "  struct Program {{\n{}  }};\n"
       "}};\n",
       part_names_.back(), program.domain.back(), first_rows.empty() ? 0 : first_rows.front(),
-      first_rows.empty() ? 0 : first_rows.back(), write_program(plan_, program, granule, launch_.pointers));
+      first_rows.empty() ? 0 : first_rows.back(), write_program(plan_, program, step_.length, granule, launch_.pointers));
 }
 
 void KernelWriter::add_parts(const Matmul& matmul) {
@@ -49,20 +59,25 @@ void KernelWriter::add_wgmma(DType dtype, int width, int pieces) {
   const int sums = rows / 2;
   functions_ += fmt::format("TACHY_DEVICE void wgmma(float (&sums)[{}], u64 a, u64 b, bool accumulate) {{\n", width / 2);
   for (int piece = 0; piece < pieces; ++piece) {
-    std::vector<std::string> registers;
-    std::vector<std::string> operands;
-    for (int i = 0; i < sums; ++i) {
-      registers.push_back(fmt::format("%{}", i));
-      operands.push_back(fmt::format("\"+f\"(sums[{}])", piece * sums + i));
-    }
     functions_ += fmt::format(
         "  asm volatile(\"{{ .reg .pred p; setp.ne.b32 p, %{}, 0;\"\n"
         "               \"wgmma.mma_async.sync.aligned.m64n{}{} {{{}}}, %{}, %{}, p, 1, 1{}; }}\"\n"
         "               : {} : \"l\"(a), \"l\"(b + {} * 128 / 16), \"r\"(int{{accumulate}}));\n",
-        sums + 2, rows, fp8 ? "k32.f32.e4m3.e4m3" : "k16.f32.bf16.bf16", fmt::join(registers, ", "), sums, sums + 1,
-        fp8 ? "" : ", 0, 0", fmt::join(operands, ", "), piece * rows);
+        sums + 2, rows, fp8 ? "k32.f32.e4m3.e4m3" : "k16.f32.bf16.bf16", list("%{}", 0, sums), sums, sums + 1,
+        fp8 ? "" : ", 0, 0", list(R"("+f"(sums[{}]))", piece * sums, sums), piece * rows);
   }
   functions_ += "}\n";
+}
+
+void KernelWriter::add_wgmma_transposed(int width) {
+  const int sums = width / 2;
+  functions_ += fmt::format(
+      "TACHY_DEVICE void wgmma_transposed(float (&sums)[{}], const u32 (&a)[4], u64 b) {{\n"
+      "  asm volatile(\"wgmma.mma_async.sync.aligned.m64n{}k16.f32.bf16.bf16 {{{}}}, {{{}}}, %{}, 1, 1, 1, 1;\"\n"
+      "               : {} : {}, \"l\"(b));\n"
+      "}}\n",
+      sums, width, list("%{}", 0, sums), list("%{}", sums, 4), sums + 4, list(R"("+f"(sums[{}]))", 0, sums),
+      list(R"("r"(a[{}]))", 0, 4));
 }
 
 Launch KernelWriter::finish(std::string_view kernel, int resident) && {
@@ -86,6 +101,7 @@ Launch KernelWriter::finish(std::string_view kernel, int resident) && {
       fmt::arg("kernel", kernel), fmt::arg("config", config_), fmt::arg("parts", parts_),
       fmt::arg("threads", launch_.threads), fmt::arg("resident", resident),
       fmt::arg("part_names", parts_.empty() ? "" : fmt::format(", Parts<{}>", fmt::join(part_names_, ", "))));
+  if (getenv("X_MARKS")) launch_.source = "#define MARKS\n" + launch_.source;
   return std::move(launch_);
 }
 

@@ -15,7 +15,7 @@ class KernelWriter {
   using Constants = std::initializer_list<std::pair<std::string_view, int64_t>>;
 
   // The kernel's own pointers must be in `launch` already; those of its programs follow them.
-  KernelWriter(const Plan& plan, Launch launch) : plan_(plan), launch_(std::move(launch)) {}
+  KernelWriter(const Plan& plan, const Step& step, Launch launch) : plan_(plan), step_(step), launch_(std::move(launch)) {}
 
   // Members of the template's first argument.
   void set(Constants constants);
@@ -31,11 +31,15 @@ class KernelWriter {
   // instructions.
   void add_wgmma(DType dtype, int width, int pieces = 1);
 
+  // Declares `wgmma_transposed`, for bf16.
+  void add_wgmma_transposed(int width);
+
   // `resident` blocks must fit in one multiprocessor's registers.
   Launch finish(std::string_view kernel, int resident = 1) &&;
 
  private:
   const Plan& plan_;
+  const Step& step_;
   Launch launch_;
   std::string functions_;
   std::string config_;

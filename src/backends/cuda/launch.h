@@ -17,8 +17,9 @@ struct Launch {
     int64_t byte = 0;
   };
   struct Map {
-    const View* matrix = nullptr;
+    const View* matrix = nullptr;  // Its rows are evenly spaced.
     int box_rows = 0;
+    int64_t heads = 1;
   };
   struct Rows {
     std::optional<Length> length;

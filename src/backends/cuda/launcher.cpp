@@ -22,24 +22,26 @@ unsigned patience_us() {
   return static_cast<unsigned>(seconds * 1'000'000);
 }
 
-// A matrix of bytes, read in swizzled boxes 128 bytes wide.
-device::TensorMap tensor_map(std::byte* data, const View& matrix, int box_rows) {
+// Bytes by rows by heads, read in swizzled boxes 128 bytes wide.
+device::TensorMap tensor_map(std::byte* data, const Launch::Map& wanted) {
   constexpr int kSwizzle128 = 3;
-  constexpr int kFetch256 = 3;
-  const int64_t element = size_of(matrix.dtype);
-  const std::array sizes{static_cast<uint64_t>(matrix.shape[1] * element), static_cast<uint64_t>(matrix.shape[0])};
-  const auto stride = static_cast<uint64_t>(matrix.strides[0] * element);
-  const std::array box{128U, static_cast<unsigned>(box_rows)};
-  const std::array steps{1U, 1U};
+  const int kFetch256 = getenv("X_PROMO") ? atoi(getenv("X_PROMO")) : 3;
+  const View& matrix = *wanted.matrix;
+  const auto bytes = [&](int64_t elements) { return static_cast<uint64_t>(elements * size_of(matrix.dtype)); };
+  const uint64_t head_bytes = bytes(matrix.shape.back() / wanted.heads);
+  const std::array sizes{head_bytes, static_cast<uint64_t>(row_count(matrix.shape)), static_cast<uint64_t>(wanted.heads)};
+  const std::array strides{bytes(matrix.strides.end()[-2]), head_bytes};
+  const std::array box{128U, static_cast<unsigned>(wanted.box_rows), 1U};
+  const std::array steps{1U, 1U, 1U};
   device::TensorMap map{};
-  driver().encode_tensor_map(&map, 0, 2, data, sizes.data(), &stride, box.data(), steps.data(), 0, kSwizzle128, kFetch256,
-                             0);
+  driver().encode_tensor_map(&map, 0, sizes.size(), data, sizes.data(), strides.data(), box.data(), steps.data(), 0,
+                             kSwizzle128, kFetch256, 0);
   return map;
 }
 
 }  // namespace
 
-Launch stamp_launch(const Plan& plan) { return KernelWriter(plan, {}).finish("stamp"); }
+Launch stamp_launch(const Plan& plan) { return KernelWriter(plan, {}, {}).finish("stamp"); }
 
 std::vector<const Launch*> distinct_kernels(const std::vector<std::vector<Launch>>& lists) {
   std::unordered_set<std::string_view> seen;
@@ -74,11 +76,11 @@ void Launcher::load(const std::vector<std::vector<Launch>>& lists, const Progres
   for (size_t i = 0; i < missing.size(); ++i) {
     Handle module = nullptr;
     driver().load_module(&module, binaries[i].code.data());
-    Kernel kernel{own(module, driver().unload_module)};
+    Kernel kernel{.module = own(module, driver().unload_module), .clean = binaries[i].warnings.empty()};
     driver().find_kernel(&kernel.function, module, missing[i]->kernel.c_str());
     driver().set_kernel_attribute(kernel.function, kSharedBytes, static_cast<int>(missing[i]->shared_bytes));
     // Kernels that divide L1 and shared memory differently cannot overlap on a multiprocessor.
-    if (missing[i]->kernel != "tachy_matmul_f32" || !getenv("X_F32_L1"))
+    
     driver().set_kernel_attribute(kernel.function, kSharedPercent, 100);
     kernels_[missing[i]->source] = std::move(kernel);
   }
@@ -97,7 +99,7 @@ void Launcher::queue(const Launch& launch, uint64_t* stamp) const {
   if (const char* late = getenv("X_LATE")) args.late_trigger = launch.kernel.size() && std::string(late).find(launch.kernel.substr(6)) != std::string::npos;
   std::ranges::transform(launch.pointers, args.pointers, [&](Launch::Address each) { return address(each); });
   std::ranges::transform(launch.maps, args.maps, [&](const Launch::Map& map) {
-    return tensor_map(address(address_of(*map.matrix)), *map.matrix, map.box_rows);
+    return tensor_map(address(address_of(*map.matrix)), map);
   });
   std::ranges::transform(launch.rows, args.rows, [&](const Launch::Rows& rows) {
     return device::Rows{rows.length ? reinterpret_cast<const int*>(memory_.address(rows.length->counts)) : nullptr,

@@ -26,12 +26,15 @@ class Launcher {
   // Waits for all that is queued. Throws if a kernel failed, or gave up waiting.
   void finish() const;
 
+  // Whether a loaded kernel compiled without a warning, such as for a spill.
+  [[nodiscard]] bool is_clean(const Launch& launch) const { return kernels_.at(launch.source).clean; }
   [[nodiscard]] int64_t compilations() const { return compilations_; }
 
  private:
   struct Kernel {
     Owned module;
     Handle function = nullptr;
+    bool clean = false;
   };
 
   [[nodiscard]] std::byte* address(Launch::Address address) const;

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "backends/cuda/family.h"
 #include "backends/cuda/kernel_writer.h"
 #include "backends/cuda/program_source.h"
 
@@ -57,9 +58,9 @@ struct MatmulShape {
   }
 
   // Sets what all the matmul templates have in common.
-  [[nodiscard]] KernelWriter writer(const Plan& plan, Launch launch) const {
+  [[nodiscard]] KernelWriter writer(const Task& task, Launch launch) const {
     launch.pointers = operands();
-    KernelWriter writer(plan, std::move(launch));
+    KernelWriter writer(task.plan, task.step, std::move(launch));
     writer.set_type("X", matmul.x.dtype);
     writer.set_type("W", matmul.w.dtype);
     writer.set({{"kDepth", depth}, {"kBlock", block}, {"kResults", results}, {"kAllWeightRows", matmul.w.shape[0]}});

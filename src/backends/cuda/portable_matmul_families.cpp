@@ -29,7 +29,7 @@ Launch write_f32(const Task& task, const Tiling& tiling) {
   const int64_t run = std::min({alignment(shape.matmul.x, shape.depth), alignment(shape.matmul.w, shape.depth),
                                 alignment(shape.matmul.x, shape.block), int64_t{4}});
   const auto lanes = static_cast<int>(std::clamp<size_t>(std::bit_ceil<size_t>(shape.depth / run), 4, 32));
-  KernelWriter writer = shape.writer(task.plan, {.grid = {ceil_div(shape.rows, rows), shape.column_tiles(outputs)},
+  KernelWriter writer = shape.writer(task, {.grid = {ceil_div(shape.rows, rows), shape.column_tiles(outputs)},
                                                  .threads = std::min(outputs * shape.results / 4 * lanes, 256),
                                                  .rows = {task.rows(shape.domain())}});
   writer.set({{"kRows", rows}, {"kOutputs", outputs}, {"kRun", run}, {"kLanes", lanes}, {"kUnroll", 8 / rows}});
@@ -78,7 +78,7 @@ Launch write_mma(const Task& task, const Tiling& sizes) {
   const MatmulShape shape(std::get<Matmul>(task.step.work));
   const MmaTiling tiling{sizes[0], sizes[1], sizes[2], sizes[3], sizes[4]};
   KernelWriter writer =
-      shape.writer(task.plan, {.grid = {ceil_div(shape.rows, tiling.rows), shape.column_tiles(tiling.outputs)},
+      shape.writer(task, {.grid = {ceil_div(shape.rows, tiling.rows), shape.column_tiles(tiling.outputs)},
                                .threads = 256,
                                .shared_bytes = tiling.shared_bytes(shape.results),
                                .rows = {task.rows(shape.domain())}});

@@ -35,8 +35,8 @@ std::string row_offset(const Shape& domain, const View& view) {
 
 class Writer {
  public:
-  Writer(const Plan& plan, const Program& program, int64_t granule, std::vector<Launch::Address>& pointers)
-      : plan_(plan), program_(program), run_(std::gcd(granule, program.domain.back())), pointers_(pointers) {}
+  Writer(const Plan& plan, const Program& program, const std::optional<Length>& length, int64_t granule, std::vector<Launch::Address>& pointers)
+      : plan_(plan), program_(program), length_(length), run_(std::gcd(granule, program.domain.back())), pointers_(pointers) {}
 
   std::string write() {
     for (const Program::Instruction& instruction : program_.code) add(instruction);
@@ -161,7 +161,7 @@ class Writer {
       case Fn::add: return with("{} + {}");
       case Fn::subtract: return with("{} - {}");
       case Fn::multiply: return with("{} * {}");
-      case Fn::divide: return with("{} / {}");
+      case Fn::divide: return with(is_epilogue() ? "divide_rough({}, {})" : "{} / {}");
       case Fn::maximum: return with("maximum({}, {})");
       case Fn::rsqrt: return with("rsqrtf({})");
       case Fn::gelu_tanh: return with(stores_are_narrow() ? "gelu_tanh_rough({})" : "gelu_tanh({})");
@@ -177,6 +177,10 @@ class Writer {
     }
     if (run_ % 2 != 0) throw Error("on a GPU, pairs cannot be swapped within runs of {} columns", run_);
     return define(first.at("i ^ 1"), first.uniform);
+  }
+
+  [[nodiscard]] bool is_epilogue() const {
+    return std::ranges::find(program_.code, Kind::result, &Program::Instruction::kind) != program_.code.end();
   }
 
   [[nodiscard]] bool stores_are_narrow() const {
@@ -198,10 +202,13 @@ class Writer {
     if (store.position) {
       const int64_t rows = program_.domain[1];
       const std::string shift = fmt::format("shift{}", names_++);
-      line(body_, "const i64 {} = i64{{{}}} + {}[f.row / {}]", shift, store.position->base,
-           pointer(DType::i32, {store.position->counts}), rows);
+      const auto count = [&](const Length& length) {
+        return fmt::format("i64{{{}}} + {}[f.row / {}]", length.base, pointer(DType::i32, {length.counts}), rows);
+      };
+      line(body_, "const i64 {} = {}", shift, count(*store.position));
       row += fmt::format(" + {} * {}", shift, view.strides[1]);
       wanted = fmt::format("u64({} + f.row % {}) < {}", shift, rows, view.shape[1]);
+      if (length_) wanted += fmt::format(" && f.row % {} < {}", rows, count(*length_));
     }
     line(body_, "f.template store<{}, {}>({}, {}, {})", alignment(view, run_), view.strides.back(), as_array(value), row,
          wanted);
@@ -209,6 +216,7 @@ class Writer {
 
   const Plan& plan_;
   const Program& program_;
+  const std::optional<Length>& length_;
   int64_t run_;  // Every fragment starts and ends at a multiple of it.
   std::vector<Launch::Address>& pointers_;
 
@@ -237,9 +245,9 @@ int vector_loads(const Program& program) {
   return static_cast<int>(std::ssize(program.loads) - std::ranges::count_if(program.loads, is_uniform));
 }
 
-std::string write_program(const Plan& plan, const Program& program, int64_t granule,
+std::string write_program(const Plan& plan, const Program& program, const std::optional<Length>& length, int64_t granule,
                           std::vector<Launch::Address>& pointers) {
-  return Writer(plan, program, granule, pointers).write();
+  return Writer(plan, program, length, granule, pointers).write();
 }
 
 }  // namespace tachy::cuda

@@ -22,7 +22,7 @@ KernelWriter rows_writer(const Task& task, const Shape& domain, int64_t piece, i
   Launch launch{.threads = lanes > kWarp ? lanes : kThreads, .rows = {task.rows(domain)}};
   launch.grid[0] = ceil_div(row_count(domain) * pieces, launch.threads / lanes);
   launch.pointers.resize(std::holds_alternative<Matmul>(task.step.work) ? 1 : 0);
-  KernelWriter writer(task.plan, std::move(launch));
+  KernelWriter writer(task.plan, task.step, std::move(launch));
   writer.set({{"kPiece", piece}, {"kRun", kRun}, {"kRuns", ceil_div(piece, kRun * lanes)}, {"kLanes", lanes}});
   return writer;
 }
@@ -85,7 +85,7 @@ std::vector<Offer> offer_resize(const Task& task) {
 
 Launch write_resize(const Task& task, const Tiling& /*tiling*/) {
   const auto& [pixels, frames, images] = std::get<Resize>(task.step.work);
-  KernelWriter writer(task.plan, {.grid = {ceil_div(images.shape[1] * images.shape[2], kThreads), images.shape[0]},
+  KernelWriter writer(task.plan, task.step, {.grid = {ceil_div(images.shape[1] * images.shape[2], kThreads), images.shape[0]},
                                   .threads = kThreads,
                                   .pointers = {address_of(pixels), address_of(frames), address_of(images)}});
   writer.set({{"kHeight", images.shape[1]}, {"kWidth", images.shape[2]}});

@@ -29,6 +29,7 @@ void add_prefetches(const Plan& plan, const std::vector<Step>& steps, std::vecto
   const int64_t kDistance = knob("X_DISTANCE", 12) << 20;
   const int64_t kLargest = knob("X_LARGEST", 20) << 20;
   const int64_t kShare = knob("X_SHARE", 125);
+  const int64_t kPerBlock = knob("X_BLOCK", 128);
   constexpr size_t kWindow = 10;
   constexpr size_t kRanges = 2;
   constexpr int64_t kPiece = 4096;
@@ -46,7 +47,8 @@ void add_prefetches(const Plan& plan, const std::vector<Step>& steps, std::vecto
     cursor = std::max(cursor, starts[i + 1]);
     if (starts[i + 1] - starts[i] > kLargest) continue;  // Its own weights would push the others out.
     const int64_t share = (starts[std::min(i + kWindow, steps.size())] - starts[i]) / int64_t{kWindow} * kShare / 100;
-    const int64_t end = std::min({cursor + round_up(share, kPiece), starts[i + 1] + kDistance, starts.back()});
+    const int64_t most = launches[i].grid[0] * launches[i].grid[1] * (kPerBlock << 10);
+    const int64_t end = std::min({cursor + round_up(share, kPiece), cursor + most, starts[i + 1] + kDistance, starts.back()});
     while (cursor < end && launches[i].prefetch.size() < kRanges) {
       const size_t owner = std::ranges::upper_bound(starts, cursor) - starts.begin() - 1;
       const int64_t bytes = std::min(end, starts[owner + 1]) - cursor;

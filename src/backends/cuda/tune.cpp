@@ -1,6 +1,7 @@
 // Candidates are timed in place, because a kernel's time depends on its neighbours: on what they leave in L2, and on
 // whether they leave it room to start early.
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "backends/cuda/executor.h"
@@ -9,8 +10,8 @@
 namespace tachy::cuda {
 namespace {
 
-const size_t kCandidates = getenv("X_CANDIDATES") ? atoi(getenv("X_CANDIDATES")) : 16;
-constexpr size_t kFinalists = 3;
+const size_t kCandidates = getenv("X_CANDIDATES") ? atoi(getenv("X_CANDIDATES")) : 40;
+constexpr size_t kFinalists = 4;
 constexpr double kWorthTuning = 0.004;  // Of the entry point's time.
 constexpr int kRuns = 5;
 
@@ -43,12 +44,12 @@ class Tuner {
       for (const auto& [key, kind] : kinds_) table_.set(key, kind.trials[round % kind.trials.size()].name);
       rounds.push_back(schedule());
     }
-    executor_.load_kernels(rounds, progress);
+    executor_.launcher().load(rounds, progress);
     for (size_t round = 0; round < kCandidates; ++round) {
       const std::vector<StepTime> times = executor_.profile(rounds[round], kRuns);
       for (auto& [key, kind] : kinds_) {
         Trial& trial = kind.trials[round % kind.trials.size()];
-        trial.ms = std::min(trial.ms, kind.ms(times));
+        if (executor_.launcher().is_clean(rounds[round][kind.steps.front()]) || getenv("X_DIRTY")) trial.ms = std::min(trial.ms, kind.ms(times));
       }
       progress("Timing candidates", static_cast<int64_t>(round) + 1, kCandidates);
     }
@@ -63,7 +64,8 @@ class Tuner {
   void finals(const Progress& progress) {
     int64_t done = 0;
     for (auto& [key, kind] : kinds_) {
-      kind.trials.resize(std::min(kind.trials.size(), kFinalists));
+      const auto timed = std::ranges::count_if(kind.trials, [](const Trial& trial) { return std::isfinite(trial.ms); });
+      kind.trials.resize(std::clamp<size_t>(timed, 1, kFinalists));
       for (Trial& trial : kind.trials) {
         table_.set(key, trial.name);
         trial.ms = kind.ms(executor_.profile(schedule(), kRuns), 2);

@@ -95,8 +95,7 @@ Launch write(const Task& task, const Tiling& tiling) {
   const Tiles tiles{shape, tiling[0], tiling[1], tiling[2], tiling[3], tiling[4], tiling[5]};
   const bool preload = tiles.preloading_registers() <= tiles.most_registers();
   const bool uneven = tiles.groups > 1 && tiles.preloading_registers() > tiles.even_registers();
-  KernelWriter writer = shape.writer(
-      task.plan, {.grid = {tiles.clusters() * tiles.cluster, 1},
+  KernelWriter writer = shape.writer(task, {.grid = {tiles.clusters() * tiles.cluster, 1},
                   .threads = 128 * tiles.groups + (uneven ? 128 : 32),
                   .cluster = tiles.cluster,
                   .shared_bytes = tiles.shared_bytes(),

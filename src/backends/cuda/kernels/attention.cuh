@@ -58,9 +58,7 @@ struct Head {
     const int safe = min(i, queries - 1);
     const F fragment{sequence * args.rows[0].bound + safe / C::kGroup, i < queries, column(safe), column(safe) + C::kDim};
     typename P::First::template Program<F> program;
-    program.load_constants(args, fragment);
-    program.load_values(args, fragment);
-    program.apply(args, fragment, result, result);
+    program.template apply<true>(args, fragment, result, result);
   }
 
  private:

@@ -79,13 +79,7 @@ TACHY_DEVICE void attention_mma(const Args& args) {
     }
   }
 
-  using F = Fragment<2, C::kDim / 8, 4, false>;
-  TACHY_UNROLL for (int row = 0; row < 2; ++row) {
-    const float share = 1 / row_sum(softmax.total[row]);
-    float result[F::kSize];
-    TACHY_UNROLL for (int i = 0; i < F::kSize; ++i) result[i] = sums[i / 2 * 4 + 2 * row + i % 2] * share;
-    head.template finish<P, F>(first + threadIdx.x / 32 * 16 + lane / 4 + 8 * row, result);
-  }
+  softmax.template finish<P>(head, first + threadIdx.x / 32 * 16 + lane / 4, sums);
 }
 
 }  // namespace tachy::device

@@ -59,10 +59,14 @@ class AttentionSplit {
     wait_for_copies<0>();
     __syncthreads();
 
+    mark(args_, 2);
     weigh();
+    mark(args_, 3);
     sum_values();
     delivered_.wait(args_, 0);
+    mark(args_, 4);
     for (int own = warp_; own < kOwn; own += kWarps) merge(own);
+    mark(args_, 5);
   }
 
  private:

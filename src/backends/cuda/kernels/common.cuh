@@ -95,10 +95,17 @@ TACHY_DEVICE u64 now_ns() {
 
 TACHY_DEVICE u32 shared_address(const void* address) { return static_cast<u32>(__cvta_generic_to_shared(address)); }
 
+TACHY_DEVICE void mark(const Args& args, int k) {
+#ifdef MARKS
+  if (args.stamp && (blockIdx.x | blockIdx.y | threadIdx.x) == 0) args.stamp[k * 2048] = now_ns();
+#endif
+}
+
 // With dependent launch a kernel starts while those before it still run. Until `wait_for_previous` it may read only
 // constants, inputs, and what its Launch lists as early reads, and it may write no global memory. Some thread of every
 // kernel must wait, so that the end of one kernel implies the end of all before it.
 TACHY_DEVICE void let_next_start(const Args& args) {
+  mark(args, 1);
 #if __CUDA_ARCH__ >= 900
   if (!args.late_trigger) asm volatile("griddepcontrol.launch_dependents;");
 #endif

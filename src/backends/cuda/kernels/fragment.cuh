@@ -26,6 +26,12 @@ TACHY_DEVICE float gelu_tanh_rough(float x) {
   return fmaf(0.5F * x, tanh, 0.5F * x);
 }
 
+// Off by two units in the last place at most. The exact quotient takes a call, for which live sums would spill.
+TACHY_DEVICE float divide_rough(float a, float b) {
+  asm("div.full.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
 // Unlike fmaxf it passes NaN on, so that a fault reaches the output.
 TACHY_DEVICE float maximum(float a, float b) {
   float larger;
@@ -85,8 +91,8 @@ struct Fragment {
   // Brings into L1 what `load` will read of a dense row.
   template <class T>
   TACHY_DEVICE void prefetch(const T* from) const {
-    for (int at = begin + lane() * 8; at < min(end, begin + kSize * kLanes); at += kLanes * 8) {
-      asm volatile("prefetch.global.L1 [%0];" ::"l"(from + at));
+    TACHY_UNROLL for (int i = 0; i < kSize; i += 8) {
+      asm volatile("prefetch.global.L1 [%0];" ::"l"(from + min(begin + i * kLanes + lane() * 8, end - 1)));
     }
   }
 

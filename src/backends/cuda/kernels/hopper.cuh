@@ -24,6 +24,9 @@ TACHY_DEVICE void sync_cluster() {
   asm volatile("barrier.cluster.arrive.release;\nbarrier.cluster.wait.acquire;" ::: "memory");
 }
 
+// No block may end while another can still signal its barriers. Unlike `sync_cluster`, it waits for no write.
+TACHY_DEVICE void leave_cluster() { asm volatile("barrier.cluster.arrive.relaxed;\nbarrier.cluster.wait;" ::: "memory"); }
+
 template <int kThreads>
 TACHY_DEVICE void sync_threads(int name) {
   asm volatile("bar.sync %0, %1;" ::"r"(name), "n"(kThreads) : "memory");
@@ -103,31 +106,59 @@ TACHY_DEVICE void prefetch_map(const TensorMap& map) { asm volatile("prefetch.te
 // L2's replacement policies.
 enum class Keep : u64 { normally = 0x1000000000000000, briefly = 0x12F0000000000000 };
 
-// Starts copying the map's box at (row, byte) to shared memory; what lies outside the matrix arrives as zeros. With
-// `blocks`, a mask of ranks, it goes to the same place and barrier in each of them.
-TACHY_DEVICE void load_tile(u32 to, Barrier arrived, const TensorMap& map, int row, int byte, Keep keep) {
+// Where a box starts in a map, whose matrix may be cut into heads.
+struct Box {
+  const TensorMap& map;
+  int row;
+  int byte;
+  int head = 0;
+};
+
+// Starts copying a box to shared memory; what lies outside the matrix or the head arrives as zeros. With `blocks`, a
+// mask of ranks, it goes to the same place and barrier in each of them.
+TACHY_DEVICE void load_tile(u32 to, Barrier arrived, Box from, Keep keep) {
   asm volatile(
-      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
-      " [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(to),
-      "l"(&map), "r"(byte), "r"(row), "r"(arrived.address), "l"(static_cast<u64>(keep))
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+      " [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(to),
+      "l"(&from.map), "r"(from.byte), "r"(from.row), "r"(from.head), "r"(arrived.address), "l"(static_cast<u64>(keep))
       : "memory");
 }
 
-TACHY_DEVICE void load_tile(u32 to, Barrier arrived, const TensorMap& map, int row, int byte, u16 blocks) {
+TACHY_DEVICE void load_tile(u32 to, Barrier arrived, Box from, u16 blocks) {
   asm volatile(
-      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
-      " [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(to),
-      "l"(&map), "r"(byte), "r"(row), "r"(arrived.address), "h"(blocks)
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
+      " [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(to),
+      "l"(&from.map), "r"(from.byte), "r"(from.row), "r"(from.head), "r"(arrived.address), "h"(blocks)
       : "memory");
 }
 
-// Describes a tile to wgmma: 128-byte swizzle, and 1024 bytes from one group of eight rows to the next.
-TACHY_DEVICE u64 describe_tile(u32 address) {
-  return u64{1} << 62 | u64{1024 / 16} << 32 | u64{1} << 16 | (address & 0x3FFFF) >> 4;
+// Describes a tile to wgmma: 128-byte swizzle, and 1024 bytes from one group of eight rows to the next. A transposed
+// operand goes on in further tiles, `next_tile` bytes apart.
+TACHY_DEVICE u64 describe_tile(u32 address, u32 next_tile = 16) {
+  return u64{1} << 62 | u64{1024 / 16} << 32 | u64{next_tile / 16} << 16 | (address & 0x3FFFF) >> 4;
+}
+
+// Lets wgmmas read what these threads have written to shared memory.
+template <int kThreads>
+TACHY_DEVICE void publish_to_wgmmas(int name) {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+  sync_threads<kThreads>(name);
+}
+
+// Unless kRegisters is 0, the warpgroup that loads hands registers to the kGroups that multiply.
+template <int kRegisters, int kGroups>
+TACHY_DEVICE void give_up_registers() {
+  if constexpr (kRegisters > 0) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kGroups == 2 ? 40 : 32));
+}
+
+template <int kRegisters>
+TACHY_DEVICE void take_registers() {
+  if constexpr (kRegisters > 0) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
 }
 
 // The host writes out `wgmma(sums, a, b, accumulate)`, whose operand list depends on the width:
 // sums[64, width] (+)= a[64, 32 bytes] b[width, 32 bytes]^T. Warp w holds rows 16 w to 16 w + 15, laid out as by `mma`.
+// `wgmma_transposed(sums, a, b)` adds a[64, 16] b[16, width], with `a` in registers as for `mma`.
 TACHY_DEVICE void begin_wgmmas() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 TACHY_DEVICE void commit_wgmmas() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 

@@ -81,13 +81,11 @@ class MatmulFewRows {
       const Barrier full = full_[step % C::kStages];
       full.arrive_expecting(kStageBytes);
       TACHY_UNROLL for (int i = 0; i < C::kTiles * C::kResults; ++i) {
-        load_tile(stage(step) + i * kOutputs * kRowBytes, full, args_.maps[1], weight_rows[i],
-                  (split_ * C::kSteps + step) * kRowBytes, Keep::briefly);
+        load_tile(stage(step) + i * kOutputs * kRowBytes, full, {args_.maps[1], weight_rows[i], (split_ * C::kSteps + step) * kRowBytes}, Keep::briefly);
       }
     };
     const auto load_x = [&](int step) {
-      load_tile(stage(step) + C::kTiles * kTileBytes, full_[step % C::kStages], args_.maps[0], 0,
-                (split_ * C::kSteps + step) * kRowBytes, Keep::normally);
+      load_tile(stage(step) + C::kTiles * kTileBytes, full_[step % C::kStages], {args_.maps[0], 0, (split_ * C::kSteps + step) * kRowBytes}, Keep::normally);
     };
 
     if (threadIdx.x % 32 == 0) {
@@ -190,8 +188,11 @@ class MatmulFewRows {
     }
 
     Sums sums = {};
+    mark(args_, 2);
     multiply(sums, tile, team);
+    mark(args_, 3);
     deliver(sums, tile, team);
+    mark(args_, 4);
     epilogue.template apply<C::kResults>(args_, [&](int i, int j) {
       float total = 0;
       TACHY_UNROLL for (int source = 0; source < kSources; ++source) {
@@ -200,6 +201,7 @@ class MatmulFewRows {
       }
       return total;
     });
+    mark(args_, 5);
   }
 
   const Args& args_;

@@ -54,13 +54,17 @@ class MatmulWgmma {
     publish_barriers<(kCluster > 1)>();
 
     if (warp_index() >= 4 * C::kGroups) {
-      if constexpr (C::kRegisters > 0) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(C::kGroups == 2 ? 40 : 32));
+      give_up_registers<C::kRegisters, C::kGroups>();
       if (threadIdx.x == 128 * C::kGroups) produce();
       __syncwarp();
-      if (C::kSplits > 1 && blockIdx.x / kCluster < tiles()) sync_cluster();
-      if (kCluster > 1) sync_cluster();
+      if (C::kSplits > 1 && blockIdx.x / kCluster < tiles()) {
+        sync_cluster();
+        sync_cluster();
+      } else if (kCluster > 1) {
+        leave_cluster();
+      }
     } else {
-      if constexpr (C::kRegisters > 0) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(C::kRegisters));
+      take_registers<C::kRegisters>();
       wait_for_previous(args_);
       int turn = 0;
       for (int tile = blockIdx.x / kCluster; tile < tiles(); tile += gridDim.x / kCluster) {
@@ -70,8 +74,7 @@ class MatmulWgmma {
         turn += kSteps;
         if (C::kSplits > 1) return;
       }
-      // No block may leave while another can still signal its barriers.
-      if (kCluster > 1) sync_cluster();
+      if (kCluster > 1) leave_cluster();
     }
   }
 
@@ -97,8 +100,8 @@ class MatmulWgmma {
       const auto load = [&](int stage, int step, int map, int at, int row, int sharers, int share, u16 blocks) {
         const u32 to = ring_ + stage * kStageBytes + (at + share) * kRowBytes;
         const int byte = (split() * kSteps + step) * kRowBytes;
-        if (sharers > 1) return load_tile(to, full_[stage], args_.maps[map], row + share, byte, blocks);
-        load_tile(to, full_[stage], args_.maps[map], row, byte, Keep::normally);
+        if (sharers > 1) return load_tile(to, full_[stage], {args_.maps[map], row + share, byte}, blocks);
+        load_tile(to, full_[stage], {args_.maps[map], row, byte}, Keep::normally);
       };
       const auto load_w = [&](int stage, int step) {
         full_[stage].arrive_expecting(kStageBytes);
@@ -148,6 +151,7 @@ class MatmulWgmma {
       const u64 x = describe_tile(stage + warp_index() / 4 * 64 * kRowBytes);
       const u64 w = describe_tile(stage + kRows * kRowBytes);
       full_[turn % C::kStages].wait(args_, turn / C::kStages);
+      if (turn == 0) mark(args_, 2);
       pin(sums);
       begin_wgmmas();
       TACHY_UNROLL for (int k = 0; k < 4; ++k) wgmma(sums, x + 2 * k, w + 2 * k, step > 0 || k > 0);
@@ -225,6 +229,7 @@ class MatmulWgmma {
 
     Sums sums;
     multiply(sums, row, turn);
+    if (turn == 0) mark(args_, 3);
     if (warp_index() == 0 && turn == 0) prefetch_later_weights(args_);
     if constexpr (C::kSplits > 1) exchange(sums);
 
@@ -237,6 +242,8 @@ class MatmulWgmma {
       }
       programs[i].template apply<!C::kPreload>(args_, fragment(i), results[0], results[1]);
     }
+    if (turn == 0) mark(args_, 4);
+    mark(args_, 5);
   }
 
   const Args& args_;

@@ -33,6 +33,18 @@ struct OnlineSoftmax {
       TACHY_UNROLL for (int i = 0; i < kSums / 2; ++i) sums[i / 2 * 4 + 2 * row + i % 2] *= decay;
     }
   }
+
+  // Runs the epilogue on the rows, which are query `first` and the eighth after it.
+  template <class P, int kSums>
+  TACHY_DEVICE void finish(const Head<C>& head, int first, const float (&sums)[kSums]) const {
+    using F = Fragment<2, C::kDim / 8, 4, false>;
+    TACHY_UNROLL for (int row = 0; row < 2; ++row) {
+      const float share = __fdividef(1, row_sum(total[row]));
+      float result[F::kSize];
+      TACHY_UNROLL for (int i = 0; i < F::kSize; ++i) result[i] = sums[i / 2 * 4 + 2 * row + i % 2] * share;
+      head.template finish<P, F>(first + 8 * row, result);
+    }
+  }
 };
 
 // Sixteen keys' weights, as the first operand of the next product.

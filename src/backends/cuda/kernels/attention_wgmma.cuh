@@ -1,0 +1,203 @@
+// Fused bf16 attention of many queries over one segment, on Hopper.
+//
+// Maps:     keys, values.
+// Requires: kDim % 8 == 0, and rows aligned to 16 bytes.
+// Bound:    Shared memory, a little before the tensor cores.
+// Roles:    A block takes 64 queries. Its kTeams warpgroups take tiles of kKeys keys in turn, so that one's softmax
+//           overlaps the other's products, and merge at the end. Each has a warp that fills its ring of kSlots, with
+//           keys and values alternately.
+// Clusters: kShare blocks load a part of every tile each, for all.
+#pragma once
+
+#include "hopper.cuh"
+#include "mma.cuh"
+#include "online_softmax.cuh"
+
+namespace tachy::device {
+
+template <class C, class P>
+class AttentionWgmma {
+  static constexpr int kBoxes = ceil_div(C::kDim, 64);  // Tiles of 64 columns; those past the head are zeros.
+  static constexpr int kBoxBytes = C::kKeys * kRowBytes;
+  static constexpr int kSlotBytes = kBoxes * kBoxBytes;
+  static constexpr int kQueryBoxBytes = 64 * kRowBytes;
+  static constexpr int kSlices = ceil_div(C::kDim, 16);
+  static constexpr int kMultipliers = 128 * C::kTeams;
+  using F = Fragment<2, C::kDim / 8, 4, false>;
+  using Sums = float[C::kDim / 2];
+
+ public:
+  struct Shared {
+    u8 queries[kBoxes][kQueryBoxBytes];
+    u8 rings[C::kTeams][C::kSlots][kSlotBytes];
+    u64 full[C::kTeams][C::kSlots];
+    u64 empty[C::kTeams][C::kSlots];
+  };
+
+  TACHY_DEVICE AttentionWgmma(const Args& args, Shared& shared) : args_(args), shared_(shared), head_{args} {}
+
+  TACHY_DEVICE void run() {
+    if (blockIdx.x / C::kShare * C::kShare * 64 >= head_.queries) return wait_for_previous(args_);
+    if (threadIdx.x < C::kTeams * C::kSlots) {
+      full(0, 0)[threadIdx.x].init(1);
+      empty(0, 0)[threadIdx.x].init(4 * C::kShare);
+    }
+    if (threadIdx.x == kMultipliers) {
+      prefetch_map(args_.maps[0]);
+      prefetch_map(args_.maps[1]);
+    }
+    publish_barriers<(C::kShare > 1)>();
+
+    if (const int team = warp_index() - kMultipliers / 32; team >= 0) {
+      give_up_registers<C::kRegisters, C::kTeams>();
+      wait_for_previous(args_);
+      if (team < C::kTeams && threadIdx.x % 32 == 0) produce(team);
+      __syncwarp();
+      if (team == 0) prefetch_later_weights(args_);
+      if (C::kShare > 1) leave_cluster();
+    } else {
+      take_registers<C::kRegisters>();
+      wait_for_previous(args_);
+      load_queries();
+      consume(warp_index() / 4);
+      mark(args_, 4);
+      if (C::kShare > 1) leave_cluster();
+    }
+  }
+
+ private:
+  // A team's turns count its loads: keys, values, keys...
+  TACHY_DEVICE u32 slot(int team, int turn) const { return shared_address(shared_.rings[team][turn % C::kSlots]); }
+  TACHY_DEVICE Barrier full(int team, int turn) const { return {shared_address(&shared_.full[team][turn % C::kSlots])}; }
+  TACHY_DEVICE Barrier empty(int team, int turn) const { return {shared_address(&shared_.empty[team][turn % C::kSlots])}; }
+  TACHY_DEVICE int first_key(int team, int turn) const { return (turn / 2 * C::kTeams + team) * C::kKeys; }
+
+  TACHY_DEVICE void produce(int team) const {
+    const int share = blockIdx.x % C::kShare * (C::kKeys / C::kShare);
+    for (int turn = 0; first_key(team, turn) < head_.keys; ++turn) {
+      if (turn >= C::kSlots) empty(team, turn).wait(args_, turn / C::kSlots + 1);
+      full(team, turn).arrive_expecting(kSlotBytes);
+      const int row = head_.sequence * args_.rows[1].bound + first_key(team, turn) + share;
+      TACHY_UNROLL for (int box = 0; box < kBoxes; ++box) {
+        const u32 to = slot(team, turn) + box * kBoxBytes + share * kRowBytes;
+        const Box from{args_.maps[turn % 2], row, box * kRowBytes, head_.key_head};
+        C::kShare > 1 ? load_tile(to, full(team, turn), from, (1 << C::kShare) - 1)
+                      : load_tile(to, full(team, turn), from, Keep::normally);
+      }
+    }
+  }
+
+  TACHY_DEVICE void load_queries() const {
+    constexpr int kLanes = kMultipliers / 64;
+    const int row = threadIdx.x / kLanes;
+    const bf16* from = head_.query(blockIdx.x * 64 + row);
+    TACHY_UNROLL for (int piece = threadIdx.x % kLanes; piece < 2 * kSlices; piece += kLanes) {
+      copy_async(shared_address(&shared_.queries[piece / 8][row * kRowBytes + (piece ^ row) % 8 * 16]),
+                 from + min(piece * 8, C::kDim - 8), piece * 8 < C::kDim);
+    }
+    commit_copies();
+    wait_for_copies<0>();
+    publish_to_wgmmas<kMultipliers>(1);
+  }
+
+  TACHY_DEVICE void release(int team, int turn) const {
+    if (threadIdx.x % 32 >= C::kShare) return;
+    C::kShare > 1 ? empty(team, turn).arrive_in_block(threadIdx.x % 32) : empty(team, turn).arrive();
+  }
+
+  // Values past the last key may be NaN, which a weight of zero would not hide.
+  TACHY_DEVICE void clear_values(int team, int turn, int keys) const {
+    auto* boxes = reinterpret_cast<uint4(*)[kBoxBytes / 16]>(shared_.rings[team][turn % C::kSlots]);
+    for (int i = keys * kRowBytes / 16 + threadIdx.x % 128; i < kBoxBytes / 16; i += 128) {
+      TACHY_UNROLL for (int box = 0; box < kBoxes; ++box) boxes[box][i] = {};
+    }
+    publish_to_wgmmas<128>(2 + team);
+  }
+
+  TACHY_DEVICE void consume(int team) const {
+    Sums sums = {};
+    OnlineSoftmax<C> softmax;
+    mark(args_, 2);
+#pragma unroll 1
+    for (int turn = 0; first_key(team, turn) < head_.keys; turn += 2) {
+      float scores[C::kKeys / 2];
+      full(team, turn).wait(args_, turn / C::kSlots);
+      begin_wgmmas();
+      TACHY_UNROLL for (int d = 0; d < kSlices; ++d) {
+        wgmma(scores, describe_tile(shared_address(shared_.queries)) + (d / 4 * kQueryBoxBytes + d % 4 * 32) / 16,
+              describe_tile(slot(team, turn)) + (d / 4 * kBoxBytes + d % 4 * 32) / 16, d > 0);
+      }
+      commit_wgmmas();
+      wait_for_wgmmas<0>();
+      pin(scores);
+      release(team, turn);
+
+      const int keys = head_.keys - first_key(team, turn);
+      softmax.update(scores, keys, sums);
+      u32 weights[C::kKeys / 16][4];
+      TACHY_UNROLL for (int j = 0; j < C::kKeys / 16; ++j) pack_weights(weights[j], scores + j * 8);
+
+      full(team, turn + 1).wait(args_, (turn + 1) / C::kSlots);
+      if (keys < C::kKeys) clear_values(team, turn + 1, keys);
+      pin(sums);
+      begin_wgmmas();
+      TACHY_UNROLL for (int j = 0; j < C::kKeys / 16; ++j) {
+        wgmma_transposed(sums, weights[j], describe_tile(slot(team, turn + 1), kBoxBytes) + j * kRowBytes);
+      }
+      commit_wgmmas();
+      wait_for_wgmmas<0>();
+      pin(sums);
+      release(team, turn + 1);
+    }
+    mark(args_, 3);
+    if constexpr (C::kTeams == 1) {
+      softmax.template finish<P>(head_, first_query(), sums);
+    } else {
+      merge(team, softmax, sums);
+    }
+  }
+
+  TACHY_DEVICE int first_query() const { return blockIdx.x * 64 + threadIdx.x % 128 / 32 * 16 + threadIdx.x % 32 / 4; }
+
+  // Of a thread's two rows, team t finishes row t. It leaves the other in its ring, which is idle now.
+  TACHY_DEVICE void merge(int team, const OnlineSoftmax<C>& softmax, const Sums& sums) const {
+    const auto outbox = [&](int of) { return reinterpret_cast<float2*>(shared_.rings[of]) + threadIdx.x % 128; };
+    const auto pair = [&](int run, int row) {
+      return row == 0 ? float2{sums[4 * run], sums[4 * run + 1]} : float2{sums[4 * run + 2], sums[4 * run + 3]};
+    };
+    const float2 states[2] = {{softmax.largest[0], row_sum(softmax.total[0])},
+                              {softmax.largest[1], row_sum(softmax.total[1])}};
+    sync_threads<128>(2 + team);
+    outbox(team)[0] = team == 0 ? states[1] : states[0];
+    TACHY_UNROLL for (int run = 0; run < C::kDim / 8; ++run) outbox(team)[128 * (run + 1)] = pair(run, 1 - team);
+    sync_threads<kMultipliers>(1);
+
+    const float2 own = team == 0 ? states[0] : states[1];
+    const float2 other = outbox(1 - team)[0];
+    const float own_weight = exp2_rough(own.x - fmaxf(own.x, other.x));
+    const float other_weight = exp2_rough(other.x - fmaxf(own.x, other.x));
+    const float share = __fdividef(1, own_weight * own.y + other_weight * other.y);
+    float result[F::kSize];
+    TACHY_UNROLL for (int run = 0; run < C::kDim / 8; ++run) {
+      const float2 theirs = outbox(1 - team)[128 * (run + 1)];
+      result[2 * run] = pair(run, team).x * (own_weight * share) + theirs.x * (other_weight * share);
+      result[2 * run + 1] = pair(run, team).y * (own_weight * share) + theirs.y * (other_weight * share);
+    }
+    head_.template finish<P, F>(first_query() + 8 * team, result);
+  }
+
+  const Args& args_;
+  Shared& shared_;
+  Head<C> head_;
+};
+
+template <class C, class P>
+TACHY_DEVICE void attention_wgmma(const Args& args) {
+  using Kernel = AttentionWgmma<C, P>;
+  static_assert(sizeof(typename Kernel::Shared) <= C::kSharedBytes);
+  extern __shared__ __align__(1024) u8 shared[];
+  let_next_start(args);
+  Kernel(args, *reinterpret_cast<typename Kernel::Shared*>(shared)).run();
+}
+
+}  // namespace tachy::device
