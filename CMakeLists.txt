@@ -64,3 +64,6 @@ file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(tachy ${cli_sources})
 target_compile_definitions(tachy PRIVATE TACHY_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tachy PRIVATE tachy_runtime CLI11::CLI11)
+
+include(cmake/serve.cmake)
+include(cmake/library.cmake)

@@ -27,7 +27,7 @@ tachy: configure
 demo: setup $(VENV)/python.txt tachy
 	@$(IN_VENV) tools/demo.sh $(BUILD)/tachy $(BUILD)/demo
 
-test: setup $(VENV)/python.txt configure
+test: setup $(VENV)/python.txt $(VENV)/python-serve.txt configure
 	cmake --build $(BUILD) --parallel $(JOBS)
 	$(IN_VENV) ctest --test-dir $(BUILD) --output-on-failure --no-tests=error
 	$(IN_VENV) TACHY=$(abspath $(BUILD))/tachy pytest tests
@@ -56,8 +56,11 @@ setup-lint: setup $(VENV)/python.txt $(VENV)/python-lint.txt
 configure:
 	CMAKE_GENERATOR=Ninja cmake -S . -B $(BUILD) --log-level=WARNING
 
+# openpi's client asks for NumPy 1 but runs on NumPy 2, so its list names all that it needs.
+$(VENV)/python-serve.txt: PIP_FLAGS = --no-deps
+
 # The environment keeps a copy of each list that it has installed.
 $(VENV)/%.txt: packages/%.txt
 	test -x $(VENV)/bin/pip || python3 -m venv $(VENV)
-	$(VENV)/bin/pip install --quiet --disable-pip-version-check --requirement $<
+	$(VENV)/bin/pip install --quiet --disable-pip-version-check $(PIP_FLAGS) --requirement $<
 	cp $< $@

@@ -129,7 +129,7 @@ void bench_random_weights(const WorkloadArguments& arguments, const BenchArgumen
 }
 
 void bench_checkpoint(const WorkloadArguments& arguments, const BenchArguments& bench, const EngineOptions& options) {
-  const Processor processor(read_lerobot_folder(arguments.model), bench.tokenizer);
+  const Processor processor = open_policy(arguments.model, arguments.source);
   const Workload workload(arguments, Workload::Lengths::all);
   const RequestRange& range = workload.range;
   RandomInputs inputs(arguments, workload.config);

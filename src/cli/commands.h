@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "runtime/engine.h"
+#include "runtime/source.h"
 
 namespace tachy::cli {
 
@@ -29,11 +30,13 @@ struct WorkloadArguments {
   std::optional<int64_t> min_tokens;
   std::optional<int64_t> chunk;
   std::string frame = "224x224";
+  int64_t batch = 1;
+  bool continued = false;  // Whether requests continue a previous chunk.
+  SourceOptions source;
 };
 
 struct BenchArguments {
   int64_t requests = 200;
-  std::optional<std::string> tokenizer;
   bool json = false;
   bool profile = false;
   std::optional<std::string> trace;

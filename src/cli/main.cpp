@@ -1,11 +1,12 @@
-// The command line's grammar. CLI11 is slow to compile, so no other file includes it.
+// The command line's grammar.
 #include <fmt/core.h>
 
 #include <CLI/CLI.hpp>
 #include <cstdio>
-#include <map>
 
 #include "cli/commands.h"
+#include "cli/flags.h"
+#include "cli/serving.h"
 #include "cli/terminal.h"
 #include "runtime/action_model.h"
 
@@ -24,28 +25,6 @@ struct Arguments {
   bool all_lengths = false;
 };
 
-template <class Choice, class Target>
-void add_choice(CLI::App& command, const std::string& flag, Target& target,
-                const std::map<std::string, Choice>& choices, const std::string& help) {
-  const auto choose = [&target, choices](const std::string& name) { target = choices.at(name); };
-  command.add_option_function<std::string>(flag, choose, help)->check(CLI::IsMember(choices));
-}
-
-void add_engine_flags(CLI::App& command, EngineOptions& options) {
-  using enum cuda::Kernels;
-  add_choice<Device>(command, "--device", options.device,
-                     {{"auto", Device::automatic}, {"cpu", Device::cpu}, {"cuda", Device::cuda}},
-                     "Where to run (default: a GPU if there is one)");
-  add_choice<Precision>(command, "--precision", options.precision,
-                        {{"fp32", Precision::fp32}, {"bf16", Precision::bf16}, {"fp8", Precision::fp8}},
-                        "Of the large matmuls (default: bf16 on a GPU, fp32 on the CPU)");
-  add_choice<cuda::Kernels>(command, "--kernels", options.cuda.kernels,
-                            {{"best", best}, {"portable", portable}, {"vendor", vendor}},
-                            "Which GPU kernels to use (default: best)");
-  command.add_flag_callback(
-      "--no-dependent-launch", [&options] { options.cuda.dependent_launch = false; }, "Do not overlap GPU kernels");
-}
-
 CLI::App& add_workload_command(CLI::App& app, const std::string& name, const std::string& help, Arguments& arguments) {
   CLI::App& command = *app.add_subcommand(name, help);
   WorkloadArguments& workload = arguments.workload;
@@ -59,6 +38,9 @@ CLI::App& add_workload_command(CLI::App& app, const std::string& name, const std
   command.add_option("--chunk", workload.chunk, "Actions in a chunk, for pi05 (default: 10)")
       ->check(CLI::Range(1, 1024));
   command.add_option("--frame", workload.frame, "Size of each camera's frame (default: 224x224)")->type_name("WxH");
+  command.add_option("--batch", workload.batch, "Requests that run together (default: 1)")->check(CLI::Range(1, 64));
+  command.add_flag("--continued", workload.continued, "Continue a previous chunk, by real-time chunking");
+  add_source_flags(command, workload.source);
   add_engine_flags(command, arguments.engine);
   return command;
 }
@@ -86,7 +68,6 @@ void add_bench(CLI::App& app, Arguments& arguments) {
   CLI::App& command = add_workload_command(app, "bench", "Time requests, host to host", arguments);
   BenchArguments& given = arguments.bench;
   command.add_option("--requests", given.requests, "How many to time (default: 200)")->check(CLI::Range(1, 100'000));
-  command.add_option("--tokenizer", given.tokenizer, "Default: the folder's tokenizer.model")->type_name("FILE");
   command.add_flag("--json", given.json, "Print the result as JSON");
   command.add_flag("--profile", given.profile, "Also print the time of each kind of step");
   command.add_option("--trace", given.trace, "Write every step's time for Perfetto")->type_name("FILE.json");
@@ -102,6 +83,7 @@ void add_commands(CLI::App& app, Arguments& arguments) {
   add_workload_command(app, "plan", "List a request's steps with their shapes, FLOPs and bytes", arguments)
       .callback([&] { plan(arguments.workload, arguments.engine); });
   add_bench(app, arguments);
+  add_serving_commands(app);
   add_workload_command(app, "tune", "Find and record the fastest kernels for this GPU", arguments).callback([&] {
     tune(arguments.workload, arguments.engine);
   });

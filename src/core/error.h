@@ -15,4 +15,10 @@ class Error : public std::runtime_error {
       : std::runtime_error(fmt::format(format, std::forward<Args>(args)...)) {}
 };
 
+// The device failed, and may fail from now on. Unlike other errors, it says nothing about the request.
+class DeviceError : public Error {
+ public:
+  using Error::Error;
+};
+
 }  // namespace tachy

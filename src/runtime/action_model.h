@@ -24,7 +24,11 @@ struct Frame {
 struct ActionRequest {
   std::vector<Frame> frames;
   std::vector<int32_t> tokens;
-  std::vector<float> noise;  // [chunk, action_width]
+  std::vector<float> noise;     // [chunk, action_width]
+  std::vector<float> state;     // Of π0, which takes it as a token: normalised, [state_width].
+  std::vector<float> previous;  // Of real-time chunking: normalised, [rows, action_width]; empty for a first chunk.
+  int64_t delay = 0;
+  std::optional<int64_t> horizon;
 };
 
 // The requests to be ready for.

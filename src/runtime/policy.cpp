@@ -21,11 +21,18 @@ RequestRange every_request(const PolicySpec& spec) {
   return {.max_cameras = std::ssize(spec.cameras), .token_limit = spec.token_limit};
 }
 
-Policy::Policy(Processor processor, const EngineOptions& options, const Progress& progress)
+Policy::Policy(Processor processor, const EngineOptions& options, const Progress& progress,
+               const PolicyOptions& /*ready_for*/)
     : processor_(std::move(processor)), model_(load_model(processor_, options, progress)) {}
 
 std::vector<float> Policy::act(const Observation& observation) {
   return processor_.finish(model_.act(processor_.prepare(observation)), observation.state);
+}
+
+std::vector<std::vector<float>> Policy::act_together(std::span<const Observation> observations) {
+  std::vector<std::vector<float>> results;
+  for (const Observation& observation : observations) results.push_back(act(observation));
+  return results;
 }
 
 }  // namespace tachy

@@ -1,10 +1,12 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "models/pi05/pi05.h"
+#include "runtime/chunking.h"
 #include "runtime/normalizer.h"
 
 namespace tachy {
@@ -29,6 +31,13 @@ struct PolicySpec {
   Normalizer action;
   std::vector<size_t> relative_dimensions;  // Of the action: the model predicts their distance from the state.
 
+  ChunkingSettings chunking;
+
+  // The keys of a request whose values, one after another, are the state.
+  std::vector<std::string> state_keys{"observation.state"};
+  std::optional<std::string> default_prompt;
+
+  std::vector<std::string> choices;   // Each setting that the files leave open: what was chosen, and by whom.
   std::vector<std::string> warnings;  // About the files.
 };
 

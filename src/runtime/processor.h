@@ -10,6 +10,7 @@
 
 #include "io/sentencepiece.h"
 #include "runtime/action_model.h"
+#include "runtime/chunking.h"
 #include "runtime/policy_spec.h"
 
 namespace tachy {
@@ -20,6 +21,7 @@ struct Observation {
   std::vector<float> state;  // In robot units.
   std::string prompt;
   std::vector<float> noise;  // [chunk, padded action width]; see `seeded_noise`.
+  std::optional<Continuation> continuation;
 };
 
 // Needs no weights, so it can find a bad observation before they are loaded.

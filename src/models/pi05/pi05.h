@@ -16,6 +16,7 @@ struct Stack {
 
 // The defaults are the published model's.
 struct Config {
+  enum class Variant : uint8_t { pi05, pi0 };
   Stack vision{1152, 4304, 27};
   Stack language{2048, 16384, 18};
   Stack expert{1024, 4096, 18};
@@ -27,6 +28,11 @@ struct Config {
   int64_t steps = 10;
   double min_period = 4e-3;
   double max_period = 4.0;
+
+  Variant variant = Variant::pi05;
+  int64_t state_width = 32;       // Of π0's state token, with its padding.
+  float border = -1;              // What pads an image, whose values lie in [-1, 1].
+  bool bf16_frequencies = false;  // Whether the rotary frequencies are rounded, as in PyTorch's bf16 mode.
 };
 
 // The requests that one entry point serves.

@@ -1,0 +1,36 @@
+#include "cli/flags.h"
+
+#include <map>
+
+namespace tachy::cli {
+namespace {
+
+template <class Choice, class Target>
+void add_choice(CLI::App& command, const std::string& flag, Target& target,
+                const std::map<std::string, Choice>& choices, const std::string& help) {
+  const auto choose = [&target, choices](const std::string& name) { target = choices.at(name); };
+  command.add_option_function<std::string>(flag, choose, help)->check(CLI::IsMember(choices));
+}
+
+}  // namespace
+
+void add_engine_flags(CLI::App& command, EngineOptions& options) {
+  using enum cuda::Kernels;
+  add_choice<Device>(command, "--device", options.device,
+                     {{"auto", Device::automatic}, {"cpu", Device::cpu}, {"cuda", Device::cuda}},
+                     "Where to run (default: a GPU if there is one)");
+  add_choice<Precision>(command, "--precision", options.precision,
+                        {{"fp32", Precision::fp32}, {"bf16", Precision::bf16}, {"fp8", Precision::fp8}},
+                        "Of the large matmuls (default: bf16 on a GPU, fp32 on the CPU)");
+  add_choice<cuda::Kernels>(command, "--kernels", options.cuda.kernels,
+                            {{"best", best}, {"portable", portable}, {"vendor", vendor}},
+                            "Which GPU kernels to use (default: best)");
+  command.add_flag_callback(
+      "--no-dependent-launch", [&options] { options.cuda.dependent_launch = false; }, "Do not overlap GPU kernels");
+}
+
+void add_source_flags(CLI::App& command, SourceOptions& options) {
+  command.add_option("--tokenizer", options.tokenizer, "Default: the folder's tokenizer.model")->type_name("FILE");
+}
+
+}  // namespace tachy::cli

@@ -1,0 +1,14 @@
+// Flags that several commands share. CLI11 is slow to compile, so few files include this one.
+#pragma once
+
+#include <CLI/CLI.hpp>
+
+#include "runtime/engine.h"
+#include "runtime/source.h"
+
+namespace tachy::cli {
+
+void add_engine_flags(CLI::App& command, EngineOptions& options);
+void add_source_flags(CLI::App& command, SourceOptions& options);
+
+}  // namespace tachy::cli

@@ -1,0 +1,10 @@
+// `tachy serve` and `tachy replay`.
+#pragma once
+
+#include "cli/flags.h"
+
+namespace tachy::cli {
+
+inline void add_serving_commands(CLI::App& /*app*/) {}
+
+}  // namespace tachy::cli

@@ -1,0 +1,28 @@
+// Real-time chunking: a new chunk is steered to agree with the part of the last one that the robot is still executing.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+namespace tachy {
+
+// What a request says about the chunk before it.
+struct Continuation {
+  std::vector<float> previous;     // Its unexecuted rows, [rows, action_width] in robot units.
+  int64_t delay = 0;               // How many of them the robot will execute before the answer arrives.
+  std::optional<int64_t> horizon;  // How many of them steer the new chunk; by default the policy's setting.
+};
+
+// As LeRobot's `rtc_config`.
+struct ChunkingSettings {
+  enum class Mode : uint8_t { guided, trained };
+  enum class Schedule : uint8_t { linear, exp, ones, zeros };
+
+  Mode mode = Mode::guided;
+  Schedule schedule = Schedule::linear;
+  int64_t horizon = 10;
+  float max_guidance = 10;
+};
+
+}  // namespace tachy

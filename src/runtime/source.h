@@ -1,0 +1,21 @@
+// From what a user calls a model to a policy's description, whichever trainer saved it.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "runtime/processor.h"
+
+namespace tachy {
+
+// What a checkpoint may not say about itself.
+struct SourceOptions {
+  std::optional<std::filesystem::path> tokenizer;
+  std::optional<std::string> robot;  // A preset's name, or a robot file.
+};
+
+// `model` is a folder, or the id of a model in the hub's cache. Reads no weights.
+Processor open_policy(const std::string& model, const SourceOptions& options);
+
+}  // namespace tachy
