@@ -2,7 +2,7 @@
 find_package(Threads REQUIRED)
 find_package(OpenMP REQUIRED)
 
-set(cmake_packages CLI11 fmt nlohmann_json PkgConfig PNG)
+set(cmake_packages Boost CLI11 fmt nlohmann_json PkgConfig PNG)
 if(TACHY_TESTS)
   list(APPEND cmake_packages GTest rapidcheck)
 endif()
@@ -22,6 +22,12 @@ foreach(module libhwy libturbojpeg libxxhash sentencepiece)
     list(APPEND missing ${module})
   endif()
 endforeach()
+
+# Headers only. Its CMake package has another name in each distribution, so look for the header.
+find_path(msgpack_INCLUDE_DIR msgpack.hpp)
+if(NOT msgpack_INCLUDE_DIR)
+  list(APPEND missing msgpack-cxx)
+endif()
 
 if(missing)
   file(STRINGS ${PROJECT_SOURCE_DIR}/packages/debian.txt debian_packages)
