@@ -1,4 +1,4 @@
-"""Write a seeded, synthetic π0.5 checkpoint in LeRobot's on-disk format. Needs only numpy.
+"""Write a seeded, synthetic π0.5 or π0 checkpoint in LeRobot's on-disk format. Needs only numpy.
 
 The bytes are the same on every machine: the only random source is the raw PCG64 stream, and the
 only arithmetic is what IEEE 754 rounds exactly (+, -, *, /, sqrt). Changing a number in this file
@@ -9,7 +9,7 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import accumulate
@@ -21,6 +21,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 TEMPLATE = Path(__file__).parent / "template"
+TEMPLATES = {"pi05": TEMPLATE, "pi0": TEMPLATE.with_name("template_pi0")}
 HEADS, HEAD_DIM, PATCH, IMAGE_TOKENS, ACTION_DIM, BOS = 8, 256, 14, 256, 32, 2
 
 # Residual channels with a special job; see `decoder_layer` and `language_model`.
@@ -97,6 +98,10 @@ def ada_norm(name: str, width: int) -> list[Tensor]:
     return [weight(f"{name}.dense", 3 * width, width, 0.3), bias(f"{name}.dense", 3 * width, 0.2, *edits)]
 
 
+def gemma_norm(name: str, width: int) -> list[Tensor]:
+    return [Tensor(f"{name}.weight", (width,), 0.2)]
+
+
 def vision_tower(root: str, stack: Stack) -> Iterator[Tensor]:
     width, branch = stack.width, 0.6 / sqrt(stack.depth)
     yield Tensor(f"{root}.embeddings.patch_embedding.weight", (width, 3, PATCH, PATCH), 0.08)
@@ -146,22 +151,22 @@ def language_model(root: str, size: Size) -> Iterator[Tensor]:
     branch = 0.5 * rms / sqrt(stack.depth)
     for index in range(stack.depth):
         layer = f"{root}.model.language_model.layers.{index}"
-        yield Tensor(f"{layer}.input_layernorm.weight", (stack.width,), 0.2)
-        yield Tensor(f"{layer}.post_attention_layernorm.weight", (stack.width,), 0.2)
+        yield from gemma_norm(f"{layer}.input_layernorm", stack.width)
+        yield from gemma_norm(f"{layer}.post_attention_layernorm", stack.width)
         yield from decoder_layer(layer, stack, attention=branch, mlp=branch)
-    yield Tensor(f"{root}.model.language_model.norm.weight", (stack.width,), 0.2)
+    yield from gemma_norm(f"{root}.model.language_model.norm", stack.width)
 
 
-def action_expert(root: str, size: Size) -> Iterator[Tensor]:
+def action_expert(root: str, size: Size, norm: Callable[[str, int], list[Tensor]]) -> Iterator[Tensor]:
     stack = size.expert
     yield weight(f"{root}.lm_head", size.vocabulary, stack.width, 1.0)  # Unused, but real files have it.
     branch = 1 / sqrt(stack.depth)
     for index in range(stack.depth):
         layer = f"{root}.model.layers.{index}"
-        yield from ada_norm(f"{layer}.input_layernorm", stack.width)
-        yield from ada_norm(f"{layer}.post_attention_layernorm", stack.width)
+        yield from norm(f"{layer}.input_layernorm", stack.width)
+        yield from norm(f"{layer}.post_attention_layernorm", stack.width)
         yield from decoder_layer(layer, stack, attention=2.5 * branch, mlp=0.5 * branch)
-    yield from ada_norm(f"{root}.model.norm", stack.width)
+    yield from norm(f"{root}.model.norm", stack.width)
 
 
 def flow_head(root: str, width: int) -> Iterator[Tensor]:
@@ -170,18 +175,35 @@ def flow_head(root: str, width: int) -> Iterator[Tensor]:
     yield from linear(f"{root}.action_in_proj", width, ACTION_DIM, 0.5, Edit(diagonal, plus=carry))
     yield weight(f"{root}.action_out_proj", ACTION_DIM, width, 0.9, Edit(diagonal, plus=3 / carry))
     yield bias(f"{root}.action_out_proj", ACTION_DIM, 0.1)
+
+
+def time_mlp(root: str, width: int) -> Iterator[Tensor]:
     yield from linear(f"{root}.time_mlp_in", width, width, 2.0)
     yield from linear(f"{root}.time_mlp_out", width, width, 1.5)
 
 
-def all_tensors(size: Size) -> list[Tensor]:
+def pi0_tokens(root: str, width: int) -> Iterator[Tensor]:
+    """The flow's diagonal passes the MLP as silu(x) - silu(-x). The state is marked as text, so that it is heard."""
+    first, second, mark = np.arange(ACTION_DIM), ACTION_DIM + np.arange(ACTION_DIM), sqrt(width) / 10
+    both_signs = Edit((first, first), plus=1.0), Edit((second, first), plus=-1.0)
+    yield from linear(f"{root}.action_time_mlp_in", width, 2 * width, 1.0, *both_signs)
+    difference = Edit((first, first), plus=1.0), Edit((first, second), plus=-1.0)
+    yield weight(f"{root}.action_time_mlp_out", width, width, 0.7, *difference)
+    yield bias(f"{root}.action_time_mlp_out", width, 0.1, Edit(CONSTANT, plus=mark))
+    yield weight(f"{root}.state_proj", width, ACTION_DIM, 2.0)
+    yield bias(f"{root}.state_proj", width, 0.1, Edit([*CONSTANT, *TEXT_MARK], plus=mark))
+
+
+def all_tensors(size: Size, model: str = "pi05") -> list[Tensor]:
     """Every tensor, in the order safetensors uses: wider types first, then by name."""
     root = "model.paligemma_with_expert"
+    norm, embedding = (gemma_norm, pi0_tokens) if model == "pi0" else (ada_norm, time_mlp)
     tensors = [
         *vision_tower(f"{root}.paligemma.model.vision_tower.vision_model", size.vision),
         *language_model(f"{root}.paligemma", size),
-        *action_expert(f"{root}.gemma_expert", size),
+        *action_expert(f"{root}.gemma_expert", size, norm),
         *flow_head("model", size.expert.width),
+        *embedding("model", size.expert.width),
     ]
     return sorted(tensors, key=lambda tensor: (not tensor.is_float32, tensor.name))
 
@@ -221,13 +243,13 @@ def generate(tensor: Tensor, seed: int) -> NDArray[Any]:
     return values
 
 
-def write_checkpoint(folder: Path, seed: int, size: Size) -> str:
+def write_checkpoint(folder: Path, seed: int, size: Size, model: str = "pi05") -> str:
     """Write the folder and return a fingerprint of its weights, for comparing machines."""
     folder.mkdir(parents=True, exist_ok=True)
-    for file in TEMPLATE.iterdir():
+    for file in [*TEMPLATES[model].iterdir(), *TEMPLATE.glob("tokenizer*")]:
         shutil.copyfile(file, folder / file.name)
 
-    tensors = all_tensors(size)
+    tensors = all_tensors(size, model)
     offsets = [0, *accumulate(tensor.nbytes for tensor in tensors)]
     index = {
         t.name: {

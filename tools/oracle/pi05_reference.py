@@ -1,4 +1,4 @@
-"""Run LeRobot's own π0.5 policy and processors on case folders, on the CPU.
+"""Run LeRobot's own π0.5 or π0 policy and processors on case folders, on the CPU.
 
 No LeRobot function is replaced. Only loading differs from `from_pretrained`, which needs over 20 GB
 and carries on with random weights when a file does not fit.
@@ -13,8 +13,8 @@ import numpy as np
 import torch
 import transformers
 from lerobot.configs import PreTrainedConfig
-from lerobot.policies.factory import make_pre_post_processors
-from lerobot.policies.pi05.modeling_pi05 import PI05Policy
+from lerobot.policies.factory import get_policy_class, make_pre_post_processors
+from lerobot.policies.pretrained import PreTrainedPolicy
 from lerobot.policies.utils import prepare_observation_for_inference
 from numpy.typing import NDArray
 from packaging.version import Version
@@ -32,7 +32,7 @@ def resize_stack(config: Any, shapes: Shapes, stack: str, first_mlp: str) -> Non
     config.intermediate_size, config.hidden_size = layers[0]
 
 
-def resize(policy: PI05Policy, shapes: Shapes) -> None:
+def resize(policy: PreTrainedPolicy, shapes: Shapes) -> None:
     """Rebuild the reference's own modules with the file's widths, depths and vocabulary.
 
     LeRobot hard-codes these sizes, so config.json cannot ask for the small model.
@@ -45,16 +45,16 @@ def resize(policy: PI05Policy, shapes: Shapes) -> None:
     vlm.vision_config.num_attention_heads = vlm.vision_config.hidden_size // VISION_HEAD_DIM
     vlm.vision_config.projection_dim = vlm.text_config.hidden_size
     vlm.text_config.vocab_size = shapes["model.paligemma_with_expert.paligemma.lm_head.weight"][0]
-    expert.adarms_cond_dim = expert.hidden_size
+    expert.adarms_cond_dim = expert.hidden_size if expert.use_adarms else None
     both.paligemma, both.gemma_expert = type(both.paligemma)(vlm), type(both.gemma_expert)(expert)
     both.gemma_expert.model.embed_tokens = None
     both.to_bfloat16_for_selected_params(policy.config.dtype)
-    for name in ("action_in_proj", "action_out_proj", "time_mlp_in", "time_mlp_out"):
+    for name in [name for name, child in core.named_children() if isinstance(child, nn.Linear)]:
         rows, columns = shapes[f"model.{name}.weight"]
         setattr(core, name, nn.Linear(columns, rows))
 
 
-def assign_weights(policy: PI05Policy, file: Path, names: Sequence[str]) -> None:
+def assign_weights(policy: PreTrainedPolicy, file: Path, names: Sequence[str]) -> None:
     """Fill a meta-device policy one tensor at a time; any mismatch is an error."""
     both = policy.model.paligemma_with_expert
     vlm = both.paligemma.model
@@ -92,7 +92,7 @@ class Reference:
             lambda _module, _name, value: value if value.is_meta else nn.Parameter(value.to("meta"))
         )
         with hook:
-            self.policy = PI05Policy(config)
+            self.policy = get_policy_class(config.type)(config)
             resize(self.policy, shapes)
         assign_weights(self.policy, file, list(shapes))
 
