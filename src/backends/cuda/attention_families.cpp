@@ -1,6 +1,7 @@
 // Tilings of the attention kernels.
 #include <algorithm>
 #include <numbers>
+#include <utility>
 
 #include "backends/cuda/family.h"
 #include "backends/cuda/kernel_writer.h"
@@ -33,15 +34,15 @@ struct AttentionShape {
   }
 
   // Sets what kernels/attention.cuh reads.
-  [[nodiscard]] KernelWriter writer(const Task& task, Launch launch) const {
+  [[nodiscard]] KernelWriter writer(const Task& task, Launch launch, bool with_epilogue = true) const {
     const Attention::Segment& first = attention.segments.front();
     const Attention::Segment& last = attention.segments.back();
     launch.grid[1] = key_heads;
     launch.rows = {{task.step.length, attention.queries.shape[1]},
                    {first.length, first.keys.shape[1]},
                    {last.length, last.keys.shape[1]}};
-    launch.pointers = {address_of(attention.queries), address_of(first.keys), address_of(first.values),
-                       address_of(last.keys), address_of(last.values)};
+    launch.pointers.insert(launch.pointers.begin(), {address_of(attention.queries), address_of(first.keys), address_of(first.values),
+                       address_of(last.keys), address_of(last.values)});
     KernelWriter writer(task.plan, task.step, std::move(launch));
     const auto set_strides = [&](const std::string& name, const std::string& segment, const View& view) {
       writer.set_strides({{name + "BatchStride" + segment, batch > 1 ? view.strides[0] : 0},
@@ -58,10 +59,45 @@ struct AttentionShape {
                 {"kKeyHeads", attention.kv_heads},
                 {"kSegments", std::ssize(attention.segments)}});
     writer.set_float("kScaleLog2", attention.scale * std::numbers::log2e_v<float>);
-    writer.add_part(attention.epilogue, dim);
+    if (with_epilogue) writer.add_part(attention.epilogue, dim);
     return writer;
   }
 };
+
+std::vector<Offer> offer_vendor(const Task& task) {
+  const auto* attention = std::get_if<Attention>(&task.step.work);
+  return std::vector<Offer>(attention && task.kernels == Kernels::vendor && AttentionShape(*attention).suits_tensor_cores() ? 1 : 0);
+}
+
+Launch write_vendor(const Task& task, const Tiling& /*tiling*/) {
+  const AttentionShape shape(std::get<Attention>(task.step.work));
+  const Attention& attention = shape.attention;
+  Launch launch = write_vendor_epilogue(task, attention.epilogue);
+  const auto take = [&](int64_t bytes) {
+    return Launch::Address{.byte = std::exchange(launch.own_bytes, launch.own_bytes + round_up(bytes, 256))};
+  };
+  const auto by_heads = [&](Launch::Address data, const Shape& sizes, const Shape& strides) {
+    return Launch::Strided{data, {sizes[0], sizes[2] / shape.dim, sizes[1], shape.dim}, {strides[0], shape.dim, strides[1], 1}};
+  };
+  const auto operand = [&](const View& view) { return by_heads(address_of(view), view.shape, view.strides); };
+  const Attention::Segment& first = attention.segments.front();
+  const Shape& result = attention.queries.shape;
+  Launch::VendorAttention call{operand(attention.queries), operand(first.keys), operand(first.values),
+                               by_heads(take(2 * element_count(result)), result, dense_strides(result)), attention.scale};
+  if (attention.segments.size() > 1 || first.length) {
+    const Shape joined{shape.batch, attention.kv_heads, shape.keys(), shape.dim};
+    call.keys = {take(2 * element_count(joined)), joined, dense_strides(joined)};
+    call.values = {take(2 * element_count(joined)), joined, dense_strides(joined)};
+    call.counts = {take(4 * shape.batch), take(4 * shape.batch)};
+    KernelWriter writer = shape.writer(task, {.grid = {ceil_div(shape.keys() * shape.dim / 8, 128)},
+                                              .threads = 128,
+                                              .pointers = {call.keys.data, call.values.data, call.counts->front(), call.counts->back()}}, false);
+    writer.set({{"kAllKeys", shape.keys()}});
+    launch.before.push_back(std::move(writer).finish("join_keys"));
+  }
+  launch.vendor = std::move(call);
+  return launch;
+}
 
 std::vector<Offer> offer_f32(const Task& task) {
   return std::vector<Offer>(std::holds_alternative<Attention>(task.step.work) ? 1 : 0);
@@ -162,7 +198,7 @@ struct Split {
   int64_t queries = 16 * tiles;
   int64_t blocks = ceil_div(shape.queries, queries) * splits;
   int64_t shared_bytes =
-      2 * keys * (shape.dim + 8) + queries * (2 * (shape.dim + 32) + 2 * (keys + 8) + 64 + 4 * (shape.dim + 4)) + 16;
+      2 * keys * (shape.dim + 8) + queries * (2 * (shape.dim + 32) + 2 * (keys + 8) + 64 + 4 * (shape.dim + 8)) + 16;
 };
 
 // Tiling: splits of the keys, tiles of 16 queries.
@@ -196,6 +232,7 @@ Launch write_split(const Task& task, const Tiling& tiling) {
 
 }  // namespace
 
+const Family kAttentionVendor{"cudnn", offer_vendor, write_vendor};
 const Family kAttentionF32{"attention_f32", offer_f32, write_f32};
 const Family kAttentionMma{"attention_mma", offer_mma, write_mma};
 const Family kAttentionWgmma{"attention_wgmma", offer_wgmma, write_wgmma};

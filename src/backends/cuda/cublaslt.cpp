@@ -1,7 +1,5 @@
 #include "backends/cuda/cublaslt.h"
 
-#include <algorithm>
-
 #include "core/error.h"
 
 namespace tachy::cuda {
@@ -66,21 +64,10 @@ Owned layout(DType dtype, int64_t rows, int64_t columns, int64_t stride) {
 
 }  // namespace
 
-CublasLt::CublasLt(const Plan& plan, Allocator& allocator)
-    : handle_(make(api().create, api().destroy)), workspace_(allocator.on_card(kWorkspaceBytes)) {
-  int64_t most = 0;
-  const auto measure = [&](const std::vector<Step>& steps) {
-    for (const Step& step : steps) {
-      const auto* matmul = std::get_if<Matmul>(&step.work);
-      if (matmul) most = std::max(most, matmul->x.shape[0] * matmul->w.shape[0]);
-    }
-  };
-  measure(plan.setup);
-  for (const EntryPoint& entry : plan.entries) measure(entry.steps);
-  products_ = allocator.on_card(most * size_of(DType::bf16));
-}
+CublasLt::CublasLt(Allocator& allocator)
+    : handle_(make(api().create, api().destroy)), workspace_(allocator.on_card(kWorkspaceBytes)) {}
 
-void CublasLt::multiply(const Matmul& matmul, const Memory& memory, Handle stream) const {
+void CublasLt::multiply(const Matmul& matmul, const Memory& memory, void* products, Handle stream) const {
   const View& x = matmul.x;
   const View& w = matmul.w;
   const Owned operation = make(api().create_operation, api().destroy_operation, kComputeF32, kTypeF32);
@@ -104,8 +91,8 @@ void CublasLt::multiply(const Matmul& matmul, const Memory& memory, Handle strea
   const auto data = [&](const View& view) { return memory.address(view.buffer) + view.offset * size_of(view.dtype); };
   const float one = 1;
   const float zero = 0;
-  api().matmul(handle_.get(), operation.get(), &one, data(w), first.get(), data(x), second.get(), &zero, products(),
-               result.get(), products(), result.get(), &best.algorithm, workspace_.get(), kWorkspaceBytes, stream);
+  api().matmul(handle_.get(), operation.get(), &one, data(w), first.get(), data(x), second.get(), &zero, products,
+               result.get(), products, result.get(), &best.algorithm, workspace_.get(), kWorkspaceBytes, stream);
 }
 
 }  // namespace tachy::cuda

@@ -7,16 +7,14 @@ namespace tachy::cuda {
 
 class CublasLt {
  public:
-  CublasLt(const Plan& plan, Allocator& allocator);
+  explicit CublasLt(Allocator& allocator);
 
   // Queues x w^T, which it leaves in `products` as dense bf16 [rows, outputs].
-  void multiply(const Matmul& matmul, const Memory& memory, Handle stream) const;
-  [[nodiscard]] void* products() const { return products_.get(); }
+  void multiply(const Matmul& matmul, const Memory& memory, void* products, Handle stream) const;
 
  private:
   Owned handle_;
   Owned workspace_;
-  Owned products_;
 };
 
 }  // namespace tachy::cuda

@@ -38,7 +38,7 @@ CudaExecutor::CudaExecutor(const Plan& plan, const Options& options, const Choos
       card_(card()),
       stream_(create_stream()),
       memory_(plan, stream_.get(), allocator_),
-      launcher_(plan, card_, options, memory_, stream_.get(), allocator_),
+      launcher_(card_, memory_, stream_.get(), allocator_),
       entries_(plan.entries.size()) {
   std::vector<std::vector<Launch>> lists = schedule_all(plan, card_, options, choose);
   launcher_.load(lists, progress);
@@ -122,8 +122,8 @@ std::vector<StepTime> CudaExecutor::profile(const std::vector<Launch>& launches,
   auto* on_card = static_cast<uint64_t*>(memory.get());
   const Captured graph = capture([&] {
     for (size_t i = 0; i < launches.size(); ++i) {
-      if (launches[i].vendor) launcher_.queue(stamper, on_card + i);
-      launcher_.queue(launches[i], launches[i].vendor ? nullptr : on_card + i);
+      if (launches[i].calls_vendor()) launcher_.queue(stamper, on_card + i);
+      launcher_.queue(launches[i], launches[i].calls_vendor() ? nullptr : on_card + i);
     }
     launcher_.queue(stamper, on_card + launches.size());
   });

@@ -46,10 +46,14 @@ extern const Family kMatmulF32;
 extern const Family kMatmulMma;
 extern const Family kMatmulWgmma;
 extern const Family kMatmulFewRows;
+extern const Family kAttentionVendor;
 extern const Family kAttentionF32;
 extern const Family kAttentionMma;
 extern const Family kAttentionWgmma;
 extern const Family kAttentionSplit;
+
+// Runs an epilogue on dense bf16 results at the start of the step's own memory.
+Launch write_vendor_epilogue(const Task& task, const Program& epilogue);
 
 struct Candidate {
   const Family* family = nullptr;

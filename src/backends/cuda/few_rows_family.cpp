@@ -29,14 +29,19 @@ struct Tiles {
     return round_up(stages * stage_bytes + inbox + scales + (2 * stages + 1) * 8, 16);
   }
 
-  // The steps that a team multiplies before it waits for their sums; 0 if the registers do not hold one.
+  // The steps that a team takes at a time. A ring that is refilled must free its stages early.
   [[nodiscard]] int64_t batch() const {
-    // A ring that is refilled must free its stages early.
-    for (int64_t batch = stages < steps ? 2 : std::min<int64_t>(steps / teams, 16); batch > 0; --batch) {
-      const bool whole = steps % (batch * teams) == 0 && stages % (batch * teams) == 0;
-      if (whole && batch * runs_per_step * padded / 2 <= spare_registers) return batch;
-    }
-    return 0;
+    int64_t batch = stages < steps ? 2 : std::min<int64_t>(steps / teams, 16);
+    while (steps % (batch * teams) != 0 || stages % (batch * teams) != 0) --batch;
+    return batch;
+  }
+
+  // The runs whose sums are in registers at once, waiting for their scales; 0 if the registers do not hold one.
+  [[nodiscard]] int64_t runs_at_once() const {
+    const int64_t runs = batch() * runs_per_step;
+    int64_t count = std::min(runs, spare_registers / (padded / 2));
+    while (count > 1 && runs % count != 0) --count;
+    return shape.block > 0 ? count : 1;
   }
 
   [[nodiscard]] double cycles(int multiprocessors) const {
@@ -59,13 +64,13 @@ std::vector<Offer> offer(const Task& task) {
   std::vector<Offer> offers;
   for (const int splits : {1, 2, 4, 8}) {
     if (shape.depth_bytes <= splits / 2 * kRowBytes) break;
-    for (const auto& [count, teams] : {std::pair{1, 1}, {1, 2}, {2, 1}, {2, 2}}) {
+    for (const auto& [count, teams] : {std::pair{1, 1}, {1, 2}, {1, 4}, {2, 1}, {2, 2}}) {
       Tiles tiles{shape, splits, count, teams, 0};
       int64_t previous = 0;
       for (const int64_t room : {task.shared_limit(), task.shared_limit() / 2 - 1024}) {
         tiles.stages = std::min<int64_t>(tiles.steps, 32);
         while (tiles.stages > 0 && tiles.shared_bytes() > room) tiles.stages -= teams;
-        if (tiles.stages == std::exchange(previous, tiles.stages) || tiles.batch() == 0) continue;
+        if (tiles.stages == std::exchange(previous, tiles.stages) || tiles.runs_at_once() == 0) continue;
         if (tiles.stages < std::min<int64_t>(tiles.steps, 4)) continue;
         offers.push_back(
             {{splits, count, teams, static_cast<int>(tiles.stages)}, tiles.cycles(task.card.multiprocessors)});
@@ -90,7 +95,8 @@ Launch write(const Task& task, const Tiling& tiling) {
               {"kTeams", tiles.teams},
               {"kSteps", tiles.steps},
               {"kStages", tiles.stages},
-              {"kBatch", tiles.batch()}});
+              {"kBatch", tiles.batch()},
+{"kRunsAtOnce", tiles.runs_at_once()}});
   writer.add_wgmma(shape.matmul.x.dtype, static_cast<int>(tiles.padded));
   return std::move(writer).finish("matmul_few_rows");
 }

@@ -13,7 +13,7 @@ namespace tachy::cuda {
 struct Launch {
   // The step's fields below become those of `device::Args`, in kernels/args.cuh.
   struct Address {
-    int buffer = -1;  // Without one, where the vendor's matmul leaves its products.
+    int buffer = -1;  // Without one, memory that only this step uses.
     int64_t byte = 0;
   };
   struct Map {
@@ -30,6 +30,23 @@ struct Launch {
     int64_t bytes = 0;
   };
 
+  // What cuBLASLt does: x w^T, as dense bf16 at the start of the step's own memory.
+  using VendorMatmul = const Matmul*;
+  // What cuDNN does. Operands are bf16 [batch, heads, rows, head_dim].
+  struct Strided {
+    Address data;
+    Shape shape;
+    Shape strides;
+  };
+  struct VendorAttention {
+    Strided queries;
+    Strided keys;
+    Strided values;
+    Strided result;
+    float scale = 1;
+    std::optional<std::array<Address, 2>> counts;  // Of each sequence's true queries and keys.
+  };
+
   std::string name;    // The kernel and its tiling.
   std::string kernel;  // Its function in `source`.
   std::string source;
@@ -43,12 +60,18 @@ struct Launch {
   std::vector<Address> pointers;
   std::vector<Map> maps;
   std::vector<Rows> rows;
-  const Matmul* vendor = nullptr;  // cuBLASLt runs this first.
   std::vector<int> early_reads;    // Buffers, besides constants and inputs, read before the previous kernel ends.
+
+  // With a vendor's kernel, the step is `before`, then the vendor's call, then the kernel above as its epilogue.
+  std::variant<std::monostate, VendorMatmul, VendorAttention> vendor;
+  std::vector<Launch> before;
+  int64_t own_bytes = 0;
 
   // The schedule sets these.
   bool overlaps = false;  // Whether it may start before the previous kernel ends.
   std::vector<Range> prefetch;
+
+  [[nodiscard]] bool calls_vendor() const { return vendor.index() > 0; }
 };
 
 inline Launch::Address address_of(const View& view) { return {view.buffer, view.offset * size_of(view.dtype)}; }

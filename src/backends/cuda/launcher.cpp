@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <ranges>
 #include <unordered_set>
 #include <utility>
 
@@ -46,26 +47,43 @@ Launch stamp_launch(const Plan& plan) { return KernelWriter(plan, {}, {}).finish
 std::vector<const Launch*> distinct_kernels(const std::vector<std::vector<Launch>>& lists) {
   std::unordered_set<std::string_view> seen;
   std::vector<const Launch*> distinct;
-  for (const std::vector<Launch>& list : lists) {
-    for (const Launch& launch : list) {
-      if (seen.insert(launch.source).second) distinct.push_back(&launch);
-    }
+  const auto add = [&](const Launch& launch) {
+    if (seen.insert(launch.source).second) distinct.push_back(&launch);
+  };
+  for (const Launch& launch : lists | std::views::join) {
+    std::ranges::for_each(launch.before, add);
+    add(launch);
   }
   return distinct;
 }
 
-Launcher::Launcher(const Plan& plan, const Card& card, const Options& options, const Memory& memory, Handle stream,
-                   Allocator& allocator)
+Launcher::Launcher(const Card& card, const Memory& memory, Handle stream, Allocator& allocator)
     : capability_(card.capability),
       memory_(memory),
       stream_(stream),
+      allocator_(allocator),
       timed_out_(allocator.pinned(sizeof(unsigned))),
       patience_us_(patience_us()) {
   *static_cast<unsigned*>(timed_out_.get()) = 0;
-  if (options.kernels == Kernels::vendor) vendor_.emplace(plan, allocator);
+}
+
+// A step has only one vendor's candidate, so the first lists hold every call.
+void Launcher::prepare_vendors(const std::vector<std::vector<Launch>>& lists) {
+  if (own_memory_) return;
+  int64_t bytes = 0;
+  for (const Launch& launch : lists | std::views::join) {
+    bytes = std::max(bytes, launch.own_bytes);
+    if (std::holds_alternative<Launch::VendorMatmul>(launch.vendor) && !cublaslt_) cublaslt_.emplace(allocator_);
+    if (const auto* call = std::get_if<Launch::VendorAttention>(&launch.vendor)) {
+      if (!cudnn_) cudnn_.emplace(stream_, allocator_);
+      cudnn_->prepare(*call);
+    }
+  }
+  own_memory_ = allocator_.on_card(bytes);
 }
 
 void Launcher::load(const std::vector<std::vector<Launch>>& lists, const Progress& progress) {
+  prepare_vendors(lists);
   std::vector<const Launch*> missing = distinct_kernels(lists);
   std::erase_if(missing, [&](const Launch* launch) { return kernels_.contains(launch->source); });
   const std::vector<Binary> binaries = compile_kernels(missing, capability_, progress);
@@ -87,16 +105,21 @@ void Launcher::load(const std::vector<std::vector<Launch>>& lists, const Progres
 }
 
 std::byte* Launcher::address(Launch::Address address) const {
-  return address.buffer < 0 ? static_cast<std::byte*>(vendor_->products()) : memory_.address(address.buffer) + address.byte;
+  return (address.buffer < 0 ? static_cast<std::byte*>(own_memory_.get()) : memory_.address(address.buffer)) + address.byte;
 }
 
 void Launcher::queue(const Launch& launch, uint64_t* stamp) const {
-  if (launch.vendor) vendor_->multiply(*launch.vendor, memory_, stream_);
+  for (const Launch& earlier : launch.before) queue(earlier);
+  if (const auto* matmul = std::get_if<Launch::VendorMatmul>(&launch.vendor)) {
+    cublaslt_->multiply(**matmul, memory_, own_memory_.get(), stream_);
+  } else if (const auto* attention = std::get_if<Launch::VendorAttention>(&launch.vendor)) {
+    cudnn_->queue(*attention, [&](Launch::Address each) { return address(each); });
+  }
 
   device::Args args{.stamp = reinterpret_cast<unsigned long long*>(stamp),
                     .timed_out = static_cast<unsigned*>(timed_out_.get()),
                     .patience_us = patience_us_};
-  if (const char* late = getenv("X_LATE")) args.late_trigger = launch.kernel.size() && std::string(late).find(launch.kernel.substr(6)) != std::string::npos;
+  if (const char* late = getenv("X_DRY")) args.late_trigger = atoi(late);
   std::ranges::transform(launch.pointers, args.pointers, [&](Launch::Address each) { return address(each); });
   std::ranges::transform(launch.maps, args.maps, [&](const Launch::Map& map) {
     return tensor_map(address(address_of(*map.matrix)), map);

@@ -8,6 +8,7 @@
 
 #include "backends/cuda/cublaslt.h"
 #include "backends/cuda/cuda.h"
+#include "backends/cuda/cudnn.h"
 #include "backends/cuda/launch.h"
 #include "backends/cuda/memory.h"
 
@@ -15,7 +16,7 @@ namespace tachy::cuda {
 
 class Launcher {
  public:
-  Launcher(const Plan& plan, const Card& card, const Options& options, const Memory& memory, Handle stream,
+  Launcher(const Card& card, const Memory& memory, Handle stream,
            Allocator& allocator);
 
   // Compiles those kernels of the lists that are not loaded yet.
@@ -37,14 +38,18 @@ class Launcher {
     bool clean = false;
   };
 
+  void prepare_vendors(const std::vector<std::vector<Launch>>& lists);
   [[nodiscard]] std::byte* address(Launch::Address address) const;
 
   int capability_;
   const Memory& memory_;
   Handle stream_;
+  Allocator& allocator_;
   Owned timed_out_;
   unsigned patience_us_;
-  std::optional<CublasLt> vendor_;
+  std::optional<CublasLt> cublaslt_;
+  std::optional<Cudnn> cudnn_;
+  Owned own_memory_;  // Of whichever step runs.
   std::unordered_map<std::string, Kernel> kernels_;  // By source.
   int64_t compilations_ = 0;
 };

@@ -43,10 +43,14 @@ struct MatmulShape {
     return tiles;
   }
 
-  // The registers that an epilogue's operands take for each output that a thread holds.
-  [[nodiscard]] int epilogue_operands() const {
-    int most = 0;
-    for (const Matmul::Part& part : matmul.parts) most = std::max(most, vector_loads(part.epilogue));
+  // The most of each kind that any epilogue has.
+  [[nodiscard]] Operands epilogue_operands() const {
+    Operands most;
+    for (const Matmul::Part& part : matmul.parts) {
+      const Operands own = count_operands(part.epilogue);
+      most = {std::max(most.by_row, own.by_row), std::max(most.by_column, own.by_column),
+              std::max(most.by_element, own.by_element)};
+    }
     return most;
   }
 

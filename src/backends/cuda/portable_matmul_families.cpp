@@ -60,7 +60,7 @@ std::vector<Offer> offer_mma(const Task& task) {
         {128, 64, 4}, {128, 128, 2}}) {
     const int outputs = weight_rows / shape.results;
     if (outputs > 128 || !shape.suits_fragments_of(outputs)) continue;
-    if (rows * outputs / 256 * shape.epilogue_operands() > 160) continue;
+    if (rows * outputs / 256 * shape.epilogue_operands().by_element > 128) continue;
     for (const int step_bytes : {256, 128, 64}) {
       MmaTiling tiling{rows, outputs, warp_rows, step_bytes, 4};
       if (tiling.shared_bytes(shape.results) > task.shared_limit()) --tiling.stages;

@@ -33,6 +33,10 @@ std::string row_offset(const Shape& domain, const View& view) {
   return sum;
 }
 
+bool is_one_row(const Program& program, const Program::Load& load) {
+  return !load.indices && row_offset(program.domain, load.view) == "0";
+}
+
 class Writer {
  public:
   Writer(const Plan& plan, const Program& program, const std::optional<Length>& length, int64_t granule, std::vector<Launch::Address>& pointers)
@@ -43,7 +47,7 @@ class Writer {
     for (const Program::Store& store : program_.stores) add(store);
     return fmt::format(
         "{}"
-        "    TACHY_DEVICE void load_constants(const Args& args, const F& f) {{\n{}    }}\n"
+        "    TACHY_DEVICE void load_constants(const Args& args, const F& f, const Program* twin = nullptr) {{\n{}    }}\n"
         "    TACHY_DEVICE void prefetch_constants(const Args& args, const F& f) {{\n{}    }}\n"
         "    TACHY_DEVICE void load_values(const Args& args, const F& f) {{\n{}    }}\n"
         "    template <bool kLoads = false>\n"
@@ -144,7 +148,11 @@ class Writer {
       const int64_t aligned = load.repeat == 1 ? alignment(view, std::gcd(run_, period)) : 1;
       const std::string call =
           fmt::format("f.template load<{}, {}, {}, {}>({}, {}", aligned, stride, load.repeat, period, value.name, row);
-      line(text, "{})", call);
+      if (early && is_one_row(program_, load)) {
+        line(text, "if (twin) copy({0}, twin->{0}); else {1})", value.name, call);
+      } else {
+        line(text, "{})", call);
+      }
       line(loop_, "  if (kLoads) {}, at, F::kRun)", call);
       if (early && stride == 1 && load.repeat == 1 && period == 0) line(prefetches_, "f.prefetch({})", row);
     }
@@ -241,8 +249,12 @@ int64_t alignment(const View& view, int64_t columns) {
   return common;
 }
 
-int vector_loads(const Program& program) {
-  return static_cast<int>(std::ssize(program.loads) - std::ranges::count_if(program.loads, is_uniform));
+Operands count_operands(const Program& program) {
+  Operands count;
+  for (const Program::Load& load : program.loads) {
+    ++(is_uniform(load) ? count.by_row : is_one_row(program, load) ? count.by_column : count.by_element);
+  }
+  return count;
 }
 
 std::string write_program(const Plan& plan, const Program& program, const std::optional<Length>& length, int64_t granule,

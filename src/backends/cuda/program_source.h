@@ -10,8 +10,13 @@ namespace tachy::cuda {
 // The most elements, up to eight, that divide `columns` and that every row of the view can be read or written in.
 int64_t alignment(const View& view, int64_t columns);
 
-// How many of the program's loads differ from column to column, and so take a register for each.
-int vector_loads(const Program& program);
+// A program's loads, by what they vary with; that decides how many registers they take.
+struct Operands {
+  int by_row = 0;
+  int by_column = 0;
+  int by_element = 0;
+};
+Operands count_operands(const Program& program);
 
 // The body of `template <class F> struct Program`. Fragments start at multiples of `granule` columns. The addresses
 // that it uses are appended to `pointers`. Programs that differ only in their number of rows give the same text.

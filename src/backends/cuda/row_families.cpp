@@ -21,7 +21,7 @@ int64_t piece_of(const Program& program) {
 KernelWriter rows_writer(const Task& task, const Shape& domain, int64_t piece, int64_t pieces, int lanes) {
   Launch launch{.threads = lanes > kWarp ? lanes : kThreads, .rows = {task.rows(domain)}};
   launch.grid[0] = ceil_div(row_count(domain) * pieces, launch.threads / lanes);
-  launch.pointers.resize(std::holds_alternative<Matmul>(task.step.work) ? 1 : 0);
+  launch.pointers.resize(std::holds_alternative<Program>(task.step.work) ? 0 : 1);
   KernelWriter writer(task.plan, task.step, std::move(launch));
   writer.set({{"kPiece", piece}, {"kRun", kRun}, {"kRuns", ceil_div(piece, kRun * lanes)}, {"kLanes", lanes}});
   return writer;
@@ -76,6 +76,7 @@ Launch write_vendor(const Task& task, const Tiling& tiling) {
   writer.add_parts(shape.matmul);
   Launch launch = std::move(writer).finish("rows");
   launch.vendor = &shape.matmul;
+  launch.own_bytes = shape.rows * shape.matmul.w.shape[0] * size_of(DType::bf16);
   return launch;
 }
 
@@ -93,6 +94,17 @@ Launch write_resize(const Task& task, const Tiling& /*tiling*/) {
 }
 
 }  // namespace
+
+Launch write_vendor_epilogue(const Task& task, const Program& epilogue) {
+  const int64_t width = epilogue.domain.back();
+  const int64_t piece = piece_of(epilogue);
+  KernelWriter writer = rows_writer(task, epilogue.domain, piece, ceil_div(width, piece), kWarp);
+  writer.set({{"kResults", 1}, {"kResultAlign", std::gcd(std::gcd(width, piece), 8)}});
+  writer.set_strides({{"kResultStride", width}});
+  writer.set_type("Result", DType::bf16);
+  writer.add_part(epilogue, piece);
+  return std::move(writer).finish("rows");
+}
 
 const Family kRows{"rows", offer_rows, write_rows};
 const Family kMatmulVendor{"cublaslt", offer_vendor, write_vendor};

@@ -14,7 +14,7 @@ void allow_overlaps(const std::vector<Step>& steps, std::vector<Launch>& launche
   std::set<int> unfinished;
   for (size_t i = 0; i < steps.size(); ++i) {
     Launch& launch = launches[i];
-    launch.overlaps = i > 0 && !launch.vendor &&
+    launch.overlaps = i > 0 && !launch.calls_vendor() &&
                       std::ranges::none_of(launch.early_reads, [&](int buffer) { return unfinished.contains(buffer); });
     if (!launch.overlaps) unfinished.clear();
     for (const View* view : writes(steps[i])) unfinished.insert(view->buffer);

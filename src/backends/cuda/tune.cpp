@@ -10,7 +10,7 @@
 namespace tachy::cuda {
 namespace {
 
-const size_t kCandidates = getenv("X_CANDIDATES") ? atoi(getenv("X_CANDIDATES")) : 40;
+const size_t kCandidates = getenv("X_CANDIDATES") ? atoi(getenv("X_CANDIDATES")) : 32;
 constexpr size_t kFinalists = 4;
 constexpr double kWorthTuning = 0.004;  // Of the entry point's time.
 constexpr int kRuns = 5;

@@ -12,6 +12,7 @@ constexpr int kOtherRegisters = 32;
 
 struct Tiles {
   const MatmulShape& shape;
+  int multiprocessors;
   int groups;
   int outputs;
   int share_w;
@@ -22,44 +23,46 @@ struct Tiles {
   int rows = 64 * groups;
   int weight_rows = outputs * shape.results;
   int cluster = share_w * share_x * splits;
-  int own_rows = splits % 2 == 0 ? 1 : 2;
-  int column_owners = splits * own_rows / 2;
-  int own_columns = outputs / column_owners;
   int64_t stage_bytes = (rows + weight_rows) * kRowBytes;
   int64_t steps = ceil_div(ceil_div(shape.depth_bytes, kRowBytes), splits);
+  int64_t clusters = ceil_div(shape.rows, rows * share_w) * ceil_div(shape.column_tiles(outputs), share_x);
+  // A cluster lies within one group of multiprocessors, and large ones leave some over.
+  int64_t at_once = (cluster > 2 ? multiprocessors - 12 : multiprocessors) / cluster;
+  // Whether a block takes only one tile, and the columns of a fragment then.
+  bool staged = splits > 1 || clusters <= at_once;
+  int piece = staged && outputs == 256 ? 128 : outputs;
 
-  [[nodiscard]] int64_t clusters() const {
-    return ceil_div(shape.rows, rows * share_w) * ceil_div(shape.column_tiles(outputs), share_x);
-  }
   [[nodiscard]] int64_t shared_bytes() const { return stages * stage_bytes + kBarrierBytes; }
 
   // A thread's registers when all warps have as many, and when the producer's warpgroup gives up its own.
   [[nodiscard]] int even_registers() const { return std::array{255, 168, 128}.at(groups - 1); }
   [[nodiscard]] int most_registers() const { return std::array{255, 232, 160}.at(groups - 1); }
-  [[nodiscard]] int least_registers() const { return weight_rows / 2 + kOtherRegisters + (shape.block > 0 ? 16 : 0); }
-  [[nodiscard]] int preloading_registers() const {
-    return least_registers() + 16 + own_rows * own_columns / 4 * shape.epilogue_operands();
+  [[nodiscard]] int sum_registers() const { return weight_rows / 2 + kOtherRegisters + (shape.block > 0 ? 16 : 0); }
+  [[nodiscard]] int operand_registers() const {
+    const Operands operands = shape.epilogue_operands();
+    const int passes = 4 / splits;
+    return static_cast<int>(round_up(outputs, 32) / 8) * (operands.by_column + passes * operands.by_element) +
+           passes * (operands.by_row + 2);
   }
 
   [[nodiscard]] bool is_valid() const {
-    return cluster <= 8 && outputs % (8 * share_w) == 0 && outputs % (8 * column_owners) == 0 &&
-           rows % (8 * share_x) == 0 && shape.suits_fragments_of(own_columns) && least_registers() <= most_registers() &&
-           stages >= std::min<int64_t>(3, steps) && (splits == 1 || rows * weight_rows * 4 <= stages * stage_bytes) &&
-           (share_w == 1 || shape.rows > rows * (share_w - 1)) && (splits == 1 || steps >= 4);
+    const int64_t staged_bytes = (rows + 1) * (round_up(weight_rows, 16) + 8) * 4;
+    return cluster <= 8 && outputs % (8 * share_w) == 0 && rows % (8 * share_x) == 0 && shape.suits_fragments_of(piece) &&
+           sum_registers() + (staged ? 0 : 32) <= most_registers() && stages >= std::min<int64_t>(3, steps) &&
+           (!staged || staged_bytes <= stages * stage_bytes) && shape.rows > rows * (share_w - 1) &&
+           (splits == 1 || steps >= 4);
   }
 
-  [[nodiscard]] double cycles(int multiprocessors) const {
-    // A cluster lies within one group of multiprocessors, and large ones leave some over.
-    const int64_t at_once = (cluster > 2 ? multiprocessors - 4 : multiprocessors) / cluster;
-    const double busy = static_cast<double>(std::min(clusters(), at_once) * cluster) / multiprocessors;
+  [[nodiscard]] double cycles() const {
+    const double busy = static_cast<double>(std::min(clusters, at_once) * cluster) / multiprocessors;
     const double area = rows * weight_rows;
-    const double tensor = area / 32 * (shape.block > 0 ? 1 + 0.5 / (groups * groups) : 1);
-    const double shared = groups * (64.0 + weight_rows);
-    const double l2 = (1.0 * rows / share_x + 1.0 * weight_rows / share_w) * kRowBytes * std::max(busy / 38, 1.0 / 56);
-    const double latency = 1200.0 / stages;
-    const double exchange = splits > 1 ? 1000 + area / 12 : 0;
-    const double tile = steps * std::max({tensor, shared, l2, latency}) + exchange + 500 + area / splits / 14;
-    return ceil_div(clusters(), at_once) * tile + (cluster > 1 ? 300 : 0);
+    const double tensor = area / 32 * (shape.block > 0 ? 1 + 0.8 / groups : 1);
+    const double shared = groups * (64.0 + weight_rows) * 1.2;
+    const double l2 = (1.0 * rows / share_x + 1.0 * weight_rows / share_w) * kRowBytes * std::max(busy / 50, 1.0 / 56);
+    const double latency = std::max(1200.0 / stages, 350.0);
+    const double exchange = splits > 1 ? 1000 + area / 24 : 0;
+    const double tile = steps * std::max({tensor, shared, l2, latency}) + exchange + 500 + area / splits / 8;
+    return ceil_div(clusters, at_once) * tile + 200 * (cluster - 1);
   }
 };
 
@@ -71,17 +74,17 @@ std::vector<Offer> offer(const Task& task) {
   if (!shape.suits_tensor_cores() || shape.block % kRowBytes != 0) return {};
   std::vector<Offer> offers;
   for (const int groups : {1, 2, 3}) {
-    for (const int weight_rows : {32, 48, 64, 72, 80, 96, 112, 128, 144, 160, 192, 256}) {
+    for (const int weight_rows : {48, 64, 72, 80, 96, 112, 128, 144, 160, 192, 256}) {
       for (const auto& [share_w, share_x] : {std::pair{1, 1}, {2, 1}, {1, 2}, {2, 2}}) {
-        for (const int splits : {1, 2, 3, 4}) {
-          Tiles tiles{shape, groups, weight_rows / shape.results, share_w, share_x, splits, 0};
+        for (const int splits : {1, 2, 4}) {
+          Tiles tiles{shape, task.card.multiprocessors, groups, weight_rows / shape.results, share_w, share_x, splits, 0};
           // A small ring leaves room for the next kernel's block to start early.
           int previous = 0;
           for (const int64_t room : {task.shared_limit(), task.shared_limit() / 2 - 1024}) {
             tiles.stages = static_cast<int>(std::min<int64_t>((room - kBarrierBytes) / tiles.stage_bytes, 12));
             if (tiles.stages == std::exchange(previous, tiles.stages) || !tiles.is_valid()) continue;
             offers.push_back({{groups, tiles.outputs, share_w, share_x, splits, tiles.stages},
-                              tiles.cycles(task.card.multiprocessors)});
+                              tiles.cycles()});
           }
         }
       }
@@ -92,14 +95,16 @@ std::vector<Offer> offer(const Task& task) {
 
 Launch write(const Task& task, const Tiling& tiling) {
   const MatmulShape shape(std::get<Matmul>(task.step.work));
-  const Tiles tiles{shape, tiling[0], tiling[1], tiling[2], tiling[3], tiling[4], tiling[5]};
-  const bool preload = tiles.preloading_registers() <= tiles.most_registers();
-  const bool uneven = tiles.groups > 1 && tiles.preloading_registers() > tiles.even_registers();
-  KernelWriter writer = shape.writer(task, {.grid = {tiles.clusters() * tiles.cluster, 1},
+  const Tiles tiles{shape, task.card.multiprocessors, tiling[0], tiling[1], tiling[2], tiling[3], tiling[4], tiling[5]};
+  const std::array needs{tiles.sum_registers() + tiles.operand_registers(),
+                         std::max(tiles.sum_registers(), kOtherRegisters + 8 + tiles.piece / 4 + tiles.operand_registers())};
+  const int loads_at = !tiles.staged || needs[1] > tiles.most_registers() ? 2 : needs[0] > tiles.most_registers() ? 1 : 0;
+  const bool uneven = tiles.groups > 1 && (loads_at == 2 || needs.at(loads_at) > tiles.even_registers());
+  KernelWriter writer = shape.writer(task, {.grid = {tiles.clusters * tiles.cluster, 1},
                   .threads = 128 * tiles.groups + (uneven ? 128 : 32),
                   .cluster = tiles.cluster,
                   .shared_bytes = tiles.shared_bytes(),
-                  .persistent = tiles.splits == 1,
+                  .persistent = !tiles.staged,
                   .maps = {{&shape.matmul.x, tiles.rows / tiles.share_x}, {&shape.matmul.w, tiles.outputs / tiles.share_w}},
                   .rows = {task.rows(shape.domain())}});
   writer.set({{"kGroups", tiles.groups},
@@ -108,7 +113,8 @@ Launch write(const Task& task, const Tiling& tiling) {
               {"kShareX", tiles.share_x},
               {"kSplits", tiles.splits},
               {"kStages", tiles.stages},
-              {"kPreload", preload},
+              {"kPiece", tiles.staged ? tiles.piece : 0},
+{"kLoadsAt", loads_at},
               {"kRegisters", uneven ? tiles.most_registers() : 0}});
   // One instruction must fit in the registers that a thread starts with.
   writer.add_wgmma(shape.matmul.x.dtype, tiles.weight_rows,

@@ -23,6 +23,13 @@ class AttentionSplit {
   static constexpr int kPieces = C::kDim / 8;
   static constexpr int kWarpColumns = C::kDim / kWarps;
 
+ // One query's result over one block's keys.
+  struct alignas(16) Partial {
+    bf16 sums[C::kDim];
+    float largest;
+    float total;
+  };
+
  public:
   // The paddings keep each array's readers out of each other's banks.
   struct Shared {
@@ -31,7 +38,8 @@ class AttentionSplit {
     bf16 weights[kQueries][C::kKeys + 8];
     float largest[kQueries][kWarps];
     float totals[kQueries][kWarps];
-    float inbox[C::kSplits][kOwn][C::kDim + 4];  // A row's sums, then its largest score and its weights' total.
+    Partial outbox[C::kSplits][kOwn];
+    Partial inbox[C::kSplits][kOwn];
     u64 barrier;
   };
 
@@ -48,14 +56,16 @@ class AttentionSplit {
 
     const int early = C::kSegments > 1 ? head_.first_keys : 0;
     load_keys([&](int j) { return j < early || j >= head_.keys; });
-    wait_for_previous(args_);
+#pragma unroll 1
+    for (int real = (args_.late_trigger & 1) == 0; real < 2; ++real) {
+    if (real) wait_for_previous(args_);
     TACHY_UNROLL for (int i = threadIdx.x; i < kQueries * kPieces; i += C::kThreads) {
       copy_async(shared_address(&shared_.queries[i / kPieces][i % kPieces * 8]),
-                 head_.query(first_query_ + i / kPieces) + i % kPieces * 8, true);
+                 head_.query(first_query_ + i / kPieces) + i % kPieces * 8, real);
     }
-    if (first_key_ + C::kKeys > early) load_keys([&](int j) { return j >= early && j < head_.keys; });
+    if (real && first_key_ + C::kKeys > early) load_keys([&](int j) { return j >= early && j < head_.keys; });
     commit_copies();
-    if (warp_ == kWarps - 1) prefetch_later_weights(args_);
+    if (real && warp_ == kWarps - 1) prefetch_later_weights(args_);
     wait_for_copies<0>();
     __syncthreads();
 
@@ -63,10 +73,17 @@ class AttentionSplit {
     weigh();
     mark(args_, 3);
     sum_values();
-    delivered_.wait(args_, 0);
+    publish_shared<C::kThreads>(0);
+    if (real && lane_ == 0 && warp_ < C::kSplits) {
+      send(warp_, shared_address(shared_.inbox[split_]), delivered_, shared_address(shared_.outbox[warp_]), sizeof(shared_.inbox[0]));
+    }
+    if (real) delivered_.wait(args_, 0);
+    if (real) asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
     mark(args_, 4);
-    for (int own = warp_; own < kOwn; own += kWarps) merge(own);
+    for (int own = warp_; own < kOwn; own += kWarps) merge(own, real);
     mark(args_, 5);
+    }
+    wait_for_cluster();  // Until then, this block's outbox may still be read.
   }
 
  private:
@@ -148,14 +165,12 @@ class AttentionSplit {
     __syncthreads();
   }
 
-  TACHY_DEVICE void send_to_owner(int query, int column, float a, float b, float c, float d) const {
-    send(query % C::kSplits, shared_address(&shared_.inbox[split_][query / C::kSplits][column]), delivered_, a, b, c, d);
-  }
+  TACHY_DEVICE Partial& partial(int query) const { return shared_.outbox[query / kOwn][query % kOwn]; }
 
   TACHY_DEVICE void sum_values() const {
     if (const int query = C::kThreads - 1 - threadIdx.x; query < kQueries) {
-      send_to_owner(query, C::kDim, across_warps(shared_.largest[query], [](float a, float b) { return fmaxf(a, b); }),
-                    across_warps(shared_.totals[query], [](float a, float b) { return a + b; }), 0, 0);
+      partial(query).largest = across_warps(shared_.largest[query], [](float a, float b) { return fmaxf(a, b); });
+      partial(query).total = across_warps(shared_.totals[query], [](float a, float b) { return a + b; });
     }
     float sums[C::kTiles][kWarpColumns / 8][4] = {};
     TACHY_UNROLL for (int j = 0; j < C::kKeys; j += 16) {
@@ -173,36 +188,28 @@ class AttentionSplit {
         }
       }
     }
-    // Neighbouring lanes trade pairs, so that each sends four neighbouring columns.
-    const bool odd = lane_ % 2;
     TACHY_UNROLL for (int row = 0; row < 2 * C::kTiles; ++row) {
-      TACHY_UNROLL for (int n = 0; n < kWarpColumns / 8; n += 2) {
-        const float* left = &sums[row / 2][n][row % 2 * 2];
-        const float* right = &sums[row / 2][n + 1][row % 2 * 2];
-        const float a = __shfl_xor_sync(~0U, odd ? left[0] : right[0], 1);
-        const float b = __shfl_xor_sync(~0U, odd ? left[1] : right[1], 1);
-        send_to_owner(row * 8 + lane_ / 4, warp_ * kWarpColumns + (n + odd) * 8 + lane_ / 2 % 2 * 4, odd ? a : left[0],
-                      odd ? b : left[1], odd ? right[0] : a, odd ? right[1] : b);
+      TACHY_UNROLL for (int n = 0; n < kWarpColumns / 8; ++n) {
+        *reinterpret_cast<u32*>(&partial(row * 8 + lane_ / 4).sums[warp_ * kWarpColumns + n * 8 + lane_ % 4 * 2]) =
+            pair_to_bf16(sums[row / 2][n][row % 2 * 2], sums[row / 2][n][row % 2 * 2 + 1]);
       }
     }
   }
 
-  TACHY_DEVICE void merge(int own) const {
-    using F = Fragment<4, C::kDim / 128, 32, false>;
+  TACHY_DEVICE void merge(int own, bool real) const {
+    using F = Fragment<C::kDim / 32, 1, 32, false>;
     float top = kNoScore;
-    TACHY_UNROLL for (const auto& source : shared_.inbox) top = fmaxf(top, source[own][C::kDim]);
+    TACHY_UNROLL for (const auto& source : shared_.inbox) top = fmaxf(top, source[own].largest);
     float result[F::kSize] = {};
     float total = 0;
     TACHY_UNROLL for (const auto& source : shared_.inbox) {
-      const float weight = exp2_rough(source[own][C::kDim] - top);
-      total += weight * source[own][C::kDim + 1];
-      TACHY_UNROLL for (int i = 0; i < F::kSize; i += 4) {
-        const auto four = *reinterpret_cast<const Pack<float, 4>*>(&source[own][i * 32 + lane_ * 4]);
-        TACHY_UNROLL for (int k = 0; k < 4; ++k) result[i + k] += weight * four.at[k];
-      }
+      const float weight = exp2_rough(source[own].largest - top);
+      total += weight * source[own].total;
+      const auto run = reinterpret_cast<const Pack<bf16, F::kSize>*>(source[own].sums)[lane_];
+      TACHY_UNROLL for (int i = 0; i < F::kSize; ++i) result[i] += weight * widen(run.at[i]);
     }
     TACHY_UNROLL for (float& x : result) x = __fdividef(x, total);
-    head_.template finish<P, F>(first_query_ + own * C::kSplits + split_, result);
+    head_.template finish<P, F>(real ? first_query_ + split_ * kOwn + own : head_.queries, result);
   }
 
   const Args& args_;

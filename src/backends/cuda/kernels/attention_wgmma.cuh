@@ -97,7 +97,7 @@ class AttentionWgmma {
     }
     commit_copies();
     wait_for_copies<0>();
-    publish_to_wgmmas<kMultipliers>(1);
+    publish_shared<kMultipliers>(1);
   }
 
   TACHY_DEVICE void release(int team, int turn) const {
@@ -111,7 +111,7 @@ class AttentionWgmma {
     for (int i = keys * kRowBytes / 16 + threadIdx.x % 128; i < kBoxBytes / 16; i += 128) {
       TACHY_UNROLL for (int box = 0; box < kBoxes; ++box) boxes[box][i] = {};
     }
-    publish_to_wgmmas<128>(2 + team);
+    publish_shared<128>(2 + team);
   }
 
   TACHY_DEVICE void consume(int team) const {

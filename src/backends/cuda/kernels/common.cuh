@@ -107,14 +107,14 @@ TACHY_DEVICE void mark(const Args& args, int k) {
 TACHY_DEVICE void let_next_start(const Args& args) {
   mark(args, 1);
 #if __CUDA_ARCH__ >= 900
-  if (!args.late_trigger) asm volatile("griddepcontrol.launch_dependents;");
+  asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 
 TACHY_DEVICE void wait_for_previous(const Args& args) {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
-  if (args.late_trigger) asm volatile("griddepcontrol.launch_dependents;");
+  
 #endif
   if (args.stamp && (blockIdx.x | blockIdx.y | threadIdx.x) == 0) *args.stamp = now_ns();
 }

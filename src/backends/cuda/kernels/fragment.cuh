@@ -1,6 +1,6 @@
 // What a generated program runs on. A program is a struct with
 //
-//   load_constants(args, fragment)            may run before the previous kernel ends
+//   load_constants(args, fragment, twin)      may run before the previous kernel ends; a twin has the same columns
 //   prefetch_constants(args, fragment)        the same, but only as far as the cache
 //   load_values(args, fragment)               may not
 //   apply(args, fragment, result0, result1)   computes and stores; `apply<true>` also loads, as it goes
@@ -57,6 +57,11 @@ TACHY_DEVICE float sum_of_row(const T* row) {
   }
   TACHY_UNROLL for (int j = 1; j < kRun; ++j) sums[0] += sums[j];
   return sums[0];
+}
+
+template <int N>
+TACHY_DEVICE void copy(float (&to)[N], const float (&from)[N]) {
+  TACHY_UNROLL for (int i = 0; i < N; ++i) to[i] = from[i];
 }
 
 enum class Reduction { sum, sum_squares, max_abs };

@@ -20,12 +20,19 @@ TACHY_DEVICE u32 in_block(u32 address, u32 rank) {
   return address;
 }
 
+TACHY_DEVICE void arrive_in_cluster() { asm volatile("barrier.cluster.arrive.release;" ::: "memory"); }
+TACHY_DEVICE void wait_for_cluster() { asm volatile("barrier.cluster.wait.acquire;" ::: "memory"); }
+
 TACHY_DEVICE void sync_cluster() {
-  asm volatile("barrier.cluster.arrive.release;\nbarrier.cluster.wait.acquire;" ::: "memory");
+  arrive_in_cluster();
+  wait_for_cluster();
 }
 
-// No block may end while another can still signal its barriers. Unlike `sync_cluster`, it waits for no write.
-TACHY_DEVICE void leave_cluster() { asm volatile("barrier.cluster.arrive.relaxed;\nbarrier.cluster.wait;" ::: "memory"); }
+// No block may end while another can still use its shared memory. Unlike `sync_cluster`, this waits for no write.
+TACHY_DEVICE void leave_cluster() {
+  asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
+  wait_for_cluster();
+}
 
 template <int kThreads>
 TACHY_DEVICE void sync_threads(int name) {
@@ -101,6 +108,22 @@ TACHY_DEVICE void send(u32 rank, u32 to, Barrier arrived, float a, float b, floa
                : "memory");
 }
 
+// The same for whole runs of this block's shared memory, which must have been published to the copy engine.
+TACHY_DEVICE void send(u32 rank, u32 to, Barrier arrived, u32 from, int bytes) {
+  asm volatile("cp.async.bulk.shared::cluster.shared::cta.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
+                   in_block(to, rank)),
+               "r"(from), "r"(bytes), "r"(in_block(arrived.address, rank))
+               : "memory");
+}
+
+TACHY_DEVICE Pack<float, 4> receive(u32 rank, u32 from) {
+  Pack<float, 4> four;
+  asm volatile("ld.shared::cluster.v4.f32 {%0, %1, %2, %3}, [%4];"
+               : "=f"(four.at[0]), "=f"(four.at[1]), "=f"(four.at[2]), "=f"(four.at[3])
+               : "r"(in_block(from, rank)));
+  return four;
+}
+
 TACHY_DEVICE void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory"); }
 
 // L2's replacement policies.
@@ -138,9 +161,9 @@ TACHY_DEVICE u64 describe_tile(u32 address, u32 next_tile = 16) {
   return u64{1} << 62 | u64{1024 / 16} << 32 | u64{next_tile / 16} << 16 | (address & 0x3FFFF) >> 4;
 }
 
-// Lets wgmmas read what these threads have written to shared memory.
+// Lets wgmmas and the copy engine read what these threads have written to shared memory.
 template <int kThreads>
-TACHY_DEVICE void publish_to_wgmmas(int name) {
+TACHY_DEVICE void publish_shared(int name) {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
   sync_threads<kThreads>(name);
 }

@@ -120,31 +120,31 @@ class MatmulFewRows {
     };
   }
 
-  TACHY_DEVICE void multiply(Sums& sums, int tile, int team) const {
-    constexpr int kBatchRuns = C::kBatch * kRowBytes / kRun;
+  TACHY_DEVICE void multiply(Sums& sums, int tile, int team, bool real) const {
+    constexpr int kBatchBytes = C::kBatch * kRowBytes;
+    constexpr int kGroupBytes = C::kBlock > 0 ? C::kRunsAtOnce * kRun : kBatchBytes;
     for (int first = team * C::kBatch; first < C::kSteps; first += C::kTeams * C::kBatch) {
-      Sums runs[kBatchRuns];
-      pin(sums);
-      TACHY_UNROLL for (int i = 0; i < C::kBatch; ++i) {
-        const u64 w = describe_tile(stage(first + i) + tile * kTileBytes);
-        const u64 x = describe_tile(stage(first + i) + C::kTiles * kTileBytes);
-        full_[(first + i) % C::kStages].wait(args_, (first + i) / C::kStages);
-        begin_wgmmas();
-        TACHY_UNROLL for (int k = 0; k < 4; ++k) {
-          const int byte = i * kRowBytes + k * 32;
-          wgmma(C::kBlock > 0 ? runs[byte / kRun] : sums, w + 2 * k, x + 2 * k, C::kBlock == 0 || byte % kRun != 0);
+      TACHY_UNROLL for (int group = 0; group < kBatchBytes; group += kGroupBytes) {
+        Sums runs[kGroupBytes / kRun];
+        pin(sums);
+        TACHY_UNROLL for (int byte = group; byte < group + kGroupBytes; byte += 32) {
+          const int step = first + byte / kRowBytes;
+          if (real && byte % kRowBytes == 0) full_[step % C::kStages].wait(args_, step / C::kStages);
+          if (byte == group || byte % kRowBytes == 0) begin_wgmmas();
+          wgmma(C::kBlock > 0 ? runs[(byte - group) / kRun] : sums,
+                describe_tile(stage(step) + tile * kTileBytes) + byte % kRowBytes / 16,
+                describe_tile(stage(step) + C::kTiles * kTileBytes) + byte % kRowBytes / 16,
+                C::kBlock == 0 || byte % kRun != 0);
+          if (byte + 32 == group + kGroupBytes || (byte + 32) % kRowBytes == 0) commit_wgmmas();
         }
-        commit_wgmmas();
-      }
-      wait_for_wgmmas<0>();
-      pin(sums);
-      if (C::kStages < C::kSteps && threadIdx.x % 32 < C::kBatch) {
-        empty_[(first + threadIdx.x % 32) % C::kStages].arrive();
-      }
-      if constexpr (C::kBlock > 0) {
-        TACHY_UNROLL for (int run = 0; run < kBatchRuns; ++run) {
+        wait_for_wgmmas<0>();
+        pin(sums);
+        if (real && C::kStages < C::kSteps && group + kGroupBytes == kBatchBytes && threadIdx.x % 32 < C::kBatch) {
+          empty_[(first + threadIdx.x % 32) % C::kStages].arrive();
+        }
+        TACHY_UNROLL for (int run = 0; run < (C::kBlock > 0 ? C::kRunsAtOnce : 0); ++run) {
           pin(runs[run]);
-          const float* scales = shared_.scales[first * kRowBytes / kRun + run] + threadIdx.x % 4 * 2;
+          const float* scales = shared_.scales[(first * kRowBytes + group) / kRun + run] + threadIdx.x % 4 * 2;
           TACHY_UNROLL for (int i = 0; i < kPadded / 2; i += 4) {
             const auto pair = *reinterpret_cast<const Pack<float, 2>*>(scales + i * 2);
             TACHY_UNROLL for (int j = 0; j < 4; ++j) sums[i + j] += runs[run][i + j] * pair.at[j % 2];
@@ -154,10 +154,10 @@ class MatmulFewRows {
     }
   }
 
-  TACHY_DEVICE void deliver(const Sums& sums, int tile, int team) const {
+  TACHY_DEVICE void deliver(const Sums& sums, int tile, int team, bool real) const {
     TACHY_UNROLL for (int i = 0; i < kPadded / 2; i += 4) {
       const int pair = i + threadIdx.x % 4;
-      if (pair >= kPairs) continue;
+      if (pair >= kPairs || !real) continue;
       float4& to = shared_.inbox[tile][split_ * C::kTeams + team][pair / C::kSplits][slot(pair / C::kSplits, threadIdx.x % 128 / 4)];
       if constexpr (C::kSplits > 1) {
         send(pair % C::kSplits, shared_address(&to), delivered_, sums[i], sums[i + 1], sums[i + 2], sums[i + 3]);
@@ -165,7 +165,8 @@ class MatmulFewRows {
         to = {sums[i], sums[i + 1], sums[i + 2], sums[i + 3]};
       }
     }
-    C::kSplits > 1 ? delivered_.wait(args_, 0) : sync_threads<kMultipliers>(1);
+    if (C::kSplits == 1) sync_threads<kMultipliers>(1);
+    if (C::kSplits > 1 && real) delivered_.wait(args_, 0);
   }
 
   // Shuffles a line of the inbox, so that neither its writers nor its readers meet in a bank.
@@ -178,6 +179,9 @@ class MatmulFewRows {
         team * 128 + threadIdx.x % 128, begin, count(args_.rows[0]),
         [&](int i) { return (i / 2 * C::kSplits + split_) * 2 + i % 2; });
     epilogue.load_constants(args_);
+#pragma unroll 1
+    for (int real = (args_.late_trigger & 2) == 0; real < 2; ++real) {
+    if (real) {
     wait_for_previous(args_);
     if constexpr (C::kBlock > 0) {
       const auto publish_scales = load_scales();
@@ -186,12 +190,13 @@ class MatmulFewRows {
     } else {
       epilogue.load_values(args_);
     }
+    }
 
     Sums sums = {};
     mark(args_, 2);
-    multiply(sums, tile, team);
+    multiply(sums, tile, team, real);
     mark(args_, 3);
-    deliver(sums, tile, team);
+    deliver(sums, tile, team, real);
     mark(args_, 4);
     epilogue.template apply<C::kResults>(args_, [&](int i, int j) {
       float total = 0;
@@ -200,8 +205,9 @@ class MatmulFewRows {
         total += (&four.x)[j / 8 % 2 * 2 + i % 2];
       }
       return total;
-    });
+    }, real);
     mark(args_, 5);
+    }
   }
 
   const Args& args_;

@@ -3,11 +3,12 @@
 // Maps:     x, w. Pointer 2: x's scales if kBlock.
 // Requires: kBlock % 128 == 0.
 // Bound:    The tensor cores with large tiles, L2 with small ones.
-// Roles:    kGroups warpgroups multiply 64 rows each and run the epilogue from their registers; one more thread fills
-//           a ring of kStages by TMA, and runs ahead into the block's next tile.
+// Roles:    kGroups warpgroups multiply 64 rows each; one more thread fills a ring of kStages by TMA.
 // Clusters: kShareW blocks with the same columns load a part of w each, for all; kShareX with the same rows, of x.
-//           kSplits such sets divide the depth, and each finishes a part of the tile. Only without splits does a block
-//           take several tiles.
+//           kSplits such sets divide the depth, and each finishes some of the tile's rows.
+// Epilogue: With kPiece == 0, a block takes tile after tile and finishes each from its registers, while the ring fills
+//           for the next. Otherwise it takes one, and passes the sums through the idle ring: fragments of kPiece
+//           columns then read and write whole cache lines, which is several times faster.
 // Scales:   Sums are kept in units of the current block's scale, which needs no second set of registers.
 // Ordering: The first stages' weights load before the previous kernel ends.
 #pragma once
@@ -26,10 +27,8 @@ class MatmulWgmma {
   static constexpr int kSharers = C::kShareW * C::kShareX;
   static constexpr int kCluster = kSharers * C::kSplits;
   static constexpr int kColumnTiles = P::template kTiles<C::kOutputs>;
-  // A thread holds two rows. An even number of splits divides those first, then the columns.
-  static constexpr int kOwnRows = C::kSplits % 2 == 0 ? 1 : 2;
-  static constexpr int kOwnColumns = C::kOutputs / (C::kSplits * kOwnRows / 2);
-  using F = Fragment<2, kOwnColumns / 8, 4, P::template kRagged<C::kOutputs> || kColumnTiles % C::kShareX != 0>;
+  static constexpr bool kRagged = P::template kRagged<C::kOutputs> || kColumnTiles % C::kShareX != 0;
+  static constexpr int kPitch = ceil_div(kWeightRows, 16) * 16 + 8;  // Of the sums in the ring; it spreads the banks.
   using Sums = float[kWeightRows / 2];
 
  public:
@@ -57,22 +56,22 @@ class MatmulWgmma {
       give_up_registers<C::kRegisters, C::kGroups>();
       if (threadIdx.x == 128 * C::kGroups) produce();
       __syncwarp();
-      if (C::kSplits > 1 && blockIdx.x / kCluster < tiles()) {
-        sync_cluster();
-        sync_cluster();
-      } else if (kCluster > 1) {
-        leave_cluster();
-      }
+      if (C::kSplits > 1 && blockIdx.x / kCluster < tiles()) sync_cluster();
+      if (kCluster > 1) leave_cluster();
     } else {
       take_registers<C::kRegisters>();
       wait_for_previous(args_);
       int turn = 0;
       for (int tile = blockIdx.x / kCluster; tile < tiles(); tile += gridDim.x / kCluster) {
         P::template visit<C::kOutputs>(column_tile(tile), [&]<class Part>(Part, int begin) {
-          consume<Part>(first_row(tile), begin, turn);
+          if constexpr (C::kPiece > 0) {
+            consume_only_tile<Part>(first_row(tile), begin);
+          } else {
+            consume<Part>(first_row(tile), begin, turn);
+          }
         });
         turn += kSteps;
-        if (C::kSplits > 1) return;
+        if (C::kPiece > 0) break;
       }
       if (kCluster > 1) leave_cluster();
     }
@@ -181,69 +180,88 @@ class MatmulWgmma {
     }
   }
 
-  // Where split `source` leaves a pair of columns for this thread's twin in the block that finishes them.
-  TACHY_DEVICE u32 inbox(int source, int own_row, int result, int run) const {
-    const int slot = ((source * kOwnRows + own_row) * C::kResults + result) * (kOwnColumns / 8) + run;
-    return ring_ + (slot * 128 * C::kGroups + threadIdx.x) * sizeof(float2);
-  }
-
-  TACHY_DEVICE void exchange(const Sums& sums) const {
-    sync_cluster();  // Every ring is idle now, and becomes an inbox.
-    TACHY_UNROLL for (int i = 0; i < kWeightRows / 2; i += 2) {
-      const int row = i / 2 % 2;
-      const int column = i / 4 * 8 % C::kOutputs;
-      const int owner = kOwnRows == 1 ? column / kOwnColumns * 2 + row : column / kOwnColumns;
-      const u32 to = inbox(split(), row % kOwnRows, i / 4 * 8 / C::kOutputs, column % kOwnColumns / 8);
-      asm volatile("st.shared::cluster.v2.f32 [%0], {%1, %2};" ::"r"(in_block(to, owner * kSharers + rank_ % kSharers)),
-                   "f"(sums[i]), "f"(sums[i + 1])
-                   : "memory");
-    }
-    sync_cluster();
-  }
-
-  TACHY_DEVICE float2 total(const Sums& sums, int own_row, int result, int run) const {
-    const int i = (result * C::kOutputs / 8 + run) * 4 + own_row * 2;
-    if constexpr (C::kSplits == 1) return {sums[i], sums[i + 1]};
-    float2 total{};
-    TACHY_UNROLL for (int source = 0; source < C::kSplits; ++source) {
-      const float2 part = *static_cast<const float2*>(__cvta_shared_to_generic(inbox(source, own_row, result, run)));
-      total = {total.x + part.x, total.y + part.y};
-    }
-    return total;
-  }
-
   template <class Part>
   TACHY_DEVICE void consume(int first_row, int begin, int turn) const {
+    using F = Fragment<2, C::kOutputs / 8, 4, kRagged>;
     const int row = first_row + threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4;
-    const auto fragment = [&](int own_row) {
-      const int own = row + 8 * (kOwnRows == 1 ? split() % 2 : own_row);
-      return F{min(own, rows_ - 1), own < rows_, begin + split() * kOwnRows / 2 * kOwnColumns, Part::kWidth};
-    };
-    typename Part::template Program<F> programs[kOwnRows];
-    // If registers allow, the epilogue's operands arrive while the tensor cores work.
-    TACHY_UNROLL for (int i = 0; i < kOwnRows * C::kPreload; ++i) {
-      programs[i].load_constants(args_, fragment(i));
-      programs[i].load_values(args_, fragment(i));
-    }
-    if (!C::kPreload) programs[0].prefetch_constants(args_, fragment(0));
+    const auto fragment = [&](int i) { return F{min(row + 8 * i, rows_ - 1), row + 8 * i < rows_, begin, Part::kWidth}; };
+    typename Part::template Program<F> program;
+    program.prefetch_constants(args_, fragment(0));
 
     Sums sums;
     multiply(sums, row, turn);
     if (turn == 0) mark(args_, 3);
     if (warp_index() == 0 && turn == 0) prefetch_later_weights(args_);
-    if constexpr (C::kSplits > 1) exchange(sums);
-
-    TACHY_UNROLL for (int i = 0; i < kOwnRows; ++i) {
+    TACHY_UNROLL for (int i = 0; i < 2; ++i) {
       float results[2][F::kSize];
-      TACHY_UNROLL for (int j = 0; j < C::kResults * F::kSize; j += 2) {
-        const float2 pair = total(sums, i, j / F::kSize, j % F::kSize / 2);
-        results[j / F::kSize][j % F::kSize] = pair.x;
-        results[j / F::kSize][j % F::kSize + 1] = pair.y;
+      TACHY_UNROLL for (int j = 0; j < C::kResults * F::kSize; ++j) {
+        results[j / F::kSize][j % F::kSize] = sums[j / 2 * 4 + 2 * i + j % 2];
       }
-      programs[i].template apply<!C::kPreload>(args_, fragment(i), results[0], results[1]);
+      program.template apply<true>(args_, fragment(i), results[0], results[1]);
     }
     if (turn == 0) mark(args_, 4);
     mark(args_, 5);
+  }
+
+  // Four sums of a row, added up over the splits.
+  TACHY_DEVICE void load_totals(float* totals, int row, int column) const {
+    TACHY_UNROLL for (int source = 0; source < C::kSplits; ++source) {
+      const u32 address = ring_ + (row * kPitch + column) * sizeof(float);
+      const auto four = C::kSplits > 1 ? receive(source * kSharers + rank_ % kSharers, address)
+                                       : *static_cast<const Pack<float, 4>*>(__cvta_shared_to_generic(address));
+      TACHY_UNROLL for (int i = 0; i < 4; ++i) totals[i] = source == 0 ? four.at[i] : totals[i] + four.at[i];
+    }
+  }
+
+  template <class Part>
+  TACHY_DEVICE void consume_only_tile(int first_row, int begin) const {
+    // A warp finishes its split's share of its own 16 rows; a pass takes one piece of four of them.
+    using F = Fragment<4, ceil_div(C::kPiece, 32), 8, kRagged || C::kPiece % 32 != 0>;
+    constexpr int kPieces = C::kOutputs / C::kPiece;
+    constexpr int kPasses = 4 / C::kSplits * kPieces;
+    const auto row_of = [&](int pass) {
+      return threadIdx.x / 32 * 16 + split() * 16 / C::kSplits + pass / kPieces * 4 + threadIdx.x % 32 / 8;
+    };
+    const auto fragment = [&](int pass) {
+      const int row = first_row + row_of(pass);
+      const int first = begin + pass % kPieces * C::kPiece;
+      return F{min(row, rows_ - 1), row < rows_, first, min(first + C::kPiece, Part::kWidth)};
+    };
+    // The operands load as early as the registers allow: before the products, after them, or as they are needed.
+    typename Part::template Program<F> programs[kPasses];
+    const auto load_operands = [&] {
+      TACHY_UNROLL for (int pass = 0; pass < kPasses; ++pass) {
+        programs[pass].load_constants(args_, fragment(pass), pass < kPieces ? nullptr : &programs[pass % kPieces]);
+      }
+      TACHY_UNROLL for (int pass = 0; pass < kPasses; ++pass) programs[pass].load_values(args_, fragment(pass));
+    };
+    if (C::kLoadsAt == 0) load_operands();
+    if (C::kLoadsAt > 0) programs[0].prefetch_constants(args_, fragment(0));
+
+    const int row = threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4;
+    Sums sums;
+    multiply(sums, first_row + row, 0);
+    mark(args_, 3);
+    sync_threads<128 * C::kGroups>(1);
+    auto* staged = static_cast<float*>(__cvta_shared_to_generic(ring_)) + row * kPitch + threadIdx.x % 4 * 2;
+    TACHY_UNROLL for (int i = 0; i < kWeightRows / 2; i += 2) {
+      *reinterpret_cast<float2*>(staged + i / 2 % 2 * 8 * kPitch + i / 4 * 8) = {sums[i], sums[i + 1]};
+    }
+    C::kSplits > 1 ? arrive_in_cluster() : __syncwarp();
+    if (C::kLoadsAt == 1) load_operands();
+    if (C::kSplits > 1) wait_for_cluster();
+    mark(args_, 4);
+
+    TACHY_UNROLL for (int pass = 0; pass < kPasses; ++pass) {
+      float results[2][F::kSize];
+      TACHY_UNROLL for (int i = 0; i < C::kResults * F::kSize; i += 4) {
+        load_totals(&results[i / F::kSize][i % F::kSize], row_of(pass),
+                    i / F::kSize * C::kOutputs + fragment(pass).column(i % F::kSize) - begin);
+      }
+      programs[pass].template apply<C::kLoadsAt == 2>(args_, fragment(pass), results[0], results[1]);
+    }
+    mark(args_, 5);
+    if (warp_index() == 0) prefetch_later_weights(args_);
   }
 
   const Args& args_;

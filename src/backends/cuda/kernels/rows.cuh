@@ -1,7 +1,7 @@
-// Runs programs by themselves, or as the tail of a vendor's matmul.
+// Runs programs by themselves, or as the epilogue of a vendor's kernel.
 //
 // Method: A row is cut into pieces of kPiece columns (the span, if there are reductions), and a Fragment takes one.
-// Tail:   With kResults > 0, pointer 0 holds the products: Result [rows, kResultStride].
+// Vendor: With kResults > 0, pointer 0 holds its results: Result [rows, kResultStride].
 // Bound:  Memory, or the latency of one load when there are few rows.
 #pragma once
 

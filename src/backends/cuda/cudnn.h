@@ -1,0 +1,32 @@
+// Attention by cuDNN: the baseline that tachy's own kernels are measured against.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+
+#include "backends/cuda/launch.h"
+#include "backends/cuda/memory.h"
+
+namespace tachy::cuda {
+
+class Cudnn {
+ public:
+  Cudnn(Handle stream, Allocator& allocator);
+
+  // Compiles for such a call, which cannot be done while a graph is being captured.
+  void prepare(const Launch::VendorAttention& call);
+  void queue(const Launch::VendorAttention& call, const std::function<void*(Launch::Address)>& address) const;
+
+ private:
+  struct Compiled {
+    std::vector<Owned> descriptors;  // The last is the execution plan.
+    Owned workspace;
+  };
+
+  Allocator& allocator_;
+  Owned handle_;
+  std::map<std::vector<Shape>, Compiled> compiled_;
+};
+
+}  // namespace tachy::cuda
