@@ -27,6 +27,7 @@ enum class Op : uint8_t {
   repeat,   // ints: how many neighbouring columns each of the input's becomes.
   tile,     // The input's columns, again and again.
   row_sum,  // Of a short row.
+  choose,   // inputs: table, indices.
   // Computed.
   apply,      // `fn`, with NumPy's broadcasting.
   reduce,     // `reduction`. ints: how many columns become one.
@@ -35,7 +36,7 @@ enum class Op : uint8_t {
   write,      // inputs: state, rows, counts. ints: the base added to the counts. Its value is the updated state.
   matmul,     // inputs: x, w, perhaps x's scales. ints: the columns that a scale covers.
   attention,  // inputs: queries, then keys and values of each segment. ints: heads, key heads. `number`: the scale.
-  resize,     // inputs: pixels, frames.
+  resize,     // inputs: pixels, frames. ints: whether to centre. `number`: the border.
 };
 
 using NodeId = int32_t;

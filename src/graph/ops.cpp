@@ -84,6 +84,15 @@ void expect_counts(std::string_view op, Value sequences, Value counts) {
          op, "needs [batch, rows, columns] and an i32 input [batch]", {sequences, counts});
 }
 
+Value look_up(Op op, Value table, Value indices) {
+  expect(table.rank() == 2 && indices.dtype() == DType::i32 && !indices.node().length,
+         op == Op::gather ? "gather" : "choose", "needs a table [n, columns] and i32 indices without a length",
+         {table, indices});
+  Shape shape = indices.shape();
+  shape.push_back(table.dim(1));
+  return table.graph().add({.op = op, .shape = shape, .inputs = {table.id(), indices.id()}});
+}
+
 }  // namespace
 
 Value apply(Fn fn, const std::vector<Value>& operands) {
@@ -190,13 +199,9 @@ Value concat(const std::vector<Value>& parts, int64_t axis) {
   return first.graph().add(std::move(node));
 }
 
-Value gather(Value table, Value indices) {
-  expect(table.rank() == 2 && indices.dtype() == DType::i32 && !indices.node().length, "gather",
-         "needs a table [n, columns] and i32 indices without a length", {table, indices});
-  Shape shape = indices.shape();
-  shape.push_back(table.dim(1));
-  return table.graph().add({.op = Op::gather, .shape = shape, .inputs = {table.id(), indices.id()}});
-}
+Value gather(Value table, Value indices) { return look_up(Op::gather, table, indices); }
+
+Value choose(Value table, Value indices) { return look_up(Op::choose, table, indices); }
 
 Value with_length(Value x, Value counts, int64_t base) {
   expect_counts("with_length", x, counts);
@@ -240,12 +245,15 @@ Value attention(Value queries, const std::vector<KeyValues>& segments, int64_t h
   return by_row(std::move(node), with_even_rows(queries), queries.dim(2));
 }
 
-Value resize(Value pixels, Value frames, int64_t height, int64_t width) {
+Value resize(Value pixels, Value frames, int64_t height, int64_t width, Border border) {
   expect(pixels.dtype() == DType::u8 && pixels.rank() == 1 && frames.dtype() == DType::i32 && frames.rank() == 2 &&
              frames.dim(1) == 5 && pixels.node().op == Op::input && frames.node().op == Op::input,
          "resize", "needs inputs u8 [bytes] and i32 [n, 5]", {pixels, frames});
-  return pixels.graph().add(
-      {.op = Op::resize, .shape = {frames.dim(0), height, width, 3}, .inputs = {pixels.id(), frames.id()}});
+  return pixels.graph().add({.op = Op::resize,
+                             .shape = {frames.dim(0), height, width, 3},
+                             .inputs = {pixels.id(), frames.id()},
+                             .ints = {border.centred ? 1 : 0},
+                             .number = border.value});
 }
 
 }  // namespace tachy

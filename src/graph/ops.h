@@ -44,6 +44,8 @@ Value permute(Value x, const std::vector<int64_t>& axes);
 Value concat(const std::vector<Value>& parts, int64_t axis);
 // Rows of `table` [n, columns] by i32 `indices` [...], as [..., columns].
 Value gather(Value table, Value indices);
+// The same, for a choice among a few rows: each reader looks its row up again, so it takes no step and no memory.
+Value choose(Value table, Value indices);
 
 // Declares that sequence b of x has only `base + counts[b]` true rows. `counts` is an i32 input [batch].
 Value with_length(Value x, Value counts, int64_t base = 0);
@@ -61,8 +63,13 @@ struct KeyValues {
 // Every query [batch, rows, heads * head_dim] attends to the true rows of one or two segments, scaled by 1/√head_dim.
 Value attention(Value queries, const std::vector<KeyValues>& segments, int64_t head_dim);
 
+// What surrounds a scaled frame.
+struct Border {
+  float value = 0;
+  bool centred = true;  // Or else all of it lies above and to the left.
+};
 // Frames of any size as images [n, height, width, 3] in [0, 1]. `pixels` is u8 [bytes]; a row of `frames`, i32 [n, 5],
-// holds a frame's offset in it, its height and width, and the height and width to scale it to before it is centred.
-Value resize(Value pixels, Value frames, int64_t height, int64_t width);
+// holds a frame's offset in it, its height and width, and the height and width to scale it to before it is padded.
+Value resize(Value pixels, Value frames, int64_t height, int64_t width, Border border = {});
 
 }  // namespace tachy

@@ -1,7 +1,7 @@
 // ((x r) s + t) W^T  =  ((x s) W^T) r + t W^T,  for a factor r of each row and constant rows s and t.
 //
 // The epilogue that makes x then also makes x s and each tile's sum of squares, the next epilogue adds those up to get
-// r, and t W^T folds into a bias. No matrix is copied.
+// r, and t W^T folds into a bias. No matrix is copied. Each row of x may also choose its s and t from constant tables.
 #include <algorithm>
 
 #include "graph/ops.h"
@@ -15,12 +15,13 @@ constexpr int64_t kMostPartialSums = 128;
 
 bool is(Value x, Fn fn) { return x.node().op == Op::apply && x.node().fn == fn; }
 
-// Whether x is `operand fn row`, with a row of constants.
+// Whether x is `operand fn row`, with a row of constants or a choice among such rows.
 bool applies_row(Value x, Fn fn) {
   if (!is(x, fn)) return false;
   const Value row = x.input(1);
-  return x.graph().is_constant(row.id()) && row_count(row.shape()) == 1 && row.dim(-1) == x.dim(-1) &&
-         x.input(0).shape() == x.shape();
+  const bool chosen = row.node().op == Op::choose;
+  return x.graph().is_constant(chosen ? row.input(0).id() : row.id()) && (chosen || row_count(row.shape()) == 1) &&
+         row.dim(-1) == x.dim(-1) && x.input(0).shape() == x.shape();
 }
 
 bool follows_from_row_sum(Value x) {
@@ -48,7 +49,9 @@ std::optional<Value> multiply_first(Value x, Value w) {
   if (applies_row(x, Fn::multiply)) std::tie(x, scale) = std::pair(x.input(0), x.input(1));
   if (!is(x, Fn::multiply) || !follows_from_row_sum(x.input(1)) || x.input(0).shape() != x.shape()) return std::nullopt;
   const Value product = matmul(scale ? x.input(0) * *scale : x.input(0), w) * x.input(1);
-  return shift ? product + matmul(*shift, w) : product;
+  if (!shift) return product;
+  return product +
+         (shift->node().op == Op::choose ? choose(matmul(shift->input(0), w), shift->input(1)) : matmul(*shift, w));
 }
 
 }  // namespace

@@ -11,7 +11,7 @@ std::optional<Value> host_of(Value x) {
   NodeId latest = -1;
   for (const NodeId input : x.node().inputs) {
     const Op op = x.graph()[input].op;
-    if (!x.graph().is_constant(input) && op != Op::tile) latest = std::max(latest, input);
+    if (!x.graph().is_constant(input) && op != Op::tile && op != Op::choose) latest = std::max(latest, input);
   }
   if (latest < 0 || x.graph()[latest].shape != x.shape()) return std::nullopt;
   return Value(x.graph(), latest);

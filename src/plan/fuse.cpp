@@ -23,7 +23,8 @@ NodeId see_through(const Graph& graph, NodeId id) {
 bool is_inline(const Graph& graph, NodeId id) {
   const Node& node = graph[id];
   if (node.op != Op::apply) {
-    return node.op == Op::scalar || node.op == Op::repeat || node.op == Op::tile || node.op == Op::row_sum;
+    return node.op == Op::scalar || node.op == Op::repeat || node.op == Op::tile || node.op == Op::row_sum ||
+           node.op == Op::choose;
   }
   return node.shape.back() == 1 && node.fn != Fn::random &&
          std::ranges::all_of(node.inputs, [&](NodeId input) { return is_inline(graph, input); });
@@ -111,8 +112,8 @@ void Fusion::add_pointwise(NodeId id) {
       last_stored = std::max(last_stored, store(input));
     } else if (operand.op == Op::apply) {
       for (const NodeId inner : operand.inputs) self(self, inner);
-    } else if (operand.op != Op::scalar) {
-      last_stored = std::max(last_stored, store(operand.inputs[0]));
+    } else {
+      for (const NodeId inner : operand.inputs) last_stored = std::max(last_stored, store(inner));
     }
   };
   for (const NodeId input : node.inputs) visit(visit, input);
@@ -144,7 +145,7 @@ bool Fusion::try_join(NodeId id, int group, std::span<const NodeId> from_registe
     const bool by_column =
         node.fn == Fn::swap_pairs || node.fn == Fn::random || std::ranges::any_of(node.inputs, [&](NodeId input) {
           const Op op = graph_[see_through(graph_, input)].op;
-          return op == Op::repeat || op == Op::tile;
+          return op == Op::repeat || op == Op::tile || op == Op::choose;
         });
     if (by_column || parts[index].span == 0 || node.shape != one_per_span(domain, parts[index].span)) return false;
   }

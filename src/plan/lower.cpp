@@ -197,11 +197,12 @@ class Sequence {
       case Op::repeat:
         if (fusion_.home(see_through(graph_, node.inputs[0])) == home_) return evaluate(node.inputs[0], false);
         return push({.view = view_of(node.inputs[0]), .repeat = node.ints[0]});
+      case Op::choose:
       case Op::gather: {
         View indices = view_of(node.inputs[1]);
         indices.shape.push_back(1);
         indices.strides.push_back(1);
-        return push({.view = view_of(node.inputs[0]), .indices = indices});
+        return push({.view = view_of(node.inputs[0]), .indices = broadcast(indices, program_.domain)});
       }
       case Op::reduce:
         return push({.kind = Kind::reduce, .a = evaluate(node.inputs[0], false), .reduction = node.reduction});

@@ -30,6 +30,14 @@ Quantised quantise(Value x, int64_t block) {
   return {cast(x * repeat(1.0F / scales, block, x.dim(-1)), DType::e4m3), scales};
 }
 
+// Casts a concat's parts, which their makers can do; casting the whole would take a step.
+Value cast_parts(Value x, DType dtype) {
+  if (x.node().op != Op::concat) return cast(x, dtype);
+  std::vector<Value> parts;
+  for (const NodeId part : x.node().inputs) parts.push_back(cast({x.graph(), part}, dtype));
+  return concat(parts, x.node().ints[0]);
+}
+
 Value pad_depth(Value x) {
   Shape shape = x.shape();
   shape.back() = round_up(x.dim(-1), kDepthMultiple) - x.dim(-1);
@@ -69,6 +77,11 @@ std::vector<bool> find_embeddings(const Graph& graph) {
     }
     return id;
   };
+  std::vector<bool> attended(graph.size());  // Joined keys or values are not tokens.
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (graph[id].op != Op::attention) continue;
+    for (const NodeId input : graph[id].inputs) attended[input] = true;
+  }
   std::vector<bool> follows_matmul(graph.size());
   std::vector<bool> embeds(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id) {
@@ -76,7 +89,7 @@ std::vector<bool> find_embeddings(const Graph& graph) {
     follows_matmul[id] = std::ranges::any_of(
         node.inputs, [&](NodeId input) { return follows_matmul[input] || graph[input].op == Op::matmul; });
     embeds[id] = !follows_matmul[id];
-    if (node.op == Op::concat && node.ints[0] == std::ssize(node.shape) - 2) {
+    if (node.op == Op::concat && node.ints[0] == std::ssize(node.shape) - 2 && !attended[id]) {
       for (const NodeId part : node.inputs) embeds[before_bias(part)] = true;
     }
   }
@@ -91,7 +104,7 @@ Graph set_precision(const Graph& graph, Precision precision, bool block_scales) 
     const auto input = [&](size_t index) { return Value(into, node.inputs[index]); };
     const bool narrow = precision != Precision::fp32 && !graph.is_constant(id);
     if (node.op == Op::attention) {
-      for (NodeId& operand : node.inputs) operand = cast({into, operand}, narrow ? DType::bf16 : DType::f32).id();
+      for (NodeId& operand : node.inputs) operand = cast_parts({into, operand}, narrow ? DType::bf16 : DType::f32).id();
     } else if (narrow && node.op == Op::gather && element_count(input(0).shape()) > kLargeTable) {
       node.inputs[0] = cast(input(0), DType::bf16).id();
     } else if (narrow && node.op == Op::matmul && std::ranges::min(input(1).shape()) > kThin) {
