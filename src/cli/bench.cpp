@@ -4,11 +4,13 @@
 #include <chrono>
 #include <functional>
 #include <nlohmann/json.hpp>
+#include <numeric>
 
 #include "cli/commands.h"
 #include "cli/profile.h"
 #include "cli/terminal.h"
 #include "cli/workload.h"
+#include "core/error.h"
 #include "core/write_file.h"
 #include "runtime/lerobot.h"
 #include "runtime/policy.h"
@@ -26,18 +28,25 @@ double ms_since(Clock::time_point start) {
 struct Trial {
   const ActionModel* model = nullptr;
   double load_ms = 0;
-  std::vector<ActionRequest> requests;
-  std::function<void(size_t)> serve;  // Answers one of them.
+  size_t batch = 1;
+  std::vector<ActionRequest> requests;                 // Whole batches.
+  std::function<std::vector<Outcome>(size_t)> answer;  // The batch that starts at this request.
+
+  void serve(size_t index) const {
+    for (const Outcome& outcome : answer(index * batch)) {
+      if (outcome.actions.empty()) throw Error("{}", outcome.error);
+    }
+  }
 };
 
 struct Result {
-  std::vector<double> ms;  // Sorted.
+  std::vector<double> ms;  // Of each batch, sorted.
   Usage before;
   Usage after;
   size_t fewest_tokens = 0;
   size_t most_tokens = 0;
   int64_t kernels = 0;
-  Profile profile;  // Of the longest request.
+  Profile profile;  // Of the batch with the longest request.
 
   // By nearest rank: always a time that was measured.
   [[nodiscard]] double percentile(int64_t percent) const { return ms[ceil_div(std::ssize(ms) * percent, 100) - 1]; }
@@ -46,7 +55,7 @@ struct Result {
 Result measure(const Trial& trial) {
   constexpr size_t kMaxWarmUp = 20;  // Long enough for a GPU's clock to rise.
   const Engine& engine = trial.model->engine();
-  const size_t count = trial.requests.size();
+  const size_t count = trial.requests.size() / trial.batch;
   // The warm-up is counted too, or it could hide what a first request compiles.
   Result result{.before = engine.executor().usage()};
   for (size_t i = std::clamp<size_t>(count / 10, 1, kMaxWarmUp); i > 0; --i) trial.serve(count - i);
@@ -54,7 +63,7 @@ Result measure(const Trial& trial) {
     const auto start = Clock::now();
     trial.serve(i);
     result.ms.push_back(ms_since(start));
-    show_progress("Timing", std::ssize(result.ms), std::ssize(trial.requests));
+    show_progress("Timing", std::ssize(result.ms), static_cast<int64_t>(count));
   }
   result.after = engine.executor().usage();
   std::ranges::sort(result.ms);
@@ -63,7 +72,9 @@ Result measure(const Trial& trial) {
       trial.requests, {}, [](const ActionRequest& request) { return request.tokens.size(); });
   result.fewest_tokens = shortest->tokens.size();
   result.most_tokens = longest->tokens.size();
-  const size_t entry = trial.model->write_inputs(*longest, engine.executor());
+  const size_t first = (longest - trial.requests.begin()) / trial.batch * trial.batch;
+  const size_t entry =
+      trial.model->write_inputs(std::span(trial.requests).subspan(first, trial.batch), engine.executor());
   result.kernels = engine.executor().kernel_count(entry);
   result.profile = {&engine.plan().entries[entry], engine.executor().profile(entry)};
   return result;
@@ -72,6 +83,7 @@ Result measure(const Trial& trial) {
 nlohmann::ordered_json summarize(const Trial& trial, const Result& result) {
   const auto rounded = [](double value) { return std::round(value * 1e3) / 1e3; };
   const Frame& frame = trial.requests.front().frames.front();
+  const double seconds = std::reduce(result.ms.begin(), result.ms.end()) / 1e3;
   nlohmann::ordered_json stages;
   for (const auto& [stage, ms] : result.profile.stages_ms()) stages[stage] = rounded(ms);
   return {{"device", result.after.device},
@@ -81,7 +93,10 @@ nlohmann::ordered_json summarize(const Trial& trial, const Result& result) {
           {"min_tokens", result.fewest_tokens},
           {"max_tokens", result.most_tokens},
           {"chunk", trial.model->config().chunk},
-          {"requests", result.ms.size()},
+          {"continued", !trial.requests.front().previous.empty()},
+          {"batch", trial.batch},
+          {"requests", trial.requests.size()},
+          {"requests_per_s", rounded(static_cast<double>(trial.requests.size()) / seconds)},
           {"min_ms", rounded(result.ms.front())},
           {"p50_ms", rounded(result.percentile(50))},
           {"p99_ms", rounded(result.percentile(99))},
@@ -108,7 +123,7 @@ void run(const Trial& trial, const BenchArguments& bench) {
   for (const auto& field : summary.items()) {
     std::string value = field.value().dump();
     std::erase_if(value, [](char letter) { return letter == '"' || letter == '{' || letter == '}'; });
-    fmt::print("{:<14}{}\n", field.key(), value);
+    fmt::print("{:<16}{}\n", field.key(), value);
   }
 }
 
@@ -116,15 +131,17 @@ void bench_random_weights(const WorkloadArguments& arguments, const BenchArgumen
                           const EngineOptions& options) {
   const Workload workload(arguments);
   const RequestRange& range = workload.range;
-  RandomInputs inputs(arguments, workload.config);
+  RandomInputs inputs(arguments, workload);
 
   const auto start = Clock::now();
   ActionModel model = workload.load(options);
-  Trial trial{&model, ms_since(start)};
-  while (std::ssize(trial.requests) < bench.requests) {
+  Trial trial{&model, ms_since(start), static_cast<size_t>(range.max_batch)};
+  while (std::ssize(trial.requests) < round_up(bench.requests, range.max_batch)) {
     trial.requests.push_back(inputs.request(range.max_cameras, inputs.between(range.min_tokens, range.max_tokens)));
   }
-  trial.serve = [&](size_t i) { model.act(trial.requests[i]); };
+  trial.answer = [&](size_t first) {
+    return model.act_together(std::span(trial.requests).subspan(first, trial.batch));
+  };
   run(trial, bench);
 }
 
@@ -132,18 +149,18 @@ void bench_checkpoint(const WorkloadArguments& arguments, const BenchArguments& 
   const Processor processor = open_policy(arguments.model, arguments.source);
   const Workload workload(arguments, Workload::Lengths::all);
   const RequestRange& range = workload.range;
-  RandomInputs inputs(arguments, workload.config);
+  RandomInputs inputs(arguments, workload);
 
   const auto start = Clock::now();
-  Policy policy(processor, options, show_progress);
-  Trial trial{&policy.model(), ms_since(start)};
+  Policy policy(processor, options, show_progress, {range.max_batch});
+  Trial trial{&policy.model(), ms_since(start), static_cast<size_t>(range.max_batch)};
   std::vector<Observation> observations;
-  while (std::ssize(observations) < bench.requests) {
+  while (std::ssize(observations) < round_up(bench.requests, range.max_batch)) {
     const int64_t tokens = inputs.between(range.min_tokens, range.max_tokens);
     observations.push_back(inputs.observation(processor, range.max_cameras, tokens));
     trial.requests.push_back(processor.prepare(observations.back()));
   }
-  trial.serve = [&](size_t i) { policy.act(observations[i]); };
+  trial.answer = [&](size_t first) { return policy.act_together(std::span(observations).subspan(first, trial.batch)); };
   run(trial, bench);
 }
 
@@ -151,7 +168,7 @@ void bench_checkpoint(const WorkloadArguments& arguments, const BenchArguments& 
 
 void bench(const WorkloadArguments& arguments, const BenchArguments& bench, const EngineOptions& options) {
   if (bench.trace) check_writable(*bench.trace);
-  if (arguments.model == kRandomModel) {
+  if (is_random_model(arguments.model)) {
     bench_random_weights(arguments, bench, options);
   } else {
     bench_checkpoint(arguments, bench, options);

@@ -12,15 +12,15 @@ void tune(const WorkloadArguments& arguments, const EngineOptions& options) {
   if (const auto reason = cuda::unavailable()) throw Error("there is no GPU to tune: {}", *reason);
   const Workload workload(arguments);
   const RequestRange& range = workload.range;
-  RandomInputs inputs(arguments, workload.config);
+  RandomInputs inputs(arguments, workload);
   const ActionModel model = workload.load(options);
   Executor& executor = model.engine().executor();
 
-  // Each bucket at its longest length in the range.
+  // Each bucket of the largest batch, at its longest length in the range.
   std::filesystem::path table;
   for (int64_t tokens = range.min_tokens; tokens <= range.max_tokens; ++tokens) {
-    tokens = std::min(token_bucket(tokens, range.token_limit), range.max_tokens);
-    const size_t entry = model.write_inputs(inputs.request(range.max_cameras, tokens), executor);
+    tokens = std::min(token_bucket(tokens, range.token_limit, range.max_batch), range.max_tokens);
+    const size_t entry = model.write_inputs(inputs.batch(range.max_cameras, tokens), executor);
     executor.run(entry);
     table = cuda::tune(executor, entry, show_progress);
   }

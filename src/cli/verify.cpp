@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <cstring>
@@ -29,10 +30,10 @@ double relative_l2(const std::vector<float>& actual, const std::vector<float>& e
   return error == 0 ? 0 : std::sqrt(error / size);
 }
 
-void verify_steps(const ActionModel& model, Executor& reference, const ActionRequest& request) {
+void verify_steps(const ActionModel& model, Executor& reference, const std::vector<ActionRequest>& batch) {
   const Engine& engine = model.engine();
-  const size_t entry = model.write_inputs(request, engine.executor());
-  model.write_inputs(request, reference);
+  const size_t entry = model.write_inputs(batch, engine.executor());
+  model.write_inputs(batch, reference);
   show_progress("Comparing", 0, 1);
   const auto difference = first_difference(engine.plan(), entry, reference, engine.executor());
   show_progress("Comparing", 1, 1);
@@ -41,6 +42,15 @@ void verify_steps(const ActionModel& model, Executor& reference, const ActionReq
              engine.executor().usage().device, reference.usage().device);
 }
 
+std::vector<Outcome> act_or_throw(ActionModel& model, const std::vector<ActionRequest>& batch) {
+  std::vector<Outcome> outcomes = model.act_together(batch);
+  for (const Outcome& outcome : outcomes) {
+    if (outcome.actions.empty()) throw Error("{}", outcome.error);
+  }
+  return outcomes;
+}
+
+// A batch's requests are compared with what the reference gives for each alone.
 void verify_lengths(ActionModel& model, Executor& reference, const RequestRange& range, RandomInputs& inputs) {
   const double limit = error_limit(model.engine().precision());
   const int64_t total = range.max_cameras * (range.max_tokens - range.min_tokens + 1);
@@ -50,12 +60,17 @@ void verify_lengths(ActionModel& model, Executor& reference, const RequestRange&
   for (int64_t cameras = 1; cameras <= range.max_cameras; ++cameras) {
     for (int64_t tokens = range.min_tokens; tokens <= range.max_tokens; ++tokens) {
       const std::string name = fmt::format("{} cameras and {} tokens", cameras, tokens);
-      const ActionRequest request = inputs.request(cameras, tokens);
-      const std::vector<float> actions = model.act(request);
-      if (std::memcmp(actions.data(), model.act(request).data(), actions.size() * sizeof(float)) != 0) {
-        throw Error("with {}, the same request gave different bits when it ran again", name);
+      const std::vector<ActionRequest> batch = inputs.batch(cameras, tokens);
+      const std::vector<Outcome> first = act_or_throw(model, batch);
+      const std::vector<Outcome> again = act_or_throw(model, batch);
+      double error = 0;
+      for (size_t i = 0; i < batch.size(); ++i) {
+        const std::vector<float>& actions = first[i].actions;
+        if (std::memcmp(actions.data(), again[i].actions.data(), actions.size() * sizeof(float)) != 0) {
+          throw Error("with {}, the same request gave different bits when it ran again", name);
+        }
+        error = std::max(error, relative_l2(actions, model.act(batch[i], reference)));
       }
-      const double error = relative_l2(actions, model.act(request, reference));
       if (error > limit)
         throw Error("with {}, relative L2 against the CPU is {:.3g}; the limit is {}", name, error, limit);
       if (error > worst) {
@@ -65,8 +80,8 @@ void verify_lengths(ActionModel& model, Executor& reference, const RequestRange&
       show_progress("Comparing", ++done, total);
     }
   }
-  fmt::print("all {} requests agree and repeat; the worst relative L2 is {:.3g}, with {}; the limit is {}\n", total,
-             worst, worst_case, limit);
+  fmt::print("all {} requests agree and repeat; the worst relative L2 is {:.3g}, with {}; the limit is {}\n",
+             total * range.max_batch, worst, worst_case, limit);
 }
 
 }  // namespace
@@ -79,13 +94,13 @@ void verify(const WorkloadArguments& arguments, bool all_lengths, const EngineOp
   Workload workload(arguments, all_lengths ? Workload::Lengths::all : Workload::Lengths::usual);
   RequestRange& range = workload.range;
   if (all_lengths) range.min_cameras = 1;
-  RandomInputs inputs(arguments, workload.config);
+  RandomInputs inputs(arguments, workload);
   ActionModel model = workload.load(options);
   const std::unique_ptr<Executor> reference = cpu::load(model.engine().plan(), show_progress);
   if (all_lengths) {
     verify_lengths(model, *reference, range, inputs);
   } else {
-    verify_steps(model, *reference, inputs.request(range.max_cameras, range.max_tokens));
+    verify_steps(model, *reference, inputs.batch(range.max_cameras, range.max_tokens));
   }
 }
 

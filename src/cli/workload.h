@@ -11,8 +11,9 @@
 
 namespace tachy::cli {
 
-// The model name that stands for random weights of the published size.
-inline constexpr auto kRandomModel = "pi05";
+// Whether the name stands for random weights of the published size: pi05, pi0, or pi05_trained for π0.5 with real-time
+// chunking in trained mode.
+bool is_random_model(const std::string& name);
 
 // A model, not yet loaded, and the requests that the arguments describe.
 struct Workload {
@@ -31,19 +32,25 @@ struct Workload {
 // Inputs that differ on every call, and are the same in every run. Their frames point into this object.
 class RandomInputs {
  public:
-  RandomInputs(const WorkloadArguments& arguments, const pi05::Config& config);
+  // Throws unless a whole batch of such frames fits one launch.
+  RandomInputs(const WorkloadArguments& arguments, const Workload& workload);
 
   // Both ends are included.
   int64_t between(int64_t lowest, int64_t highest);
   ActionRequest request(int64_t cameras, int64_t tokens);
+  // Of the workload's size. The first request has `tokens`; the others have as many or fewer.
+  std::vector<ActionRequest> batch(int64_t cameras, int64_t tokens);
   // With a state in the training range, and as many words as fit in `tokens`, which may be none.
   Observation observation(const Processor& processor, int64_t cameras, int64_t tokens);
 
  private:
   Frame frame();
-  std::vector<float> noise();
+  std::vector<float> normal(int64_t count);
+  std::vector<float> robot_units(const Normalizer& normalizer, int64_t rows, int64_t width);
 
   pi05::Config config_;
+  RequestRange range_;
+  bool continued_;
   int64_t height_ = 0;
   int64_t width_ = 0;
   std::vector<uint8_t> pixels_;

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 
@@ -27,6 +28,17 @@ Value euler(Value noise, int64_t steps, const std::function<Value(Value, float)>
     x = x + velocity(x, static_cast<float>(1 + static_cast<double>(step) * dt)) * static_cast<float>(dt);
   }
   return x;
+}
+
+Value Guidance::steer(Value velocity, Value x, float time) const {
+  // Unlike scalars, tensors are not compiled into a kernel, so all steps share one.
+  const auto constant = [&](float number) {
+    return x.graph().tensor(fmt::format("number {}", number), HostTensor::from<float>(DType::f32, {1}, {number}));
+  };
+  const float done = 1 - time;
+  const float gain = time < 1 ? std::min((time * time + done * done) / (time * done), max_gain) : max_gain;
+  const Value miss = target - (x - velocity * constant(time));
+  return velocity - miss * weights * constant(gain);
 }
 
 }  // namespace tachy::nn

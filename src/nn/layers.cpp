@@ -4,6 +4,8 @@
 
 #include <cmath>
 
+#include "quant/formats.h"
+
 namespace tachy::nn {
 namespace {
 
@@ -37,12 +39,13 @@ Value embed_patches(Value images, const Weights& w, int64_t patch, int64_t width
   return product + w.bias(width);
 }
 
-Rotary::Rotary(Graph& graph, int64_t rows, int64_t head_dim, float theta) {
+Rotary::Rotary(Graph& graph, int64_t rows, int64_t head_dim, float theta, bool bf16_frequencies) {
   std::vector<float> cosines(rows * head_dim);
   std::vector<float> sines(rows * head_dim);
   for (int64_t column = 0; column < head_dim; column += 2) {
     // In float32, as the references compute it.
-    const float frequency = 1 / std::pow(theta, static_cast<float>(column) / static_cast<float>(head_dim));
+    float frequency = 1 / std::pow(theta, static_cast<float>(column) / static_cast<float>(head_dim));
+    if (bf16_frequencies) frequency = from_bf16(to_bf16(frequency));
     for (int64_t row = 0; row < rows; ++row) {
       const float angle = static_cast<float>(row) * frequency;
       const int64_t at = row * head_dim + column;
@@ -52,7 +55,7 @@ Rotary::Rotary(Graph& graph, int64_t rows, int64_t head_dim, float theta) {
     }
   }
   const auto table = [&](std::string_view kind, std::vector<float>& elements) {
-    return graph.tensor(fmt::format("rotary {} {} {} {}", kind, rows, head_dim, theta),
+    return graph.tensor(fmt::format("rotary {} {} {} {} {}", kind, rows, head_dim, theta, bf16_frequencies),
                         HostTensor::from(DType::f32, {rows, head_dim}, std::move(elements)));
   };
   cosines_ = table("cos", cosines);

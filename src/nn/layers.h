@@ -20,8 +20,8 @@ Value embed_patches(Value images, const Weights& w, int64_t patch, int64_t width
 // Rotary position embedding, for checkpoints that pair column j of a head with column j + head_dim / 2.
 class Rotary {
  public:
-  // At positions 0 to `rows` - 1.
-  Rotary(Graph& graph, int64_t rows, int64_t head_dim, float theta);
+  // At positions 0 to `rows` - 1. A PyTorch model that was cast to bf16 has `bf16_frequencies`.
+  Rotary(Graph& graph, int64_t rows, int64_t head_dim, float theta, bool bf16_frequencies = false);
   // At `positions`, i32 [batch, rows], all below this one's `rows`.
   [[nodiscard]] Rotary at(Value positions) const;
 

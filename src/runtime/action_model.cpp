@@ -5,6 +5,7 @@
 
 #include "core/error.h"
 #include "io/image.h"
+#include "runtime/batching.h"
 
 namespace tachy {
 namespace {
@@ -30,20 +31,74 @@ bool all_finite(std::span<const float> values) {
   return std::ranges::all_of(values, [](float value) { return std::isfinite(value); });
 }
 
+bool pins_rows(const ChunkingSettings& chunking) { return chunking.mode == ChunkingSettings::Mode::trained; }
+
+int64_t previous_rows(const ActionRequest& request, const pi05::Config& config) {
+  return std::ssize(request.previous) / config.action_width;
+}
+
+// The inputs of one entry point.
+struct InputWriter {
+  const EntryPoint& entry;
+  Executor& executor;
+
+  template <class T>
+  void write(const std::string& input, std::span<const T> values, int64_t offset) const {
+    executor.write(entry.inputs.at(input).buffer, offset * int64_t{sizeof(T)}, std::as_bytes(values));
+  }
+
+  // Fills the whole of one request's part of an input, with zeros after the values: earlier requests have been there.
+  template <class T>
+  void fill(const std::string& input, int64_t slot, std::vector<T> values) const {
+    const Shape& shape = entry.inputs.at(input).shape;
+    values.resize(element_count(shape) / shape.front());
+    write<T>(input, values, slot * std::ssize(values));
+  }
+};
+
+// The sampler's starting point, and what steers it. A first chunk is steered by nothing.
+void write_sampler(const InputWriter& inputs, int64_t slot, const ActionRequest& request, const pi05::Config& config,
+                   const ChunkingSettings& chunking) {
+  const int64_t rows = previous_rows(request, config);
+  std::vector<float> start = request.noise;
+  if (pins_rows(chunking)) {
+    const int64_t pinned = std::min(request.delay, rows);
+    std::copy_n(request.previous.begin(), pinned * config.action_width, start.begin());
+    inputs.fill("pinned", slot, std::vector<int32_t>(pinned, 1));
+  } else {
+    const int64_t horizon = std::min(request.horizon.value_or(chunking.horizon), rows);
+    inputs.fill("previous", slot, request.previous);
+    inputs.fill("weights", slot, guidance_weights(chunking.schedule, request.delay, horizon));
+  }
+  inputs.fill("noise", slot, std::move(start));
+}
+
 }  // namespace
 
-int64_t token_bucket(int64_t tokens, int64_t limit) {
-  return std::min(tokens <= 64 ? 64 : round_up(tokens, 128), limit);
+int64_t token_bucket(int64_t tokens, int64_t limit, int64_t batch) {
+  if (tokens <= 64) return std::min<int64_t>(64, limit);
+  return batch > 1 ? limit : std::min(round_up(tokens, 128), limit);
 }
 
 Graph write_action_graph(nn::WeightSource& weights, const pi05::Config& config, const RequestRange& range) {
+  if (range.max_batch < 1 || range.max_batch > kMaxBatch) {
+    throw Error("the largest batch is {}; expected from 1 to {}", range.max_batch, kMaxBatch);
+  }
   Graph graph;
-  for (int64_t cameras = range.min_cameras; cameras <= range.max_cameras; ++cameras) {
-    for (int64_t tokens = range.min_tokens; tokens <= range.max_tokens;) {
-      const int64_t bucket = token_bucket(tokens, range.token_limit);
-      pi05::add_act(graph, fmt::format("act(cameras={}, tokens<={})", cameras, bucket), weights, config,
-                    {.cameras = cameras, .tokens = bucket, .pixel_bytes = cameras * io::kMaxImagePixels * 3});
-      tokens = std::max(tokens, bucket) + 1;
+  for (const int64_t batch : batch_sizes(range.max_batch)) {
+    const std::string act = batch > 1 ? fmt::format("act(batch={}, ", batch) : "act(";
+    for (int64_t cameras = range.min_cameras; cameras <= range.max_cameras; ++cameras) {
+      for (int64_t tokens = range.min_tokens; tokens <= range.max_tokens;) {
+        const int64_t bucket = token_bucket(tokens, range.token_limit, batch);
+        pi05::add_act(graph, fmt::format("{}cameras={}, tokens<={})", act, cameras, bucket), weights, config,
+                      {.cameras = cameras,
+                       .tokens = bucket,
+                       .pixel_bytes = pixel_budget(cameras),
+                       .batch = batch,
+                       .max_guidance = range.chunking.max_guidance,
+                       .pins_rows = pins_rows(range.chunking)});
+        tokens = std::max(tokens, bucket) + 1;
+      }
     }
   }
   return graph;
@@ -71,6 +126,25 @@ void check_noise(std::span<const float> noise, const pi05::Config& config) {
   if (!all_finite(noise)) throw Error("the noise holds NaN or infinity; expected draws from a standard normal");
 }
 
+void check_continuation(const ActionRequest& request, const pi05::Config& config, const ChunkingSettings& chunking) {
+  const int64_t rows = previous_rows(request, config);
+  if (rows * config.action_width != std::ssize(request.previous) || rows > config.chunk) {
+    throw Error("the previous chunk has {} values; expected at most {} rows of {}", request.previous.size(),
+                config.chunk, config.action_width);
+  }
+  if (!all_finite(request.previous)) throw Error("the previous chunk holds NaN or infinity; expected finite actions");
+  if (request.delay < 0) throw Error("the delay is {}; expected a count of actions, 0 or more", request.delay);
+  if (const int64_t horizon = request.horizon.value_or(chunking.horizon); horizon < 0) {
+    throw Error("the horizon is {}; expected a count of actions, 0 or more", horizon);
+  }
+  if (const int64_t most = std::min(rows, config.chunk - 1); pins_rows(chunking) && rows > 0 && request.delay > most) {
+    throw Error(
+        "the delay is {}; in trained mode it is at most {}, as the previous chunk has {} rows left and a chunk has {}. "
+        "Ask for the next chunk earlier",
+        request.delay, most, rows, config.chunk);
+  }
+}
+
 ActionModel::ActionModel(nn::WeightSource& weights, const pi05::Config& config, const RequestRange& range,
                          const EngineOptions& options, const Progress& progress)
     : config_(config),
@@ -78,59 +152,110 @@ ActionModel::ActionModel(nn::WeightSource& weights, const pi05::Config& config, 
       engine_([&] { return write_action_graph(weights, config, range); }, options, progress) {}
 
 std::vector<float> ActionModel::act(const ActionRequest& request, Executor& executor) const {
-  const size_t entry = write_inputs(request, executor);
-  executor.run(entry);
-  const View& output = engine_.plan().entries[entry].outputs.at("actions");
-  std::vector<float> actions(element_count(output.shape));
-  executor.read(output.buffer, output.offset * size_of(output.dtype), std::as_writable_bytes(std::span(actions)));
-  if (!all_finite(actions)) {
-    throw Error(
-        "the model's actions hold NaN or infinity; if they still do with --precision fp32, its weights are bad");
-  }
-  return actions;
+  check(request);
+  Outcome outcome = std::move(run({&request, 1}, executor).front());
+  if (outcome.actions.empty()) throw Error("{}", outcome.error);
+  return std::move(outcome.actions);
 }
 
-size_t ActionModel::write_inputs(const ActionRequest& request, Executor& executor) const {
-  const size_t entry = entry_for(std::ssize(request.frames), std::ssize(request.tokens));
-  check_noise(request.noise, config_);
+std::vector<Outcome> ActionModel::act_together(std::span<const ActionRequest> requests) {
+  std::vector<Outcome> outcomes(requests.size());
+  std::vector<ActionRequest> good;
+  std::vector<Outcome*> places;
+  for (size_t i = 0; i < requests.size(); ++i) {
+    try {
+      check(requests[i]);
+      good.push_back(requests[i]);
+      places.push_back(&outcomes[i]);
+    } catch (const Error& error) {
+      outcomes[i].error = error.what();
+    }
+  }
+  for (const std::vector<size_t>& members : form_batches(good, range_.max_batch)) {
+    std::vector<ActionRequest> batch(members.size());
+    for (size_t slot = 0; slot < members.size(); ++slot) batch[slot] = std::move(good[members[slot]]);
+    std::vector<Outcome> results = run(batch, engine_.executor());
+    for (size_t slot = 0; slot < members.size(); ++slot) *places[members[slot]] = std::move(results[slot]);
+  }
+  return outcomes;
+}
+
+void ActionModel::check(const ActionRequest& request) const {
+  const int64_t cameras = std::ssize(request.frames);
+  const int64_t tokens = std::ssize(request.tokens);
+  if (cameras < range_.min_cameras || cameras > range_.max_cameras || tokens < range_.min_tokens ||
+      tokens > range_.max_tokens) {
+    throw Error("the request has {} cameras and {} tokens; the model was loaded for {} to {} and {} to {}", cameras,
+                tokens, range_.min_cameras, range_.max_cameras, range_.min_tokens, range_.max_tokens);
+  }
+  for (const Frame& frame : request.frames) check_frame(frame, "a frame", config_);
   for (const int32_t token : request.tokens) {
     if (token < 0 || token >= config_.vocabulary) {
       throw Error("token {} is outside the model's vocabulary of {}", token, config_.vocabulary);
     }
   }
-
-  const auto& inputs = engine_.plan().entries[entry].inputs;
-  const auto write = [&](const std::string& input, const auto& values, int64_t offset = 0) {
-    executor.write(inputs.at(input).buffer, offset, std::as_bytes(std::span(values)));
-  };
-  std::vector<FrameRow> rows;
-  int64_t offset = 0;
-  for (const Frame& frame : request.frames) {
-    check_frame(frame, "a frame", config_);
-    write("pixels", frame.rgb, offset);
-    rows.push_back(frame_row(frame, offset, config_.image_size));
-    offset += std::ssize(frame.rgb);
+  if (config_.variant == pi05::Config::Variant::pi0) {
+    if (std::ssize(request.state) != config_.state_width) {
+      throw Error("the state has {} values with its padding; expected {}", request.state.size(), config_.state_width);
+    }
+    if (!all_finite(request.state)) throw Error("the state normalises to NaN or infinity; check it and its statistics");
   }
-  std::vector<int32_t> padded = request.tokens;
-  padded.resize(inputs.at("tokens").shape.back(), 0);
-  write("frames", rows);
-  write("tokens", padded);
-  write("token_count", std::array{static_cast<int32_t>(request.tokens.size())});
-  write("noise", request.noise);
-  return entry;
+  check_noise(request.noise, config_);
+  check_continuation(request, config_, range_.chunking);
 }
 
-size_t ActionModel::entry_for(int64_t cameras, int64_t tokens) const {
+size_t ActionModel::entry_for(std::span<const ActionRequest> batch) const {
   // Buckets stand in rising order, so the first that fits is the smallest.
   const std::vector<EntryPoint>& entries = engine_.plan().entries;
   const auto found = std::ranges::find_if(entries, [&](const EntryPoint& entry) {
-    return entry.inputs.at("frames").shape.front() == cameras && entry.inputs.at("tokens").shape.back() >= tokens;
+    const Shape& tokens = entry.inputs.at("tokens").shape;
+    const int64_t cameras = entry.inputs.at("frames").shape.front() / tokens.front();
+    return tokens.front() == std::ssize(batch) && std::ranges::all_of(batch, [&](const ActionRequest& request) {
+             return std::ssize(request.frames) == cameras && std::ssize(request.tokens) <= tokens.back();
+           });
   });
-  if (found == entries.end() || tokens < range_.min_tokens) {
-    throw Error("the request has {} cameras and {} tokens; the model was loaded for {} to {} and {} to {}", cameras,
-                tokens, range_.min_cameras, range_.max_cameras, range_.min_tokens, range_.max_tokens);
-  }
+  if (found == entries.end()) throw Error("no entry point serves this batch of {}", batch.size());
   return found - entries.begin();
+}
+
+size_t ActionModel::write_inputs(std::span<const ActionRequest> batch, Executor& executor) const {
+  const size_t entry = entry_for(batch);
+  const InputWriter inputs{engine_.plan().entries[entry], executor};
+  std::vector<FrameRow> frames;
+  int64_t offset = 0;
+  for (int64_t slot = 0; slot < std::ssize(batch); ++slot) {
+    const ActionRequest& request = batch[slot];
+    for (const Frame& frame : request.frames) {
+      inputs.write("pixels", frame.rgb, offset);
+      frames.push_back(frame_row(frame, offset, config_.image_size));
+      offset += std::ssize(frame.rgb);
+    }
+    inputs.fill("tokens", slot, request.tokens);
+    inputs.fill("token_count", slot, std::vector{static_cast<int32_t>(request.tokens.size())});
+    if (config_.variant == pi05::Config::Variant::pi0) inputs.fill("state", slot, request.state);
+    write_sampler(inputs, slot, request, config_, range_.chunking);
+  }
+  inputs.write<FrameRow>("frames", frames, 0);
+  return entry;
+}
+
+std::vector<Outcome> ActionModel::run(std::span<const ActionRequest> batch, Executor& executor) const {
+  const size_t entry = write_inputs(batch, executor);
+  executor.run(entry);
+  const View& output = engine_.plan().entries[entry].outputs.at("actions");
+  std::vector<Outcome> outcomes(batch.size(), {.batch = std::ssize(batch)});
+  for (int64_t slot = 0; slot < std::ssize(batch); ++slot) {
+    std::vector<float> actions(config_.chunk * config_.action_width);
+    executor.read(output.buffer, (output.offset + slot * output.strides.front()) * size_of(output.dtype),
+                  std::as_writable_bytes(std::span(actions)));
+    if (all_finite(actions)) {
+      outcomes[slot].actions = std::move(actions);
+    } else {
+      outcomes[slot].error =
+          "the model's actions hold NaN or infinity; if they still do with --precision fp32, its weights are bad";
+    }
+  }
+  return outcomes;
 }
 
 }  // namespace tachy

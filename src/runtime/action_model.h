@@ -1,24 +1,29 @@
-// π0.5 in its own terms: frames, token ids and noise in, normalised actions out.
+// π0.5 or π0 in its own terms: frames, token ids and noise in, normalised actions out.
 #pragma once
 
 #include <cstdint>
+#include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "models/pi05/pi05.h"
+#include "runtime/chunking.h"
 #include "runtime/engine.h"
 
 namespace tachy {
 
 // Offsets into the pixels are 32 bits wide, and every camera reserves 50 MB of them.
 inline constexpr int64_t kMaxCameras = 16;
+inline constexpr int64_t kMaxBatch = 64;
 
 // An image in the caller's memory.
 struct Frame {
   int64_t height = 0;
   int64_t width = 0;
-  std::span<const uint8_t> rgb;  // [height, width, 3]
+  std::span<const uint8_t> rgb;       // [height, width, 3]
+  std::shared_ptr<const void> owner;  // Of `rgb`, if that is not the caller.
 };
 
 struct ActionRequest {
@@ -31,6 +36,13 @@ struct ActionRequest {
   std::optional<int64_t> horizon;
 };
 
+// What became of one request among several.
+struct Outcome {
+  std::vector<float> actions;  // Empty if it failed.
+  std::string error;           // Why it did.
+  int64_t batch = 0;           // How many shared its launch. With 1, its actions have the bits that `act` gives.
+};
+
 // The requests to be ready for.
 struct RequestRange {
   int64_t min_cameras = 1;
@@ -38,17 +50,21 @@ struct RequestRange {
   int64_t token_limit = 200;  // The checkpoint's. It caps the last bucket, whatever part of the range is wanted.
   int64_t min_tokens = 1;
   int64_t max_tokens = token_limit;
+  int64_t max_batch = 1;
+  ChunkingSettings chunking;
 };
 
-// The token rows of the entry point that serves so many tokens: 64, a multiple of 128, or the limit.
-int64_t token_bucket(int64_t tokens, int64_t limit);
+// The token rows of the entry point that serves so many tokens: 64, a multiple of 128, or the limit. Batches have
+// only the first and the last of these, which keeps loading short.
+int64_t token_bucket(int64_t tokens, int64_t limit, int64_t batch);
 
-// One entry point for each camera count and token bucket in the range.
+// One entry point for each batch size, camera count and token bucket in the range.
 Graph write_action_graph(nn::WeightSource& weights, const pi05::Config& config, const RequestRange& range);
 
 // These throw if the model cannot take the input.
 void check_frame(const Frame& frame, const std::string& name, const pi05::Config& config);
 void check_noise(std::span<const float> noise, const pi05::Config& config);
+void check_continuation(const ActionRequest& request, const pi05::Config& config, const ChunkingSettings& chunking);
 
 // Everything is compiled, captured and allocated when it is made. One thread uses it at a time.
 class ActionModel {
@@ -58,17 +74,21 @@ class ActionModel {
 
   // Finite, normalised actions [chunk, action_width].
   std::vector<float> act(const ActionRequest& request) { return act(request, engine_.executor()); }
+  // In as few launches as fit. A bad request fails by itself; only a DeviceError is thrown.
+  std::vector<Outcome> act_together(std::span<const ActionRequest> requests);
 
   // For tools, which may hold the same plan in a second executor.
   std::vector<float> act(const ActionRequest& request, Executor& executor) const;
-  // Returns the entry point that the inputs were written for.
-  size_t write_inputs(const ActionRequest& request, Executor& executor) const;
+  // Takes a batch from `form_batches`, and returns the entry point that its inputs were written for.
+  size_t write_inputs(std::span<const ActionRequest> batch, Executor& executor) const;
 
   [[nodiscard]] const Engine& engine() const { return engine_; }
   [[nodiscard]] const pi05::Config& config() const { return config_; }
 
  private:
-  [[nodiscard]] size_t entry_for(int64_t cameras, int64_t tokens) const;
+  void check(const ActionRequest& request) const;
+  [[nodiscard]] size_t entry_for(std::span<const ActionRequest> batch) const;
+  std::vector<Outcome> run(std::span<const ActionRequest> batch, Executor& executor) const;
 
   pi05::Config config_;
   RequestRange range_;

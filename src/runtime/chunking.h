@@ -25,4 +25,7 @@ struct ChunkingSettings {
   float max_guidance = 10;
 };
 
+// How strongly guidance draws each row below the horizon: fully during the delay, then as the schedule says.
+std::vector<float> guidance_weights(ChunkingSettings::Schedule schedule, int64_t delay, int64_t horizon);
+
 }  // namespace tachy

@@ -6,33 +6,56 @@
 namespace tachy {
 namespace {
 
-ActionModel load_model(const Processor& processor, const EngineOptions& options, const Progress& progress) {
+ActionModel load_model(const Processor& processor, const EngineOptions& options, const Progress& progress,
+                       const PolicyOptions& ready_for) {
   pi05::Checkpoint checkpoint(processor.spec().weights, processor.spec().settings);
   if (processor.tokenizer().size() > checkpoint.config().vocabulary) {
     throw Error("the tokenizer has {} pieces, but the model's vocabulary is {}; use the tokenizer it was trained with",
                 processor.tokenizer().size(), checkpoint.config().vocabulary);
   }
-  return {checkpoint, checkpoint.config(), every_request(processor.spec()), options, progress};
+  return {checkpoint, checkpoint.config(), every_request(processor.spec(), ready_for), options, progress};
 }
 
 }  // namespace
 
-RequestRange every_request(const PolicySpec& spec) {
-  return {.max_cameras = std::ssize(spec.cameras), .token_limit = spec.token_limit};
+RequestRange every_request(const PolicySpec& spec, const PolicyOptions& ready_for) {
+  return {.max_cameras = std::ssize(spec.cameras),
+          .token_limit = spec.token_limit,
+          .max_batch = ready_for.max_batch,
+          .chunking = spec.chunking};
 }
 
 Policy::Policy(Processor processor, const EngineOptions& options, const Progress& progress,
-               const PolicyOptions& /*ready_for*/)
-    : processor_(std::move(processor)), model_(load_model(processor_, options, progress)) {}
+               const PolicyOptions& ready_for)
+    : processor_(std::move(processor)), model_(load_model(processor_, options, progress, ready_for)) {}
 
 std::vector<float> Policy::act(const Observation& observation) {
   return processor_.finish(model_.act(processor_.prepare(observation)), observation.state);
 }
 
-std::vector<std::vector<float>> Policy::act_together(std::span<const Observation> observations) {
-  std::vector<std::vector<float>> results;
-  for (const Observation& observation : observations) results.push_back(act(observation));
-  return results;
+std::vector<Outcome> Policy::act_together(std::span<const Observation> observations) {
+  std::vector<Outcome> outcomes(observations.size());
+  std::vector<ActionRequest> requests;
+  std::vector<size_t> origins;
+  for (size_t i = 0; i < observations.size(); ++i) {
+    try {
+      requests.push_back(processor_.prepare(observations[i]));
+      origins.push_back(i);
+    } catch (const Error& error) {
+      outcomes[i].error = error.what();
+    }
+  }
+  std::vector<Outcome> normalized = model_.act_together(requests);
+  for (size_t i = 0; i < origins.size(); ++i) {
+    Outcome& outcome = outcomes[origins[i]] = std::move(normalized[i]);
+    if (outcome.actions.empty()) continue;
+    try {
+      outcome.actions = processor_.finish(outcome.actions, observations[origins[i]].state);
+    } catch (const Error& error) {
+      outcome = {.error = error.what(), .batch = outcome.batch};
+    }
+  }
+  return outcomes;
 }
 
 }  // namespace tachy

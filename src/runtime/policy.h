@@ -7,17 +7,17 @@
 
 namespace tachy {
 
-// Every camera count and prompt length that the policy allows.
-RequestRange every_request(const PolicySpec& spec);
-
 // What a policy must be ready for, besides single observations.
 struct PolicyOptions {
   int64_t max_batch = 1;
 };
 
+// Every camera count and prompt length that the policy allows.
+RequestRange every_request(const PolicySpec& spec, const PolicyOptions& ready_for = {});
+
 // A robot policy, ready for any observation. One thread uses it at a time.
 //
-//   Policy policy(Processor(read_lerobot_folder(folder), tokenizer));
+//   Policy policy(open_policy(folder, {}));
 //   std::vector<float> actions = policy.act(observation);
 class Policy {
  public:
@@ -26,8 +26,9 @@ class Policy {
 
   // [chunk, action_width] in robot units.
   std::vector<float> act(const Observation& observation);
-  // Up to `max_batch` observations, each with the result that it would get alone, within the precision's limit.
-  std::vector<std::vector<float>> act_together(std::span<const Observation> observations);
+  // In launches of up to `max_batch`. Each observation gets the result that it would get alone, within the precision's
+  // limit, or else its own error. Only a DeviceError is thrown.
+  std::vector<Outcome> act_together(std::span<const Observation> observations);
 
   [[nodiscard]] const Processor& processor() const { return processor_; }
   [[nodiscard]] const ActionModel& model() const { return model_; }

@@ -41,7 +41,7 @@ TEST(ActionModel, PicksTheSmallestEntryPointThatFits) {
   const ActionModel model = load({.max_cameras = 2, .token_limit = 200});
   EXPECT_EQ(model.engine().plan().entries.size(), 6);
   for (const auto& [tokens, bucket] : {std::pair{1, 64}, {64, 64}, {65, 128}, {128, 128}, {129, 200}, {200, 200}}) {
-    const size_t entry = model.write_inputs(request(2, tokens), model.engine().executor());
+    const size_t entry = model.write_inputs(std::array{request(2, tokens)}, model.engine().executor());
     EXPECT_EQ(model.engine().plan().entries[entry].name, fmt::format("act(cameras=2, tokens<={})", bucket));
   }
 }

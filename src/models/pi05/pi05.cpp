@@ -5,6 +5,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "core/error.h"
 #include "nn/flow.h"
 #include "nn/layers.h"
 #include "nn/siglip.h"
@@ -14,6 +15,8 @@ namespace {
 
 using nn::Weights;
 
+constexpr auto kPaliGemma = "paligemma_with_expert.paligemma.model";
+constexpr auto kExpert = "paligemma_with_expert.gemma_expert.model";
 constexpr int64_t kHeads = 8;  // They share one key and value head.
 constexpr int64_t kHeadDim = 256;
 constexpr float kTheta = 10'000;
@@ -27,18 +30,27 @@ struct Normed {
   [[nodiscard]] Value gated(Value branch) const { return gate ? branch * *gate : branch; }
 };
 
-// Gemma's RMS norm or, given a condition, the expert's adaptive one.
-Normed norm(Value x, const Weights& w, std::optional<Value> condition) {
+// The flow's time, as the norms of π0.5's expert take it.
+struct Condition {
+  Value times;                // [n, width]
+  std::optional<Value> rows;  // Which of them each token has, if there are several.
+
+  [[nodiscard]] Value by_row(Value by_time) const { return rows ? choose(by_time, *rows) : by_time; }
+};
+
+// Gemma's RMS norm or, given a condition, the adaptive one.
+Normed norm(Value x, const Weights& w, const std::optional<Condition>& condition) {
   const int64_t width = x.dim(-1);
   if (!condition) return {nn::rms(x, kEpsilon) * (w.weight({width}) + 1)};
-  const Value modulation = nn::linear(*condition, w / "dense", 3 * width);
+  const Value modulation = nn::linear(condition->times, w / "dense", 3 * width);
   const auto third = [&](int64_t i) { return slice(modulation, -1, i * width, (i + 1) * width); };
-  return {nn::rms(x, kEpsilon) * (third(0) + 1) + third(1), third(2)};
+  return {nn::rms(x, kEpsilon) * condition->by_row(third(0) + 1) + condition->by_row(third(1)),
+          condition->by_row(third(2))};
 }
 
 // One Gemma layer, in either stack. Its tokens attend to `context` and to each other; their keys are appended to it.
 Value layer(Value x, const Weights& w, const Stack& stack, const nn::Rotary& rotary, std::vector<KeyValues>& context,
-            std::optional<Value> condition = {}) {
+            const std::optional<Condition>& condition = {}) {
   {
     const Graph::Scope scope(x.graph(), "attention");
     const Normed in = norm(x, w / "input_layernorm", condition);
@@ -57,37 +69,99 @@ Value layer(Value x, const Weights& w, const Stack& stack, const nn::Rotary& rot
 // Every camera's tokens, one camera after another: [batch, tokens, language width].
 Value see(Value pixels, Value frames, const Weights& w, const Config& c, int64_t batch) {
   const Graph::Scope scope(pixels.graph(), "vision");
-  const Value images = resize(pixels, frames, c.image_size, c.image_size) * 2 - 1;
+  const Value images = resize(pixels, frames, c.image_size, c.image_size, {(c.border + 1) / 2, c.centred}) * 2 - 1;
   const Value x = nn::siglip(images, w / "vision_tower.vision_model", c.vision.width, c.vision.hidden, c.vision.depth);
   return nn::linear(reshape(x, {batch, row_count(x.shape()) / batch, c.vision.width}),
                     w / "multi_modal_projector.linear", c.language.width);
 }
 
-// What each layer of the language model makes of the images and the text, for the expert's layer to attend to.
-std::vector<std::vector<KeyValues>> read(Value seen, Value tokens, Value token_count, const Weights& w,
-                                         const Config& c) {
+// What the expert attends to, besides its own tokens.
+struct Prefix {
+  std::vector<KeyValues> layers;
+  Value token_count;
+  int64_t others = 0;  // Its tokens that are not text, and so never padding.
+
+  // Later tokens count on from its last true one.
+  [[nodiscard]] nn::Rotary rotary_after(int64_t rows, const Config& c) const {
+    Graph& graph = token_count.graph();
+    std::vector<int32_t> offsets(rows);
+    std::iota(offsets.begin(), offsets.end(), others);
+    const Value after_others = graph.tensor(fmt::format("count {} from {}", rows, others),
+                                            HostTensor::from(DType::i32, {rows}, std::move(offsets)));
+    const Value positions = cast(reshape(token_count, {token_count.dim(0), 1}) + after_others, DType::i32);
+    return nn::Rotary(graph, layers.front().keys.dim(1) + rows, kHeadDim, kTheta, c.bf16_frequencies).at(positions);
+  }
+};
+
+// What each layer of the language model makes of the images and the text.
+Prefix read(Value seen, Value tokens, Value token_count, const Weights& w, const Config& c) {
   Graph& graph = seen.graph();
   const Graph::Scope scope(graph, "prefix");
   const Value words = gather((w / "embed_tokens").weight({c.vocabulary, c.language.width}), tokens);
   Value x = concat({seen, with_length(words * std::sqrt(static_cast<float>(c.language.width)), token_count)}, 1);
-  const nn::Rotary rotary(graph, x.dim(1), kHeadDim, kTheta);
-  std::vector<std::vector<KeyValues>> contexts(c.language.depth);
+  const nn::Rotary rotary(graph, x.dim(1), kHeadDim, kTheta, c.bf16_frequencies);
+  Prefix prefix{.token_count = token_count, .others = seen.dim(1)};
   for (int64_t i = 0; i < c.language.depth; ++i) {
-    x = layer(x, w / "layers" / i, c.language, rotary, contexts[i]);
+    std::vector<KeyValues> context;
+    x = layer(x, w / "layers" / i, c.language, rotary, context);
+    prefix.layers.push_back(context.front());
     graph.tap(fmt::format("prefix.{}", i), x);
   }
-  return contexts;
+  return prefix;
 }
 
-// Action tokens count on from the last true token of the prefix.
-nn::Rotary action_rotary(Value token_count, int64_t image_tokens, int64_t prefix_bound, int64_t chunk) {
-  Graph& graph = token_count.graph();
-  std::vector<int32_t> offsets(chunk);
-  std::iota(offsets.begin(), offsets.end(), image_tokens);
-  const Value after_images = graph.tensor(fmt::format("count {} from {}", chunk, image_tokens),
-                                          HostTensor::from(DType::i32, {chunk}, std::move(offsets)));
-  const Value positions = cast(reshape(token_count, {token_count.dim(0), 1}) + after_images, DType::i32);
-  return nn::Rotary(graph, prefix_bound + chunk, kHeadDim, kTheta).at(positions);
+// π0's state token sees the prefix and itself but no action, so it passes through the expert once and joins the prefix.
+// Its keys go first, as only a segment's end may be padding; they are already rotated to their true position.
+Prefix add_state(Prefix prefix, Value state, const Weights& w, const Config& c) {
+  const Graph::Scope scope(state.graph(), "state");
+  const nn::Rotary rotary = prefix.rotary_after(1, c);
+  Value x = nn::linear(state, w / "state_proj", c.expert.width);
+  for (int64_t i = 0; i < c.expert.depth; ++i) {
+    std::vector<KeyValues> context{prefix.layers.at(i)};
+    x = layer(x, w / kExpert / "layers" / i, c.expert, rotary, context);
+    prefix.layers[i] = {concat({context[1].keys, context[0].keys}, 1),
+                        concat({context[1].values, context[0].values}, 1)};
+  }
+  ++prefix.others;
+  return prefix;
+}
+
+// The expert's input: π0's has the time in it, and π0.5's beside it.
+struct Suffix {
+  Value tokens;
+  std::optional<Condition> condition;
+};
+
+Suffix pi05_suffix(Value actions, float time, std::optional<Value> pinned, const Weights& w, const Config& c) {
+  const int64_t width = c.expert.width;
+  const auto embed = [&](float t) { return nn::embed_time(actions.graph(), t, width, c.min_period, c.max_period); };
+  // A pinned row is finished, so its time is 0.
+  Value times = pinned ? concat({embed(time), embed(0)}, 0) : embed(time);
+  times = silu(nn::linear(times, w / "time_mlp_in", width));
+  times = silu(nn::linear(times, w / "time_mlp_out", width));
+  return {nn::linear(actions, w / "action_in_proj", width), Condition{times, pinned}};
+}
+
+// An MLP of [x A^T + a, time]. Its first layer is linear in x, so A merges with it into one thin matrix.
+Suffix pi0_suffix(Value actions, float time, const Weights& w, const Config& c) {
+  const int64_t width = c.expert.width;
+  const Value projection = (w / "action_in_proj").weight({width, c.action_width});
+  const Value offset = reshape(cast((w / "action_in_proj").bias(width), DType::f32), {1, width});
+  const Value waves = nn::embed_time(actions.graph(), time, width, c.min_period, c.max_period);
+  const Value of_actions = slice((w / "time_mlp_in").weight({width, 2 * width}), 1, 0, width);
+  const Value hidden = matmul(actions, matmul(of_actions, permute(projection, {1, 0}))) +
+                       nn::linear(concat({offset, waves}, 1), w / "time_mlp_in", width);
+  return {nn::linear(silu(hidden), w / "time_mlp_out", width)};
+}
+
+Value velocity(const Suffix& suffix, const Prefix& prefix, const nn::Rotary& rotary, const Weights& w,
+               const Config& c) {
+  Value x = suffix.tokens;
+  for (int64_t i = 0; i < c.expert.depth; ++i) {
+    std::vector<KeyValues> context{prefix.layers.at(i)};
+    x = layer(x, w / kExpert / "layers" / i, c.expert, rotary, context, suffix.condition);
+  }
+  return nn::linear(norm(x, w / kExpert / "norm", suffix.condition).h, w / "action_out_proj", c.action_width);
 }
 
 }  // namespace
@@ -95,9 +169,10 @@ nn::Rotary action_rotary(Value token_count, int64_t image_tokens, int64_t prefix
 void add_act(Graph& graph, const std::string& entry, nn::WeightSource& weights, const Config& config,
              const Bounds& bounds) {
   const Weights w(graph, weights);
-  const Weights paligemma = w / "paligemma_with_expert.paligemma.model";
-  const Weights expert = w / "paligemma_with_expert.gemma_expert.model";
-  const int64_t width = config.expert.width;
+  const bool is_pi0 = config.variant == Config::Variant::pi0;
+  if (is_pi0 && bounds.pins_rows) {
+    throw Error("real-time chunking is in trained mode, which only π0.5 has; use guided mode for π0");
+  }
 
   graph.begin_entry(entry);
   const Value pixels = graph.input("pixels", DType::u8, {bounds.pixel_bytes});
@@ -105,24 +180,29 @@ void add_act(Graph& graph, const std::string& entry, nn::WeightSource& weights, 
   const Value tokens = graph.input("tokens", DType::i32, {bounds.batch, bounds.tokens});
   const Value token_count = graph.input("token_count", DType::i32, {bounds.batch});
   const Value noise = graph.input("noise", DType::f32, {bounds.batch, config.chunk, config.action_width});
+  const Shape each_row{bounds.batch, config.chunk, 1};
+  std::optional<Value> pinned;
+  nn::Guidance guidance;
+  if (bounds.pins_rows) {
+    pinned = graph.input("pinned", DType::i32, {bounds.batch, config.chunk});
+  } else {
+    guidance = {graph.input("previous", DType::f32, noise.shape()), graph.input("weights", DType::f32, each_row),
+                bounds.max_guidance};
+  }
 
-  const Value seen = see(pixels, frames, paligemma, config, bounds.batch);
-  const auto prefix = read(seen, tokens, token_count, paligemma / "language_model", config);
+  const Value seen = see(pixels, frames, w / kPaliGemma, config, bounds.batch);
+  Prefix prefix = read(seen, tokens, token_count, w / kPaliGemma / "language_model", config);
 
   const Graph::Scope scope(graph, "expert");
-  const nn::Rotary rotary = action_rotary(token_count, seen.dim(1), seen.dim(1) + bounds.tokens, config.chunk);
-  const auto velocity = [&](Value actions, float time) {
-    Value condition = nn::embed_time(graph, time, width, config.min_period, config.max_period);
-    condition = silu(nn::linear(condition, w / "time_mlp_in", width));
-    condition = silu(nn::linear(condition, w / "time_mlp_out", width));
-    Value x = nn::linear(actions, w / "action_in_proj", width);
-    for (int64_t i = 0; i < config.expert.depth; ++i) {
-      std::vector<KeyValues> context = prefix.at(i);
-      x = layer(x, expert / "layers" / i, config.expert, rotary, context, condition);
-    }
-    return nn::linear(norm(x, expert / "norm", condition).h, w / "action_out_proj", config.action_width);
+  if (is_pi0)
+    prefix = add_state(prefix, graph.input("state", DType::f32, {bounds.batch, 1, config.state_width}), w, config);
+  const nn::Rotary rotary = prefix.rotary_after(config.chunk, config);
+  const auto steered = [&](Value actions, float time) {
+    const Suffix suffix = is_pi0 ? pi0_suffix(actions, time, w, config) : pi05_suffix(actions, time, pinned, w, config);
+    const Value v = velocity(suffix, prefix, rotary, w, config);
+    return pinned ? v - v * reshape(*pinned, each_row) : guidance.steer(v, actions, time);
   };
-  graph.output("actions", nn::euler(noise, config.steps, velocity));
+  graph.output("actions", nn::euler(noise, config.steps, steered));
 }
 
 }  // namespace tachy::pi05

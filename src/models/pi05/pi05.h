@@ -1,4 +1,5 @@
 // π0.5: cameras and text through PaliGemma, then flow matching with a small expert that attends to them.
+// π0 differs only in its expert: the state is a token, and the time enters with the actions instead of in each norm.
 #pragma once
 
 #include <string>
@@ -32,6 +33,7 @@ struct Config {
   Variant variant = Variant::pi05;
   int64_t state_width = 32;       // Of π0's state token, with its padding.
   float border = -1;              // What pads an image, whose values lie in [-1, 1].
+  bool centred = true;            // Or else all padding is at the top and left.
   bool bf16_frequencies = false;  // Whether the rotary frequencies are rounded, as in PyTorch's bf16 mode.
 };
 
@@ -41,6 +43,9 @@ struct Bounds {
   int64_t tokens = 1;   // At most.
   int64_t pixel_bytes = 0;
   int64_t batch = 1;
+  // How they continue a previous chunk: by guidance with at most this gain, or (π0.5 alone) by pinning rows.
+  float max_guidance = 10;
+  bool pins_rows = false;
 };
 
 // Adds an entry point. Its inputs:
@@ -49,6 +54,12 @@ struct Bounds {
 //   "tokens"       i32 [batch, tokens]
 //   "token_count"  i32 [batch]
 //   "noise"        f32 [batch, chunk, action_width]
+//   "state"        f32 [batch, 1, state_width]       of π0
+// With guidance:
+//   "previous"     f32 [batch, chunk, action_width]
+//   "weights"      f32 [batch, chunk, 1]             how strongly each row is drawn to "previous"
+// With pinned rows:
+//   "pinned"       i32 [batch, chunk]                1 where "noise" holds a finished action, which stays; else 0
 // Its output, "actions", has the noise's shape and is normalised.
 void add_act(Graph& graph, const std::string& entry, nn::WeightSource& weights, const Config& config,
              const Bounds& bounds);
