@@ -1,0 +1,82 @@
+// π0.5 at its published widths, with SYNTHETIC weights.
+#include <gmock/gmock.h>
+
+#include <numeric>
+
+#include "backends/cuda/cuda.h"
+#include "runtime/action_model.h"
+#include "runtime/noise.h"
+#include "support/tensors.h"
+
+namespace tachy::cuda {
+namespace {
+
+struct Target {
+  int capability;
+  Precision precision;
+  bool large;  // Three cameras, 200 tokens and 50 actions, instead of two, 48 and 10.
+};
+
+using Compiles = testing::TestWithParam<Target>;
+
+// Needs NVRTC, but no card.
+TEST_P(Compiles, WithoutSpillsOrWarnings) {
+  const auto [capability, precision, large] = GetParam();
+  pi05::Config config{.chunk = large ? 50 : 10, .steps = 2};
+  config.vision.depth = config.language.depth = config.expert.depth = 3;
+  const int64_t cameras = large ? 3 : 2;
+  const int64_t tokens = large ? 200 : 48;
+  nn::RandomWeights weights(1);
+  const Graph graph = write_action_graph(
+      weights, config, {.min_cameras = cameras, .max_cameras = cameras, .min_tokens = tokens, .max_tokens = tokens});
+  EXPECT_THAT(precompile(compile(graph, {.precision = precision}), {"", capability, 132}, {}, no_progress),
+              testing::IsEmpty());
+}
+
+INSTANTIATE_TEST_SUITE_P(, Compiles,
+                         testing::Values(Target{90, Precision::fp8, false}, Target{90, Precision::fp8, true},
+                                         Target{90, Precision::bf16, false}, Target{90, Precision::bf16, true},
+                                         Target{80, Precision::bf16, false}, Target{89, Precision::fp8, true},
+                                         Target{110, Precision::fp8, false}, Target{120, Precision::fp8, true}),
+                         [](const auto& info) {
+                           return fmt::format("sm{}_{}_{}", info.param.capability, precision_name(info.param.precision),
+                                              info.param.large ? "large" : "small");
+                         });
+
+using EveryLength = testing::TestWithParam<Precision>;
+
+// At full size the CPU would take hours, so the portable kernels stand in for it.
+TEST_P(EveryLength, RepeatsAndAgreesWithThePortableKernels) {
+  if (const auto reason = unavailable()) GTEST_SKIP() << "no GPU: " << *reason;
+  if (GetParam() == Precision::fp8 && !card().has_fp8()) GTEST_SKIP() << "the GPU has no FP8";
+  const pi05::Config config;
+  const RequestRange range{.max_cameras = 3};
+  nn::RandomWeights weights(1);
+  ActionModel model(weights, config, range, {.precision = GetParam()}, no_progress);
+  const std::unique_ptr<Executor> portable = load(model.engine().plan(), {Kernels::portable, false}, no_progress);
+
+  std::vector<uint8_t> pixels(1 << 18);
+  for (size_t i = 0; i < pixels.size(); ++i) pixels[i] = static_cast<uint8_t>(random_bits(1, i));
+  ActionRequest request;
+  for (int64_t cameras = 1; cameras <= range.max_cameras; ++cameras) {
+    request.frames.push_back({200, 300, std::span(pixels).subspan(cameras * 1000, 200 * 300 * 3)});
+    // Downwards, so that what a longer prompt left behind is there to be read by mistake.
+    for (int64_t tokens = range.max_tokens; tokens >= 1; --tokens) {
+      request.tokens.resize(tokens);
+      std::iota(request.tokens.begin(), request.tokens.end(), tokens * 1000);
+      request.noise = seeded_noise(tokens, config.chunk * config.action_width);
+      const std::vector<float> actions = model.act(request);
+      const std::vector<float> expected = model.act(request, *portable);
+      ASSERT_EQ(actions, model.act(request)) << cameras << " cameras, " << tokens << " tokens";
+      ASSERT_LT(test::error(test::Numbers(actions.begin(), actions.end()), test::Numbers(expected.begin(), expected.end())),
+                GetParam() == Precision::fp8 ? 0.10 : 0.02)
+          << cameras << " cameras, " << tokens << " tokens";
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(, EveryLength, testing::Values(Precision::bf16, Precision::fp8),
+                         [](const auto& info) { return std::string(precision_name(info.param)); });
+
+}  // namespace
+}  // namespace tachy::cuda

@@ -1,0 +1,165 @@
+#!/usr/bin/env python3
+"""Everything that must hold on a GPU, with its figure beside its limit. The limits on time are an H100's.
+
+It generates SYNTHETIC checkpoints (7 GB each at full size) in a temporary folder. Checks of time need the card alone.
+"""
+
+import argparse
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+
+ROOT = Path(__file__).parents[1]
+sys.path.insert(0, str(ROOT / "tools/oracle"))
+
+from pi05 import score  # noqa: E402
+from pi05_checkpoint import SIZES, write_checkpoint  # noqa: E402
+
+CASES = sorted((ROOT / "tests/fixtures/pi05").iterdir())
+ERROR_LIMITS = {"fp32": 1e-4, "bf16": 0.02, "fp8": 0.10}
+SHAPES = {"A": ["--views=2", "--tokens=48", "--chunk=10"], "B": ["--views=3", "--tokens=200", "--chunk=50"]}
+P50_LIMITS_MS = {("A", "fp8"): 7.0, ("B", "fp8"): 10.5, ("A", "bf16"): 10.5, ("B", "bf16"): 15.0}
+TIMEOUT_S = 300
+
+Figure = tuple[str, float, float]  # What, its value, the most that it may be.
+
+
+def run(*command: object, **environment: str) -> str:
+    done = subprocess.run(
+        list(map(str, command)), capture_output=True, text=True, timeout=TIMEOUT_S, env=os.environ | environment
+    )
+    if done.returncode != 0:
+        raise RuntimeError(f"{' '.join(map(str, command))}\n{done.stdout[-1500:]}\n{done.stderr[-500:]}")
+    return done.stdout
+
+
+class Checks:
+    def __init__(self, programs: Path, folder: Path, requests: int) -> None:
+        self.tachy, self.tests, self.folder, self.requests = programs / "tachy", programs / "cuda_tests", folder, requests
+        self.checkpoint = cache(self.make_checkpoint)
+
+    def make_checkpoint(self, size: str, model: str = "pi05") -> Path:
+        write_checkpoint(self.folder / f"{model}-{size}", 1, SIZES[size], model)
+        return self.folder / f"{model}-{size}"
+
+    def act(self, checkpoint: Path, case: Path, *flags: str) -> list[object]:
+        fields = json.loads((case / "case.json").read_text(encoding="utf-8"))
+        request = [f"--state={fields['state']}", f"--prompt={fields['prompt']}", f"--noise={case / 'noise.npy'}"]
+        images = [f"--image={key}={case / file}" for key, file in fields["images"].items()]
+        return [self.tachy, "act", checkpoint, "--device=cuda", *request, *images, *flags]
+
+    def bench(self, *flags: str) -> dict[str, float]:
+        result: dict[str, float] = json.loads(run(self.tachy, "bench", "--device=cuda", "--json", *flags))
+        return result
+
+    def kernels(self) -> Iterator[Figure]:
+        """A fault ends its process's use of the card, so each test has a process of its own."""
+
+        def fails(shard: int) -> bool:
+            try:
+                return "SKIPPED" in run(self.tests, only, GTEST_TOTAL_SHARDS=str(count), GTEST_SHARD_INDEX=str(shard))
+            except RuntimeError as error:
+                print(error, file=sys.stderr)
+                return True
+
+        only = "--gtest_filter=-Compiles*"
+        count = len(re.findall("^  ", run(self.tests, only, "--gtest_list_tests"), re.MULTILINE))
+        with ThreadPoolExecutor(8) as pool:
+            yield f"of {count} tests of the kernels, failed or skipped", sum(pool.map(fails, range(count))), 0
+
+    def parity(self) -> Iterator[Figure]:
+        def error(model: str, case: Path, precision: str, kernels: str) -> Figure:
+            name = f"{model}, {case.name}, {precision}, {kernels} kernels"
+            out = self.folder / f"{name}.npy"
+            run(*self.act(checkpoints[model], case, f"--precision={precision}", f"--kernels={kernels}", f"--out={out}"))
+            return name, score(np.load(out), np.load(case / files[model]), model)[1], ERROR_LIMITS[precision]
+
+        files = {"pi05": "expected.npy", "pi0": "expected_pi0.npy"}
+        checkpoints = {model: self.checkpoint("full", model) for model in files}
+        modes = [("pi05", "fp32", "best"), *product(["pi05"], ["bf16", "fp8"], ["best", "portable"])]
+        modes += product(["pi0"], ERROR_LIMITS, ["best"])
+        with ThreadPoolExecutor(4) as pool:
+            runs = [(model, case, *rest) for case in CASES for model, *rest in modes if (case / files[model]).exists()]
+            yield from sorted(pool.map(lambda arguments: error(*arguments), runs))
+
+    def lengths(self) -> Iterator[Figure]:
+        for precision in ("bf16", "fp8"):
+            report = run(self.tachy, "verify", self.checkpoint("small"), "--all-lengths", f"--precision={precision}")
+            worst = float(report.split("L2 is ")[1].split(",")[0])
+            yield f"small, every length and camera count, {precision}, against the CPU", worst, ERROR_LIMITS[precision]
+
+    def sanitizers(self) -> Iterator[Figure]:
+        def reports(tool: str, precision: str, kernels: str) -> Figure:
+            act = self.act(small, CASES[0], f"--precision={precision}", f"--kernels={kernels}")
+            log = run("compute-sanitizer", f"--tool={tool}", "--error-exitcode=1", *act, TACHY_PATIENCE_S="600")
+            return f"{tool}, {precision}, {kernels} kernels", int(re.findall(r"SUMMARY: (\d+)", log)[0]), 0
+
+        small = self.checkpoint("small")
+        modes = [("fp32", "best"), ("bf16", "best"), ("fp8", "best"), ("fp8", "portable")]
+        with ThreadPoolExecutor(8) as pool:
+            yield from pool.map(lambda job: reports(job[0], *job[1]), product(["memcheck", "racecheck"], modes))
+
+    def start(self) -> Iterator[Figure]:
+        act = self.act(self.checkpoint("full", "pi05"), CASES[0], "--precision=fp8")
+        for caches, limit in (("empty", 30), ("warm", 5)):
+            begin = time.perf_counter()
+            run(*act, TACHY_CACHE=str(self.folder / "cache"), CUDA_CACHE_DISABLE="1")
+            yield f"start to actions with {caches} caches, s", time.perf_counter() - begin, limit
+
+    def speed(self) -> Iterator[Figure]:
+        for (shape, precision), limit in P50_LIMITS_MS.items():
+            requests = self.requests if precision == "fp8" else self.requests // 10
+            result = self.bench("pi05", *SHAPES[shape], f"--precision={precision}", f"--requests={requests}")
+            print(json.dumps(result), file=sys.stderr)
+            yield f"{shape}, {precision}: p50, ms", result["p50_ms"], limit
+            yield f"{shape}, {precision}: p99 over p50, of {requests}", result["p99_ms"] / result["p50_ms"], 1.03
+
+    def real_requests(self) -> Iterator[Figure]:
+        """The checkpoint has a chunk of 50. Lengths vary within one bucket, up to the benchmark's."""
+        flags = ["--views=2", "--precision=fp8", "--requests=500"]
+        real = self.bench(str(self.checkpoint("full", "pi05")), *flags, "--frame=640x480", "--tokens=64")
+        bare = self.bench("pi05", *flags, f"--chunk={real['chunk']}", f"--tokens={real['max_tokens']}")
+        print(json.dumps(real), json.dumps(bare), sep="\n", file=sys.stderr)
+        yield "what a real request adds, ms", real["p50_ms"] - bare["p50_ms"], 0.4
+        yield "its compilations, captures and allocations", real["compilations"] + real["captures"] + real["allocations"], 0
+        yield "its GPU memory, GB", real["gpu_bytes"] / 1e9, 5
+
+
+def main() -> int:
+    names = ["kernels", "parity", "lengths", "sanitizers", "start", "speed", "real_requests"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=names, default=names, help="default: all")
+    parser.add_argument("--programs", type=Path, default=Path("build"), help="the folder of tachy and cuda_tests")
+    parser.add_argument("--requests", type=int, default=10_000, help="to time in FP8; bf16 takes a tenth")
+    args = parser.parse_args()
+
+    passed = True
+    with tempfile.TemporaryDirectory() as folder:
+        checks = Checks(args.programs, Path(folder), args.requests)
+        for name in args.only:
+            check: Callable[[], Iterator[Figure]] = getattr(checks, name)
+            begin = time.perf_counter()
+            try:
+                for what, value, limit in check():
+                    passed &= value <= limit
+                    print(f"{'ok  ' if value <= limit else 'FAIL'} {value:<10.4g} at most {limit:<7g} {what}", flush=True)
+            except (OSError, RuntimeError, subprocess.TimeoutExpired) as error:
+                passed = False
+                print(f"FAIL {name}: {error}")
+            print(f"     {name} took {time.perf_counter() - begin:.0f} s", flush=True)
+    return 0 if passed else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
