@@ -40,7 +40,7 @@ struct Tiles {
   [[nodiscard]] int sum_registers() const { return weight_rows / 2 + kOtherRegisters + (shape.block > 0 ? 16 : 0); }
   [[nodiscard]] int operand_registers() const {
     const Operands operands = shape.epilogue_operands();
-    const int passes = 4 / splits;
+    const int passes = static_cast<int>(ceil_div(4, splits));
     return static_cast<int>(round_up(outputs, 32) / 8) * (operands.by_column + passes * operands.by_element) +
            passes * (operands.by_row + 2);
   }
@@ -76,7 +76,7 @@ std::vector<Offer> offer(const Task& task) {
   for (const int groups : {1, 2, 3}) {
     for (const int weight_rows : {48, 64, 72, 80, 96, 112, 128, 144, 160, 192, 256}) {
       for (const auto& [share_w, share_x] : {std::pair{1, 1}, {2, 1}, {1, 2}, {2, 2}}) {
-        for (const int splits : {1, 2, 4}) {
+        for (const int splits : {1, 2, 3, 4}) {
           Tiles tiles{shape, task.card.multiprocessors, groups, weight_rows / shape.results, share_w, share_x, splits, 0};
           // A small ring leaves room for the next kernel's block to start early.
           int previous = 0;

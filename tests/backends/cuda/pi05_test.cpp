@@ -1,4 +1,5 @@
 // π0.5 at its published widths, with SYNTHETIC weights.
+#include <fmt/core.h>
 #include <gmock/gmock.h>
 
 #include <numeric>

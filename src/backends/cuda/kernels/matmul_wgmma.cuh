@@ -215,13 +215,12 @@ class MatmulWgmma {
 
   template <class Part>
   TACHY_DEVICE void consume_only_tile(int first_row, int begin) const {
-    // A warp finishes its split's share of its own 16 rows; a pass takes one piece of four of them.
+    // A warp's 16 rows are dealt out to the splits in fours, and a pass takes one piece of such a four.
     using F = Fragment<4, ceil_div(C::kPiece, 32), 8, kRagged || C::kPiece % 32 != 0>;
     constexpr int kPieces = C::kOutputs / C::kPiece;
-    constexpr int kPasses = 4 / C::kSplits * kPieces;
-    const auto row_of = [&](int pass) {
-      return threadIdx.x / 32 * 16 + split() * 16 / C::kSplits + pass / kPieces * 4 + threadIdx.x % 32 / 8;
-    };
+    constexpr int kPasses = ceil_div(4, C::kSplits) * kPieces;
+    const auto four_of = [&](int pass) { return pass / kPieces * C::kSplits + split(); };
+    const auto row_of = [&](int pass) { return threadIdx.x / 32 * 16 + four_of(pass) * 4 + threadIdx.x % 32 / 8; };
     const auto fragment = [&](int pass) {
       const int row = first_row + row_of(pass);
       const int first = begin + pass % kPieces * C::kPiece;
@@ -253,6 +252,7 @@ class MatmulWgmma {
     mark(args_, 4);
 
     TACHY_UNROLL for (int pass = 0; pass < kPasses; ++pass) {
+      if (4 % C::kSplits != 0 && four_of(pass) >= 4) break;
       float results[2][F::kSize];
       TACHY_UNROLL for (int i = 0; i < C::kResults * F::kSize; i += 4) {
         load_totals(&results[i / F::kSize][i % F::kSize], row_of(pass),
