@@ -57,6 +57,14 @@ class Request:
         return result
 
 
+@pytest.fixture(autouse=True)
+def hub_cache(tmp_path, monkeypatch):
+    """An empty one: a tokenizer or a model that the developer has downloaded must not change a test."""
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setenv("OPENPI_DATA_HOME", str(tmp_path / "openpi"))
+    return tmp_path / "hub"
+
+
 @pytest.fixture(scope="session")
 def tachy():
     return run

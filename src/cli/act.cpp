@@ -12,7 +12,6 @@
 #include "core/write_file.h"
 #include "io/image.h"
 #include "io/npy.h"
-#include "runtime/lerobot.h"
 #include "runtime/noise.h"
 #include "runtime/policy.h"
 
@@ -40,10 +39,13 @@ std::vector<float> parse_state(std::string text) {
 
 void act(const ActArguments& arguments, const EngineOptions& options) {
   if (arguments.out) check_writable(*arguments.out);
-  const PolicySpec spec = read_lerobot_folder(arguments.model);
-  Processor processor(spec, arguments.tokenizer);
+  Processor processor = open_policy(arguments.model, arguments.source);
+  const PolicySpec spec = processor.spec();
+  for (const std::string& choice : spec.choices) notify("using", choice);
 
-  Observation observation{.state = parse_state(arguments.state), .prompt = arguments.prompt};
+  const std::optional<std::string> prompt = arguments.prompt ? arguments.prompt : spec.default_prompt;
+  if (!prompt) throw Error("--prompt is required, unless a robot file gives a default_prompt");
+  Observation observation{.state = parse_state(arguments.state), .prompt = *prompt};
   std::deque<io::Image> images;  // The observation points into them.
   for (const std::string& argument : arguments.images) {
     const size_t equals = argument.find('=');
@@ -54,6 +56,10 @@ void act(const ActArguments& arguments, const EngineOptions& options) {
   const pi05::Config& settings = spec.settings;
   observation.noise = arguments.noise ? io::read_npy(*arguments.noise, settings.chunk, settings.action_width)
                                       : seeded_noise(arguments.seed, settings.chunk * settings.action_width);
+  if (arguments.previous) {
+    observation.continuation = {io::read_npy(*arguments.previous, std::nullopt, spec.action_width), arguments.delay,
+                                arguments.horizon};
+  }
 
   // Loading takes seconds, so find any mistake first.
   std::ignore = processor.prepare(observation);
@@ -62,12 +68,15 @@ void act(const ActArguments& arguments, const EngineOptions& options) {
   Policy policy(std::move(processor), options, show_progress);
   // A token table may have spare rows, so this is no error; and a checkpoint's own tokenizer is trusted.
   const int64_t pieces = policy.processor().tokenizer().size();
-  if (const int64_t vocabulary = policy.model().config().vocabulary; arguments.tokenizer && pieces < vocabulary) {
+  if (const int64_t vocabulary = policy.model().config().vocabulary;
+      arguments.source.tokenizer && pieces < vocabulary) {
     notify("warning", fmt::format("the tokenizer has {} pieces, but the model's vocabulary is {}; check that it is "
                                   "the one the model was trained with",
                                   pieces, vocabulary));
   }
   const std::vector<float> actions = policy.act(observation);
+  for (const std::string& limit : policy.processor().limits_reached(actions, observation.state))
+    notify("warning", limit);
   if (arguments.out) {
     io::write_npy(*arguments.out, actions, spec.action_width);
     return;

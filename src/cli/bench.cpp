@@ -12,7 +12,6 @@
 #include "cli/workload.h"
 #include "core/error.h"
 #include "core/write_file.h"
-#include "runtime/lerobot.h"
 #include "runtime/policy.h"
 
 namespace tachy::cli {

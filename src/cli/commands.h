@@ -15,11 +15,14 @@ struct ActArguments {
   std::string model;
   std::vector<std::string> images;  // NAME=FILE
   std::string state;
-  std::string prompt;
+  std::optional<std::string> prompt;
   std::optional<std::string> noise;
   uint64_t seed = 0;
+  std::optional<std::string> previous;
+  int64_t delay = 0;
+  std::optional<int64_t> horizon;
   std::optional<std::string> out;
-  std::optional<std::string> tokenizer;
+  SourceOptions source;
 };
 
 // A model and the size of its requests, for the commands that make up their own inputs.
@@ -43,7 +46,7 @@ struct BenchArguments {
 };
 
 void act(const ActArguments& arguments, const EngineOptions& options);
-void inspect(const std::string& model);
+void inspect(const std::string& model, const SourceOptions& source);
 void plan(const WorkloadArguments& arguments, const EngineOptions& options);
 void bench(const WorkloadArguments& arguments, const BenchArguments& bench, const EngineOptions& options);
 void tune(const WorkloadArguments& arguments, const EngineOptions& options);

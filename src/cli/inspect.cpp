@@ -1,15 +1,17 @@
 #include <fmt/format.h>
 
+#include <array>
+
 #include "cli/commands.h"
+#include "cli/terminal.h"
 #include "models/pi05/checkpoint.h"
-#include "runtime/lerobot.h"
 #include "runtime/policy.h"
 
 namespace tachy::cli {
 namespace {
 
 void print_model(const PolicySpec& spec, const pi05::Config& config) {
-  fmt::print("model      π0.5, {}\n", spec.weights.string());
+  fmt::print("model      {}, {}\n", pi05::name_of(config.variant), spec.weights.string());
   for (const auto& [name, stack] :
        {std::pair{"vision", config.vision}, {"language", config.language}, {"expert", config.expert}}) {
     fmt::print("  {:<9}{} layers, {} wide, MLP {}\n", name, stack.depth, stack.width, stack.hidden);
@@ -20,8 +22,11 @@ void print_cameras(const PolicySpec& spec) {
   fmt::print("cameras    {0}, each scaled and padded to {1}x{1}\n", spec.cameras.size(), spec.settings.image_size);
   for (const Camera& camera : spec.cameras) {
     const bool renamed = camera.names != std::vector{camera.key};
-    fmt::print("  {}{}\n", camera.key, renamed ? fmt::format(", given as {}", fmt::join(camera.names, " or ")) : "");
+    constexpr std::array kPresence{"", ", optional", ", required"};
+    fmt::print("  {}{}{}{}\n", camera.key, renamed ? fmt::format(", given as {}", fmt::join(camera.names, " or ")) : "",
+               kPresence.at(static_cast<size_t>(camera.presence)), camera.bgr ? ", BGR" : "");
   }
+  for (const std::string& name : spec.ignored_cameras) fmt::print("  {}, ignored\n", name);
 }
 
 void print_statistics(const Normalizer& normalizer) {
@@ -51,17 +56,20 @@ void print_memory(const Graph& graph) {
 
 }  // namespace
 
-void inspect(const std::string& model) {
-  const PolicySpec spec = read_lerobot_folder(model);
+void inspect(const std::string& model, const SourceOptions& source) {
+  const PolicySpec spec = read_policy(model, source);
   pi05::Checkpoint checkpoint(spec.weights, spec.settings);
   print_model(spec, checkpoint.config());
   print_cameras(spec);
-  fmt::print("prompt     at most {} tokens with the state, from a vocabulary of {}\n", spec.token_limit,
-             checkpoint.config().vocabulary);
+  fmt::print("prompt     at most {} tokens {} the state, from a vocabulary of {}\n", spec.token_limit,
+             spec.prompt_format == PromptFormat::task_and_state ? "with" : "without", checkpoint.config().vocabulary);
   fmt::print("tokenizer  {}\n", exists(spec.tokenizer) ? spec.tokenizer.string() : "none; `act` needs --tokenizer");
-  fmt::print("state      [{}], normalised by {}\n", spec.state_width, spec.state.mode);
+  fmt::print("state      [{}], normalised by {}; given as {}\n", spec.state_width, spec.state.mode,
+             fmt::join(spec.state_keys, " then "));
   print_statistics(spec.state);
   print_actions(spec);
+  fmt::print("choices    what the checkpoint leaves open, and who chose\n  {}\n", fmt::join(spec.choices, "\n  "));
+  for (const std::string& warning : spec.warnings) notify("warning", warning);
   print_memory(write_action_graph(checkpoint, checkpoint.config(), every_request(spec)));
 }
 

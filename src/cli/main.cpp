@@ -15,6 +15,7 @@ namespace {
 
 constexpr int kFailed = 1;
 constexpr int kBadUsage = 2;
+constexpr auto kModelHelp = "A π0.5 or π0 checkpoint folder, or the id of one in the hub's cache";
 
 struct Arguments {
   EngineOptions engine;
@@ -22,20 +23,23 @@ struct Arguments {
   WorkloadArguments workload;
   BenchArguments bench;
   std::string inspected;
+  SourceOptions inspected_source;
   bool all_lengths = false;
 };
 
 CLI::App& add_workload_command(CLI::App& app, const std::string& name, const std::string& help, Arguments& arguments) {
   CLI::App& command = *app.add_subcommand(name, help);
   WorkloadArguments& workload = arguments.workload;
-  command.add_option("MODEL", workload.model, "A checkpoint folder, or pi05 for random full-size weights")->required();
+  command
+      .add_option("MODEL", workload.model, "A checkpoint; or pi05, pi0 or pi05_trained for random full-size weights")
+      ->required();
   command.add_option("--views", workload.views, "Cameras (default: 2, or all of the checkpoint's)")
       ->check(CLI::Range(int64_t{1}, kMaxCameras));
   command.add_option("--tokens", workload.tokens, "Tokens of prompt and state (default: 48)")
       ->check(CLI::Range(1, 2048));
   command.add_option("--min-tokens", workload.min_tokens, "Vary the length from this to --tokens")
       ->check(CLI::Range(1, 2048));
-  command.add_option("--chunk", workload.chunk, "Actions in a chunk, for pi05 (default: 10)")
+  command.add_option("--chunk", workload.chunk, "Actions in a chunk, for random weights (default: 10)")
       ->check(CLI::Range(1, 1024));
   command.add_option("--frame", workload.frame, "Size of each camera's frame (default: 224x224)")->type_name("WxH");
   command.add_option("--batch", workload.batch, "Requests that run together (default: 1)")->check(CLI::Range(1, 64));
@@ -48,20 +52,32 @@ CLI::App& add_workload_command(CLI::App& app, const std::string& name, const std
 void add_act(CLI::App& app, Arguments& arguments) {
   CLI::App& command = *app.add_subcommand("act", "Turn camera images, a state and a prompt into actions");
   ActArguments& given = arguments.act;
-  command.add_option("MODEL", given.model, "A LeRobot π0.5 checkpoint folder")->required();
+  command.add_option("MODEL", given.model, kModelHelp)->required();
   command.add_option("--image", given.images, "A camera's key, or its last part, and a PNG or JPEG; once for each")
       ->type_name("NAME=FILE")
       ->allow_extra_args(false);
   command.add_option("--state", given.state, "In robot units")->type_name("X,Y,...")->required();
-  command.add_option("--prompt", given.prompt, "The task")->required();
+  command.add_option("--prompt", given.prompt, "The task (default: the robot file's)");
   auto* noise = command.add_option("--noise", given.noise, "The sampler's starting point")->type_name("FILE.npy");
   command.add_option("--seed", given.seed, "Of the noise (default: 0)")
       ->check(CLI::Range(int64_t{0}, INT64_MAX).description(""))
       ->excludes(noise);
+  auto* previous = command.add_option("--previous", given.previous, "The last chunk's unexecuted actions, to continue")
+                       ->type_name("FILE.npy");
+  command.add_option("--delay", given.delay, "How many of them are executed meanwhile (default: 0)")->needs(previous);
+  command.add_option("--horizon", given.horizon, "How many of them steer (default: the policy's)")->needs(previous);
   command.add_option("--out", given.out, "Write the actions here instead of printing them")->type_name("FILE.npy");
-  command.add_option("--tokenizer", given.tokenizer, "Default: the folder's tokenizer.model")->type_name("FILE");
+  add_source_flags(command, given.source);
   add_engine_flags(command, arguments.engine);
   command.callback([&] { act(arguments.act, arguments.engine); });
+}
+
+void add_inspect(CLI::App& app, Arguments& arguments) {
+  CLI::App& command =
+      *app.add_subcommand("inspect", "Show a checkpoint's cameras, state, actions, statistics and memory needs");
+  command.add_option("MODEL", arguments.inspected, kModelHelp)->required();
+  add_source_flags(command, arguments.inspected_source);
+  command.callback([&] { inspect(arguments.inspected, arguments.inspected_source); });
 }
 
 void add_bench(CLI::App& app, Arguments& arguments) {
@@ -76,10 +92,7 @@ void add_bench(CLI::App& app, Arguments& arguments) {
 
 void add_commands(CLI::App& app, Arguments& arguments) {
   add_act(app, arguments);
-  app.add_subcommand("inspect", "Show a checkpoint's cameras, state, actions, statistics and memory needs")
-      ->callback([&] { inspect(arguments.inspected); })
-      ->add_option("MODEL", arguments.inspected, "A LeRobot π0.5 checkpoint folder")
-      ->required();
+  add_inspect(app, arguments);
   add_workload_command(app, "plan", "List a request's steps with their shapes, FLOPs and bytes", arguments)
       .callback([&] { plan(arguments.workload, arguments.engine); });
   add_bench(app, arguments);

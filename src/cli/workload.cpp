@@ -9,7 +9,6 @@
 #include "io/image.h"
 #include "models/pi05/checkpoint.h"
 #include "runtime/batching.h"
-#include "runtime/lerobot.h"
 #include "runtime/noise.h"
 
 namespace tachy::cli {
@@ -40,7 +39,7 @@ Workload::Workload(const WorkloadArguments& arguments, Lengths lengths) {
     range.max_cameras = arguments.views.value_or(kUsualViews);
     range.token_limit = std::max(range.token_limit, arguments.tokens.value_or(0));
   } else {
-    const PolicySpec spec = read_lerobot_folder(arguments.model);
+    const PolicySpec spec = read_policy(arguments.model, arguments.source);
     auto checkpoint = std::make_unique<pi05::Checkpoint>(spec.weights, spec.settings);
     config = checkpoint->config();
     weights = std::move(checkpoint);

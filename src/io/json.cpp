@@ -1,6 +1,10 @@
 #include "io/json.h"
 
+#include <fmt/format.h>
+
+#include <algorithm>
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "io/file.h"
 
@@ -8,17 +12,30 @@ namespace tachy::io {
 
 using nlohmann::ordered_json;
 
+bool is_utf8(std::string_view text) {
+  const ordered_json value = text;
+  using enum ordered_json::error_handler_t;
+  return value.dump(-1, ' ', false, ignore) == value.dump(-1, ' ', false, replace);
+}
+
 Json Json::read(const std::filesystem::path& path) { return parse(map_file(path).bytes(), path.string()); }
 
 Json Json::parse(std::string_view text, const std::string& file) {
   // Copying and printing a value recurse, so depth without a limit would overflow the stack.
   constexpr int kMaxDepth = 64;
-  const auto limit_depth = [&](int depth, ordered_json::parse_event_t /*event*/, ordered_json& /*value*/) {
+  std::vector<std::set<std::string>> keys;  // Of each object that is open.
+  const auto check = [&](int depth, ordered_json::parse_event_t event, ordered_json& value) {
+    using Event = ordered_json::parse_event_t;
     if (depth > kMaxDepth) throw Error("{} nests JSON more than {} levels deep", file, kMaxDepth);
+    if (event == Event::object_start) keys.emplace_back();
+    if (event == Event::object_end) keys.pop_back();
+    if (event == Event::key && !keys.back().insert(value.get<std::string>()).second) {
+      throw Error("{} has the key {:.100} twice in one object; remove one", file, value.dump());
+    }
     return true;
   };
   try {
-    return {std::make_shared<ordered_json>(ordered_json::parse(text, limit_depth)), file, ""};
+    return {std::make_shared<ordered_json>(ordered_json::parse(text, check)), file, ""};
   } catch (const ordered_json::exception& error) {
     const std::string_view reason = error.what();  // Starts with the library's own code, in brackets.
     throw Error("{} is not valid JSON in UTF-8: {:.200}", file, reason.substr(reason.find(' ') + 1));
@@ -55,6 +72,16 @@ std::vector<Json> Json::items() const {
   return items;
 }
 
+void Json::allow_only(const std::vector<std::string_view>& keys) const {
+  for (const auto& [key, value] : members()) {
+    if (std::ranges::count(keys, key) == 0) {
+      throw value.unexpected(fmt::format("it under one of the keys {}", fmt::join(keys, ", ")));
+    }
+  }
+}
+
+bool Json::is_null() const { return value_->is_null(); }
+
 bool Json::boolean() const {
   if (!value_->is_boolean()) throw unexpected("true or false");
   return value_->get<bool>();
@@ -76,6 +103,8 @@ std::string Json::string() const {
   if (!value_->is_string()) throw unexpected("a string");
   return value_->get<std::string>();
 }
+
+std::string Json::text() const { return value_->dump(); }
 
 Error Json::unexpected(std::string_view expected) const {
   return Error("{}: {} is {:.100}; expected {}", file_, place_.empty() ? "the top level" : place_, value_->dump(),

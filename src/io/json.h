@@ -15,6 +15,8 @@
 
 namespace tachy::io {
 
+bool is_utf8(std::string_view text);
+
 // A value that knows its file and its place there, so that every complaint about it can name both.
 class Json {
  public:
@@ -28,10 +30,16 @@ class Json {
   [[nodiscard]] std::vector<std::pair<std::string, Json>> members() const;
   [[nodiscard]] std::vector<Json> items() const;
 
+  // Throws on a member with any other key, which is likely a misspelt one.
+  void allow_only(const std::vector<std::string_view>& keys) const;
+
+  [[nodiscard]] bool is_null() const;
   [[nodiscard]] bool boolean() const;
   [[nodiscard]] int64_t integer(int64_t lowest, int64_t highest) const;
   [[nodiscard]] double number() const;
   [[nodiscard]] std::string string() const;
+  // Any value, as compact JSON.
+  [[nodiscard]] std::string text() const;
 
   // "FILE: PLACE is VALUE; expected ...".
   [[nodiscard]] Error unexpected(std::string_view expected) const;

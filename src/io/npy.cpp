@@ -1,5 +1,6 @@
 #include "io/npy.h"
 
+#include <charconv>
 #include <cstring>
 #include <string>
 
@@ -30,9 +31,18 @@ std::string field(std::string header, std::string_view opening, char closing) {
   return header.substr(begin, header.find(closing, begin) - begin);
 }
 
+// The size before the last, or 0 if that is no number below 2^32.
+int64_t rows_of(std::string_view shape) {
+  shape = shape.substr(0, shape.rfind(','));
+  shape.remove_prefix(shape.rfind(',') + 1);
+  uint32_t rows = 0;
+  std::from_chars(shape.begin(), shape.end(), rows);
+  return rows;
+}
+
 }  // namespace
 
-std::vector<float> read_npy(const std::filesystem::path& path, int64_t rows, int64_t columns) {
+std::vector<float> read_npy(const std::filesystem::path& path, std::optional<int64_t> expected_rows, int64_t columns) {
   const MappedFile file = map_file(path);
   std::string_view rest = file.bytes();
   const auto take = [&](size_t count) {
@@ -48,6 +58,7 @@ std::vector<float> read_npy(const std::filesystem::path& path, int64_t rows, int
     throw Error("{} holds elements of type '{}'; expected float32 ('<f4') or float64 ('<f8')", path.string(), type);
   }
   const std::string shape = field(header, "'shape':(", ')');
+  const int64_t rows = expected_rows ? *expected_rows : rows_of(shape);
   const std::string expected = fmt::format("{},{}", rows, columns);
   if (shape != expected && shape != "1," + expected) {
     throw Error("{} has shape ({}); expected ({})", path.string(), shape, expected);

@@ -97,6 +97,32 @@ Tensors read_safetensors(const std::filesystem::path& path) {
   return tensors;
 }
 
+std::filesystem::path find_weights(const std::filesystem::path& folder) {
+  const std::filesystem::path whole = folder / "model.safetensors";
+  const std::filesystem::path index = folder / "model.safetensors.index.json";
+  return !exists(whole) && exists(index) ? index : whole;
+}
+
+Tensors read_weights(const std::filesystem::path& path) {
+  if (path.extension() != ".json") return read_safetensors(path);
+  std::map<std::string, Tensors> shards;
+  Tensors tensors;
+  for (const auto& [name, shard] : Json::read(path)["weight_map"].members()) {
+    const std::string file = shard.string();
+    if (file.find('/') != std::string::npos) throw shard.unexpected("the name of a file beside the index");
+    if (!shards.contains(file)) shards[file] = read_safetensors(path.parent_path() / file);
+    auto found = shards[file].extract(name);
+    if (!found) throw shard.unexpected("a shard that holds this tensor; download or copy them all again");
+    tensors.insert(std::move(found));
+  }
+  for (const auto& [file, rest] : shards) {
+    if (rest.empty()) continue;
+    throw Error("{} does not list tensor {} of {}; use the index and the shards of one training run", path.string(),
+                rest.begin()->first, file);
+  }
+  return tensors;
+}
+
 std::vector<float> to_floats(const HostTensor& tensor) {
   if (tensor.dtype == DType::f32) return {tensor.as<float>().begin(), tensor.as<float>().end()};
   std::vector<float> values;

@@ -14,6 +14,11 @@ using Tensors = std::map<std::string, HostTensor>;
 // Checks the header against the file's size and maps the tensors, without reading them. They must be F32 or BF16.
 Tensors read_safetensors(const std::filesystem::path& path);
 
+// A folder's model.safetensors or, if only that is there, the index of its shards.
+std::filesystem::path find_weights(const std::filesystem::path& folder);
+// Takes either. The shards must hold exactly what their index lists.
+Tensors read_weights(const std::filesystem::path& path);
+
 // The elements of such a tensor.
 std::vector<float> to_floats(const HostTensor& tensor);
 

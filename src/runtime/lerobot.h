@@ -1,14 +1,16 @@
-// LeRobot's checkpoint folder, as version 0.6.1 reads it.
+// LeRobot's checkpoint folder, from release 0.3 on.
 #pragma once
 
 #include <filesystem>
+#include <optional>
+#include <string>
 
 #include "runtime/policy_spec.h"
 
 namespace tachy {
 
-// Takes the folder with config.json, or the training step's folder above it. Throws on anything that would make the
-// actions differ from LeRobot's, and where LeRobot would carry on without statistics.
-PolicySpec read_lerobot_folder(const std::filesystem::path& folder);
+// Takes the folder with config.json, and perhaps a robot file. Throws on anything that would make the actions differ
+// from LeRobot's, and where LeRobot would carry on without statistics.
+PolicySpec read_lerobot_folder(const std::filesystem::path& folder, const std::optional<std::string>& robot = {});
 
 }  // namespace tachy

@@ -4,9 +4,8 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 
-#include "io/safetensors.h"
+#include "runtime/lerobot_statistics.h"
 
 namespace tachy {
 namespace {
@@ -16,44 +15,6 @@ using io::Json;
 
 constexpr auto kNormalizer = "normalizer_processor";
 constexpr auto kUnnormalizer = "unnormalizer_processor";
-constexpr auto kStatisticsFix = "A base model has none: fine-tune it, or copy the processor files of the training run";
-
-constexpr auto kFeatureTypes =
-    std::to_array<std::string_view>({"STATE", "VISUAL", "ENV", "ACTION", "REWARD", "LANGUAGE"});
-
-// A type that `norm_map` lacks is not normalised, so a misspelt one must not pass.
-std::optional<Json> mode_of(const Json& norm_map, const std::string& type) {
-  for (const auto& [key, mode] : norm_map.members()) {
-    if (std::ranges::count(kFeatureTypes, key) == 0) {
-      throw mode.unexpected(fmt::format("it under one of the keys {}", fmt::join(kFeatureTypes, ", ")));
-    }
-  }
-  return norm_map.find(type);
-}
-
-Normalizer without_statistics(const Json& mode) {
-  using enum Normalizer::Kind;
-  const std::string name = mode.string();
-  if (name == "IDENTITY") return {};
-  if (name == "MEAN_STD") return {deviation, name, "mean", "std"};
-  if (name == "MIN_MAX") return {interval, name, "min", "max"};
-  if (name == "QUANTILES") return {interval, name, "q01", "q99"};
-  if (name == "QUANTILE10") return {interval, name, "q10", "q90"};
-  throw mode.unexpected("IDENTITY, MEAN_STD, MIN_MAX, QUANTILES or QUANTILE10");
-}
-
-std::vector<float> read_statistic(const fs::path& file, const std::string& name) {
-  const io::Tensors tensors = io::read_safetensors(file);
-  const auto found = tensors.find(name);
-  if (found == tensors.end()) throw Error("{} lacks the statistics {}. {}", file.string(), name, kStatisticsFix);
-  std::vector<float> values = io::to_floats(found->second);
-  const bool finite = std::ranges::all_of(values, [](float value) { return std::isfinite(value); });
-  if (values.empty() || row_count(found->second.shape) != 1 || !finite) {
-    throw Error("{}: the statistics {}, of shape {}, are not one row of finite numbers; compute the dataset's again",
-                file.string(), name, to_string(found->second.shape));
-  }
-  return values;
-}
 
 // Whether a step leaves every value as it is, wherever it stands.
 bool only_moves_data(const Json& step) {
@@ -67,21 +28,18 @@ bool only_moves_data(const Json& step) {
 
 }  // namespace
 
-std::string read_feature_type(const Json& feature) {
-  const Json type = feature["type"];
-  if (std::ranges::count(kFeatureTypes, type.string()) == 0) {
-    throw type.unexpected(fmt::format("one of {}", fmt::join(kFeatureTypes, ", ")));
-  }
-  return type.string();
-}
-
-LerobotPipeline LerobotPipeline::preprocessor(const fs::path& folder) {
-  constexpr auto kOrder = std::to_array<Expected>({{"rename_observations_processor"},
-                                                   {"relative_actions_processor"},
-                                                   {kNormalizer, true},
-                                                   {"pi05_prepare_state_tokenizer_processor_step", true},
-                                                   {"tokenizer_processor", true}});
-  return {folder / "policy_preprocessor.json", kOrder};
+LerobotPipeline LerobotPipeline::preprocessor(const fs::path& folder, pi05::Config::Variant variant) {
+  constexpr auto kPi05 = std::to_array<Expected>({{"rename_observations_processor"},
+                                                  {"relative_actions_processor"},
+                                                  {kNormalizer, true},
+                                                  {"pi05_prepare_state_tokenizer_processor_step", true},
+                                                  {"tokenizer_processor", true}});
+  constexpr auto kPi0 = std::to_array<Expected>({{"rename_observations_processor"},
+                                                 {"pi0_new_line_processor", true},
+                                                 {"tokenizer_processor", true},
+                                                 {"relative_actions_processor"},
+                                                 {kNormalizer, true}});
+  return {folder / "policy_preprocessor.json", variant == pi05::Config::Variant::pi0 ? kPi0 : kPi05};
 }
 
 LerobotPipeline LerobotPipeline::postprocessor(const fs::path& folder) {
@@ -110,7 +68,7 @@ LerobotPipeline::LerobotPipeline(fs::path path, std::span<const Expected> order)
   }
   for (const auto& [name, required] : order) {
     if (required && !steps_.contains(std::string(name))) {
-      throw Error("{} lacks the step {}, which π0.5 needs; copy the file from the training run", file(), name);
+      throw Error("{} lacks the step {}, which the policy needs; copy the file from the training run", file(), name);
     }
   }
 }
@@ -135,8 +93,7 @@ Normalizer LerobotPipeline::observation_normalizer(const std::string& key) const
 }
 
 void LerobotPipeline::check_unnormalized(const std::string& camera) const {
-  const auto mode = observation_mode(camera);
-  if (mode && mode->string() != "IDENTITY") throw mode->unexpected("\"IDENTITY\": π0.5 scales its images itself");
+  check_image_mode(observation_mode(camera));
 }
 
 Normalizer LerobotPipeline::action_normalizer() const {
@@ -154,9 +111,9 @@ std::optional<Json> LerobotPipeline::observation_mode(const std::string& key) co
 
 Normalizer LerobotPipeline::read_normalizer(const std::string& step, const std::string& key,
                                             const std::optional<Json>& mode) const {
-  Normalizer normalizer = mode ? without_statistics(*mode) : Normalizer();
+  Normalizer normalizer = read_mode(mode);
   if (normalizer.kind == Normalizer::Kind::identity) return normalizer;
-  if (const auto epsilon = setting(step, "eps")) normalizer.epsilon = static_cast<float>(epsilon->number());
+  if (const auto epsilon = setting(step, "eps")) normalizer.epsilon = epsilon->number();
 
   const auto state_file = steps_.at(step).find("state_file");
   if (!state_file) throw Error("{} has no statistics for {}. {}", file(), key, kStatisticsFix);
@@ -165,12 +122,7 @@ Normalizer LerobotPipeline::read_normalizer(const std::string& step, const std::
     throw Error("{} is missing; it holds the statistics for {}. Copy it from the training run", statistics.string(),
                 key);
   }
-  normalizer.first = read_statistic(statistics, key + "." + normalizer.first_name);
-  normalizer.second = read_statistic(statistics, key + "." + normalizer.second_name);
-  if (normalizer.first.size() != normalizer.second.size()) {
-    throw Error("{}: {} has {} values of {} but {} of {}; compute the dataset's statistics again", statistics.string(),
-                key, normalizer.first.size(), normalizer.first_name, normalizer.second.size(), normalizer.second_name);
-  }
+  read_statistics(statistics, key, normalizer);
   return normalizer;
 }
 

@@ -8,20 +8,19 @@
 #include <string_view>
 
 #include "io/json.h"
+#include "models/pi05/pi05.h"
 #include "runtime/normalizer.h"
 
 namespace tachy {
 
-// Of a feature in config.json or in a processor file: "VISUAL", "STATE" and so on.
-std::string read_feature_type(const io::Json& feature);
-
-// One of LeRobot's two processor files: π0.5's steps in their usual order, with their settings and statistics.
+// One of LeRobot's two processor files: the policy's steps in their usual order, with their settings and statistics.
 class LerobotPipeline {
  public:
-  static LerobotPipeline preprocessor(const std::filesystem::path& folder);
+  static LerobotPipeline preprocessor(const std::filesystem::path& folder, pi05::Config::Variant variant);
   static LerobotPipeline postprocessor(const std::filesystem::path& folder);
 
   [[nodiscard]] std::string file() const { return file_.string(); }
+  [[nodiscard]] bool has(const std::string& step) const { return steps_.contains(step); }
   // Nothing if the step or its setting is absent.
   [[nodiscard]] std::optional<io::Json> setting(const std::string& step, const std::string& key) const;
   [[nodiscard]] bool enabled(const std::string& step) const;

@@ -2,32 +2,40 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
 namespace tachy {
 
-// Maps robot units to the model's and back, in LeRobot's float32 order of operations: one ulp can change a state's bin.
+// Maps robot units to the model's and back, in the trainer's own types and order of operations: one ulp can change a
+// state's bin.
 struct Normalizer {
   enum class Kind : uint8_t {
     identity,
     deviation,  // `first` is the mean, `second` the standard deviation.
     interval,   // `first` becomes -1 and `second` 1. Nothing is clipped.
   };
+  enum class Arithmetic : uint8_t {
+    lerobot,      // In float32. Epsilon stands in for an empty interval.
+    lerobot_0_3,  // In float32. Epsilon widens every interval, but only on the way in.
+    openpi,       // In float64. Epsilon widens every interval and deviation, both ways.
+  };
 
   Kind kind = Kind::identity;
-  std::string mode = "IDENTITY";  // As the checkpoint names it.
+  std::string mode = "IDENTITY";  // As LeRobot names it.
   std::string first_name;         // Such as "q01".
   std::string second_name;
-  std::vector<float> first;
-  std::vector<float> second;
-  float epsilon = 1e-8F;
+  std::vector<double> first;
+  std::vector<double> second;
+  Arithmetic arithmetic = Arithmetic::lerobot;
+  double epsilon = 1e-8;
 
-  [[nodiscard]] float normalize(float value, size_t dimension) const;
-  [[nodiscard]] float unnormalize(float value, size_t dimension) const;
+  // One without statistics yet, or nothing if there is no such mode.
+  static std::optional<Normalizer> named(const std::string& mode);
 
- private:
-  [[nodiscard]] float span(size_t dimension) const;
+  [[nodiscard]] double normalize(double value, size_t dimension) const;
+  [[nodiscard]] double unnormalize(float value, size_t dimension) const;
 };
 
 }  // namespace tachy

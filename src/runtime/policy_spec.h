@@ -7,35 +7,56 @@
 
 #include "models/pi05/pi05.h"
 #include "runtime/chunking.h"
+#include "runtime/limits.h"
 #include "runtime/normalizer.h"
+#include "runtime/prompt.h"
 
 namespace tachy {
 
+inline constexpr auto kUsualTokenizer = "google/paligemma-3b-pt-224";
+
 struct Camera {
+  // Without its image, a request gets a warning, no warning, or an error.
+  enum class Presence : uint8_t { expected, optional, required };
+
   std::string key;                 // The model's name for it.
   std::vector<std::string> names;  // What an observation may call it: its key, and keys that are renamed to it.
+  Presence presence = Presence::expected;
+  bool bgr = false;
 };
 
-// All that a checkpoint says about its policy, apart from the weights.
+// All that a checkpoint and a robot file say about a policy, apart from the weights.
 struct PolicySpec {
-  std::filesystem::path weights;
-  std::filesystem::path tokenizer;  // Where it would be; most checkpoints have none.
+  std::filesystem::path weights;    // For `pi05::Checkpoint`.
+  std::filesystem::path tokenizer;  // Where it is, or else where it would be; most checkpoints have none.
   pi05::Config settings;            // Widths, depths and vocabulary are for the weights to say.
 
-  std::vector<Camera> cameras;  // In the order in which the model sees them.
+  std::vector<Camera> cameras;               // In the order in which the model sees them.
+  std::vector<std::string> ignored_cameras;  // A request may hold them, and the model does not see them.
+  bool antialias = false;                    // Whether frames are scaled as openpi scales them.
+
+  std::string tokenizer_name = kUsualTokenizer;  // On the hub.
+  PromptFormat prompt_format = PromptFormat::task_and_state;
   int64_t token_limit = 0;
+  bool truncate_prompts = false;
+  bool pad_state_text = false;  // To `settings.state_width` values.
+
   int64_t state_width = 0;
   int64_t action_width = 0;    // Without its padding.
   int64_t executed_steps = 0;  // How much of a chunk the robot is meant to execute.
   Normalizer state;
   Normalizer action;
   std::vector<size_t> relative_dimensions;  // Of the action: the model predicts their distance from the state.
+  bool aloha = false;                       // Whether states and actions are in ALOHA's terms; see aloha.h.
+  ActionLimits limits;
 
   ChunkingSettings chunking;
+  int64_t trained_delay = 0;  // The longest that training pinned; it bounds a request's in the `trained` mode.
 
   // The keys of a request whose values, one after another, are the state.
   std::vector<std::string> state_keys{"observation.state"};
   std::optional<std::string> default_prompt;
+  std::string metadata = "{}";  // A JSON object for a server to hand its clients.
 
   std::vector<std::string> choices;   // Each setting that the files leave open: what was chosen, and by whom.
   std::vector<std::string> warnings;  // About the files.

@@ -6,27 +6,26 @@
 #include <cmath>
 
 #include "core/error.h"
-#include "runtime/prompt.h"
+#include "runtime/aloha.h"
+#include "runtime/cameras.h"
 
 namespace tachy {
 namespace {
 
 // Training data lies within about 1 once normalised; degrees taken for radians land near 57.
-constexpr float kFarOutside = 10;
+constexpr double kFarOutside = 10;
 
 std::filesystem::path checkpoint_tokenizer(const PolicySpec& spec) {
   if (std::filesystem::exists(spec.tokenizer)) return spec.tokenizer;
   throw Error(
-      "{} is missing, as in most checkpoints. Download tokenizer.model from "
-      "https://huggingface.co/google/paligemma-3b-pt-224 (after accepting its licence), "
-      "then put it there or pass --tokenizer FILE",
+      "{} is missing, as in most checkpoints. Accept the licence at https://huggingface.co/google/paligemma-3b-pt-224 "
+      "and run `hf download google/paligemma-3b-pt-224 tokenizer.model`; or put the file there, or pass "
+      "--tokenizer FILE",
       spec.tokenizer.string());
 }
 
-std::string list_names(const std::vector<Camera>& cameras) {
-  std::vector<std::string> names;
-  for (const Camera& camera : cameras) names.insert(names.end(), camera.names.begin(), camera.names.end());
-  return fmt::format("{}", fmt::join(names, ", "));
+bool all_finite(std::span<const float> values) {
+  return std::ranges::all_of(values, [](float value) { return std::isfinite(value); });
 }
 
 }  // namespace
@@ -35,96 +34,127 @@ Processor::Processor(PolicySpec spec, const std::optional<std::filesystem::path>
     : spec_(std::move(spec)), tokenizer_(tokenizer ? *tokenizer : checkpoint_tokenizer(spec_)) {}
 
 ActionRequest Processor::prepare(const Observation& observation) const {
-  ActionRequest request{.noise = observation.noise};
-  // The reference masks an absent camera and gives it no positions, so leaving it out is exact.
-  for (const Frame* frame : bind_cameras(observation)) {
-    if (frame != nullptr) request.frames.push_back(*frame);
-  }
-  request.tokens = tokenize(observation.prompt, observation.state);
-  // The reference would cut the end off, and the state with it.
+  const std::vector<const Frame*> frames = bind_cameras(observation.images, spec_);
+  ActionRequest request{.tokens = tokenize(observation.prompt, observation.state), .noise = observation.noise};
   if (std::ssize(request.tokens) > spec_.token_limit) {
-    throw Error("the prompt and the state take {} tokens; this policy's limit is {}. Shorten the prompt",
-                request.tokens.size(), spec_.token_limit);
+    // The references cut the end off, and the state with it.
+    if (!spec_.truncate_prompts) {
+      throw Error("the prompt{} {} tokens; this policy's limit is {}. Shorten the prompt",
+                  spec_.prompt_format == PromptFormat::task_and_state ? " and the state take" : " takes",
+                  request.tokens.size(), spec_.token_limit);
+    }
+    request.tokens.resize(spec_.token_limit);
   }
   check_noise(request.noise, spec_.settings);
+  if (spec_.settings.variant == pi05::Config::Variant::pi0) {
+    const std::vector<double> state = normalize_state(observation.state);
+    request.state.assign(state.begin(), state.end());
+    request.state.resize(spec_.settings.state_width);
+    if (!all_finite(request.state)) throw Error("the state overflows float32 once normalised; check its units");
+  }
+  if (const auto& continuation = observation.continuation) {
+    request.previous = normalize_actions(continuation->previous, observation.state);
+    request.delay = continuation->delay;
+    request.horizon = continuation->horizon;
+    check_continuation(request, spec_.settings, spec_.chunking);
+    const bool pinned = spec_.chunking.mode == ChunkingSettings::Mode::trained && !request.previous.empty();
+    if (pinned && request.delay > spec_.trained_delay) {
+      throw Error("the delay is {}; expected at most {}, the rtc_training_max_delay that the policy was trained with",
+                  request.delay, spec_.trained_delay);
+    }
+  }
+  // The references mask an absent camera and give it no positions, so leaving it out is exact.
+  for (size_t i = 0; i < frames.size(); ++i) {
+    if (frames[i] != nullptr) request.frames.push_back(frame_for_model(*frames[i], spec_.cameras[i], spec_));
+  }
   return request;
 }
 
 std::vector<float> Processor::finish(std::span<const float> actions, std::span<const float> state) const {
+  const std::vector<double> anchors = action_anchors(state);
   std::vector<float> result(spec_.settings.chunk * spec_.action_width);
-  for (int64_t step = 0; step < spec_.settings.chunk; ++step) {
-    const auto from = actions.subspan(step * spec_.settings.action_width);
-    const auto to = std::span(result).subspan(step * spec_.action_width, spec_.action_width);
-    for (size_t i = 0; i < to.size(); ++i) to[i] = spec_.action.unnormalize(from[i], i);
-    for (const size_t i : spec_.relative_dimensions) to[i] += state[i];
+  for (size_t at = 0; at < result.size(); ++at) {
+    const size_t i = at % spec_.action_width;
+    const float normalized = actions[at / spec_.action_width * spec_.settings.action_width + i];
+    const double value = spec_.action.unnormalize(normalized, i) + anchors[i];
+    result[at] = static_cast<float>(spec_.aloha ? aloha::action_from_model(value, i) : value);
   }
-  if (!std::ranges::all_of(result, [](float value) { return std::isfinite(value); })) {
+  if (!all_finite(result)) {
     throw Error("the actions overflow float32 in robot units; check the state and the action's statistics");
   }
+  spec_.limits.clamp(result, spec_.action_width, state);
   return result;
 }
 
 std::vector<std::string> Processor::warnings(const Observation& observation) const {
   std::vector<std::string> warnings = spec_.warnings;
-  const std::vector<const Frame*> frames = bind_cameras(observation);
+  const std::vector<const Frame*> frames = bind_cameras(observation.images, spec_);
   for (size_t i = 0; i < frames.size(); ++i) {
-    if (frames[i] != nullptr) continue;
+    if (frames[i] != nullptr || spec_.cameras[i].presence == Camera::Presence::optional) continue;
     warnings.push_back(fmt::format("camera {} has no image; the policy acts without it", spec_.cameras[i].key));
   }
-  const std::vector<float> state = normalize_state(observation.state);
-  const auto far = std::ranges::find_if(state, [](float value) { return std::abs(value) > kFarOutside; });
+  const std::vector<double> state = normalize_state(observation.state);
+  const auto far = std::ranges::find_if(state, [](double value) { return std::abs(value) > kFarOutside; });
   if (far != state.end()) {
-    const auto i = far - state.begin();
-    warnings.push_back(
-        fmt::format("state[{}] is {}, far outside the training data; check its units (degrees or radians)", i,
-                    observation.state[i]));
+    warnings.push_back(fmt::format("state[{}] is far outside the training data; check its units (degrees or radians)",
+                                   far - state.begin()));
+  }
+  if (spec_.truncate_prompts && std::ssize(tokenize(observation.prompt, observation.state)) > spec_.token_limit) {
+    warnings.push_back(fmt::format("the prompt is over the limit of {} tokens, and loses its end", spec_.token_limit));
   }
   return warnings;
 }
 
+std::vector<std::string> Processor::limits_reached(std::span<const float> actions, std::span<const float> state) const {
+  return spec_.limits.reached(actions, spec_.action_width, state);
+}
+
 std::vector<int32_t> Processor::tokenize(const std::string& prompt, std::span<const float> state) const {
-  return tokenizer_.encode(task_and_state_text(prompt, normalize_state(state)));
+  std::vector<double> normalized = normalize_state(state);
+  if (spec_.pad_state_text && spec_.state_width < spec_.settings.state_width) {
+    normalized.resize(spec_.settings.state_width);
+  }
+  return prompt_tokens(tokenizer_, spec_.prompt_format, prompt, normalized);
 }
 
-size_t Processor::camera_index(const std::string& name) const {
-  std::vector<size_t> by_last_part;
-  for (size_t i = 0; i < spec_.cameras.size(); ++i) {
-    const std::vector<std::string>& names = spec_.cameras[i].names;
-    if (std::ranges::count(names, name) > 0) return i;
-    const auto ends_in_name = [&](const std::string& full) { return full.ends_with("." + name); };
-    if (std::ranges::any_of(names, ends_in_name)) by_last_part.push_back(i);
-  }
-  if (by_last_part.size() == 1) return by_last_part[0];
-  throw Error("camera '{}' is {}; expected one of {}{}", name, by_last_part.empty() ? "unknown" : "ambiguous",
-              list_names(spec_.cameras), by_last_part.empty() ? ", or its last part" : ", in full");
+double Processor::model_state(std::span<const float> state, size_t dimension) const {
+  return spec_.aloha ? aloha::state_to_model(state[dimension], dimension) : state[dimension];
 }
 
-std::vector<const Frame*> Processor::bind_cameras(const Observation& observation) const {
-  if (observation.images.empty()) {
-    throw Error("there is no image; expected at least one of {}", list_names(spec_.cameras));
-  }
-  std::vector<const Frame*> frames(spec_.cameras.size());
-  for (const auto& [name, frame] : observation.images) {
-    const size_t i = camera_index(name);
-    if (frames[i] != nullptr) throw Error("camera {} has two images; expected one", spec_.cameras[i].key);
-    check_frame(frame, "the image of camera " + name, spec_.settings);
-    frames[i] = &frame;
-  }
-  return frames;
-}
-
-std::vector<float> Processor::normalize_state(std::span<const float> state) const {
+std::vector<double> Processor::normalize_state(std::span<const float> state) const {
   if (std::ssize(state) != spec_.state_width) {
     throw Error("the state has {} values; expected {}, as in the policy's training data", state.size(),
                 spec_.state_width);
   }
-  std::vector<float> normalized(state.size());
+  std::vector<double> normalized(state.size());
   for (size_t i = 0; i < state.size(); ++i) {
     if (!std::isfinite(state[i])) throw Error("state[{}] is {}; expected a finite number", i, state[i]);
-    normalized[i] = spec_.state.normalize(state[i], i);
+    normalized[i] = spec_.state.normalize(model_state(state, i), i);
     if (std::isnan(normalized[i])) throw Error("state[{}] normalises to NaN; check its statistics and their eps", i);
   }
   return normalized;
+}
+
+std::vector<double> Processor::action_anchors(std::span<const float> state) const {
+  std::vector<double> anchors(spec_.action_width);
+  for (const size_t i : spec_.relative_dimensions) anchors[i] = model_state(state, i);
+  return anchors;
+}
+
+std::vector<float> Processor::normalize_actions(std::span<const float> actions, std::span<const float> state) const {
+  if (actions.size() % spec_.action_width != 0 || std::ssize(actions) > spec_.settings.chunk * spec_.action_width) {
+    throw Error("the previous chunk has {} values; expected at most {} rows of {}", actions.size(),
+                spec_.settings.chunk, spec_.action_width);
+  }
+  const std::vector<double> anchors = action_anchors(state);
+  std::vector<float> result(actions.size() / spec_.action_width * spec_.settings.action_width);
+  for (size_t at = 0; at < actions.size(); ++at) {
+    const size_t i = at % spec_.action_width;
+    const double value = (spec_.aloha ? aloha::action_to_model(actions[at], i) : actions[at]) - anchors[i];
+    result[at / spec_.action_width * spec_.settings.action_width + i] =
+        static_cast<float>(spec_.action.normalize(value, i));
+  }
+  return result;
 }
 
 }  // namespace tachy

@@ -34,8 +34,12 @@ class Processor {
   [[nodiscard]] ActionRequest prepare(const Observation& observation) const;
   // The model's padded, normalised actions as [chunk, action_width] in robot units.
   [[nodiscard]] std::vector<float> finish(std::span<const float> actions, std::span<const float> state) const;
-  // What is allowed but probably a mistake, in an observation that `prepare` takes.
+  // What is allowed but probably a mistake, in an observation that `prepare` takes. No text holds a request's values,
+  // so there are few of them, and a set of those seen can show each once.
   [[nodiscard]] std::vector<std::string> warnings(const Observation& observation) const;
+  // The robot file's limits that held back the result of `finish`, in texts of the same kind.
+  [[nodiscard]] std::vector<std::string> limits_reached(std::span<const float> actions,
+                                                        std::span<const float> state) const;
   // However many there are; `prepare` enforces the limit.
   [[nodiscard]] std::vector<int32_t> tokenize(const std::string& prompt, std::span<const float> state) const;
 
@@ -43,10 +47,14 @@ class Processor {
   [[nodiscard]] const io::SentencePiece& tokenizer() const { return tokenizer_; }
 
  private:
-  [[nodiscard]] size_t camera_index(const std::string& name) const;
-  // A frame or null for each of the policy's cameras.
-  [[nodiscard]] std::vector<const Frame*> bind_cameras(const Observation& observation) const;
-  [[nodiscard]] std::vector<float> normalize_state(std::span<const float> state) const;
+  // In the terms of the training data, not yet normalised.
+  [[nodiscard]] double model_state(std::span<const float> state, size_t dimension) const;
+  [[nodiscard]] std::vector<double> normalize_state(std::span<const float> state) const;
+  // What each dimension of an action is measured from: the state if it is relative, or else zero.
+  [[nodiscard]] std::vector<double> action_anchors(std::span<const float> state) const;
+  // The inverse of `finish`, for any number of rows.
+  [[nodiscard]] std::vector<float> normalize_actions(std::span<const float> actions,
+                                                     std::span<const float> state) const;
 
   PolicySpec spec_;
   io::SentencePiece tokenizer_;

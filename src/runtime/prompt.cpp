@@ -5,7 +5,9 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <vector>
+
+#include "core/error.h"
+#include "io/json.h"
 
 namespace tachy {
 namespace {
@@ -27,18 +29,36 @@ std::string_view strip(std::string_view text) {
   return text;
 }
 
+std::string clean(std::string_view task) {
+  std::string text(strip(task));
+  std::ranges::replace(text, '_', ' ');
+  std::ranges::replace(text, '\n', ' ');
+  return text;
+}
+
 // NumPy's `digitize` less one, so -1 below the range. Scaling before the shift keeps it exact next to zero.
-int bin(float value) { return static_cast<int>(std::clamp(std::floor(value * 128) + 128, -1.0F, 255.0F)); }
+int bin(double value) { return static_cast<int>(std::clamp(std::floor(value * 128) + 128, -1.0, 255.0)); }
 
 }  // namespace
 
-std::string task_and_state_text(std::string_view task, std::span<const float> state) {
-  std::string clean(strip(task));
-  std::ranges::replace(clean, '_', ' ');
-  std::ranges::replace(clean, '\n', ' ');
+std::string task_and_state_text(std::string_view task, std::span<const double> state) {
   std::vector<int> bins(state.size());
   std::ranges::transform(state, bins.begin(), bin);
-  return fmt::format("Task: {}, State: {};\nAction: ", clean, fmt::join(bins, " "));
+  return fmt::format("Task: {}, State: {};\nAction: ", clean(task), fmt::join(bins, " "));
+}
+
+std::vector<int32_t> prompt_tokens(const io::SentencePiece& tokenizer, PromptFormat format, std::string_view task,
+                                   std::span<const double> state) {
+  if (task.size() > kMaxPromptBytes) {
+    throw Error("the prompt has {} bytes; expected at most {}. Shorten the prompt", task.size(), kMaxPromptBytes);
+  }
+  if (!io::is_utf8(task)) throw Error("the prompt is not valid UTF-8; encode it so");
+  if (format == PromptFormat::task_and_state) return tokenizer.encode(task_and_state_text(task, state));
+  if (format == PromptFormat::raw_task) return tokenizer.encode(std::string(task) + (task.ends_with('\n') ? "" : "\n"));
+  std::vector<int32_t> tokens = tokenizer.encode(clean(task));
+  const std::vector<int32_t> newline = tokenizer.encode("\n");
+  tokens.insert(tokens.end(), newline.begin() + 1, newline.end());  // Without a second start token.
+  return tokens;
 }
 
 }  // namespace tachy

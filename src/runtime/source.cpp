@@ -1,11 +1,66 @@
 #include "runtime/source.h"
 
+#include "io/hub.h"
+#include "io/json.h"
 #include "runtime/lerobot.h"
+#include "runtime/openpi.h"
 
 namespace tachy {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool is_lerobots(const fs::path& folder) {
+  return fs::exists(folder / "policy_preprocessor.json") ||
+         (fs::exists(folder / "config.json") && io::Json::read(folder / "config.json").find("type"));
+}
+
+PolicySpec read_folder(const fs::path& folder, const std::optional<std::string>& robot) {
+  if (is_lerobots(folder)) return read_lerobot_folder(folder, robot);
+  if (is_lerobots(folder / "pretrained_model")) return read_lerobot_folder(folder / "pretrained_model", robot);
+  if (fs::exists(folder / "model.safetensors") || fs::exists(folder / "model.safetensors.index.json")) {
+    return read_openpi_folder(folder, robot);
+  }
+  if (fs::exists(folder / "params/_METADATA") || fs::exists(folder / "_METADATA")) {
+    throw Error(
+        "{} is an Orbax checkpoint, which only the Python package converts. Install it with its `orbax` extra; then "
+        "use its `tachy` command or `tachy.load`, or pass this program the folder that `tachy.orbax.convert` returns",
+        folder.string());
+  }
+  throw Error(
+      "{} has neither config.json nor model.safetensors; expected a LeRobot checkpoint folder, such as "
+      "checkpoints/last, or an openpi one, which holds assets/",
+      folder.string());
+}
+
+// Few checkpoints hold PaliGemma's tokenizer, but a machine that has trained one has it in a cache.
+void look_for_tokenizer(PolicySpec& spec) {
+  if (fs::exists(spec.tokenizer)) return;
+  const fs::path openpi = io::path_from_environment("OPENPI_DATA_HOME", "~/.cache/openpi");
+  std::vector<fs::path> copies{openpi / "big_vision/paligemma_tokenizer.model"};
+  if (const auto snapshot = io::find_model(kUsualTokenizer)) copies.push_back(*snapshot / "tokenizer.model");
+  for (const fs::path& copy : copies) {
+    if (std::error_code unreadable; !fs::exists(copy, unreadable)) continue;
+    spec.tokenizer = copy;
+    spec.choices.push_back(fmt::format("tokenizer: {} (the checkpoint has none)", copy.string()));
+    return;
+  }
+}
+
+}  // namespace
+
+PolicySpec read_policy(const std::string& model, const SourceOptions& options) {
+  PolicySpec spec = read_folder(io::require_model(model), options.robot);
+  if (options.tokenizer) {
+    spec.tokenizer = *options.tokenizer;
+  } else if (spec.tokenizer_name == kUsualTokenizer) {
+    look_for_tokenizer(spec);
+  }
+  return spec;
+}
 
 Processor open_policy(const std::string& model, const SourceOptions& options) {
-  return {read_lerobot_folder(model), options.tokenizer};
+  return {read_policy(model, options), options.tokenizer};
 }
 
 }  // namespace tachy

@@ -107,7 +107,7 @@ def test_tokenizer_of_a_smaller_model_warns(act, folder):
     ("key", "value", "words"),
     [
         ("type", "pi0_fast", '"pi05"'),
-        ("use_peft", True, "merge the adapter"),
+        ("use_peft", True, "adapter_model.safetensors beside it"),
         ("use_visual_memory", True, "not supported"),
         ("use_proprioceptive_memory", True, "not supported"),
         ("chunk_size", 0, "from 1 to"),

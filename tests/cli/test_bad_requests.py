@@ -110,7 +110,7 @@ def test_likely_mistakes_only_warn(act):
     assert "Planning" in result.stderr
     absent, far = (line for line in result.stderr.splitlines() if line.startswith("warning: "))
     assert "observation.images.right_wrist_0_rgb" in absent
-    assert "state[3] is 180" in far
+    assert "state[3] is far outside" in far
 
 
 def test_reordered_cameras_warn(act, folder):

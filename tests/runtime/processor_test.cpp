@@ -49,7 +49,7 @@ TEST(Processor, MatchesLerobotToTheBit) {
 }
 
 TEST(Prompt, BinsRunFromMinusOneTo255) {
-  const std::vector<float> state{-3e38F, -1.001F, -1, -1e-30F, 0, 0.9921F, 1, 3e38F};
+  const std::vector<double> state{-3e38F, -1.001F, -1, -1e-30F, 0, 0.9921F, 1, 3e38F};
   EXPECT_EQ(task_and_state_text("go", state), "Task: go, State: -1 -1 0 127 128 254 255 255;\nAction: ");
 }
 

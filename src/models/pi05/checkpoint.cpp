@@ -3,11 +3,14 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "graph/ops.h"
 
 namespace tachy::pi05 {
 namespace {
 
-constexpr auto kVisionTower = "paligemma_with_expert.paligemma.model.vision_tower.";
+using Variant = Config::Variant;
+
+constexpr auto kPaligemma = "paligemma_with_expert.paligemma.";
 constexpr auto kVisionLayers = "paligemma_with_expert.paligemma.model.vision_tower.vision_model.encoder.layers.";
 constexpr auto kLanguageLayers = "paligemma_with_expert.paligemma.model.language_model.layers.";
 constexpr auto kExpertLayers = "paligemma_with_expert.gemma_expert.model.layers.";
@@ -22,23 +25,71 @@ std::string usual_spelling(std::string name) {
   };
   respell("model.", "");                     // LeRobot's level above openpi's names.
   respell("action_time_mlp_", "time_mlp_");  // π0's name, which early π0.5 files kept.
-  const std::string vision_model = std::string(kVisionTower) + "vision_model.";
-  if (!name.starts_with(vision_model)) respell(kVisionTower, vision_model);  // transformers 5.6 dropped a level.
+
+  const std::string root = kPaligemma;
+  // transformers 4.52 moved these.
+  respell(root + "language_model.lm_head.", root + "lm_head.");
+  respell(root + "language_model.model.", root + "model.language_model.");
+  respell(root + "vision_tower.", root + "model.vision_tower.");
+  respell(root + "multi_modal_projector.", root + "model.multi_modal_projector.");
+  // transformers 5.6 dropped a level.
+  const std::string tower = root + "model.vision_tower.";
+  if (!name.starts_with(tower + "vision_model.")) respell(tower, tower + "vision_model.");
   return name;
+}
+
+template <class Entry>
+std::map<std::string, Entry> respelt(const std::map<std::string, Entry>& stored, const std::filesystem::path& file) {
+  std::map<std::string, Entry> usual;
+  for (const auto& [name, entry] : stored) {
+    if (!usual.emplace(usual_spelling(name), entry).second) {
+      throw Error("{} holds tensor {} under two spellings; remove one", file.string(), usual_spelling(name));
+    }
+  }
+  return usual;
+}
+
+// What only predicts text, and the statistics that LeRobot 0.3 kept among the weights.
+bool is_unused(const std::string& name) {
+  return name == kLanguageNorm || name == kLanguageHead || name == kExpertHead ||
+         name.starts_with("normalize_inputs.") || name.starts_with("normalize_targets.") ||
+         name.starts_with("unnormalize_outputs.");
 }
 
 }  // namespace
 
+std::string_view name_of(Variant variant) { return variant == Variant::pi0 ? "π0" : "π0.5"; }
+
+Config settings_from_weights(const std::filesystem::path& file) {
+  const io::Tensors tensors = respelt(io::read_weights(file), file);
+  const auto inputs_of = [&](const std::string& name) {
+    const auto found = tensors.find(name);
+    if (found != tensors.end() && found->second.shape.size() == 2 && found->second.bytes() > 0) {
+      return found->second.shape[1];
+    }
+    throw Error("{}: the matrix {} is missing; expected a π0.5 or a π0, not a π0-FAST or another model", file.string(),
+                name);
+  };
+  Config settings{.action_width = inputs_of("action_in_proj.weight")};
+  if (tensors.contains("state_proj.weight")) {
+    settings.variant = Variant::pi0;
+    settings.state_width = inputs_of("state_proj.weight");
+  }
+  return settings;
+}
+
 Checkpoint::Checkpoint(const std::filesystem::path& file, const Config& settings)
     : file_(file.string()), config_(settings) {
-  for (const auto& [name, tensor] : io::read_safetensors(file)) {
-    if (!tensors_.emplace(usual_spelling(name), tensor).second) {
-      throw Error("{} holds tensor {} under two spellings; remove one", file_, usual_spelling(name));
-    }
-  }
+  const io::Adapter adapter =
+      file.filename() == io::kAdapterWeights ? io::read_adapter(file.parent_path()) : io::Adapter{.base = file};
+  if (adapter.base != file) file_ += " on " + adapter.base.string();
+  tensors_ = respelt(io::read_weights(adapter.base), adapter.base);
   // The token table is tied to the language head, and most files store only the head.
   if (tensors_.contains(kLanguageHead)) tensors_.emplace(kTokenTable, tensors_.at(kLanguageHead));
-  for (const char* only_for_text : {kLanguageNorm, kLanguageHead, kExpertHead}) tensors_.erase(only_for_text);
+  for (const auto& [name, tensor] : respelt(adapter.replacements, file)) tensors_[name] = tensor;
+  factors_ = respelt(adapter.factors, file);
+  std::erase_if(tensors_, [](const auto& entry) { return is_unused(entry.first); });
+  std::erase_if(factors_, [](const auto& entry) { return is_unused(entry.first); });
 
   config_.vocabulary = matrix_shape(kTokenTable)[0];
   config_.vision = measure(kVisionLayers, "0.mlp.fc1.weight");
@@ -58,13 +109,26 @@ Value Checkpoint::load(Graph& graph, const std::string& name, const Shape& shape
         file_, name, to_string(tensor.shape), to_string(shape));
   }
   asked_.insert(name);
-  return graph.tensor(name, tensor);
+  const Value stored = graph.tensor(name, tensor);
+  const auto found = factors_.find(name);
+  if (found == factors_.end()) return stored;
+
+  const io::LoraFactors& factors = found->second;
+  if (const Shape product{factors.up.shape[0], factors.down.shape[1]}; product != shape) {
+    throw Error(
+        "{}: the LoRA factors of {} make a matrix {}; expected {}. Name the base that the adapter was trained on",
+        file_, name, to_string(product), to_string(shape));
+  }
+  const Value down = cast(graph.tensor(name + " lora_A", factors.down), DType::f32);
+  const Value up = cast(graph.tensor(name + " lora_B", factors.up), DType::f32);
+  return matmul(up, permute(down, {1, 0})) * factors.scale + stored;
 }
 
 const HostTensor& Checkpoint::find(const std::string& name) const {
   const auto found = tensors_.find(name);
   if (found == tensors_.end()) {
-    throw Error("{}: tensor {} is missing; expected a whole π0.5 model. Save or download it again", file_, name);
+    throw Error("{}: tensor {} is missing; expected a whole {} model. Save or download it again", file_, name,
+                name_of(config_.variant));
   }
   return found->second;
 }
@@ -99,9 +163,15 @@ void Checkpoint::check_against_model() {
   for (const auto& [name, tensor] : tensors_) {
     if (asked_.contains(name)) continue;
     throw Error(
-        "{}: tensor {} is not part of π0.5 ({} such in all), and ignoring it could change the actions. "
+        "{}: tensor {} is not part of {} ({} such in all), and ignoring it could change the actions. "
         "Merge LoRA adapters into the weights, or remove it",
-        file_, name, tensors_.size() - asked_.size());
+        file_, name, name_of(config_.variant), tensors_.size() - asked_.size());
+  }
+  for (const auto& [name, factors] : factors_) {
+    if (asked_.contains(name)) continue;
+    throw Error(
+        "{}: there are LoRA factors for {}, which is not part of {}. Name the base that the adapter was trained on",
+        file_, name, name_of(config_.variant));
   }
 }
 

@@ -1,22 +1,32 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <set>
 #include <string>
 
+#include "io/peft.h"
 #include "io/safetensors.h"
 #include "models/pi05/pi05.h"
 
 namespace tachy::pi05 {
 
-// The weights in a safetensors file, under the names that the model asks for.
+// "π0.5" or "π0".
+std::string_view name_of(Config::Variant variant);
+
+// For weights that come without a description: their variant and padded widths, and the defaults otherwise.
+Config settings_from_weights(const std::filesystem::path& file);
+
+// The weights of a checkpoint, under the names that the model asks for.
 class Checkpoint final : public nn::WeightSource {
  public:
-  // Throws unless the file holds exactly the model's tensors. Reads none of their contents.
+  // `file` is a safetensors file, the index of several, or a PEFT adapter's.
+  // Throws unless it holds exactly the model's tensors. Reads none of their contents.
   // `settings` gives what shapes cannot tell; its widths, depths and vocabulary are replaced.
   Checkpoint(const std::filesystem::path& file, const Config& settings);
 
   [[nodiscard]] const Config& config() const { return config_; }
+  // LoRA factors are merged by ops in float32, so the set-up does it on the device.
   Value load(Graph& graph, const std::string& name, const Shape& shape) override;
 
  private:
@@ -27,6 +37,7 @@ class Checkpoint final : public nn::WeightSource {
 
   std::string file_;
   io::Tensors tensors_;
+  std::map<std::string, io::LoraFactors> factors_;
   std::set<std::string> asked_;
   Config config_;
 };

@@ -1,0 +1,101 @@
+#include "io/peft.h"
+
+#include <cmath>
+
+#include "io/hub.h"
+#include "io/json.h"
+
+namespace tachy::io {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kPrefix = "base_model.model.";
+constexpr std::string_view kBaseLayer = ".base_layer";
+constexpr std::string_view kDown = ".lora_A.weight";
+constexpr std::string_view kUp = ".lora_B.weight";
+
+void refuse_other_methods(const Json& config) {
+  if (config["peft_type"].string() != "LORA") throw config["peft_type"].unexpected("\"LORA\"");
+  const std::string fix = ": merge the adapter with PEFT's merge_and_unload, and save the result";
+  for (const char* key : {"use_dora", "use_qalora", "use_bdlora", "fan_in_fan_out", "lora_bias", "layer_replication",
+                          "alora_invocation_tokens", "target_parameters", "trainable_token_indices", "arrow_config"}) {
+    const auto value = config.find(key);
+    if (value && value->text() != "false" && value->text() != "[]") throw value->unexpected("it to be off" + fix);
+  }
+  // PiSSA, OLoRA and the like change the base weights too, and the adapter does not hold that change.
+  const auto start = config.find("init_lora_weights");
+  for (const char* plain : {"true", "false", "\"gaussian\"", "\"eva\"", "\"orthogonal\""}) {
+    if (!start || start->text() == plain) return;
+  }
+  throw start->unexpected("a start that leaves the base weights alone" + fix);
+}
+
+fs::path find_base(const Json& config) {
+  const Json name = config["base_model_name_or_path"];
+  const auto revision = config.find("revision");
+  const bool pinned = revision && !fs::is_directory(name.string());
+  try {
+    return find_weights(require_model(pinned ? name.string() + "@" + revision->string() : name.string()));
+  } catch (const Error& error) {
+    throw name.unexpected(fmt::format("the model that the adapter was trained on, but {}", error.what()));
+  }
+}
+
+// The first of `patterns` that ends the module's name overrides the general setting.
+Json setting_of(const std::string& module, const Json& config, const std::string& key, const std::string& patterns) {
+  if (const auto overrides = config.find(patterns)) {
+    for (const auto& [pattern, value] : overrides->members()) {
+      if (pattern.find_first_of("*+?|()[]{}\\$") != std::string::npos) {
+        throw value.unexpected("it under a module's name, not under a regular expression");
+      }
+      if (("." + module).ends_with("." + pattern) || "^" + module == pattern) return value;
+    }
+  }
+  return config[key];
+}
+
+float scale_of(const std::string& module, const LoraFactors& factors, const Json& config, const fs::path& file) {
+  const int64_t rank = setting_of(module, config, "r", "rank_pattern").integer(1, 1 << 16);
+  const Shape& down = factors.down.shape;
+  const Shape& up = factors.up.shape;
+  if (down.size() != 2 || up.size() != 2 || down[0] != rank || up[1] != rank) {
+    throw Error("{}: {} has lora_A {} and lora_B {}; expected two matrices of rank {}, as in adapter_config.json",
+                file.string(), module, factors.down.data ? to_string(down) : "missing",
+                factors.up.data ? to_string(up) : "missing", rank);
+  }
+  const auto stabilised = config.find("use_rslora");
+  const double divisor = stabilised && stabilised->boolean() ? std::sqrt(rank) : static_cast<double>(rank);
+  return static_cast<float>(setting_of(module, config, "lora_alpha", "alpha_pattern").number() / divisor);
+}
+
+}  // namespace
+
+Adapter read_adapter(const fs::path& folder) {
+  const Json config = Json::read(folder / "adapter_config.json");
+  refuse_other_methods(config);
+  Adapter adapter{find_base(config)};
+
+  std::map<std::string, LoraFactors> modules;
+  for (const auto& [stored, tensor] : read_safetensors(folder / kAdapterWeights)) {
+    std::string name = stored.substr(stored.starts_with(kPrefix) ? kPrefix.size() : 0);
+    if (const size_t at = name.find(kBaseLayer); at != std::string::npos) name.erase(at, kBaseLayer.size());
+    if (name.ends_with(kDown)) {
+      modules[name.substr(0, name.size() - kDown.size())].down = tensor;
+    } else if (name.ends_with(kUp)) {
+      modules[name.substr(0, name.size() - kUp.size())].up = tensor;
+    } else {
+      adapter.replacements[name] = tensor;
+    }
+  }
+  if (modules.empty()) {
+    throw Error("{} holds no LoRA factors; save the adapter again", (folder / kAdapterWeights).string());
+  }
+  for (auto& [module, factors] : modules) {
+    factors.scale = scale_of(module, factors, config, folder / kAdapterWeights);
+    adapter.factors[module + ".weight"] = factors;
+  }
+  return adapter;
+}
+
+}  // namespace tachy::io

@@ -1,0 +1,31 @@
+// LoRA adapters as the PEFT library saves them.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+
+#include "io/safetensors.h"
+
+namespace tachy::io {
+
+inline constexpr auto kAdapterWeights = "adapter_model.safetensors";
+
+// A weight gains `scale * up * down`.
+struct LoraFactors {
+  HostTensor down;  // [rank, inputs]
+  HostTensor up;    // [outputs, rank]
+  float scale = 1;
+};
+
+// Its names are those of the base model's tensors.
+struct Adapter {
+  std::filesystem::path base;  // The weights that it changes.
+  std::map<std::string, LoraFactors> factors;
+  Tensors replacements;  // Layers and biases that were trained whole.
+};
+
+// Throws if the base model is not on this machine, or if the adapter is anything but plain or rank-stabilised LoRA.
+Adapter read_adapter(const std::filesystem::path& folder);
+
+}  // namespace tachy::io

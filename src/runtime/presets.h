@@ -1,0 +1,23 @@
+// Robot files for openpi's published configurations, under openpi's names for them.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "io/json.h"
+#include "models/pi05/pi05.h"
+
+namespace tachy {
+
+struct Preset {
+  io::Json settings;
+  std::string origin;  // "preset NAME"
+};
+
+// A name without its policy, such as "libero", stands for the `variant`'s.
+std::optional<Preset> find_preset(const std::string& name, pi05::Config::Variant variant);
+
+// With commas between them.
+std::string preset_names();
+
+}  // namespace tachy

@@ -1,0 +1,43 @@
+// What a checkpoint does not say about its robot and its training. docs/robot-file.md describes the format.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "io/json.h"
+#include "models/pi05/pi05.h"
+
+namespace tachy {
+
+// Settings in layers: a user's file, the preset that it builds on, that preset's own, and at last the defaults.
+class RobotFile {
+ public:
+  // `name` is a preset or a file; without one there are only defaults. A short preset's name follows the `variant`.
+  RobotFile(const std::optional<std::string>& name, pi05::Config::Variant variant);
+
+  // Adds a layer below the others: the text of a JSON object.
+  void add_defaults(const std::string& settings, const std::string& origin);
+
+  [[nodiscard]] std::optional<io::Json> find(const std::string& key) const;
+  // Throws if no layer has it.
+  io::Json operator[](const std::string& key) const;
+  // Where the user's file is, for the paths in it.
+  [[nodiscard]] const std::filesystem::path& folder() const { return folder_; }
+  // "KEY: VALUE (ORIGIN)" for each setting in force.
+  [[nodiscard]] std::vector<std::string> choices() const;
+
+ private:
+  struct Layer {
+    io::Json settings;
+    std::string origin;
+  };
+
+  void add(const io::Json& settings, const std::string& origin);
+
+  std::vector<Layer> layers_;
+  std::filesystem::path folder_;
+};
+
+}  // namespace tachy
