@@ -128,7 +128,7 @@ class Sequence {
       }
       step.work = std::move(attention);
     } else if (group.first >= 0 && node.op == Op::resize) {
-      step.work = Resize{input(0), input(1), view_of(id)};
+      step.work = Resize{input(0), input(1), view_of(id), node.number, node.ints[0] != 0};
     } else {
       step.work = write_program({index, 0});
     }

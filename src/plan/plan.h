@@ -130,13 +130,15 @@ struct Attention {
   [[nodiscard]] int64_t head_dim() const { return queries.shape.back() / heads; }
 };
 
-// Scales RGB frames, whose sizes arrive with the request, to values in [0, 1] and centres each on black, with the odd
-// pixel at the bottom and right. Two-tap bilinear without antialiasing, as torch's `interpolate`: in float32, on pixels
-// divided by 255, at source coordinate `max((i + 0.5) * (in / out) - 0.5, 0)`.
+// Scales RGB frames, whose sizes arrive with the request, to values in [0, 1] and pads each with `border`. Two-tap
+// bilinear without antialiasing, as torch's `interpolate`: in float32, on pixels divided by 255, at source coordinate
+// `max((i + 0.5) * (in / out) - 0.5, 0)`.
 struct Resize {
   View pixels;  // u8 [bytes]
   View frames;  // i32 [n, 5]: offset in `pixels`, height, width, scaled height, scaled width.
   View images;  // f32 [n, height, width, 3]. All three are dense.
+  float border = 0;
+  bool centred = true;  // With the odd pixel at the bottom and right; or else all padding is at the top and left.
 };
 
 // No step writes memory that it also reads.

@@ -36,9 +36,12 @@ struct Taps {
   [[nodiscard]] float blend(float at_low, float at_high) const { return (1 - share) * at_low + share * at_high; }
 };
 
-void scale(const Frame& frame, const uint8_t* pixels, int64_t height, int64_t width, float* image) {
-  std::fill_n(image, height * width * kChannels, 0.0F);
-  image += ((height - frame.scaled_height) / 2 * width + (width - frame.scaled_width) / 2) * kChannels;
+void scale(const Frame& frame, const uint8_t* pixels, const Resize& resize, float* image) {
+  const int64_t height = resize.images.shape[1];
+  const int64_t width = resize.images.shape[2];
+  const int64_t sides = resize.centred ? 2 : 1;
+  std::fill_n(image, height * width * kChannels, resize.border);
+  image += ((height - frame.scaled_height) / sides * width + (width - frame.scaled_width) / sides) * kChannels;
   for (int64_t y = 0; y < frame.scaled_height; ++y) {
     const Taps rows(y, frame.height, frame.scaled_height);
     for (int64_t x = 0; x < frame.scaled_width; ++x) {
@@ -75,7 +78,7 @@ void run(const Resize& resize, const std::optional<Length>& /*length*/, const Me
       throw Error("resize: frame {} is to be scaled to {}x{}, which is not inside {}x{}", i, frame.scaled_width,
                   frame.scaled_height, width, height);
     }
-    scale(frame, pixels, height, width, images + i * height * width * kChannels);
+    scale(frame, pixels, resize, images + i * height * width * kChannels);
   }
 }
 

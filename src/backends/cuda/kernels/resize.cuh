@@ -1,6 +1,6 @@
 // Frames of any size to images of one size; `Resize` in plan/plan.h has the contract. A thread makes one pixel.
 //
-// Pointers: pixels, frames, images. Block row y takes frame y.
+// Pointers: pixels, frames, images. Block row y takes frame y. kSides, 1 or 2, share the padding of an axis.
 #pragma once
 
 #include "common.cuh"
@@ -29,10 +29,10 @@ TACHY_DEVICE void resize(const Args& args) {
   const int* frame = pointer<const int>(args, 1) + blockIdx.y * 5;
   const int height = frame[1];
   const int width = frame[2];
-  const int y = pixel / C::kWidth - (C::kHeight - frame[3]) / 2;
-  const int x = pixel % C::kWidth - (C::kWidth - frame[4]) / 2;
+  const int y = pixel / C::kWidth - (C::kHeight - frame[3]) / C::kSides;
+  const int x = pixel % C::kWidth - (C::kWidth - frame[4]) / C::kSides;
 
-  float colour[3] = {};
+  float colour[3] = {C::kBorder, C::kBorder, C::kBorder};
   if (y >= 0 && y < frame[3] && x >= 0 && x < frame[4]) {
     const Taps down = taps(y, height, frame[3]);
     const Taps across = taps(x, width, frame[4]);
