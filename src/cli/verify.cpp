@@ -1,7 +1,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <cstring>
 
@@ -14,11 +13,6 @@
 
 namespace tachy::cli {
 namespace {
-
-double error_limit(Precision precision) {
-  constexpr std::array kLimits{1e-4, 0.02, 0.10};
-  return kLimits.at(static_cast<size_t>(precision));
-}
 
 double relative_l2(const std::vector<float>& actual, const std::vector<float>& expected) {
   double error = 0;

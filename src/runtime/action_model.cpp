@@ -1,6 +1,7 @@
 #include "runtime/action_model.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "core/error.h"
@@ -9,23 +10,6 @@
 
 namespace tachy {
 namespace {
-
-// A row of the model's "frames" input.
-struct FrameRow {
-  int32_t offset;
-  int32_t height;
-  int32_t width;
-  int32_t scaled_height;
-  int32_t scaled_width;
-};
-
-FrameRow frame_row(const Frame& frame, int64_t offset, int64_t image_size) {
-  // As the reference: in float64, truncated, so that 225 rows become 223.
-  const double ratio = static_cast<double>(std::max(frame.height, frame.width)) / static_cast<double>(image_size);
-  const auto scaled = [&](int64_t side) { return static_cast<int32_t>(static_cast<double>(side) / ratio); };
-  return {static_cast<int32_t>(offset), static_cast<int32_t>(frame.height), static_cast<int32_t>(frame.width),
-          scaled(frame.height), scaled(frame.width)};
-}
 
 bool all_finite(std::span<const float> values) {
   return std::ranges::all_of(values, [](float value) { return std::isfinite(value); });
@@ -75,6 +59,14 @@ void write_sampler(const InputWriter& inputs, int64_t slot, const ActionRequest&
 
 }  // namespace
 
+FrameRow frame_row(const Frame& frame, int64_t offset, int64_t image_size) {
+  // As the reference: in float64, truncated, so that 225 rows become 223.
+  const double ratio = static_cast<double>(std::max(frame.height, frame.width)) / static_cast<double>(image_size);
+  const auto scaled = [&](int64_t side) { return static_cast<int32_t>(static_cast<double>(side) / ratio); };
+  return {static_cast<int32_t>(offset), static_cast<int32_t>(frame.height), static_cast<int32_t>(frame.width),
+          scaled(frame.height), scaled(frame.width)};
+}
+
 int64_t token_bucket(int64_t tokens, int64_t limit, int64_t batch) {
   if (tokens <= 64) return std::min<int64_t>(64, limit);
   return batch > 1 ? limit : std::min(round_up(tokens, 128), limit);
@@ -102,6 +94,11 @@ Graph write_action_graph(nn::WeightSource& weights, const pi05::Config& config, 
     }
   }
   return graph;
+}
+
+double error_limit(Precision precision) {
+  constexpr std::array kLimits{1e-4, 0.02, 0.10};
+  return kLimits.at(static_cast<size_t>(precision));
 }
 
 void check_frame(const Frame& frame, const std::string& name, const pi05::Config& config) {

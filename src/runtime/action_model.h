@@ -26,6 +26,17 @@ struct Frame {
   std::shared_ptr<const void> owner;  // Of `rgb`, if that is not the caller.
 };
 
+// A row of the model's "frames" input.
+struct FrameRow {
+  int32_t offset;
+  int32_t height;
+  int32_t width;
+  int32_t scaled_height;
+  int32_t scaled_width;
+};
+
+FrameRow frame_row(const Frame& frame, int64_t offset, int64_t image_size);
+
 struct ActionRequest {
   std::vector<Frame> frames;
   std::vector<int32_t> tokens;
@@ -60,6 +71,9 @@ int64_t token_bucket(int64_t tokens, int64_t limit, int64_t batch);
 
 // One entry point for each batch size, camera count and token bucket in the range.
 Graph write_action_graph(nn::WeightSource& weights, const pi05::Config& config, const RequestRange& range);
+
+// The relative L2 error of normalised actions that a precision must stay within.
+double error_limit(Precision precision);
 
 // These throw if the model cannot take the input.
 void check_frame(const Frame& frame, const std::string& name, const pi05::Config& config);
