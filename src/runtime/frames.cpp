@@ -7,10 +7,13 @@
 namespace tachy {
 namespace {
 
-// Resizing in float32 can overshoot 0 and 1 by a few ulps; half a level covers that.
-uint8_t nearest_level(double value, bool real, const std::string& name) {
-  const double level = (real ? 255 * value : value) + 0.5;
-  if (level >= 0 && level < 256) return static_cast<uint8_t>(level);
+uint8_t to_level(double value, const ElementType& type, Rounding rounding, const std::string& name) {
+  double level = type.is_real() ? 255 * value : value;
+  // NumPy rounds the product to the array's type. In 16 bits that is too coarse to round down from.
+  if (type.size == 4) level = static_cast<float>(level);
+  const bool down = rounding == Rounding::down && type.size >= 4;
+  // Resizing in float32 can overshoot 0 and 1 by a few ulps; half a level covers that.
+  if (level > -0.5 && level < 255.5) return static_cast<uint8_t>(down ? level : level + 0.5);
   throw Error("{} holds {}; expected integers from 0 to 255 or floats from 0 to 1. Send the camera's uint8 frame", name,
               value);
 }
@@ -49,11 +52,10 @@ ArrayView channels_last(const ArrayView& array, const std::string& name) {
   return frame;
 }
 
-io::Image convert_frame(const ArrayView& frame, const std::string& name) {
+io::Image convert_frame(const ArrayView& frame, Rounding rounding, const std::string& name) {
   const int64_t width = frame.shape[1];
   const int64_t stride = frame.strides[1];
   const bool levels = frame.type.kind == ElementType::Kind::natural && frame.type.size == 1;
-  const bool real = frame.type.is_real();
   io::Image image{frame.shape[0], width, std::vector<uint8_t>(element_count(frame.shape))};
   std::vector<double> row(levels ? 0 : width);
   for (int64_t y = 0; y < image.height; ++y) {
@@ -64,7 +66,7 @@ io::Image convert_frame(const ArrayView& frame, const std::string& name) {
         for (int64_t x = 0; x < width; ++x) to[3 * x] = static_cast<uint8_t>(from[x * stride]);
       } else {
         read_numbers(frame.type, from, stride, row);
-        for (int64_t x = 0; x < width; ++x) to[3 * x] = nearest_level(row[x], real, name);
+        for (int64_t x = 0; x < width; ++x) to[3 * x] = to_level(row[x], frame.type, rounding, name);
       }
     }
   }

@@ -14,7 +14,10 @@ bool has_frame_shape(const ArrayView& array);
 // A view of the same pixels as [height, width, 3]. Throws if it is no colour frame; messages call it `name`.
 ArrayView channels_last(const ArrayView& array, const std::string& name);
 
-// Of what `channels_last` returns: integers from 0 to 255, or floats from 0 to 1, which go to the nearest level.
-io::Image convert_frame(const ArrayView& frame, const std::string& name);
+// Which level a float between two of them gets. openpi rounds down; LeRobot keeps the float, so the nearest is best.
+enum class Rounding : uint8_t { nearest, down };
+
+// Of what `channels_last` returns: integers from 0 to 255, or floats from 0 to 1.
+io::Image convert_frame(const ArrayView& frame, Rounding rounding, const std::string& name);
 
 }  // namespace tachy

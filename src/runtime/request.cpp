@@ -152,6 +152,13 @@ std::vector<const Camera*> cameras_called(std::string_view key, const std::vecto
   return found;
 }
 
+bool is_ignored(std::string_view key, const PolicySpec& spec) {
+  // A robot file may give only the last part of the key, and so may a request.
+  return std::ranges::any_of(spec.ignored_cameras, [&](const std::string& name) {
+    return same_key(key, name) || ends_key(key, name) || ends_key(name, key);
+  });
+}
+
 std::string list_names(const std::vector<Camera>& cameras) {
   std::vector<std::string_view> names;
   for (const Camera& camera : cameras) names.insert(names.end(), camera.names.begin(), camera.names.end());
@@ -174,16 +181,16 @@ bool looks_like_image(const Field& field) {
   return has_frame_shape(std::get<ArrayView>(field.value));
 }
 
-// Whatever has to be converted goes into `converted`.
-Frame read_frame(const Field& field, std::vector<std::vector<uint8_t>>& converted) {
+Frame read_frame(const Field& field, Rounding rounding) {
   const std::string name = fmt::format("the image '{}'", field.key);
-  const auto keep = [&](io::Image image) {
-    return Frame{image.height, image.width, converted.emplace_back(std::move(image.rgb))};
+  const auto keep = [](io::Image image) {
+    const auto owner = std::make_shared<const io::Image>(std::move(image));
+    return Frame{owner->height, owner->width, owner->rgb, owner};
   };
   if (const auto bytes = bytes_of(field)) return keep(io::decode_image(*bytes, name));
   const ArrayView frame = channels_last(std::get<ArrayView>(field.value), name);
   if (frame.type.kind != ElementType::Kind::natural || frame.type.size != 1 || !is_row_major(frame)) {
-    return keep(convert_frame(frame, name));
+    return keep(convert_frame(frame, rounding, name));
   }
   const std::span rgb(static_cast<const uint8_t*>(frame.data), element_count(frame.shape));
   return {frame.shape[0], frame.shape[1], rgb};
@@ -210,7 +217,7 @@ void Request::read_images(Fields fields, const PolicySpec& spec) {
     const std::vector<const Camera*> cameras = cameras_called(field.key, spec.cameras);
     if (cameras.size() > 1) throw refuse(fmt::format("camera '{}' is ambiguous", field.key));
     if (cameras.empty()) {
-      if (stray == nullptr && looks_like_image(field)) stray = &field;
+      if (stray == nullptr && looks_like_image(field) && !is_ignored(field.key, spec)) stray = &field;
       continue;
     }
     const Field*& slot = bound[cameras[0] - spec.cameras.data()];
@@ -223,9 +230,10 @@ void Request::read_images(Fields fields, const PolicySpec& spec) {
     warnings_.push_back(
         fmt::format("the image '{}' is ignored: it belongs to none of the policy's cameras", stray->key));
   }
+  const Rounding rounding = spec.antialias ? Rounding::down : Rounding::nearest;
   for (size_t i = 0; i < bound.size(); ++i) {
     if (bound[i] == nullptr) continue;
-    observation_.images.emplace_back(spec.cameras[i].names.front(), read_frame(*bound[i], converted_));
+    observation_.images.emplace_back(spec.cameras[i].names.front(), read_frame(*bound[i], rounding));
   }
   if (observation_.images.empty()) throw refuse("there is no image");
 }

@@ -35,8 +35,6 @@ class Request {
  public:
   // Throws if a field that the policy reads is missing or malformed. `Processor::prepare` checks the values.
   Request(std::span<const Field> fields, const PolicySpec& spec);
-  Request(Request&&) = default;
-  Request& operator=(Request&&) = default;
 
   [[nodiscard]] const Observation& observation() const { return observation_; }
   // What was left unread but looks as if it was meant to be read.
@@ -47,7 +45,6 @@ class Request {
   void read_continuation(std::span<const Field> fields, const PolicySpec& spec);
 
   Observation observation_;
-  std::vector<std::vector<uint8_t>> converted_;  // Frames point into these.
   std::vector<std::string> warnings_;
 };
 

@@ -101,6 +101,14 @@ TEST_F(RequestTest, EveryTypeAndLayoutGivesTheSameFrame) {
   }
 }
 
+TEST_F(RequestTest, RoundsFloatsAsTheTrainerDoes) {
+  set("observation.images.top", array<float>("<f4", {1, 1, 3}, {0.999F, 0.5F, 1}));
+  EXPECT_THAT(read().images[0].second.rgb, ElementsAre(255, 128, 255));
+  spec.antialias = true;
+  EXPECT_THAT(read().images[0].second.rgb, ElementsAre(254, 127, 255));
+  expect_usual_frame(frame_as<float>("<f4", false, [](float level) { return level / 255; }));
+}
+
 TEST_F(RequestTest, FollowsNegativeStrides) {
   const std::vector<uint8_t> reversed(rgb.rbegin(), rgb.rend());
   expect_usual_frame({frame.type, frame.shape, {-kWidth * 3, -3, -1}, &reversed.back()});
@@ -179,6 +187,8 @@ TEST_F(RequestTest, IgnoresExtraKeys) {
   set("depth", blank("<u2", {8, 8}));
   set("poses", blank("<f8", {3, 4, 4}));
   set("robot", "so101");
+  spec.ignored_cameras = {"images/low"};
+  set("low", frame);
   set("anything", blank("|O", {}));
   EXPECT_EQ(read().images.size(), 1);
   EXPECT_THAT(request->warnings(), IsEmpty());
