@@ -9,6 +9,7 @@
 
 #include "backends/cpu/cpu.h"
 #include "nn/layers.h"
+#include "plan/cost.h"
 #include "support/random_graph.h"
 #include "support/reference.h"
 #include "support/run.h"
@@ -147,6 +148,26 @@ TEST(Precision, Fp8LeavesAFirstLayerAndAProjectorInBf16) {
     if (const auto* matmul = std::get_if<Matmul>(&step.work)) operands.push_back(matmul->x.dtype);
   }
   EXPECT_THAT(operands, testing::ElementsAre(DType::bf16, DType::e4m3, DType::bf16));
+}
+
+TEST(Precision, JoinedKeysAndValuesStayInFp8AndTakeNoStep) {
+  constexpr int64_t kWidth = 128;
+  Graph graph;
+  HostWeights source;
+  const nn::Weights w(graph, source);
+  graph.begin_entry("test");
+  const auto embed = [&](const char* name, int64_t rows) {
+    return nn::linear(graph.input(name, DType::f32, {1, rows, 8}), w / "embed", kWidth);
+  };
+  const Value first = embed("first", 1);
+  const Value rest = embed("rest", 70);
+  const Value keys = concat({nn::project(first, w / "k", kWidth), nn::project(rest, w / "k", kWidth)}, 1);
+  graph.output("y", attention(rest, {{keys, keys}}, kWidth));
+
+  const Plan plan = compile(graph, {.precision = Precision::fp8});
+  std::vector<DType> operands;
+  for (const Step& step : plan.entries[0].steps) operands.push_back(cost(step).operands);
+  EXPECT_THAT(operands, testing::ElementsAre(DType::f32, DType::f32, DType::e4m3, DType::e4m3, DType::bf16));
 }
 
 // The bytes of its region that a view spans.

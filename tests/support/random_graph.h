@@ -103,6 +103,12 @@ class RandomEntry {
       case 0: return nn::layer_norm(x, weights(1, width), kEpsilon);
       case 1: return nn::rms(x, kEpsilon);
       case 2: return nn::rms(x, kEpsilon) * (row(width) + 1);
+      case 3: {  // Each row chooses among three modulations; all sequences choose alike.
+        const Value table = weights(3, width).weight({3, 2 * width});
+        const Value rows = input(uniform(names_, {x.dim(1)}, DType::i32, 4));
+        const Value scaled = nn::rms(x, kEpsilon) * choose(slice(table, 1, 0, width) + 1, rows);
+        return scaled + choose(slice(table, 1, width, 2 * width), rows);
+      }
       default:  // Adaptive, on a constant condition.
         const Value modulation = linear(silu(reshape(row(40), {1, 40})), 2 * width);
         const Value scaled = nn::rms(x, kEpsilon) * (slice(modulation, 1, 0, width) + 1);
@@ -168,7 +174,7 @@ class RandomEntry {
       case 7: return x + cast(noise({width}), chance(2) ? DType::bf16 : DType::e4m3);
       default:
         const Value indices = input(uniform(random_(), {batch_, x.dim(1)}, DType::i32, 12));
-        return x + gather(weights(9, width).weight({9, width}), indices);
+        return x + (width % 64 == 0 ? choose : gather)(weights(9, width).weight({9, width}), indices);
     }
   }
 

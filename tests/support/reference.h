@@ -110,7 +110,7 @@ class Reference {
     const Numbers& last = value(node.inputs.back());
     const int64_t width = graph_[node.inputs[0]].shape.back();
     const auto element = [&](int64_t row, int64_t column) {
-      if (node.op == Op::gather) {
+      if (node.op == Op::gather || node.op == Op::choose) {
         return first[std::clamp<int64_t>(std::lround(last[row]), 0, std::ssize(first) / width - 1) * width + column];
       }
       const auto x = std::span(first).subspan(row * width, width);
