@@ -15,7 +15,9 @@ import transformers
 from lerobot.configs import PreTrainedConfig
 from lerobot.policies.factory import get_policy_class, make_pre_post_processors
 from lerobot.policies.pretrained import PreTrainedPolicy
+from lerobot.policies.rtc import RTCConfig, reanchor_relative_rtc_prefix
 from lerobot.policies.utils import prepare_observation_for_inference
+from lerobot.processor import NormalizerProcessorStep, RelativeActionsProcessorStep
 from numpy.typing import NDArray
 from packaging.version import Version
 from PIL import Image
@@ -83,6 +85,7 @@ class Reference:
             raise RuntimeError("transformers before 5.4 scales embeddings differently: results would be wrong")
         config = PreTrainedConfig.from_pretrained(checkpoint)
         config.dtype, config.device, config.compile_model = dtype, "meta", False
+        config.rtc_config = config.rtc_config or RTCConfig()  # Without a previous chunk it changes nothing.
         file = checkpoint / "model.safetensors"
         with safe_open(file, "pt") as stored:
             shapes = {name: stored.get_slice(name).get_shape() for name in list(stored.keys())}
@@ -112,8 +115,26 @@ class Reference:
         frame["observation.state"] = np.array(case["state"], dtype=np.float32)
         return dict(self.preprocess(prepare_observation_for_inference(frame, torch.device("cpu"), case["prompt"])))
 
-    def actions(self, folder: Path) -> NDArray[np.float32]:
+    def continuation(self, folder: Path) -> dict[str, Any]:
+        """The arguments of real-time chunking. Call it after `batch`, which gives the processors the state."""
+        case = json.loads((folder / "case.json").read_text(encoding="utf-8"))
+        if "previous" not in case:
+            return {}
+        previous = torch.from_numpy(np.load(folder / case["previous"]))
+        steps = {type(step): step for step in self.preprocess.steps}
+        relative, normalizer = steps[RelativeActionsProcessorStep], steps[NormalizerProcessorStep]
+        if relative.enabled:
+            previous = reanchor_relative_rtc_prefix(previous, relative.get_cached_state(), relative, normalizer, "cpu")
+        else:
+            previous = normalizer._normalize_action(previous, inverse=False)
+        return {
+            "prev_chunk_left_over": previous,
+            "inference_delay": case["delay"],
+            "execution_horizon": case["horizon"],
+        }
+
+    def actions(self, folder: Path, batch: dict[str, Any] | None = None) -> NDArray[np.float32]:
         """Un-normalised actions, [chunk, action_dim]."""
         noise = torch.from_numpy(np.load(folder / "noise.npy"))[None]
-        chunk = self.policy.predict_action_chunk(self.batch(folder), noise=noise)
+        chunk = self.policy.predict_action_chunk(batch or self.batch(folder), noise=noise, **self.continuation(folder))
         return np.asarray(self.postprocess(chunk)[0])
