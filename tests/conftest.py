@@ -41,6 +41,11 @@ class Request:
         flags = [part for flag in self.flags.items() if flag[1] is not None for part in flag]
         return run("act", self.model, *images, *flags)
 
+    def use_robot(self, **settings):
+        file = Path(self.flags["--out"]).with_name("robot.json")
+        file.write_text(json.dumps({"version": 1, **settings}), encoding="utf-8")
+        self.flags["--robot"] = file
+
     def actions(self):
         result = self.run()
         assert result.returncode == 0, result.stderr
@@ -48,6 +53,7 @@ class Request:
 
     def assert_refused(self, *words):
         """It must fail without crashing, say each of `words`, and give no actions."""
+        Path(self.flags["--out"]).unlink(missing_ok=True)
         result = self.run()
         assert result.returncode in (1, 2), result.stderr
         for word in words:
@@ -79,6 +85,13 @@ def fixtures():
 def small(tmp_path_factory):
     folder = tmp_path_factory.mktemp("small")
     write_checkpoint(folder, 1, SIZES["small"])
+    return folder
+
+
+@pytest.fixture(scope="session")
+def small_pi0(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("small_pi0")
+    write_checkpoint(folder, 1, SIZES["small"], "pi0")
     return folder
 
 

@@ -7,6 +7,7 @@
 #include <memory>
 
 #include "core/error.h"
+#include "core/write_file.h"
 #include "io/file.h"
 
 namespace tachy::io {
@@ -106,5 +107,18 @@ Image decode_image(std::string_view bytes, const std::string& name) {
 }
 
 Image read_image(const std::filesystem::path& path) { return decode_image(map_file(path).bytes(), path.string()); }
+
+void write_png(const std::filesystem::path& path, const Image& image) {
+  png_image png{.version = PNG_IMAGE_VERSION,
+                .width = static_cast<png_uint_32>(image.width),
+                .height = static_cast<png_uint_32>(image.height),
+                .format = PNG_FORMAT_RGB};
+  png_alloc_size_t size = PNG_IMAGE_PNG_SIZE_MAX(png);
+  std::string bytes(size, '\0');
+  if (png_image_write_to_memory(&png, bytes.data(), &size, 0, image.rgb.data(), 0, nullptr) == 0) {
+    throw Error("cannot write {}: {}", path.string(), png.message);
+  }
+  write_file(path, std::string_view(bytes).substr(0, size));
+}
 
 }  // namespace tachy::io

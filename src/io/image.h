@@ -21,5 +21,6 @@ struct Image {
 // Messages call it `name`.
 Image decode_image(std::string_view bytes, const std::string& name);
 Image read_image(const std::filesystem::path& path);
+void write_png(const std::filesystem::path& path, const Image& image);
 
 }  // namespace tachy::io

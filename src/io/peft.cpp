@@ -1,5 +1,7 @@
 #include "io/peft.h"
 
+#include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "io/hub.h"
@@ -15,13 +17,21 @@ constexpr std::string_view kBaseLayer = ".base_layer";
 constexpr std::string_view kDown = ".lora_A.weight";
 constexpr std::string_view kUp = ".lora_B.weight";
 
+// PEFT keeps adding variants of LoRA, each with a `use_*` flag or a `*_config`.
+bool selects_a_variant(const std::string& key) {
+  if (key == "use_rslora" || key == "eva_config") return false;
+  constexpr std::array kOthers{"fan_in_fan_out",          "lora_bias",         "layer_replication",
+                               "alora_invocation_tokens", "target_parameters", "trainable_token_indices"};
+  return key.starts_with("use_") || key.ends_with("_config") || std::ranges::count(kOthers, key) > 0;
+}
+
 void refuse_other_methods(const Json& config) {
   if (config["peft_type"].string() != "LORA") throw config["peft_type"].unexpected("\"LORA\"");
   const std::string fix = ": merge the adapter with PEFT's merge_and_unload, and save the result";
-  for (const char* key : {"use_dora", "use_qalora", "use_bdlora", "fan_in_fan_out", "lora_bias", "layer_replication",
-                          "alora_invocation_tokens", "target_parameters", "trainable_token_indices", "arrow_config"}) {
-    const auto value = config.find(key);
-    if (value && value->text() != "false" && value->text() != "[]") throw value->unexpected("it to be off" + fix);
+  for (const auto& [key, value] : config.members()) {
+    const std::string text = value.text();
+    const bool off = text == "null" || text == "false" || text == "[]" || text == "{}";
+    if (!off && selects_a_variant(key)) throw value.unexpected("it to be off" + fix);
   }
   // PiSSA, OLoRA and the like change the base weights too, and the adapter does not hold that change.
   const auto start = config.find("init_lora_weights");

@@ -24,6 +24,8 @@ std::vector<int32_t> SentencePiece::encode(std::string_view text) const {
   return ids;
 }
 
+std::string SentencePiece::decode(const std::vector<int32_t>& tokens) const { return processor_->DecodeIds(tokens); }
+
 int64_t SentencePiece::size() const { return processor_->GetPieceSize(); }
 
 }  // namespace tachy::io

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -19,6 +20,8 @@ class SentencePiece {
 
   // The start-of-text token, then the text's.
   [[nodiscard]] std::vector<int32_t> encode(std::string_view text) const;
+  // The text of tokens from `encode`.
+  [[nodiscard]] std::string decode(const std::vector<int32_t>& tokens) const;
   // The number of pieces.
   [[nodiscard]] int64_t size() const;
 

@@ -56,7 +56,10 @@ constexpr auto kPresets = R"({
 std::optional<Preset> find_preset(const std::string& name, pi05::Config::Variant variant) {
   const io::Json presets = io::Json::parse(kPresets, "the presets");
   for (const std::string& full : {name, (variant == pi05::Config::Variant::pi0 ? "pi0_" : "pi05_") + name}) {
-    if (const auto settings = presets.find(full)) return Preset{*settings, "preset " + full};
+    if (const auto settings = presets.find(full)) {
+      const std::string origin = "preset " + full;
+      return Preset{io::Json::parse(settings->text(), origin), origin};
+    }
   }
   return std::nullopt;
 }

@@ -22,6 +22,11 @@ TEST(Json, ComplaintsNameTheFileAndThePlace) {
   EXPECT_THAT([] { Json::parse("{\n,}", "f.json"); }, FailsWith("line 2"));
 }
 
+TEST(Json, AKeyMayStandOnceInEachObject) {
+  EXPECT_EQ(Json::parse(R"({"a": {"a": 1, "b": 2}, "b": 3})", "f")["b"].number(), 3);
+  EXPECT_THAT([] { Json::parse(R"({"a": {"b": 1}, "a": 2})", "f"); }, FailsWith("f has the key \"a\" twice"));
+}
+
 TEST(Json, DeepNestingIsRefused) {
   const std::string deep = std::string(100'000, '[') + std::string(100'000, ']');
   EXPECT_THAT([&] { return Json::parse(deep, "f").number(); }, FailsWith("levels deep"));

@@ -5,16 +5,12 @@
 #include "runtime/lerobot.h"
 #include "runtime/prompt.h"
 #include "support/files.h"
+#include "support/json.h"
 
 namespace tachy {
 namespace {
 
-template <class T>
-std::vector<T> numbers(const io::Json& list) {
-  std::vector<T> values;
-  for (const io::Json& item : list.items()) values.push_back(static_cast<T>(item.number()));
-  return values;
-}
+using test::numbers;
 
 Processor processor_normalising_by(const std::string& mode) {
   test::TemporaryFolder folder;
@@ -46,6 +42,76 @@ TEST(Processor, MatchesLerobotToTheBit) {
     first_action.resize(processor.spec().action_width);
     EXPECT_EQ(first_action, numbers<float>(example["robot_action"]));
   }
+}
+
+PolicySpec template_spec(const std::string& name) {
+  PolicySpec spec = read_lerobot_folder(test::repository() / "tools/oracle" / name);
+  spec.tokenizer = test::repository() / "tools/oracle/template/tokenizer.model";
+  return spec;
+}
+
+Observation any_observation() {
+  static constexpr std::array<uint8_t, 3> kPixel{1, 2, 3};
+  return {{{"base_0_rgb", {1, 1, kPixel}}}, std::vector<float>(8), "go", std::vector<float>(50 * 32)};
+}
+
+TEST(Processor, TokenizesAndTruncatesAsLerobotsPi0) {
+  PolicySpec spec = template_spec("template_pi0");
+  spec.truncate_prompts = true;
+  const Processor processor(spec, std::nullopt);
+  Observation observation = any_observation();
+  for (const io::Json& example :
+       io::Json::read(test::repository() / "tests/fixtures/lerobot/pi0_prompts.json").items()) {
+    observation.prompt = example["prompt"].string();
+    EXPECT_EQ(processor.prepare(observation).tokens, numbers<int32_t>(example["tokens"])) << observation.prompt;
+  }
+  EXPECT_THAT(processor.warnings(observation), testing::Contains(testing::HasSubstr("loses its end")));
+}
+
+TEST(Processor, ReanchorsThePreviousChunkAsLerobotDoes) {
+  const auto example = io::Json::read(test::repository() / "tests/fixtures/lerobot/reanchoring.json");
+  PolicySpec spec = template_spec("template");
+  spec.relative_dimensions = {0, 1, 2, 4, 5, 6};
+  Observation observation = any_observation();
+  observation.state = numbers<float>(example["state"]);
+  observation.continuation = {numbers<float>(example["previous"]), 1, 2};
+
+  std::vector<float> expected;
+  for (const io::Json& row : example["normalized"].items()) {
+    std::ranges::copy(numbers<float>(row), std::back_inserter(expected));
+    expected.resize(round_up(std::ssize(expected), 32));
+  }
+  const ActionRequest request = Processor(spec, std::nullopt).prepare(observation);
+  EXPECT_EQ(request.previous, expected);
+  EXPECT_EQ(request.delay, 1);
+  EXPECT_EQ(request.horizon, 2);
+}
+
+TEST(Processor, PadsTheStateTextWithZeros) {
+  PolicySpec spec = template_spec("template");
+  spec.state = {};
+  spec.pad_state_text = true;
+  const Processor processor(spec, std::nullopt);
+  std::string text = "Task: go, State: 0 0 0 0 0 0 0 0";
+  for (int i = 8; i < 32; ++i) text += " 128";
+  EXPECT_EQ(processor.tokenize("go", std::vector<float>(8, -1)), processor.tokenizer().encode(text + ";\nAction: "));
+}
+
+TEST(Processor, WarningsHoldNoValuesOfTheRequest) {
+  const Processor processor(template_spec("template"), std::nullopt);
+  Observation observation = any_observation();
+  observation.state[0] = 90;
+  const std::vector<std::string> first = processor.warnings(observation);
+  EXPECT_THAT(first, testing::Contains(testing::HasSubstr("state[0] is far outside")));
+  observation.state[0] = 91;
+  EXPECT_EQ(processor.warnings(observation), first);
+}
+
+TEST(Processor, RefusesPromptsThatAreNotText) {
+  const Processor processor(template_spec("template"), std::nullopt);
+  const std::vector<float> state(8);
+  EXPECT_THAT([&] { return processor.tokenize("caf\xe9", state); }, test::FailsWith("UTF-8"));
+  EXPECT_THAT([&] { return processor.tokenize(std::string(1 << 20, 'a'), state); }, test::FailsWith("1048576 bytes"));
 }
 
 TEST(Prompt, BinsRunFromMinusOneTo255) {

@@ -161,6 +161,34 @@ def processing_examples(folder: Path, mode: str) -> list[dict[str, Any]]:
     return examples
 
 
+def reanchoring_example(folder: Path) -> dict[str, Any]:
+    """What real-time chunking makes of a previous chunk in robot units, for a policy with relative actions."""
+    import torch
+    from lerobot.policies.rtc.relative import reanchor_relative_rtc_prefix
+
+    from pi05_reference import Reference
+
+    steps, random = Reference(folder).preprocess.steps, np.random.default_rng(2)
+    relative, normalizer = (next(s for s in steps if hasattr(s, field)) for field in ("exclude_joints", "norm_map"))
+    previous, state = (torch.from_numpy(random.standard_normal(shape, np.float32)) for shape in ((2, 7), (8,)))
+    normalized = reanchor_relative_rtc_prefix(previous, state, relative, normalizer, "cpu")
+    return {"state": state.tolist(), "previous": previous.flatten().tolist(), "normalized": normalized.tolist()}
+
+
+def pi0_prompts(folder: Path) -> list[dict[str, Any]]:
+    import torch
+
+    from pi05_reference import Reference
+
+    write_checkpoint(folder, 1, SIZES["small"], "pi0")
+    reference, examples = Reference(folder), []
+    for prompt in (*PROMPTS, "stack the cups " * 30):
+        batch = reference.preprocess({"observation.state": torch.zeros(8), "task": prompt})
+        tokens = batch["observation.language.tokens"][batch["observation.language.attention_mask"]]
+        examples.append({"prompt": prompt, "tokens": tokens.tolist()})
+    return examples
+
+
 def main() -> None:
     from pi05_reference import Reference
 
@@ -178,6 +206,8 @@ def main() -> None:
         np.savez(output / "variants.npz", **actions)
         lines = [json.dumps(line) for mode in MODES for line in processing_examples(scratch / mode.lower(), mode)]
         (output / "processing.json").write_text("[\n" + ",\n".join(lines) + "\n]\n")
+        (output / "reanchoring.json").write_text(json.dumps(reanchoring_example(scratch / "relative")) + "\n")
+        (output / "pi0_prompts.json").write_text(json.dumps(pi0_prompts(scratch / "pi0")) + "\n")
 
 
 if __name__ == "__main__":
