@@ -33,14 +33,16 @@ std::vector<int64_t> written(const Step& step, const Shape& domain, const Progra
   std::vector<int64_t> offsets;
   Shape at(domain.size() - 1);
   for (int64_t row = 0; row < row_count(domain); ++row) {
-    for (int64_t axis = std::ssize(at) - 1, rest = row; axis >= 0; rest /= domain[axis--]) at[axis] = rest % domain[axis];
+    for (int64_t axis = std::ssize(at) - 1, rest = row; axis >= 0; rest /= domain[axis--])
+      at[axis] = rest % domain[axis];
     if (step.length && at[1] >= count(inputs, *step.length, at[0])) continue;
     if (store.position) {
       at[1] += count(inputs, *store.position, at[0]);
       if (at[1] < 0 || at[1] >= view.shape[1]) continue;
     }
     const int64_t first = std::inner_product(at.begin(), at.end(), view.strides.begin(), view.offset);
-    for (int64_t column = 0; column < view.shape.back(); ++column) offsets.push_back(first + column * view.strides.back());
+    for (int64_t column = 0; column < view.shape.back(); ++column)
+      offsets.push_back(first + column * view.strides.back());
   }
   return offsets;
 }

@@ -41,8 +41,9 @@ struct AttentionShape {
     launch.rows = {{task.step.length, attention.queries.shape[1]},
                    {first.length, first.keys.shape[1]},
                    {last.length, last.keys.shape[1]}};
-    launch.pointers.insert(launch.pointers.begin(), {address_of(attention.queries), address_of(first.keys), address_of(first.values),
-                       address_of(last.keys), address_of(last.values)});
+    launch.pointers.insert(launch.pointers.begin(),
+                           {address_of(attention.queries), address_of(first.keys), address_of(first.values),
+                            address_of(last.keys), address_of(last.values)});
     KernelWriter writer(task.plan, task.step, std::move(launch));
     const auto set_strides = [&](const std::string& name, const std::string& segment, const View& view) {
       writer.set_strides({{name + "BatchStride" + segment, batch > 1 ? view.strides[0] : 0},
@@ -66,7 +67,8 @@ struct AttentionShape {
 
 std::vector<Offer> offer_vendor(const Task& task) {
   const auto* attention = std::get_if<Attention>(&task.step.work);
-  return std::vector<Offer>(attention && task.kernels == Kernels::vendor && AttentionShape(*attention).suits_tensor_cores() ? 1 : 0);
+  return std::vector<Offer>(
+      attention && task.kernels == Kernels::vendor && AttentionShape(*attention).suits_tensor_cores() ? 1 : 0);
 }
 
 Launch write_vendor(const Task& task, const Tiling& /*tiling*/) {
@@ -77,21 +79,26 @@ Launch write_vendor(const Task& task, const Tiling& /*tiling*/) {
     return Launch::Address{.byte = std::exchange(launch.own_bytes, launch.own_bytes + round_up(bytes, 256))};
   };
   const auto by_heads = [&](Launch::Address data, const Shape& sizes, const Shape& strides) {
-    return Launch::Strided{data, {sizes[0], sizes[2] / shape.dim, sizes[1], shape.dim}, {strides[0], shape.dim, strides[1], 1}};
+    return Launch::Strided{
+        data, {sizes[0], sizes[2] / shape.dim, sizes[1], shape.dim}, {strides[0], shape.dim, strides[1], 1}};
   };
   const auto operand = [&](const View& view) { return by_heads(address_of(view), view.shape, view.strides); };
   const Attention::Segment& first = attention.segments.front();
   const Shape& result = attention.queries.shape;
   Launch::VendorAttention call{operand(attention.queries), operand(first.keys), operand(first.values),
-                               by_heads(take(2 * element_count(result)), result, dense_strides(result)), attention.scale};
+                               by_heads(take(2 * element_count(result)), result, dense_strides(result)),
+                               attention.scale};
   if (attention.segments.size() > 1 || first.length) {
     const Shape joined{shape.batch, attention.kv_heads, shape.keys(), shape.dim};
     call.keys = {take(2 * element_count(joined)), joined, dense_strides(joined)};
     call.values = {take(2 * element_count(joined)), joined, dense_strides(joined)};
     call.counts = {take(4 * shape.batch), take(4 * shape.batch)};
-    KernelWriter writer = shape.writer(task, {.grid = {ceil_div(shape.keys() * shape.dim / 8, 128)},
-                                              .threads = 128,
-                                              .pointers = {call.keys.data, call.values.data, call.counts->front(), call.counts->back()}}, false);
+    KernelWriter writer =
+        shape.writer(task,
+                     {.grid = {ceil_div(shape.keys() * shape.dim / 8, 128)},
+                      .threads = 128,
+                      .pointers = {call.keys.data, call.values.data, call.counts->front(), call.counts->back()}},
+                     false);
     writer.set({{"kAllKeys", shape.keys()}});
     launch.before.push_back(std::move(writer).finish("join_keys"));
   }
@@ -150,7 +157,9 @@ std::vector<Offer> offer_wgmma(const Task& task) {
   const auto* attention = std::get_if<Attention>(&task.step.work);
   if (!attention || !task.may_use_hopper() || attention->segments.size() > 1) return {};
   const AttentionShape shape(*attention);
-  const auto even = [&](const View& view) { return shape.batch == 1 || view.strides[0] == view.shape[1] * view.strides[1]; };
+  const auto even = [&](const View& view) {
+    return shape.batch == 1 || view.strides[0] == view.shape[1] * view.strides[1];
+  };
   const Attention::Segment& segment = attention->segments.front();
   if (!shape.suits_tensor_cores() || !even(segment.keys) || !even(segment.values)) return {};
   std::vector<Offer> offers;

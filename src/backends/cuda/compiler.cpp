@@ -107,7 +107,8 @@ class Compiler {
 
   std::string architecture_;
   std::array<const char*, 5> options_{architecture_.c_str(), "--std=c++20", "--device-as-default-execution-space",
-                                      "--ptxas-options=--warn-on-spills", "--ptxas-options=--warn-on-local-memory-usage"};
+                                      "--ptxas-options=--warn-on-spills",
+                                      "--ptxas-options=--warn-on-local-memory-usage"};
   std::vector<const char*> header_names_;
   std::vector<const char*> headers_;
   std::string setting_;  // A digest of all but the source that decides the code.

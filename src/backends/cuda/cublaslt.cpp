@@ -39,8 +39,8 @@ struct Api {
   Function<Handle> destroy_preference{library, "cublasLtMatmulPreferenceDestroy"};
   Function<Handle, Handle, Handle, Handle, Handle, Handle, Handle, int, Heuristic*, int*> suggest{
       library, "cublasLtMatmulAlgoGetHeuristic"};
-  Function<Handle, Handle, const float*, const void*, Handle, const void*, Handle, const float*, const void*, Handle, void*,
-           Handle, const void*, void*, size_t, Handle>
+  Function<Handle, Handle, const float*, const void*, Handle, const void*, Handle, const float*, const void*, Handle,
+           void*, Handle, const void*, void*, size_t, Handle>
       matmul{library, "cublasLtMatmul"};
 };
 
@@ -84,8 +84,8 @@ void CublasLt::multiply(const Matmul& matmul, const Memory& memory, void* produc
   const Owned result = layout(DType::bf16, x.shape[0], w.shape[0], w.shape[0]);
   Heuristic best{};
   int found = 0;
-  api().suggest(handle_.get(), operation.get(), first.get(), second.get(), result.get(), result.get(), preference.get(), 1,
-                &best, &found);
+  api().suggest(handle_.get(), operation.get(), first.get(), second.get(), result.get(), result.get(), preference.get(),
+                1, &best, &found);
   if (found == 0) throw Error("cuBLASLt has no kernel for {} by {}", to_string(x.shape), to_string(w.shape));
 
   const auto data = [&](const View& view) { return memory.address(view.buffer) + view.offset * size_of(view.dtype); };

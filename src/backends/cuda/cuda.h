@@ -15,7 +15,7 @@ namespace tachy::cuda {
 enum class Kernels : uint8_t {
   best,      // Whichever the tuning table names.
   portable,  // Only those that every card from sm_80 on runs.
-  vendor,    // NVIDIA's libraries wherever they apply: the baseline.
+  vendor,    // cuBLASLt and cuDNN wherever they apply: the baseline.
 };
 
 struct Options {

@@ -29,7 +29,17 @@ enum Attribute {
 // clang-format on
 
 // The ids of a call's arguments.
-enum Argument : int64_t { kQueries = 1, kKeys, kValues, kResult, kScale, kQueryCounts, kKeyCounts, kMasked, kFirstVirtual };
+enum Argument : int64_t {
+  kQueries = 1,
+  kKeys,
+  kValues,
+  kResult,
+  kScale,
+  kQueryCounts,
+  kKeyCounts,
+  kMasked,
+  kFirstVirtual
+};
 
 struct Api {
   Library library{{"libcudnn.so.9"},
@@ -90,7 +100,9 @@ class AttentionGraph {
     const Shape& queries = call.queries.shape;
     const Shape scores{queries[0], queries[1], queries[2], call.keys.shape[2]};
     const Shape by_query{queries[0], queries[1], queries[2], 1};
-    const auto argument = [&](Argument id, const Launch::Strided& view) { return tensor(id, kBf16, view.shape, view.strides); };
+    const auto argument = [&](Argument id, const Launch::Strided& view) {
+      return tensor(id, kBf16, view.shape, view.strides);
+    };
     const auto counts = [&](Argument id) { return call.counts ? tensor(id, kI32, {queries[0], 1, 1, 1}) : nullptr; };
     Launch::Strided keys = call.keys;
     std::swap(keys.shape[2], keys.shape[3]);
@@ -103,7 +115,8 @@ class AttentionGraph {
     x = apply(kMultiply, kF32, {x, tensor(kScale, kF32, {1, 1, 1, 1})}, temporary(kF32, scores));
     if (call.counts) {
       const auto below = [&](int64_t axis, Handle count) {
-        return apply(kLess, kBool, {apply(kIndex, kI32, {x}, temporary(kI32, scores), axis), count}, temporary(kBool, scores));
+        return apply(kLess, kBool, {apply(kIndex, kI32, {x}, temporary(kI32, scores), axis), count},
+                     temporary(kBool, scores));
       };
       Handle real = apply(kAnd, kBool, {below(2, query_counts), below(3, key_counts)}, temporary(kBool, scores));
       x = apply(kSelect, kF32, {x, tensor(kMasked, kF32, {1, 1, 1, 1}), real}, temporary(kF32, scores));
@@ -150,14 +163,19 @@ class AttentionGraph {
     how.set(kFunction, kFunctionType, function).set(kFunctionPrecision, kDataType, precision);
     if (axis >= 0) how.set(kAxis, kInt64Type, axis);
     Descriptor op(kPointwiseOp);
-    op.link(kOpFunction, keep(how)).link(kOpFirst, operands[0]).link(kOpSecond, operands[1]).link(kOpThird, operands[2]);
+    op.link(kOpFunction, keep(how))
+        .link(kOpFirst, operands[0])
+        .link(kOpSecond, operands[1])
+        .link(kOpThird, operands[2]);
     ops_.push_back(keep(op.link(kOpResult, result)));
     return result;
   }
 
   Handle reduce(Reduce function, Handle x, Handle result) {
-    Handle how = keep(Descriptor(kReduction).set(kOperator, kReductionType, function).set(kReductionPrecision, kDataType, kF32));
-    ops_.push_back(keep(Descriptor(kReductionOp).link(kOpReduction, how).link(kReduced, x).link(kReductionResult, result)));
+    Handle how =
+        keep(Descriptor(kReduction).set(kOperator, kReductionType, function).set(kReductionPrecision, kDataType, kF32));
+    ops_.push_back(
+        keep(Descriptor(kReductionOp).link(kOpReduction, how).link(kReduced, x).link(kReductionResult, result)));
     return result;
   }
 
@@ -167,7 +185,8 @@ class AttentionGraph {
 };
 
 std::vector<Shape> key_of(const Launch::VendorAttention& call) {
-  return {call.queries.shape, call.queries.strides, call.keys.shape, call.keys.strides, call.values.strides, {call.counts.has_value()}};
+  return {call.queries.shape, call.queries.strides, call.keys.shape,
+          call.keys.strides,  call.values.strides,  {call.counts.has_value()}};
 }
 
 }  // namespace
@@ -184,15 +203,18 @@ void Cudnn::prepare(const Launch::VendorAttention& call) {
   Compiled compiled;
   Handle graph = AttentionGraph(call, compiled.descriptors).finish(handle_.get());
   constexpr int kUsualHeuristic = 3;
-  const Owned heuristic = Descriptor(kHeuristic).link(kHeuristicGraph, graph).set(kHeuristicMode, kHeuristicType, kUsualHeuristic).finish();
+  const Owned heuristic =
+      Descriptor(kHeuristic).link(kHeuristicGraph, graph).set(kHeuristicMode, kHeuristicType, kUsualHeuristic).finish();
   std::array<Handle, 8> configs{};
-  for (Handle& config : configs) config = compiled.descriptors.emplace_back(Descriptor(kEngineConfig).unfinished()).get();
+  for (Handle& config : configs)
+    config = compiled.descriptors.emplace_back(Descriptor(kEngineConfig).unfinished()).get();
   int64_t count = 0;
   api().get(heuristic.get(), kHeuristicResults, kDescriptorType, configs.size(), &count, configs.data());
 
   // The suggestions come best first, and some turn out not to support the graph.
   for (Handle config : std::span(configs).first(std::min<size_t>(count, configs.size()))) {
-    const Owned plan = Descriptor(kPlan).set(kPlanHandle, kHandleType, handle_.get()).link(kPlanConfig, config).unfinished();
+    const Owned plan =
+        Descriptor(kPlan).set(kPlanHandle, kHandleType, handle_.get()).link(kPlanConfig, config).unfinished();
     if (api().finalize.attempt(plan.get()) != 0) continue;
     int64_t bytes = 0;
     api().get(plan.get(), kPlanWorkspace, kInt64Type, 1, nullptr, &bytes);
@@ -201,7 +223,8 @@ void Cudnn::prepare(const Launch::VendorAttention& call) {
     compiled_[key_of(call)] = std::move(compiled);
     return;
   }
-  throw Error("cuDNN has no kernel for queries {} and keys {}", to_string(call.queries.shape), to_string(call.keys.shape));
+  throw Error("cuDNN has no kernel for queries {} and keys {}", to_string(call.queries.shape),
+              to_string(call.keys.shape));
 }
 
 void Cudnn::queue(const Launch::VendorAttention& call, const std::function<void*(Launch::Address)>& address) const {

@@ -48,8 +48,8 @@ struct Driver {
   Function<void*> free_pinned{library, "cuMemFreeHost"};
   Function<void*, const void*, size_t, Handle> copy{library, "cuMemcpyAsync"};
   Function<void*, unsigned char, size_t, Handle> fill{library, "cuMemsetD8Async"};
-  Function<void*, int, unsigned, void*, const uint64_t*, const uint64_t*, const unsigned*, const unsigned*, int, int, int,
-           int>
+  Function<void*, int, unsigned, void*, const uint64_t*, const uint64_t*, const unsigned*, const unsigned*, int, int,
+           int, int>
       encode_tensor_map{library, "cuTensorMapEncodeTiled"};
 
   Function<Handle*, const void*> load_module{library, "cuModuleLoadData"};

@@ -1,7 +1,6 @@
 #include "backends/cuda/executor.h"
 
 #include <algorithm>
-#include <fmt/core.h>
 
 #include "backends/cuda/compiler.h"
 #include "backends/cuda/tuning_table.h"
@@ -115,10 +114,10 @@ void CudaExecutor::run_step(size_t entry, size_t step) {
 std::vector<StepTime> CudaExecutor::profile(const std::vector<Launch>& launches, int runs) {
   const Launch stamper = stamp_launch(plan_);
   launcher_.load({{stamper}}, no_progress);
-  std::vector<uint64_t> stamps(8 * 2048);
+  std::vector<uint64_t> stamps(launches.size() + 1);
   const int64_t bytes = std::ssize(stamps) * int64_t{sizeof(uint64_t)};
   const Owned memory = allocator_.on_card(bytes);
-  driver().fill(memory.get(), 0, bytes, stream_.get());
+
   auto* on_card = static_cast<uint64_t*>(memory.get());
   const Captured graph = capture([&] {
     for (size_t i = 0; i < launches.size(); ++i) {
@@ -135,16 +134,6 @@ std::vector<StepTime> CudaExecutor::profile(const std::vector<Launch>& launches,
     driver().copy(stamps.data(), on_card, bytes, stream_.get());
     launcher_.finish();
     for (size_t i = 0; i < samples.size(); ++i) samples[i].push_back(static_cast<int64_t>(stamps[i + 1] - stamps[i]));
-  }
-  if (getenv("X_MARKS")) {
-    std::vector<std::string> order; std::map<std::string, std::array<double, 8>> sums;
-    for (size_t i = 0; i < launches.size(); ++i) {
-      auto key = fmt::format("{:34} {:3}", launches[i].name, std::hash<std::string>{}(launches[i].source) % 1000);
-      if (!sums.contains(key)) order.push_back(key);
-      auto& s = sums[key]; s[0] += 1; s[6] += int64_t(stamps[i + 1] - stamps[i]);
-      for (int k = 1; k < 6; ++k) if (stamps[i + k * 2048]) s[k] += int64_t(stamps[i + k * 2048] - stamps[i]);
-    }
-    for (auto& key : order) if (auto& s = sums[key]; s[0] > 10) { fmt::print("{} x{:3}", key, s[0]); for (int k = 1; k < 7; ++k) fmt::print(" {:7.2f}", s[k] / s[0] / 1e3); fmt::print("\n"); }
   }
   std::vector<StepTime> times;
   for (size_t i = 0; i < samples.size(); ++i) {

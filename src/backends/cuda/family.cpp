@@ -28,11 +28,12 @@ Launch Candidate::write(const Task& task) const {
 
 std::vector<Candidate> candidates(const Task& task) {
   // A later line is asked only if no earlier one can run the step.
-  static const std::vector<std::vector<const Family*>> preferences{{&kRows, &kResize, &kMatmulVendor, &kAttentionVendor},
-                                                                   {&kMatmulFewRows, &kAttentionSplit},
-                                                                   {&kMatmulWgmma, &kAttentionWgmma},
-                                                                   {&kMatmulMma, &kAttentionMma},
-                                                                   {&kMatmulF32, &kAttentionF32}};
+  static const std::vector<std::vector<const Family*>> preferences{
+      {&kRows, &kResize, &kMatmulVendor, &kAttentionVendor},
+      {&kMatmulFewRows, &kAttentionSplit},
+      {&kMatmulWgmma, &kAttentionWgmma},
+      {&kMatmulMma, &kAttentionMma},
+      {&kMatmulF32, &kAttentionF32}};
   std::vector<Candidate> found;
   for (const auto& families : preferences) {
     for (const Family* family : families) {

@@ -83,12 +83,13 @@ std::vector<Offer> offer(const Task& task) {
 Launch write(const Task& task, const Tiling& tiling) {
   const MatmulShape shape(std::get<Matmul>(task.step.work));
   const Tiles tiles{shape, tiling[0], tiling[1], tiling[2], tiling[3]};
-  KernelWriter writer = shape.writer(task, {.grid = {tiles.blocks, 1},
-                  .threads = 128 * tiles.tiles * tiles.teams + 32,
-                  .cluster = tiles.splits,
-                  .shared_bytes = tiles.shared_bytes(),
-                  .maps = {{&shape.matmul.x, static_cast<int>(tiles.padded)}, {&shape.matmul.w, 64 / shape.results}},
-                  .rows = {task.rows(shape.domain())}});
+  KernelWriter writer = shape.writer(
+      task, {.grid = {tiles.blocks, 1},
+             .threads = 128 * tiles.tiles * tiles.teams + 32,
+             .cluster = tiles.splits,
+             .shared_bytes = tiles.shared_bytes(),
+             .maps = {{&shape.matmul.x, static_cast<int>(tiles.padded)}, {&shape.matmul.w, 64 / shape.results}},
+             .rows = {task.rows(shape.domain())}});
   writer.set({{"kRows", shape.rows},
               {"kSplits", tiles.splits},
               {"kTiles", tiles.tiles},
@@ -96,7 +97,7 @@ Launch write(const Task& task, const Tiling& tiling) {
               {"kSteps", tiles.steps},
               {"kStages", tiles.stages},
               {"kBatch", tiles.batch()},
-{"kRunsAtOnce", tiles.runs_at_once()}});
+              {"kRunsAtOnce", tiles.runs_at_once()}});
   writer.add_wgmma(shape.matmul.x.dtype, static_cast<int>(tiles.padded));
   return std::move(writer).finish("matmul_few_rows");
 }

@@ -45,7 +45,8 @@ void KernelWriter::add_part(const Program& program, int64_t granule, const std::
       "  struct Program {{\n{}  }};\n"
       "}};\n",
       part_names_.back(), program.domain.back(), first_rows.empty() ? 0 : first_rows.front(),
-      first_rows.empty() ? 0 : first_rows.back(), write_program(plan_, program, step_.length, granule, launch_.pointers));
+      first_rows.empty() ? 0 : first_rows.back(),
+      write_program(plan_, program, step_.length, granule, launch_.pointers));
 }
 
 void KernelWriter::add_parts(const Matmul& matmul) {
@@ -57,7 +58,8 @@ void KernelWriter::add_wgmma(DType dtype, int width, int pieces) {
   const bool fp8 = dtype == DType::e4m3;
   const int rows = width / pieces;
   const int sums = rows / 2;
-  functions_ += fmt::format("TACHY_DEVICE void wgmma(float (&sums)[{}], u64 a, u64 b, bool accumulate) {{\n", width / 2);
+  functions_ +=
+      fmt::format("TACHY_DEVICE void wgmma(float (&sums)[{}], u64 a, u64 b, bool accumulate) {{\n", width / 2);
   for (int piece = 0; piece < pieces; ++piece) {
     functions_ += fmt::format(
         "  asm volatile(\"{{ .reg .pred p; setp.ne.b32 p, %{}, 0;\"\n"
@@ -101,7 +103,6 @@ Launch KernelWriter::finish(std::string_view kernel, int resident) && {
       fmt::arg("kernel", kernel), fmt::arg("config", config_), fmt::arg("parts", parts_),
       fmt::arg("threads", launch_.threads), fmt::arg("resident", resident),
       fmt::arg("part_names", parts_.empty() ? "" : fmt::format(", Parts<{}>", fmt::join(part_names_, ", "))));
-  if (getenv("X_MARKS")) launch_.source = "#define MARKS\n" + launch_.source;
   return std::move(launch_);
 }
 

@@ -15,7 +15,8 @@ class KernelWriter {
   using Constants = std::initializer_list<std::pair<std::string_view, int64_t>>;
 
   // The kernel's own pointers must be in `launch` already; those of its programs follow them.
-  KernelWriter(const Plan& plan, const Step& step, Launch launch) : plan_(plan), step_(step), launch_(std::move(launch)) {}
+  KernelWriter(const Plan& plan, const Step& step, Launch launch)
+      : plan_(plan), step_(step), launch_(std::move(launch)) {}
 
   // Members of the template's first argument.
   void set(Constants constants);

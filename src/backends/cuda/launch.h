@@ -11,7 +11,7 @@
 namespace tachy::cuda {
 
 struct Launch {
-  // The step's fields below become those of `device::Args`, in kernels/args.cuh.
+  // These three become the fields of `device::Args`, in kernels/args.cuh.
   struct Address {
     int buffer = -1;  // Without one, memory that only this step uses.
     int64_t byte = 0;
@@ -24,10 +24,6 @@ struct Launch {
   struct Rows {
     std::optional<Length> length;
     int64_t bound = 0;
-  };
-  struct Range {
-    Address begin;
-    int64_t bytes = 0;
   };
 
   // What cuBLASLt does: x w^T, as dense bf16 at the start of the step's own memory.
@@ -60,16 +56,14 @@ struct Launch {
   std::vector<Address> pointers;
   std::vector<Map> maps;
   std::vector<Rows> rows;
-  std::vector<int> early_reads;    // Buffers, besides constants and inputs, read before the previous kernel ends.
+  std::vector<int> early_reads;  // Buffers, besides constants and inputs, read before the previous kernel ends.
 
   // With a vendor's kernel, the step is `before`, then the vendor's call, then the kernel above as its epilogue.
   std::variant<std::monostate, VendorMatmul, VendorAttention> vendor;
   std::vector<Launch> before;
   int64_t own_bytes = 0;
 
-  // The schedule sets these.
-  bool overlaps = false;  // Whether it may start before the previous kernel ends.
-  std::vector<Range> prefetch;
+  bool overlaps = false;  // Whether it may start before the previous kernel ends; the schedule decides.
 
   [[nodiscard]] bool calls_vendor() const { return vendor.index() > 0; }
 };

@@ -26,17 +26,18 @@ unsigned patience_us() {
 // Bytes by rows by heads, read in swizzled boxes 128 bytes wide.
 device::TensorMap tensor_map(std::byte* data, const Launch::Map& wanted) {
   constexpr int kSwizzle128 = 3;
-  const int kFetch256 = getenv("X_PROMO") ? atoi(getenv("X_PROMO")) : 3;
+  constexpr int kFetch128 = 2;
   const View& matrix = *wanted.matrix;
   const auto bytes = [&](int64_t elements) { return static_cast<uint64_t>(elements * size_of(matrix.dtype)); };
   const uint64_t head_bytes = bytes(matrix.shape.back() / wanted.heads);
-  const std::array sizes{head_bytes, static_cast<uint64_t>(row_count(matrix.shape)), static_cast<uint64_t>(wanted.heads)};
+  const std::array sizes{head_bytes, static_cast<uint64_t>(row_count(matrix.shape)),
+                         static_cast<uint64_t>(wanted.heads)};
   const std::array strides{bytes(matrix.strides.end()[-2]), head_bytes};
   const std::array box{128U, static_cast<unsigned>(wanted.box_rows), 1U};
   const std::array steps{1U, 1U, 1U};
   device::TensorMap map{};
   driver().encode_tensor_map(&map, 0, sizes.size(), data, sizes.data(), strides.data(), box.data(), steps.data(), 0,
-                             kSwizzle128, kFetch256, 0);
+                             kSwizzle128, kFetch128, 0);
   return map;
 }
 
@@ -98,14 +99,15 @@ void Launcher::load(const std::vector<std::vector<Launch>>& lists, const Progres
     driver().find_kernel(&kernel.function, module, missing[i]->kernel.c_str());
     driver().set_kernel_attribute(kernel.function, kSharedBytes, static_cast<int>(missing[i]->shared_bytes));
     // Kernels that divide L1 and shared memory differently cannot overlap on a multiprocessor.
-    
+
     driver().set_kernel_attribute(kernel.function, kSharedPercent, 100);
     kernels_[missing[i]->source] = std::move(kernel);
   }
 }
 
 std::byte* Launcher::address(Launch::Address address) const {
-  return (address.buffer < 0 ? static_cast<std::byte*>(own_memory_.get()) : memory_.address(address.buffer)) + address.byte;
+  return (address.buffer < 0 ? static_cast<std::byte*>(own_memory_.get()) : memory_.address(address.buffer)) +
+         address.byte;
 }
 
 void Launcher::queue(const Launch& launch, uint64_t* stamp) const {
@@ -119,17 +121,12 @@ void Launcher::queue(const Launch& launch, uint64_t* stamp) const {
   device::Args args{.stamp = reinterpret_cast<unsigned long long*>(stamp),
                     .timed_out = static_cast<unsigned*>(timed_out_.get()),
                     .patience_us = patience_us_};
-  if (const char* late = getenv("X_DRY")) args.late_trigger = atoi(late);
   std::ranges::transform(launch.pointers, args.pointers, [&](Launch::Address each) { return address(each); });
-  std::ranges::transform(launch.maps, args.maps, [&](const Launch::Map& map) {
-    return tensor_map(address(address_of(*map.matrix)), map);
-  });
+  std::ranges::transform(launch.maps, args.maps,
+                         [&](const Launch::Map& map) { return tensor_map(address(address_of(*map.matrix)), map); });
   std::ranges::transform(launch.rows, args.rows, [&](const Launch::Rows& rows) {
     return device::Rows{rows.length ? reinterpret_cast<const int*>(memory_.address(rows.length->counts)) : nullptr,
                         rows.length ? static_cast<int>(rows.length->base) : 0, static_cast<int>(rows.bound)};
-  });
-  std::ranges::transform(launch.prefetch, args.prefetch, [&](const Launch::Range& range) {
-    return device::Range{reinterpret_cast<const char*>(address(range.begin)), range.bytes};
   });
 
   const auto cluster = static_cast<unsigned>(launch.cluster);
@@ -156,9 +153,10 @@ void Launcher::queue(const Launch& launch, uint64_t* stamp) const {
 void Launcher::finish() const {
   driver().synchronize(stream_);
   if (std::exchange(*static_cast<unsigned*>(timed_out_.get()), 0) != 0) {
-    throw DeviceError("a kernel gave up after waiting {} s, so there is no result. Under a debugger or a sanitizer, raise "
-                "TACHY_PATIENCE_S",
-                patience_us_ / 1'000'000);
+    throw DeviceError(
+        "a kernel gave up after waiting {} s, so there is no result. Under a debugger or a sanitizer, raise "
+        "TACHY_PATIENCE_S",
+        patience_us_ / 1'000'000);
   }
 }
 

@@ -16,8 +16,7 @@ namespace tachy::cuda {
 
 class Launcher {
  public:
-  Launcher(const Card& card, const Memory& memory, Handle stream,
-           Allocator& allocator);
+  Launcher(const Card& card, const Memory& memory, Handle stream, Allocator& allocator);
 
   // Compiles those kernels of the lists that are not loaded yet.
   void load(const std::vector<std::vector<Launch>>& lists, const Progress& progress);
@@ -49,7 +48,7 @@ class Launcher {
   unsigned patience_us_;
   std::optional<CublasLt> cublaslt_;
   std::optional<Cudnn> cudnn_;
-  Owned own_memory_;  // Of whichever step runs.
+  Owned own_memory_;                                 // Of whichever step runs.
   std::unordered_map<std::string, Kernel> kernels_;  // By source.
   int64_t compilations_ = 0;
 };

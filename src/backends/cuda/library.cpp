@@ -23,6 +23,8 @@ void* Library::find(const char* name) const {
   return address;
 }
 
-void Library::fail(const char* name, int status) const { throw DeviceError("{} failed: {}", name, explain_(*this, status)); }
+void Library::fail(const char* name, int status) const {
+  throw DeviceError("{} failed: {}", name, explain_(*this, status));
+}
 
 }  // namespace tachy::cuda

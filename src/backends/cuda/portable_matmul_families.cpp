@@ -30,8 +30,8 @@ Launch write_f32(const Task& task, const Tiling& tiling) {
                                 alignment(shape.matmul.x, shape.block), int64_t{4}});
   const auto lanes = static_cast<int>(std::clamp<size_t>(std::bit_ceil<size_t>(shape.depth / run), 4, 32));
   KernelWriter writer = shape.writer(task, {.grid = {ceil_div(shape.rows, rows), shape.column_tiles(outputs)},
-                                                 .threads = std::min(outputs * shape.results / 4 * lanes, 256),
-                                                 .rows = {task.rows(shape.domain())}});
+                                            .threads = std::min(outputs * shape.results / 4 * lanes, 256),
+                                            .rows = {task.rows(shape.domain())}});
   writer.set({{"kRows", rows}, {"kOutputs", outputs}, {"kRun", run}, {"kLanes", lanes}, {"kUnroll", 8 / rows}});
   return std::move(writer).finish("matmul_f32");
 }
@@ -55,9 +55,15 @@ std::vector<Offer> offer_mma(const Task& task) {
   const MatmulShape shape(*matmul);
   if (!shape.suits_tensor_cores()) return {};
   std::vector<Offer> offers;
-  for (const auto& [rows, weight_rows, warp_rows] :
-       {std::array{16, 64, 1}, {32, 32, 2}, {32, 64, 2}, {64, 32, 4}, {64, 64, 2}, {64, 128, 2}, {64, 256, 1},
-        {128, 64, 4}, {128, 128, 2}}) {
+  for (const auto& [rows, weight_rows, warp_rows] : {std::array{16, 64, 1},
+                                                     {32, 32, 2},
+                                                     {32, 64, 2},
+                                                     {64, 32, 4},
+                                                     {64, 64, 2},
+                                                     {64, 128, 2},
+                                                     {64, 256, 1},
+                                                     {128, 64, 4},
+                                                     {128, 128, 2}}) {
     const int outputs = weight_rows / shape.results;
     if (outputs > 128 || !shape.suits_fragments_of(outputs)) continue;
     if (rows * outputs / 256 * shape.epilogue_operands().by_element > 128) continue;
@@ -79,9 +85,9 @@ Launch write_mma(const Task& task, const Tiling& sizes) {
   const MmaTiling tiling{sizes[0], sizes[1], sizes[2], sizes[3], sizes[4]};
   KernelWriter writer =
       shape.writer(task, {.grid = {ceil_div(shape.rows, tiling.rows), shape.column_tiles(tiling.outputs)},
-                               .threads = 256,
-                               .shared_bytes = tiling.shared_bytes(shape.results),
-                               .rows = {task.rows(shape.domain())}});
+                          .threads = 256,
+                          .shared_bytes = tiling.shared_bytes(shape.results),
+                          .rows = {task.rows(shape.domain())}});
   writer.set({{"kRows", tiling.rows},
               {"kOutputs", tiling.outputs},
               {"kWarpRows", tiling.warp_rows},

@@ -39,15 +39,21 @@ bool is_one_row(const Program& program, const Program::Load& load) {
 
 class Writer {
  public:
-  Writer(const Plan& plan, const Program& program, const std::optional<Length>& length, int64_t granule, std::vector<Launch::Address>& pointers)
-      : plan_(plan), program_(program), length_(length), run_(std::gcd(granule, program.domain.back())), pointers_(pointers) {}
+  Writer(const Plan& plan, const Program& program, const std::optional<Length>& length, int64_t granule,
+         std::vector<Launch::Address>& pointers)
+      : plan_(plan),
+        program_(program),
+        length_(length),
+        run_(std::gcd(granule, program.domain.back())),
+        pointers_(pointers) {}
 
   std::string write() {
     for (const Program::Instruction& instruction : program_.code) add(instruction);
     for (const Program::Store& store : program_.stores) add(store);
     return fmt::format(
         "{}"
-        "    TACHY_DEVICE void load_constants(const Args& args, const F& f, const Program* twin = nullptr) {{\n{}    }}\n"
+        "    TACHY_DEVICE void load_constants(const Args& args, const F& f, const Program* twin = nullptr) {{\n{}    "
+        "}}\n"
         "    TACHY_DEVICE void prefetch_constants(const Args& args, const F& f) {{\n{}    }}\n"
         "    TACHY_DEVICE void load_values(const Args& args, const F& f) {{\n{}    }}\n"
         "    template <bool kLoads = false>\n"
@@ -130,10 +136,10 @@ class Writer {
     Value value{fmt::format("v{}", names_++), is_uniform(load)};
     members_ += fmt::format("    float {};\n", value.at("F::kSize"));
     const std::string index = load.indices ? row_of(*load.indices) : "";
-    const std::string row = load.indices ? fmt::format("({} + i64{{max(0, min(*{}, {}))}} * {})",
-                                                       pointer(view.dtype, address_of(view)), index,
-                                                       view.shape.front() - 1, view.strides.front())
-                                         : row_of(view);
+    const std::string row =
+        load.indices ? fmt::format("({} + i64{{max(0, min(*{}, {}))}} * {})", pointer(view.dtype, address_of(view)),
+                                   index, view.shape.front() - 1, view.strides.front())
+                     : row_of(view);
     const bool early = is_early(view) && (!load.indices || is_early(*load.indices));
     std::string& text = early ? constants_ : loads_;
     const int64_t columns = view.shape.back();
@@ -192,9 +198,8 @@ class Writer {
   }
 
   [[nodiscard]] bool stores_are_narrow() const {
-    return std::ranges::all_of(program_.stores, [](const Program::Store& store) {
-      return store.per_span || size_of(store.view.dtype) < 4;
-    });
+    return std::ranges::all_of(
+        program_.stores, [](const Program::Store& store) { return store.per_span || size_of(store.view.dtype) < 4; });
   }
 
   void add(const Program::Store& store) {
@@ -218,8 +223,8 @@ class Writer {
       wanted = fmt::format("u64({} + f.row % {}) < {}", shift, rows, view.shape[1]);
       if (length_) wanted += fmt::format(" && f.row % {} < {}", rows, count(*length_));
     }
-    line(body_, "f.template store<{}, {}>({}, {}, {})", alignment(view, run_), view.strides.back(), as_array(value), row,
-         wanted);
+    line(body_, "f.template store<{}, {}>({}, {}, {})", alignment(view, run_), view.strides.back(), as_array(value),
+         row, wanted);
   }
 
   const Plan& plan_;
@@ -257,8 +262,8 @@ Operands count_operands(const Program& program) {
   return count;
 }
 
-std::string write_program(const Plan& plan, const Program& program, const std::optional<Length>& length, int64_t granule,
-                          std::vector<Launch::Address>& pointers) {
+std::string write_program(const Plan& plan, const Program& program, const std::optional<Length>& length,
+                          int64_t granule, std::vector<Launch::Address>& pointers) {
   return Writer(plan, program, length, granule, pointers).write();
 }
 

@@ -20,7 +20,7 @@ Operands count_operands(const Program& program);
 
 // The body of `template <class F> struct Program`. Fragments start at multiples of `granule` columns. The addresses
 // that it uses are appended to `pointers`. Programs that differ only in their number of rows give the same text.
-std::string write_program(const Plan& plan, const Program& program, const std::optional<Length>& length, int64_t granule,
-                          std::vector<Launch::Address>& pointers);
+std::string write_program(const Plan& plan, const Program& program, const std::optional<Length>& length,
+                          int64_t granule, std::vector<Launch::Address>& pointers);
 
 }  // namespace tachy::cuda

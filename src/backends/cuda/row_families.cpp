@@ -86,9 +86,10 @@ std::vector<Offer> offer_resize(const Task& task) {
 
 Launch write_resize(const Task& task, const Tiling& /*tiling*/) {
   const auto& [pixels, frames, images, border, centred] = std::get<Resize>(task.step.work);
-  KernelWriter writer(task.plan, task.step, {.grid = {ceil_div(images.shape[1] * images.shape[2], kThreads), images.shape[0]},
-                                  .threads = kThreads,
-                                  .pointers = {address_of(pixels), address_of(frames), address_of(images)}});
+  KernelWriter writer(task.plan, task.step,
+                      {.grid = {ceil_div(images.shape[1] * images.shape[2], kThreads), images.shape[0]},
+                       .threads = kThreads,
+                       .pointers = {address_of(pixels), address_of(frames), address_of(images)}});
   writer.set({{"kHeight", images.shape[1]}, {"kWidth", images.shape[2]}, {"kSides", centred ? 2 : 1}});
   writer.set_float("kBorder", border);
   return std::move(writer).finish("resize");

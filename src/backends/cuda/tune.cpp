@@ -10,13 +10,14 @@
 namespace tachy::cuda {
 namespace {
 
-const size_t kCandidates = getenv("X_CANDIDATES") ? atoi(getenv("X_CANDIDATES")) : 32;
+constexpr size_t kCandidates = 28;
 constexpr size_t kFinalists = 4;
 constexpr double kWorthTuning = 0.004;  // Of the entry point's time.
 constexpr int kRuns = 5;
 
 double total_ms(const std::vector<StepTime>& times) {
-  return std::transform_reduce(times.begin(), times.end(), 0.0, std::plus(), [](const StepTime& time) { return time.ms; });
+  return std::transform_reduce(times.begin(), times.end(), 0.0, std::plus(),
+                               [](const StepTime& time) { return time.ms; });
 }
 
 class Tuner {
@@ -49,14 +50,14 @@ class Tuner {
       const std::vector<StepTime> times = executor_.profile(rounds[round], kRuns);
       for (auto& [key, kind] : kinds_) {
         Trial& trial = kind.trials[round % kind.trials.size()];
-        if (executor_.launcher().is_clean(rounds[round][kind.steps.front()]) || getenv("X_DIRTY")) trial.ms = std::min(trial.ms, kind.ms(times));
+        if (executor_.launcher().is_clean(rounds[round][kind.steps.front()]))
+          trial.ms = std::min(trial.ms, kind.ms(times));
       }
       progress("Timing candidates", static_cast<int64_t>(round) + 1, kCandidates);
     }
     for (auto& [key, kind] : kinds_) {
       std::ranges::stable_sort(kind.trials, {}, &Trial::ms);
       table_.set(key, kind.trials.front().name);
-      if (getenv("X_LOG")) { fprintf(stderr, "## %s\n", key.c_str()); for (auto& t : kind.trials) fprintf(stderr, "   %8.2f %s\n", t.ms * 1e3 / kind.steps.size(), t.name.c_str()); }
     }
   }
 

@@ -25,7 +25,7 @@ struct Tiles {
   int cluster = share_w * share_x * splits;
   int64_t stage_bytes = (rows + weight_rows) * kRowBytes;
   int64_t steps = ceil_div(ceil_div(shape.depth_bytes, kRowBytes), splits);
-  int64_t clusters = ceil_div(shape.rows, rows * share_w) * ceil_div(shape.column_tiles(outputs), share_x);
+  int64_t clusters = ceil_div(shape.rows, rows* share_w) * ceil_div(shape.column_tiles(outputs), share_x);
   // A cluster lies within one group of multiprocessors, and large ones leave some over.
   int64_t at_once = (cluster > 2 ? multiprocessors - 12 : multiprocessors) / cluster;
   // Whether a block takes only one tile, and the columns of a fragment then.
@@ -47,10 +47,10 @@ struct Tiles {
 
   [[nodiscard]] bool is_valid() const {
     const int64_t staged_bytes = (rows + 1) * (round_up(weight_rows, 16) + 8) * 4;
-    return cluster <= 8 && outputs % (8 * share_w) == 0 && rows % (8 * share_x) == 0 && shape.suits_fragments_of(piece) &&
-           sum_registers() + (staged ? 0 : 32) <= most_registers() && stages >= std::min<int64_t>(3, steps) &&
-           (!staged || staged_bytes <= stages * stage_bytes) && shape.rows > rows * (share_w - 1) &&
-           (splits == 1 || steps >= 4);
+    return cluster <= 8 && outputs % (8 * share_w) == 0 && rows % (8 * share_x) == 0 &&
+           shape.suits_fragments_of(piece) && sum_registers() + (staged ? 0 : 32) <= most_registers() &&
+           stages >= std::min<int64_t>(3, steps) && (!staged || staged_bytes <= stages * stage_bytes) &&
+           shape.rows > rows * (share_w - 1) && (splits == 1 || steps >= 4);
   }
 
   [[nodiscard]] double cycles() const {
@@ -77,14 +77,14 @@ std::vector<Offer> offer(const Task& task) {
     for (const int weight_rows : {48, 64, 72, 80, 96, 112, 128, 144, 160, 192, 256}) {
       for (const auto& [share_w, share_x] : {std::pair{1, 1}, {2, 1}, {1, 2}, {2, 2}}) {
         for (const int splits : {1, 2, 3, 4}) {
-          Tiles tiles{shape, task.card.multiprocessors, groups, weight_rows / shape.results, share_w, share_x, splits, 0};
+          Tiles tiles{shape, task.card.multiprocessors, groups, weight_rows / shape.results, share_w, share_x, splits,
+                      0};
           // A small ring leaves room for the next kernel's block to start early.
           int previous = 0;
           for (const int64_t room : {task.shared_limit(), task.shared_limit() / 2 - 1024}) {
             tiles.stages = static_cast<int>(std::min<int64_t>((room - kBarrierBytes) / tiles.stage_bytes, 12));
             if (tiles.stages == std::exchange(previous, tiles.stages) || !tiles.is_valid()) continue;
-            offers.push_back({{groups, tiles.outputs, share_w, share_x, splits, tiles.stages},
-                              tiles.cycles()});
+            offers.push_back({{groups, tiles.outputs, share_w, share_x, splits, tiles.stages}, tiles.cycles()});
           }
         }
       }
@@ -96,17 +96,21 @@ std::vector<Offer> offer(const Task& task) {
 Launch write(const Task& task, const Tiling& tiling) {
   const MatmulShape shape(std::get<Matmul>(task.step.work));
   const Tiles tiles{shape, task.card.multiprocessors, tiling[0], tiling[1], tiling[2], tiling[3], tiling[4], tiling[5]};
-  const std::array needs{tiles.sum_registers() + tiles.operand_registers(),
-                         std::max(tiles.sum_registers(), kOtherRegisters + 8 + tiles.piece / 4 + tiles.operand_registers())};
-  const int loads_at = !tiles.staged || needs[1] > tiles.most_registers() ? 2 : needs[0] > tiles.most_registers() ? 1 : 0;
+  const std::array needs{
+      tiles.sum_registers() + tiles.operand_registers(),
+      std::max(tiles.sum_registers(), kOtherRegisters + 8 + tiles.piece / 4 + tiles.operand_registers())};
+  const int loads_at = !tiles.staged || needs[1] > tiles.most_registers() ? 2
+                       : needs[0] > tiles.most_registers()                ? 1
+                                                                          : 0;
   const bool uneven = tiles.groups > 1 && (loads_at == 2 || needs.at(loads_at) > tiles.even_registers());
-  KernelWriter writer = shape.writer(task, {.grid = {tiles.clusters * tiles.cluster, 1},
-                  .threads = 128 * tiles.groups + (uneven ? 128 : 32),
-                  .cluster = tiles.cluster,
-                  .shared_bytes = tiles.shared_bytes(),
-                  .persistent = !tiles.staged,
-                  .maps = {{&shape.matmul.x, tiles.rows / tiles.share_x}, {&shape.matmul.w, tiles.outputs / tiles.share_w}},
-                  .rows = {task.rows(shape.domain())}});
+  KernelWriter writer = shape.writer(
+      task, {.grid = {tiles.clusters * tiles.cluster, 1},
+             .threads = 128 * tiles.groups + (uneven ? 128 : 32),
+             .cluster = tiles.cluster,
+             .shared_bytes = tiles.shared_bytes(),
+             .persistent = !tiles.staged,
+             .maps = {{&shape.matmul.x, tiles.rows / tiles.share_x}, {&shape.matmul.w, tiles.outputs / tiles.share_w}},
+             .rows = {task.rows(shape.domain())}});
   writer.set({{"kGroups", tiles.groups},
               {"kOutputs", tiles.outputs},
               {"kShareW", tiles.share_w},
@@ -114,11 +118,11 @@ Launch write(const Task& task, const Tiling& tiling) {
               {"kSplits", tiles.splits},
               {"kStages", tiles.stages},
               {"kPiece", tiles.staged ? tiles.piece : 0},
-{"kLoadsAt", loads_at},
+              {"kLoadsAt", loads_at},
               {"kRegisters", uneven ? tiles.most_registers() : 0}});
   // One instruction must fit in the registers that a thread starts with.
   writer.add_wgmma(shape.matmul.x.dtype, tiles.weight_rows,
- tiles.weight_rows / 2 + kOtherRegisters > tiles.even_registers() ? 2 : 1);
+                   tiles.weight_rows / 2 + kOtherRegisters > tiles.even_registers() ? 2 : 1);
   return std::move(writer).finish("matmul_wgmma");
 }
 

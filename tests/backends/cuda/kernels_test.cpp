@@ -48,14 +48,16 @@ void expect_as_on_cpu(const Graph& graph, const std::vector<Inputs>& inputs, con
   const Runner serial(graph, any_candidate({mode.kernels, false}, seed), mode.plan_options());
   const Runner cpu(graph, cpu::load, mode.plan_options());
   for (size_t entry = 0; entry < inputs.size(); ++entry) {
-    EXPECT_EQ(gpu.run(inputs[entry], entry), serial.run(inputs[entry], entry)) << "overlapping kernels changed the bits";
+    EXPECT_EQ(gpu.run(inputs[entry], entry), serial.run(inputs[entry], entry))
+        << "overlapping kernels changed the bits";
     cpu.run(inputs[entry], entry);  // Leaves the same state.
     gpu.write(inputs[entry], entry);
     cpu.write(inputs[entry], entry);
     if (const auto difference = first_difference(gpu.plan(), entry, cpu.executor(), gpu.executor())) {
       std::string kernels;
       int step = 0;
-      for (const StepTime& time : gpu.executor().profile(entry)) kernels += fmt::format("\n{}: {}", step++, time.kernel);
+      for (const StepTime& time : gpu.executor().profile(entry))
+        kernels += fmt::format("\n{}: {}", step++, time.kernel);
       ADD_FAILURE() << "with seed " << seed << ", " << *difference << kernels;
     }
   }

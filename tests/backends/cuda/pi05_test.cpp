@@ -69,8 +69,9 @@ TEST_P(EveryLength, RepeatsAndAgreesWithThePortableKernels) {
       const std::vector<float> actions = model.act(request);
       const std::vector<float> expected = model.act(request, *portable);
       ASSERT_EQ(actions, model.act(request)) << cameras << " cameras, " << tokens << " tokens";
-      ASSERT_LT(test::error(test::Numbers(actions.begin(), actions.end()), test::Numbers(expected.begin(), expected.end())),
-                GetParam() == Precision::fp8 ? 0.10 : 0.02)
+      ASSERT_LT(
+          test::error(test::Numbers(actions.begin(), actions.end()), test::Numbers(expected.begin(), expected.end())),
+          GetParam() == Precision::fp8 ? 0.10 : 0.02)
           << cameras << " cameras, " << tokens << " tokens";
     }
   }

@@ -19,19 +19,12 @@ struct Rows {
   int bound;
 };
 
-struct Range {
-  const char* begin;
-  long long bytes;
-};
-
 struct Args {
   TensorMap maps[2];
-  Rows rows[3];                  // Of the result; then, for attention, of each segment.
-  Range prefetch[2];             // Weights of later steps, to bring into L2.
-  unsigned long long* stamp;     // If set, receives the time at which the step could start.
-  unsigned* timed_out;           // Set by a wait that gives up.
+  Rows rows[3];               // Of the result; then, for attention, of each segment.
+  unsigned long long* stamp;  // If set, receives the time at which the step could start.
+  unsigned* timed_out;        // Set by a wait that gives up.
   unsigned patience_us;
-  int late_trigger;
   void* pointers[TACHY_POINTERS];
 };
 

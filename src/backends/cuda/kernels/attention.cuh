@@ -56,7 +56,8 @@ struct Head {
   template <class P, class F>
   TACHY_DEVICE void finish(int i, const float (&result)[F::kSize]) const {
     const int safe = min(i, queries - 1);
-    const F fragment{sequence * args.rows[0].bound + safe / C::kGroup, i < queries, column(safe), column(safe) + C::kDim};
+    const F fragment{sequence * args.rows[0].bound + safe / C::kGroup, i < queries, column(safe),
+                     column(safe) + C::kDim};
     typename P::First::template Program<F> program;
     program.template apply<true>(args, fragment, result, result);
   }
@@ -72,7 +73,8 @@ struct Head {
   TACHY_DEVICE const T* row(int j, int index, Strides first, Strides second) const {
     j = max(0, min(j, keys - 1));
     if (C::kSegments > 1 && j >= first_keys) {
-      return pointer<const T>(args, index + 2) + sequence * second.batch + (j - first_keys) * second.row + key_head * C::kDim;
+      return pointer<const T>(args, index + 2) + sequence * second.batch + (j - first_keys) * second.row +
+             key_head * C::kDim;
     }
     return pointer<const T>(args, index) + sequence * first.batch + j * first.row + key_head * C::kDim;
   }

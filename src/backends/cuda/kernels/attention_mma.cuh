@@ -21,7 +21,7 @@ TACHY_DEVICE void attention_mma(const Args& args) {
   const u32 ring = queries + kQueries * kPitch;
   const int lane = threadIdx.x % 32;
 
-  let_next_start(args);
+  let_next_start();
   const Head<C> head{args};
   const int first = blockIdx.x * kQueries;
   wait_for_previous(args);
@@ -32,7 +32,8 @@ TACHY_DEVICE void attention_mma(const Args& args) {
     for (int i = threadIdx.x; i < count * kSlices * 2; i += C::kThreads) {
       const int row = i / (kSlices * 2);
       const int column = i % (kSlices * 2) * 8;
-      copy_async(to + row * kPitch + column * 2, row_at(row) + min(column, C::kDim - 8), row < real && column < C::kDim);
+      copy_async(to + row * kPitch + column * 2, row_at(row) + min(column, C::kDim - 8),
+                 row < real && column < C::kDim);
     }
   };
   const auto load_keys = [&](int tile) {
@@ -46,7 +47,6 @@ TACHY_DEVICE void attention_mma(const Args& args) {
   };
   load(queries, kQueries, kQueries, [&](int row) { return head.query(first + row); });
   for (int tile = 0; tile < C::kStages - 1; ++tile) load_keys(tile);
-  if (threadIdx.x < 32) prefetch_later_weights(args);
 
   using Four = float[4];
   float sums[kSlices * 8] = {};

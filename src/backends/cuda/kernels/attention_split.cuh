@@ -23,7 +23,7 @@ class AttentionSplit {
   static constexpr int kPieces = C::kDim / 8;
   static constexpr int kWarpColumns = C::kDim / kWarps;
 
- // One query's result over one block's keys.
+  // One query's result over one block's keys.
   struct alignas(16) Partial {
     bf16 sums[C::kDim];
     float largest;
@@ -56,33 +56,26 @@ class AttentionSplit {
 
     const int early = C::kSegments > 1 ? head_.first_keys : 0;
     load_keys([&](int j) { return j < early || j >= head_.keys; });
-#pragma unroll 1
-    for (int real = (args_.late_trigger & 1) == 0; real < 2; ++real) {
-    if (real) wait_for_previous(args_);
+    wait_for_previous(args_);
     TACHY_UNROLL for (int i = threadIdx.x; i < kQueries * kPieces; i += C::kThreads) {
       copy_async(shared_address(&shared_.queries[i / kPieces][i % kPieces * 8]),
-                 head_.query(first_query_ + i / kPieces) + i % kPieces * 8, real);
+                 head_.query(first_query_ + i / kPieces) + i % kPieces * 8, true);
     }
-    if (real && first_key_ + C::kKeys > early) load_keys([&](int j) { return j >= early && j < head_.keys; });
+    if (first_key_ + C::kKeys > early) load_keys([&](int j) { return j >= early && j < head_.keys; });
     commit_copies();
-    if (real && warp_ == kWarps - 1) prefetch_later_weights(args_);
     wait_for_copies<0>();
     __syncthreads();
 
-    mark(args_, 2);
     weigh();
-    mark(args_, 3);
     sum_values();
     publish_shared<C::kThreads>(0);
-    if (real && lane_ == 0 && warp_ < C::kSplits) {
-      send(warp_, shared_address(shared_.inbox[split_]), delivered_, shared_address(shared_.outbox[warp_]), sizeof(shared_.inbox[0]));
+    if (lane_ == 0 && warp_ < C::kSplits) {
+      send(warp_, shared_address(shared_.inbox[split_]), delivered_, shared_address(shared_.outbox[warp_]),
+           sizeof(shared_.inbox[0]));
     }
-    if (real) delivered_.wait(args_, 0);
-    if (real) asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
-    mark(args_, 4);
-    for (int own = warp_; own < kOwn; own += kWarps) merge(own, real);
-    mark(args_, 5);
-    }
+    delivered_.wait(args_, 0);
+    signal_cluster();
+    for (int own = warp_; own < kOwn; own += kWarps) merge(own);
     wait_for_cluster();  // Until then, this block's outbox may still be read.
   }
 
@@ -126,7 +119,8 @@ class AttentionSplit {
       TACHY_UNROLL for (int chunk = 0; chunk < kChunks; ++chunk) {
         TACHY_UNROLL for (int m = 0; m < C::kTiles; ++m) {
           const auto load = [&](int row) {
-            return *reinterpret_cast<const uint4*>(&shared_.queries[m * 16 + row + lane_ / 4][chunk * 32 + lane_ % 4 * 8]);
+            return *reinterpret_cast<const uint4*>(
+                &shared_.queries[m * 16 + row + lane_ / 4][chunk * 32 + lane_ % 4 * 8]);
           };
           const uint4 top = load(0);
           const uint4 bottom = load(8);
@@ -141,7 +135,8 @@ class AttentionSplit {
         TACHY_UNROLL for (int i = 0; i < 4; ++i) {
           const int j = first_key_ + warp_ * 16 + i / 2 * 8 + lane_ % 4 * 2 + i % 2;
           float& score = scores[row / 2][i / 2][row % 2 * 2 + i % 2];
-          score = j < head_.keys ? (score + odd[row / 2][i / 2][row % 2 * 2 + i % 2]) * C::kScaleLog2 : minus_infinity();
+          score =
+              j < head_.keys ? (score + odd[row / 2][i / 2][row % 2 * 2 + i % 2]) * C::kScaleLog2 : minus_infinity();
           top = fmaxf(top, score);
         }
         top = row_max(top);
@@ -196,7 +191,7 @@ class AttentionSplit {
     }
   }
 
-  TACHY_DEVICE void merge(int own, bool real) const {
+  TACHY_DEVICE void merge(int own) const {
     using F = Fragment<C::kDim / 32, 1, 32, false>;
     float top = kNoScore;
     TACHY_UNROLL for (const auto& source : shared_.inbox) top = fmaxf(top, source[own].largest);
@@ -209,7 +204,7 @@ class AttentionSplit {
       TACHY_UNROLL for (int i = 0; i < F::kSize; ++i) result[i] += weight * widen(run.at[i]);
     }
     TACHY_UNROLL for (float& x : result) x = __fdividef(x, total);
-    head_.template finish<P, F>(real ? first_query_ + split_ * kOwn + own : head_.queries, result);
+    head_.template finish<P, F>(first_query_ + split_ * kOwn + own, result);
   }
 
   const Args& args_;
@@ -229,7 +224,7 @@ TACHY_DEVICE void attention_split(const Args& args) {
   using Kernel = AttentionSplit<C, P>;
   static_assert(sizeof(typename Kernel::Shared) <= C::kSharedBytes);
   extern __shared__ __align__(1024) u8 shared[];
-  let_next_start(args);
+  let_next_start();
   Kernel(args, *reinterpret_cast<typename Kernel::Shared*>(shared)).run();
 }
 

@@ -53,14 +53,12 @@ class AttentionWgmma {
       wait_for_previous(args_);
       if (team < C::kTeams && threadIdx.x % 32 == 0) produce(team);
       __syncwarp();
-      if (team == 0) prefetch_later_weights(args_);
       if (C::kShare > 1) leave_cluster();
     } else {
       take_registers<C::kRegisters>();
       wait_for_previous(args_);
       load_queries();
       consume(warp_index() / 4);
-      mark(args_, 4);
       if (C::kShare > 1) leave_cluster();
     }
   }
@@ -68,8 +66,12 @@ class AttentionWgmma {
  private:
   // A team's turns count its loads: keys, values, keys...
   TACHY_DEVICE u32 slot(int team, int turn) const { return shared_address(shared_.rings[team][turn % C::kSlots]); }
-  TACHY_DEVICE Barrier full(int team, int turn) const { return {shared_address(&shared_.full[team][turn % C::kSlots])}; }
-  TACHY_DEVICE Barrier empty(int team, int turn) const { return {shared_address(&shared_.empty[team][turn % C::kSlots])}; }
+  TACHY_DEVICE Barrier full(int team, int turn) const {
+    return {shared_address(&shared_.full[team][turn % C::kSlots])};
+  }
+  TACHY_DEVICE Barrier empty(int team, int turn) const {
+    return {shared_address(&shared_.empty[team][turn % C::kSlots])};
+  }
   TACHY_DEVICE int first_key(int team, int turn) const { return (turn / 2 * C::kTeams + team) * C::kKeys; }
 
   TACHY_DEVICE void produce(int team) const {
@@ -117,7 +119,6 @@ class AttentionWgmma {
   TACHY_DEVICE void consume(int team) const {
     Sums sums = {};
     OnlineSoftmax<C> softmax;
-    mark(args_, 2);
 #pragma unroll 1
     for (int turn = 0; first_key(team, turn) < head_.keys; turn += 2) {
       float scores[C::kKeys / 2];
@@ -149,7 +150,6 @@ class AttentionWgmma {
       pin(sums);
       release(team, turn + 1);
     }
-    mark(args_, 3);
     if constexpr (C::kTeams == 1) {
       softmax.template finish<P>(head_, first_query(), sums);
     } else {
@@ -196,7 +196,7 @@ TACHY_DEVICE void attention_wgmma(const Args& args) {
   using Kernel = AttentionWgmma<C, P>;
   static_assert(sizeof(typename Kernel::Shared) <= C::kSharedBytes);
   extern __shared__ __align__(1024) u8 shared[];
-  let_next_start(args);
+  let_next_start();
   Kernel(args, *reinterpret_cast<typename Kernel::Shared*>(shared)).run();
 }
 

@@ -95,17 +95,10 @@ TACHY_DEVICE u64 now_ns() {
 
 TACHY_DEVICE u32 shared_address(const void* address) { return static_cast<u32>(__cvta_generic_to_shared(address)); }
 
-TACHY_DEVICE void mark(const Args& args, int k) {
-#ifdef MARKS
-  if (args.stamp && (blockIdx.x | blockIdx.y | threadIdx.x) == 0) args.stamp[k * 2048] = now_ns();
-#endif
-}
-
 // With dependent launch a kernel starts while those before it still run. Until `wait_for_previous` it may read only
 // constants, inputs, and what its Launch lists as early reads, and it may write no global memory. Some thread of every
 // kernel must wait, so that the end of one kernel implies the end of all before it.
-TACHY_DEVICE void let_next_start(const Args& args) {
-  mark(args, 1);
+TACHY_DEVICE void let_next_start() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
@@ -114,22 +107,9 @@ TACHY_DEVICE void let_next_start(const Args& args) {
 TACHY_DEVICE void wait_for_previous(const Args& args) {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
-  
+
 #endif
   if (args.stamp && (blockIdx.x | blockIdx.y | threadIdx.x) == 0) *args.stamp = now_ns();
-}
-
-// Asks L2 for this block's share of the weights that later steps need. One whole warp calls it.
-TACHY_DEVICE void prefetch_later_weights(const Args& args) {
-#if __CUDA_ARCH__ >= 900
-  constexpr int kPiece = 4096;
-  const i64 first = (blockIdx.y * gridDim.x + blockIdx.x + i64{threadIdx.x % 32} * gridDim.x * gridDim.y) * kPiece;
-  for (const Range& range : args.prefetch) {
-    for (i64 at = first; at + kPiece <= range.bytes; at += i64{32} * kPiece * gridDim.x * gridDim.y) {
-      asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(range.begin + at), "n"(kPiece));
-    }
-  }
-#endif
 }
 
 }  // namespace tachy::device

@@ -21,6 +21,8 @@ TACHY_DEVICE u32 in_block(u32 address, u32 rank) {
 }
 
 TACHY_DEVICE void arrive_in_cluster() { asm volatile("barrier.cluster.arrive.release;" ::: "memory"); }
+// The same, but it orders no write, and so waits for none.
+TACHY_DEVICE void signal_cluster() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
 TACHY_DEVICE void wait_for_cluster() { asm volatile("barrier.cluster.wait.acquire;" ::: "memory"); }
 
 TACHY_DEVICE void sync_cluster() {
@@ -28,9 +30,9 @@ TACHY_DEVICE void sync_cluster() {
   wait_for_cluster();
 }
 
-// No block may end while another can still use its shared memory. Unlike `sync_cluster`, this waits for no write.
+// No block may end while another can still use its shared memory.
 TACHY_DEVICE void leave_cluster() {
-  asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
+  signal_cluster();
   wait_for_cluster();
 }
 
@@ -95,7 +97,8 @@ template <bool kCluster>
 TACHY_DEVICE void publish_barriers() {
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
   if constexpr (kCluster) {
-    asm volatile("barrier.cluster.arrive.relaxed;\nbarrier.cluster.wait;" ::: "memory");
+    signal_cluster();
+    wait_for_cluster();
   }
   __syncthreads();
 }
@@ -124,7 +127,9 @@ TACHY_DEVICE Pack<float, 4> receive(u32 rank, u32 from) {
   return four;
 }
 
-TACHY_DEVICE void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory"); }
+TACHY_DEVICE void prefetch_map(const TensorMap& map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+}
 
 // L2's replacement policies.
 enum class Keep : u64 { normally = 0x1000000000000000, briefly = 0x12F0000000000000 };

@@ -1,6 +1,7 @@
 // A vendor's attention takes one list of keys. This copies the segments' true rows into one, and pads it with zeros.
 //
-// Pointers: those of attention.cuh; then the keys and the values to write, bf16 [batch, key heads, kAllKeys, kDim]; then
+// Pointers: those of attention.cuh; then the keys and the values to write, bf16 [batch, key heads, kAllKeys, kDim];
+// then
 //           the counts of queries and of keys, i32 [batch] each.
 #pragma once
 
@@ -16,7 +17,9 @@ TACHY_DEVICE void join_keys(const Args& args) {
   const int i = blockIdx.x * C::kThreads + threadIdx.x;
   if (i >= C::kAllKeys * kPieces) return;
   const int j = i / kPieces;
-  const auto piece = [&](const bf16* row) { return j < head.keys ? reinterpret_cast<const uint4*>(row)[i % kPieces] : uint4{}; };
+  const auto piece = [&](const bf16* row) {
+    return j < head.keys ? reinterpret_cast<const uint4*>(row)[i % kPieces] : uint4{};
+  };
   const i64 at = i64{blockIdx.y} * C::kAllKeys * kPieces + i;
   pointer<uint4>(args, 5)[at] = piece(head.key(j));
   pointer<uint4>(args, 6)[at] = piece(head.value(j));

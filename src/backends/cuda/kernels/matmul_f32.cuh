@@ -19,7 +19,7 @@ TACHY_DEVICE void matmul_f32(const Args& args) {
   constexpr int kAtOnce = 4;
   __shared__ float tile[C::kRows][kWeightRows];
 
-  let_next_start(args);
+  let_next_start();
   const int rows = count(args.rows[0]);
   const int first_row = blockIdx.x * C::kRows;
   if (first_row >= rows) return wait_for_previous(args);
@@ -34,13 +34,15 @@ TACHY_DEVICE void matmul_f32(const Args& args) {
     const int lane = threadIdx.x % C::kLanes;
     for (int j = threadIdx.x / C::kLanes * kAtOnce; j < kWeightRows; j += C::kThreads / C::kLanes * kAtOnce) {
       const int column = begin + j % C::kOutputs;
-      const W* weights = pointer<const W>(args, 1) + (j < C::kOutputs ? Part::kFirstRow : Part::kSecondRow) * C::kWStride;
+      const W* weights =
+          pointer<const W>(args, 1) + (j < C::kOutputs ? Part::kFirstRow : Part::kSecondRow) * C::kWStride;
       float sums[C::kRows][kAtOnce] = {};
 #pragma unroll C::kUnroll
       for (int k = lane * C::kRun; k < (column < Part::kWidth ? C::kDepth : 0); k += C::kLanes * C::kRun) {
         Pack<W, C::kRun> w[kAtOnce];
         TACHY_UNROLL for (int n = 0; n < kAtOnce; ++n) {
-          w[n] = *reinterpret_cast<const Pack<W, C::kRun>*>(weights + min(column + n, Part::kWidth - 1) * C::kWStride + k);
+          w[n] =
+              *reinterpret_cast<const Pack<W, C::kRun>*>(weights + min(column + n, Part::kWidth - 1) * C::kWStride + k);
         }
         TACHY_UNROLL for (int m = 0; m < C::kRows; ++m) {
           const int row = min(first_row + m, rows - 1);

@@ -1,7 +1,8 @@
 // x w^T for up to 64 rows of bf16 or FP8, on Hopper.
 //
 // Maps:     x, w. Pointer 2: x's scales if kBlock.
-// Requires: kBlock is 32, 64 or a multiple of 128; kSteps and kStages are whole rounds of batches.
+// Requires: kBlock is 32, 64 or a multiple of 128; kSteps and kStages are whole rounds of batches; kRunsAtOnce
+//           divides the runs of a batch.
 // Bound:    Latency. The weights are in shared memory before the previous kernel ends, so what is left is one load of
 //           x, the products, one hop across the cluster and one store.
 // Method:   64 weight rows (or 32 of each matrix of a pair) are wgmma's tall operand, so x pads to a multiple of 8 rows
@@ -61,7 +62,10 @@ class MatmulFewRows {
     }
     publish_barriers<(C::kSplits > 1)>();
 
-    if (warp_index() == kMultipliers / 32) return produce();
+    if (warp_index() == kMultipliers / 32) {
+      if (threadIdx.x == kMultipliers) produce();
+      return;
+    }
     const int tile = warp_index() / 4 % C::kTiles;
     P::template visit<kOutputs>(first_tile() + tile, [&]<class Part>(Part, int begin) {
       consume<Part>(tile, warp_index() / 4 / C::kTiles, begin);
@@ -81,25 +85,23 @@ class MatmulFewRows {
       const Barrier full = full_[step % C::kStages];
       full.arrive_expecting(kStageBytes);
       TACHY_UNROLL for (int i = 0; i < C::kTiles * C::kResults; ++i) {
-        load_tile(stage(step) + i * kOutputs * kRowBytes, full, {args_.maps[1], weight_rows[i], (split_ * C::kSteps + step) * kRowBytes}, Keep::briefly);
+        load_tile(stage(step) + i * kOutputs * kRowBytes, full,
+                  {args_.maps[1], weight_rows[i], (split_ * C::kSteps + step) * kRowBytes}, Keep::briefly);
       }
     };
     const auto load_x = [&](int step) {
-      load_tile(stage(step) + C::kTiles * kTileBytes, full_[step % C::kStages], {args_.maps[0], 0, (split_ * C::kSteps + step) * kRowBytes}, Keep::normally);
+      load_tile(stage(step) + C::kTiles * kTileBytes, full_[step % C::kStages],
+                {args_.maps[0], 0, (split_ * C::kSteps + step) * kRowBytes}, Keep::normally);
     };
 
-    if (threadIdx.x % 32 == 0) {
-      for (int step = 0; step < C::kStages; ++step) load_w(step);
-      wait_for_previous(args_);
-      TACHY_UNROLL for (int step = 0; step < C::kStages; ++step) load_x(step);
-      for (int step = C::kStages; step < C::kSteps; ++step) {
-        empty_[step % C::kStages].wait(args_, step / C::kStages + 1);
-        load_w(step);
-        load_x(step);
-      }
+    for (int step = 0; step < C::kStages; ++step) load_w(step);
+    wait_for_previous(args_);
+    TACHY_UNROLL for (int step = 0; step < C::kStages; ++step) load_x(step);
+    for (int step = C::kStages; step < C::kSteps; ++step) {
+      empty_[step % C::kStages].wait(args_, step / C::kStages + 1);
+      load_w(step);
+      load_x(step);
     }
-    __syncwarp();
-    prefetch_later_weights(args_);
   }
 
   // Starts loading this thread's share of the scales; calling the result publishes them.
@@ -120,7 +122,7 @@ class MatmulFewRows {
     };
   }
 
-  TACHY_DEVICE void multiply(Sums& sums, int tile, int team, bool real) const {
+  TACHY_DEVICE void multiply(Sums& sums, int tile, int team) const {
     constexpr int kBatchBytes = C::kBatch * kRowBytes;
     constexpr int kGroupBytes = C::kBlock > 0 ? C::kRunsAtOnce * kRun : kBatchBytes;
     for (int first = team * C::kBatch; first < C::kSteps; first += C::kTeams * C::kBatch) {
@@ -129,7 +131,7 @@ class MatmulFewRows {
         pin(sums);
         TACHY_UNROLL for (int byte = group; byte < group + kGroupBytes; byte += 32) {
           const int step = first + byte / kRowBytes;
-          if (real && byte % kRowBytes == 0) full_[step % C::kStages].wait(args_, step / C::kStages);
+          if (byte % kRowBytes == 0) full_[step % C::kStages].wait(args_, step / C::kStages);
           if (byte == group || byte % kRowBytes == 0) begin_wgmmas();
           wgmma(C::kBlock > 0 ? runs[(byte - group) / kRun] : sums,
                 describe_tile(stage(step) + tile * kTileBytes) + byte % kRowBytes / 16,
@@ -139,7 +141,7 @@ class MatmulFewRows {
         }
         wait_for_wgmmas<0>();
         pin(sums);
-        if (real && C::kStages < C::kSteps && group + kGroupBytes == kBatchBytes && threadIdx.x % 32 < C::kBatch) {
+        if (C::kStages < C::kSteps && group + kGroupBytes == kBatchBytes && threadIdx.x % 32 < C::kBatch) {
           empty_[(first + threadIdx.x % 32) % C::kStages].arrive();
         }
         TACHY_UNROLL for (int run = 0; run < (C::kBlock > 0 ? C::kRunsAtOnce : 0); ++run) {
@@ -154,19 +156,19 @@ class MatmulFewRows {
     }
   }
 
-  TACHY_DEVICE void deliver(const Sums& sums, int tile, int team, bool real) const {
+  TACHY_DEVICE void deliver(const Sums& sums, int tile, int team) const {
     TACHY_UNROLL for (int i = 0; i < kPadded / 2; i += 4) {
       const int pair = i + threadIdx.x % 4;
-      if (pair >= kPairs || !real) continue;
-      float4& to = shared_.inbox[tile][split_ * C::kTeams + team][pair / C::kSplits][slot(pair / C::kSplits, threadIdx.x % 128 / 4)];
+      if (pair >= kPairs) continue;
+      float4& to = shared_.inbox[tile][split_ * C::kTeams + team][pair / C::kSplits]
+                                [slot(pair / C::kSplits, threadIdx.x % 128 / 4)];
       if constexpr (C::kSplits > 1) {
         send(pair % C::kSplits, shared_address(&to), delivered_, sums[i], sums[i + 1], sums[i + 2], sums[i + 3]);
       } else {
         to = {sums[i], sums[i + 1], sums[i + 2], sums[i + 3]};
       }
     }
-    if (C::kSplits == 1) sync_threads<kMultipliers>(1);
-    if (C::kSplits > 1 && real) delivered_.wait(args_, 0);
+    C::kSplits > 1 ? delivered_.wait(args_, 0) : sync_threads<kMultipliers>(1);
   }
 
   // Shuffles a line of the inbox, so that neither its writers nor its readers meet in a bank.
@@ -179,9 +181,6 @@ class MatmulFewRows {
         team * 128 + threadIdx.x % 128, begin, count(args_.rows[0]),
         [&](int i) { return (i / 2 * C::kSplits + split_) * 2 + i % 2; });
     epilogue.load_constants(args_);
-#pragma unroll 1
-    for (int real = (args_.late_trigger & 2) == 0; real < 2; ++real) {
-    if (real) {
     wait_for_previous(args_);
     if constexpr (C::kBlock > 0) {
       const auto publish_scales = load_scales();
@@ -190,14 +189,10 @@ class MatmulFewRows {
     } else {
       epilogue.load_values(args_);
     }
-    }
 
     Sums sums = {};
-    mark(args_, 2);
-    multiply(sums, tile, team, real);
-    mark(args_, 3);
-    deliver(sums, tile, team, real);
-    mark(args_, 4);
+    multiply(sums, tile, team);
+    deliver(sums, tile, team);
     epilogue.template apply<C::kResults>(args_, [&](int i, int j) {
       float total = 0;
       TACHY_UNROLL for (int source = 0; source < kSources; ++source) {
@@ -205,9 +200,7 @@ class MatmulFewRows {
         total += (&four.x)[j / 8 % 2 * 2 + i % 2];
       }
       return total;
-    }, real);
-    mark(args_, 5);
-    }
+    });
   }
 
   const Args& args_;
@@ -223,7 +216,7 @@ TACHY_DEVICE void matmul_few_rows(const Args& args) {
   using Kernel = MatmulFewRows<C, P>;
   static_assert(sizeof(typename Kernel::Shared) <= C::kSharedBytes);
   extern __shared__ __align__(1024) u8 shared[];
-  let_next_start(args);
+  let_next_start();
   Kernel(args, *reinterpret_cast<typename Kernel::Shared*>(shared)).run();
 }
 

@@ -2,7 +2,8 @@
 //
 // Pointers: x, w, x's scales if kBlock.
 // Requires: Rows of whole, aligned 16-byte pieces; kBlock % 32 == 0.
-// Method:   Eight warps, kWarpRows of them down a tile, multiply from a ring that cp.async fills. Sums are kept in units
+// Method:   Eight warps, kWarpRows of them down a tile, multiply from a ring that cp.async fills. Sums are kept in
+// units
 //           of the current block's scale.
 // Ordering: The first stages' weights load before the previous kernel ends.
 #pragma once
@@ -25,7 +26,7 @@ TACHY_DEVICE void matmul_mma(const Args& args) {
   constexpr int kSteps = ceil_div(kDepthBytes, C::kStepBytes);
   extern __shared__ __align__(1024) u8 shared[];
 
-  let_next_start(args);
+  let_next_start();
   const int rows = count(args.rows[0]);
   const int first_row = blockIdx.x * C::kRows;
   if (first_row >= rows) return wait_for_previous(args);
@@ -38,12 +39,14 @@ TACHY_DEVICE void matmul_mma(const Args& args) {
   const auto load = [&](int step, int first, int count, auto row_at) {
     for (int i = threadIdx.x; step < kSteps && i < count * kPieces; i += C::kThreads) {
       const int byte = step * C::kStepBytes + i % kPieces * 16;
-      copy_async(shared_address(shared) + step % C::kStages * kStageBytes + (first + i / kPieces) * kPitch + i % kPieces * 16,
-                 reinterpret_cast<const u8*>(row_at(i / kPieces)) + min(byte, kDepthBytes - 16), byte < kDepthBytes);
+      copy_async(
+          shared_address(shared) + step % C::kStages * kStageBytes + (first + i / kPieces) * kPitch + i % kPieces * 16,
+          reinterpret_cast<const u8*>(row_at(i / kPieces)) + min(byte, kDepthBytes - 16), byte < kDepthBytes);
     }
   };
   const auto load_x = [&](int step) {
-    load(step, 0, C::kRows, [&](int i) { return pointer<const T>(args, 0) + min(first_row + i, rows - 1) * C::kXStride; });
+    load(step, 0, C::kRows,
+         [&](int i) { return pointer<const T>(args, 0) + min(first_row + i, rows - 1) * C::kXStride; });
   };
   const auto load_w = [&](int step) {
     load(step, C::kRows, kWeightRows, [&](int j) {
@@ -64,7 +67,8 @@ TACHY_DEVICE void matmul_mma(const Args& args) {
   const auto change_units = [&](int block) {  // Past the last block, to 1.
     TACHY_UNROLL for (int i = 0; i < kDown * 2; ++i) {
       const int row = min(first_row + warp_row + i * 8 + lane / 4, rows - 1);
-      const float unit = block * C::kBlock < C::kDepth ? pointer<const float>(args, 2)[row * C::kScaleStride + block] : 1;
+      const float unit =
+          block * C::kBlock < C::kDepth ? pointer<const float>(args, 2)[row * C::kScaleStride + block] : 1;
       const float ratio = __fdividef(units[i], unit);
       units[i] = unit;
       TACHY_UNROLL for (int n = 0; n < kAcross * 2; ++n) sums[i / 2][n / 2][i % 2 * 2 + n % 2] *= ratio;
@@ -102,7 +106,8 @@ TACHY_DEVICE void matmul_mma(const Args& args) {
   auto* tile = reinterpret_cast<float(*)[kWeightRows + 8]>(shared);
   TACHY_UNROLL for (int m = 0; m < kDown; ++m) {
     TACHY_UNROLL for (int i = 0; i < kAcross * 4; ++i) {
-      tile[warp_row + m * 16 + i % 4 / 2 * 8 + lane / 4][warp_column + i / 4 * 8 + lane % 4 * 2 + i % 2] = sums[m][i / 4][i % 4];
+      tile[warp_row + m * 16 + i % 4 / 2 * 8 + lane / 4][warp_column + i / 4 * 8 + lane % 4 * 2 + i % 2] =
+          sums[m][i / 4][i % 4];
     }
   }
   __syncthreads();

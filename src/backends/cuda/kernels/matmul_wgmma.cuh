@@ -81,7 +81,9 @@ class MatmulWgmma {
   // A cluster's tiles run down the rows first, so that those running together share weights in L2.
   TACHY_DEVICE int tiles() const { return row_tiles_ * ceil_div(kColumnTiles, C::kShareX); }
   TACHY_DEVICE int first_row(int tile) const { return (tile % row_tiles_ * C::kShareW + rank_ % C::kShareW) * kRows; }
-  TACHY_DEVICE int column_tile(int tile) const { return tile / row_tiles_ * C::kShareX + rank_ % kSharers / C::kShareW; }
+  TACHY_DEVICE int column_tile(int tile) const {
+    return tile / row_tiles_ * C::kShareX + rank_ % kSharers / C::kShareW;
+  }
   TACHY_DEVICE int split() const { return rank_ / kSharers; }
 
   TACHY_DEVICE void produce() const {
@@ -105,7 +107,8 @@ class MatmulWgmma {
       const auto load_w = [&](int stage, int step) {
         full_[stage].arrive_expecting(kStageBytes);
         TACHY_UNROLL for (int i = 0; i < C::kResults; ++i) {
-          load(stage, step, 1, kRows + i * C::kOutputs, w_rows[i], C::kShareW, down * (C::kOutputs / C::kShareW), same_columns);
+          load(stage, step, 1, kRows + i * C::kOutputs, w_rows[i], C::kShareW, down * (C::kOutputs / C::kShareW),
+               same_columns);
         }
       };
       const auto load_x = [&](int stage, int step) {
@@ -150,7 +153,6 @@ class MatmulWgmma {
       const u64 x = describe_tile(stage + warp_index() / 4 * 64 * kRowBytes);
       const u64 w = describe_tile(stage + kRows * kRowBytes);
       full_[turn % C::kStages].wait(args_, turn / C::kStages);
-      if (turn == 0) mark(args_, 2);
       pin(sums);
       begin_wgmmas();
       TACHY_UNROLL for (int k = 0; k < 4; ++k) wgmma(sums, x + 2 * k, w + 2 * k, step > 0 || k > 0);
@@ -184,14 +186,14 @@ class MatmulWgmma {
   TACHY_DEVICE void consume(int first_row, int begin, int turn) const {
     using F = Fragment<2, C::kOutputs / 8, 4, kRagged>;
     const int row = first_row + threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4;
-    const auto fragment = [&](int i) { return F{min(row + 8 * i, rows_ - 1), row + 8 * i < rows_, begin, Part::kWidth}; };
+    const auto fragment = [&](int i) {
+      return F{min(row + 8 * i, rows_ - 1), row + 8 * i < rows_, begin, Part::kWidth};
+    };
     typename Part::template Program<F> program;
     program.prefetch_constants(args_, fragment(0));
 
     Sums sums;
     multiply(sums, row, turn);
-    if (turn == 0) mark(args_, 3);
-    if (warp_index() == 0 && turn == 0) prefetch_later_weights(args_);
     TACHY_UNROLL for (int i = 0; i < 2; ++i) {
       float results[2][F::kSize];
       TACHY_UNROLL for (int j = 0; j < C::kResults * F::kSize; ++j) {
@@ -199,8 +201,6 @@ class MatmulWgmma {
       }
       program.template apply<true>(args_, fragment(i), results[0], results[1]);
     }
-    if (turn == 0) mark(args_, 4);
-    mark(args_, 5);
   }
 
   // Four sums of a row, added up over the splits.
@@ -240,7 +240,6 @@ class MatmulWgmma {
     const int row = threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4;
     Sums sums;
     multiply(sums, first_row + row, 0);
-    mark(args_, 3);
     sync_threads<128 * C::kGroups>(1);
     auto* staged = static_cast<float*>(__cvta_shared_to_generic(ring_)) + row * kPitch + threadIdx.x % 4 * 2;
     TACHY_UNROLL for (int i = 0; i < kWeightRows / 2; i += 2) {
@@ -249,7 +248,6 @@ class MatmulWgmma {
     C::kSplits > 1 ? arrive_in_cluster() : __syncwarp();
     if (C::kLoadsAt == 1) load_operands();
     if (C::kSplits > 1) wait_for_cluster();
-    mark(args_, 4);
 
     TACHY_UNROLL for (int pass = 0; pass < kPasses; ++pass) {
       if (4 % C::kSplits != 0 && four_of(pass) >= 4) break;
@@ -260,8 +258,6 @@ class MatmulWgmma {
       }
       programs[pass].template apply<C::kLoadsAt == 2>(args_, fragment(pass), results[0], results[1]);
     }
-    mark(args_, 5);
-    if (warp_index() == 0) prefetch_later_weights(args_);
   }
 
   const Args& args_;
@@ -276,7 +272,7 @@ class MatmulWgmma {
 template <class C, class P>
 TACHY_DEVICE void matmul_wgmma(const Args& args) {
   extern __shared__ __align__(1024) u8 shared[];
-  let_next_start(args);
+  let_next_start();
   MatmulWgmma<C, P>(args, shared_address(shared)).run();
 }
 

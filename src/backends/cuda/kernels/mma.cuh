@@ -8,9 +8,9 @@ namespace tachy::device {
 // sums[16, 8] += a[16, 32 bytes] b[8, 32 bytes]^T. Lane l holds columns 2 (l % 4) and the next, of rows l / 4 and 8 on.
 template <class T>
 TACHY_DEVICE void mma(float (&sums)[4], const u32 (&a)[4], u32 b0, u32 b1) {
-#define TACHY_MMA(shape_and_types)                                                                                \
+#define TACHY_MMA(shape_and_types)                                                                           \
   asm("mma.sync.aligned." shape_and_types " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                                                \
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                                           \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
   if constexpr (kSame<T, e4m3>) {
     TACHY_MMA("m16n8k32.row.col.f32.e4m3.e4m3.f32");

@@ -14,7 +14,7 @@ TACHY_DEVICE void rows(const Args& args) {
   using F = Fragment<C::kRun, C::kRuns, C::kLanes,
                      P::template kRagged<C::kPiece> || C::kRun * C::kRuns * C::kLanes != C::kPiece>;
   constexpr int kPieces = P::template kTiles<C::kPiece>;
-  let_next_start(args);
+  let_next_start();
   // With several parts, the host gives every warp a piece of its own, so that it visits only one.
   const u32 unit = blockIdx.x * (C::kThreads / C::kLanes) + threadIdx.x / C::kLanes;
   const int row = unit / kPieces;
@@ -33,7 +33,6 @@ TACHY_DEVICE void rows(const Args& args) {
       fragment.template load<C::kResultAlign, 1, 1, 0>(results[0], products + Part::kFirstRow);
       if (C::kResults > 1) fragment.template load<C::kResultAlign, 1, 1, 0>(results[1], products + Part::kSecondRow);
     }
-    if (threadIdx.x < 32) prefetch_later_weights(args);
     program.apply(args, fragment, results[0], results[1]);
   });
 }

@@ -37,16 +37,16 @@ class TileEpilogue {
 
   // `sum(i, j)` is the product of the tile's row i with its weight row j; a pair's second result starts at kOutputs.
   template <int kResults, class Sum>
-  TACHY_DEVICE void apply(const Args& args, Sum sum, bool real = true) {
+  TACHY_DEVICE void apply(const Args& args, Sum sum) {
     TACHY_UNROLL for (int pass = 0; pass < kPasses; ++pass) {
-      F fragment = fragments_[pass];
+      const F& fragment = fragments_[pass];
       if (!__any_sync(~0U, fragment.live)) continue;
       float results[2][kRun];
       TACHY_UNROLL for (int i = 0; i < kResults * kRun; ++i) {
         const int j = i / kRun * kOutputs + fragment.lane() * kRun + i % kRun;
         results[i / kRun][i % kRun] = sum(min(first_ + pass * kRowsPerPass, kRows - 1), j);
       }
-      fragment.live &= real;
+
       programs_[pass].apply(args, fragment, results[0], results[1]);
     }
   }
