@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <deque>
+#include <set>
 #include <sstream>
 #include <tuple>
 
@@ -63,20 +64,18 @@ void act(const ActArguments& arguments, const EngineOptions& options) {
 
   // Loading takes seconds, so find any mistake first.
   std::ignore = processor.prepare(observation);
-  for (const std::string& warning : processor.warnings(observation)) notify("warning", warning);
+  std::set<std::string> shown;
+  const auto warn = [&](const std::vector<std::string>& warnings) {
+    for (const std::string& warning : warnings) {
+      if (shown.insert(warning).second) notify("warning", warning);
+    }
+  };
+  warn(processor.warnings(observation));
 
   Policy policy(std::move(processor), options, show_progress);
-  // A token table may have spare rows, so this is no error; and a checkpoint's own tokenizer is trusted.
-  const int64_t pieces = policy.processor().tokenizer().size();
-  if (const int64_t vocabulary = policy.model().config().vocabulary;
-      arguments.source.tokenizer && pieces < vocabulary) {
-    notify("warning", fmt::format("the tokenizer has {} pieces, but the model's vocabulary is {}; check that it is "
-                                  "the one the model was trained with",
-                                  pieces, vocabulary));
-  }
+  warn(policy.warnings());
   const std::vector<float> actions = policy.act(observation);
-  for (const std::string& limit : policy.processor().limits_reached(actions, observation.state))
-    notify("warning", limit);
+  warn(policy.processor().limits_reached(actions, observation.state));
   if (arguments.out) {
     io::write_npy(*arguments.out, actions, spec.action_width);
     return;

@@ -58,4 +58,18 @@ std::vector<Outcome> Policy::act_together(std::span<const Observation> observati
   return outcomes;
 }
 
+std::vector<std::string> Policy::warnings() const {
+  const PolicySpec& spec = processor_.spec();
+  std::vector<std::string> warnings = spec.warnings;
+  // A token table may have spare rows, so this is no error; and a checkpoint's own tokenizer is trusted.
+  const int64_t pieces = processor_.tokenizer().size();
+  if (!spec.own_tokenizer && pieces < model_.config().vocabulary) {
+    warnings.push_back(
+        fmt::format("the tokenizer has {} pieces, but the model's vocabulary is {}; check that it is the one the model "
+                    "was trained with",
+                    pieces, model_.config().vocabulary));
+  }
+  return warnings;
+}
+
 }  // namespace tachy

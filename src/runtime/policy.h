@@ -30,6 +30,8 @@ class Policy {
   // limit, or else its own error. Only a DeviceError is thrown.
   std::vector<Outcome> act_together(std::span<const Observation> observations);
 
+  // About the checkpoint and its tokenizer, whatever the requests.
+  [[nodiscard]] std::vector<std::string> warnings() const;
   [[nodiscard]] const Processor& processor() const { return processor_; }
   [[nodiscard]] const ActionModel& model() const { return model_; }
 

@@ -36,6 +36,7 @@ struct PolicySpec {
   bool antialias = false;                    // Whether frames are scaled as openpi scales them.
 
   std::string tokenizer_name = kUsualTokenizer;  // On the hub.
+  bool own_tokenizer = true;                     // Whether `tokenizer` is the checkpoint's.
   PromptFormat prompt_format = PromptFormat::task_and_state;
   int64_t token_limit = 0;
   bool truncate_prompts = false;

@@ -35,7 +35,6 @@ PolicySpec read_folder(const fs::path& folder, const std::optional<std::string>&
 
 // Few checkpoints hold PaliGemma's tokenizer, but a machine that has trained one has it in a cache.
 void look_for_tokenizer(PolicySpec& spec) {
-  if (fs::exists(spec.tokenizer)) return;
   const fs::path openpi = io::path_from_environment("OPENPI_DATA_HOME", "~/.cache/openpi");
   std::vector<fs::path> copies{openpi / "big_vision/paligemma_tokenizer.model"};
   if (const auto snapshot = io::find_model(kUsualTokenizer)) copies.push_back(*snapshot / "tokenizer.model");
@@ -51,9 +50,10 @@ void look_for_tokenizer(PolicySpec& spec) {
 
 PolicySpec read_policy(const std::string& model, const SourceOptions& options) {
   PolicySpec spec = read_folder(io::require_model(model), options.robot);
+  spec.own_tokenizer = !options.tokenizer && fs::exists(spec.tokenizer);
   if (options.tokenizer) {
     spec.tokenizer = *options.tokenizer;
-  } else if (spec.tokenizer_name == kUsualTokenizer) {
+  } else if (!spec.own_tokenizer && spec.tokenizer_name == kUsualTokenizer) {
     look_for_tokenizer(spec);
   }
   return spec;

@@ -1,0 +1,163 @@
+"""Orbax checkpoints with synthetic weights, against the answers of openpi's own JAX model."""
+
+import json
+import os
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+from tachy.orbax import convert, is_orbax
+
+from openpi_cases import MODELS, PROMPT, frame, parameter, request, uniform
+from pi05_checkpoint import TEMPLATE
+
+tensorstore = pytest.importorskip("tensorstore")
+NORM = "PaliGemma/llm/final_norm/scale"
+
+
+def save_like_orbax(params, arrays, suffix=("value",), zarr3=False):
+    tree, context, transaction = {}, tensorstore.Context(), tensorstore.Transaction(atomic=True)
+    store = {"driver": "ocdbt", "base": {"driver": "file", "path": f"{params}/"}}
+    kvstore = tensorstore.KvStore.open(store, context=context).result()
+    for path, array in arrays.items():
+        keys = ("params", *path.split("/"), *suffix)
+        tree[str(keys)] = {"key_metadata": [{"key": key, "key_type": 2} for key in keys]}
+        spec = {"driver": "zarr3"} if zarr3 else {"driver": "zarr", "metadata": {"compressor": None}}
+        settings = {"dtype": array.dtype, "shape": array.shape, "transaction": transaction, "create": True}
+        tensorstore.open(spec, kvstore=kvstore / f"{'.'.join(keys)}/", **settings).result().write(array).result()
+    transaction.commit_sync()
+    metadata = {"tree_metadata": tree, "use_zarr3": zarr3, "store_array_data_equal_to_fill_value": True}
+    (params / "_METADATA").write_text(json.dumps(metadata))
+
+
+def save_with_orbax(params, arrays):
+    orbax = pytest.importorskip("orbax.checkpoint")
+    tree = {}
+    for path, array in arrays.items():
+        node = tree
+        for key in path.split("/"):
+            node = node.setdefault(key, {})
+        node["value"] = array
+    with orbax.PyTreeCheckpointer() as checkpointer:
+        checkpointer.save(params, {"params": tree})
+
+
+def largest_file(step):
+    return max((step / "params/d").iterdir(), key=lambda file: file.stat().st_size)
+
+
+@pytest.fixture(autouse=True)
+def conversions(tmp_path, monkeypatch):
+    monkeypatch.setenv("TACHY_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def arrays_of(fixtures):
+    """Under the names and in the shapes that openpi's model has."""
+    shapes = dict(json.loads((fixtures / "openpi/shapes.json").read_text(encoding="utf-8")))
+    return lambda name: {path: parameter(path, shape) for path, shape in shapes[name].items()}
+
+
+@pytest.fixture
+def step(tmp_path, fixtures):
+    """A training step's folder, as yet without its parameters."""
+    for asset in ("physical-intelligence/libero", "droid", "trossen"):
+        (tmp_path / "step/assets" / asset).mkdir(parents=True)
+        shutil.copy(fixtures / "openpi/norm_stats.json", tmp_path / "step/assets" / asset)
+    shutil.copy(TEMPLATE / "tokenizer.model", tmp_path / "step")
+    return tmp_path / "step"
+
+
+@pytest.fixture
+def assert_as_in_openpi(make_request, fixtures, tmp_path):
+    def check(name, converted, device="cpu"):
+        expected = np.load(fixtures / "openpi/actions.npz")[name]
+        given = request(MODELS[name].preset, MODELS[name].absent_camera)
+        files = {key: f"{size[2]}.png" for key, size in given["images"].items()}
+        for key, size in given["images"].items():
+            Image.fromarray(frame(*size)).save(tmp_path / files[key])
+        state = [value for part in given["state"].values() for value in part]
+        (tmp_path / "case.json").write_text(json.dumps({"images": files, "state": state, "prompt": PROMPT}))
+        np.save(tmp_path / "noise.npy", uniform("noise", len(expected), 32))
+        act = make_request(converted, tmp_path)
+        act.flags |= {"--robot": MODELS[name].preset, "--device": device, "--precision": "fp32"}
+        errors = np.linalg.norm(act.actions() - expected, axis=0)
+        assert np.all(errors <= 1e-4 * np.linalg.norm(expected - expected.mean(axis=0), axis=0))
+
+    return check
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_policy(step, arrays_of, assert_as_in_openpi, device, name):
+    save_like_orbax(step / "params", arrays_of(name))
+    alpha = MODELS[name].alpha
+    assert_as_in_openpi(name, convert(step, lora_scales=(alpha, alpha) if alpha > 1 else None), device)
+
+
+def test_saved_by_orbax_itself(step, arrays_of, assert_as_in_openpi):
+    save_with_orbax(step / "params", arrays_of("pi05_lora"))
+    assert_as_in_openpi("pi05_lora", convert(step))
+
+
+def test_bfloat16_in_zarr3_without_the_value_level(step, arrays_of, assert_as_in_openpi):
+    arrays = {path: array.astype(tensorstore.bfloat16.numpy_dtype) for path, array in arrays_of("pi0_lora").items()}
+    save_like_orbax(step / "params", arrays, suffix=(), zarr3=True)
+    assert_as_in_openpi("pi0_lora", convert(step / "params"))
+
+
+def test_what_is_recognised(step, small):
+    (step / "params").mkdir()
+    assert not is_orbax(step) and not is_orbax(small)
+    (step / "params/_METADATA").write_text("{")
+    assert is_orbax(step) and is_orbax(step / "params")
+    with pytest.raises(ValueError, match="_METADATA is not Orbax's"):
+        convert(step)
+
+
+def test_cache_follows_the_checkpoint(step, arrays_of):
+    arrays = arrays_of("pi05")
+    save_like_orbax(step / "params", arrays)
+    first = convert(step) / "model.safetensors"
+    weights, written = first.read_bytes(), first.stat().st_mtime_ns
+    assert (convert(step) / "model.safetensors").stat().st_mtime_ns == written
+
+    # A row changes in place, and the file keeps its size and its time.
+    file, row = largest_file(step), arrays["PaliGemma/llm/embedder/input_embedding"][0]
+    status = file.stat()
+    file.write_bytes(file.read_bytes().replace(row.tobytes(), (row + 1).tobytes()))
+    os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert (convert(step) / "model.safetensors").read_bytes() != weights
+    assert not first.exists()
+
+    (step / "assets/droid/norm_stats.json").write_text("new")
+    assert (convert(step) / "assets/droid/norm_stats.json").read_text() == "new"
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({NORM: None}, f"{NORM} is missing"),
+        ({"PaliGemma/llm/layers/mlp/linear_lora_b": None}, "linear_lora_b is missing"),
+        ({"PaliGemma/llm/layers/mlp/linear_lora_b": np.ones((2, 16, 3), "f4")}, "LoRA factors"),
+        ({"PaliGemma/llm/layers/attn/q_einsum/lora_a": np.ones((2, 8, 128, 4), "f4")}, "lora_scales"),
+        ({"value_head/kernel": np.ones(3, "f4")}, "value_head/kernel is not part of"),
+        ({NORM: np.ones(128, "f2")}, "float16"),
+        ({"action_in_proj/kernel": np.ones(3, "f4")}, r"action_in_proj/kernel \[3\]"),
+        ({"PaliGemma/img/embedding/kernel": np.ones(3, "f4")}, r"embedding/kernel \[3\]"),
+    ],
+)
+def test_bad_parameters(step, arrays_of, conversions, changes, words):
+    arrays = arrays_of("pi05_lora") | changes
+    save_like_orbax(step / "params", {path: array for path, array in arrays.items() if array is not None})
+    with pytest.raises(ValueError, match=words):
+        convert(step)
+    assert not list(conversions.rglob("*.safetensors"))
+
+
+def test_truncated_data(step, arrays_of):
+    save_like_orbax(step / "params", arrays_of("pi05"))
+    os.truncate(largest_file(step), largest_file(step).stat().st_size // 2)
+    with pytest.raises(ValueError, match=r"cannot read .* copy it again"):
+        convert(step)
