@@ -1,0 +1,24 @@
+# The server and its recordings. Only the program links them.
+tachy_folder(serve USES tachy_runtime Boost::headers PkgConfig::xxhash Threads::Threads)
+target_include_directories(tachy_serve SYSTEM PRIVATE ${msgpack_INCLUDE_DIR})
+target_compile_definitions(tachy_serve PRIVATE MSGPACK_NO_BOOST TACHY_VERSION="${PROJECT_VERSION}")
+target_link_libraries(tachy PRIVATE tachy_serve)
+
+# It reaches all that links src/io. In the rest, which is the engine, only one of the server's threads ever runs.
+option(TACHY_SANITIZE_THREADS "Build the server with ThreadSanitizer" OFF)
+if(TACHY_SANITIZE_THREADS)
+  target_compile_options(tachy_io PUBLIC -fsanitize=thread -Og -g1)
+  target_link_options(tachy_io PUBLIC -fsanitize=thread)
+endif()
+
+# A fuzzer for each file of tests/fuzz. tools/reliability.sh builds them with libFuzzer; they are no part of `all`.
+if(TACHY_TESTS)
+  file(GLOB fuzzers CONFIGURE_DEPENDS tests/fuzz/*.cpp)
+  foreach(source IN LISTS fuzzers)
+    get_filename_component(name ${source} NAME_WE)
+    add_executable(fuzz_${name} EXCLUDE_FROM_ALL ${source})
+    target_include_directories(fuzz_${name} PRIVATE tests)
+    target_link_libraries(fuzz_${name} PRIVATE tachy_serve)
+    target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+  endforeach()
+endif()

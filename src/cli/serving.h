@@ -1,10 +1,10 @@
-// `tachy serve` and `tachy replay`.
+// The grammar of `tachy serve` and `tachy replay`.
 #pragma once
 
 #include "cli/flags.h"
 
 namespace tachy::cli {
 
-inline void add_serving_commands(CLI::App& /*app*/) {}
+void add_serving_commands(CLI::App& app);
 
 }  // namespace tachy::cli

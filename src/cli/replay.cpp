@@ -1,0 +1,140 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <functional>
+
+#include "cli/serve.h"
+#include "cli/terminal.h"
+#include "core/error.h"
+#include "serve/printable.h"
+#include "serve/seen.h"
+
+namespace tachy::cli {
+namespace {
+
+namespace fs = std::filesystem;
+using serve::Record;
+using serve::Run;
+
+// A record's name is its file's and its place there, such as "000001/000042".
+using Visit = std::function<void(const std::string& name, const Run& run, const Record& record)>;
+
+void for_each_record(const std::vector<fs::path>& files, const Visit& visit) {
+  int64_t total = 0;
+  for (const fs::path& file : files) {
+    serve::RecordingReader reader(file);
+    for (int64_t number = 1; const auto record = reader.next(); ++number, ++total) {
+      const std::string name = fmt::format("{}/{:06}", file.stem().string(), number);
+      try {
+        visit(name, reader.run(), *record);
+      } catch (const Error& error) {
+        throw Error("record {}, served by {}: {}", name, serve::printable(reader.run().model),
+                    serve::printable(error.what()));
+      }
+    }
+    if (reader.cut_short())
+      notify("warning", fmt::format("{} ends in an unfinished record, which is left out", file.string()));
+  }
+  if (total == 0) throw Error("the recording holds no record; its server answered no request");
+}
+
+Precision precision_of(const Run& run) {
+  for (const Precision precision : {Precision::fp32, Precision::bf16, Precision::fp8}) {
+    if (precision_name(precision) == run.precision) return precision;
+  }
+  throw Error("the recording's precision is '{}'; expected fp32, bf16 or fp8", serve::printable(run.precision));
+}
+
+std::string engine_of(const Run& run) {
+  return serve::printable(
+      fmt::format("tachy {}, {}, {}, {} kernels", run.version, run.device, run.precision, run.kernels));
+}
+
+// Counts verdicts, and keeps the largest difference of each dimension.
+class Comparison {
+ public:
+  Comparison(Run replaying, int64_t action_width) : replaying_(std::move(replaying)), worst_(action_width) {}
+
+  void add(const std::string& name, const Run& run, const Record& record, const std::vector<float>& actions) {
+    if (actions.size() != record.actions.size() || record.action_width() != std::ssize(worst_)) {
+      throw Error("its actions are [{}, {}], and this policy's are not; replay it with the model that served it",
+                  record.chunk, record.action_width());
+    }
+    const bool same_engine = engine_of(run) == engine_of(replaying_);
+    if (!same_engine && std::exchange(last_engine_, engine_of(run)) != engine_of(run)) {
+      notify("warning", fmt::format("recorded with {}, and replayed with {}; the bits may differ", engine_of(run),
+                                    engine_of(replaying_)));
+    }
+    if (std::memcmp(actions.data(), record.actions.data(), actions.size() * sizeof(float)) == 0) {
+      ++identical_;
+      return;
+    }
+    const double error = measure(actions, record.actions);
+    const double limit = std::max(error_limit(precision_of(run)), error_limit(precision_of(replaying_)));
+    const bool close = (record.batch > 1 || !same_engine) && error <= limit;
+    ++(close ? close_ : different_);
+    if (!close) fmt::print("{} differs: relative error {:.2e}, served in a batch of {}\n", name, error, record.batch);
+  }
+
+  void report() const {
+    fmt::print("identical  {}\nclose      {}\ndifferent  {}\n", identical_, close_, different_);
+    fmt::print("largest difference of each dimension, in robot units: {:.3g}\n", fmt::join(worst_, " "));
+    if (different_ == 0) return;
+    throw Error("{} of {} answers differ; check that the checkpoint, --robot and --tokenizer are the server's",
+                different_, identical_ + close_ + different_);
+  }
+
+ private:
+  // The relative L2 error.
+  double measure(const std::vector<float>& actions, const std::vector<float>& recorded) {
+    double differences = 0;
+    double squares = 0;
+    for (size_t i = 0; i < actions.size(); ++i) {
+      const double difference = std::abs(double{actions[i]} - recorded[i]);
+      worst_[i % worst_.size()] = std::max(worst_[i % worst_.size()], difference);
+      differences += difference * difference;
+      squares += double{recorded[i]} * recorded[i];
+    }
+    return std::sqrt(differences / squares);
+  }
+
+  Run replaying_;
+  std::string last_engine_;
+  std::vector<double> worst_;
+  int64_t identical_ = 0;
+  int64_t close_ = 0;
+  int64_t different_ = 0;
+};
+
+}  // namespace
+
+void replay(const ReplayArguments& arguments, const EngineOptions& options) {
+  const std::vector<fs::path> files = serve::run_files(arguments.recording);
+  const Run first = serve::RecordingReader(files.front()).run();
+  Processor processor = open_policy(arguments.model, arguments.source);
+  for (const std::string& choice : processor.spec().choices) notify("using", choice);
+  if (arguments.show) {
+    for_each_record(files, [&](const std::string& name, const Run& /*run*/, const Record& record) {
+      const fs::path folder = fs::path(*arguments.show) / name;
+      serve::write_what_was_seen(record.observation, processor, folder);
+      fmt::print("{}\n", folder.string());
+    });
+    return;
+  }
+
+  // The server's own plan, so that nothing but the request is left to chance.
+  EngineOptions engine = options;
+  engine.precision = options.precision ? options.precision : precision_of(first);
+  Policy policy(std::move(processor), engine, show_progress, {.max_batch = first.max_batch});
+  Comparison comparison(describe_run(arguments.model, policy, engine, first.max_batch),
+                        policy.processor().spec().action_width);
+  notify("replaying", fmt::format("{} file{}", files.size(), files.size() == 1 ? "" : "s"));
+  for_each_record(files, [&](const std::string& name, const Run& run, const Record& record) {
+    comparison.add(name, run, record, policy.act(record.observation));
+  });
+  comparison.report();
+}
+
+}  // namespace tachy::cli

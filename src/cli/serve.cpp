@@ -1,0 +1,67 @@
+#include "cli/serve.h"
+
+#include <algorithm>
+#include <array>
+#include <csignal>
+#include <cstdlib>
+
+#include "cli/terminal.h"
+#include "core/error.h"
+
+namespace tachy::cli {
+namespace {
+
+void check_api_key(const std::string& key) {
+  if (key.empty() || !std::ranges::all_of(key, [](char c) { return c > ' ' && c <= '~'; })) {
+    throw Error("the API key is {}; expected letters, digits and punctuation of ASCII",
+                key.empty() ? "empty" : "not fit for an HTTP header");
+  }
+}
+
+}  // namespace
+
+serve::Run describe_run(const std::string& model, const Policy& policy, const EngineOptions& options,
+                        int64_t max_batch) {
+  constexpr std::array kKernels{"best", "portable", "vendor"};
+  const Engine& engine = policy.model().engine();
+  return {.version = TACHY_VERSION,
+          .model = model,
+          .device = engine.executor().usage().device,
+          .precision = std::string(precision_name(engine.precision())),
+          .kernels = kKernels.at(static_cast<size_t>(options.cuda.kernels)),
+          .max_batch = max_batch};
+}
+
+void run_server(const ServeArguments& arguments, const EngineOptions& options) {
+  // A closed log or a recording at its size limit must fail a write, and not end the server.
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+  if (arguments.server.api_key) check_api_key(*arguments.server.api_key);
+  Processor processor = open_policy(arguments.model, arguments.source);
+  if (arguments.record) serve::prepare_recording_folder(*arguments.record);
+  for (const std::string& choice : processor.spec().choices) notify("using", choice);
+
+  // It listens before the weights load, so that an early client waits instead of being refused.
+  serve::Service service(processor, arguments.max_batch, notify);
+  serve::ServerOptions listening = arguments.server;
+  listening.on_signal = [&service] {
+    // Loading cannot be interrupted, and leaves nothing to save.
+    if (!service.is_open()) std::_Exit(0);
+    service.stop();
+  };
+  serve::Server server(service, listening);
+  notify("listening", server.url());
+
+  Policy policy(std::move(processor), options, show_progress, {.max_batch = arguments.max_batch});
+  const serve::Act act = [&](std::span<const Observation> batch) { return policy.act_together(batch); };
+  service.warm_up(act);
+  const serve::Run run = describe_run(arguments.model, policy, options, arguments.max_batch);
+  auto recorder = arguments.record ? std::make_unique<serve::Recorder>(*arguments.record, run) : nullptr;
+  if (recorder) notify("recording", recorder->path().string());
+  service.open(std::move(recorder));
+  server.greet();
+  notify("ready", fmt::format("{} on {}", run.precision, run.device));
+  service.run(act);
+}
+
+}  // namespace tachy::cli

@@ -1,0 +1,111 @@
+#include "serve/batcher.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/error.h"
+
+namespace tachy::serve {
+namespace {
+
+constexpr auto kStopping = "the server is shutting down";
+
+void fail(Job& job, const std::string& error) {
+  job.status = Job::Status::failed;
+  job.outcome = {.error = error};
+}
+
+void settle(Job& job, Outcome outcome) {
+  job.status = outcome.error.empty() ? Job::Status::answered : Job::Status::refused;
+  job.outcome = std::move(outcome);
+  // The policy checks this too. Here it is the last thing between a fault and an arm.
+  if (!std::ranges::all_of(job.outcome.actions, [](float value) { return std::isfinite(value); })) {
+    fail(job, "the actions hold NaN or infinity");
+  }
+}
+
+}  // namespace
+
+void Batcher::submit(Job& job, std::function<void()> done) {
+  std::unique_lock lock(mutex_);
+  if (stopping_) {
+    lock.unlock();
+    fail(job, kStopping);
+    done();
+    return;
+  }
+  queue_.push_back({&job, std::move(done)});
+  lock.unlock();
+  changed_.notify_one();
+}
+
+void Batcher::run(const Act& act) {
+  for (std::vector<Entry> batch = take_batch(); !batch.empty(); batch = take_batch()) {
+    std::vector<Job*> jobs;
+    for (const Entry& entry : batch) {
+      if (entry.job->abandoned) {
+        entry.job->status = Job::Status::abandoned;
+      } else {
+        jobs.push_back(entry.job);
+      }
+    }
+    if (!jobs.empty()) run_batch(jobs, act);
+    // A callback may own its job, which should not stay alive while the next is awaited.
+    for (Entry& entry : batch) std::exchange(entry.done, nullptr)();
+  }
+}
+
+void Batcher::stop() {
+  const std::scoped_lock lock(mutex_);
+  stopping_ = true;
+  changed_.notify_one();
+}
+
+int64_t Batcher::waiting() const {
+  const std::scoped_lock lock(mutex_);
+  return std::ssize(queue_);
+}
+
+std::string Batcher::trouble() const {
+  const std::scoped_lock lock(mutex_);
+  return stopping_ ? kStopping : device_failure_;
+}
+
+std::vector<Batcher::Entry> Batcher::take_batch() {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] { return stopping_ || !queue_.empty(); });
+  std::vector<Entry> batch;
+  for (; !queue_.empty() && std::ssize(batch) < max_batch_; queue_.pop_front())
+    batch.push_back(std::move(queue_.front()));
+  return batch;
+}
+
+void Batcher::run_batch(std::span<Job* const> jobs, const Act& act) {
+  const Clock::time_point started = Clock::now();
+  // A device that has failed once may answer with what an earlier request left in its memory.
+  std::string failure = device_failure_;
+  std::vector<Outcome> outcomes;
+  try {
+    std::vector<Observation> observations;
+    for (const Job* job : jobs) observations.push_back(*job->observation);
+    if (failure.empty()) outcomes = act(observations);
+  } catch (const DeviceError& error) {
+    const std::scoped_lock lock(mutex_);
+    failure = device_failure_ =
+        fmt::format("the device has failed, and the server must be restarted: {}", error.what());
+  } catch (const std::exception& error) {
+    failure = fmt::format("the server could not run the request: {}", error.what());
+  }
+  const Clock::time_point finished = Clock::now();
+  for (size_t i = 0; i < jobs.size(); ++i) {
+    jobs[i]->started = started;
+    jobs[i]->finished = finished;
+    if (failure.empty()) {
+      settle(*jobs[i], std::move(outcomes[i]));
+    } else {
+      fail(*jobs[i], failure);
+    }
+  }
+}
+
+}  // namespace tachy::serve

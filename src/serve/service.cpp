@@ -1,0 +1,155 @@
+#include "serve/service.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "core/error.h"
+#include "runtime/metadata.h"
+#include "runtime/noise.h"
+#include "serve/printable.h"
+
+namespace tachy::serve {
+namespace {
+
+constexpr int kProtocol = 1;
+// Clients choose some of the words, and so could otherwise fill the memory and the log.
+constexpr size_t kMaxLogged = 256;
+
+std::string pack_metadata(const PolicySpec& spec, int64_t max_batch) {
+  auto metadata = nlohmann::ordered_json::parse(describe_policy(spec));
+  metadata["tachy"].update({{"protocol", kProtocol},
+                            {"version", TACHY_VERSION},
+                            {"max_batch", max_batch},
+                            {"max_message_bytes", kMaxMessageBytes}});
+  std::string packed;
+  nlohmann::ordered_json::to_msgpack(metadata, packed);
+  return packed;
+}
+
+double milliseconds(Clock::duration duration) { return std::chrono::duration<double, std::milli>(duration).count(); }
+
+void append(std::vector<std::string>& to, const std::vector<std::string>& more) {
+  to.insert(to.end(), more.begin(), more.end());
+}
+
+}  // namespace
+
+Service::Service(Processor processor, int64_t max_batch, Log log)
+    : processor_(std::move(processor)),
+      metadata_(pack_metadata(processor_.spec(), max_batch)),
+      batcher_(max_batch),
+      log_(std::move(log)) {
+  for (const std::string& warning : processor_.spec().warnings) log_once("warning", warning);
+}
+
+void Service::warm_up(const Act& act) const {
+  const PolicySpec& spec = processor_.spec();
+  const int64_t side = spec.settings.image_size;
+  const std::vector<uint8_t> grey(side * side * 3, 128);
+  Observation observation{.state = std::vector<float>(spec.state_width),
+                          .prompt = "go",
+                          .noise = seeded_noise(0, spec.settings.chunk * spec.settings.action_width)};
+  for (const Camera& camera : spec.cameras)
+    observation.images.emplace_back(camera.names.front(), Frame{side, side, grey});
+  for (size_t i = 0; i < observation.state.size(); ++i) observation.state[i] = spec.state.unnormalize(0, i);
+  const std::string error = act({&observation, 1}).front().error;
+  if (!error.empty()) throw Error("the policy fails on its warm-up request: {}", error);
+}
+
+void Service::open(std::unique_ptr<Recorder> recorder) {
+  recorder_ = std::move(recorder);
+  open_ = true;
+}
+
+void Service::begin(Exchange& exchange, std::function<void()> done) {
+  Job& job = exchange.job;
+  try {
+    if (!exchange.refusal.empty()) throw Error("{}", exchange.refusal);
+    const Message& message = exchange.message.emplace(exchange.bytes);
+    const Request& request = exchange.request.emplace(message.fields(), processor_.spec());
+    exchange.warnings = request.warnings();
+    append(exchange.warnings, processor_.warnings(request.observation()));
+    job.observation = &request.observation();
+  } catch (const std::exception& error) {
+    job.status = dynamic_cast<const Error*>(&error) != nullptr ? Job::Status::refused : Job::Status::failed;
+    job.outcome.error = error.what();
+    done();
+    return;
+  }
+  batcher_.submit(job, std::move(done));
+}
+
+Reply Service::finish(Exchange& exchange) {
+  const Job& job = exchange.job;
+  Reply reply;
+  if (job.status == Job::Status::answered) {
+    append(exchange.warnings, processor_.limits_reached(job.outcome.actions, job.observation->state));
+    for (const std::string& warning : exchange.warnings) log_once("warning", warning);
+    // First, so that whatever a robot has received is in the recording.
+    if (recorder_) record(exchange);
+    reply = {answer(exchange)};
+  } else {
+    if (job.status == Job::Status::failed) log_once("error", job.outcome.error);
+    const bool has_id = exchange.message && !exchange.message->packed_id().empty();
+    const std::string prefix = has_id ? fmt::format("{} {}: ", kRequestId, exchange.message->id()) : "";
+    reply = {printable(prefix + job.outcome.error), true};
+  }
+  metrics_.count(job, exchange.received, Clock::now());
+  return reply;
+}
+
+std::string Service::trouble() const { return open_ ? batcher_.trouble() : "the policy is loading"; }
+
+std::string Service::metrics(int64_t connections) const {
+  return metrics_.text({.healthy = trouble().empty(),
+                        .recording = open_ && recorder_ && recorder_->working(),
+                        .connections = connections,
+                        .waiting = batcher_.waiting()});
+}
+
+void Service::log_once(std::string_view kind, const std::string& message) {
+  const std::scoped_lock lock(log_mutex_);
+  // Errors are the server's own, so no number of warnings may silence them.
+  if (logged_.size() >= (kind == "error" ? 2 : 1) * kMaxLogged || !logged_.insert(message).second) return;
+  log_(kind, printable(message));
+  if (logged_.size() == kMaxLogged) log_("warning", "no more warnings are logged; replies still carry them");
+}
+
+void Service::record(const Exchange& exchange) {
+  const Job& job = exchange.job;
+  const auto arrival = std::chrono::system_clock::now() - (Clock::now() - exchange.received);
+  try {
+    recorder_->write({.time_ns = std::chrono::nanoseconds(arrival.time_since_epoch()).count(),
+                      .connection = exchange.connection,
+                      .request_id = exchange.message->id(),
+                      .observation = *job.observation,
+                      .actions = job.outcome.actions,
+                      .chunk = processor_.spec().settings.chunk,
+                      .batch = job.outcome.batch});
+  } catch (const std::exception& error) {
+    // A full disk is no reason to stop an arm in mid-air.
+    log_once("error", fmt::format("{}; the server goes on without recording", error.what()));
+  }
+}
+
+// Clients slice every array of a reply by step, so the actions are its only array.
+std::string Service::answer(const Exchange& exchange) const {
+  const Job& job = exchange.job;
+  const PolicySpec& spec = processor_.spec();
+  const std::string& id = exchange.message->packed_id();
+  MessageWriter writer;
+  writer.map(3 + !id.empty() + !exchange.warnings.empty());
+  writer.text("actions").array(job.outcome.actions, {spec.settings.chunk, spec.action_width});
+  writer.text("policy_timing").map(1).text("infer_ms").real(milliseconds(job.finished - job.started));
+  writer.text("server_timing").map(3 + exchange.previous_total.has_value());
+  writer.text("infer_ms").real(milliseconds(Clock::now() - exchange.received));
+  writer.text("queue_ms").real(milliseconds(job.started - exchange.received));
+  writer.text("batch").integer(job.outcome.batch);
+  if (exchange.previous_total) writer.text("prev_total_ms").real(milliseconds(*exchange.previous_total));
+  if (!id.empty()) writer.text(kRequestId).packed(id);
+  if (!exchange.warnings.empty()) writer.text("warnings").list(exchange.warnings.size());
+  for (const std::string& warning : exchange.warnings) writer.text(printable(warning));
+  return writer.take();
+}
+
+}  // namespace tachy::serve

@@ -1,0 +1,169 @@
+"""`serve --record` and `replay`. The weights are synthetic."""
+
+import io
+import resource
+import shutil
+import signal
+import struct
+import threading
+
+import numpy as np
+import pytest
+from PIL import Image
+
+pytest.importorskip("openpi_client")
+
+from harness import BASE, SIDE, WRIST, Server, ask, observation, pack, receive, unpack
+from websockets.exceptions import ConnectionClosed
+
+from pi05_edit import Folder
+
+
+def blocks(file):
+    """As docs/recordings.md reads a file."""
+    with file.open("rb") as stream:
+        assert stream.readline() == b"tachy recording, version 1\n"
+        while len(header := stream.read(24)) == 24:
+            size, _, _ = struct.unpack("<3Q", header)
+            if len(block := stream.read(size)) == size:
+                yield unpack(block)
+
+
+def verdicts(result):
+    counts = dict(line.split() for line in result.stdout.splitlines() if len(line.split()) == 2)
+    return tuple(int(counts[verdict]) for verdict in ("identical", "close", "different"))
+
+
+def record_three(model, folder, device="cpu"):
+    """Fresh noise, a continuation, and a PNG with two cameras absent. tests/fixtures/recording is made by this."""
+    png = io.BytesIO()
+    Image.fromarray(observation(2)[WRIST]).save(png, "PNG")
+    with Server(model, "--record", folder, device=device) as server, server.socket() as websocket:
+        first = ask(websocket, observation(0, request_id="first") | {"seed": None})
+        chunking = {"previous_actions": first["actions"][1:], "inference_delay": 1, "execution_horizon": 2}
+        second = ask(websocket, observation(1, **chunking))
+        assert isinstance(ask(websocket, {}), str)
+        third = ask(websocket, {WRIST: png.getvalue(), "state": np.zeros(8), "task": "wipe_the table "})
+    return [first, second, third]
+
+
+@pytest.fixture(scope="module")
+def recorded(tiny, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("recorded") / "new/folder"
+    return folder, record_three(tiny, folder)
+
+
+@pytest.fixture
+def replay(tachy, tiny):
+    return lambda *arguments, model=tiny: tachy("replay", model, *arguments, "--device", "cpu")
+
+
+def test_replay_is_bit_for_bit(tachy, tiny, tmp_path, device):
+    record_three(tiny, tmp_path, device)
+    result = tachy("replay", tiny, tmp_path, "--device", device)
+    assert result.returncode == 0, result.stderr
+    assert verdicts(result) == (3, 0, 0)
+
+
+def test_a_record_is_a_request_with_its_answer(recorded, client):
+    folder, replies = recorded
+    head, *records = blocks(folder / "000001.tachy")
+    assert (head["precision"], head["max_batch"]) == ("fp32", 8)
+    assert records[0]["request_id"] == b"first"
+    np.testing.assert_array_equal(records[2]["images"][WRIST], observation(2)[WRIST])
+    for record, reply in zip(records, replies, strict=True):
+        np.testing.assert_array_equal(record["actions"], reply["actions"])
+        np.testing.assert_array_equal(client.infer(record | record.pop("images"))["actions"], reply["actions"])
+
+
+def test_replay_notices_another_checkpoint(recorded, replay, tiny, tmp_path):
+    other = Folder(tiny, tmp_path / "other")
+    with other.tensors() as tensors:
+        tensors["model.action_out_proj.bias"][0] += 1e-5
+    result = replay(recorded[0], model=other.path)
+    assert result.returncode == 1
+    assert verdicts(result) == (0, 0, 3)
+    assert "000001/000002 differs" in result.stdout
+
+
+def test_replay_measures_another_precision(recorded, replay):
+    result = replay(recorded[0], "--precision", "bf16")
+    assert result.returncode == 0, result.stdout
+    assert verdicts(result) == (0, 3, 0)
+    assert result.stderr.count("the bits may differ") == 1
+    worst = [float(number) for number in result.stdout.split(":")[-1].split()]
+    assert len(worst) == 7 and min(worst) > 0
+
+
+def test_version_1_stays_readable(replay, fixtures):
+    # Another processor recorded it, so its bits are not demanded.
+    result = replay(fixtures / "recording", "--precision", "bf16")
+    assert result.returncode == 0, result.stderr
+    assert verdicts(result) == (0, 3, 0)
+
+
+def test_show_writes_what_the_model_saw(replay, tiny, tmp_path):
+    frame = np.random.default_rng(0).integers(1, 256, (SIDE // 2, SIDE, 3), np.uint8)
+    doubled = frame.repeat(2, 0).repeat(2, 1)
+    with Server(tiny, "--record", tmp_path / "recording") as server:
+        server.client().infer({WRIST: frame, BASE: doubled, "state": np.zeros(8), "task": "wipe_the table "})
+    result = replay(tmp_path / "recording", "--show", tmp_path / "seen")
+    seen = tmp_path / "seen/000001/000001"
+    assert result.stdout == f"{seen}\n"
+    for name in (f"1-{BASE}.png", f"2-{WRIST}.png"):
+        np.testing.assert_array_equal(Image.open(seen / name), np.pad(frame, ((7, 7), (0, 0), (0, 0))))
+    assert (seen / "prompt.txt").read_text(encoding="utf-8").startswith("Task: wipe the table, State: ")
+
+
+def test_every_answer_survives_kill_9(replay, tiny, tmp_path):
+    answers = {}
+    enough = threading.Event()
+
+    def robot(server, first):
+        with server.socket() as websocket, pytest.raises(ConnectionClosed):
+            for number in range(first, first + 10**6):
+                answers[str(number).encode()] = ask(websocket, observation(number, request_id=number))["actions"]
+                if len(answers) >= 20:
+                    enough.set()
+
+    with Server(tiny, "--record", tmp_path) as server:
+        robots = [threading.Thread(target=robot, args=(server, first * 10**6)) for first in range(3)]
+        for thread in robots:
+            thread.start()
+        assert enough.wait(600)
+        server.stop(signal.SIGKILL)
+    for thread in robots:
+        thread.join()
+    _, *records = blocks(tmp_path / "000001.tachy")
+    kept = {record["request_id"]: record["actions"] for record in records}
+    assert all(np.array_equal(kept[number], actions) for number, actions in answers.items())
+
+    record_three(tiny, tmp_path)
+    identical, close, different = verdicts(replay(tmp_path))
+    assert (identical + close, different) == (len(records) + 3, 0)
+    assert identical >= 3 + sum(record["batch"] == 1 for record in records)
+
+
+def test_a_full_disk_ends_the_recording_but_not_the_service(replay, tiny, tmp_path):
+    with Server(tiny, "--record", tmp_path) as server, server.socket() as websocket:
+        resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (20_000, 20_000))
+        assert server.metrics()["tachy_recording"] == 1
+        for seed in range(5):
+            websocket.send(pack(observation(seed)))
+            assert "actions" in receive(websocket)
+        assert server.metrics()["tachy_recording"] == 0
+    assert server.log.count("goes on without recording") == 1
+    result = replay(tmp_path)
+    assert verdicts(result) == (2, 0, 0)
+    assert "unfinished record" in result.stderr
+
+
+def test_a_bad_recording_is_named(recorded, replay, tiny, tmp_path):
+    assert "holds no .tachy file" in replay(tmp_path).stderr
+    assert "No such file" in replay(tmp_path / "absent").stderr
+    assert "is not a recording" in replay(tiny / "config.json").stderr
+    file = shutil.copy(recorded[0] / "000001.tachy", tmp_path / "copy.tachy")
+    file.write_bytes(file.read_bytes().replace(b"wipe_the", b"wipe-the"))
+    result = replay(file)
+    assert result.returncode == 1
+    assert "copy.tachy is damaged in the record at byte" in result.stderr
