@@ -1,0 +1,13 @@
+# A project that uses an installed tachy:
+#   cmake -S examples -B /tmp/examples -DCMAKE_PREFIX_PATH=PREFIX && cmake --build /tmp/examples
+cmake_minimum_required(VERSION 3.22)
+project(tachy_examples LANGUAGES C CXX)
+
+find_package(tachy 0.1 REQUIRED)
+
+add_executable(act_c act.c)
+target_link_libraries(act_c PRIVATE tachy::tachy)
+
+add_executable(act_cpp act.cpp)
+target_compile_features(act_cpp PRIVATE cxx_std_17)
+target_link_libraries(act_cpp PRIVATE tachy::tachy)

@@ -1,0 +1,77 @@
+// tachy's C interface.
+//
+// A program built against this header runs with every later libtachy.so.1. Releases add functions, option names, field
+// names and field types; they change no signature and no struct.
+#ifndef TACHY_TACHY_H
+#define TACHY_TACHY_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+// NOLINTBEGIN(modernize-use-using)
+
+// Such as "0.1.0".
+const char* tachy_version(void);
+
+// Later releases may add kinds of failure, so compare with TACHY_OK.
+typedef int32_t tachy_status;
+enum {
+  TACHY_OK = 0,
+  TACHY_ERROR = 1,        // The call failed, and the next one may succeed.
+  TACHY_DEVICE_ERROR = 2  // The GPU failed, and may fail until the process ends.
+};
+
+// These two describe this thread's last call that returned a status, and stay valid until its next.
+// The cause and the fix; empty after a success.
+const char* tachy_last_error(void);
+// What was allowed but is probably a mistake. NULL ends the list.
+const char* const* tachy_last_warnings(void);
+
+// Types of a field. Any other number type of NumPy's array interface works too, such as "<f2" or ">i4".
+#define TACHY_TEXT "text"    // UTF-8 that ends in NUL. Rank 0.
+#define TACHY_BYTES "bytes"  // UTF-8, or the contents of a JPEG or PNG file. Rank 1.
+#define TACHY_UINT8 "|u1"
+#define TACHY_INT64 "<i8"
+#define TACHY_FLOAT32 "<f4"
+#define TACHY_FLOAT64 "<f8"
+
+// One named part of a request, in host memory. It is read during the call and not kept.
+typedef struct tachy_field {
+  const char* name;
+  const char* type;
+  const void* data;        // The first element.
+  size_t rank;             // 0 for one value; at most 64.
+  const int64_t* shape;    // `rank` extents.
+  const int64_t* strides;  // `rank` steps in bytes, or NULL for a row-major array.
+} tachy_field;
+
+// A robot policy. Threads may share one; their requests take turns.
+typedef struct tachy_policy tachy_policy;
+
+// `model` is a checkpoint folder, or the id of a model in the hub's cache. `options` is NULL, or a list of "name=value"
+// that NULL ends: device, precision, kernels, robot, tokenizer, rtc_schedule, rtc_max_guidance, quiet.
+// Unless "quiet=true", what was chosen for the checkpoint goes to stderr, and so does each warning, once.
+tachy_status tachy_policy_load(const char* model, const char* const* options, tachy_policy** policy);
+// Takes NULL too. No other call may be using the policy.
+void tachy_policy_free(tachy_policy* policy);
+
+// A JSON object that describes the expected request, as the server's first message does. It lives as long as the
+// policy.
+const char* tachy_policy_metadata(const tachy_policy* policy);
+size_t tachy_policy_chunk_size(const tachy_policy* policy);
+size_t tachy_policy_action_width(const tachy_policy* policy);
+
+// Writes [chunk size, action width] finite actions in robot units, or fails and writes nothing.
+// `capacity` is how many floats `actions` has room for.
+tachy_status tachy_policy_act(tachy_policy* policy, const tachy_field* fields, size_t field_count, float* actions,
+                              size_t capacity);
+
+// NOLINTEND(modernize-use-using)
+#ifdef __cplusplus
+}
+#endif
+
+#endif

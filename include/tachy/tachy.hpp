@@ -1,0 +1,148 @@
+// tachy's C++17 interface. It is all in this header, over the C interface, so any compiler may use the one library.
+#pragma once
+
+#include <tachy/tachy.h>
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+namespace tachy {
+inline namespace v1 {
+
+// Its message names the cause and the fix.
+class Error : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+// The GPU failed, and may fail until the process ends.
+class DeviceError : public Error {
+ public:
+  using Error::Error;
+};
+
+// Named fields. Setting a name again replaces its value.
+class Request {
+ public:
+  // Copies text, or the contents of a JPEG or PNG file.
+  Request& set(const std::string& name, std::string_view bytes) {
+    return copy(name, TACHY_BYTES, bytes.data(), bytes.size(), {static_cast<int64_t>(bytes.size())});
+  }
+
+  // Copies one number.
+  template <class Number, class = std::enable_if_t<std::is_arithmetic_v<Number>>>
+  Request& set(const std::string& name, Number number) {
+    return copy(name, type_of<Number>(), &number, 1, {});
+  }
+
+  // Copies a vector of numbers.
+  template <class Number>
+  Request& set(const std::string& name, const std::vector<Number>& numbers) {
+    return copy(name, type_of<Number>(), numbers.data(), numbers.size(), {static_cast<int64_t>(numbers.size())});
+  }
+
+  // Points to an array, which must stay until the request is answered. Strides are in bytes; none means row-major.
+  template <class Number>
+  Request& view(const std::string& name, const Number* data, std::vector<int64_t> shape,
+                std::vector<int64_t> strides = {}) {
+    if (!strides.empty() && strides.size() != shape.size())
+      throw Error("'" + name + "' needs one stride for each axis");
+    values_[name] = {type_of<Number>(), data, {}, std::move(shape), std::move(strides)};
+    return *this;
+  }
+
+  // For the C interface. They point into this request.
+  [[nodiscard]] std::vector<tachy_field> fields() const {
+    std::vector<tachy_field> fields;
+    fields.reserve(values_.size());
+    for (const auto& [name, value] : values_) {
+      fields.push_back({name.c_str(), value.type.c_str(), value.copied.empty() ? value.viewed : value.copied.data(),
+                        value.shape.size(), value.shape.data(),
+                        value.strides.empty() ? nullptr : value.strides.data()});
+    }
+    return fields;
+  }
+
+ private:
+  struct Value {
+    std::string type;
+    const void* viewed = nullptr;
+    std::vector<char> copied;
+    std::vector<int64_t> shape;
+    std::vector<int64_t> strides;
+  };
+
+  template <class Number>
+  static std::string type_of() {
+    static_assert(std::is_arithmetic_v<Number> && !std::is_same_v<Number, bool>);
+    const char* kind = std::is_floating_point_v<Number> ? "=f" : std::is_signed_v<Number> ? "=i" : "=u";
+    return kind + std::to_string(sizeof(Number));
+  }
+
+  template <class Element>
+  Request& copy(const std::string& name, std::string type, const Element* data, size_t count,
+                std::vector<int64_t> shape) {
+    const auto* first = reinterpret_cast<const char*>(data);
+    values_[name] = {std::move(type), nullptr, {first, first + count * sizeof(Element)}, std::move(shape), {}};
+    return *this;
+  }
+
+  std::map<std::string, Value> values_;
+};
+
+// A chunk of actions in robot units.
+struct Actions {
+  size_t steps = 0;
+  size_t width = 0;
+  std::vector<float> values;          // [steps, width]
+  std::vector<std::string> warnings;  // About the request.
+
+  [[nodiscard]] const float* row(size_t step) const { return &values.at(step * width); }
+};
+
+// A robot policy. Threads may share one; their requests take turns.
+class Policy {
+ public:
+  // As `tachy_policy_load`: Policy("checkpoint", {"device=cuda", "precision=fp8"}).
+  explicit Policy(const std::string& model, std::initializer_list<std::string> options)
+      : Policy(model, std::vector(options)) {}
+
+  explicit Policy(const std::string& model, const std::vector<std::string>& options = {}) {
+    std::vector<const char*> list(options.size() + 1);
+    for (size_t i = 0; i < options.size(); ++i) list[i] = options[i].c_str();
+    tachy_policy* loaded = nullptr;
+    check(tachy_policy_load(model.c_str(), list.data(), &loaded));
+    policy_.reset(loaded);
+  }
+
+  [[nodiscard]] Actions act(const Request& request) const {
+    Actions actions{tachy_policy_chunk_size(policy_.get()), tachy_policy_action_width(policy_.get()), {}, {}};
+    actions.values.resize(actions.steps * actions.width);
+    const std::vector<tachy_field> fields = request.fields();
+    check(tachy_policy_act(policy_.get(), fields.data(), fields.size(), actions.values.data(), actions.values.size()));
+    for (const char* const* text = tachy_last_warnings(); *text != nullptr; ++text)
+      actions.warnings.emplace_back(*text);
+    return actions;
+  }
+
+  // A JSON object that describes the expected request.
+  [[nodiscard]] std::string metadata() const { return tachy_policy_metadata(policy_.get()); }
+
+ private:
+  static void check(tachy_status status) {
+    if (status == TACHY_DEVICE_ERROR) throw DeviceError(tachy_last_error());
+    if (status != TACHY_OK) throw Error(tachy_last_error());
+  }
+
+  std::unique_ptr<tachy_policy, void (*)(tachy_policy*)> policy_{nullptr, tachy_policy_free};
+};
+
+}  // namespace v1
+}  // namespace tachy

@@ -1,0 +1,78 @@
+#include "capi/options.h"
+
+#include <fmt/format.h>
+
+#include <charconv>
+#include <cmath>
+#include <string_view>
+
+#include "core/error.h"
+
+namespace tachy::capi {
+namespace {
+
+template <class Choice>
+Choice choose(std::string_view name, std::string_view value,
+              std::initializer_list<std::pair<std::string_view, Choice>> choices) {
+  std::vector<std::string_view> known;
+  for (const auto& [spelling, choice] : choices) {
+    if (spelling == value) return choice;
+    known.push_back(spelling);
+  }
+  throw Error("{} is '{}'; expected one of {}", name, value, fmt::join(known, ", "));
+}
+
+float positive(std::string_view name, std::string_view value) {
+  float number = 0;
+  const auto [end, failure] = std::from_chars(value.begin(), value.end(), number);
+  if (end != value.end() || !std::isfinite(number) || number <= 0) {
+    throw Error("{} is '{}'; expected a positive number", name, value);
+  }
+  return number;
+}
+
+void set(Options& options, std::string_view name, std::string_view value) {
+  if (name == "device") {
+    using enum Device;
+    options.engine.device = choose<Device>(name, value, {{"auto", automatic}, {"cpu", cpu}, {"cuda", cuda}});
+  } else if (name == "precision") {
+    using enum Precision;
+    options.engine.precision = choose<Precision>(name, value, {{"fp32", fp32}, {"bf16", bf16}, {"fp8", fp8}});
+  } else if (name == "kernels") {
+    using enum cuda::Kernels;
+    options.engine.cuda.kernels =
+        choose<cuda::Kernels>(name, value, {{"best", best}, {"portable", portable}, {"vendor", vendor}});
+  } else if (name == "robot") {
+    options.source.robot = value;
+  } else if (name == "tokenizer") {
+    options.source.tokenizer = value;
+  } else if (name == "rtc_schedule") {
+    using enum ChunkingSettings::Schedule;
+    options.rtc_schedule = choose<ChunkingSettings::Schedule>(
+        name, value, {{"linear", linear}, {"exp", exp}, {"ones", ones}, {"zeros", zeros}});
+  } else if (name == "rtc_max_guidance") {
+    options.rtc_max_guidance = positive(name, value);
+  } else if (name == "quiet") {
+    options.quiet = choose<bool>(name, value, {{"true", true}, {"false", false}});
+  } else {
+    throw Error(
+        "there is no option '{}'; expected device, precision, kernels, robot, tokenizer, rtc_schedule, "
+        "rtc_max_guidance or quiet",
+        name);
+  }
+}
+
+}  // namespace
+
+Options read_options(const char* const* list) {
+  Options options;
+  for (; list != nullptr && *list != nullptr; ++list) {
+    const std::string_view option = *list;
+    const size_t equals = option.find('=');
+    if (equals == std::string_view::npos) throw Error("the option '{}' has no value; expected name=value", option);
+    set(options, option.substr(0, equals), option.substr(equals + 1));
+  }
+  return options;
+}
+
+}  // namespace tachy::capi

@@ -1,0 +1,106 @@
+#include "runtime/policy.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <mutex>
+#include <set>
+
+#include "capi/call.h"
+#include "capi/fields.h"
+#include "capi/options.h"
+#include "core/error.h"
+#include "runtime/metadata.h"
+
+using namespace tachy;
+using namespace tachy::capi;
+
+struct tachy_policy {
+ public:
+  tachy_policy(PolicySpec spec, const Options& options)
+      : policy_(Processor(std::move(spec), options.source.tokenizer), options.engine),
+        metadata_(describe_policy(this->spec())),
+        quiet_(options.quiet) {
+    show("using", this->spec().choices);
+    show("warning", warnings());
+  }
+
+  Warnings act(std::span<const Field> fields, std::span<float> out) {
+    if (const auto needed = spec().settings.chunk * spec().action_width; std::ssize(out) < needed) {
+      throw Error("there is room for {} floats; expected {}, the chunk size times the action width", out.size(),
+                  needed);
+    }
+    const Request request(fields, spec());
+    const Observation& observation = request.observation();
+    const std::lock_guard turn(mutex_);
+    const std::vector<float> actions = policy_.act(observation);
+    Warnings warnings = request.warnings();
+    for (const Warnings& more :
+         {policy_.processor().warnings(observation), policy_.processor().limits_reached(actions, observation.state)}) {
+      warnings.insert(warnings.end(), more.begin(), more.end());
+    }
+    show("warning", warnings);
+    std::ranges::copy(actions, out.begin());
+    return warnings;
+  }
+
+  [[nodiscard]] const PolicySpec& spec() const { return policy_.processor().spec(); }
+  [[nodiscard]] Warnings warnings() const { return policy_.warnings(); }
+  [[nodiscard]] const std::string& metadata() const { return metadata_; }
+
+ private:
+  // Some warnings quote a request's keys, so there is no end of them.
+  static constexpr size_t kMaxShown = 256;
+
+  void show(std::string_view kind, const std::vector<std::string>& texts) {
+    for (const std::string& text : texts) {
+      if (quiet_ || shown_.size() >= kMaxShown || !shown_.insert(text).second) continue;
+      std::fputs(fmt::format("tachy: {}: {}\n", kind, text).c_str(), stderr);
+    }
+  }
+
+  Policy policy_;
+  std::string metadata_;
+  bool quiet_;
+  std::set<std::string> shown_;
+  std::mutex mutex_;
+};
+
+tachy_status tachy_policy_load(const char* model, const char* const* options, tachy_policy** policy) {
+  return call([&] {
+    require(static_cast<const void*>(policy), "policy");
+    *policy = nullptr;
+    require(model, "model");
+    const Options chosen = read_options(options);
+    PolicySpec spec = read_policy(model, chosen.source);
+    spec.chunking.schedule = chosen.rtc_schedule.value_or(spec.chunking.schedule);
+    spec.chunking.max_guidance = chosen.rtc_max_guidance.value_or(spec.chunking.max_guidance);
+    *policy = new tachy_policy(std::move(spec), chosen);
+    return (*policy)->warnings();
+  });
+}
+
+void tachy_policy_free(tachy_policy* policy) {
+  if (!is_forked()) delete policy;
+}
+
+const char* tachy_policy_metadata(const tachy_policy* policy) {
+  return policy != nullptr ? policy->metadata().c_str() : "{}";
+}
+
+size_t tachy_policy_chunk_size(const tachy_policy* policy) {
+  return policy != nullptr ? policy->spec().settings.chunk : 0;
+}
+
+size_t tachy_policy_action_width(const tachy_policy* policy) {
+  return policy != nullptr ? policy->spec().action_width : 0;
+}
+
+tachy_status tachy_policy_act(tachy_policy* policy, const tachy_field* fields, size_t field_count, float* actions,
+                              size_t capacity) {
+  return call([&] {
+    require(policy, "policy");
+    require(actions, "actions");
+    return policy->act(read_fields(fields, field_count), {actions, capacity});
+  });
+}
