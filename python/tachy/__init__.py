@@ -1,0 +1,13 @@
+"""Low-latency inference for robot policies.
+
+policy = tachy.load("outputs/train/checkpoints/last")
+actions = policy.act(images={"top": frame}, state=joints, prompt="pick up the block")
+"""
+
+from ._control import ControlLoop
+from ._errors import DeviceError, Error, LateError, PolicyWarning
+from ._local import load
+from ._policy import Policy
+from ._remote import connect
+
+__all__ = ["ControlLoop", "DeviceError", "Error", "LateError", "Policy", "PolicyWarning", "connect", "load"]

@@ -1,0 +1,37 @@
+"""The `tachy` command: the program itself, once its MODEL has been downloaded or converted."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+from ._errors import Error
+from ._locate import locate
+
+# Every other flag takes a value.
+SWITCHES = {"--all-lengths", "--continued", "--json", "--no-dependent-launch", "--profile"}
+
+
+def model_index(arguments: list[str]) -> int | None:
+    """Of the first argument after the command that is neither a flag nor a flag's value."""
+    if not {"-h", "--help"}.isdisjoint(arguments):
+        return None
+    index = 1
+    while index < len(arguments) and (flag := arguments[index]).startswith("-"):
+        index += 1 if "=" in flag or flag in SWITCHES else 2
+    return index if index < len(arguments) else None
+
+
+def main() -> None:
+    arguments = sys.argv[1:]
+    try:
+        if (index := model_index(arguments)) is not None:
+            arguments[index] = locate(arguments[index])
+    except Error as error:
+        sys.exit(f"error: {error}")
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and the program would inherit that.
+    os.execv(Path(__file__).parent / "bin/tachy", ["tachy", *arguments])
+
+
+if __name__ == "__main__":
+    main()

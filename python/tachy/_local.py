@@ -1,0 +1,87 @@
+"""A policy in this process."""
+
+import ctypes
+import json
+import logging
+import os
+import time
+import weakref
+from typing import Any, Literal
+
+import numpy as np
+
+from . import _native
+from ._errors import Error
+from ._locate import locate
+from ._policy import Policy
+from ._values import Observation, flatten
+
+
+class LocalPolicy(Policy):
+    def __init__(self, handle: ctypes.c_void_p) -> None:
+        # Every request holds the handle too, so `close` cannot free the policy under one. Nor may the process's end.
+        self._handle: ctypes.c_void_p | None = handle
+        weakref.finalize(handle, _native.library().tachy_policy_free, handle.value).atexit = False
+        super().__init__(json.loads(_native.library().tachy_policy_metadata(handle)))
+        self._shape = self.metadata["tachy"]["chunk"], self.metadata["tachy"]["action_width"]
+
+    def close(self) -> None:
+        self._handle = None
+
+    def _answer(self, observation: Observation) -> dict[str, Any]:
+        start = time.perf_counter()
+        if (handle := self._handle) is None:
+            raise Error("the policy is closed; load it again")
+        values = flatten(observation)
+        fields, _layouts = _native.to_fields(values)
+        actions = np.empty(self._shape, np.float32)
+        status = _native.library().tachy_policy_act(handle, fields, len(fields), actions.ctypes.data, actions.size)
+        del handle  # A traceback would keep it, and the policy's memory with it.
+        warnings = _native.check(status)
+        reply = {"actions": actions, "policy_timing": {"infer_ms": 1000 * (time.perf_counter() - start)}}
+        return {**reply, "warnings": warnings} if warnings else reply
+
+
+def load(
+    model: str | os.PathLike[str],
+    *,
+    device: Literal["auto", "cpu", "cuda"] = "auto",
+    precision: Literal["fp32", "bf16", "fp8"] | None = None,
+    robot: str | os.PathLike[str] | None = None,
+    tokenizer: str | os.PathLike[str] | None = None,
+    kernels: Literal["best", "portable", "vendor"] = "best",
+    rtc_schedule: Literal["linear", "exp", "ones", "zeros"] | None = None,
+    rtc_max_guidance: float | None = None,
+) -> Policy:
+    """Loads a policy, ready for any observation.
+
+    Args:
+        model: A checkpoint folder of LeRobot or openpi, or a hub id.
+        device: "auto" takes the first visible GPU, or else the CPU.
+        precision: Of the large matmuls; by default "bf16" on a GPU and "fp32" on the CPU.
+        robot: A preset's name or a robot file, for what the checkpoint does not say.
+        tokenizer: PaliGemma's tokenizer.model, if the checkpoint has none.
+        kernels: Which GPU kernels to use.
+        rtc_schedule: How real-time chunking's guidance fades along the chunk; by default the checkpoint's.
+        rtc_max_guidance: The cap on that guidance; by default the checkpoint's.
+    """
+    given = {
+        "device": device,
+        "precision": precision,
+        "robot": robot and os.path.expanduser(robot),  # noqa: PTH111 (Path would drop the "./" that marks a file.)
+        "tokenizer": tokenizer and os.path.expanduser(tokenizer),  # noqa: PTH111
+        "kernels": kernels,
+        "rtc_schedule": rtc_schedule,
+        "rtc_max_guidance": rtc_max_guidance,
+        "quiet": "true",
+    }
+    options = [_native.to_text(f"{name}={value}") for name, value in given.items() if value is not None]
+    folder, listed = _native.to_text(locate(model)), (ctypes.c_char_p * (len(options) + 1))(*options)
+    handle = ctypes.c_void_p()
+    warnings = _native.check(_native.library().tachy_policy_load(folder, listed, ctypes.byref(handle)))
+    policy = LocalPolicy(handle)
+    for choice in policy.metadata["tachy"]["choices"]:
+        # At this level they are shown by default: a wrong choice moves the arm wrongly, with no other sign.
+        logging.getLogger("tachy").warning("using: %s", choice)
+    policy._warn(warnings)
+    return policy

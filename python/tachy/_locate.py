@@ -1,0 +1,49 @@
+"""The two things that only Python can do for a model: download it, and read Orbax."""
+
+import importlib.util
+import json
+import os
+import re
+from pathlib import Path
+
+from . import orbax
+from ._errors import Error
+
+HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*(@\w[\w.-]*)?", re.ASCII)
+# Optimiser states and earlier steps, which are several times the model's size.
+NOT_NEEDED = ["training_state/*", "train_state/*", "checkpoints/*", "optimizer.pt"]
+
+
+def locate(model: str | os.PathLike[str]) -> str:
+    """A folder for the engine; or else `model` as it is, for the engine to find in the hub's cache or to refuse."""
+    folder = os.path.expanduser(model)  # noqa: PTH111 (Path would drop the "./" that rules out a hub id.)
+    if isinstance(model, str):
+        folder = download(folder)
+    if base := adapter_base(Path(folder)):
+        download(base)  # The engine finds it in the cache.
+    try:
+        return str(orbax.convert(Path(folder))) if orbax.is_orbax(Path(folder)) else folder
+    except (ImportError, OSError, ValueError) as error:
+        raise Error(str(error)) from error
+
+
+def download(name: str) -> str:
+    # A name that starts in a folder of this machine is a mistyped path, and is none of the hub's business.
+    if not HUB_ID.fullmatch(name) or Path(name).parent.exists() or not importlib.util.find_spec("huggingface_hub"):
+        return name
+    import huggingface_hub
+
+    repository, _, revision = name.partition("@")
+    try:
+        return str(huggingface_hub.snapshot_download(repository, revision=revision or None, ignore_patterns=NOT_NEEDED))
+    except Exception as error:  # Its HTTP client's errors have no common base.
+        raise Error(f"{name} is not a folder, and the hub did not give a model of that name: {error}") from error
+
+
+def adapter_base(folder: Path) -> str | None:
+    for file in (folder / "adapter_config.json", folder / "pretrained_model/adapter_config.json"):
+        try:
+            return str(json.loads(file.read_bytes())["base_model_name_or_path"])
+        except (OSError, ValueError, LookupError, TypeError, RecursionError):
+            continue  # It is no adapter, or the engine will say what is wrong with it.
+    return None

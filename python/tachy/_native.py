@@ -1,0 +1,79 @@
+"""include/tachy/tachy.h, for ctypes, which releases the GIL for the length of every call."""
+
+import ctypes
+import functools
+import itertools
+from ctypes import POINTER, c_char_p, c_int32, c_int64, c_size_t, c_void_p
+from pathlib import Path
+from typing import Any
+
+from ._errors import DeviceError, Error
+from ._values import Value
+
+OK, DEVICE_ERROR = 0, 2
+
+
+class Field(ctypes.Structure):
+    _fields_ = (
+        ("name", c_char_p),
+        ("type", c_char_p),
+        ("data", c_char_p),
+        ("rank", c_size_t),
+        ("shape", POINTER(c_int64)),
+        ("strides", POINTER(c_int64)),
+    )
+
+
+SIGNATURES = {
+    "tachy_last_error": (c_char_p, []),
+    "tachy_last_warnings": (POINTER(c_char_p), []),
+    "tachy_policy_load": (c_int32, [c_char_p, POINTER(c_char_p), POINTER(c_void_p)]),
+    "tachy_policy_free": (None, [c_void_p]),
+    "tachy_policy_metadata": (c_char_p, [c_void_p]),
+    "tachy_policy_act": (c_int32, [c_void_p, POINTER(Field), c_size_t, c_void_p, c_size_t]),
+}
+
+
+@functools.cache
+def library() -> ctypes.CDLL:
+    loaded = ctypes.CDLL(str(Path(__file__).parent / "lib/libtachy.so.1"))
+    for name, signature in SIGNATURES.items():
+        function = getattr(loaded, name)
+        function.restype, function.argtypes = signature
+    return loaded
+
+
+def check(status: int) -> list[str]:
+    """Raises the error of this thread's last call, or returns its warnings."""
+    if status != OK:
+        message = library().tachy_last_error().decode(errors="replace")
+        raise DeviceError(message) if status == DEVICE_ERROR else Error(message)
+    return [text.decode(errors="replace") for text in itertools.takewhile(bool, library().tachy_last_warnings())]
+
+
+def to_text(text: str) -> bytes:
+    if "\0" in text:
+        raise Error(f"{text!r} holds a NUL character; remove it")
+    return text.encode(errors="surrogateescape")  # As Python spells a file's name that is not UTF-8.
+
+
+def to_fields(values: list[tuple[str, Value]]) -> tuple[ctypes.Array[Field], list[Field]]:
+    """They point into `values` and into the second result, which the caller keeps alive."""
+    layouts = [
+        layout(name, None, (len(value),), None)
+        if isinstance(value, bytes)
+        else layout(name, value.dtype, value.shape, value.strides)
+        for name, value in values
+    ]
+    fields = (Field * len(values)).from_buffer_copy(b"".join(layouts))
+    for field, (_, value) in zip(fields, values, strict=True):
+        field.data = value if isinstance(value, bytes) else value.ctypes.data
+    return fields, layouts
+
+
+@functools.lru_cache(1024)
+def layout(name: str, dtype: Any, shape: tuple[int, ...], strides: tuple[int, ...] | None) -> Field:
+    """A field without its data. A robot's requests all have the same few, and making one is most of a call's cost."""
+    axes = c_int64 * len(shape)
+    type_name = b"bytes" if dtype is None else dtype.str.encode()
+    return Field(to_text(name), type_name, None, len(shape), axes(*shape), axes(*strides) if strides else None)

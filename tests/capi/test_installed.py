@@ -1,0 +1,81 @@
+"""What `cmake --install` installs, and the examples built against it, on the small synthetic checkpoint."""
+
+import io
+import re
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tachy
+
+ROOT = Path(__file__).parents[2]
+BUILD = Path(tachy.__file__).parents[2]
+
+pytestmark = pytest.mark.skipif(not (BUILD / "cmake_install.cmake").exists(), reason="there is no build to install")
+
+
+def run(*command):
+    return subprocess.run(command, capture_output=True, text=True, timeout=600, check=False)
+
+
+def output(*command):
+    result = run(*command)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    """Moved once it is installed, as a packager would."""
+    folder = tmp_path_factory.mktemp("prefix")
+    output("cmake", "--install", BUILD, "--prefix", folder / "staged")
+    return (folder / "staged").rename(folder / "moved")
+
+
+@pytest.fixture(scope="module")
+def examples(prefix, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("examples")
+    strict = [f"-DCMAKE_{language}_FLAGS=-Wall -Wextra -Wpedantic -Werror" for language in ("C", "CXX")]
+    oldest = ["-DCMAKE_C_STANDARD=99", "-DCMAKE_CXX_STANDARD=17"]
+    output("cmake", "-S", ROOT / "examples", "-B", folder, f"-DCMAKE_PREFIX_PATH={prefix}", *strict, *oldest)
+    output("cmake", "--build", folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def chunks(small):
+    """The examples' requests, made from Python, which its own tests hold to LeRobot's answers."""
+    frame = (np.arange(480 * 640 * 3) % 251).astype(np.uint8).reshape(480, 640, 3)
+    request = {"base_0_rgb": frame}, [-0.21, 0.05, 0.93, 3.05, -0.31, 0.12, 0.031, -0.029], "pick up the red block"
+    with tachy.load(small, device="cpu") as policy, pytest.warns(tachy.PolicyWarning):
+        first = policy.act(*request, seed=7)
+        return first, policy.act(*request, seed=8, previous_actions=first[25:], inference_delay=2)
+
+
+@pytest.mark.parametrize(("name", "count"), [("act_c", 1), ("act_cpp", 2)])
+def test_example(examples, small, chunks, name, count):
+    result = run(examples / name, small, "device=cpu")
+    assert result.returncode == 0, result.stderr
+    assert np.array_equal(np.loadtxt(io.StringIO(result.stdout), np.float32), np.concatenate(chunks[:count]))
+    assert "tachy: using: " in result.stderr
+    assert len(re.findall("tachy: warning: .*left_wrist_0_rgb", result.stderr)) == 1
+
+
+@pytest.mark.parametrize("name", ["act_c", "act_cpp"])
+@pytest.mark.parametrize(("option", "message"), [("speed=1", "no option 'speed'"), ("cpu", "expected name=value")])
+def test_errors_reach_the_example(examples, small, name, option, message):
+    result = run(examples / name, small, option)
+    assert (result.returncode, result.stdout) == (1, "")
+    assert message in result.stderr
+
+
+def test_the_library_exports_the_header_and_nothing_else(prefix):
+    declared = re.findall(r"^\w.* (tachy_\w+)\(", (prefix / "include/tachy/tachy.h").read_text(), re.MULTILINE)
+    symbols = output("nm", "--dynamic", "--defined-only", "--just-symbols", next(prefix.glob("lib*/libtachy.so.1")))
+    assert {symbol.partition("@")[0] for symbol in symbols.split()} == {*declared, "TACHY_1"}
+
+
+def test_the_command_is_installed(prefix):
+    assert output(prefix / "bin/tachy", "--version").startswith("tachy ")

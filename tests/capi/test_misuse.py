@@ -1,0 +1,69 @@
+"""Calls that only C can make. Each must fail with a message, and write nothing."""
+
+import ctypes
+
+import pytest
+
+from tachy import Error, _native
+from tachy._native import Field, check
+
+
+def extents(*values):
+    return (ctypes.c_int64 * len(values))(*values)
+
+
+@pytest.fixture(scope="module")
+def library():
+    return _native.library()
+
+
+@pytest.fixture(scope="module")
+def handle(library, small):
+    loaded = ctypes.c_void_p()
+    check(library.tachy_policy_load(bytes(small), (ctypes.c_char_p * 3)(b"device=cpu", b"quiet=true"), loaded))
+    yield loaded
+    library.tachy_policy_free(loaded)
+
+
+@pytest.mark.parametrize(
+    ("field", "message"),
+    [
+        (Field(), "name is NULL"),
+        (Field(b"state"), "'state' has no type"),
+        (Field(b"prompt", b"text"), "has no data"),
+        (Field(b"prompt", b"text", b"a", 1, extents(1)), "rank is 0"),
+        (Field(b"prompt", b"bytes", b"a"), "rank 1"),
+        (Field(b"prompt", b"bytes", b"a", 1, extents(-1)), "negative extent"),
+        (Field(b"state", b"<f4", b"1234", 1), "no shape"),
+        (Field(b"state", b"<f4", b"1234", 2**40, extents(1)), "the limit is 64"),
+        (Field(b"base_0_rgb", b"uint8", b"123", 3, extents(1, 1, 3)), "base_0_rgb"),
+        (Field(b"base_0_rgb", b"|u1", b"123", 3, extents(2**62, 2**62, 3)), "base_0_rgb"),
+    ],
+)
+def test_bad_field(library, handle, field, message):
+    actions = (ctypes.c_float * 350)()
+    with pytest.raises(Error, match=message):
+        check(library.tachy_policy_act(handle, field, 1, actions, 350))
+    assert not any(actions)
+
+
+def test_bad_arguments(library, handle):
+    actions = (ctypes.c_float * 350)()
+    for arguments, message in [
+        ((None, None, 0, actions, 350), "policy is NULL"),
+        ((handle, None, 1, actions, 350), "fields is NULL"),
+        ((handle, None, 0, None, 350), "actions is NULL"),
+        ((handle, None, 0, actions, 349), "room for 349 floats; expected 350"),
+        ((handle, None, 0, actions, 350), "there is no image"),
+    ]:
+        with pytest.raises(Error, match=message):
+            check(library.tachy_policy_act(*arguments))
+
+
+def test_a_failed_load_leaves_null(library):
+    loaded = ctypes.c_void_p(1)
+    with pytest.raises(Error, match="model is NULL"):
+        check(library.tachy_policy_load(None, None, loaded))
+    assert loaded.value is None
+    assert library.tachy_policy_metadata(loaded) == b"{}"
+    library.tachy_policy_free(loaded)
