@@ -1,10 +1,13 @@
-# make          the program, build/tachy
-# make demo     actions from a small synthetic checkpoint
-# make test     every test; none needs a GPU
-# make bundle   build/bundle, a folder that runs on other Linux machines
-# make lint     formatting, clang-tidy, ruff and mypy
-# make format   rewrite the sources as lint wants them
-# make setup    the packages that building needs
+# make              the program, build/tachy; the library; and the Python package, for PYTHONPATH=build/python
+# make demo         actions from a small synthetic checkpoint
+# make test         the tests; none needs a GPU, and those that need LeRobot or Ray skip without them
+# make bundle       build/bundle, a folder that runs on other Linux machines
+# make wheel        build/dist/*.whl, which carries its shared libraries
+# make test-wheel   install that wheel, and the last commit through git, and use both
+# make reliability  fuzzers, sanitizers and a server under load
+# make lint         formatting, clang-tidy, ruff and mypy
+# make format       rewrite the sources as lint wants them
+# make setup        the packages that building needs
 #
 # On Debian and Ubuntu every target but the first installs what it lacks, from the lists in packages/.
 
@@ -15,14 +18,20 @@ VENV := $(abspath $(BUILD))/venv
 # The engine opens NVRTC at run time; NVIDIA's wheel of it lets the tests compile every kernel without the toolkit.
 NVRTC = $$(echo $(VENV)/lib/python3*/site-packages/nvidia/cu13/lib)
 IN_VENV = PATH="$(VENV)/bin:$$PATH" LD_LIBRARY_PATH="$(NVRTC)$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}"
-SOURCES = $(shell find src tests -name '*.cpp' -o -name '*.h' -o -name '*.cuh')
+PYTEST = $(IN_VENV) TACHY=$(abspath $(BUILD))/tachy pytest -o pythonpath="tools/oracle $(BUILD)/python"
+SOURCES = $(shell find examples include src tests -regex '.*\.\(c\|cpp\|cuh\|h\|hpp\)')
 
-.PHONY: tachy demo test bundle lint format setup setup-lint configure
+# Packaging compiles a copy of the sources in a temporary folder. With that folder below this one, and the copy built in
+# its own build/, ccache sees the paths that it has seen before.
+export CCACHE_BASEDIR := $(CURDIR)
+FROM_CCACHE = SKBUILD_BUILD_DIR=build CXX=$${CXX:-c++}
+
+.PHONY: tachy demo test bundle wheel test-wheel reliability lint format setup setup-lint configure
 # Set-up comes before building; the build itself runs JOBS compilers.
 .NOTPARALLEL:
 
 tachy: configure
-	cmake --build $(BUILD) --parallel $(JOBS) --target tachy
+	cmake --build $(BUILD) --parallel $(JOBS) --target tachy tachy_library
 
 demo: setup $(VENV)/python.txt tachy
 	@$(IN_VENV) tools/demo.sh $(BUILD)/tachy $(BUILD)/demo
@@ -30,17 +39,30 @@ demo: setup $(VENV)/python.txt tachy
 test: setup $(VENV)/python.txt $(VENV)/python-serve.txt configure
 	cmake --build $(BUILD) --parallel $(JOBS)
 	$(IN_VENV) ctest --test-dir $(BUILD) --output-on-failure --no-tests=error
-	$(IN_VENV) TACHY=$(abspath $(BUILD))/tachy pytest tests
+	$(PYTEST) tests --ignore tests/wheel
 
 bundle: setup tachy
-	tools/bundle.sh $(BUILD)/tachy $(BUILD)
+	tools/bundle.sh $(BUILD)
+
+wheel: bundle $(VENV)/python-wheel.txt
+	rm -rf $(BUILD)/dist $(BUILD)/unrepaired
+	$(FROM_CCACHE) TMPDIR=$(abspath $(BUILD)) $(VENV)/bin/pyproject-build --outdir $(BUILD)/unrepaired \
+	  --config-setting cmake.define.TACHY_NOTICES=$(abspath $(BUILD))/bundle/licenses
+	$(IN_VENV) auditwheel repair --wheel-dir $(BUILD)/dist $(BUILD)/unrepaired/*.whl
+
+test-wheel: wheel $(VENV)/python.txt
+	$(FROM_CCACHE) $(PYTEST) tests/wheel
+
+reliability: setup $(VENV)/python.txt $(VENV)/python-serve.txt tachy
+	$(IN_VENV) tools/reliability.sh $(BUILD)
 
 lint: setup-lint configure
 	clang-format-19 --dry-run --Werror $(SOURCES)
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/mypy
-	printf '%s\n' $(filter %.cpp,$(SOURCES)) | xargs -n 1 -P $(JOBS) clang-tidy-19 -p $(BUILD) --quiet
+	printf '%s\n' $(filter src/%.cpp tests/%.cpp,$(SOURCES)) | xargs -n 1 -P $(JOBS) clang-tidy-19 -p $(BUILD) --quiet
+	clang-tidy-19 --quiet $(filter examples/%,$(SOURCES)) -- -I$(CURDIR)/include
 
 format: setup-lint
 	clang-format-19 -i $(SOURCES)
@@ -50,7 +72,7 @@ format: setup-lint
 setup:
 	@tools/install-debian.sh packages/debian.txt
 
-setup-lint: setup $(VENV)/python.txt $(VENV)/python-lint.txt
+setup-lint: setup $(VENV)/python.txt $(VENV)/python-serve.txt $(VENV)/python-lint.txt
 	@tools/install-debian.sh packages/debian-lint.txt
 
 configure:

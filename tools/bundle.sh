@@ -1,8 +1,9 @@
 #!/usr/bin/env bash
-# Packs the program and its shared libraries into a folder that runs on other Linux machines, if their glibc and
-# libstdc++ are no older than this one's. NVIDIA's libraries are the host's too. Usage: bundle.sh TACHY BUILD
+# Packs the program, the library, the Python package and their shared libraries into a folder that runs on other Linux
+# machines, if their glibc and libstdc++ are no older than this one's. NVIDIA's libraries are the host's too.
+# Usage: bundle.sh BUILD
 set -euo pipefail
-tachy=$1 bundle=$2/bundle
+tachy=$1/tachy library=$1/libtachy.so.1 bundle=$1/bundle
 limit_mb=30
 left_to_host='^(libc|libdl|libgcc_s|libm|libmvec|libpthread|librt|libstdc\+\+)\.so'
 compiled_in=(libcli11-dev libhwy-dev nlohmann-json3-dev)
@@ -12,10 +13,15 @@ add_notice() {
 }
 
 rm -rf "$bundle"
-mkdir -p "$bundle"/{bin,lib,licenses}
+mkdir -p "$bundle"/{bin,lib,licenses,python}
 install --strip "$tachy" "$bundle/bin/tachy"
 patchelf --set-rpath '$ORIGIN/../lib' "$bundle/bin/tachy"
-cp LICENSE "$bundle"
+install --strip "$library" "$bundle/lib"
+patchelf --set-rpath '$ORIGIN' "$bundle/lib/libtachy.so.1"
+ln --symbolic libtachy.so.1 "$bundle/lib/libtachy.so"
+cp --recursive LICENSE include "$bundle"
+cp --recursive python/tachy "$bundle/python"
+ln --symbolic ../../bin ../../lib "$bundle/python/tachy"
 
 ldd "$tachy" | while read -r name arrow path _; do
   [[ $arrow == '=>' && ! $name =~ $left_to_host ]] || continue
