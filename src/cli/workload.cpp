@@ -108,8 +108,9 @@ ActionRequest RandomInputs::request(int64_t cameras, int64_t tokens) {
 
 std::vector<ActionRequest> RandomInputs::batch(int64_t cameras, int64_t tokens) {
   std::vector<ActionRequest> requests{request(cameras, tokens)};
-  while (std::ssize(requests) < range_.max_batch)
+  while (std::ssize(requests) < range_.max_batch) {
     requests.push_back(request(cameras, between(range_.min_tokens, tokens)));
+  }
   return requests;
 }
 

@@ -85,6 +85,7 @@ TEST_F(Builder, RefusesBadRowOps) {
   EXPECT_REFUSED(tile(x, 7), "tile: the row must fit");
   EXPECT_REFUSED(gather(x, x), "gather: needs a table [n, columns] and i32 indices");
   EXPECT_REFUSED(matmul(x, input({4, 3}, DType::i32)), "matmul: needs floating-point");
+  EXPECT_REFUSED(choose(x, x), "choose: needs a table");
   EXPECT_REFUSED(resize(x, input({1, 5}, DType::i32), 4, 4), "resize: needs inputs u8 [bytes] and i32 [n, 5]");
 }
 

@@ -7,16 +7,13 @@ import pytest
 
 from pi05 import score
 from pi05_cases import CASES, write_case
-from pi05_checkpoint import SIZES, write_checkpoint
 
 LIMITS = {"fp32": 1e-4, "bf16": 0.02, "fp8": 0.10}
 
 
 @pytest.fixture(scope="session")
-def checkpoints(small, tmp_path_factory):
-    pi0 = tmp_path_factory.mktemp("pi0")
-    write_checkpoint(pi0, 1, SIZES["small"], "pi0")
-    return {"pi05": small, "pi0": pi0}
+def checkpoints(small, small_pi0):
+    return {"pi05": small, "pi0": small_pi0}
 
 
 @pytest.fixture
@@ -35,9 +32,8 @@ def request_for(make_request, checkpoints, tmp_path):
     def make(case):
         folder = tmp_path / "case"
         write_case(case, checkpoints[case.model], folder)
-        (folder / "robot.json").write_text(json.dumps({"version": 1, **case.robot}), encoding="utf-8")
         request = make_request(folder, folder)
-        request.flags["--robot"] = folder / "robot.json"
+        request.use_robot(**case.robot)
         if case.rows:
             request.flags |= {"--previous": folder / "previous.npy", "--delay": case.delay, "--horizon": case.horizon}
         return request

@@ -194,8 +194,9 @@ void add_act(Graph& graph, const std::string& entry, nn::WeightSource& weights, 
   Prefix prefix = read(seen, tokens, token_count, w / kPaliGemma / "language_model", config);
 
   const Graph::Scope scope(graph, "expert");
-  if (is_pi0)
+  if (is_pi0) {
     prefix = add_state(prefix, graph.input("state", DType::f32, {bounds.batch, 1, config.state_width}), w, config);
+  }
   const nn::Rotary rotary = prefix.rotary_after(config.chunk, config);
   const auto steered = [&](Value actions, float time) {
     const Suffix suffix = is_pi0 ? pi0_suffix(actions, time, w, config) : pi05_suffix(actions, time, pinned, w, config);
