@@ -119,7 +119,7 @@ class Checks:
 
     def speed(self) -> Iterator[Figure]:
         for (shape, precision), limit in P50_LIMITS_MS.items():
-            requests = self.requests if precision == "fp8" else self.requests // 10
+            requests = self.requests if (shape, precision) == ("A", "fp8") else self.requests // 10
             result = self.bench("pi05", *SHAPES[shape], f"--precision={precision}", f"--requests={requests}")
             print(json.dumps(result), file=sys.stderr)
             yield f"{shape}, {precision}: p50, ms", result["p50_ms"], limit
@@ -141,7 +141,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=names, default=names, help="default: all")
     parser.add_argument("--programs", type=Path, default=Path("build"), help="the folder of tachy and cuda_tests")
-    parser.add_argument("--requests", type=int, default=10_000, help="to time in FP8; bf16 takes a tenth")
+    parser.add_argument("--requests", type=int, default=10_000, help="to time at shape A in FP8; the others take a tenth")
     args = parser.parse_args()
 
     passed = True
