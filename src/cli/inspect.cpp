@@ -43,6 +43,13 @@ void print_actions(const PolicySpec& spec) {
   fmt::print("  the state is added to dimensions {}\n", fmt::join(spec.relative_dimensions, ", "));
 }
 
+void print_chunking(const ChunkingSettings& chunking) {
+  constexpr std::array kSchedules{"LINEAR", "EXP", "ONES", "ZEROS"};
+  if (chunking.mode == ChunkingSettings::Mode::trained) return fmt::print("chunking   trained\n");
+  fmt::print("chunking   guided: {} over {} actions, with a weight of at most {}\n",
+             kSchedules.at(static_cast<size_t>(chunking.schedule)), chunking.horizon, chunking.max_guidance);
+}
+
 void print_memory(const Graph& graph) {
   fmt::print("memory     on a GPU, beside the driver's own\n");
   for (const Precision precision : {Precision::fp32, Precision::bf16, Precision::fp8}) {
@@ -68,6 +75,7 @@ void inspect(const std::string& model, const SourceOptions& source) {
              fmt::join(spec.state_keys, " then "));
   print_statistics(spec.state);
   print_actions(spec);
+  print_chunking(spec.chunking);
   fmt::print("choices    what the checkpoint leaves open, and who chose\n  {}\n", fmt::join(spec.choices, "\n  "));
   for (const std::string& warning : spec.warnings) notify("warning", warning);
   print_memory(write_action_graph(checkpoint, checkpoint.config(), every_request(spec)));

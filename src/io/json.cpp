@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <nlohmann/json.hpp>
 #include <set>
 
@@ -88,7 +89,10 @@ bool Json::boolean() const {
 }
 
 int64_t Json::integer(int64_t lowest, int64_t highest) const {
-  if (!value_->is_number_integer() || value_->get<int64_t>() < lowest || value_->get<int64_t>() > highest) {
+  // Some writers save every number as a float.
+  const double real = value_->is_number_float() ? value_->get<double>() : NAN;
+  const bool whole = value_->is_number_integer() || (real == std::floor(real) && std::abs(real) < 0x1p53);
+  if (!whole || value_->get<int64_t>() < lowest || value_->get<int64_t>() > highest) {
     throw unexpected(fmt::format("a whole number from {} to {}", lowest, highest));
   }
   return value_->get<int64_t>();

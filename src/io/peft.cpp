@@ -44,7 +44,8 @@ void refuse_other_methods(const Json& config) {
 fs::path find_base(const Json& config) {
   const Json name = config["base_model_name_or_path"];
   const auto revision = config.find("revision");
-  const bool pinned = revision && !fs::is_directory(name.string());
+  std::error_code unreadable;
+  const bool pinned = revision && !fs::is_directory(name.string(), unreadable);
   try {
     return find_weights(require_model(pinned ? name.string() + "@" + revision->string() : name.string()));
   } catch (const Error& error) {

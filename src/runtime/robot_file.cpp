@@ -51,7 +51,7 @@ Json read_file(const std::string& name) {
   Json file = Json::read(name);
   const auto version = file.find("version");
   if (!version) throw Error("{}: version is missing; a robot file starts with \"version\": 1", name);
-  if (version->text() != "1") throw version->unexpected("1; a later version needs a later tachy");
+  if (version->number() != 1) throw version->unexpected("1; a later version needs a later tachy");
   return file;
 }
 

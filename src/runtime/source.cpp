@@ -48,7 +48,7 @@ void look_for_tokenizer(PolicySpec& spec) {
 
 }  // namespace
 
-PolicySpec read_policy(const std::string& model, const SourceOptions& options) {
+PolicySpec read_policy(const std::string& model, const SourceOptions& options) try {
   PolicySpec spec = read_folder(io::require_model(model), options.robot);
   spec.own_tokenizer = !options.tokenizer && fs::exists(spec.tokenizer);
   if (options.tokenizer) {
@@ -57,6 +57,8 @@ PolicySpec read_policy(const std::string& model, const SourceOptions& options) {
     look_for_tokenizer(spec);
   }
   return spec;
+} catch (const fs::filesystem_error& error) {
+  throw Error("cannot read {:.300}: {}", error.path1().string(), error.code().message());
 }
 
 Processor open_policy(const std::string& model, const SourceOptions& options) {

@@ -72,6 +72,7 @@ def test_nothing_is_guessed(act, statistics, key):
     [
         ({"preset": "pi0_libero"}, 'preset pi0_libero: policy is "pi0"; expected "pi05"'),
         ({"statistics": "droid"}, f'has statistics for {LIBERO}, but "droid" was asked for'),
+        ({"statistics": "a" * 300}, "File name too long"),
         ({"state_width": 14}, "at least the robot's 14 values"),
         ({"action_width": 33}, "from 1 to 32"),
         ({"relative_dimensions": [7]}, "from 0 to 6"),

@@ -86,7 +86,7 @@ def test_step_limit_starts_from_the_state(act, usual_actions):
     assert np.array_equal(actions[:, :6], usual_actions[:, :6])
 
 
-def test_chunking_settings_of_either_file(act, folder, tmp_path, usual_actions):
+def test_chunking_settings_of_either_file(tachy, act, folder, tmp_path, usual_actions):
     np.save(tmp_path / "previous.npy", usual_actions[30:])
     act.flags |= {"--previous": tmp_path / "previous.npy", "--delay": 2}
     usual = act.actions()
@@ -98,6 +98,7 @@ def test_chunking_settings_of_either_file(act, folder, tmp_path, usual_actions):
     with folder.json() as config:
         config["rtc_config"] = settings | {"enabled": True, "debug": False}
     assert np.array_equal(act.actions(), changed)
+    assert "guided: EXP over 15 actions, with a weight of at most 3" in tachy("inspect", folder.path).stdout
 
 
 def test_delay_beyond_training(act, folder, tmp_path, usual_actions):

@@ -14,6 +14,11 @@ TEST(Json, MembersKeepTheFilesOrder) {
 
 TEST(Json, NullCountsAsAbsent) { EXPECT_FALSE(Json::parse(R"({"a": null})", "f").find("a")); }
 
+TEST(Json, AWholeNumberMayHaveAPoint) {
+  EXPECT_EQ(Json::parse("16.0", "f").integer(1, 99), 16);
+  EXPECT_THAT([] { return Json::parse("1e300", "f").integer(1, 99); }, FailsWith("a whole number"));
+}
+
 TEST(Json, ComplaintsNameTheFileAndThePlace) {
   const Json step = Json::parse(R"({"steps": [0, {"size": 7.5}]})", "f.json")["steps"].items()[1];
   EXPECT_THAT([&] { return step["size"].integer(1, 9); },

@@ -20,5 +20,13 @@ TEST(Npy, ReadsWhatItWroteAndNoShorterFile) {
   }
 }
 
+TEST(Npy, RowsMayBeLeftOpen) {
+  test::TemporaryFolder folder;
+  const std::vector<float> values{1, 2, 3, 4, 5, 6};
+  write_npy(folder.path() / "a.npy", values, 2);
+  EXPECT_EQ(read_npy(folder.path() / "a.npy", std::nullopt, 2), values);
+  EXPECT_THAT([&] { return read_npy(folder.path() / "a.npy", std::nullopt, 3); }, test::FailsWith("has shape (3,2)"));
+}
+
 }  // namespace
 }  // namespace tachy::io
