@@ -9,7 +9,7 @@ from pathlib import Path
 from . import orbax
 from ._errors import Error
 
-HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*(@\w[\w.-]*)?", re.ASCII)
+HUB_ID = re.compile(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}(@\w[\w.-]*)?", re.ASCII)
 # Optimiser states and earlier steps, which are several times the model's size.
 NOT_NEEDED = ["training_state/*", "train_state/*", "checkpoints/*", "optimizer.pt"]
 

@@ -77,10 +77,13 @@ class RemotePolicy(Policy):
                 raise Error(f"{self._url} refused the connection; pass its api_key") from error
             raise ConnectionError(f"cannot connect to {self._url}: {error}") from error
         message = self._exchange(None)
-        if isinstance(message, str):
+        try:
+            if isinstance(message, str):
+                raise ConnectionError(f"{self._url} refused the connection: {message}")
+            return _wire.unpack(message)
+        except (ConnectionError, Error):
             self._disconnect()
-            raise ConnectionError(f"{self._url} refused the connection: {message}")
-        return _wire.unpack(message)
+            raise
 
     def _exchange(self, request: bytes | None) -> bytes | str:
         """Any interruption ends the connection, so that a late reply can never pass for the next request's."""
