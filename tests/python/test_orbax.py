@@ -3,14 +3,18 @@
 import json
 import os
 import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
-from tachy.orbax import convert, is_orbax
 
+import tachy
 from openpi_cases import MODELS, PROMPT, frame, parameter, request, uniform
 from pi05_checkpoint import TEMPLATE
+from tachy.orbax import convert, is_orbax
 
 tensorstore = pytest.importorskip("tensorstore")
 NORM = "PaliGemma/llm/final_norm/scale"
@@ -94,6 +98,23 @@ def test_policy(step, arrays_of, assert_as_in_openpi, device, name):
     save_like_orbax(step / "params", arrays_of(name))
     alpha = MODELS[name].alpha
     assert_as_in_openpi(name, convert(step, lora_scales=(alpha, alpha) if alpha > 1 else None), device)
+
+
+def test_the_package_and_its_command_convert_by_themselves(step, arrays_of, fixtures):
+    save_like_orbax(step / "params", arrays_of("pi05_lora"))
+    expected, preset = np.load(fixtures / "openpi/actions.npz")["pi05_lora"], MODELS["pi05_lora"].preset
+    command = [sys.executable, "-m", "tachy", "inspect", "--robot", preset, step]
+    subprocess.run(command, env=os.environ | {"PYTHONPATH": str(Path(tachy.__file__).parents[1])}, check=True)
+
+    given = request(preset, MODELS["pi05_lora"].absent_camera)
+    observation = {key: frame(*size) for key, size in given["images"].items()} | given["state"]
+    with pytest.warns(tachy.PolicyWarning, match="statistics"), tachy.load(step, robot=preset, device="cpu") as policy:
+        reply = policy.infer(observation | {"prompt": PROMPT, "noise": uniform("noise", len(expected), 32)})
+    assert np.linalg.norm(reply["actions"] - expected) <= 1e-4 * np.linalg.norm(expected - expected.mean(axis=0))
+
+    (step / "params/_METADATA").write_text("{")
+    with pytest.raises(tachy.Error, match="_METADATA is not Orbax's"):
+        tachy.load(step, robot=preset)
 
 
 def test_saved_by_orbax_itself(step, arrays_of, assert_as_in_openpi):
