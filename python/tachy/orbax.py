@@ -42,7 +42,7 @@ def convert(folder: Path, *, lora_scales: tuple[float, float] | None = None) -> 
     A checkpoint does not record the `alpha / rank` of its attention's LoRA. `lora_scales` gives the language model's
     and the expert's; without it, the ranks must be openpi's own.
     """
-    params = _params_of(Path(folder)).resolve()
+    params = _params_of(Path(folder).resolve())  # If `params` is a link, the assets are still those beside it.
     if not (params / "_METADATA").is_file():
         raise _BadCheckpoint(f"{folder} has no params/_METADATA; expected an openpi checkpoint saved by Orbax")
     slot = _cache_folder() / "orbax" / _digest([_VERSION, str(params), lora_scales])

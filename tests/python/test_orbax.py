@@ -128,6 +128,12 @@ def test_bfloat16_in_zarr3_without_the_value_level(step, arrays_of, assert_as_in
     assert_as_in_openpi("pi0_lora", convert(step / "params"))
 
 
+def test_linked_parameters_keep_the_folders_own_assets(step, arrays_of, tmp_path):
+    save_like_orbax(tmp_path / "other/params", arrays_of("pi05"))
+    (step / "params").symlink_to(tmp_path / "other/params")
+    assert (convert(step) / "assets").samefile(step / "assets")
+
+
 def test_what_is_recognised(step, small):
     (step / "params").mkdir()
     assert not is_orbax(step) and not is_orbax(small)

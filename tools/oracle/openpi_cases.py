@@ -47,9 +47,10 @@ def uniform(name: str, *shape: int) -> NDArray[np.float32]:
 
 
 def parameter(path: str, shape: list[int]) -> NDArray[np.float32]:
+    values = uniform(path, *shape)
     if "img" in path and path.endswith("scale"):
-        return 1 + np.round(uniform(path, *shape) * 32) / 128
-    return uniform(path, *shape) / (32 if "attn_vec" in path else 8)
+        return np.asarray(1 + np.round(values * 32) / 128, np.float32)
+    return np.asarray(values / (32 if "attn_vec" in path else 8), np.float32)
 
 
 def frame(height: int, width: int, seed: int) -> NDArray[np.uint8]:
