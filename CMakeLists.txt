@@ -56,7 +56,7 @@ tachy_folder(models/pi05 USES tachy_nn tachy_io)
 tachy_folder(plan USES tachy_graph TESTS_USE tachy_cpu tachy_nn rapidcheck)
 tachy_folder(backends USES tachy_plan TESTS_USE tachy_cpu tachy_nn)
 tachy_folder(backends/cpu USES tachy_backends PkgConfig::hwy OpenMP::OpenMP_CXX)
-tachy_folder(backends/cuda USES tachy_backends PkgConfig::xxhash OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS}
+tachy_folder(backends/cuda USES tachy_backends PkgConfig::xxhash Threads::Threads ${CMAKE_DL_LIBS}
              GENERATED embedded.cpp TESTS_USE tachy_runtime)
 tachy_folder(runtime USES tachy_pi05 tachy_cpu tachy_cuda)
 

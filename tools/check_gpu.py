@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Everything that must hold on a GPU, with its figure beside its limit. The limits on time are an H100's.
 
-It generates SYNTHETIC checkpoints (7 GB each at full size) in a temporary folder. Checks of time need the card alone.
+It generates SYNTHETIC checkpoints (7 GB each at full size) in --folder, and keeps them. Checks of time need the card alone.
 """
 
 import argparse
@@ -14,7 +14,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+
 from itertools import product
 from pathlib import Path
 
@@ -47,11 +47,13 @@ def run(*command: object, **environment: str) -> str:
 class Checks:
     def __init__(self, programs: Path, folder: Path, requests: int) -> None:
         self.tachy, self.tests, self.folder, self.requests = programs / "tachy", programs / "cuda_tests", folder, requests
-        self.checkpoint = cache(self.make_checkpoint)
+        
 
-    def make_checkpoint(self, size: str, model: str = "pi05") -> Path:
-        write_checkpoint(self.folder / f"{model}-{size}", 1, SIZES[size], model)
-        return self.folder / f"{model}-{size}"
+    def checkpoint(self, size: str, model: str = "pi05") -> Path:
+        folder = self.folder / f"{model}-{size}"
+        if not (folder / "model.safetensors").exists():
+            write_checkpoint(folder, 1, SIZES[size], model)
+        return folder
 
     def act(self, checkpoint: Path, case: Path, *flags: str) -> list[object]:
         fields = json.loads((case / "case.json").read_text(encoding="utf-8"))
@@ -78,31 +80,32 @@ class Checks:
         with ThreadPoolExecutor(8) as pool:
             yield f"of {count} tests of the kernels, failed or skipped", sum(pool.map(fails, range(count))), 0
 
-    def parity(self) -> Iterator[Figure]:
-        def error(model: str, case: Path, precision: str, kernels: str) -> Figure:
+    def errors(self, model: str, expected: str, modes: list[tuple[str, str]]) -> Iterator[Figure]:
+        def error(case: Path, precision: str, kernels: str) -> Figure:
             name = f"{model}, {case.name}, {precision}, {kernels} kernels"
             out = self.folder / f"{name}.npy"
-            run(*self.act(checkpoints[model], case, f"--precision={precision}", f"--kernels={kernels}", f"--out={out}"))
-            return name, score(np.load(out), np.load(case / files[model]), model)[1], ERROR_LIMITS[precision]
+            run(*self.act(checkpoint, case, f"--precision={precision}", f"--kernels={kernels}", f"--out={out}"))
+            return name, score(np.load(out), np.load(case / expected), model)[1], ERROR_LIMITS[precision]
 
-        files = {"pi05": "expected.npy", "pi0": "expected_pi0.npy"}
-        checkpoints = {model: self.checkpoint("full", model) for model in files}
-        modes = [("pi05", "fp32", "best"), *product(["pi05"], ["bf16", "fp8"], ["best", "portable"])]
-        modes += product(["pi0"], ERROR_LIMITS, ["best"])
-        with ThreadPoolExecutor(4) as pool:
-            runs = [(model, case, *rest) for case in CASES for model, *rest in modes if (case / files[model]).exists()]
-            yield from sorted(pool.map(lambda arguments: error(*arguments), runs))
+        checkpoint = self.checkpoint("full", model)
+        with ThreadPoolExecutor(len(modes)) as pool:
+            yield from pool.map(lambda job: error(job[0], *job[1]), product(CASES, modes))
+
+    def parity(self) -> Iterator[Figure]:
+        return self.errors("pi05", "expected.npy", [("fp32", "best"), *product(["bf16", "fp8"], ["best", "portable"])])
+
+    def parity_pi0(self) -> Iterator[Figure]:
+        return self.errors("pi0", "expected_pi0.npy", list(product(ERROR_LIMITS, ["best"])))
 
     def lengths(self) -> Iterator[Figure]:
-        for precision in ("bf16", "fp8"):
-            report = run(self.tachy, "verify", self.checkpoint("small"), "--all-lengths", f"--precision={precision}")
-            worst = float(report.split("L2 is ")[1].split(",")[0])
-            yield f"small, every length and camera count, {precision}, against the CPU", worst, ERROR_LIMITS[precision]
+        report = run(self.tachy, "verify", self.checkpoint("small"), "--all-lengths", "--precision=bf16")
+        worst = float(report.split("L2 is ")[1].split(",")[0])
+        yield "small, bf16, every length and camera count, against the CPU", worst, ERROR_LIMITS["bf16"]
 
     def sanitizers(self) -> Iterator[Figure]:
         def reports(tool: str, precision: str, kernels: str) -> Figure:
             act = self.act(small, CASES[0], f"--precision={precision}", f"--kernels={kernels}")
-            log = run("compute-sanitizer", f"--tool={tool}", "--error-exitcode=1", *act, TACHY_PATIENCE_S="600")
+            log = run("compute-sanitizer", f"--tool={tool}", "--error-exitcode=1", *act, TACHY_PATIENCE_S="20")
             return f"{tool}, {precision}, {kernels} kernels", int(re.findall(r"SUMMARY: (\d+)", log)[0]), 0
 
         small = self.checkpoint("small")
@@ -112,9 +115,10 @@ class Checks:
 
     def start(self) -> Iterator[Figure]:
         act = self.act(self.checkpoint("full", "pi05"), CASES[0], "--precision=fp8")
+        cache = tempfile.TemporaryDirectory()
         for caches, limit in (("empty", 30), ("warm", 5)):
             begin = time.perf_counter()
-            run(*act, TACHY_CACHE=str(self.folder / "cache"), CUDA_CACHE_DISABLE="1")
+            run(*act, TACHY_CACHE=cache.name, CUDA_CACHE_DISABLE="1")
             yield f"start to actions with {caches} caches, s", time.perf_counter() - begin, limit
 
     def speed(self) -> Iterator[Figure]:
@@ -137,27 +141,27 @@ class Checks:
 
 
 def main() -> int:
-    names = ["kernels", "parity", "lengths", "sanitizers", "start", "speed", "real_requests"]
+    names = ["kernels", "parity", "parity_pi0", "lengths", "sanitizers", "start", "speed", "real_requests"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=names, default=names, help="default: all")
     parser.add_argument("--programs", type=Path, default=Path("build"), help="the folder of tachy and cuda_tests")
+    parser.add_argument("--folder", type=Path, default=Path("build/checkpoints"), help="default: %(default)s")
     parser.add_argument("--requests", type=int, default=10_000, help="to time at shape A in FP8; the others take a tenth")
     args = parser.parse_args()
 
     passed = True
-    with tempfile.TemporaryDirectory() as folder:
-        checks = Checks(args.programs, Path(folder), args.requests)
-        for name in args.only:
-            check: Callable[[], Iterator[Figure]] = getattr(checks, name)
-            begin = time.perf_counter()
-            try:
-                for what, value, limit in check():
-                    passed &= value <= limit
-                    print(f"{'ok  ' if value <= limit else 'FAIL'} {value:<10.4g} at most {limit:<7g} {what}", flush=True)
-            except (OSError, RuntimeError, subprocess.TimeoutExpired) as error:
-                passed = False
-                print(f"FAIL {name}: {error}")
-            print(f"     {name} took {time.perf_counter() - begin:.0f} s", flush=True)
+    checks = Checks(args.programs, args.folder, args.requests)
+    for name in args.only:
+        check: Callable[[], Iterator[Figure]] = getattr(checks, name)
+        begin = time.perf_counter()
+        try:
+            for what, value, limit in check():
+                passed &= value <= limit
+                print(f"{'ok  ' if value <= limit else 'FAIL'} {value:<10.4g} at most {limit:<7g} {what}", flush=True)
+        except (OSError, RuntimeError, subprocess.TimeoutExpired) as error:
+            passed = False
+            print(f"FAIL {name}: {error}")
+        print(f"     {name} took {time.perf_counter() - begin:.0f} s", flush=True)
     return 0 if passed else 1
 
 

@@ -67,7 +67,7 @@ std::byte* Memory::address(int buffer) const {
 // The driver would read a mapped file on one core. Here all cores fill one run while the card takes the run before.
 void Memory::upload(int buffer) {
   constexpr int64_t kRun = 16 << 20;
-  constexpr int64_t kPiece = 1 << 20;
+  constexpr int64_t kPiece = 2 << 20;
   const Buffer& place = plan_.buffers[buffer];
   for (int64_t done = 0; done < place.bytes; done += kRun) {
     const int64_t bytes = std::min(kRun, place.bytes - done);

@@ -1,24 +1,28 @@
 #pragma once
 
+#include <algorithm>
+#include <atomic>
 #include <cstdint>
-#include <exception>
+#include <future>
+#include <thread>
+#include <vector>
 
 namespace tachy::cuda {
 
-// Calls `body(i)` for every i below `count`, on all cores. Afterwards it throws again one of what they threw.
+// Calls `body(i)` for every i below `count`, on all cores, and passes on one of the exceptions. It is not OpenMP, whose
+// threads spin between calls and so crawl when other programs want the cores.
 template <class Body>
 void parallel_for(int64_t count, const Body& body) {
-  std::exception_ptr failure;
-#pragma omp parallel for schedule(dynamic) if (count > 1)
-  for (int64_t i = 0; i < count; ++i) {
-    try {
-      body(i);
-    } catch (...) {
-#pragma omp critical
-      failure = std::current_exception();
-    }
+  std::atomic<int64_t> next = 0;
+  const auto work = [&] {
+    for (int64_t i = next++; i < count; i = next++) body(i);
+  };
+  std::vector<std::future<void>> others;
+  while (std::ssize(others) + 1 < std::min<int64_t>(count, std::thread::hardware_concurrency())) {
+    others.push_back(std::async(std::launch::async, work));
   }
-  if (failure) std::rethrow_exception(failure);
+  work();
+  for (std::future<void>& other : others) other.get();
 }
 
 }  // namespace tachy::cuda

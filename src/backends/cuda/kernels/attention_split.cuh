@@ -49,7 +49,7 @@ class AttentionSplit {
   TACHY_DEVICE void run() {
     if (threadIdx.x == 0) {
       delivered_.init(1);
-      delivered_.arrive_expecting(sizeof(shared_.inbox));
+      delivered_.arrive_expecting((C::kSplits - 1) * sizeof(shared_.inbox[0]));
     }
     publish_barriers<true>();
     if (first_query_ >= head_.queries) return wait_for_previous(args_);
@@ -69,7 +69,7 @@ class AttentionSplit {
     weigh();
     sum_values();
     publish_shared<C::kThreads>(0);
-    if (lane_ == 0 && warp_ < C::kSplits) {
+    if (lane_ == 0 && warp_ < C::kSplits && warp_ != split_) {
       send(warp_, shared_address(shared_.inbox[split_]), delivered_, shared_address(shared_.outbox[warp_]),
            sizeof(shared_.inbox[0]));
     }
@@ -160,7 +160,9 @@ class AttentionSplit {
     __syncthreads();
   }
 
-  TACHY_DEVICE Partial& partial(int query) const { return shared_.outbox[query / kOwn][query % kOwn]; }
+  TACHY_DEVICE Partial& partial(int query) const {
+    return (query / kOwn == split_ ? shared_.inbox : shared_.outbox)[query / kOwn][query % kOwn];
+  }
 
   TACHY_DEVICE void sum_values() const {
     if (const int query = C::kThreads - 1 - threadIdx.x; query < kQueries) {

@@ -103,7 +103,7 @@ TACHY_DEVICE void publish_barriers() {
   __syncthreads();
 }
 
-// Writes to block `rank` of the cluster, and counts the 16 bytes on its `arrived`.
+// Writes to another block of the cluster, and counts the 16 bytes on its `arrived`.
 TACHY_DEVICE void send(u32 rank, u32 to, Barrier arrived, float a, float b, float c, float d) {
   asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%2, %3, %4, %5}, [%1];" ::"r"(
                    in_block(to, rank)),

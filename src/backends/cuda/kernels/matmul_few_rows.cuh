@@ -58,7 +58,7 @@ class MatmulFewRows {
       prefetch_map(args_.maps[1]);
       delivered_.init(1);
       const int pairs = ceil_div(kPairs - split_, C::kSplits);
-      delivered_.arrive_expecting(C::kTiles * kSources * pairs * 32 * sizeof(float4));
+      delivered_.arrive_expecting(C::kTiles * (kSources - C::kTeams) * pairs * 32 * sizeof(float4));
     }
     publish_barriers<(C::kSplits > 1)>();
 
@@ -162,13 +162,14 @@ class MatmulFewRows {
       if (pair >= kPairs) continue;
       float4& to = shared_.inbox[tile][split_ * C::kTeams + team][pair / C::kSplits]
                                 [slot(pair / C::kSplits, threadIdx.x % 128 / 4)];
-      if constexpr (C::kSplits > 1) {
+      if (C::kSplits > 1 && pair % C::kSplits != split_) {
         send(pair % C::kSplits, shared_address(&to), delivered_, sums[i], sums[i + 1], sums[i + 2], sums[i + 3]);
       } else {
         to = {sums[i], sums[i + 1], sums[i + 2], sums[i + 3]};
       }
     }
-    C::kSplits > 1 ? delivered_.wait(args_, 0) : sync_threads<kMultipliers>(1);
+    sync_threads<kMultipliers>(1);
+    if (C::kSplits > 1) delivered_.wait(args_, 0);
   }
 
   // Shuffles a line of the inbox, so that neither its writers nor its readers meet in a bank.
