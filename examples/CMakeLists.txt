@@ -1,5 +1,5 @@
 # A project that uses an installed tachy:
-#   cmake -S examples -B /tmp/examples -DCMAKE_PREFIX_PATH=PREFIX && cmake --build /tmp/examples
+#   cmake -S examples -B build/examples -DCMAKE_PREFIX_PATH=PREFIX && cmake --build build/examples
 cmake_minimum_required(VERSION 3.22)
 project(tachy_examples LANGUAGES C CXX)
 

@@ -116,7 +116,9 @@ class Arm(Robot):
 
 @pytest.fixture
 def reference(small):
-    return Reference(small)
+    reference = Reference(small)
+    reference.policy.config.rtc_config = None  # As the checkpoint has it; `select_action` refuses any other.
+    return reference
 
 
 @pytest.fixture
