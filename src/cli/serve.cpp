@@ -1,5 +1,7 @@
 #include "cli/serve.h"
 
+#include <malloc.h>
+
 #include <algorithm>
 #include <array>
 #include <csignal>
@@ -18,6 +20,16 @@ void check_api_key(const std::string& key) {
   }
 }
 
+void prepare_process() {
+  // A closed log or a recording at its size limit must fail a write, and not end the server.
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+  // Left alone, glibc raises these with each large block that is freed, and every thread then keeps the memory of the
+  // largest message that it ever read. Usual frames stay below them, and so cost no page faults.
+  mallopt(M_MMAP_THRESHOLD, 8 << 20);
+  mallopt(M_TRIM_THRESHOLD, 8 << 20);
+}
+
 }  // namespace
 
 serve::Run describe_run(const std::string& model, const Policy& policy, const EngineOptions& options,
@@ -33,9 +45,7 @@ serve::Run describe_run(const std::string& model, const Policy& policy, const En
 }
 
 void run_server(const ServeArguments& arguments, const EngineOptions& options) {
-  // A closed log or a recording at its size limit must fail a write, and not end the server.
-  std::signal(SIGPIPE, SIG_IGN);
-  std::signal(SIGXFSZ, SIG_IGN);
+  prepare_process();
   if (arguments.server.api_key) check_api_key(*arguments.server.api_key);
   Processor processor = open_policy(arguments.model, arguments.source);
   if (arguments.record) serve::prepare_recording_folder(*arguments.record);
@@ -53,6 +63,7 @@ void run_server(const ServeArguments& arguments, const EngineOptions& options) {
   notify("listening", server.url());
 
   Policy policy(std::move(processor), options, show_progress, {.max_batch = arguments.max_batch});
+  for (const std::string& warning : policy.warnings()) service.log_once("warning", warning);
   const serve::Act act = [&](std::span<const Observation> batch) { return policy.act_together(batch); };
   service.warm_up(act);
   const serve::Run run = describe_run(arguments.model, policy, options, arguments.max_batch);
