@@ -108,6 +108,7 @@ Record decode_record(const Block& block, const std::shared_ptr<const void>& owne
                 .actions = read_floats(block.floats("actions", 2)),
                 .chunk = block.floats("actions", 2).shape[0],
                 .batch = block.natural("batch", 1)};
+  if (block.floats(keys::kNoise, 2).shape[0] != record.chunk) throw Block::malformed(keys::kNoise);
   for (const Field& field : block.message().fields()) {
     if (!field.key.starts_with(kImages)) continue;
     record.observation.images.emplace_back(field.key.substr(kImages.size()), block.frame(field.key, owner));

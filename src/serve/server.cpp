@@ -398,6 +398,7 @@ class Server::Listener {
 Server::Server(Service& service, ServerOptions options)
     : listener_(std::make_unique<Listener>(service, std::move(options))) {}
 
+// NOLINTNEXTLINE(bugprone-exception-escape): it throws only without memory, when the process is ending anyway.
 Server::~Server() { listener_->close(); }
 
 void Server::greet() { listener_->wake_all(); }
