@@ -1,0 +1,122 @@
+#!/usr/bin/env python3
+"""Measure `tachy serve` on loopback with openpi's client: what it adds to a request, and requests a second.
+
+A request has two 224x224 frames and a short prompt. "Added" is the client's whole `infer` call, packing included, less
+the time that the same request spent in the policy. Each client is a process that asks again as soon as it is answered.
+Flags that are not listed here, such as --precision, go to the server. Needs packages/python-serve.txt.
+"""
+
+import argparse
+import json
+import multiprocessing
+import os
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from openpi_client.websocket_client_policy import WebsocketClientPolicy
+
+HOST = "127.0.0.1"
+WARM_UP_S = 1.0
+
+
+class Sample(NamedTuple):
+    total_ms: float
+    server_ms: float
+    policy_ms: float
+    batch: int
+
+
+def with_chunk(checkpoint: Path, chunk: int, folder: Path) -> Path:
+    """A LeRobot checkpoint with another chunk size, for timing only."""
+    config = json.loads((checkpoint / "config.json").read_text(encoding="utf-8"))
+    for file in checkpoint.absolute().iterdir():
+        if file.name != "config.json":
+            (folder / file.name).symlink_to(file)
+    config |= {"chunk_size": chunk, "n_action_steps": chunk}
+    (folder / "config.json").write_text(json.dumps(config), encoding="utf-8")
+    return folder
+
+
+@contextmanager
+def serving(command: list[str]) -> Iterator[int]:
+    """Gives the port once the server is ready."""
+    with subprocess.Popen([*command, "--port=0"], stderr=subprocess.PIPE, text=True) as server:
+        try:
+            log = []
+            for line in server.stderr or ():
+                log.append(line)
+                if line.startswith("ready: "):
+                    print(line, end="")
+                    yield next(int(entry.rsplit(":", 1)[1]) for entry in log if entry.startswith("listening: "))
+                    return
+            raise SystemExit("".join(log))
+        finally:
+            server.terminate()
+
+
+def run_client(port: int, start: float, end: float) -> list[Sample]:
+    """Of the requests that were answered between `start` and `end`."""
+    client = WebsocketClientPolicy(HOST, port)
+    expects = client.get_server_metadata()["tachy"]
+    random = np.random.default_rng(0)
+    request: dict[str, Any] = {"state": np.zeros(expects["state_width"], np.float32), "prompt": "pick up the block"}
+    for camera in expects["cameras"][:2]:
+        request[camera["names"][0]] = random.integers(0, 256, (224, 224, 3), np.uint8)
+    samples = []
+    while (sent := time.monotonic()) < end:
+        reply = client.infer(request)
+        if start <= (answered := time.monotonic()) < end:
+            server, policy = reply["server_timing"], reply["policy_timing"]
+            samples.append(Sample(1000 * (answered - sent), server["infer_ms"], policy["infer_ms"], server["batch"]))
+    return samples
+
+
+def measure(port: int, clients: int, seconds: float) -> list[Sample]:
+    with multiprocessing.Pool(clients) as pool:
+        start = time.monotonic() + WARM_UP_S
+        parts = pool.starmap(run_client, [(port, start, start + seconds)] * clients, chunksize=1)
+    return [sample for part in parts for sample in part]
+
+
+def percentiles(values: list[float]) -> str:
+    return " | ".join(f"{value:.3f}" for value in np.percentile(values, [50, 99, 100]))
+
+
+def report(port: int, seconds: float) -> None:
+    runs = {clients: measure(port, clients, seconds) for clients in (1, 2, 4, 8)}
+    alone = runs[1]
+    print(f"\n| ms, one client, {len(alone)} requests | p50 | p99 | max |\n|---|---:|---:|---:|")
+    print(f"| At the client | {percentiles([s.total_ms for s in alone])} |")
+    print(f"| In the policy | {percentiles([s.policy_ms for s in alone])} |")
+    print(f"| Added | {percentiles([s.total_ms - s.policy_ms for s in alone])} |")
+    print(f"| Of which from the last byte to the reply | {percentiles([s.server_ms - s.policy_ms for s in alone])} |")
+    print("\n| Clients | Requests a second | Mean batch | p50 ms | p99 ms | max ms |\n|---:|---:|---:|---:|---:|---:|")
+    for clients, samples in runs.items():
+        rate, batch = len(samples) / seconds, np.mean([s.batch for s in samples])
+        print(f"| {clients} | {rate:.1f} | {batch:.2f} | {percentiles([s.total_ms for s in samples])} |")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("checkpoint", type=Path)
+    parser.add_argument("--tachy", type=Path, default=Path(__file__).parents[1] / "build/tachy")
+    parser.add_argument("--chunk", type=int, help="in place of the checkpoint's; shape A has 10")
+    parser.add_argument("--seconds", type=float, default=5, help="for each number of clients")
+    arguments, flags = parser.parse_known_args()
+    os.environ["no_proxy"] = HOST
+    with tempfile.TemporaryDirectory() as folder:
+        model = arguments.checkpoint
+        if arguments.chunk:
+            model = with_chunk(model, arguments.chunk, Path(folder))
+        with serving([str(arguments.tachy), "serve", str(model), *flags]) as port:
+            report(port, arguments.seconds)
+
+
+if __name__ == "__main__":
+    main()
