@@ -4,9 +4,11 @@ import http.client
 import os
 import re
 import signal
+import socket
 import subprocess
 import tempfile
 import threading
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -125,6 +127,13 @@ def ask(websocket, request):
     """The reply to a request, or to bytes; an error is a string."""
     websocket.send(pack(request) if isinstance(request, dict) else request)
     return receive(websocket)
+
+
+def vanish(websocket):
+    """Without a closing handshake. The connection may have ended already."""
+    with suppress(OSError):
+        websocket.socket.shutdown(socket.SHUT_RDWR)
+    websocket.close()
 
 
 def receive(websocket):

@@ -12,7 +12,7 @@ import pytest
 
 pytest.importorskip("openpi_client")
 
-from harness import HOST, PATIENCE, Server, ask, observation, pack, receive, unpack
+from harness import HOST, PATIENCE, Server, ask, observation, pack, receive, unpack, vanish
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 ANSWERED = 'tachy_requests_total{status="answered"}'
@@ -89,17 +89,16 @@ def test_requests_that_wait_together_run_together(slow, device):
 
 
 def test_clients_that_vanish_or_misbehave_affect_nobody(server, client, usual):
-    wait_until(lambda: server.metrics()["tachy_connections"] >= 1)
     before = server.metrics()["tachy_connections"]
     half_a_frame, reserved_opcode, unmasked = b"\x82\xfe\x10\x00abcdxy", b"\x83\x80abcd", b"\x82\x01a"
     for last_words in (b"", half_a_frame, reserved_opcode, unmasked, b"\x82\xff" + b"\x7f" * 8 + b"abcd"):
         with server.socket() as websocket:
             websocket.send(pack(observation(1)))
             websocket.socket.sendall(last_words)
-            np.testing.assert_array_equal(client.infer(observation())["actions"].shape, usual.shape)
-            websocket.close_socket()
+            np.testing.assert_allclose(client.infer(observation())["actions"], usual, rtol=1e-4, atol=1e-4)
+            vanish(websocket)
     wait_until(lambda: server.metrics()["tachy_connections"] <= before)
-    np.testing.assert_allclose(server.client().infer(observation())["actions"], usual, atol=1e-4)
+    np.testing.assert_allclose(server.client().infer(observation())["actions"], usual, rtol=1e-4, atol=1e-4)
 
 
 def test_the_number_of_websockets_is_bounded(tiny):

@@ -1,0 +1,68 @@
+// The small files of a checkpoint: its JSON, its statistics and its robot file. The first byte chooses one of those
+// that seeds.py lists, and the rest takes its place.
+#include <algorithm>
+#include <cmath>
+#include <vector>
+
+#include "fuzz/fuzz.h"
+#include "io/file.h"
+#include "io/peft.h"
+#include "runtime/metadata.h"
+#include "runtime/source.h"
+
+namespace tachy::fuzz {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct File {
+  fs::path name;
+  io::MappedFile original;
+};
+
+std::vector<File> list_files() {
+  std::vector<File> files;
+  std::ifstream list(workspace() / "checkpoints/files.txt");
+  for (std::string name; std::getline(list, name);)
+    files.push_back({name, io::map_file(workspace() / "originals" / name)});
+  return files;
+}
+
+// A setting that is out of range may do its harm only when a request uses it.
+void use(const PolicySpec& spec) {
+  static const std::vector<uint8_t> pixels(size_t{8} * 8 * 3);
+  require(!describe_policy(spec).empty());
+  const Processor processor(spec, workspace() / "originals/lerobot/tokenizer.model");
+  Observation observation{.state = std::vector(spec.state_width, 0.5F),
+                          .prompt = "go",
+                          .noise = std::vector(spec.settings.chunk * spec.settings.action_width, 0.5F),
+                          .continuation = Continuation{std::vector(spec.action_width, 0.5F)}};
+  for (const Camera& camera : spec.cameras) observation.images.emplace_back(camera.names.at(0), Frame{8, 8, pixels});
+  std::ignore = processor.warnings(observation);
+  const std::vector<float> actions = processor.finish(processor.prepare(observation).noise, observation.state);
+  require(std::ranges::all_of(actions, [](float value) { return std::isfinite(value); }));
+  std::ignore = processor.limits_reached(actions, observation.state);
+}
+
+}  // namespace
+
+void read(std::string_view input) {
+  static const std::vector<File> files = list_files();
+  static const File* changed = &files.at(0);
+  if (input.empty()) return;
+  const fs::path root = workspace() / "checkpoints";
+  write(root / changed->name, changed->original.bytes());
+  changed = &files[static_cast<uint8_t>(input[0]) % files.size()];
+  const fs::path file = write(root / changed->name, input.substr(1));
+
+  const fs::path folder = root / *changed->name.begin();
+  if (file.filename() == "adapter_config.json") {
+    io::read_adapter(folder);
+  } else if (file.filename() == "model.safetensors.index.json") {
+    io::read_weights(file);
+  } else {
+    use(read_policy(folder, {.robot = folder / "robot.json"}));
+  }
+}
+
+}  // namespace tachy::fuzz

@@ -1,0 +1,15 @@
+// A client's bytes, all the way to the model's inputs: msgpack, arrays, images, prompts.
+#include "serve/message.h"
+
+#include "fuzz/fuzz.h"
+#include "runtime/source.h"
+#include "serve/printable.h"
+
+void tachy::fuzz::read(std::string_view input) {
+  static const Processor processor = open_policy(workspace() / "checkpoints/lerobot", {});
+  require(serve::printable(input).find('\n') == std::string::npos);
+  const serve::Message message(input);
+  const Request request(message.fields(), processor.spec());
+  std::ignore = processor.warnings(request.observation());
+  require(!processor.prepare(request.observation()).frames.empty());
+}

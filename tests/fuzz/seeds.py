@@ -1,0 +1,97 @@
+"""Fill a folder with a good input or a few for each fuzzer, and with the checkpoints that they read. Usage: FOLDER"""
+
+import io
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+from harness import BASE, CHUNK, ROOT, STATE, WRIST, pack, write_tiny
+from PIL import Image
+
+from pi05_checkpoint import TEMPLATES
+from pi05_edit import read_tensors, write_tensors
+
+PIXELS = np.arange(5 * 6 * 3, dtype=np.uint8).reshape(5, 6, 3)
+ROBOT = {
+    "version": 1,
+    "default_prompt": "go",
+    "executed_steps": 2,
+    "rtc_config": {"mode": "guided", "prefix_attention_schedule": "EXP", "execution_horizon": 2},
+    "limits": {"lowest": [-1] * 7, "highest": [1] * 7, "step": [0.5] * 7},
+    "metadata": {"reset_pose": [0, 1.5]},
+}
+
+
+def saved(save):
+    file = io.BytesIO()
+    save(file)
+    return file.getvalue()
+
+
+def messages():
+    png, jpeg = (saved(lambda file, kind=kind: Image.fromarray(PIXELS).save(file, kind)) for kind in ("PNG", "JPEG"))
+    chunking = {"previous_actions": [np.zeros(7)] * 2, "inference_delay": np.int8(1), "execution_horizon": 2}
+    yield {BASE: PIXELS, "observation.state": np.float16(STATE), "prompt": np.array("go 杯"), "request_id": "a"}
+    yield {"observation": {"images": {"base_0_rgb": png}, "state": STATE}, "task": ["go"], "seed": 3, **chunking}
+    yield {WRIST: jpeg, "state": np.arange(8, dtype=">i2"), "prompt": b"go", "noise": np.zeros((CHUNK, 32), "<f2")}
+    yield {BASE: PIXELS.transpose(2, 0, 1)[None] / np.float32(255), WRIST: PIXELS.tolist(), "state": STATE, "task": ""}
+
+
+def write_json(file, contents):
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text(json.dumps(contents), encoding="utf-8")
+
+
+def write_checkpoints(root):
+    lerobot = write_tiny(root / "lerobot")
+    write_json(lerobot / "robot.json", ROBOT | {"cameras": [{"key": BASE, "names": ["top"], "bgr": True}]})
+    shutil.copytree(TEMPLATES["pi0"], root / "pi0")
+    write_json(root / "pi0/robot.json", {"version": 1, "border": -3, "truncate_prompts": True})
+
+    statistics = {name: [value] * 14 for name, value in (("mean", 0), ("std", 1), ("q01", -1), ("q99", 1))}
+    write_json(
+        root / "openpi/assets/trossen/norm_stats.json", {"norm_stats": dict.fromkeys(["state", "actions"], statistics)}
+    )
+    write_json(root / "openpi/config.json", {"action_horizon": CHUNK})
+    widths = {"chunk": CHUNK, "state_width": 14, "action_width": 14, "relative_dimensions": [0, 13], "token_limit": 99}
+    write_json(root / "openpi/robot.json", {"version": 1, "preset": "aloha", **widths})
+    write_tensors(root / "openpi/model.safetensors", read_tensors(lerobot / "model.safetensors"))
+
+    factor = np.ones((2, 2), np.float32)
+    adapter = {"peft_type": "LORA", "r": 2, "lora_alpha": 4, "rank_pattern": {"q": 2}, "use_rslora": True}
+    write_json(root / "adapter/adapter_config.json", adapter | {"base_model_name_or_path": str(lerobot)})
+    write_tensors(root / "adapter/adapter_model.safetensors", {f"q.lora_{side}.weight": factor for side in "AB"})
+    write_json(root / "sharded/model.safetensors.index.json", {"weight_map": {"a": "1.safetensors"}})
+    write_tensors(root / "sharded/1.safetensors", {"a": factor})
+
+
+def main(folder):
+    root = folder / "checkpoints"
+    for made in (root, folder / "originals"):
+        shutil.rmtree(made, ignore_errors=True)
+    write_checkpoints(root)
+    shutil.copytree(root, folder / "originals", ignore=shutil.ignore_patterns("model.safetensors"))
+    statistics = sorted(root.glob("*/*normalizer*"))
+    files = statistics + sorted(file for file in root.rglob("*.json") if file.name != "tokenizer_config.json")
+    (root / "files.txt").write_text("".join(f"{file.relative_to(root)}\n" for file in files), encoding="utf-8")
+    (folder / "tuning").mkdir(exist_ok=True)
+
+    arrays = (np.zeros((2, 3), np.float32), np.zeros((1, 2, 3)), np.zeros((3, 2)).T)
+    corpora = {
+        "checkpoint": [bytes([index]) + file.read_bytes() for index, file in enumerate(files)],
+        "message": map(pack, messages()),
+        "npy": [saved(lambda file, array=array: np.save(file, array)) for array in arrays],
+        "recording": [(ROOT / "tests/fixtures/recording/000001.tachy").read_bytes()],
+        "safetensors": [file.read_bytes() for file in (statistics[0], root / "sharded/1.safetensors")],
+        "tuning_table": [file.read_bytes()[:600] for file in ROOT.glob("src/backends/cuda/tuning/*.txt")],
+    }
+    for name, inputs in corpora.items():
+        (folder / name).mkdir(exist_ok=True)
+        for index, contents in enumerate(inputs):
+            (folder / name / f"seed-{index}").write_bytes(contents)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]).absolute())
