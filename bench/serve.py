@@ -19,7 +19,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from openpi_client.msgpack_numpy import packb, unpackb
 from openpi_client.websocket_client_policy import WebsocketClientPolicy
+from websockets.sync.client import connect
 
 HOST = "127.0.0.1"
 WARM_UP_S = 1.0
@@ -60,14 +62,32 @@ def serving(command: list[str]) -> Iterator[int]:
             server.terminate()
 
 
-def run_client(port: int, start: float, end: float) -> list[Sample]:
-    """Of the requests that were answered between `start` and `end`."""
-    client = WebsocketClientPolicy(HOST, port)
-    expects = client.get_server_metadata()["tachy"]
+def make_request(metadata: dict[str, Any]) -> dict[str, Any]:
+    expects = metadata["tachy"]
     random = np.random.default_rng(0)
     request: dict[str, Any] = {"state": np.zeros(expects["state_width"], np.float32), "prompt": "pick up the block"}
     for camera in expects["cameras"][:2]:
         request[camera["names"][0]] = random.integers(0, 256, (224, 224, 3), np.uint8)
+    return request
+
+
+def added_without_packing(port: int, requests: int) -> list[float]:
+    """Packing is the client's own work, whatever the server."""
+    added = []
+    with connect(f"ws://{HOST}:{port}", compression=None) as websocket:
+        message = packb(make_request(unpackb(websocket.recv())))
+        for _ in range(requests):
+            sent = time.monotonic()
+            websocket.send(message)
+            reply = websocket.recv()
+            added.append(1000 * (time.monotonic() - sent) - unpackb(reply)["policy_timing"]["infer_ms"])
+    return added
+
+
+def run_client(port: int, start: float, end: float) -> list[Sample]:
+    """Of the requests that were answered between `start` and `end`."""
+    client = WebsocketClientPolicy(HOST, port)
+    request = make_request(client.get_server_metadata())
     samples = []
     while (sent := time.monotonic()) < end:
         reply = client.infer(request)
@@ -95,6 +115,7 @@ def report(port: int, seconds: float) -> None:
     print(f"| At the client | {percentiles([s.total_ms for s in alone])} |")
     print(f"| In the policy | {percentiles([s.policy_ms for s in alone])} |")
     print(f"| Added | {percentiles([s.total_ms - s.policy_ms for s in alone])} |")
+    print(f"| Added, if the message is packed already | {percentiles(added_without_packing(port, len(alone)))} |")
     print(f"| Of which from the last byte to the reply | {percentiles([s.server_ms - s.policy_ms for s in alone])} |")
     print("\n| Clients | Requests a second | Mean batch | p50 ms | p99 ms | max ms |\n|---:|---:|---:|---:|---:|---:|")
     for clients, samples in runs.items():

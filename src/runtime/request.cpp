@@ -89,6 +89,7 @@ std::string text_of(const Field& field) {
 
 std::vector<float> read_state(Fields fields, const PolicySpec& spec) {
   std::vector<const Field*> parts;
+  parts.reserve(spec.state_keys.size());
   for (const std::string& key : spec.state_keys) parts.push_back(find(fields, key));
   if (const Field* whole = find(fields, keys::kState);
       whole != nullptr && std::ranges::none_of(parts, std::identity())) {
