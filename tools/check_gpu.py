@@ -8,12 +8,13 @@ import argparse
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 
 from itertools import product
 from pathlib import Path
@@ -30,6 +31,7 @@ CASES = sorted((ROOT / "tests/fixtures/pi05").iterdir())
 ERROR_LIMITS = {"fp32": 1e-4, "bf16": 0.02, "fp8": 0.10}
 SHAPES = {"A": ["--views=2", "--tokens=48", "--chunk=10"], "B": ["--views=3", "--tokens=200", "--chunk=50"]}
 P50_LIMITS_MS = {("A", "fp8"): 7.0, ("B", "fp8"): 10.5, ("A", "bf16"): 10.5, ("B", "bf16"): 15.0}
+SANITIZED = [("fp8", "best"), ("bf16", "best"), ("fp32", "best"), ("fp8", "portable")]
 TIMEOUT_S = 300
 
 Figure = tuple[str, float, float]  # What, its value, the most that it may be.
@@ -40,7 +42,7 @@ def run(*command: object, **environment: str) -> str:
         list(map(str, command)), capture_output=True, text=True, timeout=TIMEOUT_S, env=os.environ | environment
     )
     if done.returncode != 0:
-        raise RuntimeError(f"{' '.join(map(str, command))}\n{done.stdout[-1500:]}\n{done.stderr[-500:]}")
+        raise RuntimeError(f"{' '.join(map(str, command))}\n{done.stdout[:2500]}\n{done.stderr[-500:]}")
     return done.stdout
 
 
@@ -70,7 +72,9 @@ class Checks:
 
         def fails(shard: int) -> bool:
             try:
-                return "SKIPPED" in run(self.tests, only, GTEST_TOTAL_SHARDS=str(count), GTEST_SHARD_INDEX=str(shard))
+                log = run(self.tests, only, GTEST_TOTAL_SHARDS=str(count), GTEST_SHARD_INDEX=str(shard))
+                print(*re.findall(r"OK ] (.*)", log), file=sys.stderr)
+                return "SKIPPED" in log
             except RuntimeError as error:
                 print(error, file=sys.stderr)
                 return True
@@ -102,16 +106,28 @@ class Checks:
         worst = float(report.split("L2 is ")[1].split(",")[0])
         yield "small, bf16, every length and camera count, against the CPU", worst, ERROR_LIMITS["bf16"]
 
-    def sanitizers(self) -> Iterator[Figure]:
-        def reports(tool: str, precision: str, kernels: str) -> Figure:
-            act = self.act(small, CASES[0], f"--precision={precision}", f"--kernels={kernels}")
-            log = run("compute-sanitizer", f"--tool={tool}", "--error-exitcode=1", *act, TACHY_PATIENCE_S="20")
+    def sanitize(self, tool: str, command: list[object], modes: list[tuple[str, str]]) -> Iterator[Figure]:
+        def reports(precision: str, kernels: str) -> Figure:
+            flags = [f"--precision={precision}", f"--kernels={kernels}"]
+            log = run("compute-sanitizer", f"--tool={tool}", "--error-exitcode=1", *command, *flags, TACHY_PATIENCE_S="60")
             return f"{tool}, {precision}, {kernels} kernels", int(re.findall(r"SUMMARY: (\d+)", log)[0]), 0
 
-        small = self.checkpoint("small")
-        modes = [("fp32", "best"), ("bf16", "best"), ("fp8", "best"), ("fp8", "portable")]
-        with ThreadPoolExecutor(8) as pool:
-            yield from pool.map(lambda job: reports(job[0], *job[1]), product(["memcheck", "racecheck"], modes))
+        with ThreadPoolExecutor(len(modes)) as pool:
+            for job in as_completed(pool.submit(reports, *mode) for mode in modes):
+                try:
+                    yield job.result()
+                except RuntimeError as error:
+                    yield str(error), 1, 0
+
+    def memcheck(self) -> Iterator[Figure]:
+        return self.sanitize("memcheck", self.act(self.checkpoint("small"), CASES[0]), SANITIZED)
+
+    def racecheck(self) -> Iterator[Figure]:
+        """It logs every byte of shared memory, so this takes one camera and one denoising step; the rest repeat it."""
+        folder = shutil.copytree(self.checkpoint("small"), self.folder / "one-step", dirs_exist_ok=True)
+        config = json.loads((folder / "config.json").read_text(encoding="utf-8"))
+        (folder / "config.json").write_text(json.dumps(config | {"num_inference_steps": 1}), encoding="utf-8")
+        return self.sanitize("racecheck", self.act(folder, CASES[0])[:-1], SANITIZED)
 
     def start(self) -> Iterator[Figure]:
         act = self.act(self.checkpoint("full", "pi05"), CASES[0], "--precision=fp8")
@@ -141,7 +157,7 @@ class Checks:
 
 
 def main() -> int:
-    names = ["kernels", "parity", "parity_pi0", "lengths", "sanitizers", "start", "speed", "real_requests"]
+    names = ["kernels", "parity", "parity_pi0", "lengths", "memcheck", "racecheck", "start", "speed", "real_requests"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=names, default=names, help="default: all")
     parser.add_argument("--programs", type=Path, default=Path("build"), help="the folder of tachy and cuda_tests")

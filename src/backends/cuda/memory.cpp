@@ -37,10 +37,11 @@ Owned Allocator::on_card(int64_t bytes) {
   return own(address, driver().free);
 }
 
-Owned Allocator::pinned(int64_t bytes) {
+Owned Allocator::pinned(int64_t bytes, bool write_only) {
+  constexpr unsigned kWriteCombined = 4;
   constexpr unsigned kMapped = 2;
   void* address = nullptr;
-  driver().allocate_pinned(&address, std::max<int64_t>(bytes, 1), kMapped);
+  driver().allocate_pinned(&address, std::max<int64_t>(bytes, 1), kMapped | (write_only ? kWriteCombined : 0));
   ++count_;
   return own(address, driver().free_pinned);
 }
@@ -55,7 +56,7 @@ Memory::Memory(const Plan& plan, Handle stream, Allocator& allocator) : plan_(pl
       driver().fill(regions_.at(i).get(), 0, bytes, stream);
     }
   }
-  inputs_ = allocator.pinned(plan.bytes(Region::input));
+  inputs_ = allocator.pinned(plan.bytes(Region::input), getenv("X_WC"));
   staging_ = allocator.pinned(kStagingBytes);
 }
 
@@ -110,9 +111,22 @@ void Memory::copy(int buffer, std::byte* to, const std::byte* from, size_t bytes
 }
 
 void Memory::write(int buffer, int64_t offset, std::span<const std::byte> bytes) {
-  copy(buffer, reach(buffer, offset, std::ssize(bytes)), bytes.data(), bytes.size());
+  static const size_t kRun = (getenv("X_RUN") ? atoi(getenv("X_RUN")) : 256) << 10;
+  static const bool direct = getenv("X_DIRECT");
+  std::byte* to = reach(buffer, offset, std::ssize(bytes));
   const Buffer& place = plan_.buffers[buffer];
-  if (place.region == Region::input) unsent_ = std::max(unsent_, place.offset + offset + std::ssize(bytes));
+  if (place.region != Region::input || bytes.size() < 100'000) {
+    copy(buffer, to, bytes.data(), bytes.size());
+    if (place.region == Region::input) unsent_ = std::max(unsent_, place.offset + offset + std::ssize(bytes));
+    return;
+  }
+  if (direct) return driver().copy(address(buffer) + offset, bytes.data(), bytes.size(), stream_);
+  // A camera's frame crosses in runs, each while the host copies the next.
+  for (size_t done = 0; done < bytes.size(); done += kRun) {
+    const size_t run = std::min(kRun, bytes.size() - done);
+    std::copy_n(bytes.data() + done, run, to + done);
+    driver().copy(address(buffer) + offset + done, to + done, run, stream_);
+  }
 }
 
 void Memory::read(int buffer, int64_t offset, std::span<std::byte> bytes) {

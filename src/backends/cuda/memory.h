@@ -14,7 +14,7 @@ class Allocator {
  public:
   Owned on_card(int64_t bytes);
   // Host memory that kernels can address too.
-  Owned pinned(int64_t bytes);
+  Owned pinned(int64_t bytes, bool write_only = false);
 
   [[nodiscard]] int64_t count() const { return count_; }
 

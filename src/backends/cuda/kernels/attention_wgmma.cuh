@@ -52,14 +52,12 @@ class AttentionWgmma {
       give_up_registers<C::kRegisters, C::kTeams>();
       wait_for_previous(args_);
       if (team < C::kTeams && threadIdx.x % 32 == 0) produce(team);
-      __syncwarp();
-      if (C::kShare > 1) leave_cluster();
+
     } else {
       take_registers<C::kRegisters>();
       wait_for_previous(args_);
       load_queries();
       consume(warp_index() / 4);
-      if (C::kShare > 1) leave_cluster();
     }
   }
 
@@ -76,7 +74,8 @@ class AttentionWgmma {
 
   TACHY_DEVICE void produce(int team) const {
     const int share = blockIdx.x % C::kShare * (C::kKeys / C::kShare);
-    for (int turn = 0; first_key(team, turn) < head_.keys; ++turn) {
+    int turn = 0;
+    for (; first_key(team, turn) < head_.keys; ++turn) {
       if (turn >= C::kSlots) empty(team, turn).wait(args_, turn / C::kSlots + 1);
       full(team, turn).arrive_expecting(kSlotBytes);
       const int row = head_.sequence * args_.rows[1].bound + first_key(team, turn) + share;
@@ -86,6 +85,10 @@ class AttentionWgmma {
         C::kShare > 1 ? load_tile(to, full(team, turn), from, (1 << C::kShare) - 1)
                       : load_tile(to, full(team, turn), from, Keep::normally);
       }
+    }
+    // The block must not end while others still signal its barriers.
+    for (int last = max(turn - C::kSlots, 0); C::kShare > 1 && last < turn; ++last) {
+      empty(team, last).wait(args_, last / C::kSlots);
     }
   }
 

@@ -21,20 +21,9 @@ TACHY_DEVICE u32 in_block(u32 address, u32 rank) {
 }
 
 TACHY_DEVICE void arrive_in_cluster() { asm volatile("barrier.cluster.arrive.release;" ::: "memory"); }
-// The same, but it orders no write, and so waits for none.
+// The same, but it orders no access to memory, and so waits for none.
 TACHY_DEVICE void signal_cluster() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
 TACHY_DEVICE void wait_for_cluster() { asm volatile("barrier.cluster.wait.acquire;" ::: "memory"); }
-
-TACHY_DEVICE void sync_cluster() {
-  arrive_in_cluster();
-  wait_for_cluster();
-}
-
-// No block may end while another can still use its shared memory.
-TACHY_DEVICE void leave_cluster() {
-  signal_cluster();
-  wait_for_cluster();
-}
 
 template <int kThreads>
 TACHY_DEVICE void sync_threads(int name) {

@@ -56,8 +56,10 @@ class MatmulWgmma {
       give_up_registers<C::kRegisters, C::kGroups>();
       if (threadIdx.x == 128 * C::kGroups) produce();
       __syncwarp();
-      if (C::kSplits > 1 && blockIdx.x / kCluster < tiles()) sync_cluster();
-      if (kCluster > 1) leave_cluster();
+      for (int i = 0; C::kSplits > 1 && blockIdx.x / kCluster < tiles() && i < 2; ++i) {
+        arrive_in_cluster();
+        wait_for_cluster();
+      }
     } else {
       take_registers<C::kRegisters>();
       wait_for_previous(args_);
@@ -73,7 +75,6 @@ class MatmulWgmma {
         turn += kSteps;
         if (C::kPiece > 0) break;
       }
-      if (kCluster > 1) leave_cluster();
     }
   }
 
@@ -128,6 +129,10 @@ class MatmulWgmma {
         load_w(stage, step);
         load_x(stage, step);
       }
+    }
+    // The block must not end while others still signal its barriers.
+    for (int last = max(turn - C::kStages, 0); kSharers > 1 && last < turn; ++last) {
+      empty_[last % C::kStages].wait(args_, last / C::kStages);
     }
   }
 
@@ -249,15 +254,28 @@ class MatmulWgmma {
     if (C::kLoadsAt == 1) load_operands();
     if (C::kSplits > 1) wait_for_cluster();
 
-    TACHY_UNROLL for (int pass = 0; pass < kPasses; ++pass) {
-      if (4 % C::kSplits != 0 && four_of(pass) >= 4) break;
-      float results[2][F::kSize];
+    const auto exists = [&](int pass) { return 4 % C::kSplits == 0 || four_of(pass) < 4; };
+    float results[kPasses][2][F::kSize];
+    const auto load_results = [&](int pass) {
       TACHY_UNROLL for (int i = 0; i < C::kResults * F::kSize; i += 4) {
-        load_totals(&results[i / F::kSize][i % F::kSize], row_of(pass),
+        load_totals(&results[pass][i / F::kSize][i % F::kSize], row_of(pass),
                     i / F::kSize * C::kOutputs + fragment(pass).column(i % F::kSize) - begin);
       }
-      programs[pass].template apply<C::kLoadsAt == 2>(args_, fragment(pass), results[0], results[1]);
+    };
+    // The block must not end while others still read its sums. They read them all first, as an arrival waits for writes
+    // too.
+    if constexpr (C::kSplits > 1) {
+      TACHY_UNROLL for (int pass = 0; pass < kPasses; ++pass) {
+        if (exists(pass)) load_results(pass);
+      }
+      arrive_in_cluster();
     }
+    TACHY_UNROLL for (int pass = 0; pass < kPasses; ++pass) {
+      if (!exists(pass)) break;
+      if (C::kSplits == 1) load_results(pass);
+      programs[pass].template apply<C::kLoadsAt == 2>(args_, fragment(pass), results[pass][0], results[pass][1]);
+    }
+    if (C::kSplits > 1) wait_for_cluster();
   }
 
   const Args& args_;
