@@ -43,7 +43,7 @@ class RequestTest : public testing::Test {
     return {ElementType::parse(type), std::move(shape), std::move(strides), kept->data()};
   }
   ArrayView integer(int64_t value) { return array<int64_t>("<i8", {}, {value}); }
-  ArrayView blank(std::string_view type, Shape shape) {
+  ArrayView blank(std::string_view type, const Shape& shape) {
     return array<int64_t>(type, shape, {0}, Shape(shape.size(), 0));
   }
   // The test's frame, with each level converted.

@@ -106,8 +106,9 @@ class Server:
         return WebsocketClientPolicy(HOST, self.port, api_key)
 
     def socket(self, greeted=True):
-        """A bare websocket, for what openpi's client cannot do."""
-        websocket = connect(f"ws://{HOST}:{self.port}", compression=None, max_size=None, open_timeout=PATIENCE)
+        """For what openpi's client cannot do. It never pings by itself: that could split a frame that a test writes."""
+        url = f"ws://{HOST}:{self.port}"
+        websocket = connect(url, compression=None, max_size=None, open_timeout=PATIENCE, ping_interval=None)
         if greeted:
             websocket.recv(PATIENCE)
         return websocket
