@@ -32,7 +32,8 @@ class Executor {
   Executor& operator=(const Executor&) = delete;
   virtual ~Executor() = default;
 
-  // Copy to and from a buffer of any region but the set-up's, starting at byte `offset`.
+  // Copy to and from a buffer of any region but the set-up's, starting at byte `offset`. What is written from
+  // page-locked memory must stay as it is until the next run has ended.
   virtual void write(int buffer, int64_t offset, std::span<const std::byte> bytes) = 0;
   virtual void read(int buffer, int64_t offset, std::span<std::byte> bytes) = 0;
 

@@ -14,6 +14,10 @@ constexpr int64_t kStagingBytes = 64 << 20;
 
 std::byte* bytes_of(const Owned& memory) { return static_cast<std::byte*>(memory.get()); }
 
+// An entry point's small inputs lie before its large ones. The driver moves a large one faster than a copy to pinned
+// memory and on from there would.
+bool is_gathered(const Buffer& buffer) { return buffer.region == Region::input && buffer.bytes <= 100'000; }
+
 void check_free(const Plan& plan) {
   constexpr int64_t kForKernels = 100'000'000;
   const int64_t needed = plan.resident_bytes() + plan.bytes(Region::setup) + kForKernels;
@@ -37,11 +41,10 @@ Owned Allocator::on_card(int64_t bytes) {
   return own(address, driver().free);
 }
 
-Owned Allocator::pinned(int64_t bytes, bool write_only) {
-  constexpr unsigned kWriteCombined = 4;
+Owned Allocator::pinned(int64_t bytes) {
   constexpr unsigned kMapped = 2;
   void* address = nullptr;
-  driver().allocate_pinned(&address, std::max<int64_t>(bytes, 1), kMapped | (write_only ? kWriteCombined : 0));
+  driver().allocate_pinned(&address, std::max<int64_t>(bytes, 1), kMapped);
   ++count_;
   return own(address, driver().free_pinned);
 }
@@ -56,7 +59,11 @@ Memory::Memory(const Plan& plan, Handle stream, Allocator& allocator) : plan_(pl
       driver().fill(regions_.at(i).get(), 0, bytes, stream);
     }
   }
-  inputs_ = allocator.pinned(plan.bytes(Region::input), getenv("X_WC"));
+  int64_t gathered = 0;
+  for (const Buffer& buffer : plan.buffers) {
+    if (is_gathered(buffer)) gathered = std::max(gathered, buffer.offset + buffer.bytes);
+  }
+  inputs_ = allocator.pinned(gathered);
   staging_ = allocator.pinned(kStagingBytes);
 }
 
@@ -97,40 +104,29 @@ std::byte* Memory::reach(int buffer, int64_t offset, int64_t bytes) const {
   if (offset < 0 || bytes > place.bytes - offset) {
     throw Error("{} bytes at offset {} do not fit in buffer {}, which has {}", bytes, offset, buffer, place.bytes);
   }
-  return (place.region == Region::input ? bytes_of(inputs_) + place.offset : address(buffer)) + offset;
-}
-
-void Memory::copy(int buffer, std::byte* to, const std::byte* from, size_t bytes) const {
-  const Region region = plan_.buffers[buffer].region;
-  if (region == Region::input || region == Region::output) {
-    std::copy_n(from, bytes, to);
-  } else {
-    driver().copy(to, from, bytes, stream_);
-    driver().synchronize(stream_);
-  }
+  return (is_gathered(place) ? bytes_of(inputs_) + place.offset : address(buffer)) + offset;
 }
 
 void Memory::write(int buffer, int64_t offset, std::span<const std::byte> bytes) {
-  static const size_t kRun = (getenv("X_RUN") ? atoi(getenv("X_RUN")) : 256) << 10;
-  static const bool direct = getenv("X_DIRECT");
   std::byte* to = reach(buffer, offset, std::ssize(bytes));
   const Buffer& place = plan_.buffers[buffer];
-  if (place.region != Region::input || bytes.size() < 100'000) {
-    copy(buffer, to, bytes.data(), bytes.size());
-    if (place.region == Region::input) unsent_ = std::max(unsent_, place.offset + offset + std::ssize(bytes));
-    return;
-  }
-  if (direct) return driver().copy(address(buffer) + offset, bytes.data(), bytes.size(), stream_);
-  // A camera's frame crosses in runs, each while the host copies the next.
-  for (size_t done = 0; done < bytes.size(); done += kRun) {
-    const size_t run = std::min(kRun, bytes.size() - done);
-    std::copy_n(bytes.data() + done, run, to + done);
-    driver().copy(address(buffer) + offset + done, to + done, run, stream_);
+  if (is_gathered(place)) unsent_ = std::max(unsent_, place.offset + offset + std::ssize(bytes));
+  if (is_gathered(place) || place.region == Region::output) {
+    std::ranges::copy(bytes, to);
+  } else {
+    driver().copy(to, bytes.data(), bytes.size(), stream_);  // Ordinary memory has been read when it returns.
   }
 }
 
 void Memory::read(int buffer, int64_t offset, std::span<std::byte> bytes) {
-  copy(buffer, bytes.data(), reach(buffer, offset, std::ssize(bytes)), bytes.size());
+  const std::byte* from = reach(buffer, offset, std::ssize(bytes));
+  const Buffer& place = plan_.buffers[buffer];
+  if (is_gathered(place) || place.region == Region::output) {
+    std::copy_n(from, bytes.size(), bytes.begin());
+  } else {
+    driver().copy(bytes.data(), from, bytes.size(), stream_);
+    driver().synchronize(stream_);
+  }
 }
 
 void Memory::send_inputs() {

@@ -14,7 +14,7 @@ class Allocator {
  public:
   Owned on_card(int64_t bytes);
   // Host memory that kernels can address too.
-  Owned pinned(int64_t bytes, bool write_only = false);
+  Owned pinned(int64_t bytes);
 
   [[nodiscard]] int64_t count() const { return count_; }
 
@@ -22,7 +22,7 @@ class Allocator {
   int64_t count_ = 0;
 };
 
-// Inputs gather in pinned memory and cross in one copy. Kernels write outputs straight to pinned memory.
+// Small inputs gather in pinned memory and cross in one copy. Kernels write outputs straight to pinned memory.
 class Memory {
  public:
   // Throws if the card has too little free.
@@ -36,13 +36,12 @@ class Memory {
 
   void write(int buffer, int64_t offset, std::span<const std::byte> bytes);
   void read(int buffer, int64_t offset, std::span<std::byte> bytes);
-  // Queues the copy of what was written to inputs since the last call.
+  // Queues the copy of what was written to small inputs since the last call.
   void send_inputs();
 
  private:
-  // Where the host finds the range; on the card unless it is an input or an output.
+  // Where the host finds the range; on the card unless it is a small input or an output.
   [[nodiscard]] std::byte* reach(int buffer, int64_t offset, int64_t bytes) const;
-  void copy(int buffer, std::byte* to, const std::byte* from, size_t bytes) const;
 
   const Plan& plan_;
   Handle stream_;

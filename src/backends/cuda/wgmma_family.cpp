@@ -46,7 +46,7 @@ struct Tiles {
   }
 
   [[nodiscard]] bool is_valid() const {
-    const int64_t staged_bytes = (rows + 1) * (round_up(weight_rows, 16) + 8) * 4;
+    const int64_t staged_bytes = rows * (round_up(weight_rows, 16) + 8) * 4;
     return cluster <= 8 && outputs % (8 * share_w) == 0 && rows % (8 * share_x) == 0 &&
            shape.suits_fragments_of(piece) && sum_registers() + (staged ? 0 : 32) <= most_registers() &&
            stages >= std::min<int64_t>(3, steps) && (!staged || staged_bytes <= stages * stage_bytes) &&

@@ -47,11 +47,9 @@ class AttentionSplit {
       : args_(args), shared_(shared), delivered_{shared_address(&shared.barrier)}, head_{args} {}
 
   TACHY_DEVICE void run() {
-    if (threadIdx.x == 0) {
-      delivered_.init(1);
-      delivered_.arrive_expecting((C::kSplits - 1) * sizeof(shared_.inbox[0]));
-    }
+    if (threadIdx.x == 0) delivered_.init(1);
     publish_barriers<true>();
+    if (threadIdx.x == 0) delivered_.arrive_expecting((C::kSplits - 1) * sizeof(shared_.inbox[0]));
     if (first_query_ >= head_.queries) return wait_for_previous(args_);
 
     const int early = C::kSegments > 1 ? head_.first_keys : 0;

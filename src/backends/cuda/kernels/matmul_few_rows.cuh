@@ -57,8 +57,6 @@ class MatmulFewRows {
       prefetch_map(args_.maps[0]);
       prefetch_map(args_.maps[1]);
       delivered_.init(1);
-      const int pairs = ceil_div(kPairs - split_, C::kSplits);
-      delivered_.arrive_expecting(C::kTiles * (kSources - C::kTeams) * pairs * 32 * sizeof(float4));
     }
     publish_barriers<(C::kSplits > 1)>();
 
@@ -77,6 +75,8 @@ class MatmulFewRows {
   TACHY_DEVICE u32 stage(int step) const { return shared_address(shared_.ring[step % C::kStages]); }
 
   TACHY_DEVICE void produce() const {
+    const int pairs = ceil_div(kPairs - split_, C::kSplits);
+    if (C::kSplits > 1) delivered_.arrive_expecting(C::kTiles * (kSources - C::kTeams) * pairs * 32 * sizeof(float4));
     int weight_rows[C::kTiles * C::kResults];
     TACHY_UNROLL for (int i = 0; i < C::kTiles * C::kResults; ++i) {
       weight_rows[i] = P::template weight_row<kOutputs>(first_tile() + i / C::kResults, i % C::kResults);

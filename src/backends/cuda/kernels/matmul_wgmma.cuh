@@ -258,8 +258,10 @@ class MatmulWgmma {
     float results[kPasses][2][F::kSize];
     const auto load_results = [&](int pass) {
       TACHY_UNROLL for (int i = 0; i < C::kResults * F::kSize; i += 4) {
+        // Past the piece lies another warp's row.
+        const int column = min(fragment(0).column(i % F::kSize) - begin, C::kPiece - 4);
         load_totals(&results[pass][i / F::kSize][i % F::kSize], row_of(pass),
-                    i / F::kSize * C::kOutputs + fragment(pass).column(i % F::kSize) - begin);
+                    i / F::kSize * C::kOutputs + pass % kPieces * C::kPiece + column);
       }
     };
     // The block must not end while others still read its sums. They read them all first, as an arrival waits for writes
