@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Everything that must hold on a GPU, with its figure beside its limit. The limits on time are an H100's.
 
-It generates SYNTHETIC checkpoints (7 GB each at full size) in --folder, and keeps them. Checks of time need the card alone.
+It generates SYNTHETIC checkpoints (7 GB each at full size) in --folder, and keeps them. Timing needs the card alone.
 """
 
 import argparse
@@ -15,7 +15,6 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
-
 from itertools import product
 from pathlib import Path
 
@@ -48,8 +47,12 @@ def run(*command: object, **environment: str) -> str:
 
 class Checks:
     def __init__(self, programs: Path, folder: Path, requests: int) -> None:
-        self.tachy, self.tests, self.folder, self.requests = programs / "tachy", programs / "cuda_tests", folder, requests
-        
+        self.tachy, self.tests, self.folder, self.requests = (
+            programs / "tachy",
+            programs / "cuda_tests",
+            folder,
+            requests,
+        )
 
     def checkpoint(self, size: str, model: str = "pi05") -> Path:
         folder = self.folder / f"{model}-{size}"
@@ -109,7 +112,9 @@ class Checks:
     def sanitize(self, tool: str, command: list[object], modes: list[tuple[str, str]]) -> Iterator[Figure]:
         def reports(precision: str, kernels: str) -> Figure:
             flags = [f"--precision={precision}", f"--kernels={kernels}"]
-            log = run("compute-sanitizer", f"--tool={tool}", "--error-exitcode=1", *command, *flags, TACHY_PATIENCE_S="60")
+            log = run(
+                "compute-sanitizer", f"--tool={tool}", "--error-exitcode=1", *command, *flags, TACHY_PATIENCE_S="60"
+            )
             return f"{tool}, {precision}, {kernels} kernels", int(re.findall(r"SUMMARY: (\d+)", log)[0]), 0
 
         with ThreadPoolExecutor(len(modes)) as pool:
@@ -152,7 +157,11 @@ class Checks:
         bare = self.bench("pi05", *flags, f"--chunk={real['chunk']}", f"--tokens={real['max_tokens']}")
         print(json.dumps(real), json.dumps(bare), sep="\n", file=sys.stderr)
         yield "what a real request adds, ms", real["p50_ms"] - bare["p50_ms"], 0.4
-        yield "its compilations, captures and allocations", real["compilations"] + real["captures"] + real["allocations"], 0
+        yield (
+            "its compilations, captures and allocations",
+            real["compilations"] + real["captures"] + real["allocations"],
+            0,
+        )
         yield "its GPU memory, GB", real["gpu_bytes"] / 1e9, 5
 
 
@@ -162,7 +171,9 @@ def main() -> int:
     parser.add_argument("--only", nargs="+", choices=names, default=names, help="default: all")
     parser.add_argument("--programs", type=Path, default=Path("build"), help="the folder of tachy and cuda_tests")
     parser.add_argument("--folder", type=Path, default=Path("build/checkpoints"), help="default: %(default)s")
-    parser.add_argument("--requests", type=int, default=10_000, help="to time at shape A in FP8; the others take a tenth")
+    parser.add_argument(
+        "--requests", type=int, default=10_000, help="to time at shape A in FP8; the others take a tenth"
+    )
     args = parser.parse_args()
 
     passed = True
