@@ -84,6 +84,8 @@ class Checks:
 
         only = "--gtest_filter=-Compiles*"
         count = len(re.findall("^  ", run(self.tests, only, "--gtest_list_tests"), re.MULTILINE))
+        if count == 0:
+            raise RuntimeError(f"{self.tests} lists no test")
         with ThreadPoolExecutor(8) as pool:
             yield f"of {count} tests of the kernels, failed or skipped", sum(pool.map(fails, range(count))), 0
 

@@ -59,7 +59,9 @@ double spacing_of(DType dtype) { return dtype == DType::e4m3 ? 0x1p-3 : dtype ==
 std::optional<std::string> difference(DType dtype, std::vector<int64_t> offsets, const Bytes& expected,
                                       const Bytes& actual, double slack) {
   // Where an input was padding, the reference may hold anything.
-  std::erase_if(offsets, [&](int64_t at) { return !std::isfinite(load_element(dtype, expected.data(), at)); });
+  const auto unknown =
+      std::erase_if(offsets, [&](int64_t at) { return !std::isfinite(load_element(dtype, expected.data(), at)); });
+  if (offsets.empty() && unknown > 0) return "the reference has no finite value";
   double squares = 0;
   for (const int64_t at : offsets) squares += std::pow(load_element(dtype, expected.data(), at), 2);
   const double typical = std::sqrt(squares / static_cast<double>(offsets.size()));

@@ -1,5 +1,8 @@
 #include "backends/cuda/cache.h"
 
+#include <pwd.h>
+#include <unistd.h>
+
 #include <cstdlib>
 #include <fstream>
 #include <sstream>
@@ -16,8 +19,10 @@ fs::path cache_folder() {
     return fs::path(value ? value : "");
   };
   if (fs::path chosen = variable("TACHY_CACHE"); !chosen.empty()) return chosen;
-  const fs::path shared = variable("XDG_CACHE_HOME");
-  return (shared.empty() ? variable("HOME") / ".cache" : shared) / "tachy";
+  if (const fs::path shared = variable("XDG_CACHE_HOME"); !shared.empty()) return shared / "tachy";
+  // A service may start without $HOME, and must not then run code from its working folder.
+  const passwd* user = variable("HOME").empty() ? getpwuid(getuid()) : nullptr;
+  return fs::path("/") / (user ? user->pw_dir : variable("HOME")) / ".cache/tachy";
 }
 
 std::string read_cached(const fs::path& path) {

@@ -44,7 +44,7 @@ std::unique_ptr<Executor> load(const Plan& plan, const Options& options, const P
 std::vector<std::string> precompile(const Plan& plan, const Card& card, const Options& options,
                                     const Progress& progress);
 
-// Times each matmul's and attention's candidate kernels inside the entry point, on the inputs that `executor` (from
+// Times the costly steps' candidate kernels inside the entry point, on the inputs that `executor` (from
 // `load`) holds, and records the fastest in the user's tuning table. Returns that file's path.
 std::filesystem::path tune(Executor& executor, size_t entry, const Progress& progress);
 

@@ -56,7 +56,7 @@ struct Launch {
   std::vector<Address> pointers;
   std::vector<Map> maps;
   std::vector<Rows> rows;
-  std::vector<int> early_reads;  // Buffers, besides constants and inputs, read before the previous kernel ends.
+  std::vector<int> early_reads;  // Buffers read before the previous kernel ends, besides the epilogue's constants.
 
   // With a vendor's kernel, the step is `before`, then the vendor's call, then the kernel above as its epilogue.
   std::variant<std::monostate, VendorMatmul, VendorAttention> vendor;

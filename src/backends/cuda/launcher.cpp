@@ -152,9 +152,10 @@ void Launcher::queue(const Launch& launch, uint64_t* stamp) const {
 
 void Launcher::finish() const {
   driver().synchronize(stream_);
-  if (std::exchange(*static_cast<unsigned*>(timed_out_.get()), 0) != 0) {
+  if (*static_cast<unsigned*>(timed_out_.get()) != 0) {
     throw DeviceError(
-        "a kernel gave up after waiting {} s, so there is no result. Under a debugger or a sanitizer, raise "
+        "a kernel gave up after waiting {} s, so the model must be loaded again. Under a debugger or a sanitizer, "
+        "raise "
         "TACHY_PATIENCE_S",
         patience_us_ / 1'000'000);
   }

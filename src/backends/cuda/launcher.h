@@ -23,7 +23,7 @@ class Launcher {
 
   // `stamp`, if given, is memory on the card that receives the time in ns at which the step could start.
   void queue(const Launch& launch, uint64_t* stamp = nullptr) const;
-  // Waits for all that is queued. Throws if a kernel failed, or gave up waiting.
+  // Waits for all that is queued. Throws if a kernel failed, or has ever given up waiting: state may be garbage since.
   void finish() const;
 
   // Whether a loaded kernel compiled without a warning, such as for a spill.

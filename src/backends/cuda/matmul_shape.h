@@ -64,6 +64,7 @@ struct MatmulShape {
   // Sets what all the matmul templates have in common.
   [[nodiscard]] KernelWriter writer(const Task& task, Launch launch) const {
     launch.pointers = operands();
+    launch.early_reads = {matmul.w.buffer};
     KernelWriter writer(task.plan, task.step, std::move(launch));
     writer.set_type("X", matmul.x.dtype);
     writer.set_type("W", matmul.w.dtype);

@@ -64,6 +64,7 @@ Memory::Memory(const Plan& plan, Handle stream, Allocator& allocator) : plan_(pl
     if (is_gathered(buffer)) gathered = std::max(gathered, buffer.offset + buffer.bytes);
   }
   inputs_ = allocator.pinned(gathered);
+  std::memset(inputs_.get(), 0, gathered);
   staging_ = allocator.pinned(kStagingBytes);
 }
 
@@ -110,7 +111,11 @@ std::byte* Memory::reach(int buffer, int64_t offset, int64_t bytes) const {
 void Memory::write(int buffer, int64_t offset, std::span<const std::byte> bytes) {
   std::byte* to = reach(buffer, offset, std::ssize(bytes));
   const Buffer& place = plan_.buffers[buffer];
-  if (is_gathered(place)) unsent_ = std::max(unsent_, place.offset + offset + std::ssize(bytes));
+  if (is_gathered(place)) {
+    unsent_ = std::max(unsent_, place.offset + offset + std::ssize(bytes));
+  } else if (place.region == Region::input) {
+    unsent_ = std::min(unsent_, place.offset);  // Anything past it was written for another entry point.
+  }
   if (is_gathered(place) || place.region == Region::output) {
     std::ranges::copy(bytes, to);
   } else {

@@ -32,10 +32,11 @@ std::map<std::string, std::string> parse(const std::string& text, const std::str
 }  // namespace
 
 std::string signature(const Task& task) {
+  constexpr std::array kSuffixes{"", ", portable", ", vendor"};
   const auto* matmul = std::get_if<Matmul>(&task.step.work);
   return fmt::format("{}, {}{}, {} in, {} out{}", describe(task.step), to_string(cost(task.step).operands),
                      matmul && matmul->x_scales ? fmt::format(" by {}", matmul->block) : "", reads(task.step).size(),
-                     writes(task.step).size(), task.kernels == Kernels::portable ? ", portable" : "");
+                     writes(task.step).size(), kSuffixes.at(static_cast<size_t>(task.kernels)));
 }
 
 TuningTable::TuningTable(const Card& card) {

@@ -4,6 +4,7 @@
 #include "backends/compare.h"
 #include "backends/cpu/cpu.h"
 #include "backends/cuda/executor.h"
+#include "runtime/action_model.h"
 #include "support/files.h"
 #include "support/random_graph.h"
 #include "support/run.h"
@@ -48,9 +49,10 @@ void expect_as_on_cpu(const Graph& graph, const std::vector<Inputs>& inputs, con
   const Runner serial(graph, any_candidate({mode.kernels, false}, seed), mode.plan_options());
   const Runner cpu(graph, cpu::load, mode.plan_options());
   for (size_t entry = 0; entry < inputs.size(); ++entry) {
-    EXPECT_EQ(gpu.run(inputs[entry], entry), serial.run(inputs[entry], entry))
-        << "overlapping kernels changed the bits";
-    cpu.run(inputs[entry], entry);  // Leaves the same state.
+    const test::Outputs outputs = gpu.run(inputs[entry], entry);
+    EXPECT_EQ(outputs, serial.run(inputs[entry], entry)) << "overlapping kernels changed the bits";
+    // Step by step, a write to the wrong place would be undone unseen.
+    EXPECT_LE(test::error(outputs, cpu.run(inputs[entry], entry)), error_limit(mode.precision));
     gpu.write(inputs[entry], entry);
     cpu.write(inputs[entry], entry);
     if (const auto difference = first_difference(gpu.plan(), entry, cpu.executor(), gpu.executor())) {

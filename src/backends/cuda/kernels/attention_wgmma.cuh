@@ -52,7 +52,6 @@ class AttentionWgmma {
       give_up_registers<C::kRegisters, C::kTeams>();
       wait_for_previous(args_);
       if (team < C::kTeams && threadIdx.x % 32 == 0) produce(team);
-
     } else {
       take_registers<C::kRegisters>();
       wait_for_previous(args_);

@@ -107,7 +107,6 @@ TACHY_DEVICE void let_next_start() {
 TACHY_DEVICE void wait_for_previous(const Args& args) {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
-
 #endif
   if (args.stamp && (blockIdx.x | blockIdx.y | threadIdx.x) == 0) *args.stamp = now_ns();
 }

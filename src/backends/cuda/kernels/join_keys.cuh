@@ -1,8 +1,7 @@
 // A vendor's attention takes one list of keys. This copies the segments' true rows into one, and pads it with zeros.
 //
-// Pointers: those of attention.cuh; then the keys and the values to write, bf16 [batch, key heads, kAllKeys, kDim];
-// then
-//           the counts of queries and of keys, i32 [batch] each.
+// Pointers: those of attention.cuh; the keys and the values to write, bf16 [batch, key heads, kAllKeys, kDim]; and the
+//           counts of queries and of keys, i32 [batch] each.
 #pragma once
 
 #include "attention.cuh"

@@ -3,8 +3,7 @@
 // Pointers: x, w, x's scales if kBlock.
 // Requires: Rows of whole, aligned 16-byte pieces; kBlock % 32 == 0.
 // Method:   Eight warps, kWarpRows of them down a tile, multiply from a ring that cp.async fills. Sums are kept in
-// units
-//           of the current block's scale.
+//           units of the current block's scale.
 // Ordering: The first stages' weights load before the previous kernel ends.
 #pragma once
 
