@@ -74,9 +74,9 @@ class Descriptor {
   template <class T>
   Descriptor& set(Attribute attribute, Type type, const T& value) {
     if constexpr (std::ranges::range<T>) {
-      api().set(owned_.get(), attribute, type, std::ssize(value), value.data());
+      api().set(owned_.get(), attribute, type, std::ssize(value), static_cast<const void*>(value.data()));
     } else {
-      api().set(owned_.get(), attribute, type, 1, &value);
+      api().set(owned_.get(), attribute, type, 1, static_cast<const void*>(&value));
     }
     return *this;
   }
@@ -209,7 +209,8 @@ void Cudnn::prepare(const Launch::VendorAttention& call) {
   for (Handle& config : configs)
     config = compiled.descriptors.emplace_back(Descriptor(kEngineConfig).unfinished()).get();
   int64_t count = 0;
-  api().get(heuristic.get(), kHeuristicResults, kDescriptorType, configs.size(), &count, configs.data());
+  api().get(heuristic.get(), kHeuristicResults, kDescriptorType, configs.size(), &count,
+            static_cast<void*>(configs.data()));
 
   // The suggestions come best first, and some turn out not to support the graph.
   for (Handle config : std::span(configs).first(std::min<size_t>(count, configs.size()))) {
