@@ -77,6 +77,11 @@ def tachy():
 
 
 @pytest.fixture(scope="session")
+def program():
+    return PROGRAM
+
+
+@pytest.fixture(scope="session")
 def fixtures():
     return ROOT / "tests/fixtures"
 

@@ -13,6 +13,7 @@ enum class Fn : uint8_t {
   divide,
   maximum,
   rsqrt,
+  gelu_erf,
   gelu_tanh,
   silu,
   swap_pairs,  // The element in column `c ^ 1`.

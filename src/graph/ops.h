@@ -20,6 +20,7 @@ inline Value operator*(Value a, float b) { return a * a.graph().scalar(b); }
 inline Value operator/(float a, Value b) { return b.graph().scalar(a) / b; }
 inline Value maximum(Value a, float b) { return apply(Fn::maximum, {a, a.graph().scalar(b)}); }
 inline Value rsqrt(Value x) { return apply(Fn::rsqrt, {x}); }
+inline Value gelu_erf(Value x) { return apply(Fn::gelu_erf, {x}); }
 inline Value gelu_tanh(Value x) { return apply(Fn::gelu_tanh, {x}); }
 inline Value silu(Value x) { return apply(Fn::silu, {x}); }
 // Exchanges columns 0 and 1, 2 and 3, and so on.

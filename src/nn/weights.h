@@ -41,8 +41,11 @@ class Weights {
   }
   Weights operator/(int64_t index) const { return *this / std::to_string(index); }
 
-  [[nodiscard]] Value weight(const Shape& shape) const { return source_->load(*graph_, prefix_ + "weight", shape); }
-  [[nodiscard]] Value bias(int64_t width) const { return source_->load(*graph_, prefix_ + "bias", {width}); }
+  [[nodiscard]] Value parameter(const std::string& name, const Shape& shape) const {
+    return source_->load(*graph_, prefix_ + name, shape);
+  }
+  [[nodiscard]] Value weight(const Shape& shape) const { return parameter("weight", shape); }
+  [[nodiscard]] Value bias(int64_t width) const { return parameter("bias", {width}); }
 
  private:
   Graph* graph_;

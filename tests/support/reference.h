@@ -15,6 +15,8 @@
 
 namespace tachy::test {
 
+inline double exact_gelu(double x) { return x / 2 * std::erfc(-x / std::numbers::sqrt2); }
+
 inline double gelu(double x) {
   return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
 }
@@ -88,6 +90,7 @@ class Reference {
         case Fn::divide: return a[i] / b[i];
         case Fn::maximum: return std::max(a[i], b[i]);
         case Fn::rsqrt: return 1 / std::sqrt(a[i]);
+        case Fn::gelu_erf: return exact_gelu(a[i]);
         case Fn::gelu_tanh: return gelu(a[i]);
         case Fn::silu: return a[i] / (1 + std::exp(-a[i]));
         case Fn::swap_pairs: return a[i ^ 1];

@@ -110,6 +110,18 @@ HWY_INLINE Floats times_sigmoid(Floats x, Floats gate) {
   return hn::Div(x, hn::Add(splat(1), exponential(hn::Neg(gate))));
 }
 
+// x Φ(x) is max(x, 0) - |x| Φ(-|x|), which does not cancel. The tail is Abramowitz and Stegun's 26.2.17, within 7.5e-8.
+HWY_INLINE Floats gelu_erf(Floats x) {
+  constexpr double kPeak = 0.3989422804014327;  // 1 / √(2π)
+  const Floats t = hn::Div(splat(1), hn::MulAdd(hn::Abs(x), splat(0.2316419F), splat(1)));
+  Floats series = splat(0);
+  for (const double term : {1.330274429, -1.821255978, 1.781477937, -0.356563782, 0.319381530}) {
+    series = hn::MulAdd(series, t, splat(static_cast<float>(term * kPeak)));
+  }
+  const Floats tail = hn::Mul(hn::Mul(series, t), exponential(hn::Mul(hn::Mul(x, x), splat(-0.5F))));
+  return hn::NegMulAdd(hn::Abs(x), tail, hn::Max(x, splat(0)));
+}
+
 // (1 + tanh u) / 2 is sigmoid(2u), which does not cancel for negative u.
 HWY_INLINE Floats gelu_tanh(Floats x) {
   constexpr double kSlope = 2 * 0.7978845608028654;  // 2 √(2/π)
@@ -182,6 +194,7 @@ void apply(Fn fn, const float* a, const float* b, int64_t index, int64_t count, 
     case Fn::divide: return binary([](Floats x, Floats y) HWY_ATTR { return hn::Div(x, y); });
     case Fn::maximum: return binary([](Floats x, Floats y) HWY_ATTR { return hn::Max(x, y); });
     case Fn::rsqrt: return unary([](Floats x) HWY_ATTR { return hn::Div(splat(1), hn::Sqrt(x)); });
+    case Fn::gelu_erf: return unary([](Floats x) HWY_ATTR { return gelu_erf(x); });
     case Fn::gelu_tanh: return unary([](Floats x) HWY_ATTR { return gelu_tanh(x); });
     case Fn::silu: return unary([](Floats x) HWY_ATTR { return times_sigmoid(x, x); });
     case Fn::swap_pairs: return swap_pairs(a, count, out);

@@ -178,6 +178,7 @@ class Writer {
       case Fn::divide: return with(is_epilogue() ? "divide_rough({}, {})" : "{} / {}");
       case Fn::maximum: return with("maximum({}, {})");
       case Fn::rsqrt: return with("rsqrtf({})");
+      case Fn::gelu_erf: return with("gelu_erf({})");
       case Fn::gelu_tanh: return with(stores_are_narrow() ? "gelu_tanh_rough({})" : "gelu_tanh({})");
       case Fn::silu: return with("silu({})");
       case Fn::to_f32: return first;

@@ -68,8 +68,8 @@ TEST_P(Ops, Pointwise) {
   const Value x = noise({2, 3, 2086}, DType::f32, 6);
   const Value y = noise({2, 3, 2086}, DType::bf16);
   const Value positive = y * y + 0.1F;
-  expect_as_reference({x + y, x - y, x * y, x / positive, maximum(x, 0.3F), rsqrt(positive), gelu_tanh(x), silu(x),
-                       swap_pairs(x), 2 / positive});
+  expect_as_reference({x + y, x - y, x * y, x / positive, maximum(x, 0.3F), rsqrt(positive), gelu_erf(x), gelu_tanh(x),
+                       silu(x), swap_pairs(x), 2 / positive});
 }
 
 TEST_P(Ops, Broadcasting) {

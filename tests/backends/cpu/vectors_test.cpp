@@ -61,12 +61,15 @@ TEST_P(Vectors, TouchNothingPastARunsEnd) {
 TEST_P(Vectors, ActivationsAreAccurateToFloatRounding) {
   std::vector<float> in{-1e30F, -1e4F, -200, -1e-20F, 1e-20F, 200, 1e4F, 1e30F};
   for (int i = -20'000; i <= 20'000; ++i) in.push_back(static_cast<float>(i) / 1000);
+  std::vector<float> exact_gelus(in.size());
   std::vector<float> gelus(in.size());
   std::vector<float> silus(in.size());
+  cpu::apply(Fn::gelu_erf, in.data(), nullptr, 0, std::ssize(in), exact_gelus.data());
   cpu::apply(Fn::gelu_tanh, in.data(), nullptr, 0, std::ssize(in), gelus.data());
   cpu::apply(Fn::silu, in.data(), nullptr, 0, std::ssize(in), silus.data());
   for (size_t i = 0; i < in.size(); ++i) {
     const double x = in[i];
+    ASSERT_NEAR(exact_gelus[i], exact_gelu(x), 0x1p-22 * std::min(std::abs(x), std::max(x, 1.0))) << x;
     ASSERT_NEAR(gelus[i], gelu(x), 0x1p-22 * std::min(std::abs(x), std::max(x, 1.0))) << x;
     ASSERT_NEAR(silus[i], x / (1 + std::exp(-x)), 0x1p-22 * std::min(std::abs(x), std::max(x, 1.0))) << x;
   }

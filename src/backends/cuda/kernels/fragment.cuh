@@ -15,6 +15,8 @@ namespace tachy::device {
 
 TACHY_DEVICE float silu(float x) { return __fdividef(x, 1 + __expf(-x)); }
 
+TACHY_DEVICE float gelu_erf(float x) { return fmaf(0.5F * x, erff(0.7071067812F * x), 0.5F * x); }
+
 TACHY_DEVICE float gelu_tanh(float x) {
   return __fdividef(x, 1 + __expf(x * (-1.5957691216F - 0.0713548163F * x * x)));
 }

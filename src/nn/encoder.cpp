@@ -1,0 +1,35 @@
+#include "nn/encoder.h"
+
+#include "nn/layers.h"
+
+namespace tachy::nn {
+namespace {
+
+Value scaled(Value branch, const Weights& w, const std::optional<std::string>& scale) {
+  return scale ? branch * w.parameter(*scale, {branch.dim(-1)}) : branch;
+}
+
+Value attend(Value x, const Weights& w, const EncoderLayer::Attention& a, float epsilon) {
+  const Graph::Scope scope(x.graph(), "attention");
+  const int64_t width = x.dim(-1);
+  const Value h = layer_norm(x, w / a.norm, epsilon);
+  const Value q = linear(h, w / a.queries, width);
+  const Value k = linear(h, w / a.keys, width);
+  const Value v = linear(h, w / a.values, width);
+  return x + scaled(linear(attention(q, {{k, v}}, a.head_dim), w / a.out, width), w, a.scale);
+}
+
+Value feed_forward(Value x, const Weights& w, const EncoderLayer::Mlp& m, float epsilon) {
+  const Graph::Scope scope(x.graph(), "mlp");
+  const Value h = layer_norm(x, w / m.norm, epsilon);
+  const Value active = apply(m.activation, {linear(h, w / m.up, m.hidden)});
+  return x + scaled(linear(active, w / m.down, x.dim(-1)), w, m.scale);
+}
+
+}  // namespace
+
+Value encode(Value x, const Weights& w, const EncoderLayer& layer) {
+  return feed_forward(attend(x, w, layer.attention, layer.epsilon), w, layer.mlp, layer.epsilon);
+}
+
+}  // namespace tachy::nn

@@ -1,0 +1,34 @@
+// The layer of a vision transformer: attention among all tokens, then an MLP, each behind a layer norm.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "graph/ops.h"
+#include "nn/weights.h"
+
+namespace tachy::nn {
+
+// A model's sizes, and what its checkpoints call a layer's weights. A `scale` multiplies each column of a branch.
+struct EncoderLayer {
+  struct Attention {
+    int64_t head_dim = 0;
+    std::string norm, queries, keys, values, out;
+    std::optional<std::string> scale;
+  };
+  struct Mlp {
+    int64_t hidden = 0;
+    Fn activation{};
+    std::string norm, up, down;
+    std::optional<std::string> scale;
+  };
+
+  float epsilon = 0;
+  Attention attention;
+  Mlp mlp;
+};
+
+// x: [images, tokens, width].
+Value encode(Value x, const Weights& w, const EncoderLayer& layer);
+
+}  // namespace tachy::nn
