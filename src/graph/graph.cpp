@@ -65,8 +65,8 @@ Value Graph::state(const std::string& name, DType dtype, const Shape& shape) {
 
 Value Graph::tensor(const std::string& name, const HostTensor& contents) {
   const auto [named, is_new] = tensor_names_.try_emplace(name, std::ssize(tensors_));
-  if (is_new) tensors_.push_back(contents);
-  const HostTensor& first = tensors_[named->second];
+  if (is_new) tensors_.emplace_back(name, contents);
+  const HostTensor& first = tensors_[named->second].second;
   return add({.op = Op::tensor, .dtype = first.dtype, .shape = first.shape, .ints = {named->second}});
 }
 
@@ -122,6 +122,7 @@ Graph Graph::rewrite(const Rule& rule) const {
   };
   for (const Entry& entry : entries_) {
     result.begin_entry(entry.name);
+    result.current_entry().inputs = entry.inputs;  // So that a new input is numbered after them.
     for (const NodeId id : entry.nodes) replace(replace, id);
     for (const auto& [name, id] : entry.inputs) result.current_entry().inputs[name] = replacement[id];
     for (const auto& [name, id] : entry.outputs) {

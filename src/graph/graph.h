@@ -29,7 +29,7 @@ enum class Op : uint8_t {
   row_sum,  // Of a short row.
   choose,   // inputs: table, indices.
   // Computed.
-  apply,      // `fn`, with NumPy's broadcasting.
+  apply,      // `fn`, with NumPy's broadcasting. ints, of a cast to e4m3: perhaps the site whose saturation it reports.
   reduce,     // `reduction`. ints: how many columns become one.
   gather,     // inputs: table, indices.
   concat,     // ints: the axis.
@@ -132,11 +132,12 @@ class Graph {
   // Whether the node depends on no input and no state.
   [[nodiscard]] bool is_constant(NodeId id) const { return nodes_[id].constant; }
   [[nodiscard]] const std::string& scope_of(NodeId id) const { return scopes_[nodes_[id].scope]; }
-  [[nodiscard]] const HostTensor& contents(const Node& tensor) const { return tensors_[tensor.ints.at(0)]; }
+  [[nodiscard]] const HostTensor& contents(const Node& tensor) const { return tensors_[tensor.ints.at(0)].second; }
+  [[nodiscard]] const std::string& name_of(const Node& tensor) const { return tensors_[tensor.ints.at(0)].first; }
   [[nodiscard]] const std::vector<Entry>& entries() const { return entries_; }
 
   // A new graph in which each node is replaced by `rule(new graph, the node with its inputs replaced, its old id)`.
-  // A rule drops a node, which nothing kept may read, by returning no value.
+  // A rule drops a node, which nothing kept may read, by returning no value. It may add inputs and outputs.
   using Rule = std::function<std::optional<Value>(Graph&, Node, NodeId)>;
   [[nodiscard]] Graph rewrite(const Rule& rule) const;
 
@@ -155,7 +156,7 @@ class Graph {
   std::deque<Slot> nodes_;  // A deque, so that references to nodes survive additions.
   std::unordered_multimap<size_t, NodeId> by_hash_;
   std::vector<Entry> entries_;
-  std::vector<HostTensor> tensors_;
+  std::vector<std::pair<std::string, HostTensor>> tensors_;
   std::unordered_map<std::string, int64_t> tensor_names_;
   std::map<std::string, Node> states_;
   std::vector<std::string> taps_;

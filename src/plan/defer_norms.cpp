@@ -24,12 +24,12 @@ bool applies_row(Value x, Fn fn) {
          row.dim(-1) == x.dim(-1) && x.input(0).shape() == x.shape();
 }
 
-bool follows_from_row_sum(Value x) {
-  const auto is_scalar = [&](NodeId id) { return x.graph()[id].op == Op::scalar; };
-  while (x.node().op == Op::apply && std::all_of(x.node().inputs.begin() + 1, x.node().inputs.end(), is_scalar)) {
-    x = x.input(0);
+bool follows_from_row_sum(const Graph& graph, NodeId id) {
+  const auto is_scalar = [&](NodeId input) { return graph[input].op == Op::scalar; };
+  while (graph[id].op == Op::apply && std::all_of(graph[id].inputs.begin() + 1, graph[id].inputs.end(), is_scalar)) {
+    id = graph[id].inputs[0];
   }
-  return x.node().op == Op::row_sum;
+  return graph[id].op == Op::row_sum;
 }
 
 std::optional<Value> sum_by_tile(Graph& graph, const Node& reduction) {
@@ -47,7 +47,8 @@ std::optional<Value> multiply_first(Value x, Value w) {
   std::optional<Value> scale;
   if (applies_row(x, Fn::add)) std::tie(x, shift) = std::pair(x.input(0), x.input(1));
   if (applies_row(x, Fn::multiply)) std::tie(x, scale) = std::pair(x.input(0), x.input(1));
-  if (!is(x, Fn::multiply) || !follows_from_row_sum(x.input(1)) || x.input(0).shape() != x.shape()) return std::nullopt;
+  if (!is(x, Fn::multiply) || !follows_from_row_sum(x.graph(), x.input(1).id()) || x.input(0).shape() != x.shape())
+    return std::nullopt;
   const Value product = matmul(scale ? x.input(0) * *scale : x.input(0), w) * x.input(1);
   if (!shift) return product;
   return product +
@@ -65,6 +66,16 @@ Graph defer_norms(const Graph& graph) {
     }
     return deferred ? *deferred : into.add(std::move(node));
   });
+}
+
+std::vector<bool> find_deferred(const Graph& graph) {
+  std::vector<bool> deferred(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    if (node.op != Op::apply || node.fn != Fn::multiply || graph[node.inputs[0]].op != Op::matmul) continue;
+    if (follows_from_row_sum(graph, node.inputs[1])) deferred[node.inputs[0]] = true;
+  }
+  return deferred;
 }
 
 }  // namespace tachy

@@ -54,8 +54,8 @@ class Memory {
 // The set-up, or one entry point.
 class Sequence {
  public:
-  Sequence(const Graph& graph, Memory& memory, Fusion fusion, const Sequence* setup)
-      : graph_(graph), memory_(memory), fusion_(std::move(fusion)), setup_(setup) {}
+  Sequence(const Graph& graph, Memory& memory, Fusion fusion, const Sequence* setup, int saturated = -1)
+      : graph_(graph), memory_(memory), fusion_(std::move(fusion)), setup_(setup), saturated_(saturated) {}
 
   View view_of(NodeId id) {
     const Node& node = graph_[id];
@@ -161,6 +161,7 @@ class Sequence {
     const Node& node = graph_[id];
     const bool is_cast = node.op == Op::apply && node.fn >= Fn::to_f32 && node.dtype == store.view.dtype;
     store.value = is_cast && fusion_.home(id) == home_ ? evaluate(node.inputs[0], store.per_span) : evaluate(id, false);
+    if (is_cast && !node.ints.empty()) store.saturated = {saturated_, DType::i32, node.ints[0], {1}, {1}};
     program_.stores.push_back(std::move(store));
   }
 
@@ -223,6 +224,7 @@ class Sequence {
   Memory& memory_;
   Fusion fusion_;
   const Sequence* setup_;  // Null for the set-up itself.
+  int saturated_;          // The buffer of the output kSaturated.
   std::unordered_map<NodeId, View> outputs_;
 
   Program program_;  // The one being written.
@@ -238,6 +240,7 @@ Plan lower(const Graph& graph, const PlanOptions& options) {
   const std::vector<NodeId> constants = fold(graph);
   Sequence setup(graph, memory, Fusion(graph, options.fold ? constants : std::vector<NodeId>{}, {}, options.fuse),
                  nullptr);
+  const bool has_ranges = std::ranges::any_of(options.sites, [](const Site& site) { return site.range.has_value(); });
 
   for (const Graph::Entry& entry : graph.entries()) {
     std::vector<NodeId> nodes = options.fold ? std::vector<NodeId>{} : constants;
@@ -247,7 +250,10 @@ Plan lower(const Graph& graph, const PlanOptions& options) {
       if (std::ranges::find(outputs, id) == outputs.end()) outputs.push_back(id);
     }
     memory.local.clear();
-    Sequence sequence(graph, memory, Fusion(graph, nodes, outputs, options.fuse), &setup);
+    const View saturated{static_cast<int>(plan.buffers.size()), DType::i32, 0, {std::ssize(options.sites)}, {1}};
+    if (has_ranges)
+      plan.buffers.push_back({.region = Region::output, .bytes = saturated.shape[0] * size_of(DType::i32)});
+    Sequence sequence(graph, memory, Fusion(graph, nodes, outputs, options.fuse), &setup, saturated.buffer);
 
     // Dropping is another pass's job: what nothing reads is computed and stored.
     std::unordered_set<NodeId> read(outputs.begin(), outputs.end());
@@ -259,6 +265,7 @@ Plan lower(const Graph& graph, const PlanOptions& options) {
     EntryPoint& lowered = plan.entries.emplace_back(EntryPoint{.name = entry.name, .steps = sequence.steps()});
     for (const auto& [name, id] : entry.inputs) lowered.inputs[name] = sequence.view_of(id);
     for (const auto& [name, id] : entry.outputs) lowered.outputs[name] = sequence.output_of(id);
+    if (has_ranges) lowered.outputs[kSaturated] = saturated;
   }
   plan.setup = setup.steps();
   return plan;

@@ -9,8 +9,12 @@ namespace tachy {
 
 // With few rows, moves an RMS norm's row factor behind the matmuls that follow it, so that the norm needs no step.
 Graph defer_norms(const Graph& graph);
+// For each node of its result, whether it is a matmul that now comes before its norm's factor.
+std::vector<bool> find_deferred(const Graph& graph);
 // Rounds or quantises the operands of matmuls and attention.
-Graph set_precision(const Graph& graph, Precision precision, bool block_scales);
+Graph set_precision(const Graph& graph, const PlanOptions& options);
+// Adds the outputs of `Instrument::ranges`.
+Graph tap_ranges(const Graph& graph, const std::vector<Site>& sites);
 // Drops what reaches no output and no state.
 Graph drop_unused(const Graph& graph);
 // Stacks the weights of matmuls that share an input, so that one step can run them all.

@@ -87,6 +87,9 @@ struct Program {
     // If set, the domain is [batch, rows, columns] and the view [batch, capacity, columns]: row r of sequence b goes to
     // row `r + position`'s count for b, and is dropped if it is padding or that is past the capacity.
     std::optional<Length> position;
+    // If set, the view is e4m3, and this i32 [1] of an output becomes 1 if a true row has a value beyond that type's
+    // range. Many steps may share it and none reads it, so it does not count among a step's writes.
+    std::optional<View> saturated;
   };
 
   Shape domain;

@@ -10,10 +10,7 @@
 namespace tachy {
 namespace {
 
-// A matrix no wider or deeper than this costs nothing in float32, and is where a sampler's state enters and leaves.
-constexpr int64_t kThin = 64;
-// Tensor cores take rows in pieces of 16 bytes, and sum 32 products of FP8 before a scale can change.
-constexpr int64_t kDepthMultiple = 16;
+// Tensor cores sum 32 products of FP8 before a scale can change.
 constexpr int64_t kBlockMultiple = 32;
 // Keeps a scale, and the ratio of two, finite when a block is all zeros.
 constexpr float kSmallestRange = 1e-12F;
@@ -66,6 +63,42 @@ Value fp8_matmul(Value x, Value w, int64_t block) {
   return product * weight_scales;
 }
 
+// A scale that is known beforehand needs no reduction, and folds into the weights' own.
+Value static_fp8_matmul(Value x, Value w, float range, size_t site) {
+  const Quantised weights = quantise(w, w.dim(1));
+  const Value codes = x.graph().add({.op = Op::apply,
+                                     .dtype = DType::e4m3,
+                                     .shape = x.shape(),
+                                     .inputs = {(x * (kE4m3Max / range)).id()},
+                                     .ints = {static_cast<int64_t>(site)},
+                                     .fn = Fn::to_e4m3,
+                                     .length = x.node().length});
+  return matmul(codes, weights.codes) * (reshape(weights.scales, {w.dim(0)}) * (range / kE4m3Max));
+}
+
+// A site's own choice goes before the plan's, which keeps embeddings out of FP8.
+Value rounded_matmul(Value x, Value w, bool embeds, const std::optional<SiteUse>& use, const PlanOptions& options) {
+  const Site& site = use ? options.sites[use->site] : Site{};
+  const Precision precision =
+      site.precision.value_or(embeds && options.precision == Precision::fp8 ? Precision::bf16 : options.precision);
+  if (precision == Precision::fp32) return matmul(x, w);
+  const int64_t depth = x.dim(-1);
+  if (precision == Precision::bf16 || depth % kDepthMultiple != 0) return bf16_matmul(x, w);
+  if (use && use->as_measured && site.range) return static_fp8_matmul(x, w, *site.range, use->site);
+  const int64_t block = options.block_scales ? epilogue_span_of(x).value_or(depth) : depth;
+  return block >= depth || block % kBlockMultiple == 0 ? fp8_matmul(x, w, block) : bf16_matmul(x, w);
+}
+
+Value switched_matmul(Value x, Value w, bool embeds, const SiteUse& use, const PlanOptions& options) {
+  Graph& graph = x.graph();
+  const auto& inputs = graph.entries().back().inputs;
+  if (!inputs.contains(kSwitches)) graph.input(kSwitches, DType::f32, {std::ssize(options.sites)});
+  const auto site = static_cast<int64_t>(use.site);
+  const Value exact = matmul(x, w);
+  const Value change = rounded_matmul(x, w, embeds, use, options) - exact;
+  return exact + change * slice({graph, inputs.at(kSwitches)}, 0, site, site + 1);
+}
+
 // Marks the matmuls that make tokens: first layers, and projectors whose rows are joined to another sequence. Three
 // bits of mantissa do most harm there, as no residual path carries the signal past them.
 std::vector<bool> find_embeddings(const Graph& graph) {
@@ -98,21 +131,21 @@ std::vector<bool> find_embeddings(const Graph& graph) {
 
 }  // namespace
 
-Graph set_precision(const Graph& graph, Precision precision, bool block_scales) {
+Graph set_precision(const Graph& graph, const PlanOptions& options) {
   const std::vector<bool> embeds = find_embeddings(graph);
+  const std::vector<std::optional<SiteUse>> uses = find_uses(graph, options.sites);
+  const bool switched = options.instrument == Instrument::switches;
   return graph.rewrite([&](Graph& into, Node node, NodeId id) {
     const auto input = [&](size_t index) { return Value(into, node.inputs[index]); };
-    const bool narrow = precision != Precision::fp32 && !graph.is_constant(id);
+    const bool narrow = options.precision != Precision::fp32 && !switched && !graph.is_constant(id);
     if (node.op == Op::attention) {
       for (NodeId& operand : node.inputs) operand = cast_parts({into, operand}, narrow ? DType::bf16 : DType::f32).id();
     } else if (narrow && node.op == Op::gather && element_count(input(0).shape()) > kLargeTable) {
       node.inputs[0] = cast(input(0), DType::bf16).id();
-    } else if (narrow && node.op == Op::matmul && std::ranges::min(input(1).shape()) > kThin) {
-      const int64_t depth = input(0).dim(-1);
-      const int64_t block = block_scales ? epilogue_span_of(input(0)).value_or(depth) : depth;
-      const bool fits = depth % kDepthMultiple == 0 && (block >= depth || block % kBlockMultiple == 0);
-      return precision == Precision::fp8 && fits && !embeds[id] ? fp8_matmul(input(0), input(1), block)
-                                                                : bf16_matmul(input(0), input(1));
+    } else if (narrow && is_large_matmul(graph, id)) {
+      return rounded_matmul(input(0), input(1), embeds[id], uses[id], options);
+    } else if (const std::optional<SiteUse>& use = uses[id]; switched && use) {
+      return switched_matmul(input(0), input(1), embeds[id], *use, options);
     }
     return into.add(std::move(node));
   });

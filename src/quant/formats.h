@@ -9,6 +9,8 @@
 namespace tachy {
 
 inline constexpr float kE4m3Max = 448;
+// Past this, saturating loses more than rounding does.
+inline constexpr float kE4m3Saturates = 464;
 
 // Nearest, ties to even.
 uint16_t to_bf16(float value);

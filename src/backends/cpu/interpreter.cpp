@@ -1,6 +1,7 @@
 #include "backends/cpu/interpreter.h"
 
 #include <algorithm>
+#include <atomic>
 #include <numeric>
 
 #include "backends/cpu/vectors.h"
@@ -103,6 +104,9 @@ void Interpreter::store(const Program::Store& store) {
     offset += shift * view.strides[1];
   }
   const float* values = values_[store.value];
+  if (store.saturated && reduce(Reduction::max_abs, values, count_) > kE4m3Saturates) {
+    std::atomic_ref(*reinterpret_cast<int32_t*>(memory_.place(*store.saturated))).store(1, std::memory_order_relaxed);
+  }
   const int64_t stride = view.strides.back();
   const int64_t step = store.per_span ? program_.span : 1;
   if (stride == 1 && step == 1) return narrow(view.dtype, values, count_, memory_.place(view, offset + first_));

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "core/error.h"
+#include "quant/formats.h"
 
 namespace tachy::cuda {
 namespace {
@@ -214,18 +215,27 @@ class Writer {
     std::string row = row_of(view);
     std::string wanted = "true";
     if (store.position) {
-      const int64_t rows = program_.domain[1];
       const std::string shift = fmt::format("shift{}", names_++);
-      const auto count = [&](const Length& length) {
-        return fmt::format("i64{{{}}} + {}[f.row / {}]", length.base, pointer(DType::i32, {length.counts}), rows);
-      };
       line(body_, "const i64 {} = {}", shift, count(*store.position));
       row += fmt::format(" + {} * {}", shift, view.strides[1]);
-      wanted = fmt::format("u64({} + f.row % {}) < {}", shift, rows, view.shape[1]);
-      if (length_) wanted += fmt::format(" && f.row % {} < {}", rows, count(*length_));
+      wanted = fmt::format("u64({} + f.row % {}) < {} && {}", shift, program_.domain[1], view.shape[1], is_true_row());
     }
-    line(body_, "f.template store<{}, {}>({}, {}, {})", alignment(view, run_), view.strides.back(), as_array(value),
-         row, wanted);
+    const std::string values = as_array(value);
+    line(body_, "f.template store<{}, {}>({}, {}, {})", alignment(view, run_), view.strides.back(), values, row,
+         wanted);
+    if (!store.saturated) return;
+    line(body_, "if (f.exceeds({}, {}) && {}) *{} = 1", values, kE4m3Saturates, is_true_row(),
+         pointer(DType::i32, address_of(*store.saturated)));
+  }
+
+  // Of the sequence that `f.row` lies in.
+  std::string count(const Length& length) {
+    return fmt::format("i64{{{}}} + {}[f.row / {}]", length.base, pointer(DType::i32, {length.counts}),
+                       program_.domain[1]);
+  }
+
+  std::string is_true_row() {
+    return length_ ? fmt::format("f.row % {} < {}", program_.domain[1], count(*length_)) : "true";
   }
 
   const Plan& plan_;

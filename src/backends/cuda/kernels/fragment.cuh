@@ -125,6 +125,13 @@ struct Fragment {
     return total;
   }
 
+  // Of this thread's own values.
+  TACHY_DEVICE bool exceeds(const float (&values)[kSize], float limit) const {
+    float largest = 0;
+    TACHY_UNROLL for (int i = 0; i < kSize; ++i) largest = fmaxf(largest, inside(column(i)) ? fabsf(values[i]) : 0);
+    return live && largest > limit;
+  }
+
   template <int kSpan, i64 kStride, class T>
   TACHY_DEVICE void store_per_span(float value, T* to) const {
     if (live && lane() == 0 && inside(begin)) to[begin / kSpan * kStride] = narrow<T>(value);

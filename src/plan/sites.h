@@ -1,0 +1,45 @@
+// The places at which a plan's precision can be chosen one by one.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "graph/graph.h"
+#include "quant/precision.h"
+
+namespace tachy {
+
+// Large matmuls that share an input, and so its rounding: in every entry point and at every denoising step.
+struct Site {
+  std::vector<std::string> weights;    // The names of their tensors.
+  bool before_norm = false;            // Whether that input still lacks its norm's row factor; see `defer_norms`.
+  std::optional<Precision> precision;  // Instead of the plan's.
+  // The magnitude that FP8's largest value stands for, in place of scales found at run time. It does not hold in an
+  // entry point whose input is on the other side of the norm.
+  std::optional<float> range;
+
+  bool operator==(const Site&) const = default;
+};
+
+// Whether the node is a request's matmul, and too large to be left in float32.
+bool is_large_matmul(const Graph& graph, NodeId id);
+// Tensor cores take rows in pieces of 16 bytes.
+inline constexpr int64_t kDepthMultiple = 16;
+
+// A matmul's place in a list of sites.
+struct SiteUse {
+  size_t site = 0;
+  bool as_measured = false;  // Whether its input is on the site's side of the norm.
+};
+
+// These take a graph whose norms are deferred.
+// Every site, in the order of the forward pass, with nothing chosen.
+std::vector<Site> find_sites(const Graph& graph);
+// For each node. Throws if a site names a weight that no large matmul has, or one that another site has.
+std::vector<std::optional<SiteUse>> find_uses(const Graph& graph, const std::vector<Site>& sites);
+
+// What a site could gain from FP8, by `floor_ms`, summed over the entry points; 0 if its depth rules FP8 out.
+std::vector<double> fp8_savings_ms(const Graph& graph, const std::vector<Site>& sites);
+
+}  // namespace tachy
