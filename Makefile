@@ -1,5 +1,5 @@
 # make              the program, build/tachy; the library; and the Python package, for PYTHONPATH=build/python
-# make demo         actions from a small synthetic checkpoint
+# make demo         a small trained policy at a toy task
 # make test         the tests; none needs a GPU, and those that need LeRobot or Ray skip without them
 # make bundle       build/bundle, a folder that runs on other Linux machines
 # make wheel        build/dist/*.whl, which carries its shared libraries
@@ -19,7 +19,7 @@ VENV := $(abspath $(BUILD))/venv
 NVRTC = $$(echo $(VENV)/lib/python3*/site-packages/nvidia/cu13/lib)
 IN_VENV = PATH="$(VENV)/bin:$$PATH" LD_LIBRARY_PATH="$(NVRTC)$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}"
 PYTEST = $(IN_VENV) TACHY=$(abspath $(BUILD))/tachy pytest -o pythonpath="tools/oracle $(BUILD)/python"
-SOURCES = $(shell find examples include src tests -regex '.*\.\(c\|cpp\|cuh\|h\|hpp\)')
+SOURCES = $(shell find examples include src tests tools -regex '.*\.\(c\|cpp\|cuh\|h\|hpp\)')
 
 # Packaging compiles a copy of the sources in a temporary folder. With that folder below this one, and the copy built in
 # its own build/, ccache sees the paths that it has seen before.
@@ -34,7 +34,7 @@ tachy: configure
 	cmake --build $(BUILD) --parallel $(JOBS) --target tachy tachy_library
 
 demo: setup $(VENV)/python.txt tachy
-	@$(IN_VENV) tools/demo.sh $(BUILD)/tachy $(BUILD)/demo
+	$(IN_VENV) $(BUILD)/tachy demo --out $(BUILD)/demo.svg
 
 test: setup $(VENV)/python.txt $(VENV)/python-serve.txt configure
 	cmake --build $(BUILD) --parallel $(JOBS)
@@ -61,7 +61,7 @@ lint: setup-lint configure
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/mypy
-	printf '%s\n' $(filter src/%.cpp tests/%.cpp,$(SOURCES)) | xargs -n 1 -P $(JOBS) clang-tidy-19 -p $(BUILD) --quiet
+	printf '%s\n' $(filter src/%.cpp tests/%.cpp tools/%.cpp,$(SOURCES)) | xargs -n 1 -P $(JOBS) clang-tidy-19 -p $(BUILD) --quiet
 	clang-tidy-19 --quiet $(filter examples/%,$(SOURCES)) -- -I$(CURDIR)/include
 
 format: setup-lint

@@ -17,6 +17,7 @@ install(TARGETS tachy RUNTIME COMPONENT runtime)
 install(TARGETS tachy_library EXPORT tachy
         LIBRARY COMPONENT runtime NAMELINK_COMPONENT development
         INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(DIRECTORY share/tachy DESTINATION share COMPONENT runtime)
 install(DIRECTORY include/tachy TYPE INCLUDE COMPONENT development)
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/tachy)
 install(EXPORT tachy NAMESPACE tachy:: FILE tachy-config.cmake DESTINATION ${package_folder} COMPONENT development)

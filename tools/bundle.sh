@@ -19,7 +19,7 @@ patchelf --set-rpath '$ORIGIN/../lib' "$bundle/bin/tachy"
 install --strip "$library" "$bundle/lib"
 patchelf --set-rpath '$ORIGIN' "$bundle/lib/libtachy.so.1"
 ln --symbolic libtachy.so.1 "$bundle/lib/libtachy.so"
-cp --recursive LICENSE include "$bundle"
+cp --recursive LICENSE include share "$bundle"
 cp --recursive python/tachy "$bundle/python"
 ln --symbolic ../../bin ../../lib "$bundle/python/tachy"
 

@@ -41,7 +41,7 @@ def run(*command: object, **environment: str) -> str:
         list(map(str, command)), capture_output=True, text=True, timeout=TIMEOUT_S, env=os.environ | environment
     )
     if done.returncode != 0:
-        raise RuntimeError(f"{' '.join(map(str, command))}\n{done.stdout[:2500]}\n{done.stderr[-500:]}")
+        raise RuntimeError(f"{' '.join(map(str, command))}\n{done.stdout[:10_000]}\n{done.stderr[-500:]}")
     return done.stdout
 
 
@@ -146,11 +146,10 @@ class Checks:
 
     def speed(self) -> Iterator[Figure]:
         for (shape, precision), limit in P50_LIMITS_MS.items():
-            requests = self.requests if (shape, precision) == ("A", "fp8") else self.requests // 10
-            result = self.bench("pi05", *SHAPES[shape], f"--precision={precision}", f"--requests={requests}")
+            result = self.bench("pi05", *SHAPES[shape], f"--precision={precision}", f"--requests={self.requests}")
             print(json.dumps(result), file=sys.stderr)
             yield f"{shape}, {precision}: p50, ms", result["p50_ms"], limit
-            yield f"{shape}, {precision}: p99 over p50, of {requests}", result["p99_ms"] / result["p50_ms"], 1.03
+            yield f"{shape}, {precision}: p99 over p50, of {self.requests}", result["p99_ms"] / result["p50_ms"], 1.03
 
     def real_requests(self) -> Iterator[Figure]:
         """The checkpoint has a chunk of 50. Lengths vary within one bucket, up to the benchmark's."""
@@ -166,16 +165,26 @@ class Checks:
         )
         yield "its GPU memory, GB", real["gpu_bytes"] / 1e9, 5
 
+    def demo(self) -> Iterator[Figure]:
+        def failures(precision: str) -> float:
+            flags = ["--device=cuda", "--json", f"--precision={precision}", f"--out={self.folder}/demo.svg"]
+            print(report := run(self.tachy, "demo", *flags), file=sys.stderr)
+            return round(100 - 100 * float(json.loads(report)["success_rate"]), 1)
+
+        self.folder.mkdir(parents=True, exist_ok=True)
+        yield "the demo's failures in fp32, %", (wide := failures("fp32")), 10
+        for precision in ("bf16", "fp8"):
+            yield f"what {precision} adds to them, points", failures(precision) - wide, 2
+
 
 def main() -> int:
     names = ["kernels", "parity", "parity_pi0", "lengths", "memcheck", "racecheck", "start", "speed", "real_requests"]
+    names += ["demo"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=names, default=names, help="default: all")
     parser.add_argument("--programs", type=Path, default=Path("build"), help="the folder of tachy and cuda_tests")
     parser.add_argument("--folder", type=Path, default=Path("build/checkpoints"), help="default: %(default)s")
-    parser.add_argument(
-        "--requests", type=int, default=10_000, help="to time at shape A in FP8; the others take a tenth"
-    )
+    parser.add_argument("--requests", type=int, default=10_000, help="to time at each shape and precision")
     args = parser.parse_args()
 
     passed = True

@@ -4,10 +4,11 @@ policy = tachy.load("outputs/train/checkpoints/last")
 actions = policy.act(images={"top": frame}, state=joints, prompt="pick up the block")
 """
 
+from ._check import check
 from ._control import ControlLoop
 from ._errors import DeviceError, Error, LateError, PolicyWarning
 from ._local import load
 from ._policy import Policy
 from ._remote import connect
 
-__all__ = ["ControlLoop", "DeviceError", "Error", "LateError", "Policy", "PolicyWarning", "connect", "load"]
+__all__ = ["ControlLoop", "DeviceError", "Error", "LateError", "Policy", "PolicyWarning", "check", "connect", "load"]

@@ -3,10 +3,9 @@
 import os
 import signal
 import sys
-from pathlib import Path
 
 from ._errors import Error
-from ._locate import locate
+from ._locate import PROGRAM, locate
 
 # Every other flag takes a value.
 SWITCHES = {"--all-lengths", "--continued", "--json", "--no-dependent-launch", "--profile"}
@@ -14,7 +13,7 @@ SWITCHES = {"--all-lengths", "--continued", "--json", "--no-dependent-launch", "
 
 def model_index(arguments: list[str]) -> int | None:
     """Of the first argument after the command that is neither a flag nor a flag's value."""
-    if not {"-h", "--help"}.isdisjoint(arguments):
+    if not {"-h", "--help"}.isdisjoint(arguments) or arguments[:1] == ["demo"]:
         return None
     index = 1
     while index < len(arguments) and (flag := arguments[index]).startswith("-"):
@@ -30,7 +29,7 @@ def main() -> None:
     except Error as error:
         sys.exit(f"error: {error}")
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and the program would inherit that.
-    os.execv(Path(__file__).parent / "bin/tachy", ["tachy", *arguments])
+    os.execv(PROGRAM, ["tachy", *arguments])
 
 
 if __name__ == "__main__":

@@ -47,6 +47,7 @@ def load(
     *,
     device: Literal["auto", "cpu", "cuda"] = "auto",
     precision: Literal["fp32", "bf16", "fp8"] | None = None,
+    calibration: str | os.PathLike[str] | None = None,
     robot: str | os.PathLike[str] | None = None,
     tokenizer: str | os.PathLike[str] | None = None,
     kernels: Literal["best", "portable", "vendor"] = "best",
@@ -56,9 +57,10 @@ def load(
     """Loads a policy, ready for any observation.
 
     Args:
-        model: A checkpoint folder of LeRobot or openpi, or a hub id.
+        model: A checkpoint folder of LeRobot or openpi, a hub id, or "demo".
         device: "auto" takes the first visible GPU, or else the CPU.
         precision: Of the large matmuls; by default "bf16" on a GPU and "fp32" on the CPU.
+        calibration: A file of `tachy calibrate`. The precision is then "fp8".
         robot: A preset's name or a robot file, for what the checkpoint does not say.
         tokenizer: PaliGemma's tokenizer.model, if the checkpoint has none.
         kernels: Which GPU kernels to use.
@@ -68,6 +70,7 @@ def load(
     given = {
         "device": device,
         "precision": precision,
+        "calibration": calibration and os.path.expanduser(calibration),  # noqa: PTH111
         "robot": robot and os.path.expanduser(robot),  # noqa: PTH111 (Path would drop the "./" that marks a file.)
         "tokenizer": tokenizer and os.path.expanduser(tokenizer),  # noqa: PTH111
         "kernels": kernels,

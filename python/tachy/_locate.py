@@ -9,6 +9,7 @@ from pathlib import Path
 from . import orbax
 from ._errors import Error
 
+PROGRAM = Path(__file__).parent / "bin/tachy"
 HUB_ID = re.compile(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}(@\w[\w.-]*)?", re.ASCII)
 # Optimiser states and earlier steps, which are several times the model's size.
 NOT_NEEDED = ["training_state/*", "train_state/*", "checkpoints/*", "optimizer.pt"]

@@ -26,7 +26,16 @@ from ._local import load
 MAX_WAITING = 64  # Requests; more are refused.
 DEADLINE_S = 30  # For a request, all its attempts together.
 ATTEMPTS = 3  # So that a request which kills engines cannot kill them all.
-LOAD_OPTIONS = {"device", "precision", "robot", "tokenizer", "kernels", "rtc_schedule", "rtc_max_guidance"}
+LOAD_OPTIONS = {
+    "device",
+    "precision",
+    "calibration",
+    "robot",
+    "tokenizer",
+    "kernels",
+    "rtc_schedule",
+    "rtc_max_guidance",
+}
 
 
 class Engine:

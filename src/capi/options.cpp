@@ -42,6 +42,8 @@ void set(Options& options, std::string_view name, std::string_view value) {
     using enum cuda::Kernels;
     options.engine.cuda.kernels =
         choose<cuda::Kernels>(name, value, {{"best", best}, {"portable", portable}, {"vendor", vendor}});
+  } else if (name == "calibration") {
+    options.engine.calibration = read_calibration(value);
   } else if (name == "robot") {
     options.source.robot = value;
   } else if (name == "tokenizer") {
@@ -56,7 +58,7 @@ void set(Options& options, std::string_view name, std::string_view value) {
     options.quiet = choose<bool>(name, value, {{"true", true}, {"false", false}});
   } else {
     throw Error(
-        "there is no option '{}'; expected device, precision, kernels, robot, tokenizer, rtc_schedule, "
+        "there is no option '{}'; expected device, precision, calibration, kernels, robot, tokenizer, rtc_schedule, "
         "rtc_max_guidance or quiet",
         name);
   }

@@ -33,10 +33,11 @@ struct tachy_policy {
     const Request request(fields, spec());
     const Observation& observation = request.observation();
     const std::lock_guard turn(mutex_);
-    const std::vector<float> actions = policy_.act(observation);
+    const Outcome outcome = policy_.answer(observation);
+    const std::vector<float>& actions = outcome.actions;
     Warnings warnings = request.warnings();
-    for (const Warnings& more :
-         {policy_.processor().warnings(observation), policy_.processor().limits_reached(actions, observation.state)}) {
+    for (const Warnings& more : {policy_.processor().warnings(observation),
+                                 policy_.processor().limits_reached(actions, observation.state), outcome.warnings()}) {
       warnings.insert(warnings.end(), more.begin(), more.end());
     }
     show("warning", warnings);

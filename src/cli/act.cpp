@@ -74,7 +74,9 @@ void act(const ActArguments& arguments, const EngineOptions& options) {
 
   Policy policy(std::move(processor), options, show_progress);
   warn(policy.warnings());
-  const std::vector<float> actions = policy.act(observation);
+  const Outcome outcome = policy.answer(observation);
+  const std::vector<float>& actions = outcome.actions;
+  warn(outcome.warnings());
   warn(policy.processor().limits_reached(actions, observation.state));
   if (arguments.out) {
     io::write_npy(*arguments.out, actions, spec.action_width);

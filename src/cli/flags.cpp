@@ -14,19 +14,26 @@ void add_choice(CLI::App& command, const std::string& flag, Target& target,
 
 }  // namespace
 
-void add_engine_flags(CLI::App& command, EngineOptions& options) {
+void add_device_flags(CLI::App& command, EngineOptions& options) {
   using enum cuda::Kernels;
   add_choice<Device>(command, "--device", options.device,
                      {{"auto", Device::automatic}, {"cpu", Device::cpu}, {"cuda", Device::cuda}},
                      "Where to run (default: a GPU if there is one)");
-  add_choice<Precision>(command, "--precision", options.precision,
-                        {{"fp32", Precision::fp32}, {"bf16", Precision::bf16}, {"fp8", Precision::fp8}},
-                        "Of the large matmuls (default: bf16 on a GPU, fp32 on the CPU)");
   add_choice<cuda::Kernels>(command, "--kernels", options.cuda.kernels,
                             {{"best", best}, {"portable", portable}, {"vendor", vendor}},
                             "Which GPU kernels to use (default: best)");
   command.add_flag_callback(
       "--no-dependent-launch", [&options] { options.cuda.dependent_launch = false; }, "Do not overlap GPU kernels");
+}
+
+void add_engine_flags(CLI::App& command, EngineOptions& options) {
+  add_choice<Precision>(command, "--precision", options.precision,
+                        {{"fp32", Precision::fp32}, {"bf16", Precision::bf16}, {"fp8", Precision::fp8}},
+                        "Of the large matmuls (default: bf16 on a GPU, fp32 on the CPU)");
+  const auto read = [&options](const std::string& file) { options.calibration = read_calibration(file); };
+  command.add_option_function<std::string>("--calibration", read, "Run in fp8 as `tachy calibrate` chose")
+      ->type_name("FILE");
+  add_device_flags(command, options);
 }
 
 void add_source_flags(CLI::App& command, SourceOptions& options) {

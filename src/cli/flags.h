@@ -8,6 +8,10 @@
 
 namespace tachy::cli {
 
+inline constexpr auto kModelHelp = "A π0.5 or π0 checkpoint folder, the id of one in the hub's cache, or demo";
+
+void add_device_flags(CLI::App& command, EngineOptions& options);
+// Those, and the precision.
 void add_engine_flags(CLI::App& command, EngineOptions& options);
 void add_source_flags(CLI::App& command, SourceOptions& options);
 

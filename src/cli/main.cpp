@@ -6,6 +6,7 @@
 
 #include "cli/commands.h"
 #include "cli/flags.h"
+#include "cli/proving.h"
 #include "cli/serving.h"
 #include "cli/terminal.h"
 #include "runtime/action_model.h"
@@ -15,7 +16,6 @@ namespace {
 
 constexpr int kFailed = 1;
 constexpr int kBadUsage = 2;
-constexpr auto kModelHelp = "A π0.5 or π0 checkpoint folder, or the id of one in the hub's cache";
 
 struct Arguments {
   EngineOptions engine;
@@ -97,6 +97,7 @@ void add_commands(CLI::App& app, Arguments& arguments) {
       .callback([&] { plan(arguments.workload, arguments.engine); });
   add_bench(app, arguments);
   add_serving_commands(app);
+  add_proving_commands(app);
   add_workload_command(app, "tune", "Find and record the fastest kernels for this GPU", arguments).callback([&] {
     tune(arguments.workload, arguments.engine);
   });

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
-#include <functional>
 
+#include "cli/records.h"
 #include "cli/serve.h"
 #include "cli/terminal.h"
 #include "core/error.h"
@@ -18,38 +18,15 @@ namespace fs = std::filesystem;
 using serve::Record;
 using serve::Run;
 
-// A record's name is its file's and its place there, such as "000001/000042".
-using Visit = std::function<void(const std::string& name, const Run& run, const Record& record)>;
-
-void for_each_record(const std::vector<fs::path>& files, const Visit& visit) {
-  int64_t total = 0;
-  for (const fs::path& file : files) {
-    serve::RecordingReader reader(file);
-    for (int64_t number = 1; const auto record = reader.next(); ++number, ++total) {
-      const std::string name = fmt::format("{}/{:06}", file.stem().string(), number);
-      try {
-        visit(name, reader.run(), *record);
-      } catch (const Error& error) {
-        throw Error("record {}, served by {}: {}", name, serve::printable(reader.run().model),
-                    serve::printable(error.what()));
-      }
-    }
-    if (reader.cut_short())
-      notify("warning", fmt::format("{} ends in an unfinished record, which is left out", file.string()));
-  }
-  if (total == 0) throw Error("the recording holds no record; its server answered no request");
-}
-
 Precision precision_of(const Run& run) {
-  for (const Precision precision : {Precision::fp32, Precision::bf16, Precision::fp8}) {
-    if (precision_name(precision) == run.precision) return precision;
-  }
+  if (const auto precision = precision_named(run.precision)) return *precision;
   throw Error("the recording's precision is '{}'; expected fp32, bf16 or fp8", serve::printable(run.precision));
 }
 
 std::string engine_of(const Run& run) {
+  const std::string calibration = run.calibration.empty() ? "" : " with calibration " + run.calibration;
   return serve::printable(
-      fmt::format("tachy {}, {}, {}, {} kernels", run.version, run.device, run.precision, run.kernels));
+      fmt::format("tachy {}, {}, {}{}, {} kernels", run.version, run.device, run.precision, calibration, run.kernels));
 }
 
 // Counts verdicts, and keeps the largest difference of each dimension.
@@ -126,7 +103,7 @@ void replay(const ReplayArguments& arguments, const EngineOptions& options) {
 
   // The server's own plan, so that nothing but the request is left to chance.
   EngineOptions engine = options;
-  engine.precision = options.precision ? options.precision : precision_of(first);
+  if (!options.precision && !options.calibration) engine.precision = precision_of(first);
   Policy policy(std::move(processor), engine, show_progress, {.max_batch = first.max_batch});
   Comparison comparison(describe_run(arguments.model, policy, engine, first.max_batch),
                         policy.processor().spec().action_width);

@@ -41,7 +41,8 @@ serve::Run describe_run(const std::string& model, const Policy& policy, const En
           .device = engine.executor().usage().device,
           .precision = std::string(precision_name(engine.precision())),
           .kernels = kKernels.at(static_cast<size_t>(options.cuda.kernels)),
-          .max_batch = max_batch};
+          .max_batch = max_batch,
+          .calibration = options.calibration ? digest_of(*options.calibration) : ""};
 }
 
 void run_server(const ServeArguments& arguments, const EngineOptions& options) {

@@ -7,8 +7,6 @@
 namespace tachy::cli {
 namespace {
 
-constexpr auto kModelHelp = "A checkpoint folder, or the id of a model in the hub's cache";
-
 void add_serve(CLI::App& app) {
   CLI::App& command = *app.add_subcommand("serve", "Answer robots over openpi's websocket protocol");
   const auto given = std::make_shared<ServeArguments>();

@@ -70,9 +70,8 @@ Rotary Rotary::at(Value positions) const {
 }
 
 Value Rotary::project(Value x, const Weights& w, int64_t heads) const {
-  const int64_t head_dim = cosines_.dim(-1);
-  const Shape shape{heads * head_dim, x.dim(-1)};
-  const Value halves = reshape(w.weight(shape), {heads, 2, head_dim / 2, x.dim(-1)});
+  const Shape shape{heads * head_dim(), x.dim(-1)};
+  const Value halves = reshape(w.weight(shape), {heads, 2, head_dim() / 2, x.dim(-1)});
   const Value y = matmul(x, reshape(permute(halves, {0, 2, 1, 3}), shape));
   return y * tile(cosines_, shape[0]) + swap_pairs(y) * tile(signed_sines_, shape[0]);
 }

@@ -25,6 +25,7 @@ class Rotary {
   // At `positions`, i32 [batch, rows], all below this one's `rows`.
   [[nodiscard]] Rotary at(Value positions) const;
 
+  [[nodiscard]] int64_t head_dim() const { return cosines_.dim(-1); }
   // Projects x to `heads` rotated heads. Within each, the columns come out with the pairs side by side, which keeps
   // the rotation local; a query's product with a key does not notice, as both are reordered alike.
   [[nodiscard]] Value project(Value x, const Weights& w, int64_t heads) const;

@@ -17,6 +17,8 @@ class WeightSource {
 
   // Throws if the weight is missing or has another shape.
   virtual Value load(Graph& graph, const std::string& name, const Shape& shape) = 0;
+  // What ties a calibration to these weights.
+  virtual std::string fingerprint() { return "made up"; }
 };
 
 // Seeded bf16 weights that the set-up makes on the device, sized so that activations neither vanish nor overflow.

@@ -57,7 +57,26 @@ void write_sampler(const InputWriter& inputs, int64_t slot, const ActionRequest&
   inputs.fill("noise", slot, std::move(start));
 }
 
+// Throws if the calibration is another checkpoint's.
+std::vector<std::string> site_names(const std::optional<Calibration>& calibration, nn::WeightSource& weights) {
+  if (!calibration) return {};
+  if (calibration->checkpoint != weights.fingerprint()) {
+    throw Error(
+        "the calibration is for checkpoint {:.40}, and this one is {}: their weights, chunk size, image size or "
+        "denoising steps differ. Run `tachy calibrate` on this one",
+        calibration->checkpoint, weights.fingerprint());
+  }
+  std::vector<std::string> names(calibration->sites.size());
+  std::ranges::transform(calibration->sites, names.begin(), short_name);
+  return names;
+}
+
 }  // namespace
+
+std::vector<std::string> Outcome::warnings() const {
+  if (saturated.empty()) return {};
+  return {"a value was past its calibrated range, and was clipped; if that is frequent, calibrate on more varied data"};
+}
 
 FrameRow frame_row(const Frame& frame, int64_t offset, int64_t image_size) {
   // As the reference: in float64, truncated, so that 225 rows become 223.
@@ -146,13 +165,14 @@ ActionModel::ActionModel(nn::WeightSource& weights, const pi05::Config& config, 
                          const EngineOptions& options, const Progress& progress)
     : config_(config),
       range_(range),
+      site_names_(site_names(options.calibration, weights)),
       engine_([&] { return write_action_graph(weights, config, range); }, options, progress) {}
 
-std::vector<float> ActionModel::act(const ActionRequest& request, Executor& executor) const {
+Outcome ActionModel::answer(const ActionRequest& request, Executor& executor) const {
   check(request);
   Outcome outcome = std::move(run({&request, 1}, executor).front());
   if (outcome.actions.empty()) throw Error("{}", outcome.error);
-  return std::move(outcome.actions);
+  return outcome;
 }
 
 std::vector<Outcome> ActionModel::act_together(std::span<const ActionRequest> requests) {
@@ -236,11 +256,28 @@ size_t ActionModel::write_inputs(std::span<const ActionRequest> batch, Executor&
   return entry;
 }
 
+std::vector<std::string> ActionModel::launch(size_t entry, Executor& executor) const {
+  const std::map<std::string, View>& outputs = engine_.plan().entries[entry].outputs;
+  const auto output = outputs.find(kSaturated);
+  if (output == outputs.end()) {
+    executor.run(entry);
+    return {};
+  }
+  std::vector<int32_t> flags(site_names_.size());
+  executor.write(output->second.buffer, 0, std::as_bytes(std::span(flags)));
+  executor.run(entry);
+  executor.read(output->second.buffer, 0, std::as_writable_bytes(std::span(flags)));
+  std::vector<std::string> saturated;
+  for (size_t site = 0; site < flags.size(); ++site) {
+    if (flags[site] != 0) saturated.push_back(site_names_[site]);
+  }
+  return saturated;
+}
+
 std::vector<Outcome> ActionModel::run(std::span<const ActionRequest> batch, Executor& executor) const {
   const size_t entry = write_inputs(batch, executor);
-  executor.run(entry);
   const View& output = engine_.plan().entries[entry].outputs.at("actions");
-  std::vector<Outcome> outcomes(batch.size(), {.batch = std::ssize(batch)});
+  std::vector<Outcome> outcomes(batch.size(), {.batch = std::ssize(batch), .saturated = launch(entry, executor)});
   for (int64_t slot = 0; slot < std::ssize(batch); ++slot) {
     std::vector<float> actions(config_.chunk * config_.action_width);
     executor.read(output.buffer, (output.offset + slot * output.strides.front()) * size_of(output.dtype),

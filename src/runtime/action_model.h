@@ -52,6 +52,10 @@ struct Outcome {
   std::vector<float> actions;  // Empty if it failed.
   std::string error;           // Why it did.
   int64_t batch = 0;           // How many shared its launch. With 1, its actions have the bits that `act` gives.
+  // The matmuls whose static scales were too small for something in that launch.
+  std::vector<std::string> saturated;
+
+  [[nodiscard]] std::vector<std::string> warnings() const;
 };
 
 // The requests to be ready for.
@@ -88,11 +92,16 @@ class ActionModel {
 
   // Finite, normalised actions [chunk, action_width].
   std::vector<float> act(const ActionRequest& request) { return act(request, engine_.executor()); }
+  // The same, with what else is known of it.
+  Outcome answer(const ActionRequest& request) { return answer(request, engine_.executor()); }
   // In as few launches as fit. A bad request fails by itself; only a DeviceError is thrown.
   std::vector<Outcome> act_together(std::span<const ActionRequest> requests);
 
   // For tools, which may hold the same plan in a second executor.
-  std::vector<float> act(const ActionRequest& request, Executor& executor) const;
+  std::vector<float> act(const ActionRequest& request, Executor& executor) const {
+    return answer(request, executor).actions;
+  }
+  [[nodiscard]] size_t entry_for(std::span<const ActionRequest> batch) const;
   // Takes a batch from `form_batches`, and returns the entry point that its inputs were written for.
   size_t write_inputs(std::span<const ActionRequest> batch, Executor& executor) const;
 
@@ -101,11 +110,14 @@ class ActionModel {
 
  private:
   void check(const ActionRequest& request) const;
-  [[nodiscard]] size_t entry_for(std::span<const ActionRequest> batch) const;
+  Outcome answer(const ActionRequest& request, Executor& executor) const;
   std::vector<Outcome> run(std::span<const ActionRequest> batch, Executor& executor) const;
+  // Returns the sites that saturated.
+  std::vector<std::string> launch(size_t entry, Executor& executor) const;
 
   pi05::Config config_;
   RequestRange range_;
+  std::vector<std::string> site_names_;
   Engine engine_;
 };
 

@@ -18,7 +18,7 @@ bool choose_gpu(const EngineOptions& options) {
     return false;
   }
   const cuda::Card card = cuda::card();
-  if (options.precision == Precision::fp8 && !card.has_fp8()) {
+  if (plan_options(options, true).precision == Precision::fp8 && !card.has_fp8()) {
     throw Error("{} (sm_{}) has no FP8 arithmetic, which starts at sm_89; use --precision bf16", card.name,
                 card.capability);
   }
@@ -32,9 +32,23 @@ std::string_view precision_name(Precision precision) {
   return kNames.at(static_cast<size_t>(precision));
 }
 
+std::optional<Precision> precision_named(std::string_view name) {
+  for (const Precision precision : {Precision::fp32, Precision::bf16, Precision::fp8}) {
+    if (precision_name(precision) == name) return precision;
+  }
+  return std::nullopt;
+}
+
 PlanOptions plan_options(const EngineOptions& options, bool on_gpu) {
-  return {.precision = options.precision.value_or(on_gpu ? Precision::bf16 : Precision::fp32),
-          .block_scales = options.cuda.kernels != cuda::Kernels::vendor};
+  const Precision usual = on_gpu ? Precision::bf16 : Precision::fp32;
+  const Precision precision = options.precision.value_or(options.calibration ? Precision::fp8 : usual);
+  if (options.calibration && precision != Precision::fp8 && options.instrument == Instrument::none) {
+    throw Error("a calibration is for fp8, and the precision is {}; leave one of them out", precision_name(precision));
+  }
+  return {.precision = precision,
+          .block_scales = options.cuda.kernels != cuda::Kernels::vendor,
+          .sites = options.calibration ? options.calibration->sites : std::vector<Site>{},
+          .instrument = options.instrument};
 }
 
 Engine::Engine(const std::function<Graph()>& write_graph, const EngineOptions& options, const Progress& progress) {

@@ -10,6 +10,7 @@
 #include "backends/executor.h"
 #include "core/progress.h"
 #include "plan/compile.h"
+#include "runtime/calibration.h"
 
 namespace tachy {
 
@@ -17,12 +18,15 @@ enum class Device : uint8_t { automatic, cpu, cuda };
 
 struct EngineOptions {
   Device device = Device::automatic;
-  std::optional<Precision> precision;  // By default bf16 on a GPU and fp32 on the CPU.
+  std::optional<Precision> precision;  // By default bf16 on a GPU and fp32 on the CPU; fp8 with a calibration.
   cuda::Options cuda;
+  std::optional<Calibration> calibration;
+  Instrument instrument = Instrument::none;  // On the calibration's sites.
 };
 
 // As users spell it: "fp32", "bf16" or "fp8".
 std::string_view precision_name(Precision precision);
+std::optional<Precision> precision_named(std::string_view name);
 
 PlanOptions plan_options(const EngineOptions& options, bool on_gpu);
 

@@ -29,8 +29,10 @@ Policy::Policy(Processor processor, const EngineOptions& options, const Progress
                const PolicyOptions& ready_for)
     : processor_(std::move(processor)), model_(load_model(processor_, options, progress, ready_for)) {}
 
-std::vector<float> Policy::act(const Observation& observation) {
-  return processor_.finish(model_.act(processor_.prepare(observation)), observation.state);
+Outcome Policy::answer(const Observation& observation) {
+  Outcome outcome = model_.answer(processor_.prepare(observation));
+  outcome.actions = processor_.finish(outcome.actions, observation.state);
+  return outcome;
 }
 
 std::vector<Outcome> Policy::act_together(std::span<const Observation> observations) {

@@ -25,7 +25,9 @@ class Policy {
                   const PolicyOptions& ready_for = {});
 
   // [chunk, action_width] in robot units.
-  std::vector<float> act(const Observation& observation);
+  std::vector<float> act(const Observation& observation) { return answer(observation).actions; }
+  // The same, with what else is known of it.
+  Outcome answer(const Observation& observation);
   // In launches of up to `max_batch`. Each observation gets the result that it would get alone, within the precision's
   // limit, or else its own error. Only a DeviceError is thrown.
   std::vector<Outcome> act_together(std::span<const Observation> observations);

@@ -34,6 +34,9 @@ class Processor {
   [[nodiscard]] ActionRequest prepare(const Observation& observation) const;
   // The model's padded, normalised actions as [chunk, action_width] in robot units.
   [[nodiscard]] std::vector<float> finish(std::span<const float> actions, std::span<const float> state) const;
+  // The inverse of `finish`, for any number of rows.
+  [[nodiscard]] std::vector<float> normalize_actions(std::span<const float> actions,
+                                                     std::span<const float> state) const;
   // What is allowed but probably a mistake, in an observation that `prepare` takes. No text holds a request's values,
   // so there are few of them, and a set of those seen can show each once.
   [[nodiscard]] std::vector<std::string> warnings(const Observation& observation) const;
@@ -52,9 +55,6 @@ class Processor {
   [[nodiscard]] std::vector<double> normalize_state(std::span<const float> state) const;
   // What each dimension of an action is measured from: the state if it is relative, or else zero.
   [[nodiscard]] std::vector<double> action_anchors(std::span<const float> state) const;
-  // The inverse of `finish`, for any number of rows.
-  [[nodiscard]] std::vector<float> normalize_actions(std::span<const float> actions,
-                                                     std::span<const float> state) const;
 
   PolicySpec spec_;
   io::SentencePiece tokenizer_;

@@ -1,5 +1,8 @@
 #include "runtime/source.h"
 
+#include <dlfcn.h>
+#include <link.h>
+
 #include "io/hub.h"
 #include "io/json.h"
 #include "runtime/lerobot.h"
@@ -46,10 +49,30 @@ void look_for_tokenizer(PolicySpec& spec) {
   }
 }
 
+// The library that holds this code, or else the program.
+fs::path own_file() {
+  Dl_info info{};
+  void* map = nullptr;
+  dladdr1(reinterpret_cast<void*>(&own_file), &info, &map, RTLD_DL_LINKMAP);
+  const char* name = static_cast<const link_map*>(map)->l_name;
+  return fs::canonical(*name != '\0' ? name : "/proc/self/exe");
+}
+
 }  // namespace
 
+fs::path demo_folder() {
+  const fs::path file = own_file();
+  // Beside a build's program, above bin/ and lib/, or above lib/ARCHITECTURE/.
+  for (const char* up : {".", "..", "../.."}) {
+    const fs::path folder = file.parent_path() / up / "share/tachy/demo";
+    if (fs::is_directory(folder)) return fs::canonical(folder);
+  }
+  throw Error("the demo policy is missing; expected share/tachy/demo beside the folder of {}", file.string());
+}
+
 PolicySpec read_policy(const std::string& model, const SourceOptions& options) try {
-  PolicySpec spec = read_folder(io::require_model(model), options.robot);
+  const bool is_demo = model == kDemo && !fs::is_directory(model);
+  PolicySpec spec = read_folder(is_demo ? demo_folder() : io::require_model(model), options.robot);
   spec.own_tokenizer = !options.tokenizer && fs::exists(spec.tokenizer);
   if (options.tokenizer) {
     spec.tokenizer = *options.tokenizer;

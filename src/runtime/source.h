@@ -15,7 +15,11 @@ struct SourceOptions {
   std::optional<std::string> robot;  // A preset's name, or a robot file.
 };
 
-// `model` is a folder, or the id of a model in the hub's cache. Reads no weights, and needs no tokenizer.
+// The name of the toy policy that is installed with tachy, and its folder. Throws if that is missing.
+inline constexpr auto kDemo = "demo";
+std::filesystem::path demo_folder();
+
+// `model` is a folder, or else kDemo or the id of a model in the hub's cache. Reads no weights, and needs no tokenizer.
 PolicySpec read_policy(const std::string& model, const SourceOptions& options);
 // The same, with its tokenizer.
 Processor open_policy(const std::string& model, const SourceOptions& options);

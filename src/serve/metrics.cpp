@@ -47,6 +47,8 @@ void Metrics::count(const Job& job, Clock::time_point received, Clock::time_poin
   queued_.add(seconds(job.started - received));
   inference_.add(seconds(job.finished - job.started));
   batch_.add(static_cast<double>(job.outcome.batch));
+  saturated_ += job.outcome.saturated.empty() ? 0 : 1;
+  for (const std::string& matmul : job.outcome.saturated) ++saturated_by_matmul_[matmul];
 }
 
 std::string Metrics::text(const Gauges& gauges) const {
@@ -59,6 +61,12 @@ std::string Metrics::text(const Gauges& gauges) const {
   const std::scoped_lock lock(mutex_);
   for (size_t i = 0; i < requests_.size(); ++i) {
     text += fmt::format("tachy_requests_total{{status=\"{}\"}} {}\n", kStatuses[i], requests_[i]);
+  }
+  text += heading("tachy_saturated_requests_total", "counter", "Answers for which a static scale was too small.") +
+          fmt::format("tachy_saturated_requests_total {}\n", saturated_) +
+          heading("tachy_saturations_total", "counter", "The same, for each matmul at which it has happened.");
+  for (const auto& [matmul, count] : saturated_by_matmul_) {
+    text += fmt::format("tachy_saturations_total{{matmul=\"{}\"}} {}\n", matmul, count);
   }
   return text + total_.text("tachy_request_seconds", "From an answered request's last byte to its reply.") +
          queued_.text("tachy_queue_seconds", "From an answered request's last byte to the start of its batch.") +

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <map>
 #include <mutex>
 #include <string>
 #include <string_view>
@@ -45,6 +46,8 @@ class Metrics {
 
   mutable std::mutex mutex_;
   std::array<int64_t, 4> requests_{};  // By `Job::Status`.
+  int64_t saturated_ = 0;
+  std::map<std::string, int64_t> saturated_by_matmul_;
   Histogram total_ = of_seconds();
   Histogram queued_ = of_seconds();
   Histogram inference_ = of_seconds();

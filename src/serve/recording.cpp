@@ -94,8 +94,13 @@ class Block {
 };
 
 Run decode_run(const Block& block) {
-  return {block.text("version"),   block.text("model"),   block.text("device"),
-          block.text("precision"), block.text("kernels"), block.natural("max_batch", 1, kMaxBatch)};
+  return {block.text("version"),
+          block.text("model"),
+          block.text("device"),
+          block.text("precision"),
+          block.text("kernels"),
+          block.natural("max_batch", 1, kMaxBatch),
+          block.has("calibration") ? block.text("calibration") : ""};
 }
 
 Record decode_record(const Block& block, const std::shared_ptr<const void>& owner) {
@@ -127,13 +132,20 @@ Record decode_record(const Block& block, const std::shared_ptr<const void>& owne
 
 std::string encode_head(const Run& run) {
   MessageWriter writer = start_block();
-  writer.map(6).text("version").text(run.version).text("model").binary(run.model).text("device").text(run.device);
+  writer.map(6 + !run.calibration.empty())
+      .text("version")
+      .text(run.version)
+      .text("model")
+      .binary(run.model)
+      .text("device")
+      .text(run.device);
   writer.text("precision")
       .text(run.precision)
       .text("kernels")
       .text(run.kernels)
       .text("max_batch")
       .integer(run.max_batch);
+  if (!run.calibration.empty()) writer.text("calibration").text(run.calibration);
   return fmt::format("{}{}{}", kMagic, kVersion, finish_block(writer));
 }
 

@@ -20,6 +20,7 @@ struct Run {
   std::string precision;
   std::string kernels;
   int64_t max_batch = 1;
+  std::string calibration;  // Its digest, if there was one.
 };
 
 struct Record {

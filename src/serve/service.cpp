@@ -84,6 +84,7 @@ Reply Service::finish(Exchange& exchange) {
   Reply reply;
   if (job.status == Job::Status::answered) {
     append(exchange.warnings, processor_.limits_reached(job.outcome.actions, job.observation->state));
+    append(exchange.warnings, job.outcome.warnings());
     for (const std::string& warning : exchange.warnings) log_once("warning", warning);
     // First, so that whatever a robot has received is in the recording.
     if (recorder_) record(exchange);

@@ -78,6 +78,11 @@ def test_python_and_the_command_give_lerobots_actions(installed, small, fixtures
     assert np.array_equal(np.load(request.flags["--out"]), actions)
 
 
+def test_the_demo_is_installed(installed):
+    assert "of 3 episodes" in installed.run("tachy", "demo", "--episodes=3")
+    assert installed.run("python", "-c", "import tachy; print(tachy.load('demo').metadata['tachy']['chunk'])") == "8\n"
+
+
 def test_every_file_of_the_package_is_installed(installed):
     source = ROOT / "python/tachy"
     for file in source.rglob("*.*"):

@@ -46,7 +46,9 @@ def resize(policy: PreTrainedPolicy, shapes: Shapes) -> None:
     resize_stack(expert, shapes, "gemma_expert", "up_proj.weight")
     vlm.vision_config.num_attention_heads = vlm.vision_config.hidden_size // VISION_HEAD_DIM
     vlm.vision_config.projection_dim = vlm.text_config.hidden_size
-    vlm.text_config.vocab_size = shapes["model.paligemma_with_expert.paligemma.lm_head.weight"][0]
+    for stack in (vlm.text_config, expert):
+        stack.vocab_size = shapes["model.paligemma_with_expert.paligemma.lm_head.weight"][0]
+        stack.head_dim = shapes["model.paligemma_with_expert.gemma_expert.model.layers.0.self_attn.k_proj.weight"][0]
     expert.adarms_cond_dim = expert.hidden_size if expert.use_adarms else None
     both.paligemma, both.gemma_expert = type(both.paligemma)(vlm), type(both.gemma_expert)(expert)
     both.gemma_expert.model.embed_tokens = None
@@ -54,6 +56,18 @@ def resize(policy: PreTrainedPolicy, shapes: Shapes) -> None:
     for name in [name for name, child in core.named_children() if isinstance(child, nn.Linear)]:
         rows, columns = shapes[f"model.{name}.weight"]
         setattr(core, name, nn.Linear(columns, rows))
+
+
+def make_empty(config: PreTrainedConfig, shapes: Shapes) -> PreTrainedPolicy:
+    """Parameters go to the meta device as they are made; buffers (RoPE tables) stay real."""
+    device, config.device = config.device, "meta"
+    with nn.modules.module.register_module_parameter_registration_hook(
+        lambda _module, _name, value: value if value.is_meta else nn.Parameter(value.to("meta"))
+    ):
+        policy = get_policy_class(config.type)(config)
+        resize(policy, shapes)
+    config.device = device
+    return policy
 
 
 def assign_weights(policy: PreTrainedPolicy, file: Path, names: Sequence[str]) -> None:
@@ -84,22 +98,15 @@ class Reference:
         if Version(transformers.__version__) < Version("5.4"):
             raise RuntimeError("transformers before 5.4 scales embeddings differently: results would be wrong")
         config = PreTrainedConfig.from_pretrained(checkpoint)
-        config.dtype, config.device, config.compile_model = dtype, "meta", False
+        config.dtype, config.device, config.compile_model = dtype, "cpu", False
         config.rtc_config = config.rtc_config or RTCConfig()  # Without a previous chunk it changes nothing.
         file = checkpoint / "model.safetensors"
         with safe_open(file, "pt") as stored:
             shapes = {name: stored.get_slice(name).get_shape() for name in list(stored.keys())}
 
-        # Parameters go to the meta device as they are made; buffers (RoPE tables) must stay real.
-        hook = nn.modules.module.register_module_parameter_registration_hook(
-            lambda _module, _name, value: value if value.is_meta else nn.Parameter(value.to("meta"))
-        )
-        with hook:
-            self.policy = get_policy_class(config.type)(config)
-            resize(self.policy, shapes)
+        self.policy = make_empty(config, shapes)
         assign_weights(self.policy, file, list(shapes))
 
-        config.device = "cpu"
         overrides = {"device_processor": {"device": "cpu"}}
         if (checkpoint / "tokenizer.model").exists():
             overrides["tokenizer_processor"] = {"tokenizer_name": str(checkpoint)}

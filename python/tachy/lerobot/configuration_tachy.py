@@ -19,6 +19,7 @@ class TachyConfig(PreTrainedConfig):
     model: str | None = None
     runs_on: Literal["auto", "cpu", "cuda"] = "auto"
     precision: Literal["fp32", "bf16", "fp8"] | None = None
+    calibration: str | None = None
     robot: str | None = None
     tokenizer: str | None = None
 

@@ -91,6 +91,7 @@ class TachyPolicy(PreTrainedPolicy):
             self._folder,
             device=config.runs_on,
             precision=config.precision,
+            calibration=config.calibration,
             robot=config.robot,
             tokenizer=config.tokenizer,
             rtc_schedule=rtc and rtc.prefix_attention_schedule.name.lower(),

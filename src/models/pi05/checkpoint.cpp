@@ -1,5 +1,7 @@
 #include "models/pi05/checkpoint.h"
 
+#include <xxhash.h>
+
 #include <algorithm>
 
 #include "core/error.h"
@@ -95,6 +97,7 @@ Checkpoint::Checkpoint(const std::filesystem::path& file, const Config& settings
   config_.vision = measure(kVisionLayers, "0.mlp.fc1.weight");
   config_.language = measure(kLanguageLayers, "0.mlp.up_proj.weight");
   config_.expert = measure(kExpertLayers, "0.mlp.up_proj.weight");
+  config_.head_dim = round_up(matrix_shape(std::string(kExpertLayers) + "0.self_attn.v_proj.weight")[0], 2);
   // Their layers come in pairs, so the shorter stack has lost some.
   config_.language.depth = config_.expert.depth = std::max(config_.language.depth, config_.expert.depth);
   check_against_model();
@@ -104,7 +107,7 @@ Value Checkpoint::load(Graph& graph, const std::string& name, const Shape& shape
   const HostTensor& tensor = find(name);
   if (tensor.shape != shape) {
     throw Error(
-        "{}: tensor {} has shape {}; expected {}, from config.json and the first layers' MLPs. "
+        "{}: tensor {} has shape {}; expected {}, from config.json and the first layers. "
         "Use the weights and config.json of one training run",
         file_, name, to_string(tensor.shape), to_string(shape));
   }
@@ -122,6 +125,22 @@ Value Checkpoint::load(Graph& graph, const std::string& name, const Shape& shape
   const Value down = cast(graph.tensor(name + " lora_A", factors.down), DType::f32);
   const Value up = cast(graph.tensor(name + " lora_B", factors.up), DType::f32);
   return matmul(up, permute(down, {1, 0})) * factors.scale + stored;
+}
+
+// Calibration files hold it, so it must stay as docs/accuracy.md defines it.
+std::string Checkpoint::fingerprint() {
+  if (!fingerprint_.empty()) return fingerprint_;
+  std::string list = fmt::format("{} {} {}\n", config_.image_size, config_.chunk, config_.steps);
+  const auto add = [&](const std::string& name, const HostTensor& tensor) {
+    list +=
+        fmt::format("{} {} {:016x}\n", name, to_string(tensor.dtype), XXH3_64bits(tensor.data.get(), tensor.bytes()));
+  };
+  for (const auto& [name, tensor] : tensors_) add(name, tensor);
+  for (const auto& [name, factors] : factors_) {
+    add(name + " lora_A", factors.down);
+    add(fmt::format("{} lora_B {}", name, factors.scale), factors.up);
+  }
+  return fingerprint_ = fmt::format("{:016x}", XXH3_64bits(list.data(), list.size()));
 }
 
 const HostTensor& Checkpoint::find(const std::string& name) const {

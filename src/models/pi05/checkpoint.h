@@ -28,6 +28,8 @@ class Checkpoint final : public nn::WeightSource {
   [[nodiscard]] const Config& config() const { return config_; }
   // LoRA factors are merged by ops in float32, so the set-up does it on the device.
   Value load(Graph& graph, const std::string& name, const Shape& shape) override;
+  // Of the tensors' names, types and contents, and of the sampler's settings. The first call reads every byte.
+  std::string fingerprint() override;
 
  private:
   [[nodiscard]] const HostTensor& find(const std::string& name) const;
@@ -40,6 +42,7 @@ class Checkpoint final : public nn::WeightSource {
   std::map<std::string, io::LoraFactors> factors_;
   std::set<std::string> asked_;
   Config config_;
+  std::string fingerprint_;
 };
 
 }  // namespace tachy::pi05

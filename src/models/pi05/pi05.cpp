@@ -18,7 +18,6 @@ using nn::Weights;
 constexpr auto kPaliGemma = "paligemma_with_expert.paligemma.model";
 constexpr auto kExpert = "paligemma_with_expert.gemma_expert.model";
 constexpr int64_t kHeads = 8;  // They share one key and value head.
-constexpr int64_t kHeadDim = 256;
 constexpr float kTheta = 10'000;
 constexpr float kEpsilon = 1e-6F;
 
@@ -54,10 +53,11 @@ Value layer(Value x, const Weights& w, const Stack& stack, const nn::Rotary& rot
   {
     const Graph::Scope scope(x.graph(), "attention");
     const Normed in = norm(x, w / "input_layernorm", condition);
+    const int64_t head_dim = rotary.head_dim();
     const Value q = rotary.project(in.h, w / "self_attn.q_proj", kHeads);
     context.push_back(
-        {rotary.project(in.h, w / "self_attn.k_proj", 1), nn::project(in.h, w / "self_attn.v_proj", kHeadDim)});
-    x = x + in.gated(nn::project(attention(q, context, kHeadDim), w / "self_attn.o_proj", stack.width));
+        {rotary.project(in.h, w / "self_attn.k_proj", 1), nn::project(in.h, w / "self_attn.v_proj", head_dim)});
+    x = x + in.gated(nn::project(attention(q, context, head_dim), w / "self_attn.o_proj", stack.width));
   }
   const Graph::Scope scope(x.graph(), "mlp");
   const Normed in = norm(x, w / "post_attention_layernorm", condition);
@@ -89,7 +89,7 @@ struct Prefix {
     const Value after_others = graph.tensor(fmt::format("count {} from {}", rows, others),
                                             HostTensor::from(DType::i32, {rows}, std::move(offsets)));
     const Value positions = cast(reshape(token_count, {token_count.dim(0), 1}) + after_others, DType::i32);
-    return nn::Rotary(graph, layers.front().keys.dim(1) + rows, kHeadDim, kTheta, c.bf16_frequencies).at(positions);
+    return nn::Rotary(graph, layers.front().keys.dim(1) + rows, c.head_dim, kTheta, c.bf16_frequencies).at(positions);
   }
 };
 
@@ -99,7 +99,7 @@ Prefix read(Value seen, Value tokens, Value token_count, const Weights& w, const
   const Graph::Scope scope(graph, "prefix");
   const Value words = gather((w / "embed_tokens").weight({c.vocabulary, c.language.width}), tokens);
   Value x = concat({seen, with_length(words * std::sqrt(static_cast<float>(c.language.width)), token_count)}, 1);
-  const nn::Rotary rotary(graph, x.dim(1), kHeadDim, kTheta, c.bf16_frequencies);
+  const nn::Rotary rotary(graph, x.dim(1), c.head_dim, kTheta, c.bf16_frequencies);
   Prefix prefix{.token_count = token_count, .others = seen.dim(1)};
   for (int64_t i = 0; i < c.language.depth; ++i) {
     std::vector<KeyValues> context;

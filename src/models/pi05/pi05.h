@@ -21,6 +21,7 @@ struct Config {
   Stack vision{1152, 4304, 27};
   Stack language{2048, 16384, 18};
   Stack expert{1024, 4096, 18};
+  int64_t head_dim = 256;  // Of the language model and the expert.
   int64_t vocabulary = 257152;
 
   int64_t image_size = 224;

@@ -20,9 +20,14 @@ struct Mode {
   std::string name;
   Precision precision;
   Kernels kernels;
+  bool static_scales = false;
 
-  [[nodiscard]] PlanOptions plan_options() const {
-    return {.precision = precision, .block_scales = kernels != Kernels::vendor};
+  [[nodiscard]] PlanOptions plan_options(const Graph& graph) const {
+    PlanOptions options{.precision = precision, .block_scales = kernels != Kernels::vendor};
+    if (static_scales) options.sites = find_sites(before_rounding(graph));
+    // Every third saturates, and the others are far from it.
+    for (size_t i = 0; i < options.sites.size(); ++i) options.sites[i].range = i % 3 == 1 ? 0.25F : 200;
+    return options;
   }
 };
 
@@ -31,6 +36,8 @@ const Mode kBf16{"bf16", Precision::bf16, Kernels::best};
 const Mode kFp8{"fp8", Precision::fp8, Kernels::best};
 const Mode kPortableBf16{"portable_bf16", Precision::bf16, Kernels::portable};
 const Mode kPortableFp8{"portable_fp8", Precision::fp8, Kernels::portable};
+const Mode kStaticFp8{"static_fp8", Precision::fp8, Kernels::best, true};
+const Mode kPortableStaticFp8{"portable_static_fp8", Precision::fp8, Kernels::portable, true};
 const Mode kVendorFp8{"vendor_fp8", Precision::fp8, Kernels::vendor};
 
 // Any of a step's candidates, by chance but the same in every run.
@@ -45,9 +52,9 @@ Loader any_candidate(const Options& options, uint32_t seed) {
 }
 
 void expect_as_on_cpu(const Graph& graph, const std::vector<Inputs>& inputs, const Mode& mode, uint32_t seed) {
-  const Runner gpu(graph, any_candidate({mode.kernels}, seed), mode.plan_options());
-  const Runner serial(graph, any_candidate({mode.kernels, false}, seed), mode.plan_options());
-  const Runner cpu(graph, cpu::load, mode.plan_options());
+  const Runner gpu(graph, any_candidate({mode.kernels}, seed), mode.plan_options(graph));
+  const Runner serial(graph, any_candidate({mode.kernels, false}, seed), mode.plan_options(graph));
+  const Runner cpu(graph, cpu::load, mode.plan_options(graph));
   for (size_t entry = 0; entry < inputs.size(); ++entry) {
     const test::Outputs outputs = gpu.run(inputs[entry], entry);
     EXPECT_EQ(outputs, serial.run(inputs[entry], entry)) << "overlapping kernels changed the bits";
@@ -143,7 +150,8 @@ TEST_P(AwkwardSizes, RunAsOnTheCpuWithAnyTiling) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, AwkwardSizes,
-                         testing::Combine(testing::Values(kBf16, kFp8, kPortableBf16, kPortableFp8, kVendorFp8),
+                         testing::Combine(testing::Values(kBf16, kFp8, kPortableBf16, kPortableFp8, kVendorFp8,
+                                                          kStaticFp8, kPortableStaticFp8),
                                           testing::Values(Sizes{1, 1, 4, 2, 128, 23}, Sizes{11, 9, 8, 1, 256, 571},
                                                           Sizes{63, 50, 8, 1, 256, 900}, Sizes{65, 65, 6, 6, 72, 0},
                                                           Sizes{601, 389, 4, 1, 256, 0})),

@@ -5,8 +5,10 @@
 #include <numeric>
 
 #include "backends/cuda/cuda.h"
-#include "runtime/action_model.h"
+#include "models/pi05/checkpoint.h"
 #include "runtime/noise.h"
+#include "runtime/policy.h"
+#include "runtime/source.h"
 #include "support/tensors.h"
 
 namespace tachy::cuda {
@@ -18,20 +20,26 @@ struct Target {
   bool large;  // Three cameras, 200 tokens and 50 actions, instead of two, 48 and 10.
 };
 
-using Compiles = testing::TestWithParam<Target>;
-
-// Needs NVRTC, but no card.
-TEST_P(Compiles, WithoutSpillsOrWarnings) {
-  const auto [capability, precision, large] = GetParam();
+Graph three_layers(bool large) {
   pi05::Config config{.chunk = large ? 50 : 10, .steps = 2};
   config.vision.depth = config.language.depth = config.expert.depth = 3;
   const int64_t cameras = large ? 3 : 2;
   const int64_t tokens = large ? 200 : 48;
   nn::RandomWeights weights(1);
-  const Graph graph = write_action_graph(
+  return write_action_graph(
       weights, config, {.min_cameras = cameras, .max_cameras = cameras, .min_tokens = tokens, .max_tokens = tokens});
-  EXPECT_THAT(precompile(compile(graph, {.precision = precision}), {"", capability, 132}, {}, no_progress),
-              testing::IsEmpty());
+}
+
+// Needs NVRTC, but no card.
+std::vector<std::string> warnings(const Graph& graph, const PlanOptions& options, int capability) {
+  return precompile(compile(graph, options), {"", capability, 132}, {}, no_progress);
+}
+
+using Compiles = testing::TestWithParam<Target>;
+
+TEST_P(Compiles, WithoutSpillsOrWarnings) {
+  const auto [capability, precision, large] = GetParam();
+  EXPECT_THAT(warnings(three_layers(large), {.precision = precision}, capability), testing::IsEmpty());
 }
 
 INSTANTIATE_TEST_SUITE_P(, Compiles,
@@ -43,6 +51,33 @@ INSTANTIATE_TEST_SUITE_P(, Compiles,
                            return fmt::format("sm{}_{}_{}", info.param.capability, precision_name(info.param.precision),
                                               info.param.large ? "large" : "small");
                          });
+
+TEST(CompilesCalibrated, WithoutSpillsOrWarnings) {
+  const Graph graph = three_layers(false);
+  std::vector<Site> sites = find_sites(before_rounding(graph));
+  for (Site& site : sites) site.range = 10;
+  EXPECT_THAT(warnings(graph, {.precision = Precision::fp8, .sites = sites}, 90), testing::IsEmpty());
+  EXPECT_THAT(warnings(graph, {.precision = Precision::fp8, .sites = sites}, 89), testing::IsEmpty());
+}
+
+// Speed hardly matters in these, so they may spill.
+TEST(CompilesInstruments, AtAll) {
+  const Graph graph = three_layers(false);
+  for (const Instrument instrument : {Instrument::ranges, Instrument::switches}) {
+    const PlanOptions options{
+        .precision = Precision::fp8, .sites = find_sites(before_rounding(graph)), .instrument = instrument};
+    EXPECT_NO_THROW(warnings(graph, options, 90));
+  }
+}
+
+TEST(CompilesTheDemo, WithoutSpillsOrWarnings) {
+  const PolicySpec spec = read_policy(demo_folder(), {});
+  pi05::Checkpoint checkpoint(spec.weights, spec.settings);
+  const Graph graph = write_action_graph(checkpoint, checkpoint.config(), every_request(spec));
+  for (const Precision precision : {Precision::bf16, Precision::fp8}) {
+    EXPECT_THAT(warnings(graph, {.precision = precision}, 90), testing::IsEmpty());
+  }
+}
 
 using EveryLength = testing::TestWithParam<Precision>;
 

@@ -1,0 +1,58 @@
+"""Recordings, as docs/recordings.md defines them, for the records that Python itself makes or changes."""
+
+import struct
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+from ._errors import Error
+from ._wire import pack, unpack
+
+Record = dict[str, Any]
+
+MAGIC = b"tachy recording, version 1\n"
+HEADER = struct.Struct("<3Q")
+
+
+def header_of(block: bytes) -> bytes:
+    return HEADER.pack(len(block), len(block) ^ (2**64 - 1), xxhash.xxh3_64_intdigest(block))
+
+
+def blocks(recording: Path) -> Iterator[bytes]:
+    """Of every whole record in a folder or a file."""
+    for path in sorted(recording.glob("[!.]*.tachy")) if recording.is_dir() else [recording]:
+        with path.open("rb") as file:
+            if file.read(len(MAGIC)) != MAGIC:
+                raise Error(
+                    f"{path} is not a recording of version 1; expected a file that `tachy serve --record` wrote"
+                )
+            while len(header := file.read(HEADER.size)) == HEADER.size:
+                start, (size, inverted, _) = file.tell() - HEADER.size, HEADER.unpack(header)
+                if size ^ inverted == 2**64 - 1 and size > path.stat().st_size - file.tell():
+                    break  # The server was killed here.
+                if size ^ inverted != 2**64 - 1 or header_of(block := file.read(size)) != header:
+                    raise Error(f"{path} is damaged at byte {start}; copy it again")
+                if start > len(MAGIC):
+                    yield block
+
+
+def spread(count: int, total: int) -> list[int]:
+    """The same choice as the program's."""
+    count = min(count, total)
+    return [(2 * i + 1) * total // (2 * count) for i in range(count)]
+
+
+def read(recording: Path, count: int) -> Iterator[Record]:
+    chosen = set(spread(count, sum(1 for _ in blocks(recording))))
+    return (unpack(block) for index, block in enumerate(blocks(recording)) if index in chosen)
+
+
+def write(path: Path, model: str, records: Iterable[Record]) -> None:
+    head = {"version": "", "model": model, "device": "LeRobot", "precision": "fp32", "kernels": "", "max_batch": 1}
+    with path.open("wb") as file:
+        file.write(MAGIC + header_of(pack(head)) + pack(head))
+        for record in records:
+            block = pack({"time_ns": 0, "connection": 1, "request_id": b"", "batch": 1} | record)
+            file.write(header_of(block) + block)

@@ -1,0 +1,72 @@
+#include "accuracy/calibrate.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "core/error.h"
+
+namespace tachy::accuracy {
+namespace {
+
+std::optional<float> range_of(std::vector<float> largest, const CalibrationOptions& options) {
+  if (largest.empty()) return std::nullopt;
+  std::ranges::sort(largest);
+  const auto rank = static_cast<size_t>(std::ceil(options.percentile * static_cast<double>(largest.size()) / 100));
+  const double range = largest[std::clamp<size_t>(rank, 1, largest.size()) - 1] * options.margin;
+  // Zeros say nothing about a scale, and neither does an overflow.
+  return range >= kSmallestStaticRange && range <= kLargestStaticRange ? std::optional<float>(range) : std::nullopt;
+}
+
+// The sites that FP8 can speed up. Errors of different sites add as squares, so the first to widen is the one that adds
+// most for what it saves.
+std::vector<size_t> widening_order(const std::vector<double>& errors, const std::vector<double>& savings) {
+  std::vector<size_t> order(errors.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::erase_if(order, [&](size_t site) { return savings[site] == 0; });
+  std::ranges::stable_sort(order, std::greater(),
+                           [&](size_t site) { return errors[site] * errors[site] / savings[site]; });
+  return order;
+}
+
+}  // namespace
+
+Calibrated calibrate(Trial& trial, const CalibrationOptions& options) {
+  const Trial::Ranges ranges = trial.measure_ranges();
+  const std::vector<double>& savings = trial.fp8_savings_ms();
+  const double possible = std::reduce(savings.begin(), savings.end());
+  std::vector<Site> narrowest = trial.sites();
+  for (size_t site = 0; site < narrowest.size(); ++site) {
+    narrowest[site].precision = savings[site] > 0 ? Precision::fp8 : Precision::bf16;
+    if (savings[site] > 0) narrowest[site].range = range_of(ranges.largest[site], options);
+  }
+
+  const auto try_widening = [&](std::span<const size_t> widened) {
+    Calibrated tried{.calibration = {trial.fingerprint(), narrowest}, .saving = 1};
+    for (const size_t site : widened) {
+      tried.calibration.sites[site].precision = Precision::bf16;
+      tried.saving = std::max(tried.saving - savings[site] / possible, 0.0);
+    }
+    tried.answers = trial.answer(Precision::fp8, tried.calibration);
+    tried.error = trial.error(tried.answers.chunks, ranges.chunks);
+    return tried;
+  };
+  if (Calibrated fastest = try_widening({}); fastest.error <= options.max_error) return fastest;
+  Calibrated best = try_widening(widening_order(savings, savings));
+  if (best.error > options.max_error) {
+    throw Error("even in bf16 the error is {:.2g}, past --max-error {}; raise it, or serve with --precision fp32",
+                best.error, options.max_error);
+  }
+
+  const std::vector<size_t> order =
+      widening_order(trial.errors_alone(Precision::fp8, narrowest, options.probes), savings);
+  for (size_t too_few = 0, enough = order.size(); enough - too_few > 1;) {
+    const size_t count = std::midpoint(too_few, enough);
+    Calibrated tried = try_widening(std::span(order).first(count));
+    (tried.error <= options.max_error ? enough : too_few) = count;
+    if (enough == count) best = std::move(tried);
+  }
+  return best;
+}
+
+}  // namespace tachy::accuracy

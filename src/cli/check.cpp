@@ -1,0 +1,84 @@
+#include "cli/check.h"
+
+#include <fmt/format.h>
+
+#include <cstdio>
+
+#include "accuracy/report.h"
+#include "cli/records.h"
+#include "cli/terminal.h"
+#include "core/error.h"
+#include "core/write_file.h"
+
+namespace tachy::cli {
+namespace {
+
+using namespace accuracy;
+
+void compare(Report& report, const Trial& trial, const Samples& samples, const Chunks& expected, const Chunks& exact,
+             const Chunks& with_other_noise) {
+  const Chunks& actual = report.answers.chunks;
+  report.error = trial.error(actual, expected);
+  report.noise_error = trial.error(with_other_noise, exact);
+  const std::vector<Deviation> errors = deviations(actual, expected, report.joints.size());
+  const std::vector<Deviation> noises = deviations(with_other_noise, exact, report.joints.size());
+  for (size_t i = 0; i < report.joints.size(); ++i) report.joints[i] = {errors[i], noises[i], report.joints[i].limit};
+  for (size_t i = 0; i < actual.size(); ++i) {
+    report.cases.push_back({samples.names[i], samples.observations[i].prompt, trial.error(i, actual, expected),
+                            trial.error(i, with_other_noise, exact), expected[i], actual[i], with_other_noise[i]});
+  }
+}
+
+std::vector<Joint> joints_with(const std::vector<double>& limits, size_t count) {
+  if (limits.size() > 1 && limits.size() != count) {
+    throw Error("--max-joint-error has {} values; expected one, or one for each of {} joints", limits.size(), count);
+  }
+  std::vector<Joint> joints(count);
+  for (size_t i = 0; i < count && !limits.empty(); ++i) joints[i].limit = limits[i % limits.size()];
+  return joints;
+}
+
+}  // namespace
+
+void check(const DataArguments& data, const CheckArguments& arguments, const EngineOptions& options) {
+  check_writable(arguments.out);
+  const Processor processor = open_policy(data.model, data.source);
+  for (const std::string& choice : processor.spec().choices) notify("using", choice);
+  const Precision precision = options.precision.value_or(Precision::fp8);
+  Report report{.model = data.model,
+                .data = data.data,
+                .candidate = fmt::format("{}{}", options.calibration ? "calibrated " : "", precision_name(precision)),
+                .reference = arguments.against_recorded ? "recorded" : "fp32",
+                .calibrated = options.calibration.has_value(),
+                .limit = arguments.max_error.value_or(error_limit(precision)),
+                .joints = joints_with(arguments.max_joint_error, processor.spec().action_width)};
+  if (precision == Precision::fp32 && !arguments.against_recorded) {
+    throw Error("fp32 is what a precision is compared with; choose bf16 or fp8, or add --against recorded");
+  }
+
+  const Samples samples = read_samples(data.data, data.samples, processor);
+  Trial trial(processor, samples.observations, options, show_progress);
+  report.answers = trial.answer(precision, options.calibration);
+  const auto [exact, with_other_noise] = trial.answer_with_two_noises();
+  compare(report, trial, samples, arguments.against_recorded ? samples.actions : exact.chunks, exact.chunks,
+          with_other_noise.chunks);
+  if (!arguments.json) fmt::print("{}", errors_text(report));
+  std::fflush(stdout);
+
+  if (precision != Precision::fp32 && arguments.probes > 0) {
+    const std::vector<Site>& sites = options.calibration ? options.calibration->sites : trial.sites();
+    const size_t runs = sites.size() * std::min(arguments.probes, samples.names.size());
+    notify("next", fmt::format("{} more requests, about {:.0f} s, to rank the matmuls; --probes 0 leaves that out",
+                               runs, static_cast<double>(runs) * (exact.p50_ms + report.answers.p50_ms) / 1000));
+    report.matmuls = contributions(sites, trial.errors_alone(precision, sites, arguments.probes));
+  }
+  fmt::print("{}", arguments.json ? to_json(report) : matmuls_text(report));
+  std::fflush(stdout);
+  write_file(arguments.out, to_html(report));
+  notify("wrote", arguments.out);
+  if (const auto failures = report.failures(); !failures.empty()) {
+    throw Error("{}. Use a wider precision, or `tachy calibrate` for a mix", fmt::join(failures, "; "));
+  }
+}
+
+}  // namespace tachy::cli

@@ -1,0 +1,10 @@
+// The grammar of `tachy demo`, `tachy check` and `tachy calibrate`.
+#pragma once
+
+#include "cli/flags.h"
+
+namespace tachy::cli {
+
+void add_proving_commands(CLI::App& app);
+
+}  // namespace tachy::cli

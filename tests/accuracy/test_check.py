@@ -1,0 +1,124 @@
+import shutil
+from html.parser import HTMLParser
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tachy as package
+
+records = pytest.importorskip("tachy._recording", reason="needs packages/python-serve.txt")
+
+
+def answers(recording, **options):
+    with package.load("demo", **options) as policy:
+        requests = records.read(recording, 1000)
+        return np.array([policy.act(r["images"], r["state"], r["prompt"], r["noise"]) for r in requests], np.float64)
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp8"])
+def test_the_figures_are_those_of_two_loaded_policies(as_json, recording, device, precision):
+    flags = ["--precision", precision, "--device", device, "--max-error", 1]
+    report = as_json("check", "demo", "--data", recording, "--probes", 0, *flags)
+    wide, narrow = (answers(recording, device=device, precision=name) for name in ("fp32", precision))
+    assert report["observations"] == len(wide)
+    assert [joint["mean"] for joint in report["joints"]] == pytest.approx(abs(narrow - wide).mean((0, 1)))
+    assert [joint["worst"] for joint in report["joints"]] == pytest.approx(abs(narrow - wide).max((0, 1)))
+    # The demo's actions are normalised from [0, 1] to [-1, 1].
+    assert report["error"] == pytest.approx(np.linalg.norm(narrow - wide) / np.linalg.norm(wide - 0.5), rel=1e-3)
+    assert all(joint["noise_worst"] > joint["noise_mean"] > 0 for joint in report["joints"])
+
+
+def test_a_limit_decides_the_status(as_json, recording):
+    check = ["check", "demo", "--data", recording, "--samples", 5, "--probes", 0, "--device", "cpu"]
+    report = as_json(*check, "--max-error", 1)
+    assert report["passed"]
+    assert report["observations"] == 5
+    assert not as_json(*check, "--max-error", report["error"] * 0.99, status=1)["passed"]
+    assert "Failed" in Path("tachy-check.html").read_text(encoding="utf-8")
+
+    limits = [joint["worst"] * factor for joint, factor in zip(report["joints"], (1.01, 0.99, 1.01), strict=True)]
+    (failure,) = as_json(*check, "--max-error", 1, "--max-joint-error", ",".join(map(str, limits)), status=1)[
+        "failures"
+    ]
+    assert failure.startswith("joint 1 ")
+
+
+def test_a_fragile_matmul_is_found(as_json, recording, fragile, device):
+    report = as_json("check", fragile, "--data", recording, "--samples", 4, "--max-error", 9, "--device", device)
+    assert report["matmuls"][0]["name"] == "gemma_expert.layers.1.mlp.down_proj"
+    assert report["matmuls"][0]["share"] > 0.5
+    assert sum(matmul["share"] for matmul in report["matmuls"]) == pytest.approx(1)
+
+
+def test_against_the_recorded_actions(as_json, recording):
+    flags = ["--precision", "fp32", "--against", "recorded", "--device", "cpu"]
+    assert as_json("check", "demo", "--data", recording, *flags)["error"] == 0
+    moved = (
+        record | {"actions": record["actions"] + np.float32([0, 0.25, 0])} for record in records.read(recording, 3)
+    )
+    records.write(Path("moved.tachy"), "demo", moved)
+    report = as_json("check", "demo", "--data", "moved.tachy", *flags, status=1)
+    assert [joint["mean"] for joint in report["joints"]] == pytest.approx([0, 0.25, 0])
+
+
+def test_the_page_stands_alone_and_keeps_text_as_text(tachy, recording):
+    class Page(HTMLParser):
+        tags, text = [], ""
+
+        def handle_starttag(self, tag, attributes):
+            assert {"src", "href"}.isdisjoint(dict(attributes))
+            self.tags.append(tag)
+
+        def handle_data(self, data):
+            self.text += data
+
+    records.write(Path("<i>.tachy"), "demo", (r | {"prompt": "<script>&lt;"} for r in records.read(recording, 2)))
+    assert tachy("check", "demo", "--data", "<i>.tachy", "--max-error", 9, "--out", "page.html").returncode == 0
+    page = Page()
+    page.feed(Path("page.html").read_text(encoding="utf-8"))
+    assert page.tags.count("svg") == 1 + 3
+    assert {"script", "i"}.isdisjoint(page.tags)
+    assert "<script>&lt;" in page.text
+    assert "<i>.tachy" in page.text
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--precision", "fp32"], "choose bf16 or fp8"),
+        (["--max-error", "nan"], "--max-error"),
+        (["--max-joint-error", "1,2"], "one for each of 3 joints"),
+        (["--out", "missing/page.html"], "missing"),
+    ],
+)
+def test_refusals(tachy, recording, flags, message):
+    result = tachy("check", "demo", "--data", recording, *flags)
+    assert result.returncode in (1, 2)
+    assert message in result.stderr
+
+
+def test_another_policys_recording_is_refused(tachy, recording, small):
+    result = tachy("check", small, "--data", recording)
+    assert result.returncode == 1
+    assert "record 000001/000001, served by demo" in result.stderr
+
+
+def test_python_returns_the_same_report(as_json, recording):
+    flags = ["--samples", 3, "--probes", 1, "--max-error", 0, "--device", "cpu"]
+    report = package.check("demo", recording, samples=3, probes=1, max_error=0, device="cpu", out="page.html")
+    assert Path("page.html").exists()
+    assert not Path("tachy-check.html").exists()
+    assert report == as_json("check", "demo", "--data", recording, *flags, status=1)
+    with pytest.raises(package.Error, match="^. holds no .tachy file"):
+        package.check("demo", ".")
+
+
+def test_python_reads_recordings_as_the_program_does(recording):
+    file = Path(shutil.copy(recording / "000001.tachy", "."))
+    whole, count = file.read_bytes(), len(list(records.read(file, 1000)))
+    file.write_bytes(whole[:-9])
+    assert len(list(records.read(file, 1000))) == count - 1
+    file.write_bytes(whole[:-9] + bytes(9))
+    with pytest.raises(package.Error, match="damaged"):
+        list(records.read(file, 1000))
