@@ -2,7 +2,8 @@
 """Measure tachy's vision layers on pretrained weights and photographs, against transformers in float32 on the CPU.
 
 It downloads facebook/dinov2-small, and needs torch, transformers and, for its photographs, scikit-image. `make test`
-builds the program that it runs. It fails if an error is past its limit, or if a matmul has another type than asked.
+builds the program that it runs. It fails if fp32 is off by more than 1e-4, if another precision is off by more than 1.5
+times what transformers is in that precision, or if a matmul has another type than asked.
 """
 
 import argparse
@@ -20,7 +21,7 @@ sys.path.insert(0, str(ROOT / "tools/oracle"))
 from dinov2 import Floats, planned_matmuls, run_tachy, run_transformers, score  # noqa: E402
 
 MODEL = "facebook/dinov2-small"
-LIMITS = {"fp32": 1e-4, "bf16": 0.02, "fp8": 0.10}  # Those of π0.5's actions.
+PRECISIONS = ["fp32", "bf16", "fp8"]
 KINDS = {"class": np.s_[:1], "patch": np.s_[1:]}
 
 
@@ -43,7 +44,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--program", type=Path, default=ROOT / "build/run_dinov2")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--precision", choices=LIMITS, nargs="+", default=list(LIMITS))
+    parser.add_argument("--precision", choices=PRECISIONS, nargs="+", default=PRECISIONS)
     parser.add_argument("--layers", action="store_true", help="also print the error after each layer")
     args = parser.parse_args()
     if not args.program.is_file():
@@ -62,11 +63,12 @@ def main() -> int:
         print(f"{precision} on {run.device}: matmuls {run.matmuls}")
         if run.matmuls != (planned := planned_matmuls(precision, len(truth.layers))):
             failures.append(f"{precision}: the plan's matmuls are {run.matmuls}; expected {planned}")
-        for name, got, want in zip(photos, run.features.tokens, truth.tokens, strict=True):
-            for kind, rows in KINDS.items():
-                if not (error := score(got[rows], want[rows])[0]) <= LIMITS[precision]:
-                    failures.append(f"{precision}: {kind} error {error:.3g} on {name} is past {LIMITS[precision]}")
-    results["transformers, bf16"] = run_transformers(folder, images, "bfloat16")
+        if precision != "fp32":
+            peer = results[f"transformers, {precision}"] = run_transformers(folder, images, precision)
+        for kind, rows in KINDS.items():
+            limit = 1e-4 if precision == "fp32" else 1.5 * score(peer.tokens[:, rows], truth.tokens[:, rows])[0]
+            if not (error := score(run.features.tokens[:, rows], truth.tokens[:, rows])[0]) <= limit:
+                failures.append(f"{precision}: the {kind} tokens' error of {error:.3g} is past {limit:.3g}")
 
     table = []
     for name, features in results.items():

@@ -111,14 +111,23 @@ def run_tachy(program: Path, folder: Path, images: Floats, precision: str, devic
     return Run(Features(tokens, [arrays[f"vision.{i}"] for i in range(len(arrays))]), **json.loads(result.stdout))
 
 
-def run_transformers(folder: Path, images: Floats, dtype: str = "float32") -> Features:
-    """On the CPU."""
+def run_transformers(folder: Path, images: Floats, precision: str = "fp32") -> Features:
+    """On the CPU. It has no FP8, so for that each row of a linear layer's weights and inputs is rounded beforehand."""
     import torch
     from transformers import Dinov2Model
 
-    model, loading = Dinov2Model.from_pretrained(folder, dtype=getattr(torch, dtype), output_loading_info=True)
+    def rounded(rows: torch.Tensor) -> torch.Tensor:
+        scales = rows.abs().amax(-1, keepdim=True) / torch.finfo(torch.float8_e4m3fn).max
+        return (rows / scales).to(torch.float8_e4m3fn).float() * scales
+
+    dtype = torch.bfloat16 if precision == "bf16" else torch.float32
+    model, loading = Dinov2Model.from_pretrained(folder, dtype=dtype, output_loading_info=True)
     if any(loading.values()):
         raise ValueError(f"{folder} does not hold exactly the model's tensors: {loading}")
+    for layer in model.modules():
+        if precision == "fp8" and isinstance(layer, torch.nn.Linear):
+            layer.weight.data = rounded(layer.weight.data)
+            layer.register_forward_pre_hook(lambda _, inputs: rounded(inputs[0]))
     with torch.inference_mode():
         output = model(torch.from_numpy(images).permute(0, 3, 1, 2), output_hidden_states=True)
     return Features(output.last_hidden_state.float().numpy(), [x.float().numpy() for x in output.hidden_states[1:]])

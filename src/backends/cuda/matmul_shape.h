@@ -54,6 +54,13 @@ struct MatmulShape {
     return most;
   }
 
+  [[nodiscard]] bool reports_saturation() const {
+    return std::ranges::any_of(matmul.parts, [](const Matmul::Part& part) {
+      return std::ranges::any_of(part.epilogue.stores,
+                                 [](const Program::Store& store) { return store.saturated.has_value(); });
+    });
+  }
+
   // x and w, then x's scales if it has any.
   [[nodiscard]] std::vector<Launch::Address> operands() const {
     std::vector addresses{address_of(matmul.x), address_of(matmul.w)};

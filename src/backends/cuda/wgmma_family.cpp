@@ -47,8 +47,9 @@ struct Tiles {
 
   [[nodiscard]] bool is_valid() const {
     const int64_t staged_bytes = rows * (round_up(weight_rows, 16) + 8) * 4;
+    const int epilogue_registers = staged ? 0 : shape.reports_saturation() ? 40 : 32;
     return cluster <= 8 && outputs % (8 * share_w) == 0 && rows % (8 * share_x) == 0 &&
-           shape.suits_fragments_of(piece) && sum_registers() + (staged ? 0 : 32) <= most_registers() &&
+           shape.suits_fragments_of(piece) && sum_registers() + epilogue_registers <= most_registers() &&
            stages >= std::min<int64_t>(3, steps) && (!staged || staged_bytes <= stages * stage_bytes) &&
            shape.rows > rows * (share_w - 1) && (splits == 1 || steps >= 4);
   }
