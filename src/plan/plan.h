@@ -29,8 +29,9 @@ struct Buffer {
   Region region = Region::scratch;
   int64_t bytes = 0;
   int64_t offset = 0;  // In its region; a multiple of 256.
-  // For a weight or a table, its contents. A back end reads them where they are, or copies them to the buffer's place
-  // just before the first step that reads it: in the set-up region, other buffers use that place before and after.
+  // For a weight or a table, its contents. A back end reads them only while it loads. It copies them to the buffer's
+  // place no sooner than the first step that reads it: in the set-up region, other buffers use that place before and
+  // after.
   std::shared_ptr<const std::byte> source;
 };
 

@@ -215,6 +215,9 @@ void Request::read_images(Fields fields, const PolicySpec& spec) {
   std::vector<const Field*> bound(spec.cameras.size());
   const Field* stray = nullptr;
   for (const Field& field : fields) {
+    // A camera may be named after a joint.
+    if (std::ranges::any_of(spec.state_keys, [&](const std::string& key) { return same_key(field.key, key); }))
+      continue;
     const std::vector<const Camera*> cameras = cameras_called(field.key, spec.cameras);
     if (cameras.size() > 1) throw refuse(fmt::format("camera '{}' is ambiguous", field.key));
     if (cameras.empty()) {

@@ -224,3 +224,18 @@ print(*{name.partition(".")[0] for name in set(sys.modules) - before} - set(sys.
 """
     command = [sys.executable, "-c", script, Path(tachy.__file__).parents[1], small]
     assert subprocess.check_output(command, text=True).split() == ["tachy"]
+
+
+def test_overwriting_a_checkpoint_changes_no_loaded_policy(folder, given, usual):
+    with tachy.load(folder.path, device="cpu") as policy:
+        (folder.path / "model.safetensors").write_bytes(b"")
+        assert np.array_equal(policy.act(**given), usual)
+
+
+def test_a_camera_may_be_named_after_a_part_of_the_state(small, given, tmp_path):
+    robot = tmp_path / "robot.json"
+    robot.write_text('{"version": 1, "state_keys": ["base_0_rgb"]}', encoding="utf-8")
+    request = {"observation.images.base_0_rgb": np.zeros((8, 8, 3), np.uint8), "prompt": "go", "seed": 1}
+    with tachy.load(small, device="cpu", robot=robot) as policy, pytest.warns(tachy.PolicyWarning, match="no image"):
+        by_name, whole = (policy.infer(request | {key: given["state"]}) for key in ("base_0_rgb", "state"))
+    assert np.array_equal(by_name["actions"], whole["actions"])

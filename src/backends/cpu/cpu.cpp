@@ -35,7 +35,7 @@ class CpuExecutor final : public Executor {
       execute(step);
       progress("Preparing weights", ++done, std::ssize(plan.setup));
     }
-    memory_.release(Region::setup);
+    memory_.end_setup();
   }
 
   void write(int buffer, int64_t offset, std::span<const std::byte> bytes) override {

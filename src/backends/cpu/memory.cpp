@@ -25,6 +25,17 @@ Memory::Memory(const Plan& plan) : plan_(plan) {
   std::ranges::transform(plan.region_bytes, regions_.begin(), map_zeros);
 }
 
+void Memory::end_setup() {
+  regions_.at(static_cast<size_t>(Region::setup)).reset();
+#pragma omp parallel for schedule(dynamic)
+  for (int index = 0; index < static_cast<int>(plan_.buffers.size()); ++index) {
+    const Buffer& buffer = plan_.buffers[index];
+    if (buffer.source && buffer.region == Region::constant)
+      std::copy_n(buffer.source.get(), buffer.bytes, place(index));
+  }
+  in_setup_ = false;
+}
+
 std::byte* Memory::place(int buffer) const {
   const Buffer& placed = plan_.buffers[buffer];
   return regions_[static_cast<size_t>(placed.region)].get() + placed.offset;
@@ -32,7 +43,7 @@ std::byte* Memory::place(int buffer) const {
 
 const std::byte* Memory::contents(int buffer) const {
   const std::byte* source = plan_.buffers[buffer].source.get();
-  return source != nullptr ? source : place(buffer);
+  return source != nullptr && in_setup_ ? source : place(buffer);
 }
 
 int64_t Memory::count(const Length& length, int64_t sequence) const {

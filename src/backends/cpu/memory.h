@@ -12,13 +12,14 @@
 
 namespace tachy::cpu {
 
-// Regions are mappings whose pages exist only once written. Weights are read where they already are, so their places
-// cost nothing, and processes that map one checkpoint share it.
+// Regions are mappings whose pages exist only once written. The set-up reads weights where they already are, so the
+// places of those that it alone reads cost nothing.
 class Memory {
  public:
   explicit Memory(const Plan& plan);
 
-  void release(Region region) { regions_.at(static_cast<size_t>(region)).reset(); }
+  // Copies the weights that requests read, as a mapped file changes with whoever writes to it.
+  void end_setup();
 
   // To write a buffer, and to read it.
   [[nodiscard]] std::byte* place(int buffer) const;
@@ -40,6 +41,7 @@ class Memory {
  private:
   const Plan& plan_;
   std::array<std::shared_ptr<std::byte>, kRegions> regions_;
+  bool in_setup_ = true;
 };
 
 // The rows of a shape that are not padding, numbered as in row-major order.
