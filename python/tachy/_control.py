@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from ._errors import Error, LateError, PolicyWarning
 from ._policy import Policy
-from ._values import Observation, flatten
+from ._values import Observation, copied
 
 LINK_ERRORS = (ConnectionError, TimeoutError)
 
@@ -140,7 +140,7 @@ class ControlLoop:
         self._failure = None
         self._delays.append(self._tick - request.tick)
         if self._delays[-1] > request.delay:
-            message = "a chunk took longer than those before it, so the robot may not join it smoothly"
+            message = "a chunk took longer than was allowed for, so the robot may not join it smoothly"
             warnings.warn(message, PolicyWarning, stacklevel=3)
         return Chunk(actions, request.tick, request.time)
 
@@ -164,23 +164,16 @@ class ControlLoop:
         return max(self._delays) + 1
 
     def _ask(self, observation: Observation, unexecuted: NDArray[np.float32] | None) -> Request:
-        now, request, delay = time.monotonic(), snapshot(observation), 0
+        # A camera's driver writes its next frame over this one.
+        now, request, delay = time.monotonic(), copied(observation), 0
+        described = self._policy.metadata.get("tachy", {})
         if unexecuted is not None:
-            delay = min(self._expected_delay(), len(unexecuted))
+            delay = min(self._expected_delay(), len(unexecuted), described.get("max_inference_delay", len(unexecuted)))
             request |= {"previous_actions": unexecuted, "inference_delay": delay}
             # The policy holds no row beyond its horizon, and needs as many again to blend in.
-            if 2 * delay > self._policy.metadata.get("tachy", {}).get("execution_horizon", 0):
+            if 2 * delay > described.get("execution_horizon", 0):
                 request.setdefault("execution_horizon", 2 * delay)
         return Request(self._worker.submit(self._policy.infer, request), self._tick, now, delay)
-
-
-def snapshot(observation: Observation) -> dict[str, Any]:
-    """A copy, because a camera's driver writes its next frame over this one."""
-    fields = flatten(observation)
-    copy = {name: value if isinstance(value, bytes) else value.copy() for name, value in fields}
-    if len(copy) < len(fields):
-        raise Error("the observation has a key twice; expected it once, either flat or nested")
-    return copy
 
 
 def actions_of(reply: Mapping[str, Any]) -> NDArray[np.float32]:

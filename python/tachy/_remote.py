@@ -10,10 +10,12 @@ import numpy as np
 
 from ._errors import Error
 from ._policy import Policy
-from ._values import Observation, flatten
+from ._values import Observation, copied
 
 if TYPE_CHECKING:
     from websockets.sync.connection import Connection
+
+STOPPING = "the server is shutting down"
 
 
 class RemotePolicy(Policy):
@@ -34,15 +36,18 @@ class RemotePolicy(Policy):
     def _answer(self, observation: Observation) -> dict[str, Any]:
         from . import _wire
 
-        fields = [field for field in flatten(observation) if field[0] != "request_id"]
+        request = copied(observation)
         with self._turn:
             if self._closed:
                 raise Error("the policy is closed; connect again")
             if self._connection is None and describe(self._connect()) != describe(self.metadata):
                 self._disconnect()
-                raise Error(f"{self._url} now serves a policy that takes other requests; connect again to accept it")
+                raise Error(f"{self._url} now serves another policy, or has other settings; connect again to accept it")
             request_id = next(self._ids)
-            message = self._exchange(_wire.pack_fields([*fields, ("request_id", request_id)]))
+            message = self._exchange(_wire.pack(request | {"request_id": request_id}))
+            if isinstance(message, str) and message.endswith(STOPPING):
+                self._disconnect()
+                raise ConnectionError(f"{self._url}: {STOPPING}")
             if isinstance(message, str):
                 raise Error(message.removeprefix(f"request_id {request_id}: "))
             reply = _wire.unpack(message)
@@ -121,7 +126,8 @@ class RemotePolicy(Policy):
 
 def describe(metadata: dict[str, Any]) -> list[Any]:
     """What must stay the same when a server starts again."""
-    return [metadata.get("tachy", {}).get(key) for key in ("cameras", "state_width", "action_width", "chunk")]
+    keys = "identity", "choices", "cameras", "state_width", "action_width", "chunk"
+    return [metadata.get("tachy", {}).get(key) for key in keys]
 
 
 def connect(url: str, *, api_key: str | None = None, timeout: float = 5.0) -> Policy:

@@ -47,3 +47,17 @@ def flatten(observation: Observation, prefix: str = "", depth: int = 1) -> list[
         else:
             fields.append((name, to_value(thing)))
     return fields
+
+
+def copied(observation: Observation) -> dict[str, Any]:
+    """With the same nesting, and text as text, as openpi's own server needs them. It shares no memory."""
+    flatten(observation)  # Refuses what is too deep.
+
+    def copy(thing: Any) -> Any:
+        if isinstance(thing, Mapping):
+            return {key if isinstance(key, bytes) else str(key): copy(v) for key, v in thing.items() if v is not None}
+        value = thing if isinstance(thing, str) else to_value(thing)
+        return value.copy() if isinstance(value, np.ndarray) else value
+
+    result: dict[str, Any] = copy(observation)
+    return result

@@ -9,13 +9,7 @@ from ._errors import Error
 
 
 def pack(message: Any) -> bytes:
-    packed: bytes = msgpack.packb(message, default=pack_array)
-    return packed
-
-
-def pack_fields(fields: list[tuple[str, Any]]) -> bytes:
-    """As a map. A dictionary would hide a key that comes twice."""
-    packed: bytes = msgpack.Packer(default=pack_array).pack_map_pairs(fields)
+    packed: bytes = msgpack.packb(message, default=pack_array, unicode_errors="surrogatepass")
     return packed
 
 

@@ -36,8 +36,10 @@ struct tachy_policy {
     const Outcome outcome = policy_.answer(observation);
     const std::vector<float>& actions = outcome.actions;
     Warnings warnings = request.warnings();
-    for (const Warnings& more : {policy_.processor().warnings(observation),
-                                 policy_.processor().limits_reached(actions, observation.state), outcome.warnings()}) {
+    for (const Warnings& more :
+         {policy_.processor().warnings(observation),
+          policy_.processor().limits_reached(actions, observation.state, observation.continuation),
+          outcome.warnings()}) {
       warnings.insert(warnings.end(), more.begin(), more.end());
     }
     show("warning", warnings);

@@ -77,7 +77,7 @@ void act(const ActArguments& arguments, const EngineOptions& options) {
   const Outcome outcome = policy.answer(observation);
   const std::vector<float>& actions = outcome.actions;
   warn(outcome.warnings());
-  warn(policy.processor().limits_reached(actions, observation.state));
+  warn(policy.processor().limits_reached(actions, observation.state, observation.continuation));
   if (arguments.out) {
     io::write_npy(*arguments.out, actions, spec.action_width);
     return;

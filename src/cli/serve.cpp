@@ -1,6 +1,8 @@
 #include "cli/serve.h"
 
+#include <fmt/format.h>
 #include <malloc.h>
+#include <xxhash.h>
 
 #include <algorithm>
 #include <array>
@@ -9,6 +11,7 @@
 
 #include "cli/terminal.h"
 #include "core/error.h"
+#include "models/pi05/checkpoint.h"
 
 namespace tachy::cli {
 namespace {
@@ -18,6 +21,15 @@ void check_api_key(const std::string& key) {
     throw Error("the API key is {}; expected letters, digits and punctuation of ASCII",
                 key.empty() ? "empty" : "not fit for an HTTP header");
   }
+}
+
+std::string identity_of(const PolicySpec& spec, const serve::Run& run) {
+  std::string text = pi05::Checkpoint(spec.weights, spec.settings).fingerprint() + run.calibration;
+  for (const Normalizer* normalizer : {&spec.state, &spec.action}) {
+    text += fmt::format(";{};{};{}", normalizer->mode, fmt::join(normalizer->first, " "),
+                        fmt::join(normalizer->second, " "));
+  }
+  return fmt::format("{:016x}", XXH3_64bits(text.data(), text.size()));
 }
 
 void prepare_process() {
@@ -70,7 +82,7 @@ void run_server(const ServeArguments& arguments, const EngineOptions& options) {
   const serve::Run run = describe_run(arguments.model, policy, options, arguments.max_batch);
   auto recorder = arguments.record ? std::make_unique<serve::Recorder>(*arguments.record, run) : nullptr;
   if (recorder) notify("recording", recorder->path().string());
-  service.open(std::move(recorder));
+  service.open(std::move(recorder), identity_of(policy.processor().spec(), run));
   server.greet();
   notify("ready", fmt::format("{} on {}", run.precision, run.device));
   service.run(act);

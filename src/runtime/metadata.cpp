@@ -14,6 +14,7 @@ std::string describe_policy(const PolicySpec& spec) {
     const char* presence = kPresences.at(static_cast<size_t>(camera.presence));
     cameras.push_back({{"key", camera.key}, {"names", camera.names}, {"presence", presence}});
   }
+  const bool is_trained = spec.chunking.mode == ChunkingSettings::Mode::trained;
   Json metadata = Json::parse(spec.metadata);
   metadata["tachy"] = {{"cameras", cameras},
                        {"image_size", spec.settings.image_size},
@@ -26,6 +27,7 @@ std::string describe_policy(const PolicySpec& spec) {
                        {"action_width", spec.action_width},
                        {"executed_steps", spec.executed_steps},
                        {"execution_horizon", spec.chunking.horizon},
+                       {"max_inference_delay", is_trained ? spec.trained_delay : spec.settings.chunk},
                        {"choices", spec.choices}};
   // A choice may quote a path, which need not be UTF-8.
   return metadata.dump(-1, ' ', false, Json::error_handler_t::replace);

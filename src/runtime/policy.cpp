@@ -31,7 +31,7 @@ Policy::Policy(Processor processor, const EngineOptions& options, const Progress
 
 Outcome Policy::answer(const Observation& observation) {
   Outcome outcome = model_.answer(processor_.prepare(observation));
-  outcome.actions = processor_.finish(outcome.actions, observation.state);
+  outcome.actions = processor_.finish(outcome.actions, observation.state, observation.continuation);
   return outcome;
 }
 
@@ -52,7 +52,8 @@ std::vector<Outcome> Policy::act_together(std::span<const Observation> observati
     Outcome& outcome = outcomes[origins[i]] = std::move(normalized[i]);
     if (outcome.actions.empty()) continue;
     try {
-      outcome.actions = processor_.finish(outcome.actions, observations[origins[i]].state);
+      const Observation& observation = observations[origins[i]];
+      outcome.actions = processor_.finish(outcome.actions, observation.state, observation.continuation);
     } catch (const Error& error) {
       outcome = {.error = error.what(), .batch = outcome.batch};
     }

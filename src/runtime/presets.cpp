@@ -58,7 +58,14 @@ std::optional<Preset> find_preset(const std::string& name, pi05::Config::Variant
   for (const std::string& full : {name, (variant == pi05::Config::Variant::pi0 ? "pi0_" : "pi05_") + name}) {
     if (const auto settings = presets.find(full)) {
       const std::string origin = "preset " + full;
-      return Preset{io::Json::parse(settings->text(), origin), origin};
+      Preset preset{io::Json::parse(settings->text(), origin), origin};
+      // Nothing in their checkpoints need tell these apart.
+      if (full == "pi05_droid" && name != full) {
+        preset.warning =
+            "droid is taken for pi05_droid, whose actions are not relative; name that, pi05_droid_finetune or "
+            "pi05_full_droid_finetune, whichever trained the policy";
+      }
+      return preset;
     }
   }
   return std::nullopt;

@@ -12,6 +12,7 @@ namespace tachy {
 struct Preset {
   io::Json settings;
   std::string origin;  // "preset NAME"
+  std::optional<std::string> warning;
 };
 
 // A name without its policy, such as "libero", stands for the `variant`'s.

@@ -70,7 +70,8 @@ ActionRequest Processor::prepare(const Observation& observation) const {
   return request;
 }
 
-std::vector<float> Processor::finish(std::span<const float> actions, std::span<const float> state) const {
+std::vector<float> Processor::finish(std::span<const float> actions, std::span<const float> state,
+                                     const std::optional<Continuation>& continuation) const {
   const std::vector<double> anchors = action_anchors(state);
   std::vector<float> result(spec_.settings.chunk * spec_.action_width);
   for (size_t at = 0; at < result.size(); ++at) {
@@ -82,8 +83,17 @@ std::vector<float> Processor::finish(std::span<const float> actions, std::span<c
   if (!all_finite(result)) {
     throw Error("the actions overflow float32 in robot units; check the state and the action's statistics");
   }
-  spec_.limits.clamp(result, spec_.action_width, state);
+  const std::span<const float> kept = kept_rows(continuation);
+  std::ranges::copy(kept, result.begin());
+  spec_.limits.clamp(std::span(result).subspan(kept.size()), spec_.action_width,
+                     kept.empty() ? state : kept.last(spec_.action_width));
   return result;
+}
+
+std::span<const float> Processor::kept_rows(const std::optional<Continuation>& continuation) const {
+  if (!continuation || spec_.limits.step.empty()) return {};
+  const int64_t rows = std::min(continuation->delay, std::ssize(continuation->previous) / spec_.action_width);
+  return std::span(continuation->previous).first(rows * spec_.action_width);
 }
 
 std::vector<std::string> Processor::warnings(const Observation& observation) const {
@@ -105,8 +115,11 @@ std::vector<std::string> Processor::warnings(const Observation& observation) con
   return warnings;
 }
 
-std::vector<std::string> Processor::limits_reached(std::span<const float> actions, std::span<const float> state) const {
-  return spec_.limits.reached(actions, spec_.action_width, state);
+std::vector<std::string> Processor::limits_reached(std::span<const float> actions, std::span<const float> state,
+                                                   const std::optional<Continuation>& continuation) const {
+  const std::span<const float> kept = kept_rows(continuation);
+  return spec_.limits.reached(actions.subspan(kept.size()), spec_.action_width,
+                              kept.empty() ? state : kept.last(spec_.action_width));
 }
 
 std::vector<int32_t> Processor::tokenize(const std::string& prompt, std::span<const float> state) const {

@@ -33,7 +33,10 @@ class Processor {
   // Throws if the observation does not fit the policy.
   [[nodiscard]] ActionRequest prepare(const Observation& observation) const;
   // The model's padded, normalised actions as [chunk, action_width] in robot units.
-  [[nodiscard]] std::vector<float> finish(std::span<const float> actions, std::span<const float> state) const;
+  // Under a limit on steps, the rows that a continued chunk's robot executes meanwhile stay as they were, and the
+  // others go on from them.
+  [[nodiscard]] std::vector<float> finish(std::span<const float> actions, std::span<const float> state,
+                                          const std::optional<Continuation>& continuation = {}) const;
   // The inverse of `finish`, for any number of rows.
   [[nodiscard]] std::vector<float> normalize_actions(std::span<const float> actions,
                                                      std::span<const float> state) const;
@@ -41,8 +44,8 @@ class Processor {
   // so there are few of them, and a set of those seen can show each once.
   [[nodiscard]] std::vector<std::string> warnings(const Observation& observation) const;
   // The robot file's limits that held back the result of `finish`, in texts of the same kind.
-  [[nodiscard]] std::vector<std::string> limits_reached(std::span<const float> actions,
-                                                        std::span<const float> state) const;
+  [[nodiscard]] std::vector<std::string> limits_reached(std::span<const float> actions, std::span<const float> state,
+                                                        const std::optional<Continuation>& continuation = {}) const;
   // However many there are; `prepare` enforces the limit.
   [[nodiscard]] std::vector<int32_t> tokenize(const std::string& prompt, std::span<const float> state) const;
 
@@ -50,6 +53,8 @@ class Processor {
   [[nodiscard]] const io::SentencePiece& tokenizer() const { return tokenizer_; }
 
  private:
+  // The rows of the previous chunk that `finish` keeps.
+  [[nodiscard]] std::span<const float> kept_rows(const std::optional<Continuation>& continuation) const;
   // In the terms of the training data, not yet normalised.
   [[nodiscard]] double model_state(std::span<const float> state, size_t dimension) const;
   [[nodiscard]] std::vector<double> normalize_state(std::span<const float> state) const;

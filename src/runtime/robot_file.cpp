@@ -64,18 +64,23 @@ RobotFile::RobotFile(const std::optional<std::string>& name, pi05::Config::Varia
     add(read_file(*name), *name);
     folder_ = fs::path(*name).parent_path();
   } else {
-    add(preset->settings, preset->origin);
+    add(*preset);
   }
   while (const auto base = layers_.back().settings.find("preset")) {
     preset = find_preset(base->string(), variant);
     if (!preset) throw base->unexpected("one of " + preset_names());
-    add(preset->settings, preset->origin);
+    add(*preset);
   }
   const std::string policy = variant == pi05::Config::Variant::pi0 ? "pi0" : "pi05";
   if (const auto stated = find("policy"); stated && stated->string() != policy) {
     throw stated->unexpected(
         fmt::format("\"{}\", which the weights are; name the configuration that trained them", policy));
   }
+}
+
+void RobotFile::add(const Preset& preset) {
+  add(preset.settings, preset.origin);
+  if (preset.warning) warnings_.push_back(*preset.warning);
 }
 
 void RobotFile::add_defaults(const std::string& settings, const std::string& origin) {

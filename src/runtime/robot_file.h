@@ -8,6 +8,7 @@
 
 #include "io/json.h"
 #include "models/pi05/pi05.h"
+#include "runtime/presets.h"
 
 namespace tachy {
 
@@ -27,6 +28,7 @@ class RobotFile {
   [[nodiscard]] const std::filesystem::path& folder() const { return folder_; }
   // "KEY: VALUE (ORIGIN)" for each setting in force.
   [[nodiscard]] std::vector<std::string> choices() const;
+  [[nodiscard]] const std::vector<std::string>& warnings() const { return warnings_; }
 
  private:
   struct Layer {
@@ -35,8 +37,10 @@ class RobotFile {
   };
 
   void add(const io::Json& settings, const std::string& origin);
+  void add(const Preset& preset);
 
   std::vector<Layer> layers_;
+  std::vector<std::string> warnings_;
   std::filesystem::path folder_;
 };
 

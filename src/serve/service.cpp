@@ -15,10 +15,11 @@ constexpr int kProtocol = 1;
 // Clients choose some of the words, and so could otherwise fill the memory and the log.
 constexpr size_t kMaxLogged = 256;
 
-std::string pack_metadata(const PolicySpec& spec, int64_t max_batch) {
+std::string pack_metadata(const PolicySpec& spec, int64_t max_batch, const std::string& identity) {
   auto metadata = nlohmann::ordered_json::parse(describe_policy(spec));
   metadata["tachy"].update({{"protocol", kProtocol},
                             {"version", TACHY_VERSION},
+                            {"identity", identity},
                             {"max_batch", max_batch},
                             {"max_message_bytes", kMaxMessageBytes}});
   std::string packed;
@@ -35,10 +36,7 @@ void append(std::vector<std::string>& to, const std::vector<std::string>& more) 
 }  // namespace
 
 Service::Service(Processor processor, int64_t max_batch, Log log)
-    : processor_(std::move(processor)),
-      metadata_(pack_metadata(processor_.spec(), max_batch)),
-      batcher_(max_batch),
-      log_(std::move(log)) {
+    : processor_(std::move(processor)), max_batch_(max_batch), batcher_(max_batch), log_(std::move(log)) {
   for (const std::string& warning : processor_.spec().warnings) log_once("warning", warning);
 }
 
@@ -56,7 +54,8 @@ void Service::warm_up(const Act& act) const {
   if (!error.empty()) throw Error("the policy fails on its warm-up request: {}", error);
 }
 
-void Service::open(std::unique_ptr<Recorder> recorder) {
+void Service::open(std::unique_ptr<Recorder> recorder, const std::string& identity) {
+  metadata_ = pack_metadata(processor_.spec(), max_batch_, identity);
   recorder_ = std::move(recorder);
   open_ = true;
 }
@@ -83,7 +82,8 @@ Reply Service::finish(Exchange& exchange) {
   const Job& job = exchange.job;
   Reply reply;
   if (job.status == Job::Status::answered) {
-    append(exchange.warnings, processor_.limits_reached(job.outcome.actions, job.observation->state));
+    append(exchange.warnings,
+           processor_.limits_reached(job.outcome.actions, job.observation->state, job.observation->continuation));
     append(exchange.warnings, job.outcome.warnings());
     for (const std::string& warning : exchange.warnings) log_once("warning", warning);
     // First, so that whatever a robot has received is in the recording.

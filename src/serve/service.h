@@ -48,8 +48,8 @@ class Service {
 
   // Runs a first request, so that no client's is the slow one. Throws if it fails.
   void warm_up(const Act& act) const;
-  // Comes before any exchange. Without a recorder nothing is recorded.
-  void open(std::unique_ptr<Recorder> recorder);
+  // Comes before any exchange. Without a recorder nothing is recorded. `identity` tells clients which policy it is.
+  void open(std::unique_ptr<Recorder> recorder, const std::string& identity);
   // Works on this thread until `stop` has been called and every exchange that was begun is done.
   void run(const Act& act) { batcher_.run(act); }
   void stop() { batcher_.stop(); }
@@ -61,7 +61,7 @@ class Service {
   [[nodiscard]] bool is_open() const { return open_; }
   // Why requests cannot be answered now, or empty.
   [[nodiscard]] std::string trouble() const;
-  // The first message of a connection.
+  // The first message of a connection, once it is open.
   [[nodiscard]] const std::string& metadata() const { return metadata_; }
   [[nodiscard]] std::string metrics(int64_t connections) const;
 
@@ -73,7 +73,8 @@ class Service {
   [[nodiscard]] std::string answer(const Exchange& exchange) const;
 
   const Processor processor_;
-  const std::string metadata_;
+  const int64_t max_batch_;
+  std::string metadata_;
   Batcher batcher_;
   Metrics metrics_;
   std::unique_ptr<Recorder> recorder_;

@@ -65,6 +65,16 @@ def test_long_prompt_is_cut_on_request(act):
     assert np.array_equal(np.load(act.flags["--out"]), first)
 
 
+def test_a_limit_on_steps_holds_across_a_join(act, usual_actions, tmp_path):
+    previous = usual_actions[:6] + 5  # Far from the state, as when the arm lags.
+    np.save(tmp_path / "previous.npy", previous)
+    act.use_robot(limits={"step": [0.125] * 7})
+    act.flags |= {"--previous": tmp_path / "previous.npy", "--delay": 3}
+    actions = act.actions()
+    assert np.array_equal(actions[:3], previous[:3])
+    assert np.abs(np.diff(actions[2:], axis=0)).max() == pytest.approx(0.125, rel=1e-3)
+
+
 def test_joint_limits(act, usual_actions):
     lowest, highest = np.median(usual_actions, axis=0)[:2].tolist()
     act.use_robot(limits={"lowest": [lowest, None, -1e9, *[None] * 4], "highest": [None, highest, *[None] * 5]})

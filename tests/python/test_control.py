@@ -90,6 +90,13 @@ def test_chunks_follow_each_other(world, loop):
     assert "execution_horizon" not in second
 
 
+def test_the_delay_stays_within_what_the_policy_was_trained_with(world, loop):
+    world.metadata, world.latency = {"tachy": {"max_inference_delay": 2}}, 4
+    with pytest.warns(tachy.PolicyWarning, match="took longer"):
+        world.run(loop, 40)
+    assert {request["inference_delay"] for request in world.requests[1:]} == {2}
+
+
 def test_any_latency_up_to_the_slack_gives_an_action_at_every_tick(world):
     warnings.filterwarnings("ignore", "a chunk took longer")
     loop, random = tachy.ControlLoop(world, HZ, replan_after=5), np.random.default_rng(0)

@@ -143,8 +143,35 @@ def test_another_policy_at_the_same_address_is_refused():
         with pytest.raises(ConnectionError):
             remote.infer({})
         for _ in range(2):
-            with pytest.raises(tachy.Error, match="other requests"):
+            with pytest.raises(tachy.Error, match="another policy"):
                 remote.infer({})
+
+
+def test_other_weights_at_the_same_address_are_refused(small, folder, given):
+    with folder.tensors() as tensors:
+        tensors["model.action_out_proj.bias"] += 1
+    with serving(small) as url:
+        remote = tachy.connect(url, timeout=PATIENT)
+    with serving(folder.path, port=url.rpartition(":")[2]), remote:
+        with pytest.raises(ConnectionError):
+            remote.act(**given)
+        with pytest.raises(tachy.Error, match="another policy"):
+            remote.act(**given)
+
+
+def test_requests_travel_as_openpis_own_client_sends_them():
+    seen = []
+
+    def converse(connection):
+        connection.send(openpi.packb({}))
+        seen.append(openpi.unpackb(connection.recv()))
+        connection.send("request_id 0: the server is shutting down")
+
+    with scripted(converse) as url, tachy.connect(url, timeout=PATIENT) as remote:  # noqa: SIM117
+        with pytest.raises(ConnectionError, match="shutting down"):
+            remote.infer({"images": {"top": np.ones((1, 1, 3), np.uint8)}, "prompt": "wave"})
+    assert seen[0]["prompt"] == "wave"
+    assert seen[0]["images"]["top"].tolist() == [[[1, 1, 1]]]
 
 
 def test_bad_addresses():

@@ -5,6 +5,7 @@
 #include <deque>
 
 #include "io/resize.h"
+#include "runtime/robot_file.h"
 #include "runtime/source.h"
 #include "support/files.h"
 #include "support/json.h"
@@ -101,6 +102,8 @@ TEST(Presets, ProcessAsOpenpiDoes) {
 TEST(Presets, ShortNamesFollowTheWeights) {
   EXPECT_EQ(find_preset("droid", pi05::Config::Variant::pi0)->origin, "preset pi0_droid");
   EXPECT_EQ(find_preset("droid", pi05::Config::Variant::pi05)->origin, "preset pi05_droid");
+  EXPECT_EQ(RobotFile("droid", pi05::Config::Variant::pi05).warnings().size(), 1);
+  EXPECT_EQ(RobotFile("pi05_droid", pi05::Config::Variant::pi05).warnings().size(), 0);
   EXPECT_FALSE(find_preset("aloha_sim", pi05::Config::Variant::pi05));
 }
 
