@@ -5,13 +5,14 @@ import os
 import shutil
 import subprocess
 import tempfile
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
-from ._errors import Error
+from ._errors import Error, PolicyWarning
 from ._local import load
 from ._locate import PROGRAM, locate
 
@@ -24,6 +25,7 @@ def check(
     *,
     precision: Literal["fp32", "bf16", "fp8"] = "fp8",
     calibration: PathLike | None = None,
+    against: Literal["fp32", "recorded"] = "fp32",
     lerobot: bool | tuple[Any, Any, Any] = False,
     max_error: float | None = None,
     max_joint_error: float | Sequence[float] | None = None,
@@ -49,11 +51,16 @@ def check(
     files = {"calibration": calibration, "robot": robot, "tokenizer": tokenizer, "out": out}
     flags = {name: os.path.expanduser(file) for name, file in files.items() if file}  # noqa: PTH111 (as in `load`)
     flags |= {"precision": precision, "samples": str(samples), "probes": str(probes), "device": device}
-    flags |= {"against": "recorded" if lerobot else "fp32"}
+    flags |= {"against": "recorded" if lerobot else against}
     if max_error is not None:
         flags["max-error"] = str(max_error)
     if max_joint_error is not None:
         flags["max-joint-error"] = ",".join(map(str, np.ravel(max_joint_error)))
+
+    if save_recording and not (lerobot or is_dataset(data)):
+        raise Error("save_recording keeps what is taken from LeRobot, and the data is a recording already")
+    if against == "recorded" and is_dataset(data):
+        raise Error("a data set holds no answers of the policy; compare against fp32, or with lerobot=True")
 
     with tempfile.TemporaryDirectory() as temporary:
         if lerobot or is_dataset(data):
@@ -76,6 +83,8 @@ def check(
     report: dict[str, Any] = json.loads(result.stdout or "{}")
     if result.returncode != 0 and report.get("passed", True):
         raise Error(result.stderr.rpartition("error: ")[2].strip() or f"tachy ended with status {result.returncode}")
+    for text in report["warnings"]:
+        warnings.warn(text, PolicyWarning, stacklevel=2)
     return report
 
 

@@ -41,7 +41,8 @@ def blocks(recording: Path) -> Iterator[bytes]:
 def spread(count: int, total: int) -> list[int]:
     """The same choice as the program's."""
     count = min(count, total)
-    return [(2 * i + 1) * total // (2 * count) for i in range(count)]
+    stretches = [range(i * total // count, (i + 1) * total // count) for i in range(count)]
+    return [stretch[(i * 2654435761 >> 16) % len(stretch)] for i, stretch in enumerate(stretches)]
 
 
 def read(recording: Path, count: int) -> Iterator[Record]:

@@ -18,17 +18,6 @@ std::optional<float> range_of(std::vector<float> largest, const CalibrationOptio
   return range >= kSmallestStaticRange && range <= kLargestStaticRange ? std::optional<float>(range) : std::nullopt;
 }
 
-// The sites that FP8 can speed up. Errors of different sites add as squares, so the first to widen is the one that adds
-// most for what it saves.
-std::vector<size_t> widening_order(const std::vector<double>& errors, const std::vector<double>& savings) {
-  std::vector<size_t> order(errors.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::erase_if(order, [&](size_t site) { return savings[site] == 0; });
-  std::ranges::stable_sort(order, std::greater(),
-                           [&](size_t site) { return errors[site] * errors[site] / savings[site]; });
-  return order;
-}
-
 }  // namespace
 
 Calibrated calibrate(Trial& trial, const CalibrationOptions& options) {
@@ -36,9 +25,12 @@ Calibrated calibrate(Trial& trial, const CalibrationOptions& options) {
   const std::vector<double>& savings = trial.fp8_savings_ms();
   const double possible = std::reduce(savings.begin(), savings.end());
   std::vector<Site> narrowest = trial.sites();
+  std::vector<size_t> order;  // Of the sites that FP8 can speed up.
   for (size_t site = 0; site < narrowest.size(); ++site) {
     narrowest[site].precision = savings[site] > 0 ? Precision::fp8 : Precision::bf16;
-    if (savings[site] > 0) narrowest[site].range = range_of(ranges.largest[site], options);
+    if (savings[site] == 0) continue;
+    narrowest[site].range = range_of(ranges.largest[site], options);
+    order.push_back(site);
   }
 
   const auto try_widening = [&](std::span<const size_t> widened) {
@@ -48,18 +40,20 @@ Calibrated calibrate(Trial& trial, const CalibrationOptions& options) {
       tried.saving = std::max(tried.saving - savings[site] / possible, 0.0);
     }
     tried.answers = trial.answer(Precision::fp8, tried.calibration);
-    tried.error = trial.error(tried.answers.chunks, ranges.chunks);
+    tried.error = relative_error(tried.answers.chunks, ranges.chunks);
     return tried;
   };
   if (Calibrated fastest = try_widening({}); fastest.error <= options.max_error) return fastest;
-  Calibrated best = try_widening(widening_order(savings, savings));
+  Calibrated best = try_widening(order);
   if (best.error > options.max_error) {
     throw Error("even in bf16 the error is {:.2g}, past --max-error {}; raise it, or serve with --precision fp32",
                 best.error, options.max_error);
   }
 
-  const std::vector<size_t> order =
-      widening_order(trial.errors_alone(Precision::fp8, narrowest, options.probes), savings);
+  // Errors of different sites add as squares, so the first to widen is the one that adds most for what it saves.
+  const std::vector<double> errors = trial.errors_alone(Precision::fp8, narrowest, options.probes);
+  std::ranges::stable_sort(order, std::greater(),
+                           [&](size_t site) { return errors[site] * errors[site] / savings[site]; });
   for (size_t too_few = 0, enough = order.size(); enough - too_few > 1;) {
     const size_t count = std::midpoint(too_few, enough);
     Calibrated tried = try_widening(std::span(order).first(count));

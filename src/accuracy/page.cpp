@@ -104,6 +104,7 @@ std::string verdict(const Report& report) {
                          : fmt::format("<b>Failed:</b> {}.", fmt::join(failures, "; "));
   text += fmt::format(" Other noise alone gives {:.3g}.", report.noise_error);
   if (report.calibrated) text += fmt::format(" Static scales saturated in {} requests.", report.answers.saturated);
+  for (const std::string& warning : report.warnings) text += "<br><b>Warning:</b> " + escape_markup(warning);
   return fmt::format("<p class=\"verdict{}\">{}</p>\n", failures.empty() ? "" : " failed", text);
 }
 

@@ -23,10 +23,10 @@ std::vector<std::string> Report::failures() const {
 
 std::vector<Deviation> deviations(const Chunks& actual, const Chunks& expected, size_t joints) {
   std::vector<Deviation> all(joints);
-  const size_t actions = expected.size() * expected.front().size() / joints;
+  const size_t actions = expected.size() * expected.front().sent.size() / joints;
   for (size_t chunk = 0; chunk < expected.size(); ++chunk) {
-    for (size_t i = 0; i < expected[chunk].size(); ++i) {
-      const double difference = std::abs(double{actual[chunk][i]} - expected[chunk][i]);
+    for (size_t i = 0; i < expected[chunk].sent.size(); ++i) {
+      const double difference = std::abs(double{actual[chunk].sent[i]} - expected[chunk].sent[i]);
       all[i % joints].mean += difference / static_cast<double>(actions);
       all[i % joints].worst = std::max(all[i % joints].worst, difference);
     }
@@ -85,6 +85,7 @@ std::string to_json(const Report& report) {
   }
   return Json{{"passed", report.failures().empty()},
               {"failures", report.failures()},
+              {"warnings", report.warnings},
               {"precision", report.candidate},
               {"against", report.reference},
               {"device", report.answers.device},
@@ -95,7 +96,7 @@ std::string to_json(const Report& report) {
               {"saturated", report.answers.saturated},
               {"joints", joints},
               {"matmuls", matmuls}}
-             .dump(2) +
+             .dump(2, ' ', false, Json::error_handler_t::replace) +
          "\n";
 }
 

@@ -33,6 +33,7 @@ struct Report {
   std::string reference;  // Such as "fp32".
   Answers answers;
   bool calibrated = false;
+  std::vector<std::string> warnings;  // About the checkpoint and the observations.
 
   double error = 0;
   double noise_error = 0;

@@ -31,9 +31,24 @@ std::map<int, int64_t> true_rows(const Plan& plan, const EntryPoint& entry, Exec
 
 }  // namespace
 
+double relative_error(std::span<const Chunk> actual, std::span<const Chunk> expected) {
+  double difference = 0;
+  double size = 0;
+  for (size_t i = 0; i < expected.size(); ++i) {
+    for (size_t at = 0; at < expected[i].normalized.size(); ++at) {
+      difference += std::pow(double{actual[i].normalized[at]} - expected[i].normalized[at], 2);
+      size += std::pow(expected[i].normalized[at], 2);
+    }
+  }
+  return difference == 0 ? 0 : std::sqrt(difference / size);
+}
+
 std::vector<size_t> spread(size_t count, size_t total) {
   std::vector<size_t> chosen(std::min(count, total));
-  for (size_t i = 0; i < chosen.size(); ++i) chosen[i] = (2 * i + 1) * total / (2 * chosen.size());
+  for (size_t i = 0; i < chosen.size(); ++i) {
+    const size_t first = i * total / chosen.size();
+    chosen[i] = first + (i * 2654435761 >> 16) % ((i + 1) * total / chosen.size() - first);
+  }
   return chosen;
 }
 
@@ -58,8 +73,17 @@ ActionModel Trial::load(Precision precision, std::optional<Calibration> calibrat
   return {checkpoint_, checkpoint_.config(), every_request(spec()), options, progress_};
 }
 
-std::vector<float> Trial::finish(size_t observation, std::span<const float> actions) const {
-  return processor_.finish(actions, observations_[observation].state);
+Chunk Trial::finish(size_t observation, std::span<const float> actions) const {
+  const Observation& given = observations_[observation];
+  return {without_padding(actions), processor_.finish(actions, given.state, given.continuation)};
+}
+
+std::vector<float> Trial::without_padding(std::span<const float> normalized) const {
+  std::vector<float> kept;
+  for (auto row = normalized.begin(); row != normalized.end(); row += spec().settings.action_width) {
+    kept.insert(kept.end(), row, row + spec().action_width);
+  }
+  return kept;
 }
 
 Answers Trial::answer(ActionModel& model, std::span<const ActionRequest> requests, const std::string& task) const {
@@ -120,7 +144,8 @@ std::vector<double> Trial::errors_alone(Precision precision, const std::vector<S
   if (sites.empty()) return {};
   ActionModel model = load(precision, Calibration{fingerprint(), sites}, Instrument::switches);
   const std::vector<size_t> chosen = spread(count, requests_.size());
-  std::vector<Squares> sums(sites.size());
+  Chunks exact;
+  std::vector<Chunks> rounded(sites.size());
   int64_t done = 0;
   for (const size_t i : chosen) {
     const EntryPoint& entry = model.engine().plan().entries[model.entry_for({&requests_[i], 1})];
@@ -130,39 +155,25 @@ std::vector<double> Trial::errors_alone(Precision precision, const std::vector<S
       model.engine().executor().write(entry.inputs.at(kSwitches).buffer, 0, std::as_bytes(std::span(switches)));
       return finish(i, model.act(requests_[i]));
     };
-    const std::vector<float> exact = act_rounding({});
+    exact.push_back(act_rounding({}));
     for (size_t site = 0; site < sites.size(); ++site) {
-      add(sums[site], i, act_rounding(site), exact);
+      rounded[site].push_back(act_rounding(site));
       progress_("Rounding each matmul alone", ++done, std::ssize(chosen) * std::ssize(sites));
     }
   }
   std::vector<double> errors(sites.size());
-  std::ranges::transform(sums, errors.begin(), &Squares::error);
+  std::ranges::transform(rounded, errors.begin(), [&](const Chunks& chunks) { return relative_error(chunks, exact); });
   return errors;
 }
 
-double Trial::Squares::error() const { return difference == 0 ? 0 : std::sqrt(difference / size); }
-
-void Trial::add(Squares& sum, size_t observation, std::span<const float> actual,
-                std::span<const float> expected) const {
-  const std::vector<float> got = processor_.normalize_actions(actual, observations_[observation].state);
-  const std::vector<float> wanted = processor_.normalize_actions(expected, observations_[observation].state);
-  for (size_t i = 0; i < wanted.size(); ++i) {
-    sum.difference += std::pow(double{got[i]} - wanted[i], 2);
-    sum.size += std::pow(wanted[i], 2);
+Chunks Trial::adopt(const std::vector<std::vector<float>>& actions, Chunks own) const {
+  for (size_t i = 0; i < own.size(); ++i) {
+    const auto theirs = without_padding(processor_.normalize_actions(actions[i], observations_[i].state));
+    const auto ours = without_padding(processor_.normalize_actions(own[i].sent, observations_[i].state));
+    for (size_t at = 0; at < ours.size(); ++at) own[i].normalized[at] += theirs[at] - ours[at];
+    own[i].sent = actions[i];
   }
-}
-
-double Trial::error(size_t observation, const Chunks& actual, const Chunks& expected) const {
-  Squares sum;
-  add(sum, observation, actual[observation], expected[observation]);
-  return sum.error();
-}
-
-double Trial::error(const Chunks& actual, const Chunks& expected) const {
-  Squares sum;
-  for (size_t i = 0; i < expected.size(); ++i) add(sum, i, actual[i], expected[i]);
-  return sum.error();
+  return own;
 }
 
 }  // namespace tachy::accuracy

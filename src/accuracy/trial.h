@@ -10,8 +10,16 @@
 
 namespace tachy::accuracy {
 
-// For each observation, [chunk, action width] in robot units.
-using Chunks = std::vector<std::vector<float>>;
+// Both are [chunk, action width].
+struct Chunk {
+  std::vector<float> normalized;  // As the model gave it, so that the joints weigh alike and no limit hides an error.
+  std::vector<float> sent;        // In robot units.
+};
+// One for each observation.
+using Chunks = std::vector<Chunk>;
+
+// Relative L2, of normalised actions.
+double relative_error(std::span<const Chunk> actual, std::span<const Chunk> expected);
 
 struct Answers {
   Chunks chunks;
@@ -47,23 +55,14 @@ class Trial {
   // For each of `sites`, the error that rounding it alone causes, over `count` of the observations.
   std::vector<double> errors_alone(Precision precision, const std::vector<Site>& sites, size_t count);
 
-  // The relative L2 error of one observation's actions, or of all. It is taken once they are normalised, so that the
-  // joints' units weigh alike.
-  [[nodiscard]] double error(size_t observation, const Chunks& actual, const Chunks& expected) const;
-  [[nodiscard]] double error(const Chunks& actual, const Chunks& expected) const;
+  // Actions in robot units from elsewhere, normalised by how far they lie from `own`.
+  [[nodiscard]] Chunks adopt(const std::vector<std::vector<float>>& actions, Chunks own) const;
 
  private:
-  struct Squares {
-    double difference = 0;
-    double size = 0;
-
-    [[nodiscard]] double error() const;
-  };
-
   ActionModel load(Precision precision, std::optional<Calibration> calibration, Instrument instrument);
   Answers answer(ActionModel& model, std::span<const ActionRequest> requests, const std::string& task) const;
-  [[nodiscard]] std::vector<float> finish(size_t observation, std::span<const float> actions) const;
-  void add(Squares& sum, size_t observation, std::span<const float> actual, std::span<const float> expected) const;
+  [[nodiscard]] Chunk finish(size_t observation, std::span<const float> actions) const;
+  [[nodiscard]] std::vector<float> without_padding(std::span<const float> normalized) const;
 
   Processor processor_;
   std::vector<Observation> observations_;
@@ -75,7 +74,8 @@ class Trial {
   std::vector<double> savings_;
 };
 
-// `count` of the numbers below `total`, evenly spread; or all of them, if there are no more.
+// `count` of the numbers below `total`, one from each of as many equal stretches; or all of them, if there are no more.
+// Its place in the stretch varies, or of two robots that take turns only one would be seen.
 std::vector<size_t> spread(size_t count, size_t total);
 
 }  // namespace tachy::accuracy

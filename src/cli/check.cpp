@@ -15,17 +15,19 @@ namespace {
 
 using namespace accuracy;
 
-void compare(Report& report, const Trial& trial, const Samples& samples, const Chunks& expected, const Chunks& exact,
+void compare(Report& report, const Samples& samples, const Chunks& expected, const Chunks& exact,
              const Chunks& with_other_noise) {
   const Chunks& actual = report.answers.chunks;
-  report.error = trial.error(actual, expected);
-  report.noise_error = trial.error(with_other_noise, exact);
+  report.error = relative_error(actual, expected);
+  report.noise_error = relative_error(with_other_noise, exact);
   const std::vector<Deviation> errors = deviations(actual, expected, report.joints.size());
   const std::vector<Deviation> noises = deviations(with_other_noise, exact, report.joints.size());
   for (size_t i = 0; i < report.joints.size(); ++i) report.joints[i] = {errors[i], noises[i], report.joints[i].limit};
   for (size_t i = 0; i < actual.size(); ++i) {
-    report.cases.push_back({samples.names[i], samples.observations[i].prompt, trial.error(i, actual, expected),
-                            trial.error(i, with_other_noise, exact), expected[i], actual[i], with_other_noise[i]});
+    report.cases.push_back({samples.names[i], samples.observations[i].prompt,
+                            relative_error({&actual[i], 1}, {&expected[i], 1}),
+                            relative_error({&with_other_noise[i], 1}, {&exact[i], 1}), expected[i].sent, actual[i].sent,
+                            with_other_noise[i].sent});
   }
 }
 
@@ -53,15 +55,17 @@ void check(const DataArguments& data, const CheckArguments& arguments, const Eng
                 .limit = arguments.max_error.value_or(error_limit(precision)),
                 .joints = joints_with(arguments.max_joint_error, processor.spec().action_width)};
   if (precision == Precision::fp32 && !arguments.against_recorded) {
-    throw Error("fp32 is what a precision is compared with; choose bf16 or fp8, or add --against recorded");
+    throw Error(
+        "fp32 is what a precision is compared with; choose bf16 or fp8, or compare it against the recorded actions");
   }
 
   const Samples samples = read_samples(data.data, data.samples, processor);
+  report.warnings = samples.warnings;
   Trial trial(processor, samples.observations, options, show_progress);
   report.answers = trial.answer(precision, options.calibration);
   const auto [exact, with_other_noise] = trial.answer_with_two_noises();
-  compare(report, trial, samples, arguments.against_recorded ? samples.actions : exact.chunks, exact.chunks,
-          with_other_noise.chunks);
+  compare(report, samples, arguments.against_recorded ? trial.adopt(samples.actions, exact.chunks) : exact.chunks,
+          exact.chunks, with_other_noise.chunks);
   if (!arguments.json) fmt::print("{}", errors_text(report));
   std::fflush(stdout);
 

@@ -56,6 +56,7 @@ void print_totals(const EntryPoint& entry) {
 
 void plan(const WorkloadArguments& arguments, const EngineOptions& options) {
   const Workload workload(arguments);
+  if (options.calibration) check_calibration(*options.calibration, *workload.weights);
   // Nothing runs, so --device cuda needs no card.
   const bool on_gpu = options.device == Device::automatic ? !cuda::unavailable() : options.device == Device::cuda;
   const PlanOptions chosen = plan_options(options, on_gpu);

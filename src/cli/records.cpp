@@ -49,6 +49,9 @@ Samples read_samples(const fs::path& recording, size_t count, const Processor& p
       throw Error("its actions are not [{}, {}] finite numbers, as this policy's are", processor.spec().settings.chunk,
                   processor.spec().action_width);
     }
+    for (const std::string& warning : processor.warnings(record.observation)) {
+      if (std::ranges::count(samples.warnings, warning) == 0) notify("warning", samples.warnings.emplace_back(warning));
+    }
     samples.names.push_back(name);
     samples.observations.push_back(record.observation);
     samples.actions.push_back(record.actions);

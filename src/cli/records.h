@@ -17,6 +17,7 @@ struct Samples {
   std::vector<std::string> names;
   std::vector<Observation> observations;
   std::vector<std::vector<float>> actions;  // As recorded.
+  std::vector<std::string> warnings;        // Each has been shown.
 };
 // At most `count` records, evenly spread. Throws if one of them does not fit the policy.
 Samples read_samples(const std::filesystem::path& recording, size_t count, const Processor& processor);

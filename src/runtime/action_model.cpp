@@ -60,12 +60,7 @@ void write_sampler(const InputWriter& inputs, int64_t slot, const ActionRequest&
 // Throws if the calibration is another checkpoint's.
 std::vector<std::string> site_names(const std::optional<Calibration>& calibration, nn::WeightSource& weights) {
   if (!calibration) return {};
-  if (calibration->checkpoint != weights.fingerprint()) {
-    throw Error(
-        "the calibration is for checkpoint {:.40}, and this one is {}: their weights, chunk size, image size or "
-        "denoising steps differ. Run `tachy calibrate` on this one",
-        calibration->checkpoint, weights.fingerprint());
-  }
+  check_calibration(*calibration, weights);
   std::vector<std::string> names(calibration->sites.size());
   std::ranges::transform(calibration->sites, names.begin(), short_name);
   return names;

@@ -79,6 +79,14 @@ std::string calibration_text(const Calibration& calibration) {
       fmt::join(sites, ",\n    "));
 }
 
+void check_calibration(const Calibration& calibration, nn::WeightSource& weights) {
+  if (calibration.checkpoint == weights.fingerprint()) return;
+  throw Error(
+      "the calibration is for checkpoint {:.40}, and this one is {}: their weights, chunk size, image size or "
+      "denoising steps differ. Run `tachy calibrate` on this one",
+      calibration.checkpoint, weights.fingerprint());
+}
+
 std::string digest_of(const Calibration& calibration) {
   const std::string text = calibration_text({calibration.checkpoint, calibration.sites});
   return fmt::format("{:016x}", XXH3_64bits(text.data(), text.size()));

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "nn/weights.h"
 #include "plan/sites.h"
 
 namespace tachy {
@@ -21,6 +22,8 @@ struct Calibration {
 
 Calibration read_calibration(const std::filesystem::path& file);
 std::string calibration_text(const Calibration& calibration);
+// Throws if it is another checkpoint's.
+void check_calibration(const Calibration& calibration, nn::WeightSource& weights);
 // Tells calibrations apart that could give other bits.
 std::string digest_of(const Calibration& calibration);
 

@@ -156,6 +156,10 @@ def test_a_badly_edited_file_is_refused(act, fixtures, edit, message):
     act.assert_refused(message)
 
 
+def test_a_plan_refuses_another_checkpoints_file(tachy, fixtures):
+    assert "is for checkpoint" in tachy("plan", "pi05", "--calibration", fixtures / "calibration/small.json").stderr
+
+
 def test_it_is_for_fp8_alone(act, fixtures):
     act.flags |= {"--calibration": fixtures / "calibration/small.json", "--precision": "bf16"}
     act.assert_refused("a calibration is for fp8")

@@ -44,6 +44,22 @@ def test_a_limit_decides_the_status(as_json, recording):
     assert failure.startswith("joint 1 ")
 
 
+def test_a_robots_limits_hide_no_error(as_json, recording):
+    Path("robot.json").write_text('{"version": 1, "limits": {"step": [0.01, 0.01, 0.01]}}', encoding="utf-8")
+    check = ["check", "demo", "--data", recording, "--samples", 5, "--probes", 0, "--max-error", 9]
+    assert as_json(*check, "--robot", "robot.json")["error"] == as_json(*check)["error"] > 0
+
+
+def test_odd_observations_are_named_whichever_robot_sent_them(recording):
+    odd = (
+        r | {"state": r["state"] + index % 2 * np.float32(50)} for index, r in enumerate(records.read(recording, 16))
+    )
+    records.write(Path("turns.tachy"), "demo", odd)
+    assert {index % 2 for index in records.spread(8, 16)} == {0, 1}
+    with pytest.warns(package.PolicyWarning, match="far outside"):
+        package.check("demo", "turns.tachy", samples=8, probes=0)
+
+
 def test_a_fragile_matmul_is_found(as_json, recording, fragile, device):
     report = as_json("check", fragile, "--data", recording, "--samples", 4, "--max-error", 9, "--device", device)
     assert report["matmuls"][0]["name"] == "gemma_expert.layers.1.mlp.down_proj"

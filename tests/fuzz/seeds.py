@@ -80,6 +80,7 @@ def main(folder):
 
     arrays = (np.zeros((2, 3), np.float32), np.zeros((1, 2, 3)), np.zeros((3, 2)).T)
     corpora = {
+        "calibration": [(ROOT / "tests/fixtures/calibration/small.json").read_bytes()],
         "checkpoint": [bytes([index]) + file.read_bytes() for index, file in enumerate(files)],
         "message": map(pack, messages()),
         "npy": [saved(lambda file, array=array: np.save(file, array)) for array in arrays],

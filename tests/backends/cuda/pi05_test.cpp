@@ -63,11 +63,11 @@ TEST(CompilesCalibrated, WithoutSpillsOrWarnings) {
 // Speed hardly matters in these, so they may spill.
 TEST(CompilesInstruments, AtAll) {
   const Graph graph = three_layers(false);
-  for (const Instrument instrument : {Instrument::ranges, Instrument::switches}) {
-    const PlanOptions options{
-        .precision = Precision::fp8, .sites = find_sites(before_rounding(graph)), .instrument = instrument};
-    EXPECT_NO_THROW(warnings(graph, options, 90));
-  }
+  std::vector<Site> sites = find_sites(before_rounding(graph));
+  EXPECT_NO_THROW(warnings(graph, {.sites = sites, .instrument = Instrument::ranges}, 90));
+  for (size_t i = 0; i < sites.size(); i += 2) sites[i].range = 10;
+  EXPECT_NO_THROW(
+      warnings(graph, {.precision = Precision::fp8, .sites = sites, .instrument = Instrument::switches}, 90));
 }
 
 TEST(CompilesTheDemo, WithoutSpillsOrWarnings) {
