@@ -70,6 +70,13 @@ size_t tachy_policy_action_width(const tachy_policy* policy);
 tachy_status tachy_policy_act(tachy_policy* policy, const tachy_field* fields, size_t field_count, float* actions,
                               size_t capacity);
 
+// A row-major matrix in a low-bit format, on the CPU. docs/formats.md lists the formats, the rules, and the sizes of
+// `codes` and `scales`. `ranges` has a float for each scale under the rules that take it, and is otherwise NULL.
+tachy_status tachy_quantize(const char* format, const char* rule, const float* ranges, size_t rows, size_t columns,
+                            const float* values, void* codes, void* scales, float* tensor_scale);
+tachy_status tachy_dequantize(const char* format, size_t rows, size_t columns, const void* codes, const void* scales,
+                              float tensor_scale, float* values);
+
 // NOLINTEND(modernize-use-using)
 #ifdef __cplusplus
 }

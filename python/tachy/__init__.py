@@ -9,6 +9,20 @@ from ._control import ControlLoop
 from ._errors import DeviceError, Error, LateError, PolicyWarning
 from ._local import load
 from ._policy import Policy
+from ._quantize import Quantized, dequantize, quantize
 from ._remote import connect
 
-__all__ = ["ControlLoop", "DeviceError", "Error", "LateError", "Policy", "PolicyWarning", "check", "connect", "load"]
+__all__ = [
+    "ControlLoop",
+    "DeviceError",
+    "Error",
+    "LateError",
+    "Policy",
+    "PolicyWarning",
+    "Quantized",
+    "check",
+    "connect",
+    "dequantize",
+    "load",
+    "quantize",
+]

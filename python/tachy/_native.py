@@ -3,7 +3,7 @@
 import ctypes
 import functools
 import itertools
-from ctypes import POINTER, c_char_p, c_int32, c_int64, c_size_t, c_void_p
+from ctypes import POINTER, c_char_p, c_float, c_int32, c_int64, c_size_t, c_void_p
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +31,8 @@ SIGNATURES = {
     "tachy_policy_free": (None, [c_void_p]),
     "tachy_policy_metadata": (c_char_p, [c_void_p]),
     "tachy_policy_act": (c_int32, [c_void_p, POINTER(Field), c_size_t, c_void_p, c_size_t]),
+    "tachy_quantize": (c_int32, [c_char_p, c_char_p, c_void_p, c_size_t, c_size_t, *[c_void_p] * 4]),
+    "tachy_dequantize": (c_int32, [c_char_p, c_size_t, c_size_t, c_void_p, c_void_p, c_float, c_void_p]),
 }
 
 

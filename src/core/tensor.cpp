@@ -9,7 +9,7 @@
 namespace tachy {
 
 std::string_view to_string(DType dtype) {
-  constexpr std::array<std::string_view, 5> kNames{"f32", "bf16", "e4m3", "i32", "u8"};
+  constexpr std::array<std::string_view, 8> kNames{"f32", "bf16", "e4m3", "i32", "u8", "i8", "e2m1", "e8m0"};
   return kNames.at(static_cast<size_t>(dtype));
 }
 

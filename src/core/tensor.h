@@ -12,16 +12,21 @@
 
 namespace tachy {
 
-enum class DType : uint8_t { f32, bf16, e4m3, i32, u8 };
+// Two of e2m1 share a byte, the first in its low bits, so its views start at even elements and have even widths.
+enum class DType : uint8_t { f32, bf16, e4m3, i32, u8, i8, e2m1, e8m0 };
 
-constexpr int64_t size_of(DType dtype) {
+constexpr int64_t bytes_of(DType dtype, int64_t count) {
   switch (dtype) {
     case DType::f32:
-    case DType::i32: return 4;
-    case DType::bf16: return 2;
-    default: return 1;
+    case DType::i32: return 4 * count;
+    case DType::bf16: return 2 * count;
+    case DType::e2m1: return count / 2;
+    default: return count;
   }
 }
+
+// Of a type that has whole bytes.
+constexpr int64_t size_of(DType dtype) { return bytes_of(dtype, 1); }
 
 std::string_view to_string(DType dtype);
 
@@ -50,7 +55,7 @@ struct HostTensor {
     return {dtype, std::move(shape), {owner, reinterpret_cast<const std::byte*>(owner->data())}};
   }
 
-  [[nodiscard]] int64_t bytes() const { return element_count(shape) * size_of(dtype); }
+  [[nodiscard]] int64_t bytes() const { return bytes_of(dtype, element_count(shape)); }
 
   template <class T>
   [[nodiscard]] std::span<const T> as() const {

@@ -11,7 +11,8 @@ enum class Fn : uint8_t {
   subtract,
   multiply,
   divide,
-  maximum,
+  maximum,  // NaN if either is.
+  less,     // 1 or 0.
   rsqrt,
   gelu_erf,
   gelu_tanh,
@@ -22,9 +23,12 @@ enum class Fn : uint8_t {
   to_bf16,     // Nearest, ties to even.
   to_e4m3,     // Nearest, ties to even; saturates at 448; NaN stays NaN.
   to_i32,      // Towards zero.
+  to_i8,       // These three as in `quant/formats.h`.
+  to_e2m1,
+  to_e8m0,
 };
 
-// Functions of a run of neighbouring columns.
+// Functions of a run of neighbouring columns. Each passes NaN on.
 enum class Reduction : uint8_t { sum, sum_squares, max_abs };
 
 constexpr uint32_t random_bits(uint32_t seed, uint32_t index) {

@@ -23,6 +23,7 @@ Layout layout_of(Value x) {
 }
 
 Value view(const Layout& layout, const Shape& shape, std::optional<RowCount> length) {
+  if (layout.base.dtype() == DType::e2m1) throw Error("e2m1 is packed in pairs, and has no views; cast it first");
   std::vector<int64_t> ints(1 + layout.strides.size(), layout.offset);
   std::ranges::copy(layout.strides, ints.begin() + 1);
   const Value base = layout.base;
@@ -37,6 +38,9 @@ Value convert(Value x, DType dtype) {
     case DType::bf16: node.fn = Fn::to_bf16; break;
     case DType::e4m3: node.fn = Fn::to_e4m3; break;
     case DType::i32: node.fn = Fn::to_i32; break;
+    case DType::i8: node.fn = Fn::to_i8; break;
+    case DType::e2m1: node.fn = Fn::to_e2m1; break;
+    case DType::e8m0: node.fn = Fn::to_e8m0; break;
     case DType::u8: throw Error("cast: only inputs are u8");
   }
   return x.graph().add(std::move(node));
@@ -118,7 +122,10 @@ Value swap_pairs(Value x) {
   return apply(Fn::swap_pairs, {x});
 }
 
-Value cast(Value x, DType dtype) { return x.dtype() == dtype ? x : convert(x, dtype); }
+Value cast(Value x, DType dtype) {
+  expect(dtype != DType::e2m1 || x.dim(-1) % 2 == 0, "cast", "e2m1 needs an even number of columns", {x});
+  return x.dtype() == dtype ? x : convert(x, dtype);
+}
 
 Value random(Value seed, const Shape& shape) {
   expect(seed.dtype() == DType::i32 && seed.shape() == Shape{1}, "random", "the seed must be i32 [1]", {seed});
@@ -222,7 +229,9 @@ Value write(Value state, Value rows, Value counts, int64_t base) {
 }
 
 Value matmul(Value x, Value w) {
-  const auto is_real = [](Value v) { return v.dtype() != DType::i32 && v.dtype() != DType::u8; };
+  const auto is_real = [](Value v) {
+    return v.dtype() == DType::f32 || v.dtype() == DType::bf16 || v.dtype() == DType::e4m3;
+  };
   expect(w.rank() == 2 && w.dim(1) == x.dim(-1) && is_real(x) && is_real(w), "matmul",
          "needs floating-point [..., depth] and [outputs, depth]", {x, w});
   return by_row({.op = Op::matmul, .inputs = {with_even_rows(w).id()}}, with_even_rows(x), w.dim(0));

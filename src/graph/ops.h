@@ -17,8 +17,11 @@ inline Value operator/(Value a, Value b) { return apply(Fn::divide, {a, b}); }
 inline Value operator+(Value a, float b) { return a + a.graph().scalar(b); }
 inline Value operator-(Value a, float b) { return a - a.graph().scalar(b); }
 inline Value operator*(Value a, float b) { return a * a.graph().scalar(b); }
+inline Value operator/(Value a, float b) { return a / a.graph().scalar(b); }
 inline Value operator/(float a, Value b) { return b.graph().scalar(a) / b; }
 inline Value maximum(Value a, float b) { return apply(Fn::maximum, {a, a.graph().scalar(b)}); }
+inline Value minimum(Value a, Value b) { return apply(Fn::maximum, {a * -1, b * -1}) * -1; }
+inline Value less(Value a, Value b) { return apply(Fn::less, {a, b}); }
 inline Value rsqrt(Value x) { return apply(Fn::rsqrt, {x}); }
 inline Value gelu_erf(Value x) { return apply(Fn::gelu_erf, {x}); }
 inline Value gelu_tanh(Value x) { return apply(Fn::gelu_tanh, {x}); }

@@ -8,9 +8,9 @@ namespace tachy {
 namespace {
 
 double distinct_bytes(const View& view) {
-  int64_t bytes = size_of(view.dtype);
-  for (size_t axis = 0; axis < view.shape.size(); ++axis) bytes *= view.strides[axis] == 0 ? 1 : view.shape[axis];
-  return static_cast<double>(bytes);
+  int64_t count = 1;
+  for (size_t axis = 0; axis < view.shape.size(); ++axis) count *= view.strides[axis] == 0 ? 1 : view.shape[axis];
+  return static_cast<double>(bytes_of(view.dtype, count));
 }
 
 int64_t key_count(const Attention& attention) {

@@ -37,7 +37,7 @@ class Memory {
 
   View allocate(NodeId like, Region region) {
     const Node& node = graph_[like];
-    plan_.buffers.push_back({.region = region, .bytes = element_count(node.shape) * size_of(node.dtype)});
+    plan_.buffers.push_back({.region = region, .bytes = bytes_of(node.dtype, element_count(node.shape))});
     if (node.op == Op::tensor && region != Region::output) plan_.buffers.back().source = graph_.contents(node).data;
     return {static_cast<int>(plan_.buffers.size()) - 1, node.dtype, 0, node.shape, dense_strides(node.shape)};
   }

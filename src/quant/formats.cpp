@@ -1,6 +1,7 @@
 #include "quant/formats.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <cstring>
@@ -16,6 +17,8 @@ constexpr uint32_t kE4m3Rebias = (127 - 7) << 3;
 constexpr int kE4m3DroppedBits = 20;
 constexpr float kE4m3MinNormal = 0x1p-6F;
 constexpr float kE4m3SubnormalStep = 0x1p-9F;
+constexpr uint8_t kE2m1Sign = 8;
+constexpr uint8_t kE8m0Nan = 0xFF;
 
 // Drops a float's low bits. A carry out of the fraction raises the exponent, as it should.
 uint32_t round_off(float value, int dropped) {
@@ -53,12 +56,42 @@ float from_e4m3(uint8_t bits) {
   return (bits & kE4m3Sign) != 0 ? -size : size;
 }
 
+uint8_t to_e2m1(float value) {
+  if (std::isnan(value)) return kE2m1Sign - 1;
+  // Steps are a half below 2, one below 4, and two from there on.
+  const float size = std::min(std::abs(value), kE2m1Max);
+  const float code = size < 2 ? std::rint(size * 2) : size < 4 ? std::rint(size) + 2 : std::rint(size / 2) + 4;
+  return static_cast<uint8_t>(code) | (std::signbit(value) ? kE2m1Sign : 0);
+}
+
+float from_e2m1(uint8_t bits) {
+  constexpr std::array kSizes{0.0F, 0.5F, 1.0F, 1.5F, 2.0F, 3.0F, 4.0F, 6.0F};
+  return (bits & kE2m1Sign) != 0 ? -kSizes[bits % kE2m1Sign] : kSizes[bits % kE2m1Sign];
+}
+
+uint8_t to_e8m0(float value) {
+  if (std::isnan(value)) return kE8m0Nan;
+  const float size = std::min(std::abs(value), 0x1p127F);
+  return size <= 0x1p-127F ? 0 : (std::bit_cast<uint32_t>(size) + 0x7FFFFF) >> 23;
+}
+
+float from_e8m0(uint8_t bits) {
+  return bits == kE8m0Nan ? std::numeric_limits<float>::quiet_NaN() : std::ldexp(1.0F, bits - 127);
+}
+
+int8_t to_i8(float value) {
+  return static_cast<int8_t>(std::isnan(value) ? 0 : std::rint(std::clamp(value, -kI8Max, kI8Max)));
+}
+
 float load_element(DType dtype, const std::byte* base, int64_t index) {
   switch (dtype) {
     case DType::bf16: return from_bf16(element<uint16_t>(base, index));
     case DType::e4m3: return from_e4m3(element<uint8_t>(base, index));
     case DType::i32: return static_cast<float>(element<int32_t>(base, index));
     case DType::u8: return element<uint8_t>(base, index);
+    case DType::i8: return element<int8_t>(base, index);
+    case DType::e2m1: return from_e2m1(element<uint8_t>(base, index / 2) >> (index % 2 * 4));
+    case DType::e8m0: return from_e8m0(element<uint8_t>(base, index));
     case DType::f32: break;
   }
   return element<float>(base, index);

@@ -9,6 +9,8 @@
 namespace tachy {
 
 inline constexpr float kE4m3Max = 448;
+inline constexpr float kE2m1Max = 6;
+inline constexpr float kI8Max = 127;
 // Past this, saturating loses more than rounding does.
 inline constexpr float kE4m3Saturates = 464;
 
@@ -19,6 +21,17 @@ float from_bf16(uint16_t bits);
 // Nearest, ties to even. The format has no infinity, so large values saturate; NaN stays NaN.
 uint8_t to_e4m3(float value);
 float from_e4m3(uint8_t bits);
+
+// Nearest, ties to even, in the low four bits. Large values and NaN become the largest.
+uint8_t to_e2m1(float value);
+float from_e2m1(uint8_t bits);
+
+// A magnitude rounded up to a power of two, from 2^-127 to 2^127; NaN stays NaN.
+uint8_t to_e8m0(float value);
+float from_e8m0(uint8_t bits);
+
+// Nearest, ties to even, within ±127; NaN becomes 0.
+int8_t to_i8(float value);
 
 // Element `index` of an array of any type.
 float load_element(DType dtype, const std::byte* base, int64_t index);

@@ -89,6 +89,7 @@ class Reference {
         case Fn::multiply: return a[i] * b[i];
         case Fn::divide: return a[i] / b[i];
         case Fn::maximum: return std::max(a[i], b[i]);
+        case Fn::less: return a[i] < b[i] ? 1 : 0;
         case Fn::rsqrt: return 1 / std::sqrt(a[i]);
         case Fn::gelu_erf: return exact_gelu(a[i]);
         case Fn::gelu_tanh: return gelu(a[i]);
@@ -98,6 +99,9 @@ class Reference {
         case Fn::to_bf16: return from_bf16(to_bf16(static_cast<float>(a[i])));
         case Fn::to_e4m3: return from_e4m3(to_e4m3(static_cast<float>(a[i])));
         case Fn::to_i32: return std::trunc(a[i]);
+        case Fn::to_i8: return to_i8(static_cast<float>(a[i]));
+        case Fn::to_e2m1: return from_e2m1(to_e2m1(static_cast<float>(a[i])));
+        case Fn::to_e8m0: return from_e8m0(to_e8m0(static_cast<float>(a[i])));
         case Fn::to_f32: break;
       }
       return a[i];

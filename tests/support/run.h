@@ -44,7 +44,7 @@ class Runner {
     executor_->run(entry);
     Outputs outputs;
     for (const auto& [name, view] : plan_.entries[entry].outputs) {
-      std::vector<std::byte> bytes(element_count(view.shape) * size_of(view.dtype));
+      std::vector<std::byte> bytes(bytes_of(view.dtype, element_count(view.shape)));
       executor_->read(view.buffer, 0, bytes);
       outputs[name] = numbers_of(HostTensor::from(view.dtype, view.shape, std::move(bytes)));
     }

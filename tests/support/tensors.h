@@ -33,7 +33,7 @@ inline HostTensor tensor_of(DType dtype, const Shape& shape, const std::vector<f
     case DType::e4m3: return converted(to_e4m3);
     case DType::i32: return converted([](float x) { return static_cast<int32_t>(x); });
     case DType::u8: return converted([](float x) { return static_cast<uint8_t>(x); });
-    case DType::f32: break;
+    default: break;
   }
   return HostTensor::from(dtype, shape, elements);
 }

@@ -84,7 +84,7 @@ void Interpreter::load(const Program::Load& load, float* out) const {
   for (int64_t done = 0; done < count_;) {
     run = std::min(run, count_ - done);
     if (neighbours) {
-      widen(view.dtype, row + column * size_of(view.dtype), run, out + done);
+      widen(view.dtype, row + bytes_of(view.dtype, column), run, out + done);
     } else {
       fill(element(column), run, out + done);
     }

@@ -27,10 +27,10 @@ class Memory {
 
   // The same, from `element` elements past a view's first.
   [[nodiscard]] std::byte* place(const View& view, int64_t element = 0) const {
-    return place(view.buffer) + (view.offset + element) * size_of(view.dtype);
+    return place(view.buffer) + bytes_of(view.dtype, view.offset + element);
   }
   [[nodiscard]] const std::byte* contents(const View& view, int64_t element = 0) const {
-    return contents(view.buffer) + (view.offset + element) * size_of(view.dtype);
+    return contents(view.buffer) + bytes_of(view.dtype, view.offset + element);
   }
 
   // `base + counts[sequence]`.

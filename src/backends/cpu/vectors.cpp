@@ -129,6 +129,16 @@ HWY_INLINE Floats gelu_tanh(Floats x) {
   return times_sigmoid(x, hn::Mul(x, factor));
 }
 
+// Highway's leaves NaN to the instruction set.
+HWY_INLINE Floats larger(Floats x, Floats y) {
+  return hn::IfThenElse(hn::Or(hn::IsNaN(x), hn::IsNaN(y)), hn::NaN(kF32), hn::Max(x, y));
+}
+
+template <class Function, class Out>
+void each(Function function, const float* in, int64_t count, Out* out) {
+  std::transform(in, in + count, out, function);
+}
+
 void swap_pairs(const float* in, int64_t count, float* out) {
 #pragma omp simd
   for (int64_t i = 0; i < count; i += 2) {
@@ -161,6 +171,10 @@ void widen(DType dtype, const std::byte* in, int64_t count, float* out) {
                  reinterpret_cast<const int32_t*>(in));
     case DType::u8:
       return map([](auto x) HWY_ATTR { return hn::ConvertTo(kF32, hn::PromoteTo(kI32, x)); }, count, out, bytes);
+    case DType::i8:
+    case DType::e2m1:
+    case DType::e8m0:
+      for (int64_t i = 0; i < count; ++i) out[i] = load_element(dtype, in, i);
   }
 }
 
@@ -177,6 +191,10 @@ void narrow(DType dtype, const float* in, int64_t count, std::byte* out) {
     case DType::i32:
       return map([](Floats x) HWY_ATTR { return hn::ConvertTo(kI32, x); }, count, reinterpret_cast<int32_t*>(out), in);
     case DType::u8: return map([&](Floats x) HWY_ATTR { return to_bytes(hn::ConvertTo(kI32, x)); }, count, bytes, in);
+    case DType::i8: return each(to_i8, in, count, reinterpret_cast<int8_t*>(out));
+    case DType::e8m0: return each(to_e8m0, in, count, bytes);
+    case DType::e2m1:
+      for (int64_t i = 0; i < count; i += 2) bytes[i / 2] = to_e2m1(in[i]) | to_e2m1(in[i + 1]) << 4;
   }
 }
 
@@ -192,7 +210,9 @@ void apply(Fn fn, const float* a, const float* b, int64_t index, int64_t count, 
     case Fn::subtract: return binary([](Floats x, Floats y) HWY_ATTR { return hn::Sub(x, y); });
     case Fn::multiply: return binary([](Floats x, Floats y) HWY_ATTR { return hn::Mul(x, y); });
     case Fn::divide: return binary([](Floats x, Floats y) HWY_ATTR { return hn::Div(x, y); });
-    case Fn::maximum: return binary([](Floats x, Floats y) HWY_ATTR { return hn::Max(x, y); });
+    case Fn::maximum: return binary([](Floats x, Floats y) HWY_ATTR { return larger(x, y); });
+    case Fn::less:
+      return binary([](Floats x, Floats y) HWY_ATTR { return hn::IfThenElseZero(hn::Lt(x, y), splat(1)); });
     case Fn::rsqrt: return unary([](Floats x) HWY_ATTR { return hn::Div(splat(1), hn::Sqrt(x)); });
     case Fn::gelu_erf: return unary([](Floats x) HWY_ATTR { return gelu_erf(x); });
     case Fn::gelu_tanh: return unary([](Floats x) HWY_ATTR { return gelu_tanh(x); });
@@ -203,13 +223,16 @@ void apply(Fn fn, const float* a, const float* b, int64_t index, int64_t count, 
     case Fn::to_bf16: return unary([](Floats x) HWY_ATTR { return decode_bf16(encode_bf16(x)); });
     case Fn::to_e4m3: return unary([](Floats x) HWY_ATTR { return decode_e4m3(encode_e4m3(x)); });
     case Fn::to_i32: return unary([](Floats x) HWY_ATTR { return hn::Trunc(x); });
+    case Fn::to_i8: return each(to_i8, a, count, out);
+    case Fn::to_e2m1: return each([](float x) { return from_e2m1(to_e2m1(x)); }, a, count, out);
+    case Fn::to_e8m0: return each([](float x) { return from_e8m0(to_e8m0(x)); }, a, count, out);
   }
 }
 
 float reduce(Reduction reduction, const float* in, int64_t count) {
   if (reduction == Reduction::max_abs) {
-    const Floats largest = fold([](Floats top, Floats x) HWY_ATTR { return hn::Max(hn::Abs(x), top); }, 0, in, count);
-    return hn::GetLane(hn::MaxOfLanes(kF32, largest));
+    const Floats largest = fold([](Floats top, Floats x) HWY_ATTR { return larger(hn::Abs(x), top); }, 0, in, count);
+    return hn::AllFalse(kF32, hn::IsNaN(largest)) ? hn::GetLane(hn::MaxOfLanes(kF32, largest)) : NAN;
   }
   const Floats sums = reduction == Reduction::sum
                           ? fold([](Floats sum, Floats x) HWY_ATTR { return hn::Add(x, sum); }, 0, in, count)

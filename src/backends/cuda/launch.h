@@ -68,6 +68,6 @@ struct Launch {
   [[nodiscard]] bool calls_vendor() const { return vendor.index() > 0; }
 };
 
-inline Launch::Address address_of(const View& view) { return {view.buffer, view.offset * size_of(view.dtype)}; }
+inline Launch::Address address_of(const View& view) { return {view.buffer, bytes_of(view.dtype, view.offset)}; }
 
 }  // namespace tachy::cuda

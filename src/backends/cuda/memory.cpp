@@ -12,7 +12,7 @@ namespace {
 
 constexpr int64_t kStagingBytes = 64 << 20;
 
-std::byte* bytes_of(const Owned& memory) { return static_cast<std::byte*>(memory.get()); }
+std::byte* start_of(const Owned& memory) { return static_cast<std::byte*>(memory.get()); }
 
 // An entry point's small inputs lie before its large ones. The driver moves a large one faster than a copy to pinned
 // memory and on from there would.
@@ -70,7 +70,7 @@ Memory::Memory(const Plan& plan, Handle stream, Allocator& allocator) : plan_(pl
 
 std::byte* Memory::address(int buffer) const {
   const Buffer& place = plan_.buffers.at(buffer);
-  return bytes_of(regions_.at(static_cast<size_t>(place.region))) + place.offset;
+  return start_of(regions_.at(static_cast<size_t>(place.region))) + place.offset;
 }
 
 // The driver would read a mapped file on one core. Here all cores fill one run while the card takes the run before.
@@ -84,7 +84,7 @@ void Memory::upload(int buffer) {
       driver().synchronize(stream_);
       staged_ = 0;
     }
-    std::byte* run = bytes_of(staging_) + staged_;
+    std::byte* run = start_of(staging_) + staged_;
     parallel_for(ceil_div(bytes, kPiece), [&](int64_t i) {
       std::memcpy(run + i * kPiece, place.source.get() + done + i * kPiece, std::min(kPiece, bytes - i * kPiece));
     });
@@ -105,7 +105,7 @@ std::byte* Memory::reach(int buffer, int64_t offset, int64_t bytes) const {
   if (offset < 0 || bytes > place.bytes - offset) {
     throw Error("{} bytes at offset {} do not fit in buffer {}, which has {}", bytes, offset, buffer, place.bytes);
   }
-  return (is_gathered(place) ? bytes_of(inputs_) + place.offset : address(buffer)) + offset;
+  return (is_gathered(place) ? start_of(inputs_) + place.offset : address(buffer)) + offset;
 }
 
 void Memory::write(int buffer, int64_t offset, std::span<const std::byte> bytes) {

@@ -84,7 +84,9 @@ class Writer {
   }
 
   std::string row_of(const View& view) {
-    return fmt::format("({} + {})", pointer(view.dtype, address_of(view)), row_offset(program_.domain, view));
+    const std::string offset = row_offset(program_.domain, view);
+    return fmt::format("({} + {})", pointer(view.dtype, address_of(view)),
+                       view.dtype == DType::e2m1 ? "(" + offset + ") / 2" : offset);
   }
 
   [[nodiscard]] bool is_early(const View& view) const {
@@ -161,7 +163,8 @@ class Writer {
         line(text, "{})", call);
       }
       line(loop_, "  if (kLoads) {}, at, F::kRun)", call);
-      if (early && stride == 1 && load.repeat == 1 && period == 0) line(prefetches_, "f.prefetch({})", row);
+      if (early && view.dtype != DType::e2m1 && stride == 1 && load.repeat == 1 && period == 0)
+        line(prefetches_, "f.prefetch({})", row);
     }
     return value;
   }
@@ -178,6 +181,7 @@ class Writer {
       case Fn::multiply: return with("{} * {}");
       case Fn::divide: return with(is_epilogue() ? "divide_rough({}, {})" : "{} / {}");
       case Fn::maximum: return with("maximum({}, {})");
+      case Fn::less: return with("{} < {} ? 1.0F : 0.0F");
       case Fn::rsqrt: return with("rsqrtf({})");
       case Fn::gelu_erf: return with("gelu_erf({})");
       case Fn::gelu_tanh: return with(stores_are_narrow() ? "gelu_tanh_rough({})" : "gelu_tanh({})");
@@ -186,6 +190,9 @@ class Writer {
       case Fn::to_bf16: return with("widen(narrow<bf16>({}))");
       case Fn::to_e4m3: return with("widen(narrow<e4m3>({}))");
       case Fn::to_i32: return with("truncf({})");
+      case Fn::to_i8: return with("widen(narrow<i8>({}))");
+      case Fn::to_e2m1: return with("from_e2m1(to_e2m1({}))");
+      case Fn::to_e8m0: return with("widen(narrow<e8m0>({}))");
       case Fn::random:
         return define(fmt::format("random({}, u32(f.row) * {} + f.column(i))", first.at("i"), program_.domain.back()),
                       false);

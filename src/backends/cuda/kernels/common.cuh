@@ -12,6 +12,7 @@ using u8 = unsigned char;
 using u16 = unsigned short;
 using u32 = unsigned;
 using u64 = unsigned long long;
+using i8 = signed char;
 using i32 = int;
 using i64 = long long;
 using f32 = float;
@@ -19,6 +20,13 @@ struct bf16 {
   u16 bits;
 };
 struct e4m3 {
+  u8 bits;
+};
+struct e8m0 {
+  u8 bits;
+};
+// A pair of them.
+struct e2m1 {
   u8 bits;
 };
 
@@ -39,6 +47,8 @@ struct alignas(least(16, N * sizeof(T))) Pack {
 TACHY_DEVICE float widen(f32 x) { return x; }
 TACHY_DEVICE float widen(i32 x) { return static_cast<float>(x); }
 TACHY_DEVICE float widen(u8 x) { return x; }
+TACHY_DEVICE float widen(i8 x) { return x; }
+TACHY_DEVICE float widen(e8m0 x) { return __uint_as_float(u32{x.bits} << 23 | u32{x.bits % 255 == 0} << 22); }
 TACHY_DEVICE float widen(bf16 x) { return __uint_as_float(u32{x.bits} << 16); }
 
 TACHY_DEVICE u32 pair_to_bf16(float low, float high) {
@@ -63,12 +73,33 @@ TACHY_DEVICE float widen(e4m3 x) {
   return wide;
 }
 
+// These three as in quant/formats.cpp. Only Blackwell has instructions for them.
+TACHY_DEVICE u32 to_e2m1(float x) {
+  const float size = fminf(fabsf(x), 6);
+  const int code = size < 2   ? __float2int_rn(size * 2)
+                   : size < 4 ? __float2int_rn(size) + 2
+                              : __float2int_rn(size / 2) + 4;
+  return x != x ? code : code | (__float_as_uint(x) >> 28 & 8);
+}
+
+// The bits of a float that is 2^126 times too small.
+TACHY_DEVICE float from_e2m1(u32 bits) { return __uint_as_float((bits & 8) << 28 | (bits & 7) << 22) * 0x1p126F; }
+
+TACHY_DEVICE u8 to_e8m0(float x) {
+  const float size = fminf(fabsf(x), 0x1p127F);
+  return x != x ? 255 : size <= 0x1p-127F ? 0 : (__float_as_uint(size) + 0x7FFFFF) >> 23;
+}
+
 template <class T>
 TACHY_DEVICE T narrow(float x) {
   if constexpr (kSame<T, bf16>) {
     return {static_cast<u16>(pair_to_bf16(x, 0))};
   } else if constexpr (kSame<T, e4m3>) {
     return {static_cast<u8>(pair_to_e4m3(x, 0))};
+  } else if constexpr (kSame<T, e8m0>) {
+    return {to_e8m0(x)};
+  } else if constexpr (kSame<T, i8>) {
+    return static_cast<i8>(max(-127, min(__float2int_rn(x), 127)));
   } else {
     return static_cast<T>(x);
   }

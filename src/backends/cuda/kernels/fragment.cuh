@@ -95,6 +95,17 @@ struct Fragment {
     }
   }
 
+  template <int kAlign, i64 kStride, int kRepeat, int kPeriod>
+  TACHY_DEVICE void load(float (&values)[kSize], const e2m1* from, int first = 0, int count = kSize) const {
+    constexpr int kStep = least(kAlign, kRun);
+    static_assert(kStep % 2 == 0 && kStride == 1 && kRepeat == 1 && kPeriod == 0);
+    TACHY_UNROLL for (int i = first; i < first + count; i += kStep) {
+      Pack<e2m1, kStep / 2> run{};
+      if (inside(column(i))) run = *reinterpret_cast<const decltype(run)*>(from + column(i) / 2);
+      TACHY_UNROLL for (int j = 0; j < kStep; ++j) values[i + j] = from_e2m1(run.at[j / 2].bits >> j % 2 * 4);
+    }
+  }
+
   // Brings into L1 what `load` will read of a dense row.
   template <class T>
   TACHY_DEVICE void prefetch(const T* from) const {
@@ -140,7 +151,7 @@ struct Fragment {
   template <int kAlign, i64 kStride, class T>
   TACHY_DEVICE void store(const float (&values)[kSize], T* to, bool wanted = true) const {
     // A tensor core leaves each thread pairs of columns: too few bytes of a narrow type to fill a sector.
-    constexpr bool kTransposes = kRun == 2 && kLanes == 4 && kAlign >= 8 && sizeof(T) < 4;
+    constexpr bool kTransposes = kRun == 2 && kLanes == 4 && kAlign >= 8 && kConvertsPairs<T>;
     constexpr int kTransposed = kTransposes ? kSize / 8 * 8 : 0;
     constexpr int kStep = least(kAlign, kRun);
     wanted &= live;
@@ -156,10 +167,26 @@ struct Fragment {
     }
   }
 
+  template <int kAlign, i64 kStride>
+  TACHY_DEVICE void store(const float (&values)[kSize], e2m1* to, bool wanted = true) const {
+    constexpr int kStep = least(kAlign, kRun);
+    static_assert(kStep % 2 == 0 && kStride == 1);
+    TACHY_UNROLL for (int i = 0; i < kSize; i += kStep) {
+      Pack<e2m1, kStep / 2> run;
+      TACHY_UNROLL for (int j = 0; j < kStep; j += 2) {
+        run.at[j / 2].bits = to_e2m1(values[i + j]) | to_e2m1(values[i + j + 1]) << 4;
+      }
+      if (wanted && live && inside(column(i))) *reinterpret_cast<decltype(run)*>(to + column(i) / 2) = run;
+    }
+  }
+
  private:
+  template <class T>
+  static constexpr bool kConvertsPairs = kSame<T, bf16> || kSame<T, e4m3>;
+
   template <int N, class T>
   static TACHY_DEVICE void store_run(const float* values, T* to) {
-    if constexpr (N > 1 && sizeof(T) < 4) {
+    if constexpr (N > 1 && kConvertsPairs<T>) {
       const auto pair = [&](int i) {
         if constexpr (kSame<T, bf16>) {
           return pair_to_bf16(values[2 * i], values[2 * i + 1]);

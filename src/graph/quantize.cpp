@@ -1,0 +1,114 @@
+#include "graph/quantize.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "core/error.h"
+#include "quant/formats.h"
+
+namespace tachy {
+namespace {
+
+constexpr std::array kFormats{
+    FormatTraits{"fp8", DType::e4m3, kE4m3Max, DType::f32, 0},
+    FormatTraits{"int8", DType::i8, kI8Max, DType::f32, 0},
+    FormatTraits{"mxfp8", DType::e4m3, kE4m3Max, DType::e8m0, 32},
+    FormatTraits{"nvfp4", DType::e2m1, kE2m1Max, DType::e4m3, 16},
+    FormatTraits{"mxfp4", DType::e2m1, kE2m1Max, DType::e8m0, 32},
+};
+
+// These keep the inverse of a scale finite when all values are zero.
+constexpr float kSmallestScale = 1e-12F;
+constexpr float kSmallestTensorScale = 1e-30F;
+constexpr float kSmallestE4m3Scale = 0x1p-6F;
+
+Value by_block(Reduction reduction, Value x, Format format) { return reduce(reduction, x, traits(format).block); }
+
+// From one value for each block, or one for all, to one for each column.
+Value spread(Value of_blocks, Format format, int64_t columns) {
+  return of_blocks.dim(-1) == 1 ? of_blocks : repeat(of_blocks, traits(format).block, columns);
+}
+
+// `condition` is 1 or 0. It is exact if both are finite.
+Value select(Value condition, Value yes, Value no) { return yes * condition + no * (condition * -1 + 1); }
+
+}  // namespace
+
+const FormatTraits& traits(Format format) { return kFormats.at(static_cast<size_t>(format)); }
+
+Format format_named(std::string_view name) {
+  const auto* found = std::ranges::find(kFormats, name, &FormatTraits::name);
+  if (found == kFormats.end()) throw Error("the format is '{}'; expected fp8, int8, mxfp8, nvfp4 or mxfp4", name);
+  return static_cast<Format>(found - kFormats.begin());
+}
+
+Quantized quantize(Value x, Format format, Value ranges) {
+  const FormatTraits& form = traits(format);
+  Quantized result{.format = format, .scales = ranges / form.largest};
+  Value inverse;
+  if (format == Format::nvfp4) {
+    const Value whole = maximum(largest_of_tensor(x) / (kE4m3Max * kE2m1Max), kSmallestTensorScale);
+    result.tensor_scale = whole;
+    result.scales = cast(maximum(result.scales / whole, kSmallestE4m3Scale), DType::e4m3);
+    inverse = 1 / whole / result.scales;
+  } else {
+    result.scales =
+        form.scales == DType::f32 ? maximum(result.scales, kSmallestScale) : cast(result.scales, form.scales);
+    inverse = 1 / result.scales;
+  }
+  result.codes = cast(x * spread(inverse, format, x.dim(-1)), form.codes);
+  return result;
+}
+
+Value dequantize(const Quantized& quantized) {
+  const Value x = quantized.codes * spread(quantized.scales, quantized.format, quantized.codes.dim(-1));
+  return quantized.tensor_scale ? x * *quantized.tensor_scale : x;
+}
+
+Value largest_of_blocks(Value x, Format format) { return by_block(Reduction::max_abs, x, format); }
+
+Value largest_of_tensor(Value x) {
+  constexpr int64_t kSpan = 4096;  // What one block of a GPU's threads takes.
+  do {
+    x = reduce(Reduction::max_abs, x, kSpan);
+    x = reshape(x, {element_count(x.shape())});
+  } while (x.dim(0) > 1);
+  return x;
+}
+
+Value floor_of_blocks(Value x, Format format) {
+  if (traits(format).scales != DType::e8m0) throw Error("the rule 'floor' is for mxfp8 and mxfp4 alone");
+  // Just over half of a number rounds up to the power of two at or below it.
+  const Value power = cast(largest_of_blocks(x, format) * std::nextafter(0.5F, 1.0F), DType::e8m0);
+  const float largest = traits(format).largest;
+  return power * std::scalbn(largest, -std::ilogb(largest));
+}
+
+Value second_largest_of_blocks(Value x, Format format) {
+  Graph& graph = x.graph();
+  const Value largest = largest_of_blocks(x, format);
+  const Value is_smaller = less(apply(Fn::maximum, {x, x * -1}), spread(largest, format, x.dim(-1)));
+  const Value second = by_block(Reduction::max_abs, x * is_smaller, format);
+  const Value is_alone = less(by_block(Reduction::sum, is_smaller * -1 + 1, format), graph.scalar(2));
+  return select(is_alone * less(graph.scalar(0), second), second, largest);
+}
+
+Value least_squares_of_blocks(Value x, Format format) {
+  const Value largest = largest_of_blocks(x, format);
+  // In units of the block's largest magnitude, whose square may overflow or vanish.
+  const Value unit = spread(1 / maximum(largest, kSmallestTensorScale), format, x.dim(-1));
+  const auto error_with = [&](Value ranges) {
+    return by_block(Reduction::sum_squares, (dequantize(quantize(x, format, ranges)) - x) * unit, format);
+  };
+  Value best = largest * 0.375F;
+  Value least = error_with(best);
+  for (const float multiple : {0.5F, 0.625F, 0.75F, 0.875F, 1.0F, 1.125F, 1.25F, 1.5F}) {
+    const Value error = error_with(largest * multiple);
+    best = select(less(error, least), largest * multiple, best);
+    least = minimum(least, error);
+  }
+  return best;
+}
+
+}  // namespace tachy

@@ -1,0 +1,50 @@
+// Low-bit formats and their scale rules, written in ordinary ops: so any rule goes with any format, on any back end,
+// and fusion joins them to whatever makes their input. Blocks run along a row, and a row's last may be short.
+#pragma once
+
+#include <optional>
+
+#include "graph/ops.h"
+
+namespace tachy {
+
+enum class Format : uint8_t { fp8, int8, mxfp8, nvfp4, mxfp4 };
+
+struct FormatTraits {
+  std::string_view name;
+  DType codes;
+  float largest;  // Of the codes.
+  DType scales;
+  int64_t block;  // 0 for a whole row.
+
+  [[nodiscard]] int64_t block_in(int64_t columns) const { return block == 0 ? columns : std::min(block, columns); }
+};
+const FormatTraits& traits(Format format);
+// Throws if there is none.
+Format format_named(std::string_view name);
+
+// A value is its code, times its block's scale, times the tensor's. NaN in a block makes its scale NaN.
+struct Quantized {
+  Format format{};
+  Value codes;
+  Value scales;                       // [..., blocks]
+  std::optional<Value> tensor_scale;  // NVFP4 has one: f32 [1].
+};
+
+// `ranges`, [..., blocks] or whatever broadcasts to that, are the magnitudes that the blocks' largest codes should
+// stand for. Scales round as in torchao: up for MX, and to the nearest for NVFP4. Codes round to the nearest, ties to
+// even.
+Quantized quantize(Value x, Format format, Value ranges);
+Value dequantize(const Quantized& quantized);
+
+// Scale rules, which give ranges. Calibrated ones are a constant, and `minimum` with a constant clips any of these.
+Value largest_of_blocks(Value x, Format format);
+Value largest_of_tensor(Value x);
+// The MX specification's: the largest magnitude's exponent becomes the largest code's, so some values may saturate.
+Value floor_of_blocks(Value x, Format format);
+// So that a lone outlier saturates. If it is zero, the largest.
+Value second_largest_of_blocks(Value x, Format format);
+// Of nine multiples of the largest magnitude, the first with the least squared error.
+Value least_squares_of_blocks(Value x, Format format);
+
+}  // namespace tachy
