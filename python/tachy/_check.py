@@ -13,7 +13,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ._errors import Error, PolicyWarning
-from ._local import load
+from ._local import Precision, load
 from ._locate import PROGRAM, locate
 
 PathLike = str | os.PathLike[str]
@@ -23,7 +23,7 @@ def check(
     model: PathLike,
     data: Any,
     *,
-    precision: Literal["fp32", "bf16", "fp8"] = "fp8",
+    precision: Precision = "fp8",
     calibration: PathLike | None = None,
     against: Literal["fp32", "recorded"] = "fp32",
     lerobot: bool | tuple[Any, Any, Any] = False,

@@ -16,6 +16,8 @@ from ._locate import locate
 from ._policy import Policy
 from ._values import Observation, flatten
 
+Precision = Literal["fp32", "bf16", "fp8", "int8", "mxfp8", "nvfp4", "mxfp4"]
+
 
 class LocalPolicy(Policy):
     def __init__(self, handle: ctypes.c_void_p) -> None:
@@ -46,7 +48,7 @@ def load(
     model: str | os.PathLike[str],
     *,
     device: Literal["auto", "cpu", "cuda"] = "auto",
-    precision: Literal["fp32", "bf16", "fp8"] | None = None,
+    precision: Precision | None = None,
     calibration: str | os.PathLike[str] | None = None,
     robot: str | os.PathLike[str] | None = None,
     tokenizer: str | os.PathLike[str] | None = None,

@@ -36,8 +36,7 @@ void set(Options& options, std::string_view name, std::string_view value) {
     using enum Device;
     options.engine.device = choose<Device>(name, value, {{"auto", automatic}, {"cpu", cpu}, {"cuda", cuda}});
   } else if (name == "precision") {
-    using enum Precision;
-    options.engine.precision = choose<Precision>(name, value, {{"fp32", fp32}, {"bf16", bf16}, {"fp8", fp8}});
+    options.engine.precision = precision_named(value, name);
   } else if (name == "kernels") {
     using enum cuda::Kernels;
     options.engine.cuda.kernels =

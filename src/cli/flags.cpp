@@ -27,8 +27,9 @@ void add_device_flags(CLI::App& command, EngineOptions& options) {
 }
 
 void add_engine_flags(CLI::App& command, EngineOptions& options) {
-  add_choice<Precision>(command, "--precision", options.precision,
-                        {{"fp32", Precision::fp32}, {"bf16", Precision::bf16}, {"fp8", Precision::fp8}},
+  std::map<std::string, Precision> precisions;
+  for (const std::string_view name : kPrecisionNames) precisions.emplace(name, precision_named(name, ""));
+  add_choice<Precision>(command, "--precision", options.precision, precisions,
                         "Of the large matmuls (default: bf16 on a GPU, fp32 on the CPU)");
   const auto read = [&options](const std::string& file) { options.calibration = read_calibration(file); };
   command.add_option_function<std::string>("--calibration", read, "Run in fp8 as `tachy calibrate` chose")

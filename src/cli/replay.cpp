@@ -19,8 +19,7 @@ using serve::Record;
 using serve::Run;
 
 Precision precision_of(const Run& run) {
-  if (const auto precision = precision_named(run.precision)) return *precision;
-  throw Error("the recording's precision is '{}'; expected fp32, bf16 or fp8", serve::printable(run.precision));
+  return precision_named(serve::printable(run.precision), "the recording's precision");
 }
 
 std::string engine_of(const Run& run) {

@@ -34,7 +34,7 @@ enum class Op : uint8_t {
   gather,     // inputs: table, indices.
   concat,     // ints: the axis.
   write,      // inputs: state, rows, counts. ints: the base added to the counts. Its value is the updated state.
-  matmul,     // inputs: x, w, perhaps x's scales. ints: the columns that a scale covers.
+  matmul,     // inputs: x, w, perhaps scales. ints: the columns that a scale covers; 0 if they are x's, 1 if w's.
   attention,  // inputs: queries, then keys and values of each segment. ints: heads, key heads. `number`: the scale.
   resize,     // inputs: pixels, frames. ints: whether to centre. `number`: the border.
 };
@@ -61,6 +61,7 @@ struct Node {
   std::optional<RowCount> length;
 
   bool operator==(const Node&) const = default;
+  [[nodiscard]] bool has_weight_scales() const { return op == Op::matmul && inputs.size() == 3 && ints[1] == 1; }
 };
 
 class Graph;

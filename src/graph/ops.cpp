@@ -23,7 +23,9 @@ Layout layout_of(Value x) {
 }
 
 Value view(const Layout& layout, const Shape& shape, std::optional<RowCount> length) {
-  if (layout.base.dtype() == DType::e2m1) throw Error("e2m1 is packed in pairs, and has no views; cast it first");
+  const bool whole_rows = shape.back() == layout.base.dim(-1) && layout.strides.back() == 1;
+  if (layout.base.dtype() == DType::e2m1 && !whole_rows)
+    throw Error("a view of e2m1, which is packed, keeps rows whole");
   std::vector<int64_t> ints(1 + layout.strides.size(), layout.offset);
   std::ranges::copy(layout.strides, ints.begin() + 1);
   const Value base = layout.base;
@@ -229,11 +231,11 @@ Value write(Value state, Value rows, Value counts, int64_t base) {
 }
 
 Value matmul(Value x, Value w) {
-  const auto is_real = [](Value v) {
-    return v.dtype() == DType::f32 || v.dtype() == DType::bf16 || v.dtype() == DType::e4m3;
+  const auto suits = [](Value v) {
+    return v.dtype() == DType::f32 || v.dtype() == DType::bf16 || v.dtype() == DType::e4m3 || v.dtype() == DType::i8;
   };
-  expect(w.rank() == 2 && w.dim(1) == x.dim(-1) && is_real(x) && is_real(w), "matmul",
-         "needs floating-point [..., depth] and [outputs, depth]", {x, w});
+  expect(w.rank() == 2 && w.dim(1) == x.dim(-1) && suits(x) && suits(w), "matmul",
+         "needs floating-point or i8 [..., depth] and [outputs, depth]", {x, w});
   return by_row({.op = Op::matmul, .inputs = {with_even_rows(w).id()}}, with_even_rows(x), w.dim(0));
 }
 

@@ -71,7 +71,7 @@ std::string describe(const Step& step) {
 
 double floor_ms(const Cost& cost) {
   constexpr double kBytesPerMs = 3.0e9;
-  const double flops_per_ms = cost.operands == DType::e4m3 ? 1394e9 : cost.operands == DType::bf16 ? 794e9 : 67e9;
+  const double flops_per_ms = size_of(cost.operands) == 1 ? 1394e9 : cost.operands == DType::bf16 ? 794e9 : 67e9;
   return std::max(cost.flops / flops_per_ms, cost.bytes / kBytesPerMs);
 }
 

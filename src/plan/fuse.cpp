@@ -170,6 +170,7 @@ void Fusion::add_matmul(NodeId id) {
   for (const NodeId input : node.inputs) store(input);
   std::vector<NodeId> operands = node.inputs;
   operands[1] = stack_of(graph_, operands[1]).first;
+  if (node.has_weight_scales()) operands[2] = stack_of(graph_, operands[2]).first;
   const Part part{.domain = node.shape, .results = {id}, .members = {id}};
   const auto sibling = matmul_groups_.find(operands);
   if (enabled_ && sibling != matmul_groups_.end() && groups_[sibling->second].parts[0].results.size() == 1) {

@@ -118,8 +118,12 @@ class Sequence {
       if (matmul.parts.empty()) return step;
       matmul.x = as_matrix(input(0));
       matmul.w = view_of(stack_of(graph_, node.inputs[1]).first);
-      if (node.inputs.size() == 3)
-        std::tie(matmul.x_scales, matmul.block) = std::pair(as_matrix(input(2)), node.ints[0]);
+      if (node.has_weight_scales()) {
+        matmul.w_scales = view_of(stack_of(graph_, node.inputs[2]).first);
+      } else if (node.inputs.size() == 3) {
+        matmul.x_scales = as_matrix(input(2));
+      }
+      matmul.block = node.ints.empty() ? 0 : node.ints[0];
       step.work = std::move(matmul);
     } else if (group.first >= 0 && node.op == Op::attention) {
       Attention attention{input(0), {}, node.ints[0], node.ints[1], node.number, write_program({index, 0})};

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <map>
+#include <tuple>
 
 #include "graph/ops.h"
 #include "plan/passes.h"
@@ -20,25 +21,31 @@ Graph merge_weights(const Graph& graph) {
   const auto can_merge = [&](NodeId id) {
     return graph[id].op == Op::matmul && !graph.is_constant(id) && graph.is_constant(graph[id].inputs[1]);
   };
-  const auto family_of = [&](NodeId id) { return std::pair(graph[id].inputs[0], graph[graph[id].inputs[1]].dtype); };
-  std::map<std::pair<NodeId, DType>, std::vector<NodeId>> families;  // Their weights.
+  const auto family_of = [&](NodeId id) {
+    return std::tuple(graph[id].inputs[0], graph[graph[id].inputs[1]].dtype, graph[id].ints);
+  };
+  std::map<decltype(family_of(0)), std::vector<NodeId>> families;
   for (NodeId id = 0; id < graph.size(); ++id) {
-    if (can_merge(id)) families[family_of(id)].push_back(graph[id].inputs[1]);
+    if (can_merge(id)) families[family_of(id)].push_back(id);
   }
 
   std::map<std::vector<NodeId>, Value> stacks;
   return graph.rewrite([&](Graph& into, Node node, NodeId id) {
     if (!can_merge(id)) return into.add(std::move(node));
-    const std::vector<NodeId>& weights = families[family_of(id)];
-    if (weights.size() == 1) return into.add(std::move(node));
-    if (!stacks.contains(weights)) {
-      std::vector<Value> parts(weights.size());
-      std::ranges::transform(weights, parts.begin(), [&](NodeId w) { return copy_constant(graph, w, into); });
-      stacks[weights] = concat(parts, 0);
-    }
+    const std::vector<NodeId>& family = families[family_of(id)];
+    if (family.size() == 1) return into.add(std::move(node));
     int64_t first = 0;
-    for (auto w = weights.begin(); *w != graph[id].inputs[1]; ++w) first += graph[*w].shape[0];
-    node.inputs[1] = slice(stacks[weights], 0, first, first + node.shape.back()).id();
+    for (auto sibling = family.begin(); *sibling != id; ++sibling) first += graph[*sibling].shape.back();
+    for (size_t operand = 1; operand <= (node.has_weight_scales() ? 2 : 1); ++operand) {
+      std::vector<NodeId> members(family.size());
+      std::ranges::transform(family, members.begin(), [&](NodeId sibling) { return graph[sibling].inputs[operand]; });
+      if (!stacks.contains(members)) {
+        std::vector<Value> parts(members.size());
+        std::ranges::transform(members, parts.begin(), [&](NodeId part) { return copy_constant(graph, part, into); });
+        stacks[members] = concat(parts, 0);
+      }
+      node.inputs[operand] = slice(stacks[members], 0, first, first + node.shape.back()).id();
+    }
     return into.add(std::move(node));
   });
 }

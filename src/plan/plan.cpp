@@ -23,6 +23,7 @@ std::vector<const View*> reads(const Step& step) {
   if (const auto* matmul = std::get_if<Matmul>(&step.work)) {
     views = {&matmul->x, &matmul->w};
     if (matmul->x_scales) views.push_back(&*matmul->x_scales);
+    if (matmul->w_scales) views.push_back(&*matmul->w_scales);
   } else if (const auto* attention = std::get_if<Attention>(&step.work)) {
     views = {&attention->queries};
     for (const Attention::Segment& segment : attention->segments) {

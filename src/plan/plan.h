@@ -100,7 +100,8 @@ struct Program {
   std::vector<Store> stores;
 };
 
-// x w^T in float32, handed to epilogues. `x` and `w` may be f32, bf16 or e4m3; their column stride is 1.
+// x w^T in float32, handed to epilogues. `x` and `w` may be f32, bf16, e4m3 or i8, and w e2m1; their column stride
+// is 1.
 struct Matmul {
   // Result i at column c is the product of x's row with row `first_rows[i] + c` of w.
   struct Part {
@@ -111,6 +112,7 @@ struct Matmul {
   View x;                        // [rows, depth]
   View w;                        // [outputs, depth]
   std::optional<View> x_scales;  // f32 [rows, ceil(depth / block)]: x stands for x times its block's scale.
+  std::optional<View> w_scales;  // Or else the same for w, dense, in e4m3 or e8m0.
   int64_t block = 0;
   std::vector<Part> parts;
 };

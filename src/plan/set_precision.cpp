@@ -2,7 +2,7 @@
 // that of the weights into the set-up.
 #include <algorithm>
 
-#include "graph/ops.h"
+#include "graph/quantize.h"
 #include "plan/epilogue.h"
 #include "plan/passes.h"
 #include "quant/formats.h"
@@ -22,9 +22,10 @@ struct Quantised {
   Value scales;
 };
 
-Quantised quantise(Value x, int64_t block) {
-  const Value scales = maximum(reduce(Reduction::max_abs, x, block), kSmallestRange) * (1 / kE4m3Max);
-  return {cast(x * repeat(1.0F / scales, block, x.dim(-1)), DType::e4m3), scales};
+// Unlike `quantize`, in blocks of any size and with one division fewer, for epilogues.
+Quantised quantise(Value x, int64_t block, const FormatTraits& format = traits(Format::fp8)) {
+  const Value scales = maximum(reduce(Reduction::max_abs, x, block), kSmallestRange) * (1 / format.largest);
+  return {cast(x * repeat(1.0F / scales, block, x.dim(-1)), format.codes), scales};
 }
 
 // Casts a concat's parts, which their makers can do; casting the whole would take a step.
@@ -46,21 +47,32 @@ Value pad_depth(Value x) {
 
 Value bf16_matmul(Value x, Value w) { return matmul(pad_depth(cast(x, DType::bf16)), pad_depth(cast(w, DType::bf16))); }
 
-// Weights have a scale for each output. Activations have one for each row, or for each span of the epilogue that makes
-// them; only the latter must be applied inside the sum.
-Value fp8_matmul(Value x, Value w, int64_t block) {
-  const Quantised weights = quantise(w, w.dim(1));
-  const Quantised rows = quantise(x, block);
-  const Value weight_scales = reshape(weights.scales, {w.dim(0)});
-  if (block >= x.dim(-1)) return matmul(rows.codes, weights.codes) * rows.scales * weight_scales;
+Value block_scaled_matmul(Value x, Value w, Value scales, int64_t block, int64_t operand) {
   Shape shape = x.shape();
   shape.back() = w.dim(0);
-  const Value product = x.graph().add({.op = Op::matmul,
-                                       .shape = shape,
-                                       .inputs = {rows.codes.id(), weights.codes.id(), rows.scales.id()},
-                                       .ints = {block},
-                                       .length = x.node().length});
-  return product * weight_scales;
+  return x.graph().add({.op = Op::matmul,
+                        .shape = shape,
+                        .inputs = {x.id(), w.id(), scales.id()},
+                        .ints = {block, operand},
+                        .length = x.node().length});
+}
+
+// Weights have a scale for each output. Activations have one for each row, or for each span of the epilogue that makes
+// them; only the latter must be applied inside the sum.
+Value eight_bit_matmul(Value x, Value w, int64_t block, const FormatTraits& format) {
+  const Quantised weights = quantise(w, w.dim(1), format);
+  const Quantised rows = quantise(x, block, format);
+  const Value weight_scales = reshape(weights.scales, {w.dim(0)});
+  if (block >= x.dim(-1)) return matmul(rows.codes, weights.codes) * rows.scales * weight_scales;
+  return block_scaled_matmul(rows.codes, weights.codes, rows.scales, block, 0) * weight_scales;
+}
+
+// A code times its block's scale is exact in bf16, so only the tensor's scale must wait for the sum.
+Value packed_weights_matmul(Value x, Value w, Format format) {
+  const Quantized weights = quantize(w, format, largest_of_blocks(w, format));
+  const Value product =
+      block_scaled_matmul(cast(x, DType::bf16), weights.codes, weights.scales, traits(format).block, 1);
+  return weights.tensor_scale ? product * *weights.tensor_scale : product;
 }
 
 // A scale that is known beforehand needs no reduction, and folds into the weights' own.
@@ -76,17 +88,21 @@ Value static_fp8_matmul(Value x, Value w, float range, size_t site) {
   return matmul(codes, weights.codes) * (reshape(weights.scales, {w.dim(0)}) * (range / kE4m3Max));
 }
 
-// A site's own choice goes before the plan's, which keeps embeddings out of FP8.
+// A site's own choice goes before the plan's, which keeps embeddings in bf16.
 Value rounded_matmul(Value x, Value w, bool embeds, const std::optional<SiteUse>& use, const PlanOptions& options) {
   const Site& site = use ? options.sites[use->site] : Site{};
   const Precision precision =
-      site.precision.value_or(embeds && options.precision == Precision::fp8 ? Precision::bf16 : options.precision);
+      site.precision.value_or(embeds && options.precision > Precision::bf16 ? Precision::bf16 : options.precision);
   if (precision == Precision::fp32) return matmul(x, w);
   const int64_t depth = x.dim(-1);
   if (precision == Precision::bf16 || depth % kDepthMultiple != 0) return bf16_matmul(x, w);
-  if (use && use->as_measured && site.range) return static_fp8_matmul(x, w, *site.range, use->site);
+  const Format format = format_named(kPrecisionNames.at(static_cast<size_t>(precision)));
+  if (traits(format).block > 0) return packed_weights_matmul(x, w, format);
+  if (format == Format::fp8 && use && use->as_measured && site.range)
+    return static_fp8_matmul(x, w, *site.range, use->site);
   const int64_t block = options.block_scales ? epilogue_span_of(x).value_or(depth) : depth;
-  return block >= depth || block % kBlockMultiple == 0 ? fp8_matmul(x, w, block) : bf16_matmul(x, w);
+  return block >= depth || block % kBlockMultiple == 0 ? eight_bit_matmul(x, w, block, traits(format))
+                                                       : bf16_matmul(x, w);
 }
 
 Value switched_matmul(Value x, Value w, bool embeds, const SiteUse& use, const PlanOptions& options) {

@@ -1,7 +1,6 @@
 #include "quant/formats.h"
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <cmath>
 #include <cstring>
@@ -62,11 +61,6 @@ uint8_t to_e2m1(float value) {
   const float size = std::min(std::abs(value), kE2m1Max);
   const float code = size < 2 ? std::rint(size * 2) : size < 4 ? std::rint(size) + 2 : std::rint(size / 2) + 4;
   return static_cast<uint8_t>(code) | (std::signbit(value) ? kE2m1Sign : 0);
-}
-
-float from_e2m1(uint8_t bits) {
-  constexpr std::array kSizes{0.0F, 0.5F, 1.0F, 1.5F, 2.0F, 3.0F, 4.0F, 6.0F};
-  return (bits & kE2m1Sign) != 0 ? -kSizes[bits % kE2m1Sign] : kSizes[bits % kE2m1Sign];
 }
 
 uint8_t to_e8m0(float value) {

@@ -1,6 +1,7 @@
 // The narrow number formats, one element at a time. Each conversion gives the bits that CUDA's `cvt.rn` does.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 
@@ -24,7 +25,10 @@ float from_e4m3(uint8_t bits);
 
 // Nearest, ties to even, in the low four bits. Large values and NaN become the largest.
 uint8_t to_e2m1(float value);
-float from_e2m1(uint8_t bits);
+inline float from_e2m1(uint8_t bits) {
+  static constexpr std::array<float, 16> kValues{0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6};
+  return kValues[bits % kValues.size()];
+}
 
 // A magnitude rounded up to a power of two, from 2^-127 to 2^127; NaN stays NaN.
 uint8_t to_e8m0(float value);

@@ -1,7 +1,6 @@
 #include "runtime/action_model.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 
 #include "core/error.h"
@@ -111,8 +110,7 @@ Graph write_action_graph(nn::WeightSource& weights, const pi05::Config& config, 
 }
 
 double error_limit(Precision precision) {
-  constexpr std::array kLimits{1e-4, 0.02, 0.10};
-  return kLimits.at(static_cast<size_t>(precision));
+  return precision == Precision::fp32 ? 1e-4 : precision == Precision::bf16 ? 0.02 : 0.10;
 }
 
 void check_frame(const Frame& frame, const std::string& name, const pi05::Config& config) {

@@ -19,8 +19,7 @@ constexpr int64_t kVersion = 1;
 
 Site read_site(const io::Json& json) {
   json.allow_only({"weights", "precision", "range", "before_norm"});
-  Site site{.precision = precision_named(json["precision"].string())};
-  if (!site.precision) throw json["precision"].unexpected("fp32, bf16 or fp8");
+  Site site{.precision = precision_named(json["precision"].string(), "a precision of the calibration")};
   for (const io::Json& weight : json["weights"].items()) site.weights.push_back(weight.string());
   if (site.weights.empty()) throw json["weights"].unexpected("at least one tensor's name");
   if (const auto range = json.find("range")) {

@@ -1,6 +1,8 @@
 #include "runtime/engine.h"
 
-#include <array>
+#include <fmt/format.h>
+
+#include <algorithm>
 #include <chrono>
 #include <future>
 
@@ -27,16 +29,12 @@ bool choose_gpu(const EngineOptions& options) {
 
 }  // namespace
 
-std::string_view precision_name(Precision precision) {
-  constexpr std::array<std::string_view, 3> kNames{"fp32", "bf16", "fp8"};
-  return kNames.at(static_cast<size_t>(precision));
-}
+std::string_view precision_name(Precision precision) { return kPrecisionNames.at(static_cast<size_t>(precision)); }
 
-std::optional<Precision> precision_named(std::string_view name) {
-  for (const Precision precision : {Precision::fp32, Precision::bf16, Precision::fp8}) {
-    if (precision_name(precision) == name) return precision;
-  }
-  return std::nullopt;
+Precision precision_named(std::string_view name, std::string_view what) {
+  const auto* found = std::ranges::find(kPrecisionNames, name);
+  if (found != kPrecisionNames.end()) return static_cast<Precision>(found - kPrecisionNames.begin());
+  throw Error("{} is '{:.40}'; expected one of {}", what, name, fmt::join(kPrecisionNames, ", "));
 }
 
 PlanOptions plan_options(const EngineOptions& options, bool on_gpu) {

@@ -24,9 +24,9 @@ struct EngineOptions {
   Instrument instrument = Instrument::none;  // On the calibration's sites.
 };
 
-// As users spell it: "fp32", "bf16" or "fp8".
 std::string_view precision_name(Precision precision);
-std::optional<Precision> precision_named(std::string_view name);
+// Throws if there is none; `what` says where the name stood.
+Precision precision_named(std::string_view name, std::string_view what);
 
 PlanOptions plan_options(const EngineOptions& options, bool on_gpu);
 

@@ -72,7 +72,7 @@ TEST_F(Builder, ErrorsNameTheOpTheRuleAndTheOperands) {
   const Value x = input({2, 3});
   EXPECT_REFUSED(x + input({4}, DType::bf16), "pointwise op: shapes must broadcast; found f32 [2, 3], bf16 [4]");
   EXPECT_REFUSED(matmul(x, input({3, 5})),
-                 "matmul: needs floating-point [..., depth] and [outputs, depth]; found f32 [2, 3], f32 [3, 5]");
+                 "matmul: needs floating-point or i8 [..., depth] and [outputs, depth]; found f32 [2, 3], f32 [3, 5]");
 }
 
 TEST_F(Builder, RefusesBadRowOps) {

@@ -8,6 +8,7 @@
 #include <functional>
 
 #include "backends/cpu/cpu.h"
+#include "graph/quantize.h"
 #include "nn/layers.h"
 #include "plan/cost.h"
 #include "support/random_graph.h"
@@ -127,6 +128,33 @@ TEST(Precision, Bf16StaysNearFp32) {
 
 TEST(Precision, Fp8StaysNearFp32) { EXPECT_GE(expect_near_fp32({.precision = Precision::fp8}, DType::e4m3, 0.2), 0.5); }
 
+TEST(Precision, Int8StaysNearFp32) { EXPECT_GE(expect_near_fp32({.precision = Precision::int8}, DType::i8, 0.1), 0.5); }
+
+TEST(Precision, PackedWeightsActAsTheirValues) {
+  constexpr int64_t kDepth = 272;  // Past a chunk, and with a short last block of 32.
+  for (const auto& [precision, format] : {std::pair{Precision::mxfp8, Format::mxfp8},
+                                          {Precision::nvfp4, Format::nvfp4},
+                                          {Precision::mxfp4, Format::mxfp4}}) {
+    HostWeights source;
+    const auto write = [&](const auto& weight) {
+      Graph graph;
+      graph.begin_entry("test");
+      const nn::Weights w(graph, source);
+      const Value x = cast(nn::project(graph.input("x", DType::f32, {5, 8}), w / "thin", kDepth), DType::bf16);
+      graph.output("a", matmul(x, weight((w / "a").weight({70, kDepth}))));
+      graph.output("b", matmul(x, weight((w / "b").weight({301, kDepth}) * 100)));
+      return graph;
+    };
+    const Graph plain = write([](Value w) { return w; });
+    const Graph rounded = write([f = format](Value w) { return dequantize(quantize(w, f, largest_of_blocks(w, f))); });
+    const Runner packed(plain, cpu::load, {.precision = precision});
+    const Inputs inputs{{"x", uniform(1, {5, 8})}};
+    EXPECT_LT(error(packed.run(inputs), Runner(rounded, cpu::load).run(inputs)), 1e-6);
+    EXPECT_EQ(matmuls(packed.plan()), 2);
+    EXPECT_EQ(std::get<Matmul>(packed.plan().entries[0].steps.back().work).w.dtype, traits(format).codes);
+  }
+}
+
 TEST(Precision, Fp8WithOneScaleARowStaysNearFp32) {
   EXPECT_GE(expect_near_fp32({.precision = Precision::fp8, .block_scales = false}, DType::e4m3, 0.2), 0.5);
 }
@@ -175,7 +203,7 @@ std::pair<int64_t, int64_t> extent(const Plan& plan, const View& view) {
   int64_t last = view.offset;
   for (size_t axis = 0; axis < view.shape.size(); ++axis) last += (view.shape[axis] - 1) * view.strides[axis];
   const int64_t start = plan.buffers[view.buffer].offset;
-  return {start + view.offset * size_of(view.dtype), start + (last + 1) * size_of(view.dtype)};
+  return {start + bytes_of(view.dtype, view.offset), start + bytes_of(view.dtype, last + 1)};
 }
 
 void assert_sound(const Plan& plan, const Step& step) {
@@ -201,7 +229,8 @@ void assert_sound(const Plan& plan, const Step& step) {
 TEST(Plans, StayInsideTheirBuffersAndNeverWriteWhatTheyRead) {
   for_random_graphs([](const RandomGraph& random) {
     PlanOptions options = any_passes();
-    options.precision = *rc::gen::element(Precision::fp32, Precision::bf16, Precision::fp8);
+    options.precision =
+        *rc::gen::element(Precision::fp32, Precision::bf16, Precision::fp8, Precision::int8, Precision::nvfp4);
     const Plan plan = compile(random.graph, options);
     for (const Step& step : plan.setup) assert_sound(plan, step);
     for (const EntryPoint& entry : plan.entries) {

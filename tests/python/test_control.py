@@ -192,7 +192,7 @@ def test_the_observation_is_copied(world, loop):
     frame = np.zeros(3)
     loop.step({"tick": 0, "images": {"top": frame}})
     frame += 1
-    assert not world.requests[0]["images/top"].any()
+    assert not world.requests[0]["images"]["top"].any()
 
 
 def test_ticks_keep_time_and_never_hurry(world, loop):

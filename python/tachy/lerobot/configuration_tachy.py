@@ -10,6 +10,7 @@ from .._errors import Error
 # LeRobot reads a policy's processors from its `pretrained_path`. tachy applies the checkpoint's own, so LeRobot gets
 # those in this folder, which only carry out its --rename_map and --device.
 PROCESSORS = Path(__file__).parent
+from .._local import Precision
 
 
 @PreTrainedConfig.register_subclass("tachy")
@@ -18,7 +19,7 @@ class TachyConfig(PreTrainedConfig):
     # The arguments of `tachy.load`.
     model: str | None = None
     runs_on: Literal["auto", "cpu", "cuda"] = "auto"
-    precision: Literal["fp32", "bf16", "fp8"] | None = None
+    precision: Precision | None = None
     calibration: str | None = None
     robot: str | None = None
     tokenizer: str | None = None

@@ -66,14 +66,14 @@ class Context {
 std::vector<float> attend(const PackedRows& queries, const Context& context, int64_t kv_head, float scale) {
   const int64_t keys = context.size();
   std::vector<float> scores(queries.rows() * keys);
-  multiply(queries, context.keys(kv_head), scores.data());
+  multiply(queries, {context.keys(kv_head)}, scores.data());
   for (int64_t row = 0; row < queries.rows(); ++row) softmax(&scores[row * keys], keys, scale);
 
   const PackedRows shares(queries.rows(), keys, [&](int64_t row, int64_t first, int64_t count, float* out) {
     std::copy_n(&scores[row * keys + first], count, out);
   });
   std::vector<float> mixed(queries.rows() * queries.depth());
-  multiply(shares, context.values(kv_head), mixed.data());
+  multiply(shares, {context.values(kv_head)}, mixed.data());
   return mixed;
 }
 

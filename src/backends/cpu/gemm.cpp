@@ -5,6 +5,7 @@
 
 #include "backends/cpu/threads.h"
 #include "backends/cpu/vectors.h"
+#include "quant/formats.h"
 
 // The sums are an array of vectors, which needs vectors of a known size: Arm uses NEON.
 #define HWY_DISABLED_TARGETS (HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128)
@@ -46,10 +47,10 @@ HWY_NOINLINE void multiply_strip(const float* x, int64_t row, int64_t depth, con
 #pragma GCC unroll 12
     for (int n = 0; n < kStrip; ++n) totals[v][n] = hn::Zero(kF32);
   }
-  const int64_t bytes = size_of(next.dtype);
+  const int64_t pair_bytes = bytes_of(next.dtype, 2);
   for (int64_t k = 0; k < depth; ++k) {
     const int64_t turn = k & 15;  // Each row has one in 16 columns, which are at most a cache line.
-    __builtin_prefetch(next.data + (std::min(turn, next.rows - 1) * next.stride + k - turn) * bytes, 0, 2);
+    __builtin_prefetch(next.data + ((std::min(turn, next.rows - 1) * next.stride + k - turn) * pair_bytes >> 1), 0, 2);
 #pragma GCC unroll 12
     for (int n = 0; n < kStrip; ++n) {
       const Floats weight = hn::Set(kF32, strip[n * kChunk + k]);
@@ -67,9 +68,19 @@ HWY_NOINLINE void multiply_strip(const float* x, int64_t row, int64_t depth, con
   }
 }
 
+void read_row(const Weights& weights, int64_t row, int64_t first, int64_t count, float* out) {
+  cpu::widen(weights.codes.dtype, weights.codes.at(row, first), count, out);
+  for (int64_t start = 0; weights.block > 0 && start < count; start += weights.block) {
+    const float scale = load_element(weights.scales.dtype, weights.scales.at(row, 0), (first + start) / weights.block);
+#pragma omp simd
+    for (int64_t k = start; k < std::min(start + weights.block, count); ++k) out[k] *= scale;
+  }
+}
+
 }  // namespace
 
-void multiply(const PackedRows& x, const Matrix& w, float* out) {
+void multiply(const PackedRows& x, const Weights& weights, float* out) {
+  const Matrix& w = weights.codes;
   // As [strip][panel][row of w in the strip][row of x in the panel].
   const int64_t height = round_up(x.rows(), kPanel);
   const int64_t size = height * round_up(w.rows, kStrip);
@@ -81,7 +92,7 @@ void multiply(const PackedRows& x, const Matrix& w, float* out) {
     const int64_t depth = std::min(kChunk, x.depth() - first);
     for (int64_t output = 0; output < w.rows; output += kStrip) {
       for (int64_t n = output; n < std::min(output + kStrip, w.rows); ++n) {
-        cpu::widen(w.dtype, w.at(n, first), depth, &strip[(n - output) * kChunk]);
+        read_row(weights, n, first, depth, &strip[(n - output) * kChunk]);
       }
       const int64_t ahead = std::min(output + kStrip, w.rows - 1);
       const Matrix next{w.at(ahead, first), w.dtype, std::min(kStrip, w.rows - ahead), w.stride};
@@ -125,7 +136,9 @@ PackedRows::PackedRows(int64_t rows, int64_t depth, const Reader& read)
 
 HWY_EXPORT(multiply);
 
-void multiply(const PackedRows& x, const Matrix& w, float* out) { HWY_DYNAMIC_DISPATCH(multiply)(x, w, out); }
+void multiply(const PackedRows& x, const Weights& weights, float* out) {
+  HWY_DYNAMIC_DISPATCH(multiply)(x, weights, out);
+}
 
 }  // namespace tachy::cpu
 #endif

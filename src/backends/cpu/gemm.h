@@ -22,8 +22,15 @@ struct Matrix {
   int64_t stride = 0;  // Between rows, in elements.
 
   [[nodiscard]] const std::byte* at(int64_t row, int64_t column) const {
-    return data + (row * stride + column) * size_of(dtype);
+    return data + bytes_of(dtype, row * stride + column);
   }
+};
+
+// A matrix whose elements stand for themselves times the scale of their block of columns.
+struct Weights {
+  Matrix codes;
+  Matrix scales;
+  int64_t block = 0;  // 0 if there are no scales. It divides `PackedRows::kChunk`.
 };
 
 // A tile of x's rows, as [chunk of the depth][panel of rows][column in the chunk][row in the panel].
@@ -53,6 +60,6 @@ class PackedRows {
 inline constexpr int64_t kWholeStrips = 12;
 
 // Fills `out`, dense [x.rows(), w.rows], on the calling thread.
-void multiply(const PackedRows& x, const Matrix& w, float* out);
+void multiply(const PackedRows& x, const Weights& weights, float* out);
 
 }  // namespace tachy::cpu

@@ -50,7 +50,7 @@ void read_row(const Matmul& matmul, const Memory& memory, int64_t row, int64_t f
 }
 
 // `x` holds `rows[top]` and those after it.
-void run_tile(const PackedRows& x, const TrueRows& rows, int64_t top, const View& w, const ColumnTile& tile,
+void run_tile(const PackedRows& x, const TrueRows& rows, int64_t top, const Matmul& matmul, const ColumnTile& tile,
               const Memory& memory) {
   const Matmul::Part& part = *tile.part;
   const int64_t columns = std::min(tile.width, part.epilogue.domain.back() - tile.first);
@@ -58,8 +58,12 @@ void run_tile(const PackedRows& x, const TrueRows& rows, int64_t top, const View
   std::vector<const float*> results;
   for (const int64_t first_row : part.first_rows) {
     float* product = &products[results.size() * x.rows() * columns];
-    const std::byte* weights = memory.contents(w, (first_row + tile.first) * w.strides[0]);
-    multiply(x, {weights, w.dtype, columns, w.strides[0]}, product);
+    const auto rows_of = [&](const View& view) {
+      return Matrix{memory.contents(view, (first_row + tile.first) * view.strides[0]), view.dtype, columns,
+                    view.strides[0]};
+    };
+    const std::optional<View>& scales = matmul.w_scales;
+    multiply(x, {rows_of(matmul.w), scales ? rows_of(*scales) : Matrix{}, scales ? matmul.block : 0}, product);
     results.push_back(product);
   }
   Interpreter epilogue(part.epilogue, memory, tile.width);
@@ -83,7 +87,7 @@ void run(const Matmul& matmul, const std::optional<Length>& length, const Memory
                          read_row(matmul, memory, rows[top + row], first, count, out);
                        });
 #pragma omp parallel for schedule(dynamic) if (height * element_count(matmul.w.shape) >= kParallelProducts)
-    for (const ColumnTile& tile : tiles) run_tile(x, rows, top, matmul.w, tile, memory);
+    for (const ColumnTile& tile : tiles) run_tile(x, rows, top, matmul, tile, memory);
   }
 }
 

@@ -172,7 +172,11 @@ void widen(DType dtype, const std::byte* in, int64_t count, float* out) {
     case DType::u8:
       return map([](auto x) HWY_ATTR { return hn::ConvertTo(kF32, hn::PromoteTo(kI32, x)); }, count, out, bytes);
     case DType::i8:
+      return map([](auto x) HWY_ATTR { return hn::ConvertTo(kF32, hn::PromoteTo(kI32, x)); }, count, out,
+                 reinterpret_cast<const int8_t*>(in));
     case DType::e2m1:
+      for (int64_t i = 0; i < count; ++i) out[i] = from_e2m1(bytes[i / 2] >> (i % 2 * 4));
+      return;
     case DType::e8m0:
       for (int64_t i = 0; i < count; ++i) out[i] = load_element(dtype, in, i);
   }

@@ -27,6 +27,10 @@ Launch Candidate::write(const Task& task) const {
 }
 
 std::vector<Candidate> candidates(const Task& task) {
+  if (const auto* matmul = std::get_if<Matmul>(&task.step.work);
+      matmul && (matmul->w_scales || matmul->w.dtype == DType::i8)) {
+    throw Error("int8, mxfp8, nvfp4 and mxfp4 have no matmul on a GPU; use --device cpu, or bf16 or fp8");
+  }
   // A later line is asked only if no earlier one can run the step.
   static const std::vector<std::vector<const Family*>> preferences{
       {&kRows, &kResize, &kMatmulVendor, &kAttentionVendor},

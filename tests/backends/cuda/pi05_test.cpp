@@ -9,6 +9,7 @@
 #include "runtime/noise.h"
 #include "runtime/policy.h"
 #include "runtime/source.h"
+#include "support/files.h"
 #include "support/tensors.h"
 
 namespace tachy::cuda {
@@ -68,6 +69,12 @@ TEST(CompilesInstruments, AtAll) {
   for (size_t i = 0; i < sites.size(); i += 2) sites[i].range = 10;
   EXPECT_NO_THROW(
       warnings(graph, {.precision = Precision::fp8, .sites = sites, .instrument = Instrument::switches}, 90));
+}
+
+TEST(CompilesNoMatmul, OfAFormatThatItLacks) {
+  for (const Precision precision : {Precision::int8, Precision::mxfp8, Precision::nvfp4}) {
+    EXPECT_THAT([&] { warnings(three_layers(false), {.precision = precision}, 90); }, test::FailsWith("--device cpu"));
+  }
 }
 
 TEST(CompilesTheDemo, WithoutSpillsOrWarnings) {
