@@ -43,7 +43,8 @@ Calibrated calibrate(Trial& trial, const CalibrationOptions& options) {
     tried.error = relative_error(tried.answers.chunks, ranges.chunks);
     return tried;
   };
-  if (Calibrated fastest = try_widening({}); fastest.error <= options.max_error) return fastest;
+  Calibrated fastest = try_widening({});
+  if (fastest.error <= options.max_error) return fastest;
   Calibrated best = try_widening(order);
   if (best.error > options.max_error) {
     throw Error("even in bf16 the error is {:.2g}, past --max-error {}; raise it, or serve with --precision fp32",
@@ -51,7 +52,8 @@ Calibrated calibrate(Trial& trial, const CalibrationOptions& options) {
   }
 
   // Errors of different sites add as squares, so the first to widen is the one that adds most for what it saves.
-  const std::vector<double> errors = trial.errors_alone(Precision::fp8, narrowest, options.probes);
+  const std::vector<double> errors =
+      trial.errors_alone(Precision::fp8, narrowest, worst(options.probes, fastest.answers.chunks, ranges.chunks));
   std::ranges::stable_sort(order, std::greater(),
                            [&](size_t site) { return errors[site] * errors[site] / savings[site]; });
   for (size_t too_few = 0, enough = order.size(); enough - too_few > 1;) {

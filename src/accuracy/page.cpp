@@ -160,7 +160,8 @@ std::string matmuls(const Report& report) {
   constexpr size_t kShown = 20;
   if (report.matmuls.empty()) return "";
   std::string html = fmt::format(
-      "<h2>The matmuls that contribute most</h2>\n<p>Each of {} was rounded alone, with all else in float32. A share "
+      "<h2>The matmuls that contribute most</h2>\n<p>Each of {} was rounded alone, on the worst observations, with all "
+      "else in float32. A share "
       "is "
       "of the sum of those errors' squares.</p>\n<div class=\"wide\"><table><tr><th class=\"left\">Matmul"
       "<th>Error alone<th>Share<th class=\"bars\">\n",

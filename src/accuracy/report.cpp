@@ -63,7 +63,7 @@ std::string errors_text(const Report& report) {
 std::string matmuls_text(const Report& report) {
   constexpr size_t kShown = 8;
   if (report.matmuls.empty()) return "";
-  std::string text = fmt::format("\n{:>6}{:>13}  {}\n", "share", "error alone", "matmul");
+  std::string text = fmt::format("\n{:>6}{:>13}  {}\n", "share", "error alone", "matmul, on the worst observations");
   for (const Contribution& matmul : std::span(report.matmuls).first(std::min(kShown, report.matmuls.size()))) {
     text += fmt::format("{:>5.0f}%{:>13.3g}  {}\n", 100 * matmul.share, matmul.error, matmul.name);
   }

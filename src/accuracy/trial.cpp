@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
+#include <numeric>
 
 #include "core/error.h"
 #include "runtime/noise.h"
@@ -41,6 +42,15 @@ double relative_error(std::span<const Chunk> actual, std::span<const Chunk> expe
     }
   }
   return difference == 0 ? 0 : std::sqrt(difference / size);
+}
+
+std::vector<size_t> worst(size_t count, const Chunks& actual, const Chunks& expected) {
+  std::vector<size_t> order(actual.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater(),
+                           [&](size_t i) { return relative_error({&actual[i], 1}, {&expected[i], 1}); });
+  order.resize(std::min(count, order.size()));
+  return order;
 }
 
 std::vector<size_t> spread(size_t count, size_t total) {
@@ -140,10 +150,10 @@ Trial::Ranges Trial::measure_ranges() {
   return ranges;
 }
 
-std::vector<double> Trial::errors_alone(Precision precision, const std::vector<Site>& sites, size_t count) {
+std::vector<double> Trial::errors_alone(Precision precision, const std::vector<Site>& sites,
+                                        std::span<const size_t> chosen) {
   if (sites.empty()) return {};
   ActionModel model = load(precision, Calibration{fingerprint(), sites}, Instrument::switches);
-  const std::vector<size_t> chosen = spread(count, requests_.size());
   Chunks exact;
   std::vector<Chunks> rounded(sites.size());
   int64_t done = 0;

@@ -20,6 +20,8 @@ using Chunks = std::vector<Chunk>;
 
 // Relative L2, of normalised actions.
 double relative_error(std::span<const Chunk> actual, std::span<const Chunk> expected);
+// The `count` observations with the largest errors. A few such often make most of the whole.
+std::vector<size_t> worst(size_t count, const Chunks& actual, const Chunks& expected);
 
 struct Answers {
   Chunks chunks;
@@ -52,8 +54,8 @@ class Trial {
   // In fp32, over every denoising step.
   Ranges measure_ranges();
 
-  // For each of `sites`, the error that rounding it alone causes, over `count` of the observations.
-  std::vector<double> errors_alone(Precision precision, const std::vector<Site>& sites, size_t count);
+  // For each of `sites`, the error that rounding it alone causes, over the `chosen` observations.
+  std::vector<double> errors_alone(Precision precision, const std::vector<Site>& sites, std::span<const size_t> chosen);
 
   // Actions in robot units from elsewhere, normalised by how far they lie from `own`.
   [[nodiscard]] Chunks adopt(const std::vector<std::vector<float>>& actions, Chunks own) const;

@@ -56,7 +56,7 @@ void check(const DataArguments& data, const CheckArguments& arguments, const Eng
                 .joints = joints_with(arguments.max_joint_error, processor.spec().action_width)};
   if (precision == Precision::fp32 && !arguments.against_recorded) {
     throw Error(
-        "fp32 is what a precision is compared with; choose bf16 or fp8, or compare it against the recorded actions");
+        "fp32 is what a precision is compared with; choose a narrower one, or compare it against the recorded actions");
   }
 
   const Samples samples = read_samples(data.data, data.samples, processor);
@@ -74,7 +74,8 @@ void check(const DataArguments& data, const CheckArguments& arguments, const Eng
     const size_t runs = sites.size() * std::min(arguments.probes, samples.names.size());
     notify("next", fmt::format("{} more requests, about {:.0f} s, to rank the matmuls; --probes 0 leaves that out",
                                runs, static_cast<double>(runs) * (exact.p50_ms + report.answers.p50_ms) / 1000));
-    report.matmuls = contributions(sites, trial.errors_alone(precision, sites, arguments.probes));
+    report.matmuls = contributions(
+        sites, trial.errors_alone(precision, sites, worst(arguments.probes, report.answers.chunks, exact.chunks)));
   }
   fmt::print("{}", arguments.json ? to_json(report) : matmuls_text(report));
   std::fflush(stdout);
