@@ -67,7 +67,7 @@ std::pair<double, double> confidence_interval(int64_t successes, int64_t trials)
   const auto all = static_cast<double>(trials);
   const double centre = (good + kZ * kZ / 2) / (all + kZ * kZ);
   const double reach = kZ * std::sqrt(good * (all - good) / all + kZ * kZ / 4) / (all + kZ * kZ);
-  return {std::max(centre - reach, 0.0), std::min(centre + reach, 1.0)};
+  return {successes == 0 ? 0 : centre - reach, successes == trials ? 1 : centre + reach};
 }
 
 }  // namespace tachy::demo

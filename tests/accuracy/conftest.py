@@ -24,7 +24,7 @@ def as_json(tachy):
 
 @pytest.fixture(scope="session")
 def recording(as_json, tmp_path_factory):
-    """About 30 requests of the demo, answered in fp32."""
+    """About 20 requests of the demo, answered in fp32."""
     folder = tmp_path_factory.mktemp("recording")
     as_json("demo", "--episodes", 6, "--device", "cpu", "--record", folder, "--out", folder / "demo.svg")
     return folder
@@ -34,7 +34,7 @@ def recording(as_json, tmp_path_factory):
 def fragile(tmp_path_factory):
     """The demo's function, but some hidden units are so loud, and their weights so small, that FP8 loses all."""
     folder = Folder(Path(__file__).parents[2] / "share/tachy/demo", tmp_path_factory.mktemp("fragile") / "model")
-    mlp = "model.paligemma_with_expert.gemma_expert.model.layers.1.mlp"
+    mlp = "model.paligemma_with_expert.gemma_expert.model.layers.2.mlp"
     with folder.tensors() as tensors:
         up, down = ((tensors[f"{mlp}.{name}_proj.weight"].astype("u4") << 16).view("f4") for name in ("up", "down"))
         up[::16] *= 2.0**24

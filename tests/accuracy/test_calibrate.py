@@ -34,11 +34,11 @@ def request_of(record):
 
 
 def test_a_fragile_matmul_stays_wide_and_the_limit_holds(calibrate, as_json, recording, fragile, device):
-    check = ["check", fragile, "--data", recording, "--probes", 0, "--max-error", 0.08, "--device", device]
+    check = ["check", fragile, "--data", recording, "--probes", 0, "--max-error", 0.2, "--device", device]
     as_json(*check, status=1)
-    calibration = calibrate("--max-error", 0.08, "--probes", 2, model=fragile, device=device)
+    calibration = calibrate("--max-error", 0.2, "--probes", 2, model=fragile, device=device)
     wide = [site["weights"][0] for site in calibration["matmuls"] if site["precision"] == "bf16"]
-    assert any(name.endswith("gemma_expert.model.layers.1.mlp.down_proj.weight") for name in wide)
+    assert any(name.endswith("gemma_expert.model.layers.2.mlp.down_proj.weight") for name in wide)
     assert len(wide) < len(calibration["matmuls"]) / 2
     report = as_json(*check, "--calibration", "c.json")
     assert report["error"] == pytest.approx(calibration["measured"]["error"], rel=1e-3)
@@ -142,7 +142,7 @@ def test_it_is_tied_to_the_weights_and_the_sampler(act, folder, fixtures):
         (lambda c: c.pop("format"), "is not a calibration"),
         (lambda c: c["matmuls"][1].update(range=0), "matmuls[1].range"),
         (lambda c: c["matmuls"][1].update(range=1e300), "matmuls[1].range"),
-        (lambda c: c["matmuls"][1].update(precision="fp4"), "fp32, bf16 or fp8"),
+        (lambda c: c["matmuls"][1].update(precision="fp4"), "fp32, bf16, fp8"),
         (lambda c: c["matmuls"][1].update(rnage=1), "rnage"),
         (lambda c: c["matmuls"][1].update(weights=["nothing"]), "'nothing'"),
         (lambda c: c["matmuls"].append(c["matmuls"][0]), "twice"),

@@ -62,7 +62,7 @@ def test_odd_observations_are_named_whichever_robot_sent_them(recording):
 
 def test_a_fragile_matmul_is_found(as_json, recording, fragile, device):
     report = as_json("check", fragile, "--data", recording, "--samples", 4, "--max-error", 9, "--device", device)
-    assert report["matmuls"][0]["name"] == "gemma_expert.layers.1.mlp.down_proj"
+    assert report["matmuls"][0]["name"] == "gemma_expert.layers.2.mlp.down_proj"
     assert report["matmuls"][0]["share"] > 0.5
     assert sum(matmul["share"] for matmul in report["matmuls"]) == pytest.approx(1)
 
@@ -102,7 +102,7 @@ def test_the_page_stands_alone_and_keeps_text_as_text(tachy, recording):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["--precision", "fp32"], "choose bf16 or fp8"),
+        (["--precision", "fp32"], "choose a narrower one"),
         (["--max-error", "nan"], "--max-error"),
         (["--max-joint-error", "1,2"], "one for each of 3 joints"),
         (["--out", "missing/page.html"], "missing"),

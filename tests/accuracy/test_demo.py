@@ -25,6 +25,13 @@ def test_it_succeeds_and_fp8_costs_at_most_two_points(as_json, device):
     assert narrow["successes"] >= wide["successes"] - 4
 
 
+@pytest.mark.parametrize("precision", ["int8", "mxfp8", "nvfp4", "mxfp4"])
+def test_it_works_in_the_other_formats(as_json, precision):
+    report = as_json("demo", "--episodes", 20, "--device", "cpu", "--precision", precision)
+    assert report["precision"] == precision
+    assert report["success_rate"] >= 0.8
+
+
 def test_it_needs_the_words(as_json):
     low, high = as_json("demo", "--wrong-prompt", "--episodes", 100, "--device", "cpu")["interval"]
     assert low < 1 / 6 < high
