@@ -61,8 +61,8 @@ lint: setup-lint configure
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/mypy
-	printf '%s\n' $(filter src/%.cpp tests/%.cpp tools/%.cpp,$(SOURCES)) | xargs -n 1 -P $(JOBS) clang-tidy-19 -p $(BUILD) --quiet
-	clang-tidy-19 --quiet $(filter examples/%,$(SOURCES)) -- -I$(CURDIR)/include
+	printf '%s\n' $(filter src/%.cpp tests/%.cpp tools/%.cpp,$(SOURCES)) | xargs -n 1 -P $(JOBS) clang-tidy-22 -p $(BUILD) --quiet
+	clang-tidy-22 --quiet $(filter examples/%,$(SOURCES)) -- -I$(CURDIR)/include
 
 format: setup-lint
 	clang-format-19 -i $(SOURCES)

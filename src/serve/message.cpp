@@ -70,6 +70,7 @@ const Object* member(const Object& object, std::string_view key) {
 // A NumPy scalar is a plain value in a wrapper.
 const Object& unwrap(const Object& object) {
   const Object* data = member(object, "data");
+  // NOLINTNEXTLINE(bugprone-return-const-ref-from-parameter): both live as long as their message.
   return data != nullptr && member(object, "__npgeneric__") != nullptr ? *data : object;
 }
 

@@ -6,11 +6,11 @@ from lerobot.configs import PreTrainedConfig
 from lerobot.policies.rtc.configuration_rtc import RTCConfig
 
 from .._errors import Error
+from .._local import Precision
 
 # LeRobot reads a policy's processors from its `pretrained_path`. tachy applies the checkpoint's own, so LeRobot gets
 # those in this folder, which only carry out its --rename_map and --device.
 PROCESSORS = Path(__file__).parent
-from .._local import Precision
 
 
 @PreTrainedConfig.register_subclass("tachy")

@@ -80,8 +80,8 @@ class Compiler {
     Binary binary = compile(source);
     try {
       write_cached(path, pack(binary));
-    } catch (
-        const std::runtime_error&) {  // NOLINT(bugprone-empty-catch): a robot with a read-only disk must still start.
+    } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch)
+      // A robot with a read-only disk must still start.
     }
     return binary;
   }
