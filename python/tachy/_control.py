@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from ._errors import Error, LateError, PolicyWarning
 from ._policy import Policy
-from ._values import Observation, copied
+from ._values import Observation, plain
 
 LINK_ERRORS = (ConnectionError, TimeoutError)
 
@@ -165,7 +165,7 @@ class ControlLoop:
 
     def _ask(self, observation: Observation, unexecuted: NDArray[np.float32] | None) -> Request:
         # A camera's driver writes its next frame over this one.
-        now, request, delay = time.monotonic(), copied(observation), 0
+        now, request, delay = time.monotonic(), plain(observation, copy=True), 0
         described = self._policy.metadata.get("tachy", {})
         if unexecuted is not None:
             delay = min(self._expected_delay(), len(unexecuted), described.get("max_inference_delay", len(unexecuted)))

@@ -10,7 +10,7 @@ import numpy as np
 
 from ._errors import Error
 from ._policy import Policy
-from ._values import Observation, copied
+from ._values import Observation, plain
 
 if TYPE_CHECKING:
     from websockets.sync.connection import Connection
@@ -36,7 +36,7 @@ class RemotePolicy(Policy):
     def _answer(self, observation: Observation) -> dict[str, Any]:
         from . import _wire
 
-        request = copied(observation)
+        request = plain(observation)
         with self._turn:
             if self._closed:
                 raise Error("the policy is closed; connect again")

@@ -29,17 +29,25 @@ def to_value(thing: Any) -> Value:
     return array.astype(np.float32) if array.dtype.kind == "V" and array.dtype.name == "bfloat16" else array
 
 
-def flatten(observation: Observation, prefix: str = "", depth: int = 1) -> list[tuple[str, Value]]:
-    """Joins nested keys by '/', and leaves out None."""
+def name_of(key: object) -> str:
+    return key.decode(errors="replace") if isinstance(key, bytes) else str(key)
+
+
+def check_level(observation: Observation, prefix: str, depth: int) -> None:
     if not isinstance(observation, Mapping):
         raise Error(f"the observation is a {type(observation).__name__}; expected a dictionary")
     if depth > MAX_DEPTH:
         raise Error(f"'{prefix}' is nested more than {MAX_DEPTH} deep; flatten the observation")
+
+
+def flatten(observation: Observation, prefix: str = "", depth: int = 1) -> list[tuple[str, Value]]:
+    """Joins nested keys by '/', and leaves out None."""
+    check_level(observation, prefix, depth)
     fields: list[tuple[str, Value]] = []
     for key, thing in observation.items():
         if thing is None:
             continue
-        name = prefix + (key.decode(errors="replace") if isinstance(key, bytes) else str(key))
+        name = prefix + name_of(key)
         if type(thing) is np.ndarray and thing.dtype.kind != "V":  # The usual case, kept quick.
             fields.append((name, thing))
         elif isinstance(thing, Mapping):
@@ -49,15 +57,15 @@ def flatten(observation: Observation, prefix: str = "", depth: int = 1) -> list[
     return fields
 
 
-def copied(observation: Observation) -> dict[str, Any]:
-    """With the same nesting, and text as text, as openpi's own server needs them. It shares no memory."""
-    flatten(observation)  # Refuses what is too deep.
-
-    def copy(thing: Any) -> Any:
+def plain(observation: Observation, copy: bool = False, prefix: str = "", depth: int = 1) -> dict[Any, Any]:
+    """With the same nesting, and text as text, as openpi's own server needs them. A `copy` shares no memory."""
+    check_level(observation, prefix, depth)
+    values: dict[Any, Any] = {}
+    for key, thing in observation.items():
+        name = key if isinstance(key, bytes) else str(key)
         if isinstance(thing, Mapping):
-            return {key if isinstance(key, bytes) else str(key): copy(v) for key, v in thing.items() if v is not None}
-        value = thing if isinstance(thing, str) else to_value(thing)
-        return value.copy() if isinstance(value, np.ndarray) else value
-
-    result: dict[str, Any] = copy(observation)
-    return result
+            values[name] = plain(thing, copy, f"{prefix}{name_of(key)}/", depth + 1)
+        elif thing is not None:
+            value = thing if isinstance(thing, str) else to_value(thing)
+            values[name] = value.copy() if copy and isinstance(value, np.ndarray) else value
+    return values

@@ -1,19 +1,17 @@
 #include "accuracy/calibrate.h"
 
 #include <algorithm>
-#include <cmath>
 #include <numeric>
 
 #include "core/error.h"
+#include "core/percentile.h"
 
 namespace tachy::accuracy {
 namespace {
 
-std::optional<float> range_of(std::vector<float> largest, const CalibrationOptions& options) {
+std::optional<float> range_of(const std::vector<float>& largest, const CalibrationOptions& options) {
   if (largest.empty()) return std::nullopt;
-  std::ranges::sort(largest);
-  const auto rank = static_cast<size_t>(std::ceil(options.percentile * static_cast<double>(largest.size()) / 100));
-  const double range = largest[std::clamp<size_t>(rank, 1, largest.size()) - 1] * options.margin;
+  const double range = percentile(largest, options.percentile) * options.margin;
   // Zeros say nothing about a scale, and neither does an overflow.
   return range >= kSmallestStaticRange && range <= kLargestStaticRange ? std::optional<float>(range) : std::nullopt;
 }

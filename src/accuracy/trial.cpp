@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "core/error.h"
+#include "core/percentile.h"
 #include "runtime/noise.h"
 
 namespace tachy::accuracy {
@@ -108,8 +109,7 @@ Answers Trial::answer(ActionModel& model, std::span<const ActionRequest> request
     answers.saturated += outcome.saturated.empty() ? 0 : 1;
   }
   progress_(task, 1, 1);
-  std::ranges::sort(times);
-  answers.p50_ms = times[(times.size() - 1) / 2];
+  answers.p50_ms = percentile(times, 50);
   return answers;
 }
 

@@ -11,6 +11,7 @@
 #include "cli/terminal.h"
 #include "cli/workload.h"
 #include "core/error.h"
+#include "core/percentile.h"
 #include "core/write_file.h"
 #include "runtime/policy.h"
 
@@ -46,9 +47,6 @@ struct Result {
   size_t most_tokens = 0;
   int64_t kernels = 0;
   Profile profile;  // Of the batch with the longest request.
-
-  // By nearest rank: always a time that was measured.
-  [[nodiscard]] double percentile(int64_t percent) const { return ms[ceil_div(std::ssize(ms) * percent, 100) - 1]; }
 };
 
 Result measure(const Trial& trial) {
@@ -97,8 +95,8 @@ nlohmann::ordered_json summarize(const Trial& trial, const Result& result) {
           {"requests", trial.requests.size()},
           {"requests_per_s", rounded(static_cast<double>(trial.requests.size()) / seconds)},
           {"min_ms", rounded(result.ms.front())},
-          {"p50_ms", rounded(result.percentile(50))},
-          {"p99_ms", rounded(result.percentile(99))},
+          {"p50_ms", rounded(percentile(result.ms, 50))},
+          {"p99_ms", rounded(percentile(result.ms, 99))},
           {"max_ms", rounded(result.ms.back())},
           {"stages_ms", stages},
           {"kernels", result.kernels},

@@ -2,12 +2,12 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <chrono>
 #include <nlohmann/json.hpp>
 
 #include "cli/serve.h"
 #include "cli/terminal.h"
+#include "core/percentile.h"
 #include "core/write_file.h"
 #include "demo/animation.h"
 #include "serve/recorder.h"
@@ -24,25 +24,25 @@ struct Score {
   std::vector<double> times_ms;
 };
 
-void print(Score score, const serve::Run& run, const DemoArguments& arguments) {
-  std::ranges::sort(score.times_ms);
+void print(const Score& score, const serve::Run& run, const DemoArguments& arguments) {
   const size_t requests = score.times_ms.size();
-  const auto percentile = [&](size_t percent) { return score.times_ms[(percent * requests + 99) / 100 - 1]; };
+  const double p50 = percentile(score.times_ms, 50);
+  const double p99 = percentile(score.times_ms, 99);
   const double rate = static_cast<double>(score.successes) / static_cast<double>(score.episodes);
   const auto [low, high] = demo::confidence_interval(score.successes, score.episodes);
   if (arguments.json) {
     const nlohmann::ordered_json json{
-        {"success_rate", rate},         {"interval", {low, high}},  {"successes", score.successes},
-        {"episodes", score.episodes},   {"seed", arguments.seed},   {"requests", requests},
-        {"saturated", score.saturated}, {"p50_ms", percentile(50)}, {"p99_ms", percentile(99)},
+        {"success_rate", rate},         {"interval", {low, high}}, {"successes", score.successes},
+        {"episodes", score.episodes},   {"seed", arguments.seed},  {"requests", requests},
+        {"saturated", score.saturated}, {"p50_ms", p50},           {"p99_ms", p99},
         {"precision", run.precision},   {"device", run.device}};
     return fmt::print("{}\n", json.dump(2));
   }
   fmt::print("A toy: a tiny π0.5, trained to carry the named block to the named zone of a simulated table.\n");
   fmt::print("success    {} of {} episodes: {:.1f}% (95% interval {:.1f} to {:.1f}%; chance is {:.0f}%)\n",
              score.successes, score.episodes, 100 * rate, 100 * low, 100 * high, 100 * kChance);
-  fmt::print("latency    p50 {:.2f} ms, p99 {:.2f} ms, over {} requests in {} on {}\n", percentile(50), percentile(99),
-             requests, run.precision, run.device);
+  fmt::print("latency    p50 {:.2f} ms, p99 {:.2f} ms, over {} requests in {} on {}\n", p50, p99, requests,
+             run.precision, run.device);
   if (!run.calibration.empty()) fmt::print("saturated  {} requests\n", score.saturated);
   fmt::print("animation  {} (open it in a browser)\n", arguments.out);
 }
@@ -84,7 +84,7 @@ void run_demo(const DemoArguments& arguments, const EngineOptions& options) {
     show_progress("Playing", score.episodes + 1, arguments.episodes);
   }
   write_file(arguments.out, demo::animate(shown));
-  print(std::move(score), run, arguments);
+  print(score, run, arguments);
 }
 
 }  // namespace tachy::cli

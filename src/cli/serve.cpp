@@ -24,7 +24,9 @@ void check_api_key(const std::string& key) {
 }
 
 std::string identity_of(const PolicySpec& spec, const serve::Run& run) {
-  std::string text = pi05::Checkpoint(spec.weights, spec.settings).fingerprint() + run.calibration;
+  // A calibration's digest covers the fingerprint, which loading has checked; finding that again reads every weight.
+  std::string text =
+      run.calibration.empty() ? pi05::Checkpoint(spec.weights, spec.settings).fingerprint() : run.calibration;
   for (const Normalizer* normalizer : {&spec.state, &spec.action}) {
     text += fmt::format(";{};{};{}", normalizer->mode, fmt::join(normalizer->first, " "),
                         fmt::join(normalizer->second, " "));
