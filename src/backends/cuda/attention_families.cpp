@@ -149,7 +149,7 @@ Launch write_mma(const Task& task, const Tiling& tiling) {
 
 int64_t wgmma_shared_bytes(const AttentionShape& shape, const Tiling& tiling) {
   const int slots = tiling[0] * tiling[2];
-  return ceil_div(shape.dim, 64) * 128 * (64 + slots * tiling[1]) + 16 * slots;
+  return ceil_div(shape.dim, 64) * 128 * (64 + slots * tiling[1]) + 16 * slots + 8;
 }
 
 // Tiling: teams, keys at a time, slots of a team's ring, the blocks that share keys.

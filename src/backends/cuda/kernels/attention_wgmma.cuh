@@ -32,6 +32,7 @@ class AttentionWgmma {
     u8 rings[C::kTeams][C::kSlots][kSlotBytes];
     u64 full[C::kTeams][C::kSlots];
     u64 empty[C::kTeams][C::kSlots];
+    u64 posted;
   };
 
   TACHY_DEVICE AttentionWgmma(const Args& args, Shared& shared) : args_(args), shared_(shared), head_{args} {}
@@ -45,6 +46,7 @@ class AttentionWgmma {
     if (threadIdx.x == kMultipliers) {
       prefetch_map(args_.maps[0]);
       prefetch_map(args_.maps[1]);
+      posted().init(kMultipliers);
     }
     publish_barriers<(C::kShare > 1)>();
 
@@ -69,6 +71,7 @@ class AttentionWgmma {
   TACHY_DEVICE Barrier empty(int team, int turn) const {
     return {shared_address(&shared_.empty[team][turn % C::kSlots])};
   }
+  TACHY_DEVICE Barrier posted() const { return {shared_address(&shared_.posted)}; }
   TACHY_DEVICE int first_key(int team, int turn) const { return (turn / 2 * C::kTeams + team) * C::kKeys; }
 
   TACHY_DEVICE void produce(int team) const {
@@ -172,7 +175,9 @@ class AttentionWgmma {
     sync_threads<128>(2 + team);
     outbox(team)[0] = team == 0 ? states[1] : states[0];
     TACHY_UNROLL for (int run = 0; run < C::kDim / 8; ++run) outbox(team)[128 * (run + 1)] = pair(run, 1 - team);
-    sync_threads<kMultipliers>(1);
+    // A named barrier would do as well, but compute-sanitizer does not see one order these two warpgroups.
+    posted().arrive();
+    posted().wait(args_, 0);
 
     const float2 own = team == 0 ? states[0] : states[1];
     const float2 other = outbox(1 - team)[0];
