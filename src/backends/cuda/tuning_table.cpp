@@ -1,5 +1,6 @@
 #include "backends/cuda/tuning_table.h"
 
+#include <algorithm>
 #include <sstream>
 
 #include "backends/cuda/cache.h"
@@ -29,14 +30,19 @@ std::map<std::string, std::string> parse(const std::string& text, const std::str
   return table;
 }
 
+// The start of a signature, which its epilogue does not change.
+std::string product_of(const Step& step) {
+  const auto* matmul = std::get_if<Matmul>(&step.work);
+  return fmt::format("{}, {}{}, ", describe(step), to_string(cost(step).operands),
+                     matmul && matmul->x_scales ? fmt::format(" by {}", matmul->block) : "");
+}
+
 }  // namespace
 
 std::string signature(const Task& task) {
   constexpr std::array kSuffixes{"", ", portable", ", vendor"};
-  const auto* matmul = std::get_if<Matmul>(&task.step.work);
-  return fmt::format("{}, {}{}, {} in, {} out{}", describe(task.step), to_string(cost(task.step).operands),
-                     matmul && matmul->x_scales ? fmt::format(" by {}", matmul->block) : "", reads(task.step).size(),
-                     writes(task.step).size(), kSuffixes.at(static_cast<size_t>(task.kernels)));
+  return fmt::format("{}{} in, {} out{}", product_of(task.step), reads(task.step).size(), writes(task.step).size(),
+                     kSuffixes.at(static_cast<size_t>(task.kernels)));
 }
 
 TuningTable::TuningTable(const Card& card) {
@@ -48,12 +54,12 @@ TuningTable::TuningTable(const Card& card) {
 
 Candidate TuningTable::choose(const Task& task) const {
   const std::vector<Candidate> all = candidates(task);
-  const std::string key = signature(task);
-  for (const auto* table : {&user_, &shipped_}) {
-    const auto line = table->find(key);
-    if (line == table->end()) continue;
-    for (const Candidate& candidate : all) {
-      if (candidate.name() == line->second) return candidate;
+  for (const std::string& start : {signature(task), product_of(task.step)}) {
+    for (const auto* table : {&user_, &shipped_}) {
+      for (auto line = table->lower_bound(start); line != table->end() && line->first.starts_with(start); ++line) {
+        if (const auto named = std::ranges::find(all, line->second, &Candidate::name); named != all.end())
+          return *named;
+      }
     }
   }
   return all.front();
