@@ -63,6 +63,9 @@ class Checks:
     def act(self, checkpoint: Path, case: Path, *flags: str) -> list[object]:
         fields = json.loads((case / "case.json").read_text(encoding="utf-8"))
         request = [f"--state={fields['state']}", f"--prompt={fields['prompt']}", f"--noise={case / 'noise.npy'}"]
+        if "previous" in fields:
+            request += [f"--previous={case / fields['previous']}", f"--delay={fields['delay']}"]
+            request += [f"--horizon={fields['horizon']}"]
         images = [f"--image={key}={case / file}" for key, file in fields["images"].items()]
         return [self.tachy, "act", checkpoint, "--device=cuda", *request, *images, *flags]
 
@@ -89,7 +92,7 @@ class Checks:
         with ThreadPoolExecutor(8) as pool:
             yield f"of {count} tests of the kernels, failed or skipped", sum(pool.map(fails, range(count))), 0
 
-    def errors(self, model: str, expected: str, modes: list[tuple[str, str]]) -> Iterator[Figure]:
+    def errors(self, model: str, cases: list[Path], expected: str, modes: list[tuple[str, str]]) -> Iterator[Figure]:
         def error(case: Path, precision: str, kernels: str) -> Figure:
             name = f"{model}, {case.name}, {precision}, {kernels} kernels"
             out = self.folder / f"{name}.npy"
@@ -98,13 +101,14 @@ class Checks:
 
         checkpoint = self.checkpoint("full", model)
         with ThreadPoolExecutor(len(modes)) as pool:
-            yield from pool.map(lambda job: error(job[0], *job[1]), product(CASES, modes))
+            yield from pool.map(lambda job: error(job[0], *job[1]), product(cases, modes))
 
     def parity(self) -> Iterator[Figure]:
-        return self.errors("pi05", "expected.npy", [("fp32", "best"), *product(["bf16", "fp8"], ["best", "portable"])])
+        modes = [("fp32", "best"), *product(["bf16", "fp8"], ["best", "portable"])]
+        return self.errors("pi05", [*CASES, ROOT / "tests/fixtures/models/continued"], "expected.npy", modes)
 
     def parity_pi0(self) -> Iterator[Figure]:
-        return self.errors("pi0", "expected_pi0.npy", list(product(ERROR_LIMITS, ["best"])))
+        return self.errors("pi0", CASES, "expected_pi0.npy", list(product(ERROR_LIMITS, ["best"])))
 
     def lengths(self) -> Iterator[Figure]:
         report = run(self.tachy, "verify", self.checkpoint("small"), "--all-lengths", "--precision=bf16")
@@ -165,6 +169,13 @@ class Checks:
         )
         yield "its GPU memory, GB", real["gpu_bytes"] / 1e9, 5
 
+    def chunking(self) -> Iterator[Figure]:
+        flags = [*SHAPES["A"], "--precision=fp8", "--requests=300"]
+        plain = self.bench("pi05", *flags)["p50_ms"]
+        for mode, model in (("guided", "pi05"), ("trained", "pi05_trained")):
+            continued = self.bench(model, *flags, "--continued")["p50_ms"]
+            yield f"what {mode} chunking adds to {plain} ms, %", 100 * (continued / plain - 1), 3
+
     def demo(self) -> Iterator[Figure]:
         def failures(precision: str) -> float:
             flags = ["--device=cuda", "--json", f"--precision={precision}", f"--out={self.folder}/demo.svg"]
@@ -179,7 +190,7 @@ class Checks:
 
 def main() -> int:
     names = ["kernels", "parity", "parity_pi0", "lengths", "memcheck", "racecheck", "start", "speed", "real_requests"]
-    names += ["demo"]
+    names += ["chunking", "demo"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=names, default=names, help="default: all")
     parser.add_argument("--programs", type=Path, default=Path("build"), help="the folder of tachy and cuda_tests")
