@@ -43,12 +43,13 @@ Format format_named(std::string_view name) {
   return static_cast<Format>(found - kFormats.begin());
 }
 
-Quantized quantize(Value x, Format format, Value ranges) {
+Quantized quantize(Value x, Format format, Value ranges, std::optional<Value> whole_range) {
   const FormatTraits& form = traits(format);
   Quantized result{.format = format, .scales = ranges / form.largest};
   Value inverse;
   if (format == Format::nvfp4) {
-    const Value whole = maximum(largest_of_tensor(x) / (kE4m3Max * kE2m1Max), kSmallestTensorScale);
+    if (!whole_range) whole_range = largest_of_tensor(x);
+    const Value whole = maximum(*whole_range / (kE4m3Max * kE2m1Max), kSmallestTensorScale);
     result.tensor_scale = whole;
     result.scales = cast(maximum(result.scales / whole, kSmallestE4m3Scale), DType::e4m3);
     inverse = 1 / whole / result.scales;

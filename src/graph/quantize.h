@@ -33,8 +33,8 @@ struct Quantized {
 
 // `ranges`, [..., blocks] or whatever broadcasts to that, are the magnitudes that the blocks' largest codes should
 // stand for. Scales round as in torchao: up for MX, and to the nearest for NVFP4. Codes round to the nearest, ties to
-// even.
-Quantized quantize(Value x, Format format, Value ranges);
+// even. `whole_range`, [1], is the same for NVFP4's tensor scale; to find it instead takes a pass of its own.
+Quantized quantize(Value x, Format format, Value ranges, std::optional<Value> whole_range = {});
 Value dequantize(const Quantized& quantized);
 
 // Scale rules, which give ranges. Calibrated ones are a constant, and `minimum` with a constant clips any of these.
