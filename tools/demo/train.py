@@ -11,7 +11,8 @@ import random
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -40,6 +41,7 @@ SAMPLE = np.dtype(
         ("action", "f4", (CHUNK, 3)),
     ]
 )
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 LONGEST_PROMPT = 30  # In tokens, as padding only costs time. The rare batch with a longer one is left out.
 
 
@@ -56,7 +58,21 @@ def demonstrations(program: Path, seed: int, batch: int) -> Iterator[dict[str, A
             }
 
 
-def configure(device: str) -> PI05Config:
+class Prepared(torch.utils.data.IterableDataset):
+    """LeRobot's processors take longer than a GPU's step, so worker processes take the batches in turn."""
+
+    def __init__(self, batches: Iterator[dict[str, Any]], preprocess: Callable[[Any], dict[str, Any]]) -> None:
+        self.batches, self.preprocess = batches, preprocess
+
+    def __iter__(self) -> Iterator[dict[str, torch.Tensor]]:
+        worker = torch.utils.data.get_worker_info()
+        for batch in map(self.preprocess, islice(self.batches, worker.id, None, worker.num_workers)):
+            if not batch["observation.language.attention_mask"][:, LONGEST_PROMPT:].any():
+                batch |= {key: value[:, :LONGEST_PROMPT] for key, value in batch.items() if ".language." in key}
+                yield {key: value for key, value in batch.items() if isinstance(value, torch.Tensor)}
+
+
+def configure() -> PI05Config:
     return PI05Config(
         input_features={
             CAMERA: PolicyFeature(FeatureType.VISUAL, (3, PIXELS, PIXELS)),
@@ -73,7 +89,7 @@ def configure(device: str) -> PI05Config:
         time_sampling_scale=0.9,
         time_sampling_beta_alpha=2.5,
         min_period=0.2,
-        device=device,
+        device="cpu",
         push_to_hub=False,
     )
 
@@ -94,7 +110,7 @@ def make_policy(config: PI05Config, vocabulary: int) -> Any:
         setattr(policy.get_submodule(owner), leaf, torch.nn.Parameter(initial(name, empty.shape)))
     vlm = policy.model.paligemma_with_expert.paligemma
     vlm.lm_head.weight = vlm.model.language_model.embed_tokens.weight
-    return policy.to(config.device)
+    return policy.to(DEVICE)
 
 
 def initial(name: str, shape: torch.Size) -> torch.Tensor:
@@ -109,7 +125,7 @@ def initial(name: str, shape: torch.Size) -> torch.Tensor:
     return values + ("vision_tower" in name and name.endswith("weight"))  # Gemma's norms add their own 1.
 
 
-def train(policy: Any, batches: Iterator[dict[str, Any]], steps: int) -> None:
+def train(policy: Any, batches: Prepared, steps: int) -> None:
     named = dict(policy.named_parameters())
     hidden = {name for name, value in named.items() if value.ndim == 2 and ("layers" in name or "projector" in name)}
     optimizers = [
@@ -120,13 +136,13 @@ def train(policy: Any, batches: Iterator[dict[str, Any]], steps: int) -> None:
         torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min((step + 1) / 100, 1, 2 - 2 * step / steps))
         for optimizer in optimizers
     ]
-    policy.model.forward = torch.compile(policy.model.forward, dynamic=False)
-    batches = (batch for batch in batches if not batch["observation.language.attention_mask"][:, LONGEST_PROMPT:].any())
+    policy.model.forward = torch.compile(policy.model.forward, dynamic=False, mode="reduce-overhead")
+    loader = torch.utils.data.DataLoader(batches, None, num_workers=3, multiprocessing_context="fork")
     begin, losses = time.perf_counter(), []
-    for step, batch in zip(range(1, steps + 1), batches, strict=False):
-        batch |= {key: value[:, :LONGEST_PROMPT] for key, value in batch.items() if ".language." in key}
-        loss, report = policy(batch)
+    for step, batch in zip(range(1, steps + 1), loader, strict=False):
         policy.zero_grad()
+        torch.compiler.cudagraph_mark_step_begin()
+        loss, report = policy({key: value.to(DEVICE) for key, value in batch.items()})
         loss.backward()
         torch.nn.utils.clip_grad_norm_(policy.parameters(), 1.0)
         for part in (*optimizers, *schedules):
@@ -151,15 +167,15 @@ def main() -> None:
     torch.manual_seed(args.seed)
     args.folder.mkdir(parents=True, exist_ok=True)
     vocabulary = write_tokenizer(args.folder, next(demonstrations(args.demonstrations, args.seed, 2000))["task"])
-    config = configure("cuda" if torch.cuda.is_available() else "cpu")
+    config = configure()
     unit = {"q01": torch.zeros(3), "q99": torch.ones(3)}
     with mock.patch.object(AutoTokenizer, "from_pretrained", return_value=AutoTokenizer.from_pretrained(args.folder)):
         preprocess, postprocess = make_pi05_pre_post_processors(config, {"observation.state": unit, "action": unit})
     policy = make_policy(config, vocabulary)
 
-    train(policy, map(preprocess, demonstrations(args.demonstrations, args.seed, args.batch)), args.steps)
+    train(policy, Prepared(demonstrations(args.demonstrations, args.seed, args.batch), preprocess), args.steps)
 
-    for part in (policy.to(torch.bfloat16), preprocess, postprocess):
+    for part in (policy.to("cpu", torch.bfloat16), preprocess, postprocess):
         part.save_pretrained(args.folder)
 
 
