@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Measure `tachy serve` on loopback with openpi's client: what it adds to a request, and requests a second.
 
-A request has two 224x224 frames and a short prompt. "Added" is the client's whole `infer` call, packing included, less
-the time that the same request spent in the policy. Each client is a process that asks again as soon as it is answered.
+A request has two 224x224 frames and a short prompt. "Added" is a request's time less what it spent in the policy: once for
+the client's whole `infer` call, and once on a bare socket. Each client is a process that asks again as soon as it is answered.
 Flags that are not listed here, such as --precision, go to the server. Needs packages/python-serve.txt.
 """
 
@@ -10,6 +10,7 @@ import argparse
 import json
 import multiprocessing
 import os
+import socket
 import subprocess
 import tempfile
 import time
@@ -21,7 +22,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from openpi_client.msgpack_numpy import packb, unpackb
 from openpi_client.websocket_client_policy import WebsocketClientPolicy
-from websockets.sync.client import connect
+from websockets.client import ClientProtocol
+from websockets.frames import Frame
+from websockets.uri import parse_uri
 
 HOST = "127.0.0.1"
 WARM_UP_S = 1.0
@@ -71,17 +74,27 @@ def make_request(metadata: dict[str, Any]) -> dict[str, Any]:
     return request
 
 
-def added_without_packing(port: int, requests: int) -> list[float]:
-    """Packing is the client's own work, whatever the server."""
-    added = []
-    with connect(f"ws://{HOST}:{port}", compression=None) as websocket:
-        message = packb(make_request(unpackb(websocket.recv())))
-        for _ in range(requests):
+def added_by_the_server(port: int, requests: int) -> list[float]:
+    """Packing a message and masking its frame are the client's own work, whatever the server, so they are done once."""
+    protocol = ClientProtocol(parse_uri(f"ws://{HOST}:{port}"))
+    with socket.create_connection((HOST, port)) as connection:
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+        def exchange(data: bytes) -> tuple[float, Any]:
             sent = time.monotonic()
-            websocket.send(message)
-            reply = websocket.recv()
-            added.append(1000 * (time.monotonic() - sent) - unpackb(reply)["policy_timing"]["infer_ms"])
-    return added
+            connection.sendall(data)
+            while received := connection.recv(1 << 16):
+                ms = 1000 * (time.monotonic() - sent)
+                protocol.receive_data(received)
+                if frames := [event for event in protocol.events_received() if isinstance(event, Frame)]:
+                    return ms, unpackb(frames[0].data)
+            raise SystemExit("the server has closed the connection")
+
+        protocol.send_request(protocol.connect())
+        _, metadata = exchange(b"".join(protocol.data_to_send()))
+        protocol.send_binary(packb(make_request(metadata)))
+        frame = b"".join(protocol.data_to_send())
+        return [ms - reply["policy_timing"]["infer_ms"] for ms, reply in (exchange(frame) for _ in range(requests))]
 
 
 def run_client(port: int, start: float, end: float) -> list[Sample]:
@@ -114,9 +127,11 @@ def report(port: int, seconds: float) -> None:
     print(f"\n| ms, one client, {len(alone)} requests | p50 | p99 | max |\n|---|---:|---:|---:|")
     print(f"| At the client | {percentiles([s.total_ms for s in alone])} |")
     print(f"| In the policy | {percentiles([s.policy_ms for s in alone])} |")
-    print(f"| Added | {percentiles([s.total_ms - s.policy_ms for s in alone])} |")
-    print(f"| Added, if the message is packed already | {percentiles(added_without_packing(port, len(alone)))} |")
-    print(f"| Of which from the last byte to the reply | {percentiles([s.server_ms - s.policy_ms for s in alone])} |")
+    print(f"| Added, with openpi's client | {percentiles([s.total_ms - s.policy_ms for s in alone])} |")
+    print(f"| Added, from first byte sent to last received | {percentiles(added_by_the_server(port, len(alone)))} |")
+    print(
+        f"| Of which from the request's last byte to the reply | {percentiles([s.server_ms - s.policy_ms for s in alone])} |"
+    )
     print("\n| Clients | Requests a second | Mean batch | p50 ms | p99 ms | max ms |\n|---:|---:|---:|---:|---:|---:|")
     for clients, samples in runs.items():
         rate, batch = len(samples) / seconds, np.mean([s.batch for s in samples])

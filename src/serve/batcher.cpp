@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <thread>
 
 #include "core/error.h"
 
@@ -35,6 +36,13 @@ void Batcher::submit(Job& job, std::function<void()> done) {
     return;
   }
   queue_.push_back({&job, std::move(done)});
+  lock.unlock();
+  changed_.notify_one();
+}
+
+void Batcher::expect() {
+  std::unique_lock lock(mutex_);
+  awake_until_ = Clock::now() + std::chrono::milliseconds(1);
   lock.unlock();
   changed_.notify_one();
 }
@@ -73,7 +81,15 @@ std::string Batcher::trouble() const {
 
 std::vector<Batcher::Entry> Batcher::take_batch() {
   std::unique_lock lock(mutex_);
-  changed_.wait(lock, [&] { return stopping_ || !queue_.empty(); });
+  while (!stopping_ && queue_.empty()) {
+    if (Clock::now() >= awake_until_) {
+      changed_.wait(lock);
+    } else {
+      lock.unlock();
+      std::this_thread::yield();
+      lock.lock();
+    }
+  }
   std::vector<Entry> batch;
   for (; !queue_.empty() && std::ssize(batch) < max_batch_; queue_.pop_front())
     batch.push_back(std::move(queue_.front()));

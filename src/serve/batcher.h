@@ -38,6 +38,8 @@ class Batcher {
 
   // Calls `done` exactly once, on any thread. The job must live until then.
   void submit(Job& job, std::function<void()> done);
+  // Says that a job may come within a millisecond. Waking a thread takes a tenth of that, so `run` does it now.
+  void expect();
   // Works on this thread until `stop` has been called and the queue is empty.
   void run(const Act& act);
   // Later jobs fail at once.
@@ -61,6 +63,7 @@ class Batcher {
   mutable std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<Entry> queue_;
+  Clock::time_point awake_until_;
   bool stopping_ = false;
   std::string device_failure_;  // Only `run` writes it.
 };

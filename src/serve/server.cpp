@@ -70,12 +70,28 @@ class Connection;
 struct Hub {
   Service& service;
   const std::optional<std::string> api_key;
+  asio::io_context& context;
   std::atomic<bool> closing = false;
   std::atomic<int64_t> websockets = 0;
 
   std::mutex mutex;
   std::condition_variable left;
   std::map<int64_t, std::weak_ptr<Connection>> connections;
+
+  // A handler that runs out of memory takes only its own connection with it.
+  void run_handlers(size_t (asio::io_context::*run)()) {
+    try {
+      (context.*run)();
+    } catch (const std::exception& error) {
+      service.log_once("error", fmt::format("a connection failed: {}", error.what()));
+    }
+  }
+
+  // If the device's thread has nothing else to do, it can send a reply sooner than another thread can wake.
+  void lend_thread() {
+    if (service.is_idle() && !context.get_executor().running_in_this_thread())
+      run_handlers(&asio::io_context::poll_one);
+  }
 };
 
 // One HTTP request, or one websocket. Its handlers own it, and run on its socket's strand.
@@ -205,6 +221,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void on_read(error_code failure, size_t bytes) {
     reading_ = false;
     if (failure) return drop();
+    if (incoming_.size == 0) hub_.service.expect();
     incoming_.size += bytes;
     if (incoming_.size > kMaxMessageBytes) incoming_.buffer = beast::flat_buffer();
     if (stream_.is_message_done()) {
@@ -230,7 +247,10 @@ class Connection : public std::enable_shared_from_this<Connection> {
     } else if (message.text) {
       exchange.refusal = "the message is text; expected a binary frame of msgpack";
     }
-    hub_.service.begin(exchange, [self = shared_from_this()] { self->post(&Connection::finish_exchange); });
+    hub_.service.begin(exchange, [self = shared_from_this()] {
+      self->post(&Connection::finish_exchange);
+      self->hub_.lend_thread();
+    });
   }
 
   void finish_exchange() {
@@ -296,7 +316,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
 class Server::Listener {
  public:
-  Listener(Service& service, ServerOptions options) : hub_{service, std::move(options.api_key)} {
+  Listener(Service& service, ServerOptions options) : hub_{service, std::move(options.api_key), context_} {
     listen(options.host, options.port);
     if (!hub_.api_key && !endpoint_.address().is_loopback()) {
       service.log_once("warning", "anyone who can reach this port can use the policy; --api-key prevents that");
@@ -372,15 +392,8 @@ class Server::Listener {
     connection->start();
   }
 
-  // A handler that runs out of memory takes only its own connection with it.
   void work() {
-    while (!context_.stopped()) {
-      try {
-        context_.run();
-      } catch (const std::exception& error) {
-        hub_.service.log_once("error", fmt::format("a connection failed: {}", error.what()));
-      }
-    }
+    while (!context_.stopped()) hub_.run_handlers(&asio::io_context::run);
   }
 
   Hub hub_;  // Before the context, whose pending handlers own connections.

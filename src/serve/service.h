@@ -54,11 +54,14 @@ class Service {
   void run(const Act& act) { batcher_.run(act); }
   void stop() { batcher_.stop(); }
 
+  // A request has begun to arrive.
+  void expect() { batcher_.expect(); }
   // Reads the request and queues it. Calls `done` once, on any thread; after that, `finish` gives the reply.
   void begin(Exchange& exchange, std::function<void()> done);
   Reply finish(Exchange& exchange);
 
   [[nodiscard]] bool is_open() const { return open_; }
+  [[nodiscard]] bool is_idle() const { return batcher_.waiting() == 0; }
   // Why requests cannot be answered now, or empty.
   [[nodiscard]] std::string trouble() const;
   // The first message of a connection, once it is open.
