@@ -30,7 +30,14 @@ CASES = sorted((ROOT / "tests/fixtures/pi05").iterdir())
 ERROR_LIMITS = {"fp32": 1e-4, "bf16": 0.02, "fp8": 0.10}
 SHAPES = {"A": ["--views=2", "--tokens=48", "--chunk=10"], "B": ["--views=3", "--tokens=200", "--chunk=50"]}
 P50_LIMITS_MS = {("A", "fp8"): 7.0, ("B", "fp8"): 10.5, ("A", "bf16"): 10.5, ("B", "bf16"): 15.0}
-SANITIZED = [("fp8", "best"), ("bf16", "best"), ("fp32", "best"), ("fp8", "portable")]
+SANITIZED = [
+    ("fp8", "best"),
+    ("bf16", "best"),
+    ("fp32", "best"),
+    ("fp8", "portable"),
+    ("int8", "best"),
+    ("nvfp4", "best"),
+]
 TIMEOUT_S = 300
 
 Figure = tuple[str, float, float]  # What, its value, the most that it may be.
@@ -176,6 +183,17 @@ class Checks:
             continued = self.bench(model, *flags, "--continued")["p50_ms"]
             yield f"what {mode} chunking adds to {plain} ms, %", 100 * (continued / plain - 1), 3
 
+    def formats(self) -> Iterator[Figure]:
+        """The limits are from below, so they are given as shortfalls and ratios of times."""
+        result = json.loads(run(self.tachy, "bench", "quant", "--json"))
+        print(json.dumps(result), file=sys.stderr)
+        for producer, percents in result["percent_of_copy"].items():
+            if not producer.startswith("rule"):
+                yield f"{producer}: the slowest format falls short of a copy by, %", 100 - min(percents.values()), 20
+        times = result["matmul_us"]["rows: 1"]
+        for name in ("nvfp4", "mxfp4"):
+            yield f"one row in {name}, over bf16's time", times[name] / times["bf16"], 1 / 2.5
+
     def demo(self) -> Iterator[Figure]:
         def failures(precision: str) -> float:
             flags = ["--device=cuda", "--json", f"--precision={precision}", f"--out={self.folder}/demo.svg"]
@@ -190,7 +208,7 @@ class Checks:
 
 def main() -> int:
     names = ["kernels", "parity", "parity_pi0", "lengths", "memcheck", "racecheck", "start", "speed", "real_requests"]
-    names += ["chunking", "demo"]
+    names += ["chunking", "formats", "demo"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=names, default=names, help="default: all")
     parser.add_argument("--programs", type=Path, default=Path("build"), help="the folder of tachy and cuda_tests")

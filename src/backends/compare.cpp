@@ -50,11 +50,20 @@ std::vector<int64_t> written(const Step& step, const Shape& domain, const Progra
 // What the order of a sum and the width of its partial results may change, relative to an element plus a typical one.
 double slack_of(const Step& step) {
   const DType operands = cost(step).operands;
-  return operands == DType::e4m3 ? 0.04 : operands == DType::bf16 ? 0.02 : 2e-4;
+  return operands == DType::e4m3 ? 0.04 : operands == DType::f32 ? 2e-4 : 0.02;
 }
 
-// One step between neighbouring values, relative to them.
-double spacing_of(DType dtype) { return dtype == DType::e4m3 ? 0x1p-3 : dtype == DType::bf16 ? 0x1p-7 : 0; }
+// At least the distance from a value of this size to its neighbours.
+double spacing_at(DType dtype, double size) {
+  switch (dtype) {
+    case DType::bf16: return size * 0x1p-7;
+    case DType::e4m3: return size * 0x1p-3;
+    case DType::e2m1: return std::max(size, 1.0) / 2;
+    case DType::e8m0: return size;
+    case DType::i8: return 1;
+    default: return 0;
+  }
+}
 
 std::optional<std::string> difference(DType dtype, std::vector<int64_t> offsets, const Bytes& expected,
                                       const Bytes& actual, double slack) {
@@ -70,7 +79,7 @@ std::optional<std::string> difference(DType dtype, std::vector<int64_t> offsets,
   for (const int64_t at : offsets) {
     const double want = load_element(dtype, expected.data(), at);
     const double got = load_element(dtype, actual.data(), at);
-    if (std::abs(got - want) <= (spacing_of(dtype) + slack) * std::abs(want) + slack * typical) continue;
+    if (std::abs(got - want) <= spacing_at(dtype, std::abs(want)) + slack * (std::abs(want) + typical)) continue;
     if (wrong++ == 0) first = fmt::format("element {} is {:.6g} instead of {:.6g}", at, got, want);
   }
   if (wrong == 0) return std::nullopt;

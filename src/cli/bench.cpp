@@ -164,6 +164,7 @@ void bench_checkpoint(const WorkloadArguments& arguments, const BenchArguments& 
 }  // namespace
 
 void bench(const WorkloadArguments& arguments, const BenchArguments& bench, const EngineOptions& options) {
+  if (arguments.model == "quant") return bench_quant(bench.json, options);
   if (bench.trace) check_writable(*bench.trace);
   if (is_random_model(arguments.model)) {
     bench_random_weights(arguments, bench, options);

@@ -49,7 +49,9 @@ void act(const ActArguments& arguments, const EngineOptions& options);
 void inspect(const std::string& model, const SourceOptions& source);
 void plan(const WorkloadArguments& arguments, const EngineOptions& options);
 void bench(const WorkloadArguments& arguments, const BenchArguments& bench, const EngineOptions& options);
+void bench_quant(bool json, const EngineOptions& options);
 void tune(const WorkloadArguments& arguments, const EngineOptions& options);
+std::filesystem::path tune_quant(const cuda::Options& options);
 void verify(const WorkloadArguments& arguments, bool all_lengths, const EngineOptions& options);
 
 }  // namespace tachy::cli

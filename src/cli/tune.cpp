@@ -10,6 +10,7 @@ namespace tachy::cli {
 void tune(const WorkloadArguments& arguments, const EngineOptions& options) {
   if (options.device == Device::cpu) throw Error("only a GPU has kernels to tune; leave out --device cpu");
   if (const auto reason = cuda::unavailable()) throw Error("there is no GPU to tune: {}", *reason);
+  if (arguments.model == "quant") return fmt::print("{}\n", tune_quant(options.cuda).string());
   const Workload workload(arguments);
   const RequestRange& range = workload.range;
   RandomInputs inputs(arguments, workload);

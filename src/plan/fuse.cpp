@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "plan/epilogue.h"
+#include "plan/plan.h"
 
 namespace tachy {
 namespace {
@@ -36,6 +37,22 @@ std::pair<NodeId, int64_t> stack_of(const Graph& graph, NodeId w) {
   const bool is_rows = node.op == Op::view && graph[node.inputs[0]].shape.size() == 2 &&
                        graph[node.inputs[0]].shape[1] == depth && node.ints[0] % depth == 0 && node.ints[1] == depth;
   return is_rows ? std::pair(node.inputs[0], node.ints[0] / depth) : std::pair(w, int64_t{0});
+}
+
+int64_t Fusion::Part::span_of(const Shape& shape) const {
+  for (const int64_t each : {span, short_span}) {
+    if (each > 0 && shape != domain && shape == one_per_span(domain, each)) return each;
+  }
+  return 0;
+}
+
+bool Fusion::Part::add_span(int64_t columns) {
+  if (span == 0) span = columns;
+  if (columns == span || columns == short_span) return true;
+  const auto [shorter, longer] = std::minmax({span, columns});
+  if (short_span > 0 || !is_short_span(shorter) || longer != domain.back()) return false;
+  std::tie(short_span, span) = std::pair(shorter, longer);
+  return true;
 }
 
 Fusion::Fusion(const Graph& graph, std::span<const NodeId> nodes, std::span<const NodeId> outputs, bool enabled)
@@ -105,7 +122,9 @@ void Fusion::add_pointwise(NodeId id) {
       const NodeId narrow = see_through(graph_, operand.inputs[0]);
       const std::optional<Home> at = home(narrow);
       const Part* part = at ? &groups_[at->group].parts[at->part] : nullptr;
-      if (part && part->span == operand.ints[0] && part->domain == operand.shape) return operands.push_back(narrow);
+      if (part && part->domain == operand.shape &&
+          (part->span == operand.ints[0] || part->short_span == operand.ints[0]))
+        return operands.push_back(narrow);
     }
     if (!is_inline(graph_, input)) {
       if (home(input)) return operands.push_back(input);
@@ -135,11 +154,11 @@ bool Fusion::try_join(NodeId id, int group, std::span<const NodeId> from_registe
   if (node.op == Op::reduce) {
     const Node& first = graph_[groups_[group].first];
     const int64_t span = node.ints[0];
-    int64_t visible = parts[index].span == 0 ? span : parts[index].span;
+    int64_t visible = span;
     if (first.op == Op::matmul) visible = epilogue_span(row_count(domain), parts[index].results.size() == 2);
     if (first.op == Op::attention) visible = domain.back() / first.ints[0];
     if (graph_[node.inputs[0]].shape != domain || span != std::min(visible, domain.back())) return false;
-    parts[index].span = span;
+    if (!parts[index].add_span(span)) return false;
   } else if (node.shape != domain) {
     // A function of reductions' results is the same across a span, and may stay where they are.
     const bool by_column =
@@ -147,7 +166,7 @@ bool Fusion::try_join(NodeId id, int group, std::span<const NodeId> from_registe
           const Op op = graph_[see_through(graph_, input)].op;
           return op == Op::repeat || op == Op::tile || op == Op::choose;
         });
-    if (by_column || parts[index].span == 0 || node.shape != one_per_span(domain, parts[index].span)) return false;
+    if (by_column || parts[index].span_of(node.shape) == 0) return false;
   }
 
   if (homes_[from_registers.back()].part != index) {
@@ -189,8 +208,12 @@ void Fusion::deliver(const Delivery& delivery) {
   std::optional<Home> at = home(value);
   // A write keeps its place in the order, behind every reader of the old state.
   const bool is_write = delivery.target >= 0 && graph_[delivery.target].op == Op::write;
-  if (!enabled_ || is_write || !at || groups_[at->group].parts[at->part].domain != graph_[value].shape) {
-    at = start_group(-1, {.domain = graph_[value].shape});
+  const Shape& shape = graph_[value].shape;
+  const auto fits = [&](const Part& part) {
+    return part.domain == shape || (delivery.target < 0 && part.span_of(shape) > 0);
+  };
+  if (!enabled_ || is_write || !at || !fits(groups_[at->group].parts[at->part])) {
+    at = start_group(-1, {.domain = shape});
   }
   groups_[at->group].parts[at->part].deliveries.push_back(delivery);
   ready_[delivery.target] = std::max(at->group, ready_.contains(delivery.target) ? ready_[delivery.target] : -1);

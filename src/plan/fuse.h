@@ -31,6 +31,12 @@ class Fusion {
     std::vector<NodeId> results;  // The matmuls or the attention whose epilogue it is.
     std::vector<NodeId> members;
     std::vector<Delivery> deliveries;
+    int64_t short_span = 0;  // If there are two.
+
+    // The span that a value of this shape has one column for, or 0.
+    [[nodiscard]] int64_t span_of(const Shape& shape) const;
+    // Whether a Program of its own could also reduce so many columns; if so, it now does.
+    bool add_span(int64_t columns);
   };
 
   // Becomes one Step. Only matmuls have several parts.

@@ -94,6 +94,8 @@ class Sequence {
 
   [[nodiscard]] bool is_loaded(NodeId id) const { return (setup_ ? memory_.local : memory_.shared).contains(id); }
 
+  [[nodiscard]] const Fusion::Part& part() const { return fusion_.groups()[home_.group].parts[home_.part]; }
+
   std::optional<Length> length_of(NodeId id) {
     const std::optional<RowCount>& length = graph_[id].length;
     return length ? std::optional(Length{view_of(length->counts).buffer, length->base}) : std::nullopt;
@@ -140,15 +142,16 @@ class Sequence {
   }
 
   Program write_program(Fusion::Home home) {
-    const Fusion::Part& part = fusion_.groups()[home.group].parts[home.part];
-    program_ = {.domain = part.domain, .span = part.span};
     home_ = home;
+    const Fusion::Part& part = this->part();
+    program_ = {.domain = part.domain, .span = part.span};
     registers_.clear();
     for (const NodeId id : part.members) {
-      if (is_loaded(id)) add_store(id, {.view = view_of(id), .per_span = graph_[id].shape != part.domain});
+      if (is_loaded(id)) add_store(id, {.view = view_of(id), .span = part.span_of(graph_[id].shape)});
     }
     for (const auto& [value, target, start] : part.deliveries) {
-      Program::Store store{.view = target < 0 ? output_of(value) : view_of(target)};
+      Program::Store store{.view = target < 0 ? output_of(value) : view_of(target),
+                           .span = part.span_of(graph_[value].shape)};
       if (target >= 0 && graph_[target].op == Op::write) {
         store.position = {view_of(graph_[target].inputs[2]).buffer, graph_[target].ints[0]};
       } else if (target >= 0) {
@@ -164,7 +167,7 @@ class Sequence {
     // A store rounds by itself, so a cast to its type needs no instruction.
     const Node& node = graph_[id];
     const bool is_cast = node.op == Op::apply && node.fn >= Fn::to_f32 && node.dtype == store.view.dtype;
-    store.value = is_cast && fusion_.home(id) == home_ ? evaluate(node.inputs[0], store.per_span) : evaluate(id, false);
+    store.value = is_cast && fusion_.home(id) == home_ ? evaluate(node.inputs[0], store.span) : evaluate(id);
     if (is_cast && !node.ints.empty()) store.saturated = {saturated_, DType::i32, node.ints[0], {1}, {1}};
     program_.stores.push_back(std::move(store));
   }
@@ -180,14 +183,14 @@ class Sequence {
     return push({.kind = Kind::load, .a = static_cast<int>(program_.loads.size()) - 1});
   }
 
-  // The instruction that holds a node's value. With `per_span`, its reader has one column for each span.
-  int evaluate(NodeId id, bool per_span) {
+  // The instruction that holds a node's value. With a `span`, its reader has one column for each.
+  int evaluate(NodeId id, int64_t span = 0) {
     id = see_through(graph_, id);
     const bool is_here = fusion_.home(id) == home_;
-    const std::pair key(id, per_span && !is_here);
+    const std::pair key(id, is_here ? 0 : span);
     if (!registers_.contains(key)) {
       const int index =
-          is_here || is_inline(graph_, id) ? compute(id) : push({view_of(id), per_span ? program_.span : int64_t{1}});
+          is_here || is_inline(graph_, id) ? compute(id) : push({view_of(id), std::max<int64_t>(span, 1)});
       registers_[key] = index;
     }
     return registers_[key];
@@ -200,7 +203,7 @@ class Sequence {
       case Op::tile: return push({.view = view_of(node.inputs[0])});
       case Op::row_sum: return push({.view = view_of(node.inputs[0]), .summed = true});
       case Op::repeat:
-        if (fusion_.home(see_through(graph_, node.inputs[0])) == home_) return evaluate(node.inputs[0], false);
+        if (fusion_.home(see_through(graph_, node.inputs[0])) == home_) return evaluate(node.inputs[0]);
         return push({.view = view_of(node.inputs[0]), .repeat = node.ints[0]});
       case Op::choose:
       case Op::gather: {
@@ -210,15 +213,16 @@ class Sequence {
         return push({.view = view_of(node.inputs[0]), .indices = broadcast(indices, program_.domain)});
       }
       case Op::reduce:
-        return push({.kind = Kind::reduce, .a = evaluate(node.inputs[0], false), .reduction = node.reduction});
+        return push(
+            {.kind = Kind::reduce, .a = evaluate(node.inputs[0]), .reduction = node.reduction, .span = node.ints[0]});
       case Op::apply: {
-        const bool per_span = node.shape != program_.domain && !is_inline(graph_, id);
-        const int a = evaluate(node.inputs[0], per_span);
-        const int b = node.inputs.size() > 1 ? evaluate(node.inputs[1], per_span) : -1;
+        const int64_t span = is_inline(graph_, id) ? 0 : part().span_of(node.shape);
+        const int a = evaluate(node.inputs[0], span);
+        const int b = node.inputs.size() > 1 ? evaluate(node.inputs[1], span) : -1;
         return push({.kind = Kind::apply, .a = a, .b = b, .fn = node.fn});
       }
       default: {
-        const std::vector<NodeId>& results = fusion_.groups()[home_.group].parts[home_.part].results;
+        const std::vector<NodeId>& results = part().results;
         return push({.kind = Kind::result, .a = static_cast<int>(std::ranges::find(results, id) - results.begin())});
       }
     }
@@ -233,7 +237,7 @@ class Sequence {
 
   Program program_;  // The one being written.
   Fusion::Home home_;
-  std::map<std::pair<NodeId, bool>, int> registers_;
+  std::map<std::pair<NodeId, int64_t>, int> registers_;
 };
 
 }  // namespace

@@ -51,6 +51,9 @@ struct Length {
   int64_t base = 0;
 };
 
+// The spans of block formats, which neighbouring threads of a GPU reduce among themselves.
+constexpr bool is_short_span(int64_t span) { return span == 16 || span == 32; }
+
 // A straight-line float32 expression, evaluated at every element of `domain`. Its last dimension is the columns.
 // All views have the domain's rank and, unless said otherwise, its leading dimensions.
 struct Program {
@@ -70,7 +73,7 @@ struct Program {
       load,    // `loads[a]`.
       result,  // Result `a` of the matmul or attention whose epilogue this is.
       apply,   // `fn` of instruction `a` and, if it takes two, `b`.
-      reduce,  // `reduction` of instruction `a` over the span that the column lies in.
+      reduce,  // `reduction` of instruction `a` over the aligned `span` that the column lies in.
     };
     Kind kind = Kind::scalar;
     int a = -1;
@@ -78,13 +81,14 @@ struct Program {
     float scalar = 0;
     Fn fn{};
     Reduction reduction{};
+    int64_t span = 0;
   };
 
   // Writes instruction `value`, converted to the view's type as the `to_*` functions do.
   struct Store {
     View view;
     int value = -1;
-    bool per_span = false;  // The value is the same across a span, and the view has one column for each span.
+    int64_t span = 0;  // If set, the value is the same across each such span, and the view has one column for each.
     // If set, the domain is [batch, rows, columns] and the view [batch, capacity, columns]: row r of sequence b goes to
     // row `r + position`'s count for b, and is dropped if it is padding or that is past the capacity.
     std::optional<Length> position;
@@ -94,7 +98,9 @@ struct Program {
   };
 
   Shape domain;
-  int64_t span = 0;  // Reductions cover aligned runs of this many columns; the last may be short. 0: there are none.
+  // The longest of its reductions' spans, or 0; a row's last span may be short. Outside an epilogue a short span
+  // may go with a whole row's.
+  int64_t span = 0;
   std::vector<Load> loads;
   std::vector<Instruction> code;
   std::vector<Store> stores;

@@ -56,7 +56,7 @@ float from_e4m3(uint8_t bits) {
 }
 
 uint8_t to_e2m1(float value) {
-  if (std::isnan(value)) return kE2m1Sign - 1;
+  if (std::isnan(value)) return 0;
   // Steps are a half below 2, one below 4, and two from there on.
   const float size = std::min(std::abs(value), kE2m1Max);
   const float code = size < 2 ? std::rint(size * 2) : size < 4 ? std::rint(size) + 2 : std::rint(size / 2) + 4;

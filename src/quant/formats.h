@@ -23,7 +23,7 @@ float from_bf16(uint16_t bits);
 uint8_t to_e4m3(float value);
 float from_e4m3(uint8_t bits);
 
-// Nearest, ties to even, in the low four bits. Large values and NaN become the largest.
+// Nearest, ties to even, in the low four bits. Large values saturate; NaN becomes 0.
 uint8_t to_e2m1(float value);
 inline float from_e2m1(uint8_t bits) {
   static constexpr std::array<float, 16> kValues{0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6};

@@ -1,9 +1,11 @@
 // The fusions that a request's time depends on. A lost one changes no result, so only a count of steps can show it.
+#include <fmt/core.h>
 #include <gmock/gmock.h>
 
 #include "backends/cpu/cpu.h"
 #include "graph/quantize.h"
 #include "nn/layers.h"
+#include "support/producers.h"
 #include "support/reference.h"
 #include "support/run.h"
 
@@ -57,6 +59,19 @@ TEST(Fuse, AnActivationAndItsQuantiserAreOneStep) {
       graph.output("y", dequantize(quantized));
       graph.output("codes", quantized.codes);
       EXPECT_EQ(compile(graph, {}).entries[0].steps.size(), 1) << traits(format).name;
+    }
+  }
+}
+
+TEST(Fuse, EveryProducerFeedsEveryFormatInOneStep) {
+  for (const Format format : {Format::fp8, Format::int8, Format::mxfp8, Format::nvfp4, Format::mxfp4}) {
+    const Producers producers(format, {3, 1066});
+    const Runner fused(producers.graph, cpu::load);
+    const Runner apart(producers.graph, cpu::load, {.fuse = false});
+    for (size_t entry = 0; entry < nn::kProducerNames.size(); ++entry) {
+      SCOPED_TRACE(fmt::format("{} to {}", nn::kProducerNames.at(entry), traits(format).name));
+      EXPECT_EQ(fused.plan().entries[entry].steps.size(), 1);
+      EXPECT_EQ(fused.run(producers.inputs, entry), apart.run(producers.inputs, entry));
     }
   }
 }

@@ -50,8 +50,8 @@ const float* Interpreter::evaluate(const Program::Instruction& instruction, std:
             row_ * program_.domain.back() + first_, count_, out);
       break;
     case Kind::reduce:
-      for (int64_t column = 0; column < count_; column += program_.span) {
-        const int64_t count = std::min(program_.span, count_ - column);
+      for (int64_t column = 0; column < count_; column += instruction.span) {
+        const int64_t count = std::min(instruction.span, count_ - column);
         fill(reduce(instruction.reduction, values_[instruction.a] + column, count), count, out + column);
       }
       break;
@@ -108,7 +108,7 @@ void Interpreter::store(const Program::Store& store) {
     std::atomic_ref(*reinterpret_cast<int32_t*>(memory_.place(*store.saturated))).store(1, std::memory_order_relaxed);
   }
   const int64_t stride = view.strides.back();
-  const int64_t step = store.per_span ? program_.span : 1;
+  const int64_t step = std::max<int64_t>(store.span, 1);
   if (stride == 1 && step == 1) return narrow(view.dtype, values, count_, memory_.place(view, offset + first_));
   for (int64_t column = 0; column < count_; column += step) {
     narrow(view.dtype, values + column, 1, memory_.place(view, offset + (first_ + column) / step * stride));

@@ -27,7 +27,7 @@ struct AttentionShape {
   }
 
   [[nodiscard]] bool suits_tensor_cores() const {
-    const auto suits = [&](const View& view) { return view.dtype == DType::bf16 && alignment(view, dim) == 8; };
+    const auto suits = [&](const View& view) { return view.dtype == DType::bf16 && alignment(view, dim) >= 8; };
     return dim <= 256 && attention.scale > 0 && suits(attention.queries) &&
            std::ranges::all_of(attention.segments,
                                [&](const auto& segment) { return suits(segment.keys) && suits(segment.values); });

@@ -35,6 +35,8 @@ struct Card {
 std::optional<std::string> unavailable();
 // The first visible card. Throws if there is none.
 Card card();
+// What the driver's own copy on the card reads and writes, as measured now.
+double copy_bytes_per_ms();
 
 // Compiles the plan's kernels or finds them on disk, runs its set-up, and captures a graph for each entry point.
 std::unique_ptr<Executor> load(const Plan& plan, const Options& options, const Progress& progress);

@@ -27,14 +27,15 @@ Launch Candidate::write(const Task& task) const {
 }
 
 std::vector<Candidate> candidates(const Task& task) {
-  if (const auto* matmul = std::get_if<Matmul>(&task.step.work);
-      matmul && (matmul->w_scales || matmul->w.dtype == DType::i8)) {
-    throw Error("int8, mxfp8, nvfp4 and mxfp4 have no matmul on a GPU; use --device cpu, or bf16 or fp8");
+  for (const auto& views : {reads(task.step), writes(task.step)}) {
+    if (task.card.has_fp8() || std::ranges::find(views, DType::e4m3, &View::dtype) == views.end()) continue;
+    throw Error("{} (sm_{}) has no FP8, which starts at sm_89; use the precision bf16, int8 or mxfp4", task.card.name,
+                task.card.capability);
   }
   // A later line is asked only if no earlier one can run the step.
   static const std::vector<std::vector<const Family*>> preferences{
       {&kRows, &kResize, &kMatmulVendor, &kAttentionVendor},
-      {&kMatmulFewRows, &kAttentionSplit},
+      {&kMatmulFewRows, &kMatmulPacked, &kAttentionSplit},
       {&kMatmulWgmma, &kAttentionWgmma},
       {&kMatmulMma, &kAttentionMma},
       {&kMatmulF32, &kAttentionF32}};

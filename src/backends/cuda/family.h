@@ -46,6 +46,7 @@ extern const Family kMatmulF32;
 extern const Family kMatmulMma;
 extern const Family kMatmulWgmma;
 extern const Family kMatmulFewRows;
+extern const Family kMatmulPacked;
 extern const Family kAttentionVendor;
 extern const Family kAttentionF32;
 extern const Family kAttentionMma;

@@ -59,7 +59,7 @@ std::vector<Offer> offer(const Task& task) {
   const auto* matmul = std::get_if<Matmul>(&task.step.work);
   if (!matmul || !task.may_use_hopper() || matmul->x.shape[0] > kFewRows) return {};
   const MatmulShape shape(*matmul);
-  if (!shape.suits_tensor_cores() || !shape.suits_fragments_of(64 / shape.results)) return {};
+  if (!shape.suits_tensor_cores() || shape.is_packed || !shape.suits_fragments_of(64 / shape.results)) return {};
   if (shape.block % kRowBytes != 0 && kRowBytes % shape.block != 0) return {};
   std::vector<Offer> offers;
   for (const int splits : {1, 2, 4, 8}) {

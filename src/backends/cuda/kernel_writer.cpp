@@ -55,18 +55,21 @@ void KernelWriter::add_parts(const Matmul& matmul) {
 }
 
 void KernelWriter::add_wgmma(DType dtype, int width, int pieces) {
-  const bool fp8 = dtype == DType::e4m3;
-  const int rows = width / pieces;
-  const int sums = rows / 2;
-  functions_ +=
-      fmt::format("TACHY_DEVICE void wgmma(float (&sums)[{}], u64 a, u64 b, bool accumulate) {{\n", width / 2);
-  for (int piece = 0; piece < pieces; ++piece) {
+  const bool integer = dtype == DType::i8;
+  const char* types = integer ? "k32.s32.s8.s8" : dtype == DType::e4m3 ? "k32.f32.e4m3.e4m3" : "k16.f32.bf16.bf16";
+  const char* signs_and_layouts = integer ? "" : dtype == DType::e4m3 ? ", 1, 1" : ", 1, 1, 0, 0";
+  functions_ += fmt::format("TACHY_DEVICE void wgmma(SumOf<{}> (&sums)[{}], u64 a, u64 b, bool accumulate) {{\n",
+                            to_string(dtype), width / 2);
+  for (int first = 0, rows = 0; first < width; first += rows) {
+    rows = std::min(width / pieces, width - first);
+    if (integer && rows > 24) rows -= rows % 16;  // Integers have no other widths.
+    const int sums = rows / 2;
     functions_ += fmt::format(
         "  asm volatile(\"{{ .reg .pred p; setp.ne.b32 p, %{}, 0;\"\n"
-        "               \"wgmma.mma_async.sync.aligned.m64n{}{} {{{}}}, %{}, %{}, p, 1, 1{}; }}\"\n"
+        "               \"wgmma.mma_async.sync.aligned.m64n{}{} {{{}}}, %{}, %{}, p{}; }}\"\n"
         "               : {} : \"l\"(a), \"l\"(b + {} * 128 / 16), \"r\"(int{{accumulate}}));\n",
-        sums + 2, rows, fp8 ? "k32.f32.e4m3.e4m3" : "k16.f32.bf16.bf16", list("%{}", 0, sums), sums, sums + 1,
-        fp8 ? "" : ", 0, 0", list(R"("+f"(sums[{}]))", piece * sums, sums), piece * rows);
+        sums + 2, rows, types, list("%{}", 0, sums), sums, sums + 1, signs_and_layouts,
+        list(integer ? R"("+r"(sums[{}]))" : R"("+f"(sums[{}]))", first / 2, sums), first);
   }
   functions_ += "}\n";
 }

@@ -17,16 +17,25 @@ struct MatmulShape {
   int64_t depth = matmul.x.shape[1];
   int64_t depth_bytes = depth * size_of(matmul.x.dtype);
   int64_t block = matmul.x_scales ? matmul.block : 0;
+  bool is_packed = matmul.w_scales.has_value();  // Then x is bf16, and kernels expand the weights to match.
+  bool is_integer = matmul.x.dtype == DType::i8;
   int results = static_cast<int>(matmul.parts.front().first_rows.size());
 
   [[nodiscard]] const Shape& domain() const { return matmul.parts.front().epilogue.domain; }
 
+  // Whether x's rows, and w's, are aligned pieces of so many values.
+  [[nodiscard]] bool comes_in(int64_t piece) const {
+    const auto aligned = [&](const View& view) { return view.offset % piece == 0 && view.strides[0] % piece == 0; };
+    return depth % piece == 0 && aligned(matmul.x) && aligned(matmul.w);
+  }
+
   // Tensor cores take two operands of one narrow type, in aligned pieces of 16 bytes.
   [[nodiscard]] bool suits_tensor_cores() const {
-    const int64_t piece = 16 / size_of(matmul.x.dtype);
-    const auto aligned = [&](const View& view) { return view.offset % piece == 0 && view.strides[0] % piece == 0; };
-    return matmul.x.dtype != DType::f32 && matmul.x.dtype == matmul.w.dtype && depth % piece == 0 &&
-           aligned(matmul.x) && aligned(matmul.w) && (block == 0 || (matmul.x.dtype == DType::e4m3 && block % 32 == 0));
+    constexpr int64_t kDeepestIntegers = 1 << 17;  // A deeper sum could overflow.
+    if (is_packed) return matmul.x.dtype == DType::bf16 && comes_in(16);
+    return matmul.x.dtype != DType::f32 && matmul.x.dtype == matmul.w.dtype && comes_in(16 / size_of(matmul.x.dtype)) &&
+           (block == 0 || (size_of(matmul.x.dtype) == 1 && block % 32 == 0)) &&
+           (!is_integer || depth <= kDeepestIntegers);
   }
 
   // Whether fragments of so many columns hold whole spans.
@@ -61,24 +70,25 @@ struct MatmulShape {
     });
   }
 
-  // x and w, then x's scales if it has any.
-  [[nodiscard]] std::vector<Launch::Address> operands() const {
-    std::vector addresses{address_of(matmul.x), address_of(matmul.w)};
-    if (matmul.x_scales) addresses.push_back(address_of(*matmul.x_scales));
-    return addresses;
-  }
-
-  // Sets what all the matmul templates have in common.
+  // Sets what all the matmul templates have in common. Their pointers are x, w, and the scales of either.
   [[nodiscard]] KernelWriter writer(const Task& task, Launch launch) const {
-    launch.pointers = operands();
+    const std::optional<View>& scales = is_packed ? matmul.w_scales : matmul.x_scales;
+    launch.pointers = {address_of(matmul.x), address_of(matmul.w)};
+    if (scales) launch.pointers.push_back(address_of(*scales));
     launch.early_reads = {matmul.w.buffer};
+    if (matmul.w_scales) launch.early_reads.push_back(matmul.w_scales->buffer);
     KernelWriter writer(task.plan, task.step, std::move(launch));
     writer.set_type("X", matmul.x.dtype);
     writer.set_type("W", matmul.w.dtype);
-    writer.set({{"kDepth", depth}, {"kBlock", block}, {"kResults", results}, {"kAllWeightRows", matmul.w.shape[0]}});
+    writer.set_type("Scale", scales ? scales->dtype : DType::f32);
+    writer.set({{"kDepth", depth},
+                {"kBlock", block},
+                {"kWeightBlock", is_packed ? matmul.block : 0},
+                {"kResults", results},
+                {"kAllWeightRows", matmul.w.shape[0]}});
     writer.set_strides({{"kXStride", matmul.x.strides[0]},
                         {"kWStride", matmul.w.strides[0]},
-                        {"kScaleStride", matmul.x_scales ? matmul.x_scales->strides[0] : 0}});
+                        {"kScaleStride", scales ? scales->strides[0] : 0}});
     writer.add_parts(matmul);
     return writer;
   }

@@ -11,7 +11,7 @@ namespace {
 // Tiling: a tile's rows and outputs.
 std::vector<Offer> offer_f32(const Task& task) {
   const auto* matmul = std::get_if<Matmul>(&task.step.work);
-  if (!matmul) return {};
+  if (!matmul || matmul->w_scales) return {};
   const MatmulShape shape(*matmul);
   // A small product is over soonest on many blocks; a large one must use each weight several times.
   const bool small = shape.rows <= kFewRows && element_count(matmul->w.shape) < (1 << 20);

@@ -45,6 +45,7 @@ class Writer {
       : plan_(plan),
         program_(program),
         length_(length),
+        granule_(granule),
         run_(std::gcd(granule, program.domain.back())),
         pointers_(pointers) {}
 
@@ -64,12 +65,15 @@ class Writer {
   }
 
  private:
+  // What a value has one float for.
+  enum class Per : uint8_t { fragment, run, column };
+
   struct Value {
     std::string name;
-    bool uniform = false;  // One float for the whole fragment, instead of an array.
+    Per per = Per::column;
 
     [[nodiscard]] std::string at(std::string_view index) const {
-      return uniform ? name : fmt::format("{}[{}]", name, index);
+      return per == Per::fragment ? name : fmt::format("{}[{}{}]", name, index, per == Per::run ? " / F::kRun" : "");
     }
   };
 
@@ -94,21 +98,22 @@ class Writer {
     return region == Region::constant || region == Region::input;
   }
 
-  Value define(const std::string& expression, bool uniform) {
-    Value value{fmt::format("v{}", names_++), uniform};
-    if (uniform) {
+  Value define(const std::string& expression, Per per) {
+    Value value{fmt::format("v{}", names_++), per};
+    if (per == Per::fragment) {
       line(body_, "const float {} = {}", value.name, expression);
     } else {
-      line(body_, "float {}[F::kSize]", value.name);
-      line(loop_, "  TACHY_UNROLL for (int i = at; i < at + F::kRun; ++i) {}[i] = {}", value.name, expression);
+      line(body_, "float {}", value.at("F::kSize"));
+      line(loop_, "  TACHY_UNROLL for (int i = at; i < at + {}; ++i) {} = {}", per == Per::run ? "1" : "F::kRun",
+           value.at("i"), expression);
     }
     return value;
   }
 
   // Pointwise instructions share one loop over the fragment's runs, so that few of their values live at once. This ends
   // that loop, and names an array that then holds the value.
-  std::string as_array(const Value& value) {
-    std::string name = (value.uniform ? define(value.name, false) : value).name;
+  std::string as_array(const Value& value, Per per = Per::column) {
+    std::string name = (value.per == per ? value : define(value.at("i"), per)).name;
     if (!loop_.empty()) {
       body_ += "      TACHY_UNROLL for (int at = 0; at < F::kSize; at += F::kRun) {\n" + loop_ + "      }\n";
     }
@@ -119,24 +124,36 @@ class Writer {
   void add(const Program::Instruction& instruction) {
     switch (instruction.kind) {
       case Kind::scalar:
-        values_.push_back({fmt::format("__uint_as_float({:#x})", std::bit_cast<uint32_t>(instruction.scalar)), true});
+        values_.push_back(
+            {fmt::format("__uint_as_float({:#x})", std::bit_cast<uint32_t>(instruction.scalar)), Per::fragment});
         break;
       case Kind::load: values_.push_back(load(program_.loads[instruction.a])); break;
       case Kind::result: values_.push_back({fmt::format("result{}", instruction.a)}); break;
       case Kind::apply: values_.push_back(apply(instruction)); break;
-      case Kind::reduce:
-        constexpr std::array kNames{"sum", "sum_squares", "max_abs"};
-        values_.push_back(define(fmt::format("f.template reduce<Reduction::{}, {}>({})",
-                                             kNames.at(static_cast<size_t>(instruction.reduction)), values_.size(),
-                                             as_array(values_[instruction.a])),
-                                 true));
-        break;
+      case Kind::reduce: values_.push_back(reduce(instruction)); break;
     }
+  }
+
+  // Whether a fragment holds several.
+  [[nodiscard]] bool is_inner(int64_t span) const { return span < granule_ && !is_epilogue(); }
+
+  Value reduce(const Program::Instruction& instruction) {
+    constexpr std::array kNames{"sum", "sum_squares", "max_abs"};
+    const char* how = kNames.at(static_cast<size_t>(instruction.reduction));
+    const std::string values = as_array(values_[instruction.a]);
+    if (!is_inner(instruction.span)) {
+      return define(fmt::format("f.template reduce<Reduction::{}, {}>({})", how, values_.size(), values),
+                    Per::fragment);
+    }
+    Value value{fmt::format("v{}", names_++), Per::run};
+    line(body_, "float {}", value.at("F::kSize"));
+    line(body_, "f.template reduce_spans<Reduction::{}, {}>({}, {})", how, instruction.span, value.name, values);
+    return value;
   }
 
   Value load(const Program::Load& load) {
     const View& view = load.view;
-    Value value{fmt::format("v{}", names_++), is_uniform(load)};
+    Value value{fmt::format("v{}", names_++), is_uniform(load) ? Per::fragment : Per::column};
     members_ += fmt::format("    float {};\n", value.at("F::kSize"));
     const std::string index = load.indices ? row_of(*load.indices) : "";
     const std::string row =
@@ -147,7 +164,7 @@ class Writer {
     std::string& text = early ? constants_ : loads_;
     const int64_t columns = view.shape.back();
     const int64_t stride = view.strides.back();
-    if (value.uniform) {
+    if (value.per == Per::fragment) {
       const std::string function =
           load.summed ? fmt::format("sum_of_row<{}, {}, {}>(", columns, alignment(view, columns), stride) : "widen(*";
       line(text, "{} = {}{})", value.name, function, row);
@@ -173,7 +190,7 @@ class Writer {
     const Value& first = values_[instruction.a];
     const Value& second = values_[instruction.b < 0 ? instruction.a : instruction.b];
     const auto with = [&](std::string_view pattern) {
-      return define(fmt::format(fmt::runtime(pattern), first.at("i"), second.at("i")), first.uniform && second.uniform);
+      return define(fmt::format(fmt::runtime(pattern), first.at("i"), second.at("i")), std::max(first.per, second.per));
     };
     switch (instruction.fn) {
       case Fn::add: return with("{} + {}");
@@ -195,11 +212,11 @@ class Writer {
       case Fn::to_e8m0: return with("widen(narrow<e8m0>({}))");
       case Fn::random:
         return define(fmt::format("random({}, u32(f.row) * {} + f.column(i))", first.at("i"), program_.domain.back()),
-                      false);
+                      Per::column);
       case Fn::swap_pairs: break;
     }
     if (run_ % 2 != 0) throw Error("on a GPU, pairs cannot be swapped within runs of {} columns", run_);
-    return define(first.at("i ^ 1"), first.uniform);
+    return define(first.at("(i ^ 1)"), first.per);
   }
 
   [[nodiscard]] bool is_epilogue() const {
@@ -208,15 +225,20 @@ class Writer {
 
   [[nodiscard]] bool stores_are_narrow() const {
     return std::ranges::all_of(
-        program_.stores, [](const Program::Store& store) { return store.per_span || size_of(store.view.dtype) < 4; });
+        program_.stores, [](const Program::Store& store) { return store.span > 0 || size_of(store.view.dtype) < 4; });
   }
 
   void add(const Program::Store& store) {
     const View& view = store.view;
     const Value& value = values_[store.value];
-    if (store.per_span) {
-      if (!value.uniform) as_array(value);
-      return line(body_, "f.template store_per_span<{}, {}>({}, {})", program_.span, view.strides.back(), value.at("0"),
+    if (store.span > 0 && is_inner(store.span)) {
+      const std::string values = as_array(value, Per::run);
+      return line(body_, "f.template store_spans<{}, {}>({}, {})", store.span, view.strides.back(), values,
+                  row_of(view));
+    }
+    if (store.span > 0) {
+      if (value.per != Per::fragment) as_array(value, value.per);
+      return line(body_, "f.template store_per_span<{}, {}>({}, {})", store.span, view.strides.back(), value.at("0"),
                   row_of(view));
     }
     std::string row = row_of(view);
@@ -248,6 +270,7 @@ class Writer {
   const Plan& plan_;
   const Program& program_;
   const std::optional<Length>& length_;
+  int64_t granule_;
   int64_t run_;  // Every fragment starts and ends at a multiple of it.
   std::vector<Launch::Address>& pointers_;
 
@@ -265,7 +288,7 @@ class Writer {
 
 int64_t alignment(const View& view, int64_t columns) {
   if (view.strides.back() != 1) return 1;
-  int64_t common = std::gcd(std::gcd(columns, view.offset), 8);
+  int64_t common = std::gcd(std::gcd(columns, view.offset), 16);
   for (size_t axis = 0; axis + 1 < view.shape.size(); ++axis) {
     if (view.shape[axis] > 1) common = std::gcd(common, view.strides[axis]);
   }

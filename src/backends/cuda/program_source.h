@@ -7,7 +7,7 @@
 
 namespace tachy::cuda {
 
-// The most elements, up to eight, that divide `columns` and that every row of the view can be read or written in.
+// The most elements, up to sixteen, that divide `columns` and that every row of the view can be read or written in.
 int64_t alignment(const View& view, int64_t columns);
 
 // A program's loads, by what they vary with; that decides how many registers they take.
@@ -18,7 +18,8 @@ struct Operands {
 };
 Operands count_operands(const Program& program);
 
-// The body of `template <class F> struct Program`. Fragments start at multiples of `granule` columns. The addresses
+// The body of `template <class F> struct Program`. Fragments start at multiples of `granule` columns, which
+// outside an epilogue is their width. The addresses
 // that it uses are appended to `pointers`. Programs that differ only in their number of rows give the same text.
 std::string write_program(const Plan& plan, const Program& program, const std::optional<Length>& length,
                           int64_t granule, std::vector<Launch::Address>& pointers);

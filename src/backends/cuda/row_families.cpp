@@ -9,33 +9,54 @@
 namespace tachy::cuda {
 namespace {
 
-constexpr int kRun = 4;
 constexpr int kWarp = 32;
 constexpr int kThreads = 128;
+// From so many elements on, a program is bound by memory.
+constexpr int64_t kStreamed = int64_t{1} << 22;
 
-// The columns that one fragment takes.
-int64_t piece_of(const Program& program) {
-  return std::min(program.span > 0 ? program.span : 256, program.domain.back());
+// How the threads share a row.
+struct Pieces {
+  int64_t columns;
+  int lanes = kWarp;
+  int streamed_run = 0;
+
+  [[nodiscard]] int run() const { return streamed_run > 0 ? streamed_run : 4; }
+};
+
+int64_t piece_of(const Program& program, bool streams = false) {
+  const bool is_free = program.span == 0 || is_short_span(program.span);
+  return std::min(is_free ? (streams ? 1024 : 256) : program.span, program.domain.back());
 }
 
-KernelWriter rows_writer(const Task& task, const Shape& domain, int64_t piece, int64_t pieces, int lanes) {
-  Launch launch{.threads = lanes > kWarp ? lanes : kThreads, .rows = {task.rows(domain)}};
-  launch.grid[0] = ceil_div(row_count(domain) * pieces, launch.threads / lanes);
+KernelWriter rows_writer(const Task& task, const Shape& domain, const Pieces& pieces, int64_t count) {
+  Launch launch{.threads = pieces.lanes > kWarp ? pieces.lanes : kThreads, .rows = {task.rows(domain)}};
+  launch.grid[0] = ceil_div(row_count(domain) * count, launch.threads / pieces.lanes);
   launch.pointers.resize(std::holds_alternative<Program>(task.step.work) ? 0 : 1);
   KernelWriter writer(task.plan, task.step, std::move(launch));
-  writer.set({{"kPiece", piece}, {"kRun", kRun}, {"kRuns", ceil_div(piece, kRun * lanes)}, {"kLanes", lanes}});
+  writer.set({{"kPiece", pieces.columns},
+              {"kRun", pieces.run()},
+              {"kRuns", ceil_div(pieces.columns, pieces.run() * pieces.lanes)},
+              {"kLanes", pieces.lanes},
+              {"kStreams", pieces.streamed_run > 0}});
   return writer;
 }
 
-// Tiling: the lanes that share a piece.
+// Tiling: the lanes that share a piece; if it streams, the columns of a run.
 std::vector<Offer> offer_rows(const Task& task) {
   const auto* program = std::get_if<Program>(&task.step.work);
-  if (!program) return {};
-  const int64_t runs = ceil_div(piece_of(*program), kRun);
+  // Kernels count rows and columns in an int, and elements in 64 bits.
+  if (!program || std::max(row_count(program->domain), program->domain.back()) > 1 << 30) return {};
+  const bool streams = element_count(program->domain) >= kStreamed;
+  // Each run works out its block's scale, and beside four bits a value that is much of the time.
+  const bool is_tiny =
+      std::ranges::any_of(program->stores, [](const Program::Store& store) { return store.view.dtype == DType::e2m1; });
+  const Pieces pieces{.columns = piece_of(*program, streams), .streamed_run = !streams ? 0 : is_tiny ? 16 : 8};
+  const int64_t runs = ceil_div(pieces.columns, pieces.run());
   std::vector<Offer> offers;
-  for (const int each : {4, 2, 1, 3, 8}) {
+  for (const int each : pieces.run() == 16 ? std::vector{2, 1, 4} : std::vector{4, 2, 1, 3, 8}) {
     const auto wanted = static_cast<unsigned>(std::min<int64_t>(ceil_div(runs, runs <= kWarp ? 1 : each), 1024));
-    const Tiling tiling{static_cast<int>(wanted <= kWarp ? std::bit_ceil(wanted) : round_up(wanted, kWarp))};
+    const Tiling tiling{static_cast<int>(wanted <= kWarp ? std::bit_ceil(wanted) : round_up(wanted, kWarp)),
+                        pieces.streamed_run};
     if (std::ranges::find(offers, tiling, &Offer::tiling) == offers.end()) offers.push_back({tiling});
   }
   return offers;
@@ -43,10 +64,10 @@ std::vector<Offer> offer_rows(const Task& task) {
 
 Launch write_rows(const Task& task, const Tiling& tiling) {
   const auto& program = std::get<Program>(task.step.work);
-  const int64_t piece = piece_of(program);
-  KernelWriter writer = rows_writer(task, program.domain, piece, ceil_div(program.domain.back(), piece), tiling[0]);
+  const Pieces pieces{piece_of(program, tiling[1] > 0), tiling[0], tiling[1]};
+  KernelWriter writer = rows_writer(task, program.domain, pieces, ceil_div(program.domain.back(), pieces.columns));
   writer.set({{"kResults", 0}});
-  writer.add_part(program, piece);
+  writer.add_part(program, pieces.columns);
   return std::move(writer).finish("rows");
 }
 
@@ -55,7 +76,9 @@ std::vector<Offer> offer_vendor(const Task& task) {
   const auto* matmul = std::get_if<Matmul>(&task.step.work);
   if (!matmul || task.kernels != Kernels::vendor) return {};
   const MatmulShape shape(*matmul);
-  if (!shape.suits_tensor_cores() || shape.block > 0 || matmul->w.shape[0] % 16 != 0) return {};
+  if (!shape.suits_tensor_cores() || shape.is_packed || shape.is_integer || shape.block > 0 ||
+      matmul->w.shape[0] % 16 != 0)
+    return {};
   for (const int piece : {256, 128, 64, 32}) {
     if (shape.suits_fragments_of(piece)) return {{{piece}}};
   }
@@ -69,7 +92,7 @@ Launch write_vendor(const Task& task, const Tiling& tiling) {
     aligned = std::gcd(aligned, part.epilogue.domain.back());
     for (const int64_t row : part.first_rows) aligned = std::gcd(aligned, row);
   }
-  KernelWriter writer = rows_writer(task, shape.domain(), tiling[0], shape.column_tiles(tiling[0]), kWarp);
+  KernelWriter writer = rows_writer(task, shape.domain(), {tiling[0]}, shape.column_tiles(tiling[0]));
   writer.set({{"kResults", shape.results}, {"kResultAlign", aligned}});
   writer.set_strides({{"kResultStride", shape.matmul.w.shape[0]}});
   writer.set_type("Result", DType::bf16);
@@ -99,8 +122,8 @@ Launch write_resize(const Task& task, const Tiling& /*tiling*/) {
 
 Launch write_vendor_epilogue(const Task& task, const Program& epilogue) {
   const int64_t width = epilogue.domain.back();
-  const int64_t piece = piece_of(epilogue);
-  KernelWriter writer = rows_writer(task, epilogue.domain, piece, ceil_div(width, piece), kWarp);
+  const int64_t piece = epilogue.span > 0 ? epilogue.span : piece_of(epilogue);
+  KernelWriter writer = rows_writer(task, epilogue.domain, {piece}, ceil_div(width, piece));
   writer.set({{"kResults", 1}, {"kResultAlign", std::gcd(std::gcd(width, piece), 8)}});
   writer.set_strides({{"kResultStride", width}});
   writer.set_type("Result", DType::bf16);

@@ -33,8 +33,10 @@ std::map<std::string, std::string> parse(const std::string& text, const std::str
 // The start of a signature, which its epilogue does not change.
 std::string product_of(const Step& step) {
   const auto* matmul = std::get_if<Matmul>(&step.work);
-  return fmt::format("{}, {}{}, ", describe(step), to_string(cost(step).operands),
-                     matmul && matmul->x_scales ? fmt::format(" by {}", matmul->block) : "");
+  const bool is_packed = matmul && matmul->w_scales;
+  return fmt::format("{}, {}{}{}, ", describe(step), to_string(cost(step).operands),
+                     is_packed ? fmt::format(" and {}", to_string(matmul->w.dtype)) : "",
+                     matmul && matmul->block > 0 ? fmt::format(" by {}", matmul->block) : "");
 }
 
 }  // namespace

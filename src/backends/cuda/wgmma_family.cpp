@@ -37,7 +37,13 @@ struct Tiles {
   // A thread's registers when all warps have as many, and when the producer's warpgroup gives up its own.
   [[nodiscard]] int even_registers() const { return std::array{255, 168, 128}.at(groups - 1); }
   [[nodiscard]] int most_registers() const { return std::array{255, 232, 160}.at(groups - 1); }
-  [[nodiscard]] int sum_registers() const { return weight_rows / 2 + kOtherRegisters + (shape.block > 0 ? 16 : 0); }
+  [[nodiscard]] int sum_registers() const {
+    const int scaling = shape.block == 0 ? 0 : shape.is_integer ? 16 + weight_rows / 2 : 16;
+    const int expanding = shape.is_packed ? 12 + 6 * static_cast<int>(ceil_div(weight_rows, 32 * groups)) : 0;
+    return weight_rows / 2 + kOtherRegisters + scaling + expanding;
+  }
+  // One instruction must fit in the registers that a thread starts with.
+  [[nodiscard]] int instructions() const { return weight_rows / 2 + kOtherRegisters > even_registers() ? 2 : 1; }
   [[nodiscard]] int operand_registers() const {
     const Operands operands = shape.epilogue_operands();
     const int passes = static_cast<int>(ceil_div(4, splits));
@@ -48,6 +54,7 @@ struct Tiles {
   [[nodiscard]] bool is_valid() const {
     const int64_t staged_bytes = rows * (round_up(weight_rows, 16) + 8) * 4;
     const int epilogue_registers = staged ? 0 : shape.reports_saturation() ? 40 : 32;
+    if (shape.is_packed && (share_w > 1 || stages < 3)) return false;
     return cluster <= 8 && outputs % (8 * share_w) == 0 && rows % (8 * share_x) == 0 &&
            shape.suits_fragments_of(piece) && sum_registers() + epilogue_registers <= most_registers() &&
            stages >= std::min<int64_t>(3, steps) && (!staged || staged_bytes <= stages * stage_bytes) &&
@@ -59,8 +66,9 @@ struct Tiles {
     const double area = rows * weight_rows;
     const double tensor = area / 32 * (shape.block > 0 ? 1 + 0.8 / groups : 1);
     const double shared = groups * (64.0 + weight_rows) * 1.2;
-    const double l2 = (1.0 * rows / share_x + 1.0 * weight_rows / share_w) * kRowBytes * std::max(busy / 50, 1.0 / 56);
-    const double latency = std::max(1200.0 / stages, 350.0);
+    const double l2 = (1.0 * rows / share_x + (shape.is_packed ? 0.4 : 1) * weight_rows / share_w) * kRowBytes *
+                      std::max(busy / 50, 1.0 / 56);
+    const double latency = std::max(1200.0 / stages, shape.is_packed ? 500 + 5.0 * weight_rows / groups : 350.0);
     const double exchange = splits > 1 ? 1000 + area / 24 : 0;
     const double tile = steps * std::max({tensor, shared, l2, latency}) + exchange + 500 + area / splits / 8;
     return ceil_div(clusters, at_once) * tile + 200 * (cluster - 1);
@@ -104,14 +112,15 @@ Launch write(const Task& task, const Tiling& tiling) {
                        : needs[0] > tiles.most_registers()                ? 1
                                                                           : 0;
   const bool uneven = tiles.groups > 1 && (loads_at == 2 || needs.at(loads_at) > tiles.even_registers());
-  KernelWriter writer = shape.writer(
-      task, {.grid = {tiles.clusters * tiles.cluster, 1},
-             .threads = 128 * tiles.groups + (uneven ? 128 : 32),
-             .cluster = tiles.cluster,
-             .shared_bytes = tiles.shared_bytes(),
-             .persistent = !tiles.staged,
-             .maps = {{&shape.matmul.x, tiles.rows / tiles.share_x}, {&shape.matmul.w, tiles.outputs / tiles.share_w}},
-             .rows = {task.rows(shape.domain())}});
+  std::vector<Launch::Map> maps{{&shape.matmul.x, tiles.rows / tiles.share_x}};
+  if (!shape.is_packed) maps.push_back({&shape.matmul.w, tiles.outputs / tiles.share_w});
+  KernelWriter writer = shape.writer(task, {.grid = {tiles.clusters * tiles.cluster, 1},
+                                            .threads = 128 * tiles.groups + (uneven ? 128 : 32),
+                                            .cluster = tiles.cluster,
+                                            .shared_bytes = tiles.shared_bytes(),
+                                            .persistent = !tiles.staged,
+                                            .maps = maps,
+                                            .rows = {task.rows(shape.domain())}});
   writer.set({{"kGroups", tiles.groups},
               {"kOutputs", tiles.outputs},
               {"kShareW", tiles.share_w},
@@ -121,9 +130,7 @@ Launch write(const Task& task, const Tiling& tiling) {
               {"kPiece", tiles.staged ? tiles.piece : 0},
               {"kLoadsAt", loads_at},
               {"kRegisters", uneven ? tiles.most_registers() : 0}});
-  // One instruction must fit in the registers that a thread starts with.
-  writer.add_wgmma(shape.matmul.x.dtype, tiles.weight_rows,
-                   tiles.weight_rows / 2 + kOtherRegisters > tiles.even_registers() ? 2 : 1);
+  writer.add_wgmma(shape.matmul.x.dtype, tiles.weight_rows, tiles.instructions());
   return std::move(writer).finish("matmul_wgmma");
 }
 

@@ -1,9 +1,13 @@
 // The low-bit formats on a GPU. tests/python/test_quantize.py holds the CPU's bytes to the references.
+#include <fmt/core.h>
 #include <gmock/gmock.h>
+
+#include <bit>
 
 #include "backends/cpu/cpu.h"
 #include "backends/cuda/cuda.h"
 #include "graph/quantize.h"
+#include "support/producers.h"
 #include "support/run.h"
 
 namespace tachy::cuda {
@@ -35,35 +39,127 @@ std::string bytes_at(const test::Runner& runner, size_t entry, const std::string
   return bytes;
 }
 
+std::unique_ptr<Executor> on_card(const Plan& plan, const Progress& progress) { return load(plan, {}, progress); }
+
+// A float32 NaN's other bits are the hardware's choice.
+void expect_same_bytes(const test::Runner& gpu, const test::Runner& cpu, size_t entry) {
+  gpu.executor().run(entry);
+  cpu.executor().run(entry);
+  for (const auto& [name, view] : cpu.plan().entries[entry].outputs) {
+    const std::string found = bytes_at(gpu, entry, name);
+    const std::string wanted = bytes_at(cpu, entry, name);
+    if (found == wanted) continue;
+    const auto at = [&, dtype = view.dtype](const std::string& bytes, int64_t i) {
+      return load_element(dtype, reinterpret_cast<const std::byte*>(bytes.data()), i);
+    };
+    for (int64_t i = 0; i < element_count(view.shape); ++i) {
+      if (std::bit_cast<uint32_t>(at(found, i)) == std::bit_cast<uint32_t>(at(wanted, i))) continue;
+      ASSERT_TRUE(std::isnan(at(found, i)) && std::isnan(at(wanted, i)))
+          << name << " " << i << " is " << at(found, i) << " instead of " << at(wanted, i);
+    }
+    EXPECT_EQ(view.dtype, DType::f32) << name;
+  }
+}
+
 // Needs NVRTC, but no card.
 TEST_P(Formats, Compile) {
   EXPECT_THAT(precompile(compile(round_trips(GetParam()), {}), {"", 90, 132}, {}, no_progress), testing::IsEmpty());
 }
 
-TEST_P(Formats, GiveTheCpusBytes) {
-  if (const auto reason = unavailable()) GTEST_SKIP() << "no GPU: " << *reason;
-  if (!card().has_fp8()) GTEST_SKIP() << "the GPU has no FP8";
+class FormatsOnCard : public Formats {
+ protected:
+  void SetUp() override {
+    if (const auto reason = unavailable()) GTEST_SKIP() << "no GPU: " << *reason;
+    if (!card().has_fp8()) GTEST_SKIP() << "the GPU has no FP8";
+  }
+};
+
+TEST_P(FormatsOnCard, GiveTheCpusBytes) {
   const Graph graph = round_trips(GetParam());
   const test::Runner cpu(graph, cpu::load);
-  const test::Runner gpu(graph, [](const Plan& plan, const Progress& progress) { return load(plan, {}, progress); });
+  const test::Runner gpu(graph, on_card);
   const test::Numbers numbers = test::numbers_of(test::uniform(1, kShape, DType::bf16, 100));
   std::vector<float> x(numbers.begin(), numbers.end());
   std::fill_n(x.begin(), kShape[1] + 32, 0);
 
-  test::Inputs inputs{{"x", test::tensor_of(DType::f32, kShape, x)}};
-  EXPECT_EQ(gpu.run(inputs), cpu.run(inputs));
-  for (const std::string name : {"codes", "scales"}) {
-    const std::string bytes = bytes_at(cpu, 0, name);
-    EXPECT_EQ(bytes_at(gpu, 0, name), bytes);
-    const View& view = cpu.plan().entries[0].outputs.at(name);
-    inputs[name] = HostTensor::from(view.dtype, view.shape, std::vector(bytes.begin(), bytes.end()));
+  for (const float odd_one : {-0.0F, 1e-40F, 3e38F, INFINITY, -INFINITY, test::kNan, -test::kNan}) {
+    SCOPED_TRACE(odd_one);
+    x[5] = x[3 * kShape[1] + 7] = x.back() = odd_one;
+    test::Inputs inputs{{"x", test::tensor_of(DType::f32, kShape, x)}};
+    gpu.write(inputs);
+    cpu.write(inputs);
+    expect_same_bytes(gpu, cpu, 0);
+    for (const std::string name : {"codes", "scales"}) {
+      const std::string bytes = bytes_at(cpu, 0, name);
+      const View& view = cpu.plan().entries[0].outputs.at(name);
+      inputs[name] = HostTensor::from(view.dtype, view.shape, std::vector(bytes.begin(), bytes.end()));
+    }
+    gpu.write(inputs, 1);
+    cpu.write(inputs, 1);
+    expect_same_bytes(gpu, cpu, 1);
   }
-  EXPECT_EQ(gpu.run(inputs, 1), cpu.run(inputs, 1));
 }
 
-INSTANTIATE_TEST_SUITE_P(, Formats,
-                         testing::Values(Format::fp8, Format::int8, Format::mxfp8, Format::nvfp4, Format::mxfp4),
-                         [](const auto& info) { return std::string(traits(info.param).name); });
+TEST_P(FormatsOnCard, RoundEveryBfloat16AndItsNeighbours) {
+  std::vector<uint32_t> bits;
+  for (uint32_t i = 0; i < 1 << 16; ++i) bits.insert(bits.end(), {(i << 16) - 1, i << 16, (i << 16) + 1});
+  const Shape shape{std::ssize(bits)};
+  Graph graph;
+  graph.begin_entry("round");
+  const Value x = graph.input("x", DType::f32, shape);
+  for (const DType dtype : {traits(GetParam()).codes, traits(GetParam()).scales}) {
+    graph.output(fmt::format("{} codes", to_string(dtype)), cast(x, dtype));
+    graph.output(fmt::format("{} values", to_string(dtype)), cast(x, dtype) * 1);
+  }
+  const test::Runner cpu(graph, cpu::load);
+  const test::Runner gpu(graph, on_card);
+  const test::Inputs inputs{{"x", HostTensor::from(DType::f32, shape, bits)}};
+  gpu.write(inputs);
+  cpu.write(inputs);
+  expect_same_bytes(gpu, cpu, 0);
+}
+
+// It takes 20 GB of the host's memory.
+TEST_P(FormatsOnCard, GiveTheCpusBytesPast31Bits) {
+  Graph graph;
+  graph.begin_entry("fill");
+  const Shape shape{1, 65601, 32770};
+  const Value zero = graph.input("zero", DType::i32, {1});
+  const Value x = graph.state("x", DType::bf16, shape);
+  write(x, cast(random(zero, shape), DType::bf16), zero);
+  graph.begin_entry("quantize");
+  const Quantized quantized = quantize(x, GetParam(), largest_of_blocks(x, GetParam()));
+  graph.output("codes", quantized.codes);
+  graph.output("scales", quantized.scales);
+
+  const test::Runner cpu(graph, cpu::load);
+  const test::Runner gpu(graph, on_card);
+  const int32_t first_row = 0;
+  for (const test::Runner* runner : {&cpu, &gpu}) {
+    runner->executor().write(runner->plan().entries[0].inputs.at("zero").buffer, 0,
+                             std::as_bytes(std::span(&first_row, 1)));
+    runner->executor().run(0);
+  }
+  expect_same_bytes(gpu, cpu, 1);
+}
+
+// The second shape is large enough to be streamed. The order of a sum may tip a rare code, or a scale with its block.
+TEST_P(FormatsOnCard, FollowEveryProducer) {
+  for (const Shape& shape : {kShape, Shape{1031, 4104}}) {
+    const test::Producers producers(GetParam(), shape);
+    const test::Runner cpu(producers.graph, cpu::load);
+    const test::Runner gpu(producers.graph, on_card);
+    for (size_t entry = 0; entry < nn::kProducerNames.size(); ++entry) {
+      EXPECT_LE(test::error(gpu.run(producers.inputs, entry), cpu.run(producers.inputs, entry)), 0.02)
+          << nn::kProducerNames.at(entry) << " " << to_string(shape);
+    }
+  }
+}
+
+const auto kFormats = testing::Values(Format::fp8, Format::int8, Format::mxfp8, Format::nvfp4, Format::mxfp4);
+std::string name_of(const testing::TestParamInfo<Format>& info) { return std::string(traits(info.param).name); }
+INSTANTIATE_TEST_SUITE_P(, Formats, kFormats, name_of);
+INSTANTIATE_TEST_SUITE_P(, FormatsOnCard, kFormats, name_of);
 
 }  // namespace
 }  // namespace tachy::cuda

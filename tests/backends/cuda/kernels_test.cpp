@@ -38,6 +38,13 @@ const Mode kPortableBf16{"portable_bf16", Precision::bf16, Kernels::portable};
 const Mode kPortableFp8{"portable_fp8", Precision::fp8, Kernels::portable};
 const Mode kStaticFp8{"static_fp8", Precision::fp8, Kernels::best, true};
 const Mode kPortableStaticFp8{"portable_static_fp8", Precision::fp8, Kernels::portable, true};
+const Mode kInt8{"int8", Precision::int8, Kernels::best};
+const Mode kMxfp8{"mxfp8", Precision::mxfp8, Kernels::best};
+const Mode kNvfp4{"nvfp4", Precision::nvfp4, Kernels::best};
+const Mode kMxfp4{"mxfp4", Precision::mxfp4, Kernels::best};
+const Mode kPortableInt8{"portable_int8", Precision::int8, Kernels::portable};
+const Mode kPortableMxfp8{"portable_mxfp8", Precision::mxfp8, Kernels::portable};
+const Mode kPortableMxfp4{"portable_mxfp4", Precision::mxfp4, Kernels::portable};
 const Mode kVendorFp8{"vendor_fp8", Precision::fp8, Kernels::vendor};
 
 // Any of a step's candidates, by chance but the same in every run.
@@ -77,7 +84,8 @@ class OnCard : public testing::TestWithParam<std::tuple<Mode, Case>> {
  protected:
   void SetUp() override {
     if (const auto reason = unavailable()) GTEST_SKIP() << "no GPU: " << *reason;
-    if (mode().precision == Precision::fp8 && !card().has_fp8()) GTEST_SKIP() << "the GPU has no FP8";
+    const std::array needs_fp8{Precision::fp8, Precision::mxfp8, Precision::nvfp4};
+    if (std::ranges::count(needs_fp8, mode().precision) > 0 && !card().has_fp8()) GTEST_SKIP() << "the GPU has no FP8";
   }
   [[nodiscard]] const Mode& mode() const { return std::get<0>(this->GetParam()); }
 };
@@ -149,14 +157,51 @@ TEST_P(AwkwardSizes, RunAsOnTheCpuWithAnyTiling) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(, AwkwardSizes,
-                         testing::Combine(testing::Values(kBf16, kFp8, kPortableBf16, kPortableFp8, kVendorFp8,
-                                                          kStaticFp8, kPortableStaticFp8),
-                                          testing::Values(Sizes{1, 1, 4, 2, 128, 23}, Sizes{11, 9, 8, 1, 256, 571},
-                                                          Sizes{63, 50, 8, 1, 256, 900}, Sizes{65, 65, 6, 6, 72, 0},
-                                                          Sizes{601, 389, 4, 1, 256, 0})),
+INSTANTIATE_TEST_SUITE_P(
+    , AwkwardSizes,
+    testing::Combine(testing::Values(kBf16, kFp8, kPortableBf16, kPortableFp8, kVendorFp8, kStaticFp8,
+                                     kPortableStaticFp8, kInt8, kPortableInt8, kNvfp4, kPortableMxfp8),
+                     testing::Values(Sizes{1, 1, 4, 2, 128, 23}, Sizes{11, 9, 8, 1, 256, 571},
+                                     Sizes{63, 50, 8, 1, 256, 900}, Sizes{65, 65, 6, 6, 72, 0},
+                                     Sizes{601, 389, 4, 1, 256, 0})),
+    [](const auto& info) { return fmt::format("{}_{}", std::get<0>(info.param).name, std::get<1>(info.param).rows); });
+
+using PackedWeights = OnCard<int>;
+
+// A row of x that has a single one picks out weights, so every code must come out exactly, with every scale.
+TEST_P(PackedWeights, ExpandToTheCpusValues) {
+  const int64_t rows = std::get<1>(GetParam());
+  const Shape shape{1000, 1184};
+  std::vector<float> weights(element_count(shape));
+  const test::Numbers numbers = test::numbers_of(test::uniform(1, shape));
+  for (size_t i = 0; i < weights.size(); ++i) {
+    const uint32_t halvings = random_bits(2, i / 32) % 16 + (i % 3 == 0 ? random_bits(3, i) % 20 : 0);
+    weights[i] = std::scalbn(static_cast<float>(numbers[i]), -static_cast<int>(halvings));
+  }
+  Graph graph;
+  graph.begin_entry("test");
+  const Value w = graph.tensor("w", test::tensor_of(DType::bf16, shape, weights));
+  graph.output("y", matmul(graph.input("x", DType::bf16, {rows, shape[1]}), w));
+  PlanOptions options{.precision = mode().precision, .sites = find_sites(before_rounding(graph))};
+  options.sites.at(0).precision = mode().precision;
+
+  const Runner cpu(graph, cpu::load, options);
+  for (uint32_t seed = 0; seed < 4; ++seed) {
+    const Runner gpu(graph, any_candidate({mode().kernels}, seed), options);
+    for (int64_t first = 0; first < shape[1]; first += 13 * rows) {
+      std::vector<float> x(rows * shape[1]);
+      for (int64_t row = 0; row < rows; ++row) x[row * shape[1] + shape[1] - 1 - (first + 13 * row) % shape[1]] = 1;
+      const Inputs inputs{{"x", test::tensor_of(DType::bf16, {rows, shape[1]}, x)}};
+      ASSERT_TRUE(gpu.run(inputs) == cpu.run(inputs)) << gpu.executor().profile(0).front().kernel;
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(, PackedWeights,
+                         testing::Combine(testing::Values(kMxfp8, kNvfp4, kMxfp4, kPortableMxfp8, kPortableMxfp4),
+                                          testing::Values(1, 19, 203)),
                          [](const auto& info) {
-                           return fmt::format("{}_{}", std::get<0>(info.param).name, std::get<1>(info.param).rows);
+                           return fmt::format("{}_{}", std::get<0>(info.param).name, std::get<1>(info.param));
                          });
 
 TEST(Card, SaysHowMuchMemoryAPlanLacks) {

@@ -4,8 +4,9 @@
 
 #include <numeric>
 
-#include "backends/cuda/cuda.h"
+#include "backends/cuda/family.h"
 #include "models/pi05/checkpoint.h"
+#include "plan/cost.h"
 #include "runtime/noise.h"
 #include "runtime/policy.h"
 #include "runtime/source.h"
@@ -47,11 +48,27 @@ INSTANTIATE_TEST_SUITE_P(, Compiles,
                          testing::Values(Target{90, Precision::fp8, false}, Target{90, Precision::fp8, true},
                                          Target{90, Precision::bf16, false}, Target{90, Precision::bf16, true},
                                          Target{80, Precision::bf16, false}, Target{89, Precision::fp8, true},
-                                         Target{110, Precision::fp8, false}, Target{120, Precision::fp8, true}),
+                                         Target{90, Precision::int8, true}, Target{80, Precision::int8, false},
+                                         Target{90, Precision::nvfp4, false}, Target{110, Precision::fp8, false},
+                                         Target{120, Precision::fp8, true}),
                          [](const auto& info) {
                            return fmt::format("sm{}_{}_{}", info.param.capability, precision_name(info.param.precision),
                                               info.param.large ? "large" : "small");
                          });
+
+// The general kernels would give the same actions, many times more slowly.
+TEST(CompilesForHopper, NoLargeStepToAGeneralKernel) {
+  const Card card{"", 90, 132};
+  for (const Precision precision : {Precision::bf16, Precision::fp8, Precision::int8, Precision::mxfp4}) {
+    const Plan plan = compile(three_layers(false), {.precision = precision});
+    for (const Step& step : plan.entries[0].steps) {
+      if (cost(step).operands == DType::f32) continue;
+      EXPECT_THAT(candidates({plan, step, card, Kernels::best}).front().name(),
+                  testing::Not(testing::ContainsRegex("_(f32|mma)")))
+          << describe(step);
+    }
+  }
+}
 
 TEST(CompilesCalibrated, WithoutSpillsOrWarnings) {
   const Graph graph = three_layers(false);
@@ -71,9 +88,9 @@ TEST(CompilesInstruments, AtAll) {
       warnings(graph, {.precision = Precision::fp8, .sites = sites, .instrument = Instrument::switches}, 90));
 }
 
-TEST(CompilesNoMatmul, OfAFormatThatItLacks) {
-  for (const Precision precision : {Precision::int8, Precision::mxfp8, Precision::nvfp4}) {
-    EXPECT_THAT([&] { warnings(three_layers(false), {.precision = precision}, 90); }, test::FailsWith("--device cpu"));
+TEST(CompilesNoFp8, ForACardWithoutIt) {
+  for (const Precision precision : {Precision::fp8, Precision::mxfp8, Precision::nvfp4}) {
+    EXPECT_THAT([&] { warnings(three_layers(false), {.precision = precision}, 80); }, test::FailsWith("bf16, int8"));
   }
 }
 

@@ -35,6 +35,30 @@ inline constexpr bool kSame = false;
 template <class A>
 inline constexpr bool kSame<A, A> = true;
 
+template <bool kFirst, class A, class B>
+struct Choice {
+  using Type = A;
+};
+template <class A, class B>
+struct Choice<false, A, B> {
+  using Type = B;
+};
+template <bool kFirst, class A, class B>
+using Either = typename Choice<kFirst, A, B>::Type;
+
+template <bool kFirst, class A, class B>
+TACHY_DEVICE Either<kFirst, A, B>& either(A& a, B& b) {
+  if constexpr (kFirst) {
+    return a;
+  } else {
+    return b;
+  }
+}
+
+// What tensor cores add products of T up in.
+template <class T>
+using SumOf = Either<kSame<T, i8>, i32, f32>;
+
 constexpr int ceil_div(int value, int divisor) { return (value + divisor - 1) / divisor; }
 constexpr int least(int a, int b) { return a < b ? a : b; }
 
@@ -64,23 +88,54 @@ TACHY_DEVICE u16 pair_to_e4m3(float low, float high) {
   return pair;
 }
 
-TACHY_DEVICE float widen(e4m3 x) {
-  float wide;
+TACHY_DEVICE float2 widen_e4m3_pair(u16 pair) {
+  float2 wide;
   asm("{ .reg .b32 pair; .reg .b16 low, high;\n"
-      "cvt.rn.f16x2.e4m3x2 pair, %1; mov.b32 {low, high}, pair; cvt.f32.f16 %0, low; }"
-      : "=f"(wide)
-      : "h"(u16{x.bits}));
+      "cvt.rn.f16x2.e4m3x2 pair, %2; mov.b32 {low, high}, pair; cvt.f32.f16 %0, low; cvt.f32.f16 %1, high; }"
+      : "=f"(wide.x), "=f"(wide.y)
+      : "h"(pair));
   return wide;
 }
 
-// These three as in quant/formats.cpp. Only Blackwell has instructions for them.
-TACHY_DEVICE u32 to_e2m1(float x) {
-  const float size = fminf(fabsf(x), 6);
-  const int code = size < 2   ? __float2int_rn(size * 2)
-                   : size < 4 ? __float2int_rn(size) + 2
-                              : __float2int_rn(size / 2) + 4;
-  return x != x ? code : code | (__float_as_uint(x) >> 28 & 8);
+TACHY_DEVICE float widen(e4m3 x) { return widen_e4m3_pair(x.bits).x; }
+
+// Element i of a run.
+template <class T, int N>
+TACHY_DEVICE float widen(const Pack<T, N>& run, int i) {
+  if constexpr (kSame<T, e4m3> && N > 1) {
+    const float2 pair = widen_e4m3_pair(reinterpret_cast<const u16*>(&run)[i / 2]);
+    return i % 2 == 0 ? pair.x : pair.y;
+  } else if constexpr (kSame<T, bf16> && N > 1) {
+    const u32 pair = reinterpret_cast<const u32*>(&run)[i / 2];
+    return __uint_as_float(i % 2 == 0 ? pair << 16 : pair & 0xFFFF0000);
+  } else {
+    return widen(run.at[i]);
+  }
 }
+
+// These as in quant/formats.cpp. Only Blackwell has instructions for them.
+TACHY_DEVICE u32 size_to_e2m1(float x) {
+  // The code climbs by 4 up to a size of 2, by 2 up to 4, and by 1 up to 6. Subnormal sums round to whole codes, and
+  // spare the integer units, which would limit a quantiser.
+  constexpr float kOne = 0x1p-149F;
+  const auto part = [&](float start) { return __saturatef(fmaf(fabsf(x), 0.5F, -start / 2)); };
+  return __float_as_uint(fmaf(part(4), kOne, fmaf(part(2), 2 * kOne, part(0) * (4 * kOne))));
+}
+
+// Up to eight codes, the first in the lowest bits.
+template <int N>
+TACHY_DEVICE u32 to_e2m1(const float* values) {
+  const auto at = [&](int i) { return i < N ? values[i] : 0; };
+  u32 sizes = 0;
+  TACHY_UNROLL for (int i = N - 1; i >= 0; --i) sizes = sizes * 16 + size_to_e2m1(values[i]);
+  // The highest bytes of every second value. Converting gathers two at once, and takes a NaN's sign away.
+  const auto tops = [&](int i) {
+    return __byte_perm(pair_to_bf16(at(i), at(i + 2)), pair_to_bf16(at(i + 4), at(i + 6)), 0x7531);
+  };
+  return sizes | (tops(0) >> 4 & 0x08080808) | (tops(1) & 0x80808080);
+}
+
+TACHY_DEVICE u32 to_e2m1(float x) { return to_e2m1<1>(&x); }
 
 // The bits of a float that is 2^126 times too small.
 TACHY_DEVICE float from_e2m1(u32 bits) { return __uint_as_float((bits & 8) << 28 | (bits & 7) << 22) * 0x1p126F; }

@@ -91,7 +91,7 @@ struct Fragment {
       const u32 at = kPeriod ? static_cast<u32>(column(i)) / kRepeat % kPeriod : column(i) / kRepeat;
       Pack<T, kStep> run{};
       if (inside(column(i))) run = *reinterpret_cast<const Pack<T, kStep>*>(from + static_cast<int>(at) * kStride);
-      TACHY_UNROLL for (int j = 0; j < kStep; ++j) values[i + j] = widen(run.at[j]);
+      TACHY_UNROLL for (int j = 0; j < kStep; ++j) values[i + j] = widen(run, j);
     }
   }
 
@@ -117,23 +117,23 @@ struct Fragment {
   // `kIndex` tells the reductions of one program apart.
   template <Reduction kHow, int kIndex>
   TACHY_DEVICE float reduce(const float (&values)[kSize]) const {
-    const auto combine = [](float a, float b) { return kHow == Reduction::max_abs ? maximum(a, b) : a + b; };
-    float total = 0;
-    TACHY_UNROLL for (int i = 0; i < kSize; ++i) {
-      const float x = inside(column(i)) ? values[i] : 0;
-      total = combine(total, kHow == Reduction::sum ? x : kHow == Reduction::sum_squares ? x * x : fabsf(x));
-    }
-    TACHY_UNROLL for (int gap = least(kLanes, 32) / 2; gap > 0; gap /= 2) {
-      total = combine(total, __shfl_xor_sync(~0U, total, gap));
-    }
+    float total = reduce_in_warp<kHow, least(kLanes, 32)>(values, 0, kSize);
     if constexpr (kLanes > 32) {
       __shared__ float warps[kLanes / 32];
       if (threadIdx.x % 32 == 0) warps[threadIdx.x / 32] = total;
       __syncthreads();
       total = warps[0];
-      TACHY_UNROLL for (int warp = 1; warp < kLanes / 32; ++warp) total = combine(total, warps[warp]);
+      TACHY_UNROLL for (int warp = 1; warp < kLanes / 32; ++warp) total = combine<kHow>(total, warps[warp]);
     }
     return total;
+  }
+
+  // Gives each run the reduction of the short span that it lies in.
+  template <Reduction kHow, int kSpan>
+  TACHY_DEVICE void reduce_spans(float (&totals)[kRuns], const float (&values)[kSize]) const {
+    static_assert(kSpan % kRun == 0 && least(kLanes, 32) % (kSpan / kRun) == 0);
+    TACHY_UNROLL for (int run = 0; run < kRuns; ++run) totals[run] =
+        reduce_in_warp<kHow, kSpan / kRun>(values, run * kRun, kRun);
   }
 
   // Of this thread's own values.
@@ -146,6 +146,14 @@ struct Fragment {
   template <int kSpan, i64 kStride, class T>
   TACHY_DEVICE void store_per_span(float value, T* to) const {
     if (live && lane() == 0 && inside(begin)) to[begin / kSpan * kStride] = narrow<T>(value);
+  }
+
+  template <int kSpan, i64 kStride, class T>
+  TACHY_DEVICE void store_spans(const float (&of_runs)[kRuns], T* to) const {
+    if (!live || lane() % (kSpan / kRun) != 0) return;
+    TACHY_UNROLL for (int at = 0; at < kSize; at += kRun) {
+      if (inside(column(at))) to[static_cast<u32>(column(at)) / kSpan * kStride] = narrow<T>(of_runs[at / kRun]);
+    }
   }
 
   template <int kAlign, i64 kStride, class T>
@@ -172,15 +180,33 @@ struct Fragment {
     constexpr int kStep = least(kAlign, kRun);
     static_assert(kStep % 2 == 0 && kStride == 1);
     TACHY_UNROLL for (int i = 0; i < kSize; i += kStep) {
-      Pack<e2m1, kStep / 2> run;
-      TACHY_UNROLL for (int j = 0; j < kStep; j += 2) {
-        run.at[j / 2].bits = to_e2m1(values[i + j]) | to_e2m1(values[i + j + 1]) << 4;
-      }
-      if (wanted && live && inside(column(i))) *reinterpret_cast<decltype(run)*>(to + column(i) / 2) = run;
+      Pack<u32, ceil_div(kStep, 8)> codes;
+      TACHY_UNROLL for (int j = 0; j < kStep; j += 8) codes.at[j / 8] = to_e2m1<least(kStep, 8)>(values + i + j);
+      using Run = Either<kStep == 2, u8, Either<kStep == 4, u16, decltype(codes)>>;
+      if (wanted && live && inside(column(i)))
+        *reinterpret_cast<Run*>(to + column(i) / 2) = reinterpret_cast<Run&>(codes);
     }
   }
 
  private:
+  template <Reduction kHow>
+  static TACHY_DEVICE float combine(float a, float b) {
+    return kHow == Reduction::max_abs ? maximum(a, b) : a + b;
+  }
+
+  template <Reduction kHow, int kAmong>
+  TACHY_DEVICE float reduce_in_warp(const float (&values)[kSize], int first, int count) const {
+    float total = 0;
+    TACHY_UNROLL for (int i = first; i < first + count; ++i) {
+      const float x = inside(column(i)) ? values[i] : 0;
+      total = combine<kHow>(total, kHow == Reduction::sum ? x : kHow == Reduction::sum_squares ? x * x : fabsf(x));
+    }
+    TACHY_UNROLL for (int gap = kAmong / 2; gap > 0; gap /= 2) {
+      total = combine<kHow>(total, __shfl_xor_sync(~0U, total, gap));
+    }
+    return total;
+  }
+
   template <class T>
   static constexpr bool kConvertsPairs = kSame<T, bf16> || kSame<T, e4m3>;
 

@@ -155,10 +155,12 @@ TACHY_DEVICE u64 describe_tile(u32 address, u32 next_tile = 16) {
   return u64{1} << 62 | u64{1024 / 16} << 32 | u64{next_tile / 16} << 16 | (address & 0x3FFFF) >> 4;
 }
 
-// Lets wgmmas and the copy engine read what these threads have written to shared memory.
+// After the next barrier, wgmmas and the copy engine may read what this thread has written to shared memory.
+TACHY_DEVICE void fence_shared() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
 template <int kThreads>
 TACHY_DEVICE void publish_shared(int name) {
-  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+  fence_shared();
   sync_threads<kThreads>(name);
 }
 
@@ -188,6 +190,11 @@ TACHY_DEVICE void wait_for_wgmmas() {
 template <int N>
 TACHY_DEVICE void pin(float (&sums)[N]) {
   TACHY_UNROLL for (float& sum : sums) asm volatile("" : "+f"(sum)::"memory");
+}
+
+template <int N>
+TACHY_DEVICE void pin(int (&sums)[N]) {
+  TACHY_UNROLL for (int& sum : sums) asm volatile("" : "+r"(sum)::"memory");
 }
 
 }  // namespace tachy::device

@@ -1,4 +1,4 @@
-// x w^T for up to 64 rows of bf16 or FP8, on Hopper.
+// x w^T for up to 64 rows of bf16, FP8 or INT8, on Hopper.
 //
 // Maps:     x, w. Pointer 2: x's scales if kBlock.
 // Requires: kBlock is 32, 64 or a multiple of 128; kSteps and kStages are whole rounds of batches; kRunsAtOnce
@@ -30,7 +30,8 @@ class MatmulFewRows {
   // A run of products has one scale.
   static constexpr int kRun = C::kBlock > 0 ? least(C::kBlock, kRowBytes) : kRowBytes;
   static constexpr int kRuns = C::kSteps * kRowBytes / kRun;
-  using Sums = float[kPadded / 2];
+  using Products = SumOf<typename C::X>[kPadded / 2];
+  using Sums = Either<(C::kBlock > 0), float[kPadded / 2], Products>;
 
  public:
   struct Shared {
@@ -127,13 +128,13 @@ class MatmulFewRows {
     constexpr int kGroupBytes = C::kBlock > 0 ? C::kRunsAtOnce * kRun : kBatchBytes;
     for (int first = team * C::kBatch; first < C::kSteps; first += C::kTeams * C::kBatch) {
       TACHY_UNROLL for (int group = 0; group < kBatchBytes; group += kGroupBytes) {
-        Sums runs[kGroupBytes / kRun];
+        Products runs[kGroupBytes / kRun];
         pin(sums);
         TACHY_UNROLL for (int byte = group; byte < group + kGroupBytes; byte += 32) {
           const int step = first + byte / kRowBytes;
           if (byte % kRowBytes == 0) full_[step % C::kStages].wait(args_, step / C::kStages);
           if (byte == group || byte % kRowBytes == 0) begin_wgmmas();
-          wgmma(C::kBlock > 0 ? runs[(byte - group) / kRun] : sums,
+          wgmma(either<(C::kBlock > 0)>(runs[(byte - group) / kRun], sums),
                 describe_tile(stage(step) + tile * kTileBytes) + byte % kRowBytes / 16,
                 describe_tile(stage(step) + C::kTiles * kTileBytes) + byte % kRowBytes / 16,
                 C::kBlock == 0 || byte % kRun != 0);
@@ -149,7 +150,7 @@ class MatmulFewRows {
           const float* scales = shared_.scales[(first * kRowBytes + group) / kRun + run] + threadIdx.x % 4 * 2;
           TACHY_UNROLL for (int i = 0; i < kPadded / 2; i += 4) {
             const auto pair = *reinterpret_cast<const Pack<float, 2>*>(scales + i * 2);
-            TACHY_UNROLL for (int j = 0; j < 4; ++j) sums[i + j] += runs[run][i + j] * pair.at[j % 2];
+            TACHY_UNROLL for (int j = 0; j < 4; ++j) sums[i + j] += widen(runs[run][i + j]) * pair.at[j % 2];
           }
         }
       }
@@ -162,10 +163,11 @@ class MatmulFewRows {
       if (pair >= kPairs) continue;
       float4& to = shared_.inbox[tile][split_ * C::kTeams + team][pair / C::kSplits]
                                 [slot(pair / C::kSplits, threadIdx.x % 128 / 4)];
+      const float4 four{widen(sums[i]), widen(sums[i + 1]), widen(sums[i + 2]), widen(sums[i + 3])};
       if (C::kSplits > 1 && pair % C::kSplits != split_) {
-        send(pair % C::kSplits, shared_address(&to), delivered_, sums[i], sums[i + 1], sums[i + 2], sums[i + 3]);
+        send(pair % C::kSplits, shared_address(&to), delivered_, four.x, four.y, four.z, four.w);
       } else {
-        to = {sums[i], sums[i + 1], sums[i + 2], sums[i + 3]};
+        to = four;
       }
     }
     sync_threads<kMultipliers>(1);

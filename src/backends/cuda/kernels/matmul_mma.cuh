@@ -1,13 +1,14 @@
-// x w^T for bf16 or FP8 on any card from sm_80 on.
+// x w^T for bf16, FP8, INT8 or packed weights on any card from sm_80 on.
 //
-// Pointers: x, w, x's scales if kBlock.
+// Pointers: x, w, x's scales if kBlock or w's if kWeightBlock.
 // Requires: Rows of whole, aligned 16-byte pieces; kBlock % 32 == 0.
 // Method:   Eight warps, kWarpRows of them down a tile, multiply from a ring that cp.async fills. Sums are kept in
-//           units of the current block's scale.
+//           units of the current block's scale. Packed weights are expanded on their way into the ring.
 // Ordering: The first stages' weights load before the previous kernel ends.
 #pragma once
 
 #include "mma.cuh"
+#include "packed.cuh"
 #include "tile_epilogue.cuh"
 
 namespace tachy::device {
@@ -47,11 +48,18 @@ TACHY_DEVICE void matmul_mma(const Args& args) {
     load(step, 0, C::kRows,
          [&](int i) { return pointer<const T>(args, 0) + min(first_row + i, rows - 1) * C::kXStride; });
   };
+  const auto weight_row = [&](int j) {
+    return min((j < C::kOutputs ? weight_rows[0] : weight_rows[1]) + j % C::kOutputs, C::kAllWeightRows - 1);
+  };
   const auto load_w = [&](int step) {
-    load(step, C::kRows, kWeightRows, [&](int j) {
-      const int row = (j < C::kOutputs ? weight_rows[0] : weight_rows[1]) + j % C::kOutputs;
-      return pointer<const T>(args, 1) + min(row, C::kAllWeightRows - 1) * C::kWStride;
-    });
+    if constexpr (C::kWeightBlock == 0) {
+      load(step, C::kRows, kWeightRows, [&](int j) { return pointer<const T>(args, 1) + weight_row(j) * C::kWStride; });
+    } else if (step < kSteps) {
+      using Tile = PackedTile<C, kWeightRows, C::kStepBytes / 2, C::kThreads>;
+      Tile(args, threadIdx.x, step, weight_row).expand(threadIdx.x, [&](int j, int piece) {
+        return shared + step % C::kStages * kStageBytes + (C::kRows + j) * kPitch + piece * 16;
+      });
+    }
   };
   for (int step = 0; step < C::kStages - 1; ++step) load_w(step);
   wait_for_previous(args);
@@ -61,9 +69,18 @@ TACHY_DEVICE void matmul_mma(const Args& args) {
   }
 
   float sums[kDown][kAcross][4] = {};
+  int integers[kDown][kAcross][4] = {};  // INT8's products since the last change of units.
   float units[kDown * 2];
   TACHY_UNROLL for (float& unit : units) unit = 1;
+  const auto add_integers = [&] {
+    TACHY_UNROLL for (int i = 0; kSame<T, i8> && i < kDown * kAcross * 4; ++i) {
+      int& integer = integers[i / 4 / kAcross][i / 4 % kAcross][i % 4];
+      sums[i / 4 / kAcross][i / 4 % kAcross][i % 4] += widen(integer);
+      integer = 0;
+    }
+  };
   const auto change_units = [&](int block) {  // Past the last block, to 1.
+    add_integers();
     TACHY_UNROLL for (int i = 0; i < kDown * 2; ++i) {
       const int row = min(first_row + warp_row + i * 8 + lane / 4, rows - 1);
       const float unit =
@@ -94,12 +111,18 @@ TACHY_DEVICE void matmul_mma(const Args& args) {
         TACHY_UNROLL for (int m = 0; m < kDown; ++m) {
           u32 a[4];
           load_matrices(a, stage + (warp_row + m * 16 + lane % 16) * kPitch + byte + half * 32 + lane / 16 * 16);
-          TACHY_UNROLL for (int n = 0; n < kAcross; ++n) mma<T>(sums[m][n], a, b[n][half * 2], b[n][half * 2 + 1]);
+          TACHY_UNROLL for (int n = 0; n < kAcross; ++n) {
+            mma<T>(either<kSame<T, i8>>(integers, sums)[m][n], a, b[n][half * 2], b[n][half * 2 + 1]);
+          }
         }
       }
     }
   }
-  if constexpr (C::kBlock > 0) change_units(ceil_div(C::kDepth, C::kBlock));
+  if constexpr (C::kBlock > 0) {
+    change_units(ceil_div(C::kDepth, C::kBlock));
+  } else {
+    add_integers();
+  }
 
   __syncthreads();
   auto* tile = reinterpret_cast<float(*)[kWeightRows + 8]>(shared);
@@ -115,7 +138,7 @@ TACHY_DEVICE void matmul_mma(const Args& args) {
         threadIdx.x, begin, rows, [&](int i) { return first_row + i; });
     epilogue.load_constants(args);
     epilogue.load_values(args);
-    epilogue.template apply<C::kResults>(args, [&](int i, int j) { return tile[i][j]; });
+    epilogue.template apply<C::kResults>(args, [&](int i, int j) { return tile[i][j] * kShortfall<C>; });
   });
 }
 

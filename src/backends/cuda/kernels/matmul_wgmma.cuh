@@ -1,20 +1,23 @@
-// x w^T for many rows of bf16 or FP8, on Hopper.
+// x w^T for many rows of bf16, FP8, INT8 or packed weights, on Hopper.
 //
-// Maps:     x, w. Pointer 2: x's scales if kBlock.
-// Requires: kBlock % 128 == 0.
+// Maps:     x, and w unless it is packed. Pointer 2: x's scales if kBlock, or w's if kWeightBlock.
+// Requires: kBlock % 128 == 0. Blocks share no packed weights.
 // Bound:    The tensor cores with large tiles, L2 with small ones.
-// Roles:    kGroups warpgroups multiply 64 rows each; one more thread fills a ring of kStages by TMA.
+// Roles:    kGroups warpgroups multiply 64 rows each; one more thread fills a ring of kStages by TMA. Packed weights
+//           are instead expanded into the ring by those warpgroups, kLead steps ahead, while their products run.
 // Clusters: kShareW blocks with the same columns load a part of w each, for all; kShareX with the same rows, of x.
 //           kSplits such sets divide the depth, and each finishes some of the tile's rows.
 // Epilogue: With kPiece == 0, a block takes tile after tile and finishes each from its registers, while the ring fills
 //           for the next. Otherwise it takes one, and passes the sums through the idle ring: fragments of kPiece
 //           columns then read and write whole cache lines, which is several times faster.
-// Scales:   Sums are kept in units of the current block's scale, which needs no second set of registers.
+// Scales:   Sums are kept in units of the current block's scale, which needs no second set of registers. INT8's
+//           cannot be, and have one.
 // Ordering: The first stages' weights load before the previous kernel ends.
 #pragma once
 
 #include "fragment.cuh"
 #include "hopper.cuh"
+#include "packed.cuh"
 
 namespace tachy::device {
 
@@ -29,7 +32,11 @@ class MatmulWgmma {
   static constexpr int kColumnTiles = P::template kTiles<C::kOutputs>;
   static constexpr bool kRagged = P::template kRagged<C::kOutputs> || kColumnTiles % C::kShareX != 0;
   static constexpr int kPitch = ceil_div(kWeightRows, 16) * 16 + 8;  // Of the sums in the ring; it spreads the banks.
-  using Sums = float[kWeightRows / 2];
+  static constexpr bool kPacked = C::kWeightBlock > 0;
+  static constexpr int kLead = C::kStages > 3 ? 2 : 1;
+  static constexpr bool kIntegerBlocks = kSame<typename C::X, i8> && C::kBlock > 0;
+  using Products = SumOf<typename C::X>[kWeightRows / 2];
+  using Sums = Either<kIntegerBlocks, float[kWeightRows / 2], Products>;
 
  public:
   TACHY_DEVICE MatmulWgmma(const Args& args, u32 shared)
@@ -43,12 +50,12 @@ class MatmulWgmma {
 
   TACHY_DEVICE void run() {
     if (threadIdx.x < C::kStages) {
-      full_[threadIdx.x].init(1);
+      full_[threadIdx.x].init(kPacked ? 1 + 128 * C::kGroups : 1);
       empty_[threadIdx.x].init(4 * C::kGroups * kSharers);
     }
     if (threadIdx.x == 128 * C::kGroups) {
       prefetch_map(args_.maps[0]);
-      prefetch_map(args_.maps[1]);
+      if (!kPacked) prefetch_map(args_.maps[1]);
     }
     publish_barriers<(kCluster > 1)>();
 
@@ -62,6 +69,10 @@ class MatmulWgmma {
       }
     } else {
       take_registers<C::kRegisters>();
+      if constexpr (kPacked) {
+        load_packed();
+        for (int step = 0; step < kLead; ++step) expand_packed();
+      }
       wait_for_previous(args_);
       int turn = 0;
       for (int tile = blockIdx.x / kCluster; tile < tiles(); tile += gridDim.x / kCluster) {
@@ -106,8 +117,8 @@ class MatmulWgmma {
         load_tile(to, full_[stage], {args_.maps[map], row, byte}, Keep::normally);
       };
       const auto load_w = [&](int stage, int step) {
-        full_[stage].arrive_expecting(kStageBytes);
-        TACHY_UNROLL for (int i = 0; i < C::kResults; ++i) {
+        full_[stage].arrive_expecting(kPacked ? kRows * kRowBytes : kStageBytes);
+        TACHY_UNROLL for (int i = 0; !kPacked && i < C::kResults; ++i) {
           load(stage, step, 1, kRows + i * C::kOutputs, w_rows[i], C::kShareW, down * (C::kOutputs / C::kShareW),
                same_columns);
         }
@@ -136,6 +147,37 @@ class MatmulWgmma {
     }
   }
 
+  // Starts loading the packed weights of the turn `expanded_`, which may be the next tile's.
+  TACHY_DEVICE void load_packed() {
+    const int step = static_cast<u32>(expanded_) % kSteps;
+    if (step == 0) {
+      const int tile = blockIdx.x / kCluster + expanded_ / kSteps * (gridDim.x / kCluster);
+      if (tile >= tiles()) {
+        expanded_ = -1;
+        return;
+      }
+      TACHY_UNROLL for (int i = 0; i < C::kResults; ++i) packed_rows_[i] =
+          P::template weight_row<C::kOutputs>(column_tile(tile), i);
+    }
+    packed_ = {args_, threadIdx.x, split() * kSteps + step, [&](int j) {
+                 return min((j < C::kOutputs ? packed_rows_[0] : packed_rows_[C::kResults - 1]) + j % C::kOutputs,
+                            C::kAllWeightRows - 1);
+               }};
+  }
+
+  TACHY_DEVICE void expand_packed() {
+    if (expanded_ < 0) return;
+    const int stage = static_cast<u32>(expanded_) % C::kStages;
+    empty_[stage].wait(args_, static_cast<u32>(expanded_) / C::kStages + 1);
+    packed_.expand(threadIdx.x, [&](int j, int piece) {
+      return __cvta_shared_to_generic(ring_ + stage * kStageBytes + (kRows + j) * kRowBytes + (piece ^ j % 8) * 16);
+    });
+    fence_shared();
+    full_[stage].arrive();
+    ++expanded_;
+    load_packed();
+  }
+
   TACHY_DEVICE void release(int turn) const {
     const Barrier empty = empty_[turn % C::kStages];
     if (threadIdx.x % 32 >= kSharers) return;
@@ -143,7 +185,7 @@ class MatmulWgmma {
   }
 
   // `row` is the first of this thread's two.
-  TACHY_DEVICE void multiply(Sums& sums, int row, int turn) const {
+  TACHY_DEVICE void multiply(Sums& sums, int row, int turn) {
     // The unit of the sums during a step; after the last step, 1.
     const auto unit = [&](int step, int i) {
       const int block = min((split() * kSteps + step) * kRowBytes, C::kDepth - 1) / max(C::kBlock, 1);
@@ -152,32 +194,42 @@ class MatmulWgmma {
     };
     float units[2][2] = {{unit(0, 0), unit(0, 1)}, {unit(1, 0), unit(1, 1)}};  // This step's and the next one's.
 
+    Products integers;
+    if constexpr (kIntegerBlocks) {
+      TACHY_UNROLL for (float& sum : sums) sum = 0;
+    }
+    Products& products = either<kIntegerBlocks>(integers, sums);
+
 #pragma unroll 1
     for (int step = 0; step < kSteps; ++step, ++turn) {
       const u32 stage = ring_ + turn % C::kStages * kStageBytes;
       const u64 x = describe_tile(stage + warp_index() / 4 * 64 * kRowBytes);
       const u64 w = describe_tile(stage + kRows * kRowBytes);
       full_[turn % C::kStages].wait(args_, turn / C::kStages);
-      pin(sums);
+      pin(products);
       begin_wgmmas();
-      TACHY_UNROLL for (int k = 0; k < 4; ++k) wgmma(sums, x + 2 * k, w + 2 * k, step > 0 || k > 0);
+      TACHY_UNROLL for (int k = 0; k < 4; ++k)
+          wgmma(products, x + 2 * k, w + 2 * k, (step > 0 && !kIntegerBlocks) || k > 0);
       commit_wgmmas();
       if constexpr (C::kBlock > 0) {
-        float ratios[2];
+        float factors[2];
         TACHY_UNROLL for (int i = 0; i < 2; ++i) {
-          ratios[i] = __fdividef(units[0][i], units[1][i]);
+          factors[i] = kIntegerBlocks ? units[0][i] : __fdividef(units[0][i], units[1][i]);
           units[0][i] = units[1][i];
           units[1][i] = unit(step + 2, i);
         }
         wait_for_wgmmas<0>();
-        pin(sums);
+        pin(products);
         release(turn);
-        if ((split() * kSteps + step + 1) * kRowBytes % C::kBlock == 0 || step == kSteps - 1) {
-          TACHY_UNROLL for (int i = 0; i < kWeightRows / 2; ++i) sums[i] *= ratios[i / 2 % 2];
+        if constexpr (kIntegerBlocks) {
+          TACHY_UNROLL for (int i = 0; i < kWeightRows / 2; ++i) sums[i] += widen(products[i]) * factors[i / 2 % 2];
+        } else if ((split() * kSteps + step + 1) * kRowBytes % C::kBlock == 0 || step == kSteps - 1) {
+          TACHY_UNROLL for (int i = 0; i < kWeightRows / 2; ++i) sums[i] *= factors[i / 2 % 2];
         }
       } else {
         wait_for_wgmmas<1>();
         if (step > 0) release(turn - 1);
+        if constexpr (kPacked) expand_packed();
       }
     }
     if constexpr (C::kBlock == 0) {
@@ -188,7 +240,7 @@ class MatmulWgmma {
   }
 
   template <class Part>
-  TACHY_DEVICE void consume(int first_row, int begin, int turn) const {
+  TACHY_DEVICE void consume(int first_row, int begin, int turn) {
     using F = Fragment<2, C::kOutputs / 8, 4, kRagged>;
     const int row = first_row + threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4;
     const auto fragment = [&](int i) {
@@ -202,7 +254,7 @@ class MatmulWgmma {
     TACHY_UNROLL for (int i = 0; i < 2; ++i) {
       float results[2][F::kSize];
       TACHY_UNROLL for (int j = 0; j < C::kResults * F::kSize; ++j) {
-        results[j / F::kSize][j % F::kSize] = sums[j / 2 * 4 + 2 * i + j % 2];
+        results[j / F::kSize][j % F::kSize] = widen(sums[j / 2 * 4 + 2 * i + j % 2]) * kShortfall<C>;
       }
       program.template apply<true>(args_, fragment(i), results[0], results[1]);
     }
@@ -219,7 +271,7 @@ class MatmulWgmma {
   }
 
   template <class Part>
-  TACHY_DEVICE void consume_only_tile(int first_row, int begin) const {
+  TACHY_DEVICE void consume_only_tile(int first_row, int begin) {
     // A warp's 16 rows are dealt out to the splits in fours, and a pass takes one piece of such a four.
     using F = Fragment<4, ceil_div(C::kPiece, 32), 8, kRagged || C::kPiece % 32 != 0>;
     constexpr int kPieces = C::kOutputs / C::kPiece;
@@ -248,7 +300,8 @@ class MatmulWgmma {
     sync_threads<128 * C::kGroups>(1);
     auto* staged = static_cast<float*>(__cvta_shared_to_generic(ring_)) + row * kPitch + threadIdx.x % 4 * 2;
     TACHY_UNROLL for (int i = 0; i < kWeightRows / 2; i += 2) {
-      *reinterpret_cast<float2*>(staged + i / 2 % 2 * 8 * kPitch + i / 4 * 8) = {sums[i], sums[i + 1]};
+      *reinterpret_cast<float2*>(staged + i / 2 % 2 * 8 * kPitch + i / 4 * 8) = {widen(sums[i]) * kShortfall<C>,
+                                                                                 widen(sums[i + 1]) * kShortfall<C>};
     }
     C::kSplits > 1 ? arrive_in_cluster() : __syncwarp();
     if (C::kLoadsAt == 1) load_operands();
@@ -287,6 +340,11 @@ class MatmulWgmma {
   int rank_;
   int rows_;
   int row_tiles_;
+
+  struct Nothing {};
+  Either<kPacked, PackedTile<C, kWeightRows, kRowBytes / 2, 128 * C::kGroups>, Nothing> packed_;
+  int packed_rows_[C::kResults];
+  int expanded_ = 0;  // The turns so far; -1 after the last.
 };
 
 template <class C, class P>

@@ -7,15 +7,17 @@ namespace tachy::device {
 
 // sums[16, 8] += a[16, 32 bytes] b[8, 32 bytes]^T. Lane l holds columns 2 (l % 4) and the next, of rows l / 4 and 8 on.
 template <class T>
-TACHY_DEVICE void mma(float (&sums)[4], const u32 (&a)[4], u32 b0, u32 b1) {
-#define TACHY_MMA(shape_and_types)                                                                           \
+TACHY_DEVICE void mma(SumOf<T> (&sums)[4], const u32 (&a)[4], u32 b0, u32 b1) {
+#define TACHY_MMA(shape_and_types, sum)                                                                      \
   asm("mma.sync.aligned." shape_and_types " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                                           \
+      : sum(sums[0]), sum(sums[1]), sum(sums[2]), sum(sums[3])                                               \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
-  if constexpr (kSame<T, e4m3>) {
-    TACHY_MMA("m16n8k32.row.col.f32.e4m3.e4m3.f32");
+  if constexpr (kSame<T, i8>) {
+    TACHY_MMA("m16n8k32.row.col.s32.s8.s8.s32", "+r");
+  } else if constexpr (kSame<T, e4m3>) {
+    TACHY_MMA("m16n8k32.row.col.f32.e4m3.e4m3.f32", "+f");
   } else {
-    TACHY_MMA("m16n8k16.row.col.f32.bf16.bf16.f32");
+    TACHY_MMA("m16n8k16.row.col.f32.bf16.bf16.f32", "+f");
   }
 #undef TACHY_MMA
 }

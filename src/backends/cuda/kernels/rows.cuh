@@ -1,8 +1,9 @@
 // Runs programs by themselves, or as the epilogue of a vendor's kernel.
 //
-// Method: A row is cut into pieces of kPiece columns (the span, if there are reductions), and a Fragment takes one.
+// Method: A row is cut into pieces of kPiece columns (whole spans, if there are reductions), and a Fragment takes one.
 // Vendor: With kResults > 0, pointer 0 holds its results: Result [rows, kResultStride].
-// Bound:  Memory, or the latency of one load when there are few rows.
+// Bound:  The latency of one load, so all loads start first. With kStreams, memory: each load then waits until it is
+//         needed, which leaves registers for more blocks.
 #pragma once
 
 #include "fragment.cuh"
@@ -24,16 +25,16 @@ TACHY_DEVICE void rows(const Args& args) {
   P::template visit<C::kPiece>(unit % kPieces, [&]<class Part>(Part, int begin) {
     const F fragment{min(row, rows - 1), row < rows, begin, min(begin + C::kPiece, Part::kWidth)};
     typename Part::template Program<F> program;
-    program.load_constants(args, fragment);
+    if (!C::kStreams) program.load_constants(args, fragment);
     wait_for_previous(args);
-    program.load_values(args, fragment);
+    if (!C::kStreams) program.load_values(args, fragment);
     float results[2][F::kSize];
     if constexpr (C::kResults > 0) {
       const auto* products = pointer<const typename C::Result>(args, 0) + i64{fragment.row} * C::kResultStride;
       fragment.template load<C::kResultAlign, 1, 1, 0>(results[0], products + Part::kFirstRow);
       if (C::kResults > 1) fragment.template load<C::kResultAlign, 1, 1, 0>(results[1], products + Part::kSecondRow);
     }
-    program.apply(args, fragment, results[0], results[1]);
+    program.template apply<C::kStreams>(args, fragment, results[0], results[1]);
   });
 }
 

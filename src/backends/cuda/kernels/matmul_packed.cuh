@@ -1,0 +1,120 @@
+// x w^T for a few rows of bf16 and packed weights, on any card from sm_80 on.
+//
+// Pointers: x, w, w's scales.
+// Requires: Rows of w in whole, aligned 16-byte pieces.
+// Bound:    Memory.
+// Method:   Weights go from memory to registers, and are expanded there as `mma`'s tall operand. A sum may take its
+//           terms in any order, so a lane takes 16 neighbouring bytes of a row and the same columns of x. Every warp
+//           has all of the block's weight rows; they take steps of the depth in turn, and add up in a fixed order.
+// Ordering: A warp's first kAhead steps load before the previous kernel ends.
+#pragma once
+
+#include "mma.cuh"
+#include "packed.cuh"
+#include "tile_epilogue.cuh"
+
+namespace tachy::device {
+
+template <class C, class P>
+class MatmulPacked {
+  static constexpr int kWeightRows = C::kOutputs * C::kResults;
+  static constexpr int kDown = kWeightRows / 16;
+  static constexpr int kAcross = ceil_div(C::kRows, 8);
+  static constexpr int kWarps = C::kThreads / 32;
+  static constexpr int kValues = kSame<typename C::W, e2m1> ? 32 : 16;
+  static constexpr int kSteps = ceil_div(C::kDepth, 4 * kValues * kWarps);
+  static constexpr bool kLastStepIsShort = C::kDepth % (4 * kValues * kWarps) != 0;
+  using Run = PackedRun<C, kValues, kLastStepIsShort>;
+  using Runs = Run[2 * kDown];  // Of weight rows `group()`, and every eighth after it.
+  using Sums = float[kDown][kAcross][4];
+
+ public:
+  using Shared = float[kWarps][C::kRows][kWeightRows + 4];
+
+  TACHY_DEVICE MatmulPacked(const Args& args, Shared& shared) : args_(args), shared_(shared) {}
+
+  TACHY_DEVICE void run() const {
+    Sums sums = {};
+    multiply(sums);
+    TACHY_UNROLL for (int i = 0; i < kDown * kAcross * 4; ++i) {
+      const int row = i / 4 % kAcross * 8 + threadIdx.x % 4 * 2 + i % 2;
+      const int weight_row = i / 4 / kAcross * 16 + i % 4 / 2 * 8 + group();
+      if (row < C::kRows) shared_[threadIdx.x / 32][row][weight_row] = sums[i / 4 / kAcross][i / 4 % kAcross][i % 4];
+    }
+    P::template visit<C::kOutputs>(blockIdx.x, [&]<class Part>(Part, int begin) {
+      TileEpilogue<Part, C::kRows, C::kOutputs, C::kThreads, P::template kRagged<C::kOutputs>> epilogue(
+          threadIdx.x, begin, count(args_.rows[0]), [](int i) { return i; });
+      epilogue.load_constants(args_);
+      epilogue.load_values(args_);
+      __syncthreads();
+      epilogue.template apply<C::kResults>(args_, [&](int i, int j) {
+        float total = 0;
+        TACHY_UNROLL for (int warp = 0; warp < kWarps; ++warp) total += shared_[warp][i][j];
+        return total * kShortfall<C>;
+      });
+    });
+  }
+
+ private:
+  static TACHY_DEVICE int group() { return threadIdx.x % 32 / 4; }
+  static TACHY_DEVICE u32 column(int step) {
+    return ((step * kWarps + threadIdx.x / 32) * 4 + threadIdx.x % 4) * kValues;
+  }
+
+  TACHY_DEVICE void multiply(Sums& sums) const {
+    int rows[2 * kDown];
+    TACHY_UNROLL for (int i = 0; i < 2 * kDown; ++i) {
+      const int first = P::template weight_row<C::kOutputs>(blockIdx.x, i * 8 / C::kOutputs);
+      rows[i] = first + i * 8 % C::kOutputs + group();
+      if (P::template kRagged<C::kOutputs>) rows[i] = min(rows[i], C::kAllWeightRows - 1);
+    }
+    const auto load = [&](Runs& runs, int step) {
+      TACHY_UNROLL for (int i = 0; i < 2 * kDown; ++i) runs[i] = {args_, rows[i], column(step)};
+    };
+
+    Runs ring[C::kAhead];
+    TACHY_UNROLL for (int step = 0; step < C::kAhead; ++step) load(ring[step], step);
+    wait_for_previous(args_);
+#pragma unroll 1
+    for (int first = 0; first < kSteps; first += C::kAhead) {
+      TACHY_UNROLL for (int i = 0; i < C::kAhead; ++i) {
+        if (kSteps % C::kAhead != 0 && first + i >= kSteps) break;
+        add_step(sums, ring[i], column(first + i));
+        if (first + i + C::kAhead < kSteps) load(ring[i], first + i + C::kAhead);
+      }
+    }
+  }
+
+  TACHY_DEVICE void add_step(Sums& sums, const Runs& runs, u32 column) const {
+    TACHY_UNROLL for (int first = 0; first < kValues; first += 8) {
+      Pack<u32, 4> x[kAcross] = {};
+      TACHY_UNROLL for (int n = 0; n < kAcross; ++n) {
+        const bf16* from = pointer<const bf16>(args_, 0) + (n * 8 + group()) * C::kXStride + column + first;
+        if (n * 8 + group() < C::kRows && !(kLastStepIsShort && column >= C::kDepth))
+          x[n] = *reinterpret_cast<const Pack<u32, 4>*>(from);
+      }
+      TACHY_UNROLL for (int m = 0; m < kDown; ++m) {
+        const Pack<u32, 4> upper = runs[2 * m].expand(first);
+        const Pack<u32, 4> lower = runs[2 * m + 1].expand(first);
+        TACHY_UNROLL for (int i = 0; i < 4; i += 2) {
+          const u32 w[4] = {upper.at[i], lower.at[i], upper.at[i + 1], lower.at[i + 1]};
+          TACHY_UNROLL for (int n = 0; n < kAcross; ++n) mma<bf16>(sums[m][n], w, x[n].at[i], x[n].at[i + 1]);
+        }
+      }
+    }
+  }
+
+  const Args& args_;
+  Shared& shared_;
+};
+
+template <class C, class P>
+TACHY_DEVICE void matmul_packed(const Args& args) {
+  using Kernel = MatmulPacked<C, P>;
+  static_assert(sizeof(typename Kernel::Shared) <= C::kSharedBytes);
+  extern __shared__ __align__(1024) u8 shared[];
+  let_next_start();
+  Kernel(args, *reinterpret_cast<typename Kernel::Shared*>(shared)).run();
+}
+
+}  // namespace tachy::device

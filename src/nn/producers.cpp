@@ -1,0 +1,31 @@
+#include "nn/producers.h"
+
+#include "nn/layers.h"
+
+namespace tachy::nn {
+
+std::vector<Value> produce_and_quantize(Producer producer, Format format, const Operand& operand, const Weights& w) {
+  constexpr float kEpsilon = 1e-6F;
+  constexpr float kCalibratedRange = 16;
+  constexpr float kInputScale = 0.25F;
+  Value x = producer == Producer::fp8_input ? operand("codes", DType::e4m3) : operand("x", DType::bf16);
+  const int64_t width = x.dim(-1);
+  std::vector<Value> results;
+  switch (producer) {
+    case Producer::none: break;
+    case Producer::residual_norm:
+      x = results.emplace_back(cast(x + operand("y", DType::bf16), DType::bf16));
+      [[fallthrough]];
+    case Producer::rms_norm: x = rms(x, kEpsilon) * w.weight({width}); break;
+    case Producer::layer_norm: x = layer_norm(x, w, kEpsilon); break;
+    case Producer::bias_gelu: x = gelu_tanh(x + w.bias(width)); break;
+    case Producer::gated: x = silu(x) * operand("y", DType::bf16); break;
+    case Producer::relu_squared: x = maximum(x, 0) * maximum(x, 0); break;
+    case Producer::fp8_input: x = x * kInputScale; break;
+  }
+  const Quantized quantized = quantize(x, format, largest_of_blocks(x, format), x.graph().scalar(kCalibratedRange));
+  results.insert(results.end(), {quantized.codes, quantized.scales});
+  return results;
+}
+
+}  // namespace tachy::nn

@@ -1,0 +1,28 @@
+// An entry point for each of nn/producers.h, in their order, and inputs that serve them all.
+#pragma once
+
+#include "nn/producers.h"
+#include "support/tensors.h"
+
+namespace tachy::test {
+
+struct Producers {
+  Producers(Format format, const Shape& shape) {
+    HostWeights weights;
+    const auto operand = [&](const std::string& name, DType dtype) {
+      if (!inputs.contains(name)) inputs.emplace(name, uniform(inputs.size(), shape, dtype, 3));
+      return graph.input(name, dtype, shape);
+    };
+    for (size_t i = 0; i < nn::kProducerNames.size(); ++i) {
+      graph.begin_entry(std::string(nn::kProducerNames.at(i)));
+      for (const Value result : nn::produce_and_quantize(nn::Producer(i), format, operand, {graph, weights})) {
+        graph.output(std::to_string(result.id()), result);
+      }
+    }
+  }
+
+  Graph graph;
+  Inputs inputs;
+};
+
+}  // namespace tachy::test
