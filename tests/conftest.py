@@ -28,6 +28,7 @@ class Request:
         fields = json.loads((case / "case.json").read_text(encoding="utf-8"))
         self.model = model
         self.images = [(key, case / file) for key, file in fields["images"].items()]
+        self.overrides = []
         self.flags = {
             "--state": ",".join(map(str, fields["state"])),
             "--prompt": fields["prompt"],
@@ -39,7 +40,7 @@ class Request:
     def run(self):
         images = [part for name, file in self.images for part in ("--image", f"{name}={file}")]
         flags = [part for flag in self.flags.items() if flag[1] is not None for part in flag]
-        return run("act", self.model, *images, *flags)
+        return run("act", self.model, *images, *flags, *(f"--override={text}" for text in self.overrides))
 
     def use_robot(self, **settings):
         file = Path(self.flags["--out"]).with_name("robot.json")

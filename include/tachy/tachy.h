@@ -52,9 +52,9 @@ typedef struct tachy_field {
 typedef struct tachy_policy tachy_policy;
 
 // `model` is a checkpoint folder, "demo", or the id of a model in the hub's cache. `options` is NULL, or a list of
-// "name=value" that NULL ends: device, precision, calibration, kernels, robot, tokenizer, rtc_schedule,
-// rtc_max_guidance, quiet. Unless "quiet=true", what was chosen for the checkpoint goes to stderr, and so does each
-// warning, once.
+// "name=value" that NULL ends: device, precision, override (any number, as "override=PATTERN=PRECISION"), calibration,
+// kernels, robot, tokenizer, rtc_schedule, rtc_max_guidance, quiet. Unless "quiet=true", what was chosen for the
+// checkpoint goes to stderr, and so does each warning, once.
 tachy_status tachy_policy_load(const char* model, const char* const* options, tachy_policy** policy);
 // Takes NULL too. No other call may be using the policy.
 void tachy_policy_free(tachy_policy* policy);

@@ -6,14 +6,14 @@ import shutil
 import subprocess
 import tempfile
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
 from ._errors import Error, PolicyWarning
-from ._local import Precision, load
+from ._local import Precision, load, override_texts
 from ._locate import PROGRAM, locate
 
 PathLike = str | os.PathLike[str]
@@ -23,7 +23,8 @@ def check(
     model: PathLike,
     data: Any,
     *,
-    precision: Precision = "fp8",
+    precision: Precision | None = None,
+    overrides: Mapping[str, Precision] | None = None,
     calibration: PathLike | None = None,
     against: Literal["fp32", "recorded"] = "fp32",
     lerobot: bool | tuple[Any, Any, Any] = False,
@@ -50,8 +51,10 @@ def check(
     data = Path(data).expanduser() if isinstance(data, str | os.PathLike) else data
     files = {"calibration": calibration, "robot": robot, "tokenizer": tokenizer, "out": out}
     flags = {name: os.path.expanduser(file) for name, file in files.items() if file}  # noqa: PTH111 (as in `load`)
-    flags |= {"precision": precision, "samples": str(samples), "probes": str(probes), "device": device}
+    flags |= {"samples": str(samples), "probes": str(probes), "device": device}
     flags |= {"against": "recorded" if lerobot else against}
+    if precision is not None:
+        flags["precision"] = precision
     if max_error is not None:
         flags["max-error"] = str(max_error)
     if max_joint_error is not None:
@@ -76,6 +79,7 @@ def check(
             "check",
             "--json",
             *(f"--{name}={value}" for name, value in flags.items()),
+            *(f"--override={text}" for text in override_texts(overrides)),
             "--",
             folder,
         ]

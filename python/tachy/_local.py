@@ -6,6 +6,7 @@ import logging
 import os
 import time
 import weakref
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -16,7 +17,9 @@ from ._locate import locate
 from ._policy import Policy
 from ._values import Observation, flatten
 
-Precision = Literal["fp32", "bf16", "fp8", "int8", "mxfp8", "nvfp4", "mxfp4"]
+Precision = Literal[
+    "fp32", "bf16", "fp8", "int8", "mxfp8", "nvfp4", "mxfp4", "mxfp8-simulated", "nvfp4-simulated", "mxfp4-simulated"
+]
 
 
 class LocalPolicy(Policy):
@@ -44,11 +47,18 @@ class LocalPolicy(Policy):
         return {**reply, "warnings": warnings} if warnings else reply
 
 
+def override_texts(overrides: Mapping[str, Precision] | None) -> list[str]:
+    if not isinstance(overrides, Mapping | None):
+        raise Error(f"overrides is {overrides!r}; expected a mapping such as {{'*down_proj*': 'bf16'}}")
+    return [f"{pattern}={precision}" for pattern, precision in (overrides or {}).items()]
+
+
 def load(
     model: str | os.PathLike[str],
     *,
     device: Literal["auto", "cpu", "cuda"] = "auto",
     precision: Precision | None = None,
+    overrides: Mapping[str, Precision] | None = None,
     calibration: str | os.PathLike[str] | None = None,
     robot: str | os.PathLike[str] | None = None,
     tokenizer: str | os.PathLike[str] | None = None,
@@ -61,8 +71,9 @@ def load(
     Args:
         model: A checkpoint folder of LeRobot or openpi, a hub id, or "demo".
         device: "auto" takes the first visible GPU, or else the CPU.
-        precision: Of the large matmuls; by default "bf16" on a GPU and "fp32" on the CPU.
-        calibration: A file of `tachy calibrate`. The precision is then "fp8".
+        precision: Of the large matmuls; by default a quantised checkpoint's, or "bf16" on a GPU and "fp32" on the CPU.
+        overrides: Other precisions for the weights whose names match these globs. The last match wins.
+        calibration: A file of `tachy calibrate`. The precision is then the file's.
         robot: A preset's name or a robot file, for what the checkpoint does not say.
         tokenizer: PaliGemma's tokenizer.model, if the checkpoint has none.
         kernels: Which GPU kernels to use.
@@ -81,6 +92,7 @@ def load(
         "quiet": "true",
     }
     options = [_native.to_text(f"{name}={value}") for name, value in given.items() if value is not None]
+    options += [_native.to_text(f"override={text}") for text in override_texts(overrides)]
     folder, listed = _native.to_text(locate(model)), (ctypes.c_char_p * (len(options) + 1))(*options)
     handle = ctypes.c_void_p()
     warnings = _native.check(_native.library().tachy_policy_load(folder, listed, ctypes.byref(handle)))

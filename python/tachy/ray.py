@@ -29,6 +29,7 @@ ATTEMPTS = 3  # So that a request which kills engines cannot kill them all.
 LOAD_OPTIONS = {
     "device",
     "precision",
+    "overrides",
     "calibration",
     "robot",
     "tokenizer",

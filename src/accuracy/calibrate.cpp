@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "accuracy/rules.h"
 #include "core/error.h"
 #include "core/percentile.h"
 
@@ -16,28 +17,46 @@ std::optional<float> range_of(const std::vector<float>& largest, const Calibrati
   return range >= kSmallestStaticRange && range <= kLargestStaticRange ? std::optional<float>(range) : std::nullopt;
 }
 
+bool has_static_scales(Precision precision) {
+  return precision == Precision::fp8 || precision == Precision::int8 || precision == Precision::nvfp4_simulated;
+}
+
 }  // namespace
 
 Calibrated calibrate(Trial& trial, const CalibrationOptions& options) {
-  const Trial::Ranges ranges = trial.measure_ranges();
+  const Precision precision = trial.precision();
+  if (!format_of(precision)) {
+    throw Error("the precision is {}, which has no scales; calibrate a narrower one", precision_name(precision));
+  }
   const std::vector<double>& savings = trial.fp8_savings_ms();
-  const double possible = std::reduce(savings.begin(), savings.end());
   std::vector<Site> narrowest = trial.sites();
-  std::vector<size_t> order;  // Of the sites that FP8 can speed up.
+  std::vector<size_t> order;  // Of the sites that the precision can speed up, and that no override has settled.
+  double possible = 0;
   for (size_t site = 0; site < narrowest.size(); ++site) {
-    narrowest[site].precision = savings[site] > 0 ? Precision::fp8 : Precision::bf16;
-    if (savings[site] == 0) continue;
-    narrowest[site].range = range_of(ranges.largest[site], options);
-    order.push_back(site);
+    if (narrowest[site].precision) continue;
+    narrowest[site].precision = savings[site] > 0 ? precision : Precision::bf16;
+    if (savings[site] > 0) order.push_back(site);
+    possible += savings[site];
   }
 
+  RuleSearch search(trial, narrowest, order, spread(options.probes, trial.size()));
+  if (options.rules.value_or(precision != Precision::fp8)) search.choose_rules();
+  const Trial::Ranges ranges = trial.measure_ranges(search.sites());
+  if (has_static_scales(precision)) {
+    std::vector<std::optional<float>> found(narrowest.size());
+    std::ranges::transform(ranges.largest, found.begin(), [&](const auto& seen) { return range_of(seen, options); });
+    search.choose_ranges(found);
+  }
+  narrowest = search.sites();
+
   const auto try_widening = [&](std::span<const size_t> widened) {
-    Calibrated tried{.calibration = {trial.fingerprint(), narrowest}, .saving = 1};
+    Calibrated tried{.calibration = {trial.fingerprint(), narrowest, precision}, .saving = 1};
     for (const size_t site : widened) {
-      tried.calibration.sites[site].precision = Precision::bf16;
+      const Site& narrow = narrowest[site];
+      tried.calibration.sites[site] = {narrow.weights, narrow.before_norm, Precision::bf16, narrow.range};
       tried.saving = std::max(tried.saving - savings[site] / possible, 0.0);
     }
-    tried.answers = trial.answer(Precision::fp8, tried.calibration);
+    tried.answers = trial.answer(tried.calibration.sites);
     tried.error = relative_error(tried.answers.chunks, ranges.chunks);
     return tried;
   };
@@ -51,7 +70,7 @@ Calibrated calibrate(Trial& trial, const CalibrationOptions& options) {
 
   // Errors of different sites add as squares, so the first to widen is the one that adds most for what it saves.
   const std::vector<double> errors =
-      trial.errors_alone(Precision::fp8, narrowest, worst(options.probes, fastest.answers.chunks, ranges.chunks));
+      trial.errors_alone(narrowest, worst(options.probes, fastest.answers.chunks, ranges.chunks));
   std::ranges::stable_sort(order, std::greater(),
                            [&](size_t site) { return errors[site] * errors[site] / savings[site]; });
   for (size_t too_few = 0, enough = order.size(); enough - too_few > 1;) {

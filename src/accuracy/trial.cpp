@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cmath>
 #include <numeric>
+#include <set>
 
 #include "core/error.h"
 #include "core/percentile.h"
@@ -12,23 +13,54 @@
 namespace tachy::accuracy {
 namespace {
 
-template <class T>
-std::vector<T> read(Executor& executor, int buffer, int64_t count) {
-  std::vector<T> values(count);
-  executor.read(buffer, 0, std::as_writable_bytes(std::span(values)));
-  return values;
+Precision precision_for(const EngineOptions& options, const nn::WeightSource& weights) {
+  if (options.precision) return *options.precision;
+  if (options.calibration) return options.calibration->precision;
+  return weights.stored_precision().value_or(StoredPrecision{Precision::fp8}).precision;
 }
 
-// Of each output buffer that has padding rows, how many rows the last request, which ran alone, filled.
-std::map<int, int64_t> true_rows(const Plan& plan, const EntryPoint& entry, Executor& executor) {
-  std::map<int, int64_t> rows;
-  for (const Step& step : entry.steps) {
-    for (const View* view : writes(step)) {
-      if (!step.length || plan.buffers[view->buffer].region != Region::output) continue;
-      rows[view->buffer] = step.length->base + read<int32_t>(executor, step.length->counts, 1).front();
+EngineOptions in(Precision precision, EngineOptions options) {
+  options.precision = precision;
+  return options;
+}
+
+// The outputs that an instrument's plan has after a request, which ran alone.
+class Readings {
+ public:
+  Readings(const ActionModel& model, const ActionRequest& request)
+      : executor_(model.engine().executor()), entry_(model.engine().plan().entries[model.entry_for({&request, 1})]) {
+    for (const Step& step : entry_.steps) {
+      for (const View* view : writes(step)) {
+        if (!step.length || model.engine().plan().buffers[view->buffer].region != Region::output) continue;
+        int32_t count = 0;
+        executor_.read(step.length->counts, 0, std::as_writable_bytes(std::span(&count, 1)));
+        true_rows_[view->buffer] = step.length->base + count;
+      }
     }
   }
-  return rows;
+
+  // Calls `visit(values, columns)` with the true rows of each output whose name starts with `prefix`.
+  void each(const std::string& prefix, const std::function<void(const std::vector<float>&, size_t)>& visit) const {
+    for (auto output = entry_.outputs.lower_bound(prefix);
+         output != entry_.outputs.end() && output->first.starts_with(prefix); ++output) {
+      const View& view = output->second;
+      const int64_t rows = true_rows_.contains(view.buffer) ? true_rows_.at(view.buffer) : row_count(view.shape);
+      std::vector<std::byte> bytes(bytes_of(view.dtype, rows * view.shape.back()));
+      executor_.read(view.buffer, 0, bytes);
+      visit(io::to_floats(HostTensor::from(view.dtype, {rows, view.shape.back()}, std::move(bytes))),
+            view.shape.back());
+    }
+  }
+
+ private:
+  Executor& executor_;
+  const EntryPoint& entry_;
+  std::map<int, int64_t> true_rows_;  // Of each buffer that has padding.
+};
+
+void raise_to(std::vector<float>& largest, const std::vector<float>& values, size_t columns) {
+  largest.resize(columns);
+  for (size_t i = 0; i < values.size(); ++i) largest[i % columns] = std::max(largest[i % columns], std::abs(values[i]));
 }
 
 }  // namespace
@@ -67,21 +99,31 @@ Trial::Trial(Processor processor, std::vector<Observation> observations, const E
              Progress progress)
     : processor_(std::move(processor)),
       observations_(std::move(observations)),
-      options_(options),
       progress_(std::move(progress)),
-      checkpoint_(spec().weights, spec().settings) {
+      checkpoint_(spec().weights, spec().settings),
+      precision_(precision_for(options, checkpoint_)),
+      options_(for_weights(in(precision_, options), checkpoint_)) {
   for (const Observation& observation : observations_) requests_.push_back(processor_.prepare(observation));
   const Graph graph = before_rounding(write_action_graph(checkpoint_, checkpoint_.config(), every_request(spec())));
-  sites_ = find_sites(graph);
+  if (options_.calibration) sites_ = options_.calibration->sites;
+  std::set<std::string> listed;
+  for (const Site& site : sites_) listed.insert(site.weights.begin(), site.weights.end());
+  for (Site& site : find_sites(graph)) {
+    std::erase_if(site.weights, [&](const std::string& weight) { return listed.contains(weight); });
+    sites_.push_back(std::move(site));
+  }
+  sites_ = with_overrides(graph, std::move(sites_), options_.overrides);
+  std::erase_if(sites_, [](const Site& site) { return site.weights.empty(); });
   savings_ = tachy::fp8_savings_ms(graph, sites_);
 }
 
-ActionModel Trial::load(Precision precision, std::optional<Calibration> calibration, Instrument instrument) {
-  EngineOptions options = options_;
-  options.precision = precision;
-  options.calibration = std::move(calibration);
-  options.instrument = instrument;
+ActionModel Trial::load(const EngineOptions& options) {
   return {checkpoint_, checkpoint_.config(), every_request(spec()), options, progress_};
+}
+
+ActionModel Trial::load(Precision precision, std::vector<Site> sites, Instrument instrument) {
+  return load(
+      {options_.device, precision, options_.cuda, Calibration{fingerprint(), std::move(sites), precision}, instrument});
 }
 
 Chunk Trial::finish(size_t observation, std::span<const float> actions) const {
@@ -113,47 +155,79 @@ Answers Trial::answer(ActionModel& model, std::span<const ActionRequest> request
   return answers;
 }
 
-Answers Trial::answer(Precision precision, const std::optional<Calibration>& calibration) {
-  ActionModel model = load(precision, calibration, Instrument::none);
-  return answer(model, requests_, fmt::format("Acting in {}", precision_name(precision)));
+Answers Trial::answer() {
+  ActionModel model = load(options_);
+  return answer(model, requests_, fmt::format("Acting in {}", precision_name(precision_)));
+}
+
+Answers Trial::answer(const std::vector<Site>& sites) {
+  ActionModel model = load(precision_, sites, Instrument::none);
+  return answer(model, requests_, fmt::format("Acting in {}", precision_name(precision_)));
 }
 
 std::pair<Answers, Answers> Trial::answer_with_two_noises() {
   constexpr uint64_t kUnusualSeed = uint64_t{1} << 63;  // No request can name one so large.
-  ActionModel model = load(Precision::fp32, {}, Instrument::none);
+  ActionModel model = load({options_.device, Precision::fp32, options_.cuda});
   std::vector<ActionRequest> others = requests_;
   for (size_t i = 0; i < others.size(); ++i)
     others[i].noise = seeded_noise(kUnusualSeed + i, std::ssize(others[i].noise));
   return {answer(model, requests_, "Acting in fp32"), answer(model, others, "Acting with other noise")};
 }
 
-Trial::Ranges Trial::measure_ranges() {
-  ActionModel model = load(Precision::fp32, Calibration{fingerprint(), sites_}, Instrument::ranges);
-  Executor& executor = model.engine().executor();
-  Ranges ranges{.largest = std::vector<std::vector<float>>(sites_.size())};
+Trial::Ranges Trial::measure_ranges(const std::vector<Site>& sites) {
+  ActionModel model = load(Precision::fp32, sites, Instrument::ranges);
+  Ranges ranges{.largest = std::vector<std::vector<float>>(sites.size())};
   for (size_t i = 0; i < requests_.size(); ++i) {
-    const EntryPoint& entry = model.engine().plan().entries[model.entry_for({&requests_[i], 1})];
     ranges.chunks.push_back(finish(i, model.act(requests_[i])));
-    const std::map<int, int64_t> padded = true_rows(model.engine().plan(), entry, executor);
-    for (size_t site = 0; site < sites_.size(); ++site) {
-      std::optional<float> largest;
-      for (auto output = entry.outputs.lower_bound(range_outputs(site));
-           output != entry.outputs.end() && output->first.starts_with(range_outputs(site)); ++output) {
-        const View& view = output->second;
-        const int64_t rows = padded.contains(view.buffer) ? padded.at(view.buffer) : element_count(view.shape);
-        largest = std::max(largest.value_or(0), std::ranges::max(read<float>(executor, view.buffer, rows)));
-      }
-      if (largest) ranges.largest[site].push_back(*largest);
+    const Readings readings(model, requests_[i]);
+    for (size_t site = 0; site < sites.size(); ++site) {
+      std::vector<float> largest;
+      readings.each(site_outputs(site), [&](const auto& values, size_t one) { raise_to(largest, values, one); });
+      if (!largest.empty()) ranges.largest[site].push_back(largest.front());
     }
     progress_("Measuring ranges", static_cast<int64_t>(i) + 1, std::ssize(requests_));
   }
   return ranges;
 }
 
-std::vector<double> Trial::errors_alone(Precision precision, const std::vector<Site>& sites,
-                                        std::span<const size_t> chosen) {
+std::vector<Trial::Columns> Trial::measure_columns(const std::vector<Site>& sites, std::span<const size_t> chosen) {
+  ActionModel model = load(Precision::fp32, sites, Instrument::inputs);
+  std::vector<Columns> found(sites.size());
+  int64_t done = 0;
+  for (const size_t i : chosen) {
+    model.act(requests_[i]);
+    const Readings readings(model, requests_[i]);
+    for (size_t site = 0; site < sites.size(); ++site) {
+      Columns& its = found[site];
+      readings.each(site_outputs(site), [&](const auto& values, size_t count) { raise_to(its.inputs, values, count); });
+      readings.each(weight_outputs(site),
+                    [&](const auto& values, size_t /*one*/) { raise_to(its.weights, values, values.size()); });
+    }
+    progress_("Measuring columns", ++done, std::ssize(chosen));
+  }
+  return found;
+}
+
+std::vector<double> Trial::local_errors(const std::vector<Site>& sites, std::span<const size_t> chosen) {
+  ActionModel model = load(precision_, sites, Instrument::errors);
+  std::vector<double> errors(sites.size());
+  int64_t done = 0;
+  for (const size_t i : chosen) {
+    model.act(requests_[i]);
+    const Readings readings(model, requests_[i]);
+    for (size_t site = 0; site < sites.size(); ++site) {
+      readings.each(site_outputs(site), [&](const auto& values, size_t /*one*/) {
+        errors[site] = std::accumulate(values.begin(), values.end(), errors[site]);
+      });
+    }
+    progress_("Trying a rule", ++done, std::ssize(chosen));
+  }
+  return errors;
+}
+
+std::vector<double> Trial::errors_alone(const std::vector<Site>& sites, std::span<const size_t> chosen) {
   if (sites.empty()) return {};
-  ActionModel model = load(precision, Calibration{fingerprint(), sites}, Instrument::switches);
+  ActionModel model = load(precision_, sites, Instrument::switches);
   Chunks exact;
   std::vector<Chunks> rounded(sites.size());
   int64_t done = 0;

@@ -33,16 +33,23 @@ struct Answers {
 // Only one model is loaded at a time.
 class Trial {
  public:
-  // Throws if an observation does not fit the policy. Of `options`, only the device and its kernels are kept.
+  // Throws if an observation does not fit the policy.
   Trial(Processor processor, std::vector<Observation> observations, const EngineOptions& options, Progress progress);
 
-  // With nothing chosen.
+  // The precision under trial: the options', or else their calibration's or the checkpoint's, or else fp8.
+  [[nodiscard]] Precision precision() const { return precision_; }
+  // Every site, with what the calibration and the overrides choose.
   [[nodiscard]] const std::vector<Site>& sites() const { return sites_; }
   [[nodiscard]] const std::vector<double>& fp8_savings_ms() const { return savings_; }
+  [[nodiscard]] bool is_calibrated() const { return options_.calibration.has_value(); }
+  [[nodiscard]] bool is_quantized() const { return checkpoint_.stored_precision().has_value(); }
   [[nodiscard]] std::string fingerprint() { return checkpoint_.fingerprint(); }
   [[nodiscard]] const PolicySpec& spec() const { return processor_.spec(); }
+  [[nodiscard]] size_t size() const { return requests_.size(); }
 
-  Answers answer(Precision precision, const std::optional<Calibration>& calibration = {});
+  // As the options say.
+  Answers answer();
+  Answers answer(const std::vector<Site>& sites);
 
   // In fp32: the answers, and the answers if the noise alone were different.
   std::pair<Answers, Answers> answer_with_two_noises();
@@ -52,16 +59,27 @@ class Trial {
     std::vector<std::vector<float>> largest;  // For each site, each observation's largest magnitude there.
   };
   // In fp32, over every denoising step.
-  Ranges measure_ranges();
+  Ranges measure_ranges(const std::vector<Site>& sites);
 
-  // For each of `sites`, the error that rounding it alone causes, over the `chosen` observations.
-  std::vector<double> errors_alone(Precision precision, const std::vector<Site>& sites, std::span<const size_t> chosen);
+  // The largest magnitude of each column at a site. Both are empty if no request reached it.
+  struct Columns {
+    std::vector<float> inputs;
+    std::vector<float> weights;
+  };
+  // These three give a result for each of `sites`, over the `chosen` observations.
+  std::vector<Columns> measure_columns(const std::vector<Site>& sites, std::span<const size_t> chosen);
+  // The sum of the squares of what rounding changes in its own products, when its input is exact.
+  std::vector<double> local_errors(const std::vector<Site>& sites, std::span<const size_t> chosen);
+  // The error of the actions if it alone is rounded.
+  std::vector<double> errors_alone(const std::vector<Site>& sites, std::span<const size_t> chosen);
 
   // Actions in robot units from elsewhere, normalised by how far they lie from `own`.
   [[nodiscard]] Chunks adopt(const std::vector<std::vector<float>>& actions, Chunks own) const;
 
  private:
-  ActionModel load(Precision precision, std::optional<Calibration> calibration, Instrument instrument);
+  ActionModel load(const EngineOptions& options);
+  // With these sites in place of the options' calibration and overrides.
+  ActionModel load(Precision precision, std::vector<Site> sites, Instrument instrument);
   Answers answer(ActionModel& model, std::span<const ActionRequest> requests, const std::string& task) const;
   [[nodiscard]] Chunk finish(size_t observation, std::span<const float> actions) const;
   [[nodiscard]] std::vector<float> without_padding(std::span<const float> normalized) const;
@@ -69,9 +87,10 @@ class Trial {
   Processor processor_;
   std::vector<Observation> observations_;
   std::vector<ActionRequest> requests_;
-  EngineOptions options_;
   Progress progress_;
   pi05::Checkpoint checkpoint_;
+  Precision precision_;
+  EngineOptions options_;
   std::vector<Site> sites_;
   std::vector<double> savings_;
 };

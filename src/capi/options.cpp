@@ -37,6 +37,8 @@ void set(Options& options, std::string_view name, std::string_view value) {
     options.engine.device = choose<Device>(name, value, {{"auto", automatic}, {"cpu", cpu}, {"cuda", cuda}});
   } else if (name == "precision") {
     options.engine.precision = precision_named(value, name);
+  } else if (name == "override") {
+    options.engine.overrides.push_back(override_named(value));
   } else if (name == "kernels") {
     using enum cuda::Kernels;
     options.engine.cuda.kernels =
@@ -57,8 +59,8 @@ void set(Options& options, std::string_view name, std::string_view value) {
     options.quiet = choose<bool>(name, value, {{"true", true}, {"false", false}});
   } else {
     throw Error(
-        "there is no option '{}'; expected device, precision, calibration, kernels, robot, tokenizer, rtc_schedule, "
-        "rtc_max_guidance or quiet",
+        "there is no option '{}'; expected device, precision, override, calibration, kernels, robot, tokenizer, "
+        "rtc_schedule, rtc_max_guidance or quiet",
         name);
   }
 }

@@ -62,10 +62,10 @@ class Job {
   std::map<std::string, std::span<std::byte>> outputs_;
 };
 
-Value ranges_by(std::string_view rule, Value x, const float* given, Job& job) {
+Value ranges_for(std::string_view rule, Value x, const float* given, Job& job) {
   const Format format = job.format();
-  const Value largest = largest_of_blocks(x, format);
   if (rule == "static" || rule == "clipped") {
+    const Value largest = largest_of_blocks(x, format);
     const Value ranges = job.input("ranges", DType::f32, job.blocks(), given);
     if (!std::all_of(given, given + element_count(job.blocks()), [](float range) { return range > 0; })) {
       throw Error("a range is zero, negative or NaN; expected magnitudes above zero");
@@ -74,11 +74,7 @@ Value ranges_by(std::string_view rule, Value x, const float* given, Job& job) {
     return rule == "static" ? ranges + less(largest, largest) * largest : minimum(largest, ranges);
   }
   if (given != nullptr) throw Error("ranges are for the rules 'static' and 'clipped', and this is '{}'", rule);
-  if (rule == "max") return largest;
-  if (rule == "tensor") return apply(Fn::maximum, {largest, largest_of_tensor(x)});
-  if (rule == "floor") return floor_of_blocks(x, format);
-  if (rule == "second") return second_largest_of_blocks(x, format);
-  if (rule == "search") return least_squares_of_blocks(x, format);
+  if (const std::optional<Rule> found = find_rule(rule)) return ranges_by(*found, x, format);
   throw Error("the rule is '{}'; expected max, tensor, floor, second, search, static or clipped", rule);
 }
 
@@ -91,7 +87,7 @@ tachy_status tachy_quantize(const char* format, const char* rule, const float* r
     require(tensor_scale, "tensor_scale");
     Job job(format, rows, columns);
     const Value x = job.input("values", DType::f32, job.shape(), values);
-    const Quantized result = quantize(x, job.format(), ranges_by(rule, x, ranges, job));
+    const Quantized result = quantize(x, job.format(), ranges_for(rule, x, ranges, job));
     job.output("codes", result.codes, codes);
     job.output("scales", result.scales, scales);
     job.output("tensor_scale", result.tensor_scale.value_or(x.graph().scalar(1)), tensor_scale);

@@ -17,7 +17,9 @@ void calibrate(const DataArguments& data, const accuracy::CalibrationOptions& wa
   for (const std::string& choice : processor.spec().choices) notify("using", choice);
   const Samples samples = read_samples(data.data, data.samples, processor);
   accuracy::Trial trial(processor, samples.observations, options, show_progress);
-  auto [calibration, answers, error, saving] = accuracy::calibrate(trial, wanted);
+  accuracy::Calibrated result = accuracy::calibrate(trial, wanted);
+  Calibration& calibration = result.calibration;
+  const accuracy::Answers& answers = result.answers;
 
   calibration.measured = nlohmann::ordered_json{
       {"tachy", TACHY_VERSION},
@@ -26,19 +28,29 @@ void calibrate(const DataArguments& data, const accuracy::CalibrationOptions& wa
       {"percentile", wanted.percentile},
       {"margin", wanted.margin},
       {"max_error", wanted.max_error},
-      {"error", error}}.dump();
+      {"error",
+       result.error}}.dump();
   write_file(out, calibration_text(calibration));
   notify("wrote", out);
 
-  fmt::print("error      {:.3g} against fp32 (limit {}), on {} observations\n", error, wanted.max_error,
+  fmt::print("error      {:.3g} against fp32 (limit {}), on {} observations\n", result.error, wanted.max_error,
              samples.names.size());
   fmt::print("saturated  in {} of them\n", answers.saturated);
   fmt::print("p50        {:.2f} ms on {}\n", answers.p50_ms, answers.device);
-  fmt::print("in FP8     {} of {} matmuls, with an estimated {:.0f}% of what FP8 can gain\n",
-             std::ranges::count(calibration.sites, Precision::fp8, &Site::precision), calibration.sites.size(),
-             100 * saving);
+  const Precision precision = calibration.precision;
+  const auto count = [&](auto has) { return std::ranges::count_if(calibration.sites, has); };
+  fmt::print("{:<10} {} of {} matmuls, with an estimated {:.0f}% of what that can gain\n",
+             fmt::format("in {}", precision_name(precision)),
+             count([&](const Site& site) { return site.precision == precision; }), calibration.sites.size(),
+             100 * result.saving);
+  fmt::print("of those   {} with a static range, {} smoothed, {} with outlier columns, {} by another rule than max\n",
+             count([&](const Site& site) { return site.precision == precision && site.range; }),
+             count([](const Site& site) { return !site.smoothing.empty(); }),
+             count([](const Site& site) { return !site.outliers.empty(); }),
+             count([](const Site& site) { return site.rule != Rule::max; }));
   for (const Site& site : calibration.sites) {
-    if (site.precision != Precision::fp8) fmt::print("in bf16    {}\n", short_name(site));
+    const Precision its = site.precision.value_or(precision);
+    if (its != precision) fmt::print("in {:<7} {}\n", precision_name(its), short_name(site));
   }
 }
 

@@ -46,23 +46,30 @@ void check(const DataArguments& data, const CheckArguments& arguments, const Eng
   check_writable(arguments.out);
   const Processor processor = open_policy(data.model, data.source);
   for (const std::string& choice : processor.spec().choices) notify("using", choice);
-  const Precision precision = options.precision.value_or(Precision::fp8);
-  Report report{.model = data.model,
-                .data = data.data,
-                .candidate = fmt::format("{}{}", options.calibration ? "calibrated " : "", precision_name(precision)),
-                .reference = arguments.against_recorded ? "recorded" : "fp32",
-                .calibrated = options.calibration.has_value(),
-                .limit = arguments.max_error.value_or(error_limit(precision)),
-                .joints = joints_with(arguments.max_joint_error, processor.spec().action_width)};
-  if (precision == Precision::fp32 && !arguments.against_recorded) {
+  std::vector<Joint> joints = joints_with(arguments.max_joint_error, processor.spec().action_width);
+  if (options.precision == Precision::fp32 && options.overrides.empty() && !arguments.against_recorded) {
     throw Error(
         "fp32 is what a precision is compared with; choose a narrower one, or compare it against the recorded actions");
   }
 
   const Samples samples = read_samples(data.data, data.samples, processor);
-  report.warnings = samples.warnings;
   Trial trial(processor, samples.observations, options, show_progress);
-  report.answers = trial.answer(precision, options.calibration);
+  const Precision precision = coarsest(trial.precision(), options.overrides);
+  Report report{.model = data.model,
+                .data = data.data,
+                .candidate = fmt::format("{}{}{}", trial.is_calibrated() ? "calibrated " : "",
+                                         precision_name(trial.precision()), overrides_text(options.overrides)),
+                .reference = arguments.against_recorded ? "recorded" : "fp32",
+                .answers = trial.answer(),
+                .calibrated = trial.is_calibrated(),
+                .warnings = samples.warnings,
+                .limit = arguments.max_error.value_or(error_limit(precision)),
+                .joints = std::move(joints)};
+  if (trial.is_quantized() && !arguments.against_recorded) {
+    notify("warning", report.warnings.emplace_back(
+                          "the checkpoint is quantised, so fp32 has its rounded weights too; to see what those cost, "
+                          "record the original in fp32 and use --against recorded"));
+  }
   const auto [exact, with_other_noise] = trial.answer_with_two_noises();
   compare(report, samples, arguments.against_recorded ? trial.adopt(samples.actions, exact.chunks) : exact.chunks,
           exact.chunks, with_other_noise.chunks);
@@ -70,12 +77,12 @@ void check(const DataArguments& data, const CheckArguments& arguments, const Eng
   std::fflush(stdout);
 
   if (precision != Precision::fp32 && arguments.probes > 0) {
-    const std::vector<Site>& sites = options.calibration ? options.calibration->sites : trial.sites();
+    const std::vector<Site>& sites = trial.sites();
     const size_t runs = sites.size() * std::min(arguments.probes, samples.names.size());
     notify("next", fmt::format("{} more requests, about {:.0f} s, to rank the matmuls; --probes 0 leaves that out",
                                runs, static_cast<double>(runs) * (exact.p50_ms + report.answers.p50_ms) / 1000));
-    report.matmuls = contributions(
-        sites, trial.errors_alone(precision, sites, worst(arguments.probes, report.answers.chunks, exact.chunks)));
+    report.matmuls =
+        contributions(sites, trial.errors_alone(sites, worst(arguments.probes, report.answers.chunks, exact.chunks)));
   }
   fmt::print("{}", arguments.json ? to_json(report) : matmuls_text(report));
   std::fflush(stdout);

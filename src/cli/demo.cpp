@@ -54,7 +54,7 @@ void run_demo(const DemoArguments& arguments, const EngineOptions& options) {
   check_writable(arguments.out);
   if (arguments.record) serve::prepare_recording_folder(*arguments.record);
   Policy policy(open_policy(arguments.model ? *arguments.model : demo_folder().string(), {}), options, show_progress);
-  const serve::Run run = describe_run(arguments.model.value_or(kDemo), policy, options, 1);
+  const serve::Run run = describe_run(arguments.model.value_or(kDemo), policy, 1);
   const auto recorder = arguments.record ? std::make_unique<serve::Recorder>(*arguments.record, run) : nullptr;
 
   const PolicySpec& spec = policy.processor().spec();

@@ -26,14 +26,30 @@ void add_device_flags(CLI::App& command, EngineOptions& options) {
       "--no-dependent-launch", [&options] { options.cuda.dependent_launch = false; }, "Do not overlap GPU kernels");
 }
 
-void add_engine_flags(CLI::App& command, EngineOptions& options) {
+void add_precision_flags(CLI::App& command, EngineOptions& options, const std::string& usual) {
   std::map<std::string, Precision> precisions;
   for (const std::string_view name : kPrecisionNames) precisions.emplace(name, precision_named(name, ""));
   add_choice<Precision>(command, "--precision", options.precision, precisions,
-                        "Of the large matmuls (default: bf16 on a GPU, fp32 on the CPU)");
+                        "Of the large matmuls (default: " + usual + ")");
+  const auto read = [&options](const std::vector<std::string>& texts) {
+    std::ranges::transform(texts, std::back_inserter(options.overrides), override_named);
+  };
+  command
+      .add_option_function<std::vector<std::string>>("--override", read,
+                                                     "Another one for the weights that match a glob; the last wins")
+      ->type_name("PATTERN=PRECISION")
+      ->allow_extra_args(false);
+}
+
+void add_calibration_flag(CLI::App& command, EngineOptions& options) {
   const auto read = [&options](const std::string& file) { options.calibration = read_calibration(file); };
-  command.add_option_function<std::string>("--calibration", read, "Run in fp8 as `tachy calibrate` chose")
+  command.add_option_function<std::string>("--calibration", read, "Round as `tachy calibrate` chose")
       ->type_name("FILE");
+}
+
+void add_engine_flags(CLI::App& command, EngineOptions& options) {
+  add_precision_flags(command, options, "a quantised checkpoint's; bf16 on a GPU, fp32 on the CPU");
+  add_calibration_flag(command, options);
   add_device_flags(command, options);
 }
 

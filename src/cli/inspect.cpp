@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <array>
+#include <set>
 
 #include "cli/commands.h"
 #include "cli/terminal.h"
@@ -50,13 +51,15 @@ void print_chunking(const ChunkingSettings& chunking) {
              kSchedules.at(static_cast<size_t>(chunking.schedule)), chunking.horizon, chunking.max_guidance);
 }
 
-void print_memory(const Graph& graph) {
+void print_memory(const Graph& graph, nn::WeightSource& weights) {
   fmt::print("memory     on a GPU, beside the driver's own\n");
-  for (const Precision precision : {Precision::fp32, Precision::bf16, Precision::fp8}) {
-    const Plan plan = compile(graph, {.precision = precision});
+  const std::optional<StoredPrecision> stored = weights.stored_precision();
+  for (const Precision precision :
+       std::set{Precision::fp32, Precision::bf16, stored ? stored->precision : Precision::fp8}) {
+    const Plan plan = compile(graph, plan_options(for_weights({.precision = precision}, weights), true));
     const auto resident = static_cast<double>(plan.resident_bytes());
     const auto setup = static_cast<double>(plan.bytes(Region::setup));
-    fmt::print("  {:<9}{:.2f} GB; {:.2f} GB while loading\n", precision_name(precision), resident / 1e9,
+    fmt::print("  {:<8} {:.2f} GB; {:.2f} GB while loading\n", precision_name(precision), resident / 1e9,
                (resident + setup) / 1e9);
   }
 }
@@ -67,6 +70,9 @@ void inspect(const std::string& model, const SourceOptions& source) {
   const PolicySpec spec = read_policy(model, source);
   pi05::Checkpoint checkpoint(spec.weights, spec.settings);
   print_model(spec, checkpoint.config());
+  if (const auto stored = checkpoint.stored_precision()) {
+    fmt::print("quantised  runs in {} by default\n", precision_name(stored->precision));
+  }
   print_cameras(spec);
   fmt::print("prompt     at most {} tokens {} the state, from a vocabulary of {}\n", spec.token_limit,
              spec.prompt_format == PromptFormat::task_and_state ? "with" : "without", checkpoint.config().vocabulary);
@@ -78,7 +84,7 @@ void inspect(const std::string& model, const SourceOptions& source) {
   print_chunking(spec.chunking);
   fmt::print("choices    what the checkpoint leaves open, and who chose\n  {}\n", fmt::join(spec.choices, "\n  "));
   for (const std::string& warning : spec.warnings) notify("warning", warning);
-  print_memory(write_action_graph(checkpoint, checkpoint.config(), every_request(spec)));
+  print_memory(write_action_graph(checkpoint, checkpoint.config(), every_request(spec)), checkpoint);
 }
 
 }  // namespace tachy::cli

@@ -56,13 +56,12 @@ void print_totals(const EntryPoint& entry) {
 
 void plan(const WorkloadArguments& arguments, const EngineOptions& options) {
   const Workload workload(arguments);
-  if (options.calibration) check_calibration(*options.calibration, *workload.weights);
   // Nothing runs, so --device cuda needs no card.
   const bool on_gpu = options.device == Device::automatic ? !cuda::unavailable() : options.device == Device::cuda;
-  const PlanOptions chosen = plan_options(options, on_gpu);
+  const PlanOptions chosen = plan_options(for_weights(options, *workload.weights), on_gpu);
   const Plan plan = compile(write_action_graph(*workload.weights, workload.config, workload.range), chosen);
   for (const EntryPoint& entry : plan.entries) {
-    fmt::print("{} in {}\n\n", entry.name, precision_name(chosen.precision));
+    fmt::print("{} in {}{}\n\n", entry.name, precision_name(chosen.precision), overrides_text(chosen.overrides));
     print_steps(entry);
     print_totals(entry);
     fmt::print("\n");

@@ -6,6 +6,7 @@
 
 #include "cli/check.h"
 #include "cli/demo.h"
+#include "cli/quantize.h"
 
 namespace tachy::cli {
 namespace {
@@ -81,7 +82,8 @@ void add_check(CLI::App& app) {
 }
 
 void add_calibrate(CLI::App& app) {
-  CLI::App& command = *app.add_subcommand("calibrate", "Find static scales, and which matmuls must stay out of FP8");
+  CLI::App& command =
+      *app.add_subcommand("calibrate", "Find scale rules, static scales, and which matmuls must stay in bf16");
   const auto data = add_data_flags(command);
   const auto wanted = std::make_shared<accuracy::CalibrationOptions>();
   const auto out = std::make_shared<std::string>();
@@ -92,10 +94,26 @@ void add_calibrate(CLI::App& app) {
   command.add_option("--percentile", wanted->percentile, "Of the records' largest values at a matmul (default: 100)")
       ->check(between(50, 100));
   command.add_option("--margin", wanted->margin, "What that is multiplied by (default: 1.25)")->check(between(1, 1000));
-  command.add_option("--probes", wanted->probes, "Rank the matmuls on so many records (default: 8)")
+  command.add_option("--probes", wanted->probes, "Try rules and rank matmuls on so many records (default: 8)")
       ->check(CLI::Range(1, 100'000));
+  command.add_flag_function(
+      "--rules,!--no-rules", [wanted](int64_t count) { wanted->rules = count > 0; },
+      "Try smoothing, outlier columns and weights' rules (default: in every precision but fp8)");
+  add_precision_flags(command, *engine, "a quantised checkpoint's, or fp8");
   add_device_flags(command, *engine);
   command.callback([data, wanted, out, engine] { calibrate(*data, *wanted, *out, *engine); });
+}
+
+void add_quantize(CLI::App& app) {
+  CLI::App& command = *app.add_subcommand("quantize", "Save a checkpoint with its weights in a low-bit format");
+  const auto given = std::make_shared<QuantizeArguments>();
+  const auto engine = std::make_shared<EngineOptions>();
+  command.add_option("MODEL", given->model, kModelHelp)->required();
+  command.add_option("--out", given->out, "A new folder")->type_name("DIR")->required();
+  add_source_flags(command, given->source);
+  add_precision_flags(command, *engine, "the calibration's");
+  add_calibration_flag(command, *engine);
+  command.callback([given, engine] { quantize(*given, *engine); });
 }
 
 }  // namespace
@@ -104,6 +122,7 @@ void add_proving_commands(CLI::App& app) {
   add_demo(app);
   add_check(app);
   add_calibrate(app);
+  add_quantize(app);
 }
 
 }  // namespace tachy::cli

@@ -1,4 +1,4 @@
-// The grammar of `tachy demo`, `tachy check` and `tachy calibrate`.
+// The grammar of `tachy demo`, `tachy check`, `tachy calibrate` and `tachy quantize`.
 #pragma once
 
 #include "cli/flags.h"

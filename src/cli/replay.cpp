@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <sstream>
 
 #include "cli/records.h"
 #include "cli/serve.h"
@@ -18,9 +19,17 @@ namespace fs = std::filesystem;
 using serve::Record;
 using serve::Run;
 
-Precision precision_of(const Run& run) {
-  return precision_named(serve::printable(run.precision), "the recording's precision");
+// A run's precision is a name, and after it any overrides.
+std::pair<Precision, std::vector<Override>> rounding_of(const Run& run) {
+  std::istringstream words(serve::printable(run.precision));
+  std::string word;
+  words >> word;
+  std::pair rounding(precision_named(word, "the recording's precision"), std::vector<Override>());
+  while (words >> word) rounding.second.push_back(override_named(word));
+  return rounding;
 }
+
+double error_limit_of(const Run& run) { return error_limit(std::apply(coarsest, rounding_of(run))); }
 
 std::string engine_of(const Run& run) {
   const std::string calibration = run.calibration.empty() ? "" : " with calibration " + run.calibration;
@@ -48,7 +57,7 @@ class Comparison {
       return;
     }
     const double error = measure(actions, record.actions);
-    const double limit = std::max(error_limit(precision_of(run)), error_limit(precision_of(replaying_)));
+    const double limit = std::max(error_limit_of(run), error_limit_of(replaying_));
     const bool close = (record.batch > 1 || !same_engine) && error <= limit;
     ++(close ? close_ : different_);
     if (!close) fmt::print("{} differs: relative error {:.2e}, served in a batch of {}\n", name, error, record.batch);
@@ -102,10 +111,13 @@ void replay(const ReplayArguments& arguments, const EngineOptions& options) {
 
   // The server's own plan, so that nothing but the request is left to chance.
   EngineOptions engine = options;
-  if (!options.precision && !options.calibration) engine.precision = precision_of(first);
+  if (!options.precision) {
+    const auto [precision, overrides] = rounding_of(first);
+    if (!options.calibration) engine.precision = precision;
+    if (options.overrides.empty()) engine.overrides = overrides;
+  }
   Policy policy(std::move(processor), engine, show_progress, {.max_batch = first.max_batch});
-  Comparison comparison(describe_run(arguments.model, policy, engine, first.max_batch),
-                        policy.processor().spec().action_width);
+  Comparison comparison(describe_run(arguments.model, policy, first.max_batch), policy.processor().spec().action_width);
   notify("replaying", fmt::format("{} file{}", files.size(), files.size() == 1 ? "" : "s"));
   for_each_record(files, [&](const std::string& name, const Run& run, const Record& record) {
     comparison.add(name, run, record, policy.act(record.observation));

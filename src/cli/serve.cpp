@@ -23,10 +23,12 @@ void check_api_key(const std::string& key) {
   }
 }
 
-std::string identity_of(const PolicySpec& spec, const serve::Run& run) {
+std::string identity_of(const Policy& policy, const serve::Run& run) {
+  const PolicySpec& spec = policy.processor().spec();
   // A calibration's digest covers the fingerprint, which loading has checked; finding that again reads every weight.
   std::string text =
       run.calibration.empty() ? pi05::Checkpoint(spec.weights, spec.settings).fingerprint() : run.calibration;
+  text += overrides_text(policy.model().options().overrides);
   for (const Normalizer* normalizer : {&spec.state, &spec.action}) {
     text += fmt::format(";{};{};{}", normalizer->mode, fmt::join(normalizer->first, " "),
                         fmt::join(normalizer->second, " "));
@@ -46,14 +48,14 @@ void prepare_process() {
 
 }  // namespace
 
-serve::Run describe_run(const std::string& model, const Policy& policy, const EngineOptions& options,
-                        int64_t max_batch) {
+serve::Run describe_run(const std::string& model, const Policy& policy, int64_t max_batch) {
   constexpr std::array kKernels{"best", "portable", "vendor"};
   const Engine& engine = policy.model().engine();
+  const EngineOptions& options = policy.model().options();
   return {.version = TACHY_VERSION,
           .model = model,
           .device = engine.executor().usage().device,
-          .precision = std::string(precision_name(engine.precision())),
+          .precision = std::string(precision_name(engine.precision())) + overrides_text(options.overrides),
           .kernels = kKernels.at(static_cast<size_t>(options.cuda.kernels)),
           .max_batch = max_batch,
           .calibration = options.calibration ? digest_of(*options.calibration) : ""};
@@ -81,10 +83,10 @@ void run_server(const ServeArguments& arguments, const EngineOptions& options) {
   for (const std::string& warning : policy.warnings()) service.log_once("warning", warning);
   const serve::Act act = [&](std::span<const Observation> batch) { return policy.act_together(batch); };
   service.warm_up(act);
-  const serve::Run run = describe_run(arguments.model, policy, options, arguments.max_batch);
+  const serve::Run run = describe_run(arguments.model, policy, arguments.max_batch);
   auto recorder = arguments.record ? std::make_unique<serve::Recorder>(*arguments.record, run) : nullptr;
   if (recorder) notify("recording", recorder->path().string());
-  service.open(std::move(recorder), identity_of(policy.processor().spec(), run));
+  service.open(std::move(recorder), identity_of(policy, run));
   server.greet();
   notify("ready", fmt::format("{} on {}", run.precision, run.device));
   service.run(act);

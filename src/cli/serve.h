@@ -31,7 +31,6 @@ void run_server(const ServeArguments& arguments, const EngineOptions& options);
 void replay(const ReplayArguments& arguments, const EngineOptions& options);
 
 // What a recording says of the engine that made it.
-serve::Run describe_run(const std::string& model, const Policy& policy, const EngineOptions& options,
-                        int64_t max_batch);
+serve::Run describe_run(const std::string& model, const Policy& policy, int64_t max_batch);
 
 }  // namespace tachy::cli

@@ -46,7 +46,7 @@ std::vector<Outcome> act_or_throw(ActionModel& model, const std::vector<ActionRe
 
 // A batch's requests are compared with what the reference gives for each alone.
 void verify_lengths(ActionModel& model, Executor& reference, const RequestRange& range, RandomInputs& inputs) {
-  const double limit = error_limit(model.engine().precision());
+  const double limit = error_limit(coarsest(model.engine().precision(), model.options().overrides));
   const int64_t total = range.max_cameras * (range.max_tokens - range.min_tokens + 1);
   int64_t done = 0;
   double worst = -1;

@@ -43,6 +43,22 @@ Format format_named(std::string_view name) {
   return static_cast<Format>(found - kFormats.begin());
 }
 
+std::optional<Format> format_with(DType codes, DType scales) {
+  const auto* found =
+      std::ranges::find_if(kFormats, [&](const auto& form) { return form.codes == codes && form.scales == scales; });
+  return found == kFormats.end() ? std::nullopt : std::optional(static_cast<Format>(found - kFormats.begin()));
+}
+
+std::optional<Format> format_of(Precision precision) {
+  if (precision <= Precision::bf16) return std::nullopt;
+  const std::string_view name = kPrecisionNames.at(static_cast<size_t>(precision));
+  return format_named(name.substr(0, name.find('-')));
+}
+
+Precision precision_of(Format format) {
+  return static_cast<Precision>(std::ranges::find(kPrecisionNames, traits(format).name) - kPrecisionNames.begin());
+}
+
 Quantized quantize(Value x, Format format, Value ranges, std::optional<Value> whole_range) {
   const FormatTraits& form = traits(format);
   Quantized result{.format = format, .scales = ranges / form.largest};
@@ -65,6 +81,21 @@ Quantized quantize(Value x, Format format, Value ranges, std::optional<Value> wh
 Value dequantize(const Quantized& quantized) {
   const Value x = quantized.codes * spread(quantized.scales, quantized.format, quantized.codes.dim(-1));
   return quantized.tensor_scale ? x * *quantized.tensor_scale : x;
+}
+
+Value swizzle(Value scales) {
+  constexpr std::array<int64_t, 2> kTile{128, 4};
+  if (scales.rank() != 2) throw Error("swizzle: needs scales [rows, blocks]; found {}", to_string(scales.shape()));
+  Graph& graph = scales.graph();
+  for (const int64_t axis : {0, 1}) {
+    Shape rest = scales.shape();
+    rest[axis] = round_up(rest[axis], kTile.at(axis)) - rest[axis];
+    if (rest[axis] == 0) continue;
+    const Value zeros = graph.add({.op = Op::apply, .shape = rest, .inputs = {graph.scalar(0).id()}, .fn = Fn::to_f32});
+    scales = concat({scales, cast(zeros, scales.dtype())}, axis);
+  }
+  const Value tiles = reshape(scales, {scales.dim(0) / 128, 4, 32, scales.dim(1) / 4, 4});
+  return reshape(permute(tiles, {0, 3, 2, 1, 4}), {element_count(tiles.shape())});
 }
 
 Value largest_of_blocks(Value x, Format format) { return by_block(Reduction::max_abs, x, format); }
@@ -110,6 +141,22 @@ Value least_squares_of_blocks(Value x, Format format) {
     least = minimum(least, error);
   }
   return best;
+}
+
+std::optional<Rule> find_rule(std::string_view name) {
+  const auto* found = std::ranges::find(kRuleNames, name);
+  return found == kRuleNames.end() ? std::nullopt : std::optional(static_cast<Rule>(found - kRuleNames.begin()));
+}
+
+Value ranges_by(Rule rule, Value x, Format format) {
+  switch (rule) {
+    case Rule::tensor: return apply(Fn::maximum, {largest_of_blocks(x, format), largest_of_tensor(x)});
+    case Rule::floor: return floor_of_blocks(x, format);
+    case Rule::second: return second_largest_of_blocks(x, format);
+    case Rule::search: return least_squares_of_blocks(x, format);
+    case Rule::max: break;
+  }
+  return largest_of_blocks(x, format);
 }
 
 }  // namespace tachy

@@ -2,9 +2,11 @@
 // and fusion joins them to whatever makes their input. Blocks run along a row, and a row's last may be short.
 #pragma once
 
+#include <array>
 #include <optional>
 
 #include "graph/ops.h"
+#include "quant/precision.h"
 
 namespace tachy {
 
@@ -22,6 +24,11 @@ struct FormatTraits {
 const FormatTraits& traits(Format format);
 // Throws if there is none.
 Format format_named(std::string_view name);
+std::optional<Format> format_with(DType codes, DType scales);
+// Of a precision's weights; fp32 and bf16 have none.
+std::optional<Format> format_of(Precision precision);
+// The one that simulates nothing.
+Precision precision_of(Format format);
 
 // A value is its code, times its block's scale, times the tensor's. NaN in a block makes its scale NaN.
 struct Quantized {
@@ -36,6 +43,8 @@ struct Quantized {
 // even. `whole_range`, [1], is the same for NVFP4's tensor scale; to find it instead takes a pass of its own.
 Quantized quantize(Value x, Format format, Value ranges, std::optional<Value> whole_range = {});
 Value dequantize(const Quantized& quantized);
+// Block scales [rows, blocks] as Blackwell's tensor cores read them: flat, in tiles of 128 by 4, padded with zeros.
+Value swizzle(Value scales);
 
 // Scale rules, which give ranges. Calibrated ones are a constant, and `minimum` with a constant clips any of these.
 Value largest_of_blocks(Value x, Format format);
@@ -46,5 +55,11 @@ Value floor_of_blocks(Value x, Format format);
 Value second_largest_of_blocks(Value x, Format format);
 // Of nine multiples of the largest magnitude, the first with the least squared error.
 Value least_squares_of_blocks(Value x, Format format);
+
+// The same five, for users to choose among.
+enum class Rule : uint8_t { max, tensor, floor, second, search };
+inline constexpr auto kRuleNames = std::to_array<std::string_view>({"max", "tensor", "floor", "second", "search"});
+std::optional<Rule> find_rule(std::string_view name);
+Value ranges_by(Rule rule, Value x, Format format);
 
 }  // namespace tachy

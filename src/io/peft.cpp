@@ -89,6 +89,10 @@ Adapter read_adapter(const fs::path& folder) {
 
   std::map<std::string, LoraFactors> modules;
   for (const auto& [stored, tensor] : read_safetensors(folder / kAdapterWeights)) {
+    if (tensor.dtype != DType::f32 && tensor.dtype != DType::bf16) {
+      throw Error("{}: tensor {} is {}; expected float32 or bfloat16", (folder / kAdapterWeights).string(), stored,
+                  to_string(tensor.dtype));
+    }
     std::string name = stored.substr(stored.starts_with(kPrefix) ? kPrefix.size() : 0);
     if (const size_t at = name.find(kBaseLayer); at != std::string::npos) name.erase(at, kBaseLayer.size());
     if (name.ends_with(kDown)) {

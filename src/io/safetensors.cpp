@@ -1,12 +1,16 @@
 #include "io/safetensors.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cstring>
 #include <limits>
+#include <nlohmann/json.hpp>
 
+#include "core/write_file.h"
 #include "io/file.h"
 #include "io/json.h"
+#include "quant/formats.h"
 
 namespace tachy::io {
 namespace {
@@ -15,6 +19,14 @@ static_assert(std::endian::native == std::endian::little, "tensors are used as t
 
 constexpr uint64_t kMaxHeaderBytes = 4 << 20;  // A thousand tensors take 150 kB.
 constexpr int64_t kMaxInteger = std::numeric_limits<int64_t>::max();
+
+struct Type {
+  std::string_view name;
+  DType dtype;
+};
+// The widest first, which is the order that keeps a file's tensors aligned.
+constexpr std::array kTypes{Type{"F32", DType::f32}, Type{"BF16", DType::bf16}, Type{"F8_E4M3", DType::e4m3},
+                            Type{"I8", DType::i8}, Type{"U8", DType::u8}};
 
 // A tensor's place, counted from the end of the header.
 struct Extent {
@@ -26,9 +38,9 @@ struct Extent {
 };
 
 DType read_dtype(const Json& dtype) {
-  if (dtype.string() == "F32") return DType::f32;
-  if (dtype.string() == "BF16") return DType::bf16;
-  throw dtype.unexpected("F32 or BF16; save the tensors as float32 or bfloat16");
+  const auto* found = std::ranges::find(kTypes, dtype.string(), &Type::name);
+  if (found != kTypes.end()) return found->dtype;
+  throw dtype.unexpected("F32 or BF16, or the bytes of quantised weights; save the tensors as float32 or bfloat16");
 }
 
 Shape read_shape(const Json& sizes, DType dtype) {
@@ -97,6 +109,27 @@ Tensors read_safetensors(const std::filesystem::path& path) {
   return tensors;
 }
 
+void write_safetensors(const std::filesystem::path& path, const Tensors& tensors) {
+  nlohmann::json index = nlohmann::json::object();
+  std::vector<std::string_view> pieces(2);  // The header's size and the header, then the tensors.
+  int64_t end = 0;
+  for (const Type& type : kTypes) {
+    for (const auto& [name, tensor] : tensors) {
+      if (tensor.dtype != type.dtype) continue;
+      index[name] = {{"dtype", type.name}, {"shape", tensor.shape}, {"data_offsets", {end, end + tensor.bytes()}}};
+      pieces.emplace_back(tensor.as<char>().data(), tensor.bytes());
+      end += tensor.bytes();
+    }
+  }
+  if (index.size() != tensors.size()) throw Error("cannot write {}: a tensor's type has no name there", path.string());
+  std::string header = index.dump();
+  header.resize(round_up(std::ssize(header), 8), ' ');
+  const auto size = std::bit_cast<std::array<char, 8>>(uint64_t{header.size()});
+  pieces[0] = {size.data(), size.size()};
+  pieces[1] = header;
+  write_file(path, pieces);
+}
+
 std::filesystem::path find_weights(const std::filesystem::path& folder) {
   const std::filesystem::path whole = folder / "model.safetensors";
   const std::filesystem::path index = folder / "model.safetensors.index.json";
@@ -124,9 +157,8 @@ Tensors read_weights(const std::filesystem::path& path) {
 }
 
 std::vector<float> to_floats(const HostTensor& tensor) {
-  if (tensor.dtype == DType::f32) return {tensor.as<float>().begin(), tensor.as<float>().end()};
-  std::vector<float> values;
-  for (const uint32_t bits : tensor.as<uint16_t>()) values.push_back(std::bit_cast<float>(bits << 16));
+  std::vector<float> values(element_count(tensor.shape));
+  for (int64_t i = 0; i < std::ssize(values); ++i) values[i] = load_element(tensor.dtype, tensor.data.get(), i);
   return values;
 }
 

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "graph/graph.h"
+#include "quant/stored.h"
 
 namespace tachy::nn {
 
@@ -19,6 +20,8 @@ class WeightSource {
   virtual Value load(Graph& graph, const std::string& name, const Shape& shape) = 0;
   // What ties a calibration to these weights.
   virtual std::string fingerprint() { return "made up"; }
+  // If some of the weights are stored quantised.
+  [[nodiscard]] virtual std::optional<StoredPrecision> stored_precision() const { return std::nullopt; }
 };
 
 // Seeded bf16 weights that the set-up makes on the device, sized so that activations neither vanish nor overflow.

@@ -3,13 +3,20 @@
 #include "plan/passes.h"
 
 namespace tachy {
+namespace {
 
-Plan compile(const Graph& graph, const PlanOptions& options) {
-  const auto round = [&](const Graph& exact) {
-    return options.instrument == Instrument::ranges ? tap_ranges(set_precision(exact, {}), options.sites)
-                                                    : set_precision(exact, options);
-  };
-  Graph current = options.defer_norms ? round(defer_norms(graph)) : round(graph);
+PlanOptions apply_overrides(const Graph& graph, PlanOptions options) {
+  options.sites = with_overrides(graph, std::move(options.sites), std::exchange(options.overrides, {}));
+  return options;
+}
+
+}  // namespace
+
+Plan compile(const Graph& graph, const PlanOptions& given) {
+  Graph current = given.defer_norms ? defer_norms(graph) : graph;
+  const PlanOptions options = apply_overrides(current, given);
+  const bool taps = options.instrument == Instrument::ranges || options.instrument == Instrument::inputs;
+  current = taps ? tap_sites(set_precision(current, {}), options) : set_precision(current, options);
   if (options.drop_unused) current = drop_unused(current);
   if (options.merge_weights) current = merge_weights(current);
   Plan plan = lower(current, options);
@@ -18,5 +25,10 @@ Plan compile(const Graph& graph, const PlanOptions& options) {
 }
 
 Graph before_rounding(const Graph& graph) { return drop_unused(defer_norms(graph)); }
+
+std::map<std::string, Format> quantized_weights(const Graph& graph, const PlanOptions& options) {
+  const Graph deferred = defer_norms(graph);
+  return weight_formats(deferred, apply_overrides(deferred, options));
+}
 
 }  // namespace tachy

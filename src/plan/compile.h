@@ -11,10 +11,15 @@ namespace tachy {
 // Plans that measure what rounding does. All else in them is float32.
 enum class Instrument : uint8_t {
   none,
-  ranges,  // Outputs whose names start with `range_outputs(site)` hold the largest magnitude of each row that it reads.
-  switches,  // The input kSwitches, f32 [sites], has 1 for each site that is to be rounded and 0 for the others.
+  // These give each site outputs whose names start with `site_outputs(site)`. For each row that it reads, they hold:
+  ranges,  // The largest magnitude that is left to quantise.
+  inputs,  // The row itself, in bf16. `weight_outputs(site)` hold the largest magnitude of each column of its weights.
+  errors,  // The sum of the squares of what rounding changes in the row's products.
+  // The input kSwitches, f32 [sites], has 1 for each site that is to be rounded and 0 for the others.
+  switches,
 };
-std::string range_outputs(size_t site);
+std::string site_outputs(size_t site);
+std::string weight_outputs(size_t site);
 inline constexpr auto kSwitches = "switches";
 // If any site has a range, this output, i32 [sites], gets a 1 for each that a request went past. The caller clears it.
 inline constexpr auto kSaturated = "saturated";
@@ -22,7 +27,10 @@ inline constexpr auto kSaturated = "saturated";
 struct PlanOptions {
   Precision precision = Precision::fp32;
   bool block_scales = true;  // Whether FP8 activations may have several scales a row. Vendor matmuls take only one.
+  bool as_stored =
+      false;  // Whether weights keep their checkpoint's format, or else bf16, unless a site says otherwise.
   std::vector<Site> sites;
+  std::vector<Override> overrides;
   Instrument instrument = Instrument::none;
 
   // None of these changes more than the rounding of a result. Tests turn them off.
@@ -37,5 +45,7 @@ struct PlanOptions {
 Plan compile(const Graph& graph, const PlanOptions& options);
 // The graph whose sites `compile` rounds.
 Graph before_rounding(const Graph& graph);
+// By name, the weights that `compile` quantises in one format wherever it multiplies by them.
+std::map<std::string, Format> quantized_weights(const Graph& graph, const PlanOptions& options);
 
 }  // namespace tachy

@@ -15,6 +15,24 @@ Value copy_constant(const Graph& graph, NodeId id, Graph& into) {
   return into.add(std::move(node));
 }
 
+bool is_stored_int8(const Node& w) { return w.op == Op::tensor && w.dtype == DType::i8; }
+
+// A step rounds what it copies, and would turn a checkpoint's int8 -128 into -127. The host stacks those.
+Value stack(const std::vector<Value>& parts) {
+  Graph& graph = parts.front().graph();
+  const auto codes_of = [&](Value part) { return graph.contents(part.node()).as<int8_t>(); };
+  const auto has_lowest = [&](Value part) { return std::ranges::count(codes_of(part), INT8_MIN) > 0; };
+  if (!is_stored_int8(parts.front().node()) || std::ranges::none_of(parts, has_lowest)) return concat(parts, 0);
+  std::string name;
+  std::vector<int8_t> codes;
+  for (const Value part : parts) {
+    name += graph.name_of(part.node()) + " + ";
+    codes.insert(codes.end(), codes_of(part).begin(), codes_of(part).end());
+  }
+  const Shape shape{std::ssize(codes) / parts.front().dim(1), parts.front().dim(1)};
+  return graph.tensor(name, HostTensor::from(DType::i8, shape, std::move(codes)));
+}
+
 }  // namespace
 
 Graph merge_weights(const Graph& graph) {
@@ -22,7 +40,8 @@ Graph merge_weights(const Graph& graph) {
     return graph[id].op == Op::matmul && !graph.is_constant(id) && graph.is_constant(graph[id].inputs[1]);
   };
   const auto family_of = [&](NodeId id) {
-    return std::tuple(graph[id].inputs[0], graph[graph[id].inputs[1]].dtype, graph[id].ints);
+    const Node& w = graph[graph[id].inputs[1]];
+    return std::tuple(graph[id].inputs[0], w.dtype, is_stored_int8(w), graph[id].ints);
   };
   std::map<decltype(family_of(0)), std::vector<NodeId>> families;
   for (NodeId id = 0; id < graph.size(); ++id) {
@@ -42,7 +61,7 @@ Graph merge_weights(const Graph& graph) {
       if (!stacks.contains(members)) {
         std::vector<Value> parts(members.size());
         std::ranges::transform(members, parts.begin(), [&](NodeId part) { return copy_constant(graph, part, into); });
-        stacks[members] = concat(parts, 0);
+        stacks[members] = stack(parts);
       }
       node.inputs[operand] = slice(stacks[members], 0, first, first + node.shape.back()).id();
     }

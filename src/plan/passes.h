@@ -13,9 +13,11 @@ Graph defer_norms(const Graph& graph);
 std::vector<bool> find_deferred(const Graph& graph);
 // Rounds or quantises the operands of matmuls and attention.
 Graph set_precision(const Graph& graph, const PlanOptions& options);
-// Adds the outputs of `Instrument::ranges`.
-Graph tap_ranges(const Graph& graph, const std::vector<Site>& sites);
-// Drops what reaches no output and no state.
+// What it makes of the weights; see `quantized_weights`.
+std::map<std::string, Format> weight_formats(const Graph& graph, const PlanOptions& options);
+// Adds the outputs of `Instrument::ranges` or `Instrument::inputs`.
+Graph tap_sites(const Graph& graph, const PlanOptions& options);
+// Drops what reaches no output, no state and no flag.
 Graph drop_unused(const Graph& graph);
 // Stacks the weights of matmuls that share an input, so that one step can run them all.
 Graph merge_weights(const Graph& graph);

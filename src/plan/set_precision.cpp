@@ -1,32 +1,16 @@
-// Quantisation is written with ordinary ops, so fusion moves it into whichever step makes the value, and folding moves
-// that of the weights into the set-up.
-#include <algorithm>
+#include <fmt/core.h>
 
-#include "graph/quantize.h"
-#include "plan/epilogue.h"
+#include <algorithm>
+#include <set>
+
 #include "plan/passes.h"
-#include "quant/formats.h"
+#include "plan/round_matmul.h"
 
 namespace tachy {
 namespace {
 
-// Tensor cores sum 32 products of FP8 before a scale can change.
-constexpr int64_t kBlockMultiple = 32;
-// Keeps a scale, and the ratio of two, finite when a block is all zeros.
-constexpr float kSmallestRange = 1e-12F;
 // A table with more elements than this holds embeddings, not positions' sines.
 constexpr int64_t kLargeTable = int64_t{1} << 24;
-
-struct Quantised {
-  Value codes;
-  Value scales;
-};
-
-// Unlike `quantize`, in blocks of any size and with one division fewer, for epilogues.
-Quantised quantise(Value x, int64_t block, const FormatTraits& format = traits(Format::fp8)) {
-  const Value scales = maximum(reduce(Reduction::max_abs, x, block), kSmallestRange) * (1 / format.largest);
-  return {cast(x * repeat(1.0F / scales, block, x.dim(-1)), format.codes), scales};
-}
 
 // Casts a concat's parts, which their makers can do; casting the whole would take a step.
 Value cast_parts(Value x, DType dtype) {
@@ -34,85 +18,6 @@ Value cast_parts(Value x, DType dtype) {
   std::vector<Value> parts;
   for (const NodeId part : x.node().inputs) parts.push_back(cast({x.graph(), part}, dtype));
   return concat(parts, x.node().ints[0]);
-}
-
-Value pad_depth(Value x) {
-  Shape shape = x.shape();
-  shape.back() = round_up(x.dim(-1), kDepthMultiple) - x.dim(-1);
-  if (shape.back() == 0) return x;
-  const Value zeros = x.graph().add(
-      {.op = Op::apply, .dtype = x.dtype(), .shape = shape, .inputs = {x.graph().scalar(0).id()}, .fn = Fn::to_bf16});
-  return concat({x, zeros}, -1);
-}
-
-Value bf16_matmul(Value x, Value w) { return matmul(pad_depth(cast(x, DType::bf16)), pad_depth(cast(w, DType::bf16))); }
-
-Value block_scaled_matmul(Value x, Value w, Value scales, int64_t block, int64_t operand) {
-  Shape shape = x.shape();
-  shape.back() = w.dim(0);
-  return x.graph().add({.op = Op::matmul,
-                        .shape = shape,
-                        .inputs = {x.id(), w.id(), scales.id()},
-                        .ints = {block, operand},
-                        .length = x.node().length});
-}
-
-// Weights have a scale for each output. Activations have one for each row, or for each span of the epilogue that makes
-// them; only the latter must be applied inside the sum.
-Value eight_bit_matmul(Value x, Value w, int64_t block, const FormatTraits& format) {
-  const Quantised weights = quantise(w, w.dim(1), format);
-  const Quantised rows = quantise(x, block, format);
-  const Value weight_scales = reshape(weights.scales, {w.dim(0)});
-  if (block >= x.dim(-1)) return matmul(rows.codes, weights.codes) * rows.scales * weight_scales;
-  return block_scaled_matmul(rows.codes, weights.codes, rows.scales, block, 0) * weight_scales;
-}
-
-// A code times its block's scale is exact in bf16, so only the tensor's scale must wait for the sum.
-Value packed_weights_matmul(Value x, Value w, Format format) {
-  const Quantized weights = quantize(w, format, largest_of_blocks(w, format));
-  const Value product =
-      block_scaled_matmul(cast(x, DType::bf16), weights.codes, weights.scales, traits(format).block, 1);
-  return weights.tensor_scale ? product * *weights.tensor_scale : product;
-}
-
-// A scale that is known beforehand needs no reduction, and folds into the weights' own.
-Value static_fp8_matmul(Value x, Value w, float range, size_t site) {
-  const Quantised weights = quantise(w, w.dim(1));
-  const Value codes = x.graph().add({.op = Op::apply,
-                                     .dtype = DType::e4m3,
-                                     .shape = x.shape(),
-                                     .inputs = {(x * (kE4m3Max / range)).id()},
-                                     .ints = {static_cast<int64_t>(site)},
-                                     .fn = Fn::to_e4m3,
-                                     .length = x.node().length});
-  return matmul(codes, weights.codes) * (reshape(weights.scales, {w.dim(0)}) * (range / kE4m3Max));
-}
-
-// A site's own choice goes before the plan's, which keeps embeddings in bf16.
-Value rounded_matmul(Value x, Value w, bool embeds, const std::optional<SiteUse>& use, const PlanOptions& options) {
-  const Site& site = use ? options.sites[use->site] : Site{};
-  const Precision precision =
-      site.precision.value_or(embeds && options.precision > Precision::bf16 ? Precision::bf16 : options.precision);
-  if (precision == Precision::fp32) return matmul(x, w);
-  const int64_t depth = x.dim(-1);
-  if (precision == Precision::bf16 || depth % kDepthMultiple != 0) return bf16_matmul(x, w);
-  const Format format = format_named(kPrecisionNames.at(static_cast<size_t>(precision)));
-  if (traits(format).block > 0) return packed_weights_matmul(x, w, format);
-  if (format == Format::fp8 && use && use->as_measured && site.range)
-    return static_fp8_matmul(x, w, *site.range, use->site);
-  const int64_t block = options.block_scales ? epilogue_span_of(x).value_or(depth) : depth;
-  return block >= depth || block % kBlockMultiple == 0 ? eight_bit_matmul(x, w, block, traits(format))
-                                                       : bf16_matmul(x, w);
-}
-
-Value switched_matmul(Value x, Value w, bool embeds, const SiteUse& use, const PlanOptions& options) {
-  Graph& graph = x.graph();
-  const auto& inputs = graph.entries().back().inputs;
-  if (!inputs.contains(kSwitches)) graph.input(kSwitches, DType::f32, {std::ssize(options.sites)});
-  const auto site = static_cast<int64_t>(use.site);
-  const Value exact = matmul(x, w);
-  const Value change = rounded_matmul(x, w, embeds, use, options) - exact;
-  return exact + change * slice({graph, inputs.at(kSwitches)}, 0, site, site + 1);
 }
 
 // Marks the matmuls that make tokens: first layers, and projectors whose rows are joined to another sequence. Three
@@ -145,26 +50,90 @@ std::vector<bool> find_embeddings(const Graph& graph) {
   return embeds;
 }
 
+// Decides how each large matmul of a graph is rounded.
+class Chooser {
+ public:
+  Chooser(const Graph& graph, const PlanOptions& options)
+      : options_(options), embeds_(find_embeddings(graph)), uses_(find_uses(graph, options.sites)) {}
+
+  [[nodiscard]] const std::optional<SiteUse>& use(NodeId id) const { return uses_[id]; }
+
+  // A site's own choice goes first, then the checkpoint's, then the plan's, which keeps embeddings in bf16.
+  [[nodiscard]] Rounding rounding(NodeId id, const std::optional<QuantizedWeights>& stored) const {
+    const std::optional<SiteUse>& use = uses_[id];
+    const Site& site = use ? options_.sites[use->site] : no_site_;
+    Precision precision = options_.precision;
+    if (options_.as_stored && stored) {
+      if (format_of(precision) != stored->matrix.format) precision = precision_of(stored->matrix.format);
+    } else if (options_.as_stored || embeds_[id]) {
+      precision = std::min(precision, Precision::bf16);
+    }
+    return {.precision = site.precision.value_or(precision),
+            .site = &site,
+            .index = use ? use->site : 0,
+            .range = use && use->as_measured ? site.range : std::nullopt,
+            .block_scales = options_.block_scales};
+  }
+
+ private:
+  const PlanOptions& options_;
+  std::vector<bool> embeds_;
+  std::vector<std::optional<SiteUse>> uses_;
+  Site no_site_;
+};
+
+Value switched(Value exact, Value change, size_t site, const PlanOptions& options) {
+  Graph& graph = exact.graph();
+  const auto& inputs = graph.entries().back().inputs;
+  if (!inputs.contains(kSwitches)) graph.input(kSwitches, DType::f32, {std::ssize(options.sites)});
+  const auto at = static_cast<int64_t>(site);
+  return exact + change * slice({graph, inputs.at(kSwitches)}, 0, at, at + 1);
+}
+
 }  // namespace
 
 Graph set_precision(const Graph& graph, const PlanOptions& options) {
-  const std::vector<bool> embeds = find_embeddings(graph);
-  const std::vector<std::optional<SiteUse>> uses = find_uses(graph, options.sites);
-  const bool switched = options.instrument == Instrument::switches;
+  const Chooser chooser(graph, options);
+  const bool measures = options.instrument != Instrument::none;
+  MatmulRounder rounder;
   return graph.rewrite([&](Graph& into, Node node, NodeId id) {
     const auto input = [&](size_t index) { return Value(into, node.inputs[index]); };
-    const bool narrow = options.precision != Precision::fp32 && !switched && !graph.is_constant(id);
+    const auto rounded = [&] {
+      return rounder.round(input(0), input(1), chooser.rounding(id, rounder.stored(input(1))));
+    };
+    const std::optional<SiteUse>& use = chooser.use(id);
+    const bool narrow = options.precision != Precision::fp32 && !measures && !graph.is_constant(id);
     if (node.op == Op::attention) {
       for (NodeId& operand : node.inputs) operand = cast_parts({into, operand}, narrow ? DType::bf16 : DType::f32).id();
     } else if (narrow && node.op == Op::gather && element_count(input(0).shape()) > kLargeTable) {
       node.inputs[0] = cast(input(0), DType::bf16).id();
-    } else if (narrow && is_large_matmul(graph, id)) {
-      return rounded_matmul(input(0), input(1), embeds[id], uses[id], options);
-    } else if (const std::optional<SiteUse>& use = uses[id]; switched && use) {
-      return switched_matmul(input(0), input(1), embeds[id], *use, options);
+    } else if (measures && use) {
+      const Value exact = matmul(input(0), input(1));
+      const Value change = rounded() - exact;
+      if (options.instrument == Instrument::switches) return switched(exact, change, use->site, options);
+      into.output(fmt::format("{}{}", site_outputs(use->site), id), reduce(Reduction::sum_squares, change));
+      return exact;
+    } else if (use || (narrow && is_large_matmul(graph, id))) {
+      return rounded();
     }
     return into.add(std::move(node));
   });
+}
+
+std::map<std::string, Format> weight_formats(const Graph& graph, const PlanOptions& options) {
+  const Chooser chooser(graph, options);
+  std::map<std::string, std::set<std::optional<Format>>> seen;
+  std::ignore = graph.rewrite([&](Graph& into, Node node, NodeId id) {
+    if (const std::optional<std::string> name = weight_of(graph, id)) {
+      seen[*name].insert(weight_format({into, node.inputs[0]}, chooser.rounding(id, std::nullopt)));
+    }
+    return into.add(std::move(node));
+  });
+  std::map<std::string, Format> formats;
+  for (const auto& [name, all] : seen) {
+    if (const std::optional<Format> first = *all.begin(); first && all.size() == 1) formats[name] = *first;
+  }
+  return formats;
 }
 
 }  // namespace tachy

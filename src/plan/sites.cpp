@@ -1,5 +1,7 @@
 #include "plan/sites.h"
 
+#include <fnmatch.h>
+
 #include <algorithm>
 #include <map>
 
@@ -23,10 +25,14 @@ std::optional<NodeId> main_tensor(const Graph& graph, NodeId id) {
   return largest;
 }
 
-std::optional<std::string> weight_of(const Graph& graph, NodeId id) {
-  if (!is_large_matmul(graph, id) || !graph.is_constant(graph[id].inputs[1])) return std::nullopt;
-  const std::optional<NodeId> tensor = main_tensor(graph, graph[id].inputs[1]);
-  return tensor ? std::optional(graph.name_of(graph[*tensor])) : std::nullopt;
+void check_columns(const Site& site, const std::string& weight, int64_t depth) {
+  if (!site.smoothing.empty() && std::ssize(site.smoothing) != depth) {
+    throw Error("the calibration smooths {} columns of {}; expected its {}", site.smoothing.size(), weight, depth);
+  }
+  if (!site.outliers.empty() && std::ranges::max(site.outliers) >= depth) {
+    throw Error("the calibration has outlier column {} for {}; expected one below {}", std::ranges::max(site.outliers),
+                weight, depth);
+  }
 }
 
 }  // namespace
@@ -36,6 +42,12 @@ bool is_large_matmul(const Graph& graph, NodeId id) {
   constexpr int64_t kThin = 64;
   return graph[id].op == Op::matmul && !graph.is_constant(id) &&
          std::ranges::min(graph[graph[id].inputs[1]].shape) > kThin;
+}
+
+std::optional<std::string> weight_of(const Graph& graph, NodeId id) {
+  if (!is_large_matmul(graph, id) || !graph.is_constant(graph[id].inputs[1])) return std::nullopt;
+  const std::optional<NodeId> tensor = main_tensor(graph, graph[id].inputs[1]);
+  return tensor ? std::optional(graph.name_of(graph[*tensor])) : std::nullopt;
 }
 
 std::vector<Site> find_sites(const Graph& graph) {
@@ -57,6 +69,25 @@ std::vector<Site> find_sites(const Graph& graph) {
   return sites;
 }
 
+std::vector<Site> with_overrides(const Graph& graph, std::vector<Site> sites, const std::vector<Override>& overrides) {
+  const std::vector<Site> all = overrides.empty() ? std::vector<Site>{} : find_sites(graph);
+  for (const Override& wish : overrides) {
+    const auto matches = [&](const std::string& name) { return fnmatch(wish.pattern.c_str(), name.c_str(), 0) == 0; };
+    for (Site& site : sites) std::erase_if(site.weights, matches);
+    const size_t before = sites.size();
+    for (const Site& site : all) {
+      Site matched{.before_norm = site.before_norm, .precision = wish.precision};
+      std::ranges::copy_if(site.weights, std::back_inserter(matched.weights), matches);
+      if (!matched.weights.empty()) sites.push_back(std::move(matched));
+    }
+    if (sites.size() > before) continue;
+    throw Error(
+        "the override '{:.200}' matches the weight of no large matmul; expected a glob of a whole name, such as {}",
+        wish.pattern, all.empty() ? "*" : all.back().weights.back());
+  }
+  return sites;
+}
+
 std::vector<std::optional<SiteUse>> find_uses(const Graph& graph, const std::vector<Site>& sites) {
   std::vector<std::optional<SiteUse>> uses(graph.size());
   if (sites.empty()) return uses;
@@ -71,6 +102,7 @@ std::vector<std::optional<SiteUse>> find_uses(const Graph& graph, const std::vec
   for (NodeId id = 0; id < graph.size(); ++id) {
     const auto found = by_weight.find(weight_of(graph, id).value_or(""));
     if (found == by_weight.end()) continue;
+    check_columns(sites[found->second], found->first, graph[graph[id].inputs[1]].shape[1]);
     uses[id] = {found->second, deferred[id] == sites[found->second].before_norm};
     unused.erase(found->first);
   }

@@ -5,8 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "graph/graph.h"
-#include "quant/precision.h"
+#include "graph/quantize.h"
 
 namespace tachy {
 
@@ -15,15 +14,27 @@ struct Site {
   std::vector<std::string> weights;    // The names of their tensors.
   bool before_norm = false;            // Whether that input still lacks its norm's row factor; see `defer_norms`.
   std::optional<Precision> precision;  // Instead of the plan's.
-  // The magnitude that FP8's largest value stands for, in place of scales found at run time. It does not hold in an
-  // entry point whose input is on the other side of the norm.
+  // The magnitude that the input's largest code stands for, in place of scales found at run time. It does not hold in
+  // an entry point whose input is on the other side of the norm.
   std::optional<float> range;
+  Rule rule = Rule::max;          // For the weights' scales.
+  std::vector<float> smoothing;   // If any, a factor for each column of the input, by which the weights' is divided.
+  std::vector<int64_t> outliers;  // Columns that are not quantised, but take a side path in bf16.
 
   bool operator==(const Site&) const = default;
+  [[nodiscard]] bool has_rules() const { return rule != Rule::max || !smoothing.empty() || !outliers.empty(); }
+};
+
+// A precision for the weights whose whole names match a glob.
+struct Override {
+  std::string pattern;
+  Precision precision{};
 };
 
 // Whether the node is a request's matmul, and too large to be left in float32.
 bool is_large_matmul(const Graph& graph, NodeId id);
+// The name of such a matmul's tensor, if it has one.
+std::optional<std::string> weight_of(const Graph& graph, NodeId id);
 // Tensor cores take rows in pieces of 16 bytes.
 inline constexpr int64_t kDepthMultiple = 16;
 
@@ -36,7 +47,11 @@ struct SiteUse {
 // These take a graph whose norms are deferred.
 // Every site, in the order of the forward pass, with nothing chosen.
 std::vector<Site> find_sites(const Graph& graph);
-// For each node. Throws if a site names a weight that no large matmul has, or one that another site has.
+// Matched weights leave their sites, which keep their places even if emptied, for new ones at the end. The last match
+// wins. Throws if a pattern matches nothing.
+std::vector<Site> with_overrides(const Graph& graph, std::vector<Site> sites, const std::vector<Override>& overrides);
+// For each node. Throws if a site names a weight that no large matmul has or that another site has, or the wrong
+// columns.
 std::vector<std::optional<SiteUse>> find_uses(const Graph& graph, const std::vector<Site>& sites);
 
 // What a site could gain from FP8, by `floor_ms`, summed over the entry points; 0 if its depth rules FP8 out.

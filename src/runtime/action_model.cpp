@@ -56,15 +56,6 @@ void write_sampler(const InputWriter& inputs, int64_t slot, const ActionRequest&
   inputs.fill("noise", slot, std::move(start));
 }
 
-// Throws if the calibration is another checkpoint's.
-std::vector<std::string> site_names(const std::optional<Calibration>& calibration, nn::WeightSource& weights) {
-  if (!calibration) return {};
-  check_calibration(*calibration, weights);
-  std::vector<std::string> names(calibration->sites.size());
-  std::ranges::transform(calibration->sites, names.begin(), short_name);
-  return names;
-}
-
 }  // namespace
 
 std::vector<std::string> Outcome::warnings() const {
@@ -158,8 +149,11 @@ ActionModel::ActionModel(nn::WeightSource& weights, const pi05::Config& config, 
                          const EngineOptions& options, const Progress& progress)
     : config_(config),
       range_(range),
-      site_names_(site_names(options.calibration, weights)),
-      engine_([&] { return write_action_graph(weights, config, range); }, options, progress) {}
+      options_(for_weights(options, weights)),
+      engine_([&] { return write_action_graph(weights, config, range); }, options_, progress) {
+  if (options_.calibration)
+    std::ranges::transform(options_.calibration->sites, std::back_inserter(site_names_), short_name);
+}
 
 Outcome ActionModel::answer(const ActionRequest& request, Executor& executor) const {
   check(request);

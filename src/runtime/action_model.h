@@ -106,6 +106,8 @@ class ActionModel {
   size_t write_inputs(std::span<const ActionRequest> batch, Executor& executor) const;
 
   [[nodiscard]] const Engine& engine() const { return engine_; }
+  // With what the checkpoint adds to them.
+  [[nodiscard]] const EngineOptions& options() const { return options_; }
   [[nodiscard]] const pi05::Config& config() const { return config_; }
 
  private:
@@ -117,6 +119,7 @@ class ActionModel {
 
   pi05::Config config_;
   RequestRange range_;
+  EngineOptions options_;
   std::vector<std::string> site_names_;
   Engine engine_;
 };

@@ -15,29 +15,59 @@ namespace tachy {
 namespace {
 
 constexpr auto kFormat = "tachy calibration";
-constexpr int64_t kVersion = 1;
+constexpr int64_t kVersion = 2;
 
-Site read_site(const io::Json& json) {
-  json.allow_only({"weights", "precision", "range", "before_norm"});
+float read_magnitude(const io::Json& json) {
+  if (json.number() < kSmallestStaticRange || json.number() > kLargestStaticRange) {
+    throw json.unexpected(fmt::format("a number from {} to {}", kSmallestStaticRange, kLargestStaticRange));
+  }
+  return static_cast<float>(json.number());
+}
+
+void read_rules(const io::Json& json, Site& site) {
+  if (const auto name = json.find("rule")) {
+    const std::optional<Rule> rule = find_rule(name->string());
+    if (!rule) throw name->unexpected(fmt::format("one of {}", fmt::join(kRuleNames, ", ")));
+    site.rule = *rule;
+  }
+  if (const auto factors = json.find("smoothing")) {
+    std::ranges::transform(factors->items(), std::back_inserter(site.smoothing), read_magnitude);
+  }
+  if (const auto columns = json.find("outliers")) {
+    for (const io::Json& column : columns->items()) site.outliers.push_back(column.integer(0, INT32_MAX));
+    std::ranges::sort(site.outliers);
+    if (site.outliers.size() > kMostOutliers || std::ranges::adjacent_find(site.outliers) != site.outliers.end()) {
+      throw columns->unexpected(fmt::format("at most {} different columns", kMostOutliers));
+    }
+  }
+}
+
+Site read_site(const io::Json& json, int64_t version) {
+  std::vector<std::string_view> keys{"weights", "precision", "range", "before_norm"};
+  if (version > 1) keys.insert(keys.end(), {"rule", "smoothing", "outliers"});
+  json.allow_only(keys);
   Site site{.precision = precision_named(json["precision"].string(), "a precision of the calibration")};
   for (const io::Json& weight : json["weights"].items()) site.weights.push_back(weight.string());
   if (site.weights.empty()) throw json["weights"].unexpected("at least one tensor's name");
   if (const auto range = json.find("range")) {
-    if (range->number() < kSmallestStaticRange || range->number() > kLargestStaticRange) {
-      throw range->unexpected(fmt::format("a number from {} to {}", kSmallestStaticRange, kLargestStaticRange));
-    }
-    site.range = static_cast<float>(range->number());
+    site.range = read_magnitude(*range);
     site.before_norm = json["before_norm"].boolean();
   }
+  if (version == 1 && site.precision > Precision::fp8) site.range.reset();  // There, only FP8 had static scales.
+  read_rules(json, site);
   return site;
 }
 
-std::string site_text(const Site& site) {
-  const std::string range =
-      site.range ? fmt::format(R"( "range": {}, "before_norm": {},)", *site.range, site.before_norm) : "";
-  return fmt::format(R"({{"precision": "{}",{} "weights": {}}})",
-                     precision_name(site.precision.value_or(Precision::fp8)), range,
-                     nlohmann::json(site.weights).dump());
+bool fits_version_1(const Site& site) { return !site.has_rules() && !(site.range && site.precision > Precision::fp8); }
+
+std::string site_text(const Site& site, Precision usual) {
+  std::string text = fmt::format(R"({{"precision": "{}", )", precision_name(site.precision.value_or(usual)));
+  if (site.range) text += fmt::format(R"("range": {}, "before_norm": {}, )", *site.range, site.before_norm);
+  if (site.rule != Rule::max) text += fmt::format(R"("rule": "{}", )", kRuleNames.at(static_cast<size_t>(site.rule)));
+  text += fmt::format(R"("weights": {})", nlohmann::json(site.weights).dump());
+  if (!site.outliers.empty()) text += fmt::format(R"(, "outliers": [{}])", fmt::join(site.outliers, ","));
+  if (!site.smoothing.empty()) text += fmt::format(R"(, "smoothing": [{}])", fmt::join(site.smoothing, ","));
+  return text + "}";
 }
 
 std::vector<std::string> telling_parts(const std::string& tensor) {
@@ -58,23 +88,32 @@ Calibration read_calibration(const std::filesystem::path& file) {
   if (const auto format = json.find("format"); !format || format->text() != nlohmann::json(kFormat).dump()) {
     throw Error("{} is not a calibration; expected a file that `tachy calibrate` wrote", file.string());
   }
-  if (json["version"].integer(1, INT32_MAX) != kVersion) {
-    throw json["version"].unexpected("1; read it with the release that wrote it, or a later one");
+  const int64_t version = json["version"].integer(1, INT32_MAX);
+  if (version > kVersion) {
+    throw json["version"].unexpected("1 or 2; read it with the release that wrote it, or a later one");
   }
-  json.allow_only({"format", "version", "checkpoint", "measured", "matmuls"});
+  std::vector<std::string_view> keys{"format", "version", "checkpoint", "measured", "matmuls"};
+  if (version > 1) keys.emplace_back("precision");
+  json.allow_only(keys);
   Calibration calibration{.checkpoint = json["checkpoint"].string()};
+  if (version > 1) calibration.precision = precision_named(json["precision"].string(), "the calibration's precision");
   if (const auto measured = json.find("measured")) calibration.measured = measured->text();
-  for (const io::Json& site : json["matmuls"].items()) calibration.sites.push_back(read_site(site));
+  for (const io::Json& site : json["matmuls"].items()) calibration.sites.push_back(read_site(site, version));
   return calibration;
 }
 
 std::string calibration_text(const Calibration& calibration) {
   std::vector<std::string> sites(calibration.sites.size());
-  std::ranges::transform(calibration.sites, sites.begin(), site_text);
+  std::ranges::transform(calibration.sites, sites.begin(),
+                         [&](const Site& site) { return site_text(site, calibration.precision); });
+  const std::string version =
+      calibration.precision == Precision::fp8 && std::ranges::all_of(calibration.sites, fits_version_1)
+          ? "1"
+          : fmt::format("{},\n  \"precision\": \"{}\"", kVersion, precision_name(calibration.precision));
   return fmt::format(
       "{{\n  \"format\": \"{}\",\n  \"version\": {},\n  \"checkpoint\": {},\n  \"measured\": {},\n"
       "  \"matmuls\": [\n    {}\n  ]\n}}\n",
-      kFormat, kVersion, nlohmann::json(calibration.checkpoint).dump(), calibration.measured,
+      kFormat, version, nlohmann::json(calibration.checkpoint).dump(), calibration.measured,
       fmt::join(sites, ",\n    "));
 }
 
@@ -87,7 +126,7 @@ void check_calibration(const Calibration& calibration, nn::WeightSource& weights
 }
 
 std::string digest_of(const Calibration& calibration) {
-  const std::string text = calibration_text({calibration.checkpoint, calibration.sites});
+  const std::string text = calibration_text({calibration.checkpoint, calibration.sites, calibration.precision});
   return fmt::format("{:016x}", XXH3_64bits(text.data(), text.size()));
 }
 

@@ -1,4 +1,4 @@
-// A choice of precision and scale for each large matmul of one checkpoint. docs/accuracy.md defines the file.
+// A choice of precision and scale rules for each large matmul of one checkpoint. docs/accuracy.md defines the file.
 #pragma once
 
 #include <filesystem>
@@ -10,17 +10,21 @@
 
 namespace tachy {
 
-// Within these, a range and its inverse leave room in a float32 for what they multiply.
+// Within these, a range or a smoothing factor, and its inverse, leave room in a float32 for what they multiply.
 inline constexpr double kSmallestStaticRange = 1e-12;
 inline constexpr double kLargestStaticRange = 1e12;
+// Of a site. With no more, its side path is as thin as a sampler's matmuls.
+inline constexpr size_t kMostOutliers = 64;
 
 struct Calibration {
   std::string checkpoint;  // Its fingerprint.
   std::vector<Site> sites;
-  std::string measured = "{}";  // A JSON object, for people: how the choice was made.
+  Precision precision = Precision::fp8;  // Of the matmuls that it does not list.
+  std::string measured = "{}";           // A JSON object, for people: how the choice was made.
 };
 
 Calibration read_calibration(const std::filesystem::path& file);
+// In version 1, if that can say it.
 std::string calibration_text(const Calibration& calibration);
 // Throws if it is another checkpoint's.
 void check_calibration(const Calibration& calibration, nn::WeightSource& weights);

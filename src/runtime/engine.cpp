@@ -20,7 +20,9 @@ bool choose_gpu(const EngineOptions& options) {
     return false;
   }
   const cuda::Card card = cuda::card();
-  if (plan_options(options, true).precision == Precision::fp8 && !card.has_fp8()) {
+  const bool needs_fp8 = plan_options(options, true).precision == Precision::fp8 ||
+                         std::ranges::count(options.overrides, Precision::fp8, &Override::precision) > 0;
+  if (needs_fp8 && !card.has_fp8()) {
     throw Error("{} (sm_{}) has no FP8 arithmetic, which starts at sm_89; use --precision bf16", card.name,
                 card.capability);
   }
@@ -37,15 +39,58 @@ Precision precision_named(std::string_view name, std::string_view what) {
   throw Error("{} is '{:.40}'; expected one of {}", what, name, fmt::join(kPrecisionNames, ", "));
 }
 
+Override override_named(std::string_view text) {
+  const size_t equals = text.rfind('=');
+  if (equals == std::string_view::npos || std::ranges::any_of(text, [](char c) { return c <= ' ' || c > '~'; })) {
+    throw Error("the override is '{:.200}'; expected PATTERN=PRECISION without spaces, such as '*down_proj*=bf16'",
+                text);
+  }
+  return {std::string(text.substr(0, equals)), precision_named(text.substr(equals + 1), "an override's precision")};
+}
+
+std::string overrides_text(const std::vector<Override>& overrides) {
+  std::string text;
+  for (const Override& each : overrides) text += fmt::format(" {}={}", each.pattern, precision_name(each.precision));
+  return text;
+}
+
+Precision coarsest(Precision precision, const std::vector<Override>& overrides) {
+  for (const Override& each : overrides) precision = std::max(precision, each.precision);
+  return precision;
+}
+
+EngineOptions for_weights(EngineOptions options, nn::WeightSource& weights) {
+  if (options.calibration && !options.precision) options.precision = options.calibration->precision;
+  if (const std::optional<StoredPrecision> stored = weights.stored_precision()) {
+    const Precision precision = options.precision.value_or(stored->precision);
+    options.precision = precision;
+    options.as_stored = format_of(precision) && format_of(precision) == format_of(stored->precision);
+    if (options.as_stored && stored->calibration && !options.calibration) {
+      // The precision may be the stored one's simulation.
+      options.calibration = read_calibration(*stored->calibration);
+      options.calibration->precision = precision;
+      for (Site& site : options.calibration->sites) {
+        if (site.precision == stored->precision) site.precision = precision;
+      }
+    }
+  }
+  if (options.calibration) check_calibration(*options.calibration, weights);
+  return options;
+}
+
 PlanOptions plan_options(const EngineOptions& options, bool on_gpu) {
+  const std::optional<Calibration>& calibration = options.calibration;
   const Precision usual = on_gpu ? Precision::bf16 : Precision::fp32;
-  const Precision precision = options.precision.value_or(options.calibration ? Precision::fp8 : usual);
-  if (options.calibration && precision != Precision::fp8 && options.instrument == Instrument::none) {
-    throw Error("a calibration is for fp8, and the precision is {}; leave one of them out", precision_name(precision));
+  const Precision precision = options.precision.value_or(calibration ? calibration->precision : usual);
+  if (calibration && precision != calibration->precision) {
+    throw Error("a calibration is for {}, and the precision is {}; leave one of them out",
+                precision_name(calibration->precision), precision_name(precision));
   }
   return {.precision = precision,
           .block_scales = options.cuda.kernels != cuda::Kernels::vendor,
-          .sites = options.calibration ? options.calibration->sites : std::vector<Site>{},
+          .as_stored = options.as_stored,
+          .sites = calibration ? calibration->sites : std::vector<Site>{},
+          .overrides = options.overrides,
           .instrument = options.instrument};
 }
 

@@ -18,16 +18,28 @@ enum class Device : uint8_t { automatic, cpu, cuda };
 
 struct EngineOptions {
   Device device = Device::automatic;
-  std::optional<Precision> precision;  // By default bf16 on a GPU and fp32 on the CPU; fp8 with a calibration.
+  // By default the calibration's or a quantised checkpoint's, and otherwise bf16 on a GPU and fp32 on the CPU.
+  std::optional<Precision> precision;
   cuda::Options cuda;
   std::optional<Calibration> calibration;
   Instrument instrument = Instrument::none;  // On the calibration's sites.
+  std::vector<Override> overrides;
+  bool as_stored = false;  // See `for_weights`.
 };
 
 std::string_view precision_name(Precision precision);
 // Throws if there is none; `what` says where the name stood.
 Precision precision_named(std::string_view name, std::string_view what);
+// From "PATTERN=PRECISION". Throws if it is not that.
+Override override_named(std::string_view text);
+// Each in that form, after a space.
+std::string overrides_text(const std::vector<Override>& overrides);
+// The one with the largest errors.
+Precision coarsest(Precision precision, const std::vector<Override>& overrides);
 
+// Unless the options ask for another format, a quantised checkpoint runs as it was saved. Throws if the calibration is
+// another checkpoint's.
+EngineOptions for_weights(EngineOptions options, nn::WeightSource& weights);
 PlanOptions plan_options(const EngineOptions& options, bool on_gpu);
 
 // A plan, and the executor that it is loaded in.

@@ -138,7 +138,7 @@ def test_it_is_tied_to_the_weights_and_the_sampler(act, folder, fixtures):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda c: c.update(version=2), "later one"),
+        (lambda c: c.update(version=3), "later one"),
         (lambda c: c.pop("format"), "is not a calibration"),
         (lambda c: c["matmuls"][1].update(range=0), "matmuls[1].range"),
         (lambda c: c["matmuls"][1].update(range=1e300), "matmuls[1].range"),

@@ -107,7 +107,7 @@ TEST_F(Sites, ARangeHoldsOnlyOnItsSideOfTheNorm) {
 TEST_F(Sites, RangesAreEachRowsLargestMagnitude) {
   const Outputs outputs = run({.sites = sites_, .instrument = Instrument::ranges}, inputs(80, -3));
   EXPECT_EQ(outputs.size(), 2 + sites_.size());
-  EXPECT_EQ(outputs.lower_bound(range_outputs(0))->second[kTrueRows - 1], 3);
+  EXPECT_EQ(outputs.lower_bound(site_outputs(0))->second[kTrueRows - 1], 3);
   EXPECT_LT(error(outputs.at("y"), run({}, inputs(80, -3)).at("y")), 1e-6);
 }
 
@@ -126,6 +126,17 @@ TEST_F(Sites, ASwitchRoundsItsSiteAlone) {
     EXPECT_LT(error(run(switched, given), run(fp8())), 1e-6);
     EXPECT_GT(error(run(switched, given), exact), 1e-4);
   }
+}
+
+TEST_F(Sites, AnOverrideTakesItsWeightsFromTheirSite) {
+  sites_[1].range = 3;
+  EXPECT_THAT(
+      with_overrides(before_rounding(graph_), sites_, {{"[ud]*", Precision::int8}, {"d*", Precision::fp32}}),
+      ElementsAre(sites_[0], Site{.weights = {"gate.weight"}, .range = 3}, Site{},
+                  Site{.weights = {"up.weight"}, .precision = Precision::int8}, Site{.precision = Precision::int8},
+                  Site{.weights = {"down.weight"}, .precision = Precision::fp32}));
+  EXPECT_EQ(run({.overrides = {{"*", Precision::bf16}}}), run({.precision = Precision::bf16}));
+  EXPECT_THAT([&] { compile(graph_, {.overrides = {{"thin.*", Precision::bf16}}}); }, FailsWith("'thin.*' matches"));
 }
 
 TEST_F(Sites, MustNameLargeMatmulsOnce) {

@@ -20,6 +20,7 @@ class TachyConfig(PreTrainedConfig):
     model: str | None = None
     runs_on: Literal["auto", "cpu", "cuda"] = "auto"
     precision: Precision | None = None
+    overrides: dict[str, Precision] | None = None
     calibration: str | None = None
     robot: str | None = None
     tokenizer: str | None = None

@@ -91,6 +91,7 @@ class TachyPolicy(PreTrainedPolicy):
             self._folder,
             device=config.runs_on,
             precision=config.precision,
+            overrides=config.overrides,
             calibration=config.calibration,
             robot=config.robot,
             tokenizer=config.tokenizer,

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "core/error.h"
-#include "graph/ops.h"
+#include "graph/stored.h"
 
 namespace tachy::pi05 {
 namespace {
@@ -51,11 +51,15 @@ std::map<std::string, Entry> respelt(const std::map<std::string, Entry>& stored,
   return usual;
 }
 
-// What only predicts text, and the statistics that LeRobot 0.3 kept among the weights.
-bool is_unused(const std::string& name) {
-  return name == kLanguageNorm || name == kLanguageHead || name == kExpertHead ||
-         name.starts_with("normalize_inputs.") || name.starts_with("normalize_targets.") ||
+// LeRobot 0.3 kept these among the weights.
+bool is_statistics(const std::string& name) {
+  return name.starts_with("normalize_inputs.") || name.starts_with("normalize_targets.") ||
          name.starts_with("unnormalize_outputs.");
+}
+
+// Those, and what only predicts text.
+bool is_unused(const std::string& name) {
+  return is_statistics(name) || name == kLanguageNorm || name == kLanguageHead || name == kExpertHead;
 }
 
 }  // namespace
@@ -63,7 +67,7 @@ bool is_unused(const std::string& name) {
 std::string_view name_of(Variant variant) { return variant == Variant::pi0 ? "π0" : "π0.5"; }
 
 Config settings_from_weights(const std::filesystem::path& file) {
-  const io::Tensors tensors = respelt(io::read_weights(file), file);
+  const io::Tensors tensors = respelt(io::read_model_weights(file).tensors, file);
   const auto inputs_of = [&](const std::string& name) {
     const auto found = tensors.find(name);
     if (found != tensors.end() && found->second.shape.size() == 2 && found->second.bytes() > 0) {
@@ -85,11 +89,23 @@ Checkpoint::Checkpoint(const std::filesystem::path& file, const Config& settings
   const io::Adapter adapter =
       file.filename() == io::kAdapterWeights ? io::read_adapter(file.parent_path()) : io::Adapter{.base = file};
   if (adapter.base != file) file_ += " on " + adapter.base.string();
-  tensors_ = respelt(io::read_weights(adapter.base), adapter.base);
+  const io::ModelWeights weights = io::read_model_weights(adapter.base);
+  tensors_ = respelt(weights.tensors, adapter.base);
+  matrices_ = respelt(weights.matrices, adapter.base);
+  stored_precision_ = weights.run_as;
   // The token table is tied to the language head, and most files store only the head.
-  if (tensors_.contains(kLanguageHead)) tensors_.emplace(kTokenTable, tensors_.at(kLanguageHead));
-  for (const auto& [name, tensor] : respelt(adapter.replacements, file)) tensors_[name] = tensor;
+  if (tensors_.contains(kLanguageHead) && !tensors_.contains(kTokenTable)) {
+    tensors_[kTokenTable] = tensors_[kLanguageHead];
+    if (matrices_.contains(kLanguageHead)) matrices_[kTokenTable] = matrices_[kLanguageHead];
+  }
+  for (const auto& [name, tensor] : respelt(adapter.replacements, file)) {
+    tensors_[name] = tensor;
+    matrices_.erase(name);
+  }
   factors_ = respelt(adapter.factors, file);
+  std::ranges::copy_if(tensors_, std::inserter(statistics_, statistics_.end()),
+                       [](const auto& entry) { return is_statistics(entry.first); });
+  std::erase_if(matrices_, [](const auto& entry) { return is_unused(entry.first); });
   std::erase_if(tensors_, [](const auto& entry) { return is_unused(entry.first); });
   std::erase_if(factors_, [](const auto& entry) { return is_unused(entry.first); });
 
@@ -112,7 +128,8 @@ Value Checkpoint::load(Graph& graph, const std::string& name, const Shape& shape
         file_, name, to_string(tensor.shape), to_string(shape));
   }
   asked_.insert(name);
-  const Value stored = graph.tensor(name, tensor);
+  const auto matrix = matrices_.find(name);
+  const Value stored = matrix == matrices_.end() ? graph.tensor(name, tensor) : add_stored(graph, name, matrix->second);
   const auto found = factors_.find(name);
   if (found == factors_.end()) return stored;
 
@@ -140,7 +157,18 @@ std::string Checkpoint::fingerprint() {
     add(name + " lora_A", factors.down);
     add(fmt::format("{} lora_B {}", name, factors.scale), factors.up);
   }
+  for (const auto& [name, matrix] : matrices_) {
+    add(fmt::format("{} scales {}", name, matrix.block), matrix.scales);
+    if (matrix.tensor_scale) add(name + " tensor scale", *matrix.tensor_scale);
+    if (matrix.input_factors) add(name + " input factors", *matrix.input_factors);
+  }
   return fingerprint_ = fmt::format("{:016x}", XXH3_64bits(list.data(), list.size()));
+}
+
+io::Tensors Checkpoint::tensors() const {
+  io::Tensors all = statistics_;
+  all.insert(tensors_.begin(), tensors_.end());
+  return all;
 }
 
 const HostTensor& Checkpoint::find(const std::string& name) const {

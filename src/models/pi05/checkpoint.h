@@ -6,7 +6,7 @@
 #include <string>
 
 #include "io/peft.h"
-#include "io/safetensors.h"
+#include "io/quantized_weights.h"
 #include "models/pi05/pi05.h"
 
 namespace tachy::pi05 {
@@ -21,7 +21,7 @@ Config settings_from_weights(const std::filesystem::path& file);
 class Checkpoint final : public nn::WeightSource {
  public:
   // `file` is a safetensors file, the index of several, or a PEFT adapter's.
-  // Throws unless it holds exactly the model's tensors. Reads none of their contents.
+  // Throws unless it holds exactly the model's tensors. Of their contents, it only checks those that are quantised.
   // `settings` gives what shapes cannot tell; its widths, depths and vocabulary are replaced.
   Checkpoint(const std::filesystem::path& file, const Config& settings);
 
@@ -30,6 +30,9 @@ class Checkpoint final : public nn::WeightSource {
   Value load(Graph& graph, const std::string& name, const Shape& shape) override;
   // Of the tensors' names, types and contents, and of the sampler's settings. The first call reads every byte.
   std::string fingerprint() override;
+  [[nodiscard]] std::optional<StoredPrecision> stored_precision() const override { return stored_precision_; }
+  // What a copy of the file must hold.
+  [[nodiscard]] io::Tensors tensors() const;
 
  private:
   [[nodiscard]] const HostTensor& find(const std::string& name) const;
@@ -39,6 +42,9 @@ class Checkpoint final : public nn::WeightSource {
 
   std::string file_;
   io::Tensors tensors_;
+  io::Tensors statistics_;
+  std::map<std::string, StoredMatrix> matrices_;  // Of those tensors that are codes.
+  std::optional<StoredPrecision> stored_precision_;
   std::map<std::string, io::LoraFactors> factors_;
   std::set<std::string> asked_;
   Config config_;

@@ -1,0 +1,19 @@
+// `tachy quantize`.
+#pragma once
+
+#include <string>
+
+#include "runtime/engine.h"
+#include "runtime/source.h"
+
+namespace tachy::cli {
+
+struct QuantizeArguments {
+  std::string model;
+  SourceOptions source;
+  std::string out;
+};
+
+void quantize(const QuantizeArguments& arguments, const EngineOptions& options);
+
+}  // namespace tachy::cli

@@ -1,0 +1,85 @@
+#include "graph/stored.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <numeric>
+
+namespace tachy {
+namespace {
+
+template <class T>
+size_t hash_of(std::span<const T> elements) {
+  return std::hash<std::string_view>()({reinterpret_cast<const char*>(elements.data()), elements.size_bytes()});
+}
+
+// Follows views and copies back to the matrix that they show, and gives its row for each of w's.
+std::optional<std::pair<Value, std::vector<int64_t>>> trace_rows(Value w) {
+  const int64_t depth = w.dim(1);
+  std::vector<int64_t> rows(w.dim(0));
+  std::iota(rows.begin(), rows.end(), 0);
+  for (; w.node().op == Op::view || (w.node().op == Op::apply && w.node().fn == Fn::to_f32); w = w.input(0)) {
+    if (w.node().op != Op::view) continue;
+    const std::vector<int64_t>& layout = w.node().ints;
+    if (w.input(0).dim(-1) != depth || layout.back() != 1) return std::nullopt;
+    for (int64_t& row : rows) {
+      int64_t offset = layout[0];
+      for (int64_t axis = w.rank() - 2; axis >= 0; row /= w.dim(axis--)) offset += row % w.dim(axis) * layout[1 + axis];
+      if (offset % depth != 0) return std::nullopt;
+      row = offset / depth;
+    }
+  }
+  return std::pair(w, std::move(rows));
+}
+
+// On the host, as a step would round what it copies, and so lose int8's -128.
+Value take_rows(Value tensor, std::span<const int64_t> rows) {
+  if (std::ssize(rows) == tensor.dim(0) && std::ranges::is_sorted(rows)) return tensor;
+  Graph& graph = tensor.graph();
+  const int64_t width = bytes_of(tensor.dtype(), tensor.dim(1));
+  const std::span all = graph.contents(tensor.node()).as<std::byte>();
+  std::vector<std::byte> taken(rows.size() * width);
+  for (int64_t i = 0; i < std::ssize(rows); ++i) std::copy_n(&all[rows[i] * width], width, &taken[i * width]);
+  return graph.tensor(fmt::format("{}, rows {:x}", graph.name_of(tensor.node()), hash_of(rows)),
+                      HostTensor::from(tensor.dtype(), {std::ssize(rows), tensor.dim(1)}, std::move(taken)));
+}
+
+bool is_product(Value x) { return x.node().op == Op::apply && x.node().fn == Fn::multiply; }
+
+// If x is a matrix times a tensor of this shape, it becomes the matrix, and the tensor is returned.
+std::optional<Value> take_factor(Value& x, const Shape& shape) {
+  if (!is_product(x) || x.input(1).node().op != Op::tensor || x.input(1).shape() != shape) return std::nullopt;
+  return std::exchange(x, x.input(0)).input(1);
+}
+
+}  // namespace
+
+Value add_stored(Graph& graph, const std::string& name, const StoredMatrix& matrix) {
+  const Value codes = graph.tensor(name, matrix.codes);
+  Value w = codes * repeat(graph.tensor(name + " scales", matrix.scales), matrix.block, codes.dim(1));
+  if (matrix.tensor_scale) w = w * graph.tensor(name + " tensor scale", *matrix.tensor_scale);
+  if (const std::optional<HostTensor>& factors = matrix.input_factors) {
+    // Named by their values, so that matmuls which share them still share their input.
+    w = w * graph.tensor(fmt::format("input factors {:x}", hash_of(factors->as<float>())), *factors);
+  }
+  return w;
+}
+
+std::optional<QuantizedWeights> find_stored(Value w) {
+  auto traced = trace_rows(w);
+  if (!traced) return std::nullopt;
+  auto& [matrix, rows] = *traced;
+  const std::optional<Value> input_factors = take_factor(matrix, {w.dim(1)});
+  const std::optional<Value> tensor_scale = take_factor(matrix, {1});
+  if (!is_product(matrix) || matrix.input(1).node().op != Op::repeat) return std::nullopt;
+  const Value codes = matrix.input(0);
+  const Value scales = matrix.input(1).input(0);
+  const std::optional<Format> format = format_with(codes.dtype(), scales.dtype());
+  if (codes.node().op != Op::tensor || scales.node().op != Op::tensor || !format ||
+      matrix.input(1).node().ints[0] != traits(*format).block_in(w.dim(1))) {
+    return std::nullopt;
+  }
+  return QuantizedWeights{{*format, take_rows(codes, rows), take_rows(scales, rows), tensor_scale}, input_factors};
+}
+
+}  // namespace tachy

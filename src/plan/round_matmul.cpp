@@ -1,0 +1,174 @@
+#include "plan/round_matmul.h"
+
+#include "plan/epilogue.h"
+#include "quant/formats.h"
+
+namespace tachy {
+namespace {
+
+// Tensor cores sum 32 products of FP8 before a scale can change.
+constexpr int64_t kBlockMultiple = 32;
+// Keeps a scale, and the ratio of two, finite when a block is all zeros.
+constexpr float kSmallestRange = 1e-12F;
+
+// Unlike `quantize`, in blocks of any size and with one division fewer, for epilogues.
+Quantized to_eight_bits(Value x, int64_t block, Format format) {
+  const FormatTraits& form = traits(format);
+  const Value scales = maximum(reduce(Reduction::max_abs, x, block), kSmallestRange) * (1 / form.largest);
+  return {format, cast(x * repeat(1.0F / scales, block, x.dim(-1)), form.codes), scales};
+}
+
+// Activations have a scale for each row, or for each span of the epilogue that makes them.
+int64_t scaled_columns(Value x, const Rounding& rounding) {
+  return std::min(rounding.block_scales ? epilogue_span_of(x).value_or(x.dim(-1)) : x.dim(-1), x.dim(-1));
+}
+
+Value pad_depth(Value x) {
+  Shape shape = x.shape();
+  shape.back() = round_up(x.dim(-1), kDepthMultiple) - x.dim(-1);
+  if (shape.back() == 0) return x;
+  const Value zeros = x.graph().add(
+      {.op = Op::apply, .dtype = x.dtype(), .shape = shape, .inputs = {x.graph().scalar(0).id()}, .fn = Fn::to_bf16});
+  return concat({x, zeros}, -1);
+}
+
+Value bf16_matmul(Value x, Value w) { return matmul(pad_depth(cast(x, DType::bf16)), pad_depth(cast(w, DType::bf16))); }
+
+Value block_scaled_matmul(Value x, Value w, Value scales, int64_t block, int64_t operand) {
+  Shape shape = x.shape();
+  shape.back() = w.dim(0);
+  return x.graph().add({.op = Op::matmul,
+                        .shape = shape,
+                        .inputs = {x.id(), w.id(), scales.id()},
+                        .ints = {block, operand},
+                        .length = x.node().length});
+}
+
+// Weights have a scale for each output. Only the scales of spans must be applied inside the sum.
+Value eight_bit_matmul(Value x, const Quantized& w, int64_t block) {
+  const Quantized rows = to_eight_bits(x, block, w.format);
+  const Value weight_scales = reshape(w.scales, {w.codes.dim(0)});
+  if (block == x.dim(-1)) return matmul(rows.codes, w.codes) * rows.scales * weight_scales;
+  return block_scaled_matmul(rows.codes, w.codes, rows.scales, block, 0) * weight_scales;
+}
+
+// x in FP8, by a store that raises the site's flag if x is past its range. No other type's store has a flag, so other
+// formats make this too, and leave it unread.
+Value watch_range(Value x, float range, size_t site) {
+  return x.graph().add({.op = Op::apply,
+                        .dtype = DType::e4m3,
+                        .shape = x.shape(),
+                        .inputs = {(x * (kE4m3Max / range)).id()},
+                        .ints = {static_cast<int64_t>(site)},
+                        .fn = Fn::to_e4m3,
+                        .length = x.node().length});
+}
+
+// A scale that is known beforehand needs no reduction, and folds into the weights' own.
+Value static_matmul(Value x, const Quantized& w, float range, size_t site) {
+  const float largest = traits(w.format).largest;
+  Value codes = watch_range(x, range, site);
+  if (w.format == Format::int8) codes = cast(x * (largest / range), DType::i8);
+  return matmul(codes, w.codes) * (reshape(w.scales, {w.codes.dim(0)}) * (range / largest));
+}
+
+// A code times its block's scale is exact in bf16, so only the tensor's scale must wait for the sum.
+Value packed_weights_matmul(Value x, const Quantized& w) {
+  const Value product = block_scaled_matmul(cast(x, DType::bf16), w.codes, w.scales, traits(w.format).block, 1);
+  return w.tensor_scale ? product * *w.tensor_scale : product;
+}
+
+// The same holds of activations. Without a calibrated range, each row is a tensor of its own: a range of all rows would
+// see padding, and the other requests of a batch.
+Value simulated_matmul(Value x, const Quantized& w, const Rounding& rounding) {
+  std::optional<Value> whole_range;
+  if (w.format == Format::nvfp4) {
+    if (rounding.range) watch_range(x, *rounding.range, rounding.index);
+    whole_range = rounding.range ? x.graph().scalar(*rounding.range) : reduce(Reduction::max_abs, x);
+  }
+  Quantized rows = quantize(x, w.format, largest_of_blocks(x, w.format), whole_range);
+  const std::optional<Value> tensor_scale = std::exchange(rows.tensor_scale, std::nullopt);
+  const Value product = packed_weights_matmul(dequantize(rows), w);
+  return tensor_scale ? product * *tensor_scale : product;
+}
+
+Value site_table(Graph& graph, const Site& site, const std::string& kind, const Shape& shape,
+                 std::vector<float> elements) {
+  return graph.tensor(site.weights.front() + " " + kind, HostTensor::from(DType::f32, shape, std::move(elements)));
+}
+
+// What each column of the input is multiplied by, if anything: its smoothing, or zero if it takes the side path.
+std::optional<Value> input_factors(Graph& graph, const Site& site, int64_t depth) {
+  if (site.smoothing.empty() && site.outliers.empty()) return std::nullopt;
+  std::vector<float> factors = site.smoothing;
+  factors.resize(depth, 1);
+  for (const int64_t column : site.outliers) factors[column] = 0;
+  return site_table(graph, site, "input factors", {depth}, std::move(factors));
+}
+
+// The outlier columns' part of the product. A matmul with rows of the identity gathers them in one step.
+Value side_path(Value x, Value w, const Site& site) {
+  const Shape shape{round_up(std::ssize(site.outliers), kDepthMultiple), x.dim(-1)};
+  std::vector<float> ones(element_count(shape));
+  for (size_t i = 0; i < site.outliers.size(); ++i) ones[i * shape[1] + site.outliers[i]] = 1;
+  const Value chosen = site_table(x.graph(), site, "outliers", shape, std::move(ones));
+  return bf16_matmul(bf16_matmul(x, chosen), matmul(cast(w, DType::f32), chosen));
+}
+
+Value quantized_matmul(Value x, const QuantizedWeights& weights, const Rounding& rounding) {
+  const Quantized& w = weights.matrix;
+  const int64_t block = scaled_columns(x, rounding);
+  if (weights.input_factors) x = x * *weights.input_factors;
+  if (is_simulated(rounding.precision)) return simulated_matmul(x, w, rounding);
+  if (traits(w.format).block > 0) return packed_weights_matmul(x, w);
+  return rounding.range ? static_matmul(x, w, *rounding.range, rounding.index) : eight_bit_matmul(x, w, block);
+}
+
+}  // namespace
+
+std::optional<Format> weight_format(Value x, const Rounding& rounding) {
+  const std::optional<Format> format = format_of(rounding.precision);
+  if (!format || x.dim(-1) % kDepthMultiple != 0) return std::nullopt;
+  if (traits(*format).block > 0 || rounding.range) return format;
+  const int64_t block = scaled_columns(x, rounding);
+  return block == x.dim(-1) || block % kBlockMultiple == 0 ? format : std::nullopt;
+}
+
+Value main_input(Value x, const Site& site) {
+  const std::optional<Value> factors = input_factors(x.graph(), site, x.dim(-1));
+  return factors ? x * *factors : x;
+}
+
+QuantizedWeights quantize_weights(Value w, Format format, const Site& site) {
+  const std::optional<Value> factors = input_factors(w.graph(), site, w.dim(1));
+  if (factors) {
+    const Value is_main = less(w.graph().scalar(0), *factors);
+    w = w * is_main / (*factors + (is_main * -1 + 1));
+  }
+  if (traits(format).block == 0 && site.rule == Rule::max) return {to_eight_bits(w, w.dim(1), format), factors};
+  return {quantize(w, format, ranges_by(site.rule, w, format)), factors};
+}
+
+Value MatmulRounder::round(Value x, Value w, const Rounding& rounding) {
+  if (rounding.precision == Precision::fp32) return matmul(x, w);
+  const std::optional<Format> format = weight_format(x, rounding);
+  if (!format) return bf16_matmul(x, w);
+  const Site& site = *rounding.site;
+  if (site.outliers.empty()) return quantized_matmul(x, weights(w, *format, site), rounding);
+  const Value side = side_path(x, w, site);  // First, so that the main epilogue can add it.
+  return quantized_matmul(x, weights(w, *format, site), rounding) + side;
+}
+
+const std::optional<QuantizedWeights>& MatmulRounder::stored(Value w) {
+  if (!stored_.contains(w.id())) stored_[w.id()] = find_stored(w);
+  return stored_[w.id()];
+}
+
+const QuantizedWeights& MatmulRounder::weights(Value w, Format format, const Site& site) {
+  if (const auto& found = stored(w); found && found->matrix.format == format && !site.has_rules()) return *found;
+  const std::pair key(w.id(), format);
+  if (!quantized_.contains(key)) quantized_[key] = quantize_weights(w, format, site);
+  return quantized_[key];
+}
+
+}  // namespace tachy

@@ -1,0 +1,32 @@
+#include <fmt/core.h>
+
+#include "plan/passes.h"
+#include "plan/round_matmul.h"
+
+namespace tachy {
+
+Graph tap_sites(const Graph& graph, const PlanOptions& options) {
+  const std::vector<std::optional<SiteUse>> uses = find_uses(graph, options.sites);
+  return graph.rewrite([&](Graph& into, Node node, NodeId id) {
+    const auto tap = [&](const std::string& prefix, Value value) {
+      const std::string name = fmt::format("{}{}", prefix, value.id());
+      if (!into.entries().back().outputs.contains(name)) into.output(name, value);
+    };
+    if (const std::optional<SiteUse>& use = uses[id]; use && use->as_measured) {
+      const Value x(into, node.inputs[0]);
+      if (options.instrument == Instrument::ranges) {
+        tap(site_outputs(use->site), reduce(Reduction::max_abs, main_input(x, options.sites[use->site])));
+      } else {
+        tap(site_outputs(use->site), cast(x, DType::bf16));
+        tap(weight_outputs(use->site), reduce(Reduction::max_abs, permute({into, node.inputs[1]}, {1, 0})));
+      }
+    }
+    return into.add(std::move(node));
+  });
+}
+
+std::string site_outputs(size_t site) { return fmt::format("site {}: ", site); }
+
+std::string weight_outputs(size_t site) { return fmt::format("weights of site {}: ", site); }
+
+}  // namespace tachy

@@ -1,0 +1,27 @@
+// Weights that a checkpoint holds quantised.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+
+#include "core/tensor.h"
+#include "quant/precision.h"
+
+namespace tachy {
+
+// An element is its code, times its block's scale, times the tensor's, times its column's factor.
+struct StoredMatrix {
+  HostTensor codes;                         // [outputs, depth]
+  HostTensor scales;                        // [outputs, blocks]
+  int64_t block = 0;                        // How many columns share a scale.
+  std::optional<HostTensor> tensor_scale;   // f32 [1]
+  std::optional<HostTensor> input_factors;  // f32 [depth]. AWQ's, which a matmul applies to its input instead.
+};
+
+// How such a checkpoint asks to be run.
+struct StoredPrecision {
+  Precision precision{};
+  std::optional<std::filesystem::path> calibration;
+};
+
+}  // namespace tachy
