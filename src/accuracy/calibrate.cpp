@@ -6,6 +6,7 @@
 #include "accuracy/rules.h"
 #include "core/error.h"
 #include "core/percentile.h"
+#include "graph/quantize.h"
 
 namespace tachy::accuracy {
 namespace {

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "core/percentile.h"
+#include "graph/quantize.h"
 
 namespace tachy::accuracy {
 namespace {

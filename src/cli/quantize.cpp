@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "cli/terminal.h"
+#include "graph/quantize.h"
 #include "runtime/quantize_checkpoint.h"
 
 namespace tachy::cli {

@@ -2,15 +2,12 @@
 // and fusion joins them to whatever makes their input. Blocks run along a row, and a row's last may be short.
 #pragma once
 
-#include <array>
 #include <optional>
 
 #include "graph/ops.h"
 #include "quant/precision.h"
 
 namespace tachy {
-
-enum class Format : uint8_t { fp8, int8, mxfp8, nvfp4, mxfp4 };
 
 struct FormatTraits {
   std::string_view name;
@@ -56,9 +53,7 @@ Value second_largest_of_blocks(Value x, Format format);
 // Of nine multiples of the largest magnitude, the first with the least squared error.
 Value least_squares_of_blocks(Value x, Format format);
 
-// The same five, for users to choose among.
-enum class Rule : uint8_t { max, tensor, floor, second, search };
-inline constexpr auto kRuleNames = std::to_array<std::string_view>({"max", "tensor", "floor", "second", "search"});
+// The same five, as users choose among them.
 std::optional<Rule> find_rule(std::string_view name);
 Value ranges_by(Rule rule, Value x, Format format);
 

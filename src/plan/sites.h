@@ -5,7 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "graph/quantize.h"
+#include "graph/graph.h"
+#include "quant/precision.h"
 
 namespace tachy {
 

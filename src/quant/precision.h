@@ -29,4 +29,9 @@ inline constexpr auto kPrecisionNames =
 
 constexpr bool is_simulated(Precision precision) { return precision >= Precision::mxfp8_simulated; }
 
+// Low-bit formats, and the rules that choose their scales from the values alone; see `graph/quantize.h`.
+enum class Format : uint8_t { fp8, int8, mxfp8, nvfp4, mxfp4 };
+enum class Rule : uint8_t { max, tensor, floor, second, search };
+inline constexpr auto kRuleNames = std::to_array<std::string_view>({"max", "tensor", "floor", "second", "search"});
+
 }  // namespace tachy

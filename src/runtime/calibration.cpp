@@ -8,6 +8,7 @@
 #include <nlohmann/json.hpp>
 #include <sstream>
 
+#include "graph/quantize.h"
 #include "io/json.h"
 #include "runtime/engine.h"
 

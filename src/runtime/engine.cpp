@@ -8,6 +8,7 @@
 
 #include "backends/cpu/cpu.h"
 #include "core/error.h"
+#include "graph/quantize.h"
 
 namespace tachy {
 namespace {
