@@ -184,7 +184,6 @@ class Checks:
             yield f"what {mode} chunking adds to {plain} ms, %", 100 * (continued / plain - 1), 3
 
     def formats(self) -> Iterator[Figure]:
-        """The limits are from below, so they are given as shortfalls and ratios of times."""
         result = json.loads(run(self.tachy, "bench", "quant", "--json"))
         print(json.dumps(result), file=sys.stderr)
         for producer, percents in result["percent_of_copy"].items():

@@ -41,19 +41,39 @@ KernelWriter rows_writer(const Task& task, const Shape& domain, const Pieces& pi
   return writer;
 }
 
+bool stores_nibbles(const Program& program) {
+  return std::ranges::any_of(program.stores,
+                             [](const Program::Store& store) { return store.view.dtype == DType::e2m1; });
+}
+
+// Beside four bits a value, instructions are the limit. Each run works out its block's scale, so those runs are long.
+int streamed_run(const Program& program) {
+  if (!stores_nibbles(program)) return 8;
+  return program.span == 32 && program.domain.back() > 32 ? 32 : 16;
+}
+
+// For the same reason a simple such program, of 32 values a thread, is better off with more warps than the compiler
+// would leave room for.
+int resident_threads(const Program& program) {
+  const auto reductions =
+      std::ranges::count(program.code, Program::Instruction::Kind::reduce, &Program::Instruction::kind);
+  if (!stores_nibbles(program) || count_operands(program).by_element > 1 || reductions > 3) return 0;
+  const auto is_wide = [](const Program::Load& load) {
+    return size_of(load.view.dtype) > 1 && load.view.shape.back() > 1;
+  };
+  return std::ranges::any_of(program.loads, is_wide) ? 1024 : 1280;
+}
+
 // Tiling: the lanes that share a piece; if it streams, the columns of a run.
 std::vector<Offer> offer_rows(const Task& task) {
   const auto* program = std::get_if<Program>(&task.step.work);
   // Kernels count rows and columns in an int, and elements in 64 bits.
   if (!program || std::max(row_count(program->domain), program->domain.back()) > 1 << 30) return {};
   const bool streams = element_count(program->domain) >= kStreamed;
-  // Each run works out its block's scale, and beside four bits a value that is much of the time.
-  const bool is_tiny =
-      std::ranges::any_of(program->stores, [](const Program::Store& store) { return store.view.dtype == DType::e2m1; });
-  const Pieces pieces{.columns = piece_of(*program, streams), .streamed_run = !streams ? 0 : is_tiny ? 16 : 8};
+  const Pieces pieces{.columns = piece_of(*program, streams), .streamed_run = streams ? streamed_run(*program) : 0};
   const int64_t runs = ceil_div(pieces.columns, pieces.run());
   std::vector<Offer> offers;
-  for (const int each : pieces.run() == 16 ? std::vector{2, 1, 4} : std::vector{4, 2, 1, 3, 8}) {
+  for (const int each : pieces.run() >= 16 ? std::vector{32 / pieces.run()} : std::vector{4, 2, 1, 3, 8}) {
     const auto wanted = static_cast<unsigned>(std::min<int64_t>(ceil_div(runs, runs <= kWarp ? 1 : each), 1024));
     const Tiling tiling{static_cast<int>(wanted <= kWarp ? std::bit_ceil(wanted) : round_up(wanted, kWarp)),
                         pieces.streamed_run};
@@ -68,7 +88,8 @@ Launch write_rows(const Task& task, const Tiling& tiling) {
   KernelWriter writer = rows_writer(task, program.domain, pieces, ceil_div(program.domain.back(), pieces.columns));
   writer.set({{"kResults", 0}});
   writer.add_part(program, pieces.columns);
-  return std::move(writer).finish("rows");
+  const int resident = pieces.streamed_run > 0 ? resident_threads(program) / std::max(pieces.lanes, kThreads) : 0;
+  return std::move(writer).finish("rows", std::max(resident, 1));
 }
 
 // Tiling: the columns of a piece.
