@@ -12,7 +12,7 @@ std::vector<NodeId> fold(const Graph& graph) {
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (!graph.is_constant(id)) continue;
     constants.push_back(id);
-    if (graph[id].op == Op::tensor) last_tensor[id] = graph[id].ints[0];
+    if (graph[id].op == Op::tensor) last_tensor[id] = id;
     for (const NodeId input : graph[id].inputs) last_tensor[id] = std::max(last_tensor[id], last_tensor[input]);
   }
   std::ranges::stable_sort(constants, {}, [&](NodeId id) { return last_tensor[id]; });
