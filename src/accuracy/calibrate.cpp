@@ -35,15 +35,18 @@ Calibrated calibrate(Trial& trial, const CalibrationOptions& options) {
   double possible = 0;
   for (size_t site = 0; site < narrowest.size(); ++site) {
     if (narrowest[site].precision) continue;
-    narrowest[site].precision = savings[site] > 0 ? precision : Precision::bf16;
-    if (savings[site] > 0) order.push_back(site);
+    // With a static scale, FP8 suits more matmuls than without.
+    const bool suits = precision == Precision::fp8 ? savings[site] > 0 : trial.usually_quantizes(narrowest[site]);
+    narrowest[site].precision = suits ? precision : Precision::bf16;
+    if (!suits) continue;
+    order.push_back(site);
     possible += savings[site];
   }
 
   RuleSearch search(trial, narrowest, order, spread(options.probes, trial.size()));
   if (options.rules.value_or(precision != Precision::fp8)) search.choose_rules();
   const Trial::Ranges ranges = trial.measure_ranges(search.sites());
-  if (has_static_scales(precision)) {
+  if (has_static_scales(precision) && has_fp8(trial.device())) {
     std::vector<std::optional<float>> found(narrowest.size());
     std::ranges::transform(ranges.largest, found.begin(), [&](const auto& seen) { return range_of(seen, options); });
     search.choose_ranges(found);

@@ -104,7 +104,9 @@ Trial::Trial(Processor processor, std::vector<Observation> observations, const E
       precision_(precision_for(options, checkpoint_)),
       options_(for_weights(in(precision_, options), checkpoint_)) {
   for (const Observation& observation : observations_) requests_.push_back(processor_.prepare(observation));
-  const Graph graph = before_rounding(write_action_graph(checkpoint_, checkpoint_.config(), every_request(spec())));
+  const Graph written = write_action_graph(checkpoint_, checkpoint_.config(), every_request(spec()));
+  usual_formats_ = quantized_weights(written, {.precision = precision_});
+  const Graph graph = before_rounding(written);
   if (options_.calibration) sites_ = options_.calibration->sites;
   std::set<std::string> listed;
   for (const Site& site : sites_) listed.insert(site.weights.begin(), site.weights.end());

@@ -41,6 +41,9 @@ class Trial {
   // Every site, with what the calibration and the overrides choose.
   [[nodiscard]] const std::vector<Site>& sites() const { return sites_; }
   [[nodiscard]] const std::vector<double>& fp8_savings_ms() const { return savings_; }
+  // Whether the precision alone would quantise it. It spares the matmuls that make tokens, for one.
+  [[nodiscard]] bool usually_quantizes(const Site& site) const { return usual_formats_.contains(site.weights.front()); }
+  [[nodiscard]] Device device() const { return options_.device; }
   [[nodiscard]] bool is_calibrated() const { return options_.calibration.has_value(); }
   [[nodiscard]] bool is_quantized() const { return checkpoint_.stored_precision().has_value(); }
   [[nodiscard]] std::string fingerprint() { return checkpoint_.fingerprint(); }
@@ -93,6 +96,7 @@ class Trial {
   EngineOptions options_;
   std::vector<Site> sites_;
   std::vector<double> savings_;
+  std::map<std::string, Format> usual_formats_;
 };
 
 // `count` of the numbers below `total`, one from each of as many equal stretches; or all of them, if there are no more.

@@ -21,16 +21,23 @@ bool choose_gpu(const EngineOptions& options) {
     return false;
   }
   const cuda::Card card = cuda::card();
-  const bool needs_fp8 = plan_options(options, true).precision == Precision::fp8 ||
-                         std::ranges::count(options.overrides, Precision::fp8, &Override::precision) > 0;
-  if (needs_fp8 && !card.has_fp8()) {
+  if (card.has_fp8()) return true;
+  const PlanOptions chosen = plan_options(options, true);
+  if (chosen.precision == Precision::fp8) {
     throw Error("{} (sm_{}) has no FP8 arithmetic, which starts at sm_89; use --precision bf16", card.name,
                 card.capability);
+  }
+  const auto is_static_int8 = [](const Site& site) { return site.precision == Precision::int8 && site.range; };
+  if (std::ranges::any_of(chosen.sites, is_static_int8)) {
+    throw Error("{} (sm_{}) has no FP8, in which static ranges are watched; run `tachy calibrate` on this card",
+                card.name, card.capability);
   }
   return true;
 }
 
 }  // namespace
+
+bool has_fp8(Device device) { return device == Device::cpu || cuda::unavailable() || cuda::card().has_fp8(); }
 
 std::string_view precision_name(Precision precision) { return kPrecisionNames.at(static_cast<size_t>(precision)); }
 

@@ -27,6 +27,9 @@ struct EngineOptions {
   bool as_stored = false;  // See `for_weights`.
 };
 
+// The CPU has, and GPUs from sm_89 on. Static ranges need it, in any precision, to notice saturation.
+bool has_fp8(Device device);
+
 std::string_view precision_name(Precision precision);
 // Throws if there is none; `what` says where the name stood.
 Precision precision_named(std::string_view name, std::string_view what);

@@ -99,6 +99,15 @@ def test_a_saved_checkpoint_keeps_every_rule(tachy, act, small_pi0, fixtures):
     assert np.array_equal(act.actions(), expected)
 
 
+def test_a_file_of_version_2_opens(act, fixtures, usual_actions, device):
+    act.flags |= {"--precision": "int8", "--device": device}
+    plain = act.actions()
+    act.flags |= {"--precision": None, "--calibration": fixtures / "calibration/small_version_2.json"}
+    ruled = act.actions()
+    assert not np.array_equal(ruled, plain)
+    assert np.linalg.norm(ruled - usual_actions) < 0.1 * np.linalg.norm(usual_actions)
+
+
 @pytest.mark.parametrize(
     ("site", "message"),
     [
@@ -111,8 +120,8 @@ def test_a_saved_checkpoint_keeps_every_rule(tachy, act, small_pi0, fixtures):
     ],
 )
 def test_a_bad_rule_is_refused(act, fixtures, site, message):
-    calibration = json.loads((fixtures / "calibration/small.json").read_bytes()) | {"version": 2, "precision": "fp8"}
-    calibration["matmuls"][-1] |= {"precision": "fp8", **site}
+    calibration = json.loads((fixtures / "calibration/small_version_2.json").read_bytes())
+    calibration["matmuls"][-1] |= site
     Path("c.json").write_text(json.dumps(calibration), encoding="utf-8")
     act.flags["--calibration"] = "c.json"
     act.assert_refused(message)

@@ -7,6 +7,7 @@
 #include "fuzz/fuzz.h"
 #include "io/file.h"
 #include "io/peft.h"
+#include "io/quantized_weights.h"
 #include "runtime/metadata.h"
 #include "runtime/source.h"
 
@@ -60,6 +61,8 @@ void read(std::string_view input) {
     io::read_adapter(folder);
   } else if (file.filename() == "model.safetensors.index.json") {
     io::read_weights(file);
+  } else if (folder.filename() == "quantized") {
+    io::read_model_weights(folder / "model.safetensors");
   } else {
     use(read_policy(folder, {.robot = folder / "robot.json"}));
   }

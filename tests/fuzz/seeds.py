@@ -66,6 +66,12 @@ def write_checkpoints(root):
     write_json(root / "sharded/model.safetensors.index.json", {"weight_map": {"a": "1.safetensors"}})
     write_tensors(root / "sharded/1.safetensors", {"a": factor})
 
+    weights = {"type": "int", "num_bits": 8, "symmetric": True, "strategy": "block", "block_structure": [2, 3]}
+    scheme = {"quant_method": "compressed-tensors", "format": "int-quantized"}
+    groups = {"config_groups": {"0": {"weights": weights}}}
+    write_json(root / "quantized/config.json", {"quantization_config": scheme | groups})
+    write_tensors(root / "quantized/model.safetensors", {"a.weight": np.ones((3, 5), "i1"), "a.weight_scale": factor})
+
 
 def main(folder):
     root = folder / "checkpoints"
@@ -80,7 +86,7 @@ def main(folder):
 
     arrays = (np.zeros((2, 3), np.float32), np.zeros((1, 2, 3)), np.zeros((3, 2)).T)
     corpora = {
-        "calibration": [(ROOT / "tests/fixtures/calibration/small.json").read_bytes()],
+        "calibration": [file.read_bytes() for file in sorted(ROOT.glob("tests/fixtures/calibration/*.json"))],
         "checkpoint": [bytes([index]) + file.read_bytes() for index, file in enumerate(files)],
         "message": map(pack, messages()),
         "npy": [saved(lambda file, array=array: np.save(file, array)) for array in arrays],

@@ -2,8 +2,8 @@
 """The small π0.5 as ModelOpt and compressed-tensors save it. Importing this needs only NumPy.
 
 Run it, with LeRobot, nvidia-modelopt==0.49.0 and compressed-tensors==0.21.0, to remake tests/fixtures/quantized.npz.
-That holds what each library's files have beyond the small checkpoint, and LeRobot's float32 actions with the weights
-that the library decodes from them.
+That holds what each library's files have beyond the small checkpoint, and LeRobot's float32 actions with the
+library's own rounded weights.
 """
 
 import json
