@@ -23,7 +23,8 @@ std::vector<Value> produce_and_quantize(Producer producer, Format format, const 
     case Producer::relu_squared: x = maximum(x, 0) * maximum(x, 0); break;
     case Producer::fp8_input: x = x * kInputScale; break;
   }
-  const Quantized quantized = quantize(x, format, largest_of_blocks(x, format), x.graph().scalar(kCalibratedRange));
+  const Value range = x.graph().tensor("range", HostTensor::from<float>(DType::f32, {1}, {kCalibratedRange}));
+  const Quantized quantized = quantize(x, format, largest_of_blocks(x, format), range);
   results.insert(results.end(), {quantized.codes, quantized.scales});
   return results;
 }

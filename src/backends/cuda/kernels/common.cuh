@@ -128,9 +128,13 @@ TACHY_DEVICE u32 to_e2m1(const float* values) {
   const auto at = [&](int i) { return i < N ? values[i] : 0; };
   u32 sizes = 0;
   TACHY_UNROLL for (int i = N - 1; i >= 0; --i) sizes = sizes * 16 + size_to_e2m1(values[i]);
-  // The highest bytes of every second value. Converting gathers two at once, and takes a NaN's sign away.
+  // A byte with the sign of every second value. Converting gathers two at once, and takes a NaN's sign away.
   const auto tops = [&](int i) {
+#if __CUDA_ARCH__ >= 890
+    return pair_to_e4m3(at(i), at(i + 2)) | u32{pair_to_e4m3(at(i + 4), at(i + 6))} << 16;
+#else
     return __byte_perm(pair_to_bf16(at(i), at(i + 2)), pair_to_bf16(at(i + 4), at(i + 6)), 0x7531);
+#endif
   };
   return sizes | (tops(0) >> 4 & 0x08080808) | (tops(1) & 0x80808080);
 }
