@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
 """Measure `tachy serve` on loopback with openpi's client: what it adds to a request, and requests a second.
 
-A request has two 224x224 frames and a short prompt. "Added" is a request's time less what it spent in the policy: once for
-the client's whole `infer` call, and once on a bare socket. Each client is a process that asks again as soon as it is answered.
-Flags that are not listed here, such as --precision, go to the server. Needs packages/python-serve.txt.
+A request has two 224x224 frames and a short prompt. "Added" is a request's time less what it spent in the policy: once
+for the client's whole `infer` call, and once on a bare socket. Each client is a process that asks again as soon as it
+is answered. Other flags, such as --precision, go to the server. Needs packages/python-serve.txt.
 """
 
 import argparse
@@ -128,10 +128,8 @@ def report(port: int, seconds: float) -> None:
     print(f"| At the client | {percentiles([s.total_ms for s in alone])} |")
     print(f"| In the policy | {percentiles([s.policy_ms for s in alone])} |")
     print(f"| Added, with openpi's client | {percentiles([s.total_ms - s.policy_ms for s in alone])} |")
-    print(f"| Added, from first byte sent to last received | {percentiles(added_by_the_server(port, len(alone)))} |")
-    print(
-        f"| Of which from the request's last byte to the reply | {percentiles([s.server_ms - s.policy_ms for s in alone])} |"
-    )
+    print(f"| Added, on a bare socket | {percentiles(added_by_the_server(port, len(alone)))} |")
+    print(f"| Of which after the request has arrived | {percentiles([s.server_ms - s.policy_ms for s in alone])} |")
     print("\n| Clients | Requests a second | Mean batch | p50 ms | p99 ms | max ms |\n|---:|---:|---:|---:|---:|---:|")
     for clients, samples in runs.items():
         rate, batch = len(samples) / seconds, np.mean([s.batch for s in samples])

@@ -203,6 +203,8 @@ class Checks:
         yield "the demo's failures in fp32, %", (wide := failures("fp32")), 10
         for precision in ("bf16", "fp8"):
             yield f"what {precision} adds to them, points", failures(precision) - wide, 2
+        for precision in ("int8", "mxfp8", "nvfp4", "mxfp4"):
+            yield f"the demo's failures in {precision}, %", failures(precision), 10
 
 
 def main() -> int:

@@ -83,8 +83,13 @@ nlohmann::ordered_json summarize(const Trial& trial, const Result& result) {
   const double seconds = std::reduce(result.ms.begin(), result.ms.end()) / 1e3;
   nlohmann::ordered_json stages;
   for (const auto& [stage, ms] : result.profile.stages_ms()) stages[stage] = rounded(ms);
+  std::vector<std::string> overrides;
+  for (const auto& [pattern, precision] : trial.model->options().overrides) {
+    overrides.push_back(fmt::format("{}={}", pattern, precision_name(precision)));
+  }
   return {{"device", result.after.device},
           {"precision", precision_name(trial.model->engine().precision())},
+          {"overrides", overrides},
           {"views", trial.requests.front().frames.size()},
           {"frame", fmt::format("{}x{}", frame.width, frame.height)},
           {"min_tokens", result.fewest_tokens},

@@ -83,6 +83,7 @@ void add_inspect(CLI::App& app, Arguments& arguments) {
 void add_bench(CLI::App& app, Arguments& arguments) {
   CLI::App& command = add_workload_command(app, "bench", "Time requests, host to host", arguments);
   BenchArguments& given = arguments.bench;
+  command.footer("With quant as MODEL, it times the low-bit formats' quantisers and matmuls.");
   command.add_option("--requests", given.requests, "How many to time (default: 200)")->check(CLI::Range(1, 100'000));
   command.add_flag("--json", given.json, "Print the result as JSON");
   command.add_flag("--profile", given.profile, "Also print the time of each kind of step");

@@ -21,14 +21,8 @@ bool choose_gpu(const EngineOptions& options) {
     return false;
   }
   const cuda::Card card = cuda::card();
-  if (card.has_fp8()) return true;
-  const PlanOptions chosen = plan_options(options, true);
-  if (chosen.precision == Precision::fp8) {
-    throw Error("{} (sm_{}) has no FP8 arithmetic, which starts at sm_89; use --precision bf16", card.name,
-                card.capability);
-  }
   const auto is_static_int8 = [](const Site& site) { return site.precision == Precision::int8 && site.range; };
-  if (std::ranges::any_of(chosen.sites, is_static_int8)) {
+  if (!card.has_fp8() && std::ranges::any_of(plan_options(options, true).sites, is_static_int8)) {
     throw Error("{} (sm_{}) has no FP8, in which static ranges are watched; run `tachy calibrate` on this card",
                 card.name, card.capability);
   }
