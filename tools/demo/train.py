@@ -58,7 +58,7 @@ def demonstrations(program: Path, seed: int, batch: int) -> Iterator[dict[str, A
             }
 
 
-class Prepared(torch.utils.data.IterableDataset):  # type: ignore[misc]
+class Prepared(torch.utils.data.IterableDataset):
     """LeRobot's processors take longer than a GPU's step, so worker processes take the batches in turn."""
 
     def __init__(self, batches: Iterator[dict[str, Any]], preprocess: Callable[[Any], dict[str, Any]]) -> None:
