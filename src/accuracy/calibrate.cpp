@@ -36,9 +36,9 @@ Calibrated calibrate(Trial& trial, const CalibrationOptions& options) {
   for (size_t site = 0; site < narrowest.size(); ++site) {
     if (narrowest[site].precision) continue;
     // With a static scale, FP8 suits more matmuls than without.
-    const bool suits = precision == Precision::fp8 ? savings[site] > 0 : trial.usually_quantizes(narrowest[site]);
-    narrowest[site].precision = suits ? precision : Precision::bf16;
-    if (!suits) continue;
+    const bool is_free = precision == Precision::fp8 && !trial.is_quantized() && savings[site] > 0;
+    narrowest[site].precision = is_free ? precision : trial.usual_precision(narrowest[site]);
+    if (narrowest[site].precision != precision) continue;
     order.push_back(site);
     possible += savings[site];
   }

@@ -17,6 +17,10 @@ constexpr double kWorthSmoothing = 0.95;
 constexpr double kWorthASidePath = 0.5;
 constexpr double kWorthARange = 1.5;
 
+// Times the largest magnitude that a column of blocks was seen to hold.
+constexpr double kStaticMargin = 1.25;
+constexpr double kCap = 0.75;
+
 constexpr float kOutlier = 4;  // Times the median column's magnitude.
 
 // Three digits keep the file short.
@@ -54,6 +58,18 @@ std::vector<int64_t> outliers_of(const std::vector<float>& magnitudes) {
   return columns;
 }
 
+// The largest magnitude in each block of what the site quantises, times `factor`.
+std::vector<float> block_ranges_of(const Site& site, std::vector<float> columns, int64_t block, double factor) {
+  for (size_t i = 0; i < site.smoothing.size(); ++i) columns[i] *= site.smoothing[i];
+  for (const int64_t column : site.outliers) columns[column] = 0;
+  std::vector<float> ranges(ceil_div(std::ssize(columns), block));
+  for (size_t i = 0; i < columns.size(); ++i) ranges[i / block] = std::max(ranges[i / block], columns[i]);
+  for (float& range : ranges) {
+    range = shortened(std::clamp(range * factor, 10 * kSmallestStaticRange, kLargestStaticRange / 10));
+  }
+  return ranges;
+}
+
 }  // namespace
 
 RuleSearch::RuleSearch(Trial& trial, std::vector<Site> sites, std::vector<size_t> open, std::vector<size_t> probes)
@@ -69,11 +85,22 @@ void RuleSearch::choose_rules() {
   attempt(kWorthASidePath, [&](Site& site, size_t i) {
     if (!columns[i].inputs.empty()) site.outliers = outliers_of(columns[i].inputs);
   });
-  if (const std::optional<Format> format = format_of(trial_.precision());
-      format && traits(*format).scales == DType::e8m0) {
-    attempt(kWorthARule, [](Site& site, size_t /*i*/) { site.rule = Rule::floor; });
+  const FormatTraits& format = traits(format_of(trial_.precision()).value());
+  for (const Rule rule : {Rule::floor, Rule::second, Rule::search}) {
+    if (rule != Rule::floor || format.scales == DType::e8m0)
+      attempt(kWorthARule, [&](Site& site, size_t /*i*/) { site.rule = rule; });
   }
-  attempt(kWorthARule, [](Site& site, size_t /*i*/) { site.rule = Rule::search; });
+  if (!is_simulated(trial_.precision())) return;
+  for (const InputRule rule : {InputRule::fixed, InputRule::clipped, InputRule::second, InputRule::search}) {
+    attempt(kWorthARule, [&](Site& site, size_t i) {
+      if (columns[i].inputs.empty()) return;
+      site.input_rule = rule;
+      site.block_ranges.clear();
+      if (rule < InputRule::fixed) return;
+      site.block_ranges =
+          block_ranges_of(site, columns[i].inputs, format.block, rule == InputRule::fixed ? kStaticMargin : kCap);
+    });
+  }
 }
 
 void RuleSearch::choose_ranges(const std::vector<std::optional<float>>& ranges) {

@@ -11,7 +11,7 @@ class RuleSearch {
   // `open` are the indices of the sites that it may change, and `probes` those of the observations to measure on.
   RuleSearch(Trial& trial, std::vector<Site> sites, std::vector<size_t> open, std::vector<size_t> probes);
 
-  // Smoothing, outlier columns and the weights' rule, in that order.
+  // Smoothing, outlier columns, the weights' rule and a simulation's rule for its input, in that order.
   void choose_rules();
   // Static ranges, one for each site, where they cost little.
   void choose_ranges(const std::vector<std::optional<float>>& ranges);

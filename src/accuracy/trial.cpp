@@ -8,6 +8,7 @@
 
 #include "core/error.h"
 #include "core/percentile.h"
+#include "graph/quantize.h"
 #include "runtime/noise.h"
 
 namespace tachy::accuracy {
@@ -96,7 +97,7 @@ std::vector<size_t> spread(size_t count, size_t total) {
 }
 
 Trial::Trial(Processor processor, std::vector<Observation> observations, const EngineOptions& options,
-             Progress progress)
+             Progress progress, Purpose purpose)
     : processor_(std::move(processor)),
       observations_(std::move(observations)),
       progress_(std::move(progress)),
@@ -105,9 +106,9 @@ Trial::Trial(Processor processor, std::vector<Observation> observations, const E
       options_(for_weights(in(precision_, options), checkpoint_)) {
   for (const Observation& observation : observations_) requests_.push_back(processor_.prepare(observation));
   const Graph written = write_action_graph(checkpoint_, checkpoint_.config(), every_request(spec()));
-  usual_formats_ = quantized_weights(written, {.precision = precision_});
+  usual_formats_ = quantized_weights(written, {.precision = precision_, .as_stored = options_.as_stored});
   const Graph graph = before_rounding(written);
-  if (options_.calibration) sites_ = options_.calibration->sites;
+  if (options_.calibration && purpose == Purpose::check) sites_ = options_.calibration->sites;
   std::set<std::string> listed;
   for (const Site& site : sites_) listed.insert(site.weights.begin(), site.weights.end());
   for (Site& site : find_sites(graph)) {
@@ -117,6 +118,12 @@ Trial::Trial(Processor processor, std::vector<Observation> observations, const E
   sites_ = with_overrides(graph, std::move(sites_), options_.overrides);
   std::erase_if(sites_, [](const Site& site) { return site.weights.empty(); });
   savings_ = tachy::fp8_savings_ms(graph, sites_);
+}
+
+Precision Trial::usual_precision(const Site& site) const {
+  const auto found = usual_formats_.find(site.weights.front());
+  if (found == usual_formats_.end()) return Precision::bf16;
+  return found->second == format_of(precision_) ? precision_ : precision_of(found->second);
 }
 
 ActionModel Trial::load(const EngineOptions& options) {

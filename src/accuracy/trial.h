@@ -33,16 +33,21 @@ struct Answers {
 // Only one model is loaded at a time.
 class Trial {
  public:
+  // To calibrate, it sets aside the calibration that a quantised checkpoint may bring.
+  enum class Purpose : uint8_t { check, calibrate };
+
   // Throws if an observation does not fit the policy.
-  Trial(Processor processor, std::vector<Observation> observations, const EngineOptions& options, Progress progress);
+  Trial(Processor processor, std::vector<Observation> observations, const EngineOptions& options, Progress progress,
+        Purpose purpose = Purpose::check);
 
   // The precision under trial: the options', or else their calibration's or the checkpoint's, or else fp8.
   [[nodiscard]] Precision precision() const { return precision_; }
   // Every site, with what the calibration and the overrides choose.
   [[nodiscard]] const std::vector<Site>& sites() const { return sites_; }
   [[nodiscard]] const std::vector<double>& fp8_savings_ms() const { return savings_; }
-  // Whether the precision alone would quantise it. It spares the matmuls that make tokens, for one.
-  [[nodiscard]] bool usually_quantizes(const Site& site) const { return usual_formats_.contains(site.weights.front()); }
+  // What the precision alone would give it. That spares the matmuls that make tokens, and follows a checkpoint's
+  // formats.
+  [[nodiscard]] Precision usual_precision(const Site& site) const;
   [[nodiscard]] Device device() const { return options_.device; }
   [[nodiscard]] bool is_calibrated() const { return options_.calibration.has_value(); }
   [[nodiscard]] bool is_quantized() const { return checkpoint_.stored_precision().has_value(); }

@@ -65,13 +65,11 @@ class Job {
 Value ranges_for(std::string_view rule, Value x, const float* given, Job& job) {
   const Format format = job.format();
   if (rule == "static" || rule == "clipped") {
-    const Value largest = largest_of_blocks(x, format);
     const Value ranges = job.input("ranges", DType::f32, job.blocks(), given);
     if (!std::all_of(given, given + element_count(job.blocks()), [](float range) { return range > 0; })) {
       throw Error("a range is zero, negative or NaN; expected magnitudes above zero");
     }
-    // Zero times a block's NaN or infinity makes its scale NaN.
-    return rule == "static" ? ranges + less(largest, largest) * largest : minimum(largest, ranges);
+    return rule == "static" ? static_of_blocks(x, format, ranges) : minimum(largest_of_blocks(x, format), ranges);
   }
   if (given != nullptr) throw Error("ranges are for the rules 'static' and 'clipped', and this is '{}'", rule);
   if (const std::optional<Rule> found = find_rule(rule)) return ranges_by(*found, x, format);

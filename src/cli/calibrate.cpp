@@ -16,7 +16,7 @@ void calibrate(const DataArguments& data, const accuracy::CalibrationOptions& wa
   const Processor processor = open_policy(data.model, data.source);
   for (const std::string& choice : processor.spec().choices) notify("using", choice);
   const Samples samples = read_samples(data.data, data.samples, processor);
-  accuracy::Trial trial(processor, samples.observations, options, show_progress);
+  accuracy::Trial trial(processor, samples.observations, options, show_progress, accuracy::Trial::Purpose::calibrate);
   accuracy::Calibrated result = accuracy::calibrate(trial, wanted);
   Calibration& calibration = result.calibration;
   const accuracy::Answers& answers = result.answers;
@@ -47,7 +47,7 @@ void calibrate(const DataArguments& data, const accuracy::CalibrationOptions& wa
              count([&](const Site& site) { return site.precision == precision && site.range; }),
              count([](const Site& site) { return !site.smoothing.empty(); }),
              count([](const Site& site) { return !site.outliers.empty(); }),
-             count([](const Site& site) { return site.rule != Rule::max; }));
+             count([](const Site& site) { return site.rule != Rule::max || site.input_rule != InputRule::max; }));
   for (const Site& site : calibration.sites) {
     const Precision its = site.precision.value_or(precision);
     if (its != precision) fmt::print("in {:<7} {}\n", precision_name(its), short_name(site));

@@ -109,6 +109,11 @@ Value largest_of_tensor(Value x) {
   return x;
 }
 
+Value static_of_blocks(Value x, Format format, Value ranges) {
+  const Value largest = largest_of_blocks(x, format);
+  return ranges + less(largest, largest) * largest;
+}
+
 Value floor_of_blocks(Value x, Format format) {
   if (traits(format).scales != DType::e8m0) throw Error("the rule 'floor' is for mxfp8 and mxfp4 alone");
   // Just over half of a number rounds up to the power of two at or below it.
@@ -126,12 +131,14 @@ Value second_largest_of_blocks(Value x, Format format) {
   return select(is_alone * less(graph.scalar(0), second), second, largest);
 }
 
-Value least_squares_of_blocks(Value x, Format format) {
+Value least_squares_of_blocks(Value x, Format format) { return least_squares_within(x, format, std::nullopt); }
+
+Value least_squares_within(Value x, Format format, std::optional<Value> whole_range) {
   const Value largest = largest_of_blocks(x, format);
   // In units of the block's largest magnitude, whose square may overflow or vanish.
   const Value unit = spread(1 / maximum(largest, kSmallestTensorScale), format, x.dim(-1));
   const auto error_with = [&](Value ranges) {
-    return by_block(Reduction::sum_squares, (dequantize(quantize(x, format, ranges)) - x) * unit, format);
+    return by_block(Reduction::sum_squares, (dequantize(quantize(x, format, ranges, whole_range)) - x) * unit, format);
   };
   Value best = largest * 0.375F;
   Value least = error_with(best);

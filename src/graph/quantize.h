@@ -43,15 +43,19 @@ Value dequantize(const Quantized& quantized);
 // Block scales [rows, blocks] as Blackwell's tensor cores read them: flat, in tiles of 128 by 4, padded with zeros.
 Value swizzle(Value scales);
 
-// Scale rules, which give ranges. Calibrated ones are a constant, and `minimum` with a constant clips any of these.
+// Scale rules, which give ranges. `minimum` with a constant clips any of these.
 Value largest_of_blocks(Value x, Format format);
 Value largest_of_tensor(Value x);
+// The given ranges, but NaN for a block that holds NaN or infinity.
+Value static_of_blocks(Value x, Format format, Value ranges);
 // The MX specification's: the largest magnitude's exponent becomes the largest code's, so some values may saturate.
 Value floor_of_blocks(Value x, Format format);
 // So that a lone outlier saturates. If it is zero, the largest.
 Value second_largest_of_blocks(Value x, Format format);
 // Of nine multiples of the largest magnitude, the first with the least squared error.
 Value least_squares_of_blocks(Value x, Format format);
+// The same, if `quantize` will be given this `whole_range`.
+Value least_squares_within(Value x, Format format, std::optional<Value> whole_range);
 
 // The same five, as users choose among them.
 std::optional<Rule> find_rule(std::string_view name);

@@ -55,7 +55,7 @@ QuantizationConfig read_own(const fs::path& file) {
 QuantizationConfig read_modelopt(const Json& config) {
   refuse_if_set(config, {"kv_cache_quant_algo", "kv_cache_scheme", "has_zero_point"});
   if (one_of(config["quant_algo"], {"FP8", "NVFP4", "NVFP4_AWQ"}) == 0) return {{kFp8ByTensor}, {Precision::fp8}};
-  return {{kNvfp4}, {Precision::nvfp4}};
+  return {{kNvfp4}, {Precision::nvfp4}, config["quant_algo"].string() == "NVFP4_AWQ"};
 }
 
 // With the precision that keeps its codes, or bf16 if there is none.

@@ -25,6 +25,7 @@ struct Scheme {
 struct QuantizationConfig {
   std::vector<Scheme> schemes;
   StoredPrecision run_as;
+  bool is_smoothed = false;
 };
 
 // Nothing if the folder does not claim to be quantised. Throws, naming it, for a scheme that is not supported.

@@ -49,17 +49,22 @@ class Layer {
     return unexpected(part, fmt::format("is {} {}", to_string(found.dtype), to_string(found.shape)), expected);
   }
 
-  [[nodiscard]] std::vector<float> finite(std::string_view part, const HostTensor& tensor) const {
+  // Only a row or a block of zeros has a scale of zero.
+  [[nodiscard]] std::vector<float> scales_in(std::string_view part, const HostTensor& tensor) const {
     std::vector<float> values = to_floats(tensor);
-    if (std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) return values;
-    throw unexpected(part, "holds NaN or infinity", "finite numbers");
+    if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) {
+      throw unexpected(part, "holds NaN or infinity", "finite numbers");
+    }
+    if (std::ranges::min(values) < 0) throw unexpected(part, "holds a negative scale", "none below zero");
+    if (std::ranges::max(values) == 0) throw unexpected(part, "is zero", "a scale above zero");
+    return values;
   }
 
   [[nodiscard]] HostTensor numbers(std::string_view part, const HostTensor& tensor, int64_t count) const {
     if (!is_float(tensor) || element_count(tensor.shape) != count) {
       throw unexpected(part, tensor, fmt::format("f32 [{}]", count));
     }
-    return HostTensor::from(DType::f32, {count}, finite(part, tensor));
+    return HostTensor::from(DType::f32, {count}, scales_in(part, tensor));
   }
 
   // A GPU's expansion of codes would not pass NaN on.
@@ -107,7 +112,7 @@ class Layer {
     matrix.block = tile[1];
     const int64_t blocks = ceil_div(shape[1], tile[1]);
     if (is_float(scales)) {
-      const std::vector<float> of_tiles = finite(kScales, scales);
+      const std::vector<float> of_tiles = scales_in(kScales, scales);
       std::vector<float> of_rows(shape[0] * blocks);
       for (int64_t i = 0; i < std::ssize(of_rows); ++i)
         of_rows[i] = of_tiles[i / blocks / tile[0] * blocks + i % blocks];
@@ -127,7 +132,7 @@ class Layer {
     const auto inverse = take(kPart);
     if (!inverse) throw unexpected(".weight_scale_2", "is missing", "it, or weight_global_scale, for NVFP4");
     const float scale = 1 / numbers(kPart, *inverse, 1).as<float>().front();
-    if (!std::isfinite(scale)) throw unexpected(kPart, "is zero", "a number that has an inverse");
+    if (!std::isfinite(scale)) throw unexpected(kPart, "is too small", "a number that has an inverse");
     return HostTensor::from<float>(DType::f32, {1}, {scale});
   }
 
@@ -161,6 +166,11 @@ ModelWeights read_model_weights(const fs::path& path) {
   for (const auto& [name, matrix] : weights.matrices) {
     if (weights.tensors.emplace(name, matrix.codes).second) continue;
     throw Error("{} holds {} both packed and whole; remove one", path.string(), name);
+  }
+  const auto is_smoothed = [](const auto& entry) { return entry.second.input_factors.has_value(); };
+  if (config && config->is_smoothed && std::ranges::none_of(weights.matrices, is_smoothed)) {
+    throw Error("{} holds no pre_quant_scale; expected some, as its quant_algo is NVFP4_AWQ. Export the model again",
+                path.string());
   }
   if (config && !modules.empty()) weights.run_as = config->run_as;
   return weights;

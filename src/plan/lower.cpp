@@ -248,7 +248,7 @@ Plan lower(const Graph& graph, const PlanOptions& options) {
   const std::vector<NodeId> constants = fold(graph);
   Sequence setup(graph, memory, Fusion(graph, options.fold ? constants : std::vector<NodeId>{}, {}, options.fuse),
                  nullptr);
-  const bool has_ranges = std::ranges::any_of(options.sites, [](const Site& site) { return site.range.has_value(); });
+  const bool has_ranges = std::ranges::any_of(options.sites, &Site::can_saturate);
 
   for (const Graph::Entry& entry : graph.entries()) {
     std::vector<NodeId> nodes = options.fold ? std::vector<NodeId>{} : constants;

@@ -1,5 +1,6 @@
 #include "plan/round_matmul.h"
 
+#include "core/error.h"
 #include "plan/epilogue.h"
 #include "quant/formats.h"
 
@@ -54,14 +55,18 @@ Value eight_bit_matmul(Value x, const Quantized& w, int64_t block) {
 
 // x in FP8, by a store that raises the site's flag if x is past its range. No other type's store has a flag, so other
 // formats make this too, and leave it unread.
-Value watch_range(Value x, float range, size_t site) {
+Value watch_ranges(Value x, Value to_fp8, size_t site) {
   return x.graph().add({.op = Op::apply,
                         .dtype = DType::e4m3,
                         .shape = x.shape(),
-                        .inputs = {(x * (kE4m3Max / range)).id()},
+                        .inputs = {(x * to_fp8).id()},
                         .ints = {static_cast<int64_t>(site)},
                         .fn = Fn::to_e4m3,
                         .length = x.node().length});
+}
+
+Value watch_range(Value x, float range, size_t site) {
+  return watch_ranges(x, x.graph().scalar(kE4m3Max / range), site);
 }
 
 // A scale that is known beforehand needs no reduction, and folds into the weights' own.
@@ -78,23 +83,40 @@ Value packed_weights_matmul(Value x, const Quantized& w) {
   return w.tensor_scale ? product * *w.tensor_scale : product;
 }
 
-// The same holds of activations. Without a calibrated range, each row is a tensor of its own: a range of all rows would
-// see padding, and the other requests of a batch.
-Value simulated_matmul(Value x, const Quantized& w, const Rounding& rounding) {
-  std::optional<Value> whole_range;
-  if (w.format == Format::nvfp4) {
-    if (rounding.range) watch_range(x, *rounding.range, rounding.index);
-    whole_range = rounding.range ? x.graph().scalar(*rounding.range) : reduce(Reduction::max_abs, x);
-  }
-  Quantized rows = quantize(x, w.format, largest_of_blocks(x, w.format), whole_range);
-  const std::optional<Value> tensor_scale = std::exchange(rows.tensor_scale, std::nullopt);
-  const Value product = packed_weights_matmul(dequantize(rows), w);
-  return tensor_scale ? product * *tensor_scale : product;
-}
-
 Value site_table(Graph& graph, const Site& site, const std::string& kind, const Shape& shape,
                  std::vector<float> elements) {
   return graph.tensor(site.weights.front() + " " + kind, HostTensor::from(DType::f32, shape, std::move(elements)));
+}
+
+Value input_ranges(Value x, Format format, std::optional<Value> whole_range, const Rounding& rounding) {
+  const Site& site = *rounding.site;
+  if (site.input_rule == InputRule::second) return second_largest_of_blocks(x, format);
+  if (site.input_rule == InputRule::search) return least_squares_within(x, format, whole_range);
+  const Value largest = largest_of_blocks(x, format);
+  if (site.input_rule == InputRule::max || !rounding.as_measured) return largest;
+  if (std::ssize(site.block_ranges) != largest.dim(-1)) {
+    throw Error("the calibration has {} ranges for {}; expected one for each of its {} blocks",
+                site.block_ranges.size(), site.weights.front(), largest.dim(-1));
+  }
+  const Value given = site_table(x.graph(), site, "block ranges", {largest.dim(-1)}, site.block_ranges);
+  if (site.input_rule == InputRule::clipped) return minimum(largest, given);
+  watch_ranges(x, repeat(kE4m3Max / given, traits(format).block, x.dim(-1)), rounding.index);
+  return static_of_blocks(x, format, given);
+}
+
+// Activations' codes and scales are exact in bf16 too. Without a calibrated range, each row is a tensor of its own: a
+// range of all rows would see padding, and the other requests of a batch.
+Value simulated_matmul(Value x, const Quantized& w, const Rounding& rounding) {
+  std::optional<Value> whole_range;
+  if (w.format == Format::nvfp4) {
+    const std::optional<float> range = rounding.range();
+    if (range) watch_range(x, *range, rounding.index);
+    whole_range = range ? x.graph().scalar(*range) : reduce(Reduction::max_abs, x);
+  }
+  Quantized rows = quantize(x, w.format, input_ranges(x, w.format, whole_range, rounding), whole_range);
+  const std::optional<Value> tensor_scale = std::exchange(rows.tensor_scale, std::nullopt);
+  const Value product = packed_weights_matmul(dequantize(rows), w);
+  return tensor_scale ? product * *tensor_scale : product;
 }
 
 // What each column of the input is multiplied by, if anything: its smoothing, or zero if it takes the side path.
@@ -121,7 +143,8 @@ Value quantized_matmul(Value x, const QuantizedWeights& weights, const Rounding&
   if (weights.input_factors) x = x * *weights.input_factors;
   if (is_simulated(rounding.precision)) return simulated_matmul(x, w, rounding);
   if (traits(w.format).block > 0) return packed_weights_matmul(x, w);
-  return rounding.range ? static_matmul(x, w, *rounding.range, rounding.index) : eight_bit_matmul(x, w, block);
+  const std::optional<float> range = rounding.range();
+  return range ? static_matmul(x, w, *range, rounding.index) : eight_bit_matmul(x, w, block);
 }
 
 }  // namespace
@@ -129,14 +152,9 @@ Value quantized_matmul(Value x, const QuantizedWeights& weights, const Rounding&
 std::optional<Format> weight_format(Value x, const Rounding& rounding) {
   const std::optional<Format> format = format_of(rounding.precision);
   if (!format || x.dim(-1) % kDepthMultiple != 0) return std::nullopt;
-  if (traits(*format).block > 0 || rounding.range) return format;
+  if (traits(*format).block > 0 || rounding.range()) return format;
   const int64_t block = scaled_columns(x, rounding);
   return block == x.dim(-1) || block % kBlockMultiple == 0 ? format : std::nullopt;
-}
-
-Value main_input(Value x, const Site& site) {
-  const std::optional<Value> factors = input_factors(x.graph(), site, x.dim(-1));
-  return factors ? x * *factors : x;
 }
 
 QuantizedWeights quantize_weights(Value w, Format format, const Site& site) {
@@ -164,8 +182,20 @@ const std::optional<QuantizedWeights>& MatmulRounder::stored(Value w) {
   return stored_[w.id()];
 }
 
+const QuantizedWeights* MatmulRounder::kept_as_stored(Value w, Format format, const Site& site) {
+  const std::optional<QuantizedWeights>& found = stored(w);
+  return found && found->matrix.format == format && !site.has_rules() ? &*found : nullptr;
+}
+
+Value MatmulRounder::main_input(Value x, Value w, const Site& site) {
+  const std::optional<Format> format = site.precision ? format_of(*site.precision) : std::nullopt;
+  const QuantizedWeights* kept = format ? kept_as_stored(w, *format, site) : nullptr;
+  const std::optional<Value> factors = kept ? kept->input_factors : input_factors(x.graph(), site, x.dim(-1));
+  return factors ? x * *factors : x;
+}
+
 const QuantizedWeights& MatmulRounder::weights(Value w, Format format, const Site& site) {
-  if (const auto& found = stored(w); found && found->matrix.format == format && !site.has_rules()) return *found;
+  if (const QuantizedWeights* kept = kept_as_stored(w, format, site)) return *kept;
   const std::pair key(w.id(), format);
   if (!quantized_.contains(key)) quantized_[key] = quantize_weights(w, format, site);
   return quantized_[key];

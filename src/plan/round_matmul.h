@@ -12,26 +12,30 @@ namespace tachy {
 struct Rounding {
   Precision precision{};
   const Site* site = nullptr;
-  size_t index = 0;            // Of the site.
-  std::optional<float> range;  // The site's, if it holds here.
-  bool block_scales = true;    // As in PlanOptions.
+  size_t index = 0;          // Of the site.
+  bool as_measured = false;  // Whether the site's ranges hold here.
+  bool block_scales = true;  // As in PlanOptions.
+
+  [[nodiscard]] std::optional<float> range() const { return as_measured ? site->range : std::nullopt; }
 };
 
 // The format of the weights, unless the matmul is to be in fp32 or bf16: by choice, or because its shape is unfit.
 std::optional<Format> weight_format(Value x, const Rounding& rounding);
 
-// What the site's smoothing and outliers leave of its input, and of its weights, to be quantised.
-Value main_input(Value x, const Site& site);
+// What the site's smoothing and outliers leave of its weights, quantised.
 QuantizedWeights quantize_weights(Value w, Format format, const Site& site);
 
 // Remembers weights, which every entry point and denoising step asks for again. One serves one graph.
 class MatmulRounder {
  public:
   Value round(Value x, Value w, const Rounding& rounding);
+  // What is quantised of x in the site's own precision: it may be smoothed, and lack its outliers.
+  Value main_input(Value x, Value w, const Site& site);
   // As `find_stored`.
   const std::optional<QuantizedWeights>& stored(Value w);
 
  private:
+  const QuantizedWeights* kept_as_stored(Value w, Format format, const Site& site);
   const QuantizedWeights& weights(Value w, Format format, const Site& site);
 
   std::map<NodeId, std::optional<QuantizedWeights>> stored_;

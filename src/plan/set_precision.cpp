@@ -71,7 +71,7 @@ class Chooser {
     return {.precision = site.precision.value_or(precision),
             .site = &site,
             .index = use ? use->site : 0,
-            .range = use && use->as_measured ? site.range : std::nullopt,
+            .as_measured = use && use->as_measured,
             .block_scales = options_.block_scales};
   }
 
@@ -122,10 +122,12 @@ Graph set_precision(const Graph& graph, const PlanOptions& options) {
 
 std::map<std::string, Format> weight_formats(const Graph& graph, const PlanOptions& options) {
   const Chooser chooser(graph, options);
+  MatmulRounder rounder;
   std::map<std::string, std::set<std::optional<Format>>> seen;
   std::ignore = graph.rewrite([&](Graph& into, Node node, NodeId id) {
     if (const std::optional<std::string> name = weight_of(graph, id)) {
-      seen[*name].insert(weight_format({into, node.inputs[0]}, chooser.rounding(id, std::nullopt)));
+      seen[*name].insert(
+          weight_format({into, node.inputs[0]}, chooser.rounding(id, rounder.stored({into, node.inputs[1]}))));
     }
     return into.add(std::move(node));
   });

@@ -10,6 +10,11 @@
 
 namespace tachy {
 
+// How a simulation finds the ranges of its input's blocks. The last two take them from `Site::block_ranges`.
+enum class InputRule : uint8_t { max, second, search, fixed, clipped };
+inline constexpr auto kInputRuleNames =
+    std::to_array<std::string_view>({"max", "second", "search", "static", "clipped"});
+
 // Large matmuls that share an input, and so its rounding: in every entry point and at every denoising step.
 struct Site {
   std::vector<std::string> weights;    // The names of their tensors.
@@ -21,8 +26,12 @@ struct Site {
   Rule rule = Rule::max;          // For the weights' scales.
   std::vector<float> smoothing;   // If any, a factor for each column of the input, by which the weights' is divided.
   std::vector<int64_t> outliers;  // Columns that are not quantised, but take a side path in bf16.
+  InputRule input_rule = InputRule::max;
+  std::vector<float> block_ranges;  // One for each block of columns. They hold where `range` would.
 
   bool operator==(const Site&) const = default;
+  [[nodiscard]] bool can_saturate() const { return range || input_rule == InputRule::fixed; }
+  // For the weights.
   [[nodiscard]] bool has_rules() const { return rule != Rule::max || !smoothing.empty() || !outliers.empty(); }
 };
 

@@ -7,6 +7,7 @@ namespace tachy {
 
 Graph tap_sites(const Graph& graph, const PlanOptions& options) {
   const std::vector<std::optional<SiteUse>> uses = find_uses(graph, options.sites);
+  MatmulRounder rounder;
   return graph.rewrite([&](Graph& into, Node node, NodeId id) {
     const auto tap = [&](const std::string& prefix, Value value) {
       const std::string name = fmt::format("{}{}", prefix, value.id());
@@ -14,11 +15,12 @@ Graph tap_sites(const Graph& graph, const PlanOptions& options) {
     };
     if (const std::optional<SiteUse>& use = uses[id]; use && use->as_measured) {
       const Value x(into, node.inputs[0]);
+      const Value w(into, node.inputs[1]);
       if (options.instrument == Instrument::ranges) {
-        tap(site_outputs(use->site), reduce(Reduction::max_abs, main_input(x, options.sites[use->site])));
+        tap(site_outputs(use->site), reduce(Reduction::max_abs, rounder.main_input(x, w, options.sites[use->site])));
       } else {
         tap(site_outputs(use->site), cast(x, DType::bf16));
-        tap(weight_outputs(use->site), reduce(Reduction::max_abs, permute({into, node.inputs[1]}, {1, 0})));
+        tap(weight_outputs(use->site), reduce(Reduction::max_abs, permute(w, {1, 0})));
       }
     }
     return into.add(std::move(node));

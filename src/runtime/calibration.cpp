@@ -43,9 +43,24 @@ void read_rules(const io::Json& json, Site& site) {
   }
 }
 
+void read_input_rule(const io::Json& json, Site& site) {
+  if (const auto name = json.find("input_rule")) {
+    const auto* found = std::ranges::find(kInputRuleNames, name->string());
+    if (found == kInputRuleNames.end())
+      throw name->unexpected(fmt::format("one of {}", fmt::join(kInputRuleNames, ", ")));
+    site.input_rule = static_cast<InputRule>(found - kInputRuleNames.begin());
+  }
+  if (site.input_rule >= InputRule::fixed) {
+    std::ranges::transform(json["block_ranges"].items(), std::back_inserter(site.block_ranges), read_magnitude);
+    site.before_norm = json["before_norm"].boolean();
+  } else if (const auto ranges = json.find("block_ranges")) {
+    throw ranges->unexpected("none, without the input_rule static or clipped");
+  }
+}
+
 Site read_site(const io::Json& json, int64_t version) {
   std::vector<std::string_view> keys{"weights", "precision", "range", "before_norm"};
-  if (version > 1) keys.insert(keys.end(), {"rule", "smoothing", "outliers"});
+  if (version > 1) keys.insert(keys.end(), {"rule", "smoothing", "outliers", "input_rule", "block_ranges"});
   json.allow_only(keys);
   Site site{.precision = precision_named(json["precision"].string(), "a precision of the calibration")};
   for (const io::Json& weight : json["weights"].items()) site.weights.push_back(weight.string());
@@ -56,18 +71,26 @@ Site read_site(const io::Json& json, int64_t version) {
   }
   if (version == 1 && site.precision > Precision::fp8) site.range.reset();  // There, only FP8 had static scales.
   read_rules(json, site);
+  read_input_rule(json, site);
   return site;
 }
 
-bool fits_version_1(const Site& site) { return !site.has_rules() && !(site.range && site.precision > Precision::fp8); }
+bool fits_version_1(const Site& site) {
+  return !site.has_rules() && site.input_rule == InputRule::max && !(site.range && site.precision > Precision::fp8);
+}
 
 std::string site_text(const Site& site, Precision usual) {
   std::string text = fmt::format(R"({{"precision": "{}", )", precision_name(site.precision.value_or(usual)));
-  if (site.range) text += fmt::format(R"("range": {}, "before_norm": {}, )", *site.range, site.before_norm);
+  if (site.range) text += fmt::format(R"("range": {}, )", *site.range);
+  if (site.range || !site.block_ranges.empty()) text += fmt::format(R"("before_norm": {}, )", site.before_norm);
+  if (site.input_rule != InputRule::max) {
+    text += fmt::format(R"("input_rule": "{}", )", kInputRuleNames.at(static_cast<size_t>(site.input_rule)));
+  }
   if (site.rule != Rule::max) text += fmt::format(R"("rule": "{}", )", kRuleNames.at(static_cast<size_t>(site.rule)));
   text += fmt::format(R"("weights": {})", nlohmann::json(site.weights).dump());
   if (!site.outliers.empty()) text += fmt::format(R"(, "outliers": [{}])", fmt::join(site.outliers, ","));
   if (!site.smoothing.empty()) text += fmt::format(R"(, "smoothing": [{}])", fmt::join(site.smoothing, ","));
+  if (!site.block_ranges.empty()) text += fmt::format(R"(, "block_ranges": [{}])", fmt::join(site.block_ranges, ","));
   return text + "}";
 }
 

@@ -5,6 +5,7 @@
 #include "backends/cpu/cpu.h"
 #include "core/error.h"
 #include "core/write_file.h"
+#include "io/file.h"
 #include "io/quantization_config.h"
 #include "models/pi05/checkpoint.h"
 #include "plan/round_matmul.h"
@@ -37,15 +38,21 @@ StoredMatrix quantize_matrix(const HostTensor& values, Format format, const Site
   return matrix;
 }
 
-// The policy's description, statistics and tokenizer, but not a trainer's state.
+// The policy's description and tokenizer, and the statistics that those files name; but not a trainer's state.
 void copy_description(const fs::path& from, const fs::path& to) {
+  std::string description;
   for (const fs::directory_entry& entry : fs::directory_iterator(from)) {
     const fs::path name = entry.path().filename();
-    const bool is_statistics = name.extension() == ".safetensors" && !name.string().starts_with("model");
     const bool is_description = name.extension() == ".json" && name != "model.safetensors.index.json";
-    if (is_statistics || is_description || name == "tokenizer.model" || name == "assets") {
+    if (is_description && !fs::is_empty(entry.path())) description += io::map_file(entry.path()).bytes();
+    if (is_description || name == "tokenizer.model" || name == "assets") {
       fs::copy(entry.path(), to / name, fs::copy_options::recursive);
     }
+  }
+  for (const fs::directory_entry& entry : fs::directory_iterator(from)) {
+    const fs::path name = entry.path().filename();
+    if (name.extension() != ".safetensors" || name == "model.safetensors") continue;
+    if (description.find(fmt::format("\"{}\"", name.string())) != std::string::npos) fs::copy(entry.path(), to / name);
   }
 }
 
@@ -54,7 +61,7 @@ bool goes_without_saying(const Site& site, Precision precision, const std::map<s
   if (site.weights.empty()) return true;
   const auto found = stored.find(site.weights.front());
   if (found == stored.end()) return site.precision == Precision::bf16;
-  return !site.range &&
+  return !site.range && site.input_rule == InputRule::max &&
          site.precision == (format_of(precision) == found->second ? precision : precision_of(found->second));
 }
 
@@ -63,6 +70,11 @@ bool goes_without_saying(const Site& site, Precision precision, const std::map<s
 SavedCheckpoint quantize_checkpoint(const PolicySpec& spec, const EngineOptions& options, const fs::path& out,
                                     const Progress& progress) {
   check_new_folder(out);
+  if ((fs::weakly_canonical(out) / "")
+          .string()
+          .starts_with(fs::weakly_canonical(spec.weights.parent_path() / "assets/").string())) {
+    throw Error("{} is among the assets that it would copy; name another folder", out.string());
+  }
   pi05::Checkpoint checkpoint(spec.weights, spec.settings);
   if (spec.weights.filename() == io::kAdapterWeights) {
     throw Error("{} is an adapter; merge it with PEFT's merge_and_unload, and quantise the result",
@@ -86,6 +98,9 @@ SavedCheckpoint quantize_checkpoint(const PolicySpec& spec, const EngineOptions&
   // A side path needs the weights as they were, so loading quantises those.
   std::erase_if(formats, [&](const auto& entry) { return !site_of[entry.first].outliers.empty(); });
 
+  if (formats.empty())
+    throw Error("no matrix would be quantised; take out an --override, or calibrate with a larger --max-error");
+
   SavedCheckpoint saved;
   io::Tensors tensors = checkpoint.tensors();
   int64_t done = 0;
@@ -99,7 +114,9 @@ SavedCheckpoint quantize_checkpoint(const PolicySpec& spec, const EngineOptions&
 
   std::erase_if(sites, [&](const Site& site) { return goes_without_saying(site, chosen.precision, formats); });
   for (Site& site : sites) {
-    if (formats.contains(site.weights.front())) site = {site.weights, site.before_norm, site.precision, site.range};
+    if (!formats.contains(site.weights.front())) continue;
+    site.rule = Rule::max;
+    site.smoothing.clear();
   }
   write_folder(out, [&](const fs::path& folder) {
     copy_description(spec.weights.parent_path(), folder);

@@ -99,6 +99,39 @@ def test_a_saved_checkpoint_keeps_every_rule(tachy, act, small_pi0, fixtures):
     assert np.array_equal(act.actions(), expected)
 
 
+def test_a_saved_checkpoint_is_calibrated_afresh(tachy, as_json, recording):
+    """It has a smoothed matrix, ranges of its own, matrices that are whole, and some in another format."""
+    data = ["--data", recording, "--samples", 3, "--max-error", 1e9, "--device", "cpu"]
+
+    def calibrate(model, *flags):
+        result = tachy("calibrate", model, *data, "--no-rules", "--out", "c.json", *flags)
+        assert "saturated  in 0" in result.stdout, result.stderr
+        return json.loads(Path("c.json").read_bytes())
+
+    first = calibrate("demo", "--override", "*vision*=bf16", "--override", "*language*mlp*=nvfp4")
+    first |= {"version": 2, "precision": "fp8"}
+    last = first["matmuls"][max(i for i, site in enumerate(first["matmuls"]) if site["precision"] == "fp8")]
+    last |= {"smoothing": [64] * 256}
+    Path("c.json").write_text(json.dumps(first), encoding="utf-8")
+    assert tachy("quantize", "demo", "--calibration", "c.json", "--out", "saved").returncode == 0
+
+    again = {site["weights"][0]: site for site in calibrate("saved", "--margin", 2.5)["matmuls"]}
+    assert again[last["weights"][0]]["range"] == pytest.approx(2 * 64 * last["range"], rel=0.3)
+    assert {site["precision"] for name, site in again.items() if "vision" in name} == {"bf16"}
+    assert {site["precision"] for name, site in again.items() if "language" in name and "mlp" in name} == {"nvfp4"}
+
+
+def test_a_simulations_input_rules_are_chosen_saved_and_read(tachy, as_json, recording):
+    data = ["--data", recording, "--samples", 2, "--max-error", 1e9, "--device", "cpu"]
+    assert tachy("calibrate", "demo", *data, "--precision", "mxfp4-simulated", "--out", "c.json").returncode == 0
+    calibration = json.loads(Path("c.json").read_bytes())
+    assert "search" in {site.get("input_rule") for site in calibration["matmuls"]}
+    calibration["matmuls"][-1] |= {"input_rule": "static", "block_ranges": [1e-3] * 8, "before_norm": False}
+    Path("c.json").write_text(json.dumps(calibration), encoding="utf-8")
+    assert tachy("quantize", "demo", "--calibration", "c.json", "--out", "saved").returncode == 0
+    assert as_json("demo", "--model", "saved", "--episodes", 1, "--device", "cpu")["saturated"] > 0
+
+
 def test_a_file_of_version_2_opens(act, fixtures, usual_actions, device):
     act.flags |= {"--precision": "int8", "--device": device}
     plain = act.actions()
@@ -113,6 +146,8 @@ def test_a_file_of_version_2_opens(act, fixtures, usual_actions, device):
     [
         ({"rule": "best"}, "one of max"),
         ({"rule": "floor"}, "for mxfp8 and mxfp4"),
+        ({"input_rule": "floor"}, "one of max, second"),
+        ({"block_ranges": [1]}, "without the input_rule"),
         ({"smoothing": [1, 2]}, "smooths 2 columns"),
         ({"smoothing": [0]}, "smoothing[0] is 0"),
         ({"outliers": [1, 1]}, "different columns"),

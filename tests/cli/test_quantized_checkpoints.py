@@ -68,7 +68,7 @@ def test_pi05_differs_only_by_its_norms_shifts(act, folder, save):
 
 
 def test_overrides_are_saved_and_any_other_precision_runs(act, save, small_pi0, tachy):
-    flags = ["--precision", "nvfp4", "--override", "*v_proj*=int8", "--override", "*expert*.1.mlp.*=fp32"]
+    flags = ["--precision", "nvfp4", "--override", "*v_proj*=int8", "--override", "*gemma_expert*.1.mlp.*=fp32"]
     act.model, act.flags["--precision"], act.overrides = small_pi0, "nvfp4", flags[3::2]
     expected = act.actions()
     act.model, act.flags["--precision"], act.overrides = save(small_pi0, *flags), None, []
@@ -112,12 +112,26 @@ def test_saving_refuses_what_it_cannot_do_and_leaves_nothing(tachy, small, save,
         ([small, "--precision", "fp8", "--out", saved], "a new or an empty folder"),
         ([small, "--precision", "fp8", "--out", tmp_path / "no/such"], "No such file"),
         ([small, "--out", tmp_path / "out"], "expected --precision"),
+        ([small, "--precision", "fp8", "--override", "*=bf16", "--out", tmp_path / "out"], "no matrix would be"),
         ([saved, "--precision", "fp8", "--out", tmp_path / "out"], "quantised already"),
         ([small, "--precision", "fp8", "--override", "x=bf16", "--out", tmp_path / "out"], "matches the weight of no"),
     ]:
         result = tachy("quantize", *arguments)
         assert (result.returncode, message in result.stderr) == (1, True), result.stderr
     assert list(tmp_path.iterdir()) == [saved]
+
+
+def test_saving_copies_the_statistics_by_any_name_and_no_other_tensors(act, folder, save):
+    (statistics,) = folder.path.glob("policy_postprocessor*.safetensors")
+    statistics.rename(folder.path / "model_stats.safetensors")
+    processor = folder.path / "policy_postprocessor.json"
+    text = processor.read_text(encoding="utf-8")
+    processor.unlink()
+    processor.write_text(text.replace(statistics.name, "model_stats.safetensors"), encoding="utf-8")
+    (folder.path / "optimizer_state.safetensors").write_bytes(b"large")
+    act.model = save(folder.path, "--precision", "int8")
+    assert np.isfinite(act.actions()).all()
+    assert not (act.model / "optimizer_state.safetensors").exists()
 
 
 def test_weights_that_are_not_finite_are_not_saved(tachy, folder, tmp_path):
@@ -168,6 +182,10 @@ def test_an_unknown_scheme_is_refused_by_name(act, folder, edit, message):
     act.assert_refused(message)
 
 
+def drop_all(part):
+    return lambda tensors: [tensors.pop(name) for name in list(tensors) if name.endswith(part)]
+
+
 def spoil(part, byte):
     return lambda tensors: tensors[f"{DOWN}.{part}"].reshape(-1).view("u1")[-4:].fill(byte)
 
@@ -180,6 +198,11 @@ def spoil(part, byte):
         ("FP8", spoil("weight_scale", 0xFF), "weight_scale holds NaN"),
         ("MXFP4", spoil("weight_scale", 0xFF), "weight_scale holds NaN"),
         ("NVFP4", spoil("weight_scale", 0xFE), "a negative scale"),
+        ("W8A8", spoil("weight_scale", 0xBB), "weight_scale holds a negative"),
+        ("FP8", spoil("weight_scale", 0), "weight_scale is zero"),
+        ("NVFP4_DEFAULT_CFG", spoil("weight_scale_2", 0xBB), "weight_scale_2 holds a negative"),
+        ("NVFP4_DEFAULT_CFG", spoil("weight_scale_2", 0), "weight_scale_2 is zero"),
+        ("NVFP4_DEFAULT_CFG,smoothed", drop_all("pre_quant_scale"), "holds no pre_quant_scale"),
         ("NVFP4", spoil("weight_global_scale", 0), "weight_global_scale is zero"),
         ("NVFP4", lambda tensors: tensors.pop(f"{DOWN}.weight_global_scale"), "weight_scale_2 is missing"),
         ("W8A8", lambda tensors: tensors.pop(f"{DOWN}.weight_scale"), "a weight_scale beside it"),

@@ -3,6 +3,7 @@
 
 #include "backends/cpu/cpu.h"
 #include "graph/stored.h"
+#include "support/files.h"
 #include "support/run.h"
 
 namespace tachy::test {
@@ -108,6 +109,23 @@ TEST_F(Rounded, SoDoesThatOfMx) {
     };
     EXPECT_LT(error(run(precision).at("y"), product(in_mx(input_), in_mx(numbers_of(w_)))), 1e-6);
   }
+}
+
+TEST_F(Rounded, ASimulationsInputTakesEveryRule) {
+  const auto with = [&](InputRule rule, float range = 0) {
+    return run(Precision::mxfp8_simulated, {.input_rule = rule, .block_ranges = std::vector(kDepth / 32, range)});
+  };
+  // MX scales are powers of two, so these ranges are exact.
+  constexpr float kSmall = 448.0F / 1024;
+  EXPECT_THAT(with(InputRule::fixed, 4 * kSmall).at(kSaturated), ElementsAre(-1));
+  EXPECT_THAT(with(InputRule::fixed, kSmall).at(kSaturated), ElementsAre(1));
+  EXPECT_EQ(with(InputRule::clipped, 100), with(InputRule::max));
+  EXPECT_LT(error(with(InputRule::search).at("y"), exact()), 0.05);
+  const std::array clipped{with(InputRule::fixed, kSmall).at("y"), with(InputRule::clipped, kSmall).at("y")};
+  for (double& value : input_) value = std::clamp<double>(value, -kSmall, kSmall);
+  for (const Numbers& y : clipped) EXPECT_LT(error(y, exact()), 0.05);
+  EXPECT_THAT([&] { run(Precision::nvfp4_simulated, {.input_rule = InputRule::clipped, .block_ranges = {1}}); },
+              FailsWith("each of its 8 blocks"));
 }
 
 TEST_F(Rounded, StaticInt8ClipsAndSaysSo) {

@@ -25,6 +25,7 @@ Graph round_trips(Format format) {
   const Quantized plain = quantize(x, format, largest_of_blocks(x, format));
   graph.output("codes", plain.codes);
   graph.output("scales", plain.scales);
+  if (plain.scales.dtype() != DType::f32) graph.output("swizzled", swizzle(plain.scales));
   graph.output("second", dequantize(quantize(x, format, second_largest_of_blocks(x, format))));
   graph.begin_entry("dequantize");
   graph.output("values", dequantize({format, graph.input("codes", plain.codes.dtype(), kShape),
