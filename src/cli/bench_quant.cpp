@@ -4,10 +4,10 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/commands.h"
+#include "cli/producers.h"
 #include "cli/terminal.h"
 #include "core/error.h"
 #include "nn/layers.h"
-#include "nn/producers.h"
 #include "plan/cost.h"
 
 namespace tachy::cli {
@@ -24,11 +24,11 @@ constexpr int64_t kMatrices = 16;
 constexpr std::array kMatmulRows{1, 16, 1024};
 
 // Makes a quantiser's results from operands on the card.
-using Quantiser = std::function<std::vector<Value>(Format, const nn::Operand&, const nn::Weights&)>;
+using Quantiser = std::function<std::vector<Value>(Format, const Operand&, const nn::Weights&)>;
 
 template <class Rule>
 Quantiser by_rule(Rule rule) {
-  return [=](Format format, const nn::Operand& operand, const nn::Weights& /*w*/) {
+  return [=](Format format, const Operand& operand, const nn::Weights& /*w*/) {
     const Value x = operand("x", DType::bf16);
     const Quantized quantized = quantize(x, format, rule(x, format));
     return std::vector{quantized.codes, quantized.scales};
@@ -37,16 +37,15 @@ Quantiser by_rule(Rule rule) {
 
 std::vector<std::pair<std::string, Quantiser>> quantisers() {
   std::vector<std::pair<std::string, Quantiser>> all;
-  for (size_t i = 0; i < nn::kProducerNames.size(); ++i) {
-    all.emplace_back(i == 0 ? "quantise" : nn::kProducerNames.at(i),
-                     std::bind_front(nn::produce_and_quantize, nn::Producer(i)));
+  for (size_t i = 0; i < kProducerNames.size(); ++i) {
+    all.emplace_back(i == 0 ? "quantise" : kProducerNames.at(i), std::bind_front(produce_and_quantize, Producer(i)));
   }
   all.emplace_back("rule: tensor", by_rule([](Value x, Format format) {
                      return apply(Fn::maximum, {largest_of_tensor(x), largest_of_blocks(x, format)});
                    }));
   all.emplace_back("rule: second", by_rule(second_largest_of_blocks));
   all.emplace_back("rule: search", by_rule(least_squares_of_blocks));
-  all.emplace_back("dequantise", [](Format format, const nn::Operand& operand, const nn::Weights& /*w*/) {
+  all.emplace_back("dequantise", [](Format format, const Operand& operand, const nn::Weights& /*w*/) {
     const FormatTraits& form = traits(format);
     const Value codes = operand("codes", form.codes);
     const Shape blocks{1, kRows, kDepth / form.block_in(kDepth)};

@@ -1,7 +1,7 @@
-// An entry point for each of nn/producers.h, in their order, and inputs that serve them all.
+// An entry point for each of cli/producers.h, in their order, and inputs that serve them all.
 #pragma once
 
-#include "nn/producers.h"
+#include "cli/producers.h"
 #include "support/tensors.h"
 
 namespace tachy::test {
@@ -13,9 +13,9 @@ struct Producers {
       if (!inputs.contains(name)) inputs.emplace(name, uniform(inputs.size(), shape, dtype, 3));
       return graph.input(name, dtype, shape);
     };
-    for (size_t i = 0; i < nn::kProducerNames.size(); ++i) {
-      graph.begin_entry(std::string(nn::kProducerNames.at(i)));
-      for (const Value result : nn::produce_and_quantize(nn::Producer(i), format, operand, {graph, weights})) {
+    for (size_t i = 0; i < cli::kProducerNames.size(); ++i) {
+      graph.begin_entry(std::string(cli::kProducerNames.at(i)));
+      for (const Value result : cli::produce_and_quantize(cli::Producer(i), format, operand, {graph, weights})) {
         graph.output(std::to_string(result.id()), result);
       }
     }

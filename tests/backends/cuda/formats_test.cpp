@@ -150,9 +150,9 @@ TEST_P(FormatsOnCard, FollowEveryProducer) {
     const test::Producers producers(GetParam(), shape);
     const test::Runner cpu(producers.graph, cpu::load);
     const test::Runner gpu(producers.graph, on_card);
-    for (size_t entry = 0; entry < nn::kProducerNames.size(); ++entry) {
+    for (size_t entry = 0; entry < cli::kProducerNames.size(); ++entry) {
       EXPECT_LE(test::error(gpu.run(producers.inputs, entry), cpu.run(producers.inputs, entry)), 0.02)
-          << nn::kProducerNames.at(entry) << " " << to_string(shape);
+          << cli::kProducerNames.at(entry) << " " << to_string(shape);
     }
   }
 }
