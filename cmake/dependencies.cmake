@@ -13,7 +13,7 @@ foreach(package IN LISTS cmake_packages)
   endif()
 endforeach()
 
-foreach(module libhwy libturbojpeg libxxhash sentencepiece)
+foreach(module libhwy libpcre2-8 libturbojpeg libutf8proc libxxhash sentencepiece)
   string(REGEX REPLACE "^lib" "" name ${module})
   if(PkgConfig_FOUND)
     pkg_check_modules(${name} QUIET IMPORTED_TARGET ${module})

@@ -22,8 +22,6 @@ bool is_utf8(std::string_view text) {
 Json Json::read(const std::filesystem::path& path) { return parse(map_file(path).bytes(), path.string()); }
 
 Json Json::parse(std::string_view text, const std::string& file) {
-  // Copying and printing a value recurse, so depth without a limit would overflow the stack.
-  constexpr int kMaxDepth = 64;
   std::vector<std::set<std::string>> keys;  // Of each object that is open.
   const auto check = [&](int depth, ordered_json::parse_event_t event, ordered_json& value) {
     using Event = ordered_json::parse_event_t;

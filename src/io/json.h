@@ -20,6 +20,9 @@ bool is_utf8(std::string_view text);
 // A value that knows its file and its place there, so that every complaint about it can name both.
 class Json {
  public:
+  // Copying and printing a value recurse, so depth without a limit would overflow the stack.
+  static constexpr int kMaxDepth = 64;
+
   static Json read(const std::filesystem::path& path);
   static Json parse(std::string_view text, const std::string& file);
 

@@ -92,6 +92,7 @@ def main(folder):
         "npy": [saved(lambda file, array=array: np.save(file, array)) for array in arrays],
         "recording": [(ROOT / "tests/fixtures/recording/000001.tachy").read_bytes()],
         "safetensors": [file.read_bytes() for file in (statistics[0], root / "sharded/1.safetensors")],
+        "tokenizer": [file.read_bytes() for file in sorted(ROOT.glob("tests/fixtures/tokenizers/*.json"))],
         "tuning_table": [file.read_bytes()[:600] for file in ROOT.glob("src/backends/cuda/tuning/*.txt")],
     }
     for name, inputs in corpora.items():

@@ -6,6 +6,7 @@
 
 #include "backends/cuda/family.h"
 #include "models/pi05/checkpoint.h"
+#include "nn/layers.h"
 #include "plan/cost.h"
 #include "runtime/noise.h"
 #include "runtime/policy.h"
@@ -86,6 +87,29 @@ TEST(CompilesInstruments, AtAll) {
   for (size_t i = 0; i < sites.size(); i += 2) sites[i].range = 10;
   EXPECT_NO_THROW(
       warnings(graph, {.precision = Precision::fp8, .sites = sites, .instrument = Instrument::switches}, 90));
+}
+
+// What `calibrate` loads while it chooses a simulation's rules, and what it may choose.
+TEST(CompilesSimulations, WithEveryRuleOfTheInput) {
+  constexpr int64_t kDepth = 256;
+  Graph graph;
+  nn::RandomWeights source(1);
+  graph.begin_entry("layers");
+  Value x = graph.input("x", DType::f32, {1, 80, kDepth});
+  for (size_t i = 0; i < kInputRuleNames.size(); ++i)
+    x = silu(nn::project(x, nn::Weights(graph, source) / static_cast<int64_t>(i), kDepth));
+  graph.output("y", x);
+  std::vector<Site> sites = find_sites(before_rounding(graph));
+  ASSERT_EQ(sites.size(), kInputRuleNames.size());
+  for (size_t i = 0; i < sites.size(); ++i) {
+    sites[i].precision = Precision::nvfp4_simulated;
+    sites[i].input_rule = static_cast<InputRule>(i);
+    sites[i].block_ranges.assign(kDepth / 16, 1);
+  }
+  for (const Instrument instrument : {Instrument::none, Instrument::errors}) {
+    EXPECT_NO_THROW(
+        warnings(graph, {.precision = Precision::nvfp4_simulated, .sites = sites, .instrument = instrument}, 90));
+  }
 }
 
 TEST(CompilesNoFp8, ForACardWithoutIt) {

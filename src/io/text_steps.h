@@ -1,0 +1,21 @@
+// What a `tokenizer.json` does to text before its model sees it, and to pieces to get text back.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "io/json.h"
+
+namespace tachy::io {
+
+// Appends what one word becomes.
+using TextStep = std::function<void(const std::string& word, std::vector<std::string>& words)>;
+
+// These throw, naming it, for a step that is not supported.
+// The file's normalizer, then its pre_tokenizer.
+std::vector<TextStep> read_text_steps(const Json& file);
+// From a piece to its bytes, by the file's decoder.
+std::function<std::string(const std::string&)> read_decoder(const Json& file);
+
+}  // namespace tachy::io
