@@ -37,6 +37,7 @@ Quantiser by_rule(Rule rule) {
 
 std::vector<std::pair<std::string, Quantiser>> quantisers() {
   std::vector<std::pair<std::string, Quantiser>> all;
+  all.reserve(kProducerNames.size());
   for (size_t i = 0; i < kProducerNames.size(); ++i) {
     all.emplace_back(i == 0 ? "quantise" : kProducerNames.at(i), std::bind_front(produce_and_quantize, Producer(i)));
   }
