@@ -1,0 +1,23 @@
+// A decoder from a Hugging Face folder, with its cache: tokens in, tokens out.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+
+#include "runtime/engine.h"
+#include "runtime/token_source.h"
+
+namespace tachy {
+
+struct LanguageOptions {
+  std::optional<int64_t> context;  // By default the model's, up to 8,192.
+  float kv_bits = 0;               // 2, 3, 3.5 or 4 quantise the cache; 0 does not.
+};
+
+// Whether the folder's config.json names a language model, supported or not, and not a robot policy.
+bool is_language_model(const std::filesystem::path& folder);
+
+std::unique_ptr<TokenSource> load_language_model(const std::filesystem::path& folder, const LanguageOptions& language,
+                                                 const EngineOptions& options, const Progress& progress);
+
+}  // namespace tachy
