@@ -59,4 +59,11 @@ void add_source_flags(CLI::App& command, SourceOptions& options) {
       ->type_name("NAME|FILE");
 }
 
+void add_language_flags(CLI::App& command, LanguageOptions& options) {
+  command.add_option("--context", options.context, "Tokens of prompt and reply (default: the model's, up to 8192)")
+      ->check(CLI::Range(int64_t{2}, int64_t{INT32_MAX}).description(""));
+  add_choice<float>(command, "--kv-bits", options.kv_bits, {{"2", 2}, {"3", 3}, {"3.5", 3.5}, {"4", 4}},
+                    "Quantise the cache of keys and values");
+}
+
 }  // namespace tachy::cli

@@ -4,6 +4,7 @@
 #include <CLI/CLI.hpp>
 
 #include "runtime/engine.h"
+#include "runtime/language_model.h"
 #include "runtime/source.h"
 
 namespace tachy::cli {
@@ -17,5 +18,7 @@ void add_calibration_flag(CLI::App& command, EngineOptions& options);
 // All of those.
 void add_engine_flags(CLI::App& command, EngineOptions& options);
 void add_source_flags(CLI::App& command, SourceOptions& options);
+// --context and --kv-bits.
+void add_language_flags(CLI::App& command, LanguageOptions& options);
 
 }  // namespace tachy::cli
