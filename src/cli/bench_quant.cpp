@@ -8,7 +8,6 @@
 #include "cli/terminal.h"
 #include "core/error.h"
 #include "nn/layers.h"
-#include "plan/cost.h"
 
 namespace tachy::cli {
 namespace {
@@ -26,11 +25,10 @@ constexpr std::array kMatmulRows{1, 16, 1024};
 // Makes a quantiser's results from operands on the card.
 using Quantiser = std::function<std::vector<Value>(Format, const Operand&, const nn::Weights&)>;
 
-template <class Rule>
 Quantiser by_rule(Rule rule) {
   return [=](Format format, const Operand& operand, const nn::Weights& /*w*/) {
     const Value x = operand("x", DType::bf16);
-    const Quantized quantized = quantize(x, format, rule(x, format));
+    const Quantized quantized = quantize(x, format, ranges_by(rule, x, format));
     return std::vector{quantized.codes, quantized.scales};
   };
 }
@@ -41,11 +39,9 @@ std::vector<std::pair<std::string, Quantiser>> quantisers() {
   for (size_t i = 0; i < kProducerNames.size(); ++i) {
     all.emplace_back(i == 0 ? "quantise" : kProducerNames.at(i), std::bind_front(produce_and_quantize, Producer(i)));
   }
-  all.emplace_back("rule: tensor", by_rule([](Value x, Format format) {
-                     return apply(Fn::maximum, {largest_of_tensor(x), largest_of_blocks(x, format)});
-                   }));
-  all.emplace_back("rule: second", by_rule(second_largest_of_blocks));
-  all.emplace_back("rule: search", by_rule(least_squares_of_blocks));
+  for (const Rule rule : {Rule::tensor, Rule::second, Rule::search}) {
+    all.emplace_back(fmt::format("rule: {}", kRuleNames.at(static_cast<size_t>(rule))), by_rule(rule));
+  }
   all.emplace_back("dequantise", [](Format format, const Operand& operand, const nn::Weights& /*w*/) {
     const FormatTraits& form = traits(format);
     const Value codes = operand("codes", form.codes);
@@ -101,7 +97,7 @@ struct QuantiserGraph {
   }
 };
 
-double time_ms(const Engine& engine, size_t entry, size_t last_steps_left_out = 0) {
+double time_ms(const Engine& engine, size_t entry, size_t last_steps_left_out) {
   const std::vector<StepTime> times = engine.executor().profile(entry);
   double total = 0;
   for (size_t i = 0; i + last_steps_left_out < times.size(); ++i) total += times[i].ms;

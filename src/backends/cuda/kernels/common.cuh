@@ -115,11 +115,13 @@ TACHY_DEVICE float widen(const Pack<T, N>& run, int i) {
 
 // These as in quant/formats.cpp. Only Blackwell has instructions for them.
 TACHY_DEVICE u32 size_to_e2m1(float x) {
-  // The code climbs by 4 up to a size of 2, by 2 up to 4, and by 1 up to 6. Subnormal sums round to whole codes, and
-  // spare the integer units, which would limit a quantiser.
+  // A code is the least of three lines, rounded: 2|x|, |x| + 2, and |x| / 2 + 4, which stops at 7 and is 0 for NaN.
+  // Subnormal results round to whole codes, and spare the integer units, which would limit a quantiser.
   constexpr float kOne = 0x1p-149F;
-  const auto part = [&](float start) { return __saturatef(fmaf(fabsf(x), 0.5F, -start / 2)); };
-  return __float_as_uint(fmaf(part(4), kOne, fmaf(part(2), 2 * kOne, part(0) * (4 * kOne))));
+  constexpr float kFourSevenths = 0x1.249248p-1F;  // Rounded down, so that 5 is the last size with the code 6.
+  const float last = __saturatef(fmaf(fabsf(x), 1.0F / 14, kFourSevenths)) * (7 * kOne);
+  const auto line = [&](float slope, float start) { return __float_as_int(fmaf(fabsf(x), slope * kOne, start * kOne)); };
+  return min(min(line(2, 0), line(1, 2)), __float_as_int(last));
 }
 
 // Up to eight codes, the first in the lowest bits.
@@ -130,11 +132,7 @@ TACHY_DEVICE u32 to_e2m1(const float* values) {
   TACHY_UNROLL for (int i = N - 1; i >= 0; --i) sizes = sizes * 16 + size_to_e2m1(values[i]);
   // A byte with the sign of every second value. Converting gathers two at once, and takes a NaN's sign away.
   const auto tops = [&](int i) {
-#if __CUDA_ARCH__ >= 890
-    return pair_to_e4m3(at(i), at(i + 2)) | u32{pair_to_e4m3(at(i + 4), at(i + 6))} << 16;
-#else
     return __byte_perm(pair_to_bf16(at(i), at(i + 2)), pair_to_bf16(at(i + 4), at(i + 6)), 0x7531);
-#endif
   };
   return sizes | (tops(0) >> 4 & 0x08080808) | (tops(1) & 0x80808080);
 }
