@@ -9,15 +9,13 @@
 namespace tachy::serve {
 namespace {
 
-constexpr auto kStopping = "the server is shutting down";
-
 void fail(Job& job, const std::string& error) {
-  job.status = Job::Status::failed;
+  job.status = Status::failed;
   job.outcome = {.error = error};
 }
 
 void settle(Job& job, Outcome outcome) {
-  job.status = outcome.error.empty() ? Job::Status::answered : Job::Status::refused;
+  job.status = outcome.error.empty() ? Status::answered : Status::refused;
   job.outcome = std::move(outcome);
   // The policy checks this too. Here it is the last thing between a fault and an arm.
   if (!std::ranges::all_of(job.outcome.actions, [](float value) { return std::isfinite(value); })) {
@@ -52,7 +50,7 @@ void Batcher::run(const Act& act) {
     std::vector<Job*> jobs;
     for (const Entry& entry : batch) {
       if (entry.job->abandoned) {
-        entry.job->status = Job::Status::abandoned;
+        entry.job->status = Status::abandoned;
       } else {
         jobs.push_back(entry.job);
       }
@@ -107,8 +105,7 @@ void Batcher::run_batch(std::span<Job* const> jobs, const Act& act) {
     if (failure.empty()) outcomes = act(observations);
   } catch (const DeviceError& error) {
     const std::scoped_lock lock(mutex_);
-    failure = device_failure_ =
-        fmt::format("the device has failed, and the server must be restarted: {}", error.what());
+    failure = device_failure_ = fmt::format("{}: {}", kDeviceFailed, error.what());
   } catch (const std::exception& error) {
     failure = fmt::format("the server could not run the request: {}", error.what());
   }

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <atomic>
-#include <chrono>
 #include <condition_variable>
 #include <deque>
 #include <functional>
@@ -11,16 +10,14 @@
 #include <vector>
 
 #include "runtime/policy.h"
+#include "serve/common.h"
 
 namespace tachy::serve {
 
-using Clock = std::chrono::steady_clock;
 // As `Policy::act_together`.
 using Act = std::function<std::vector<Outcome>(std::span<const Observation>)>;
 
 struct Job {
-  enum class Status : uint8_t { answered, refused, failed, abandoned };
-
   const Observation* observation = nullptr;
   std::atomic<bool> abandoned = false;  // Set it if nobody waits any more; a job that has not started is then skipped.
 

@@ -1,15 +1,13 @@
-// What the server counts, in Prometheus's text format. Every method may be called from any thread.
+// What the server of a policy counts. Every method may be called from any thread.
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <map>
 #include <mutex>
 #include <string>
-#include <string_view>
-#include <vector>
 
 #include "serve/batcher.h"
+#include "serve/monitoring.h"
 
 namespace tachy::serve {
 
@@ -29,23 +27,10 @@ class Metrics {
   [[nodiscard]] std::string text(const Gauges& gauges) const;
 
  private:
-  class Histogram {
-   public:
-    explicit Histogram(std::vector<double> bounds) : bounds_(std::move(bounds)), counts_(bounds_.size() + 1) {}
-
-    void add(double value);
-    [[nodiscard]] std::string text(std::string_view name, std::string_view help) const;
-
-   private:
-    std::vector<double> bounds_;
-    std::vector<int64_t> counts_;  // The last is of the values above every bound.
-    double sum_ = 0;
-  };
-
   static Histogram of_seconds();
 
   mutable std::mutex mutex_;
-  std::array<int64_t, 4> requests_{};  // By `Job::Status`.
+  RequestCounts requests_;
   int64_t saturated_ = 0;
   std::map<std::string, int64_t> saturated_by_matmul_;
   Histogram total_ = of_seconds();

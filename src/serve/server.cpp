@@ -1,116 +1,52 @@
-// Beast is slow to compile, so this is the only file that includes it.
+// Beast is slow to compile, so few files include it.
 #include "serve/server.h"
 
-#include <netinet/tcp.h>
-
-#include <boost/asio/io_context.hpp>
-#include <boost/asio/ip/tcp.hpp>
-#include <boost/asio/signal_set.hpp>
-#include <boost/asio/steady_timer.hpp>
-#include <boost/asio/strand.hpp>
 #include <boost/beast/core.hpp>
 #include <boost/beast/http.hpp>
 #include <boost/beast/websocket.hpp>
-#include <condition_variable>
 #include <deque>
-#include <map>
-#include <thread>
 
 #include "core/error.h"
-#include "serve/printable.h"
+#include "serve/listener.h"
 
 namespace tachy::serve {
 namespace {
 
-namespace asio = boost::asio;
 namespace beast = boost::beast;
 namespace http = beast::http;
 namespace websocket = beast::websocket;
-using asio::ip::tcp;
 using beast::error_code;
-using namespace std::chrono_literals;
 
-// They decode images and write records, so a few keep one slow request from holding up the others.
-constexpr int kThreads = 4;
 // Each has at most one request in the service's queue, so this bounds the queue too.
 constexpr int64_t kMaxWebsockets = 64;
-constexpr size_t kMaxSockets = 256;
 // Reading goes on while a request runs, since only reading answers pings. It pauses when so many messages wait.
 constexpr size_t kMaxUnanswered = 8;
 // A message over the service's limit is dropped as it arrives, and refused. One over this limit ends the connection.
 constexpr size_t kMaxDroppedBytes = size_t{1} << 30;
 constexpr size_t kReadBytes = size_t{1} << 20;
 constexpr size_t kMaxSpareBytes = size_t{8} << 20;
-constexpr auto kHandshakeTime = 10s;
-constexpr auto kClosingTime = 2s;
-
-// Takes the same time wherever the two differ.
-bool same_secret(std::string_view given, std::string_view secret) {
-  size_t difference = given.size() ^ secret.size();
-  for (size_t i = 0; i < given.size(); ++i) difference |= static_cast<uint8_t>(given[i] ^ secret[i % secret.size()]);
-  return difference == 0;
-}
-
-// A client's kernel answers these probes even while its program is stopped, which a websocket's ping cannot count on.
-// So a client may idle for ever, and one that has lost power or its cable is dropped after a minute.
-void tune(tcp::socket& socket) {
-  const auto set = [&](int level, int name, int value) {
-    setsockopt(socket.native_handle(), level, name, &value, sizeof value);
-  };
-  set(IPPROTO_TCP, TCP_NODELAY, 1);
-  set(SOL_SOCKET, SO_KEEPALIVE, 1);
-  set(IPPROTO_TCP, TCP_KEEPIDLE, 30);
-  set(IPPROTO_TCP, TCP_KEEPINTVL, 10);
-  set(IPPROTO_TCP, TCP_USER_TIMEOUT, 60'000);
-}
-
-class Connection;
 
 // What the connections share.
 struct Hub {
   Service& service;
-  const std::optional<std::string> api_key;
-  asio::io_context& context;
-  std::atomic<bool> closing = false;
   std::atomic<int64_t> websockets = 0;
-
-  std::mutex mutex;
-  std::condition_variable left;
-  std::map<int64_t, std::weak_ptr<Connection>> connections;
-
-  // A handler that runs out of memory takes only its own connection with it.
-  void run_handlers(size_t (asio::io_context::*run)()) {
-    try {
-      (context.*run)();
-    } catch (const std::exception& error) {
-      service.log_once("error", fmt::format("a connection failed: {}", error.what()));
-    }
-  }
-
-  // If the device's thread has nothing else to do, it can send a reply sooner than another thread can wake.
-  void lend_thread() {
-    if (service.is_idle() && !context.get_executor().running_in_this_thread())
-      run_handlers(&asio::io_context::poll_one);
-  }
 };
 
-// One HTTP request, or one websocket. Its handlers own it, and run on its socket's strand.
-class Connection : public std::enable_shared_from_this<Connection> {
+// One HTTP request, or one websocket.
+class Connection : public Listener::Connection, public std::enable_shared_from_this<Connection> {
  public:
-  Connection(Hub& hub, int64_t number, tcp::socket socket)
-      : hub_(hub), number_(number), stream_(std::move(socket)), deadline_(stream_.get_executor()) {}
-  Connection(const Connection&) = delete;
-  Connection& operator=(const Connection&) = delete;
-  ~Connection() {
+  Connection(Listener& listener, int64_t number, tcp::socket socket, Hub& hub)
+      : Listener::Connection(listener, number),
+        hub_(hub),
+        stream_(std::move(socket)),
+        deadline_(stream_.get_executor()) {}
+  ~Connection() override {
     if (counted_) --hub_.websockets;
-    const std::scoped_lock lock(hub_.mutex);
-    hub_.connections.erase(number_);
-    hub_.left.notify_all();
   }
 
-  void start() { post(&Connection::read_header); }
+  void start() override { post(&Connection::read_header); }
   // After the service has opened, or the server has begun to close.
-  void wake() { post(&Connection::advance); }
+  void wake() override { post(&Connection::advance); }
 
  private:
   enum class Stage : uint8_t { header, responding, ungreeted, open, closed };
@@ -129,7 +65,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void post(void (Connection::*method)()) { asio::post(stream_.get_executor(), then(method)); }
 
   void read_header() {
-    deadline_.expires_after(kHandshakeTime);
+    deadline_.expires_after(kHeaderTime);
     deadline_.async_wait([weak = weak_from_this()](error_code cancelled) {
       if (const auto self = weak.lock(); self && !cancelled) self->drop();
     });
@@ -146,27 +82,28 @@ class Connection : public std::enable_shared_from_this<Connection> {
       return respond(method_not_allowed, "expected GET");
     }
     const auto path = request_.target().substr(0, request_.target().find('?'));
-    if (path == "/metrics") return respond(ok, hub_.service.metrics(hub_.websockets), "text/plain; version=0.0.4");
+    if (path == "/metrics") return respond(metrics_page(hub_.service.metrics(hub_.websockets)));
     if (path != "/healthz") return respond(not_found, "expected a websocket, /healthz or /metrics");
-    const std::string trouble = hub_.service.trouble();
-    trouble.empty() ? respond(ok, "OK") : respond(service_unavailable, printable(trouble));
+    respond(health_page(hub_.service.trouble()));
   }
 
-  void respond(http::status status, std::string body, const char* type = "text/plain; charset=utf-8") {
-    if (!body.ends_with('\n')) body += '\n';
-    response_.result(status);
-    response_.set(http::field::content_type, type);
-    if (status == http::status::unauthorized) response_.set(http::field::www_authenticate, "Api-Key");
-    if (status == http::status::method_not_allowed) response_.set(http::field::allow, "GET, HEAD");
+  void respond(http::status status, const std::string& line) { respond({static_cast<int>(status), line + '\n'}); }
+
+  void respond(Page page) {
+    using enum http::status;
+    response_.result(page.status);
+    response_.set(http::field::content_type, page.type);
+    if (response_.result() == unauthorized) response_.set(http::field::www_authenticate, "Api-Key");
+    if (response_.result() == method_not_allowed) response_.set(http::field::allow, "GET, HEAD");
     response_.keep_alive(false);
-    response_.content_length(body.size());
-    if (request_.method() != http::verb::head) response_.body() = std::move(body);
+    response_.content_length(page.body.size());
+    if (request_.method() != http::verb::head) response_.body() = std::move(page.body);
     http::async_write(stream_.next_layer(), response_, [self = shared_from_this()](error_code, size_t) {});
   }
 
   void upgrade() {
     const auto given = request_[http::field::authorization];
-    if (hub_.api_key && !same_secret({given.data(), given.size()}, "Api-Key " + *hub_.api_key)) {
+    if (!listener_.admits({given.data(), given.size()}, "Api-Key")) {
       return respond(http::status::unauthorized,
                      "expected the header 'Authorization: Api-Key KEY' with the server's key");
     }
@@ -191,10 +128,10 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   // Starts whatever can be started. One read and one exchange are under way at most, so replies keep their order.
   void advance() {
-    if (stage_ == Stage::header && hub_.closing) drop();
+    if (stage_ == Stage::header && listener_.is_closing()) drop();
     if (stage_ != Stage::ungreeted && stage_ != Stage::open) return;
     if (!busy_) {
-      if (hub_.closing) return close();
+      if (listener_.is_closing()) return close();
       if (stage_ == Stage::ungreeted && hub_.service.is_open()) {
         stage_ = Stage::open;
         send({hub_.service.metadata()});
@@ -249,7 +186,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
     }
     hub_.service.begin(exchange, [self = shared_from_this()] {
       self->post(&Connection::finish_exchange);
-      self->hub_.lend_thread();
+      // If the device's thread has nothing else to do, it can send a reply sooner than another thread can wake.
+      if (self->hub_.service.is_idle()) self->listener_.lend_thread();
     });
   }
 
@@ -292,7 +230,6 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
   Hub& hub_;
-  const int64_t number_;
   websocket::stream<tcp::socket, /*deflateSupported=*/false> stream_;
   Stage stage_ = Stage::header;
   bool counted_ = false;
@@ -314,112 +251,27 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
 }  // namespace
 
-class Server::Listener {
- public:
-  Listener(Service& service, ServerOptions options) : hub_{service, std::move(options.api_key), context_} {
-    listen(options.host, options.port);
-    if (!hub_.api_key && !endpoint_.address().is_loopback()) {
-      service.log_once("warning", "anyone who can reach this port can use the policy; --api-key prevents that");
-    }
-    if (options.on_signal) watch_signals(std::move(options.on_signal));
-    accept();
-    for (int i = 0; i < kThreads; ++i) threads_.emplace_back([this] { work(); });
-  }
+struct Server::Parts {
+  Parts(Service& service, ServerOptions options)
+      : hub{service},
+        listener(
+            std::move(options), "policy",
+            [&](std::string_view kind, std::string_view text) { service.log_once(kind, std::string(text)); },
+            [this](Listener& owner, int64_t number, tcp::socket socket) {
+              return std::make_shared<Connection>(owner, number, std::move(socket), hub);
+            }) {}
 
-  void close() {
-    hub_.closing = true;
-    asio::post(strand_, [this] { acceptor_.close(); });
-    wake_all();
-    std::unique_lock lock(hub_.mutex);
-    hub_.left.wait_for(lock, kClosingTime, [&] { return hub_.connections.empty(); });
-    context_.stop();
-  }
-
-  void wake_all() {
-    // Locked pointers are let go outside the mutex, which a connection's destructor takes.
-    std::unique_lock lock(hub_.mutex);
-    const auto connections = hub_.connections;
-    lock.unlock();
-    for (const auto& [number, weak] : connections) {
-      if (const auto connection = weak.lock()) connection->wake();
-    }
-  }
-
-  [[nodiscard]] const tcp::endpoint& endpoint() const { return endpoint_; }
-
- private:
-  void listen(const std::string& host, uint16_t port) {
-    try {
-      const tcp::endpoint wanted = tcp::resolver(context_).resolve(host, std::to_string(port)).begin()->endpoint();
-      acceptor_ = tcp::acceptor(strand_, wanted);
-      endpoint_ = acceptor_.local_endpoint();
-    } catch (const boost::system::system_error& error) {
-      throw Error("cannot listen on {} port {}: {}; choose another --host or --port", host, port,
-                  error.code().message());
-    }
-  }
-
-  void watch_signals(std::function<void()> on_signal) {
-    signals_.add(SIGTERM);
-    signals_.add(SIGINT);
-    signals_.async_wait([this, on_signal = std::move(on_signal)](error_code /*failure*/, int /*signal*/) {
-      signals_.clear();
-      on_signal();
-    });
-  }
-
-  void accept() {
-    const tcp::socket::executor_type strand = asio::make_strand(context_);
-    acceptor_.async_accept(strand, [this](error_code failure, tcp::socket socket) {
-      if (hub_.closing) return;
-      if (failure) {
-        // Out of descriptors, most likely: trying again at once would spin.
-        pause_.expires_after(100ms);
-        pause_.async_wait([this](error_code /*failure*/) { accept(); });
-        return;
-      }
-      accept();
-      admit(std::move(socket));
-    });
-  }
-
-  void admit(tcp::socket socket) {
-    tune(socket);
-    const auto connection = std::make_shared<Connection>(hub_, ++accepted_, std::move(socket));
-    const std::scoped_lock lock(hub_.mutex);
-    if (hub_.connections.size() >= kMaxSockets) return;
-    hub_.connections.emplace(accepted_, connection);
-    connection->start();
-  }
-
-  void work() {
-    while (!context_.stopped()) hub_.run_handlers(&asio::io_context::run);
-  }
-
-  Hub hub_;  // Before the context, whose pending handlers own connections.
-  asio::io_context context_{kThreads};
-  asio::strand<asio::io_context::executor_type> strand_ = asio::make_strand(context_);
-  asio::executor_work_guard<asio::io_context::executor_type> keep_running_{context_.get_executor()};
-  tcp::acceptor acceptor_{strand_};
-  asio::steady_timer pause_{strand_};
-  asio::signal_set signals_{strand_};
-  tcp::endpoint endpoint_;
-  int64_t accepted_ = 0;
-  std::vector<std::jthread> threads_;
+  Hub hub;
+  Listener listener;
 };
 
 Server::Server(Service& service, ServerOptions options)
-    : listener_(std::make_unique<Listener>(service, std::move(options))) {}
+    : parts_(std::make_unique<Parts>(service, std::move(options))) {}
 
-// NOLINTNEXTLINE(bugprone-exception-escape): it throws only without memory, when the process is ending anyway.
-Server::~Server() { listener_->close(); }
+Server::~Server() = default;
 
-void Server::greet() { listener_->wake_all(); }
+void Server::greet() { parts_->listener.wake_all(); }
 
-std::string Server::url() const {
-  const tcp::endpoint& endpoint = listener_->endpoint();
-  const std::string host = endpoint.address().to_string();
-  return fmt::format("ws://{}:{}", endpoint.address().is_v6() ? "[" + host + "]" : host, endpoint.port());
-}
+std::string Server::url() const { return "ws://" + parts_->listener.address(); }
 
 }  // namespace tachy::serve

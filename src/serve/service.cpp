@@ -70,7 +70,7 @@ void Service::begin(Exchange& exchange, std::function<void()> done) {
     append(exchange.warnings, processor_.warnings(request.observation()));
     job.observation = &request.observation();
   } catch (const std::exception& error) {
-    job.status = dynamic_cast<const Error*>(&error) != nullptr ? Job::Status::refused : Job::Status::failed;
+    job.status = dynamic_cast<const Error*>(&error) != nullptr ? Status::refused : Status::failed;
     job.outcome.error = error.what();
     done();
     return;
@@ -81,7 +81,7 @@ void Service::begin(Exchange& exchange, std::function<void()> done) {
 Reply Service::finish(Exchange& exchange) {
   const Job& job = exchange.job;
   Reply reply;
-  if (job.status == Job::Status::answered) {
+  if (job.status == Status::answered) {
     append(exchange.warnings,
            processor_.limits_reached(job.outcome.actions, job.observation->state, job.observation->continuation));
     append(exchange.warnings, job.outcome.warnings());
@@ -90,7 +90,7 @@ Reply Service::finish(Exchange& exchange) {
     if (recorder_) record(exchange);
     reply = {answer(exchange)};
   } else {
-    if (job.status == Job::Status::failed) log_once("error", job.outcome.error);
+    if (job.status == Status::failed) log_once("error", job.outcome.error);
     const bool has_id = exchange.message && !exchange.message->packed_id().empty();
     const std::string prefix = has_id ? fmt::format("{} {}: ", kRequestId, exchange.message->id()) : "";
     reply = {printable(prefix + job.outcome.error), true};

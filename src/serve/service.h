@@ -19,9 +19,6 @@ namespace tachy::serve {
 
 inline constexpr int64_t kMaxMessageBytes = int64_t{64} << 20;
 
-// Told of a "warning" or an "error". Calls never overlap.
-using Log = std::function<void(std::string_view kind, std::string_view message)>;
-
 // One request, from its arrival to its reply.
 struct Exchange {
   // The transport fills these in.
@@ -44,6 +41,7 @@ struct Reply {
 
 class Service {
  public:
+  // Calls of `log` never overlap.
   Service(Processor processor, int64_t max_batch, Log log);
 
   // Runs a first request, so that no client's is the slow one. Throws if it fails.

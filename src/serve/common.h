@@ -1,0 +1,32 @@
+// What the server of a policy and the server of a language model both speak of.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace tachy::serve {
+
+using Clock = std::chrono::steady_clock;
+
+// Told of an event of some kind, such as a "warning" or an "error".
+using Log = std::function<void(std::string_view kind, std::string_view message)>;
+
+// How a request has ended.
+enum class Status : uint8_t { answered, refused, failed, abandoned };
+
+inline constexpr auto kStopping = "the server is shutting down";
+inline constexpr auto kDeviceFailed = "the device has failed, and the server must be restarted";
+
+struct ServerOptions {
+  std::string host = "127.0.0.1";
+  uint16_t port = 8000;  // 0 takes a free one.
+  std::optional<std::string> api_key;
+  // Called on the first SIGTERM or SIGINT, from any thread. A second one has its usual effect.
+  std::function<void()> on_signal;
+};
+
+}  // namespace tachy::serve
