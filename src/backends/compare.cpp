@@ -30,16 +30,16 @@ int64_t count(Executor& executor, const Length& length, int64_t sequence) {
 // The offsets of the elements that a store must write.
 std::vector<int64_t> written(const Step& step, const Shape& domain, const Program::Store& store, Executor& inputs) {
   const View& view = store.view;
+  const auto* matmul = std::get_if<Matmul>(&step.work);
+  const Matmul::Routing* routing = matmul && matmul->routing ? &*matmul->routing : nullptr;
   std::vector<int64_t> offsets;
   Shape at(domain.size() - 1);
   for (int64_t row = 0; row < row_count(domain); ++row) {
     for (int64_t axis = std::ssize(at) - 1, rest = row; axis >= 0; rest /= domain[axis--])
       at[axis] = rest % domain[axis];
-    if (step.length && at[1] >= count(inputs, *step.length, at[0])) continue;
-    if (store.position) {
-      at[1] += count(inputs, *store.position, at[0]);
-      if (at[1] < 0 || at[1] >= view.shape[1]) continue;
-    }
+    if (step.length && at.size() == 2 && at[1] >= count(inputs, *step.length, at[0])) continue;
+    if (routing && count(inputs, {routing->groups.buffer}, routing->groups.offset + row) < 0) continue;
+    if (store.position) at[1] = (at[1] + count(inputs, *store.position, at[0])) % view.shape[1];
     const int64_t first = std::inner_product(at.begin(), at.end(), view.strides.begin(), view.offset);
     for (int64_t column = 0; column < view.shape.back(); ++column)
       offsets.push_back(first + column * view.strides.back());
@@ -49,6 +49,8 @@ std::vector<int64_t> written(const Step& step, const Shape& domain, const Progra
 
 // What the order of a sum and the width of its partial results may change, relative to an element plus a typical one.
 double slack_of(const Step& step) {
+  const auto* call = std::get_if<RoutineCall>(&step.work);
+  if (call && call->result.dtype != DType::f32) return 0;
   const DType operands = cost(step).operands;
   return operands == DType::e4m3 ? 0.04 : operands == DType::f32 ? 2e-4 : 0.02;
 }
@@ -96,8 +98,9 @@ std::optional<std::string> compare_and_align(const Plan& plan, const Step& step,
     const auto& [expected, actual] = results.at(store.view.buffer);
     return difference(store.view.dtype, written(step, domain, store, reference), expected, actual, slack_of(step));
   };
-  if (const auto* resize = std::get_if<Resize>(&step.work)) {
-    if (auto found = check(resize->images.shape, {.view = resize->images})) return found;
+  if (programs(step).empty()) {
+    const View& result = *writes(step).front();
+    if (auto found = check(result.shape, {.view = result})) return found;
   }
   for (const Program* program : programs(step)) {
     for (const Program::Store& store : program->stores) {

@@ -1,7 +1,9 @@
 // The arithmetic that graphs and plans share. All of it is float32, whatever type a value is stored in.
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <string_view>
 
 namespace tachy {
 
@@ -14,6 +16,10 @@ enum class Fn : uint8_t {
   maximum,  // NaN if either is.
   less,     // 1 or 0.
   rsqrt,
+  exp,
+  tanh,
+  sine,
+  cosine,
   gelu_erf,
   gelu_tanh,
   silu,
@@ -30,6 +36,11 @@ enum class Fn : uint8_t {
 
 // Functions of a run of neighbouring columns. Each passes NaN on.
 enum class Reduction : uint8_t { sum, sum_squares, max_abs };
+
+// Work that orders, mixes or packs a row's elements, and so is no expression of them; `graph/routines.h` defines each.
+enum class Routine : uint8_t { top_k, group, hadamard, encode, sample };
+inline constexpr auto kRoutineNames =
+    std::to_array<std::string_view>({"top_k", "group", "hadamard", "encode", "sample"});
 
 constexpr uint32_t random_bits(uint32_t seed, uint32_t index) {
   uint32_t bits = index * 0x9E3779B1U + seed * 0x85EBCA77U;

@@ -23,20 +23,26 @@ enum class Op : uint8_t {
   state,   // ints: its index among the graph's states.
   // A window on the memory of its input. ints: the offset, then a stride for each dimension.
   view,
+  // A matrix that only matmuls read. inputs: the stack of matrices, each row's group. ints: the rows of a tile.
+  select,
   // Evaluated inside whichever pointwise op reads them.
   repeat,   // ints: how many neighbouring columns each of the input's becomes.
   tile,     // The input's columns, again and again.
   row_sum,  // Of a short row.
   choose,   // inputs: table, indices.
+  pick,     // inputs: x, indices.
   // Computed.
-  apply,      // `fn`, with NumPy's broadcasting. ints, of a cast to e4m3: perhaps the site whose saturation it reports.
-  reduce,     // `reduction`. ints: how many columns become one.
-  gather,     // inputs: table, indices.
-  concat,     // ints: the axis.
-  write,      // inputs: state, rows, counts. ints: the base added to the counts. Its value is the updated state.
-  matmul,     // inputs: x, w, perhaps scales. ints: the columns that a scale covers; 0 if they are x's, 1 if w's.
-  attention,  // inputs: queries, then keys and values of each segment. ints: heads, key heads. `number`: the scale.
-  resize,     // inputs: pixels, frames. ints: whether to centre. `number`: the border.
+  apply,   // `fn`, with NumPy's broadcasting. ints, of a cast to e4m3: perhaps the site whose saturation it reports.
+  reduce,  // `reduction`. ints: how many columns become one.
+  gather,  // inputs: table, indices.
+  concat,  // ints: the axis.
+  write,   // inputs: state, rows, counts. ints: the base added to the counts. Its value is the updated state.
+  matmul,  // inputs: x, w, perhaps scales. ints: the columns that a scale covers; 0 if they are x's, 1 if w's.
+  // inputs: queries, then keys and values of each segment. ints: heads, key heads. `number`: the scale. If causal, the
+  // one segment is followed by the position and perhaps two codebooks, and the ints by the window.
+  attention,
+  resize,   // inputs: pixels, frames. ints: whether to centre. `number`: the border.
+  routine,  // `routine`. ints: its sizes.
 };
 
 using NodeId = int32_t;
@@ -58,10 +64,12 @@ struct Node {
   float number = 0;
   Fn fn{};
   Reduction reduction{};
+  Routine routine{};
   std::optional<RowCount> length;
 
   bool operator==(const Node&) const = default;
   [[nodiscard]] bool has_weight_scales() const { return op == Op::matmul && inputs.size() == 3 && ints[1] == 1; }
+  [[nodiscard]] bool is_causal() const { return op == Op::attention && ints.size() == 3; }
 };
 
 class Graph;

@@ -5,6 +5,8 @@
 #include <numeric>
 
 #include "core/error.h"
+#include "graph/building.h"
+#include "graph/routines.h"
 
 namespace tachy {
 namespace {
@@ -48,32 +50,6 @@ Value convert(Value x, DType dtype) {
   return x.graph().add(std::move(node));
 }
 
-// x, or a dense copy if its rows are not contiguous and evenly spaced.
-Value with_even_rows(Value x) {
-  const Shape strides = layout_of(x).strides;
-  bool even = strides.back() == 1;
-  for (int64_t axis = 0; axis + 2 < x.rank(); ++axis) even &= strides[axis] == strides[axis + 1] * x.dim(axis + 1);
-  return even ? x : convert(x, x.dtype());
-}
-
-void expect(bool holds, std::string_view op, std::string_view rule, const std::vector<Value>& operands) {
-  if (holds) return;
-  std::string found;
-  for (const Value& x : operands) {
-    found += fmt::format("{}{} {}", found.empty() ? "" : ", ", to_string(x.dtype()), to_string(x.shape()));
-  }
-  throw Error("{}: {}; found {}", op, rule, found);
-}
-
-// An op that keeps x's rows and gives each `columns` columns.
-Value by_row(Node node, Value x, int64_t columns) {
-  node.shape = x.shape();
-  node.shape.back() = columns;
-  node.inputs.insert(node.inputs.begin(), x.id());
-  node.length = x.node().length;
-  return x.graph().add(std::move(node));
-}
-
 std::optional<RowCount> common_length(std::string_view op, const std::vector<Value>& operands) {
   std::optional<RowCount> length;
   for (const Value& x : operands) {
@@ -91,15 +67,46 @@ void expect_counts(std::string_view op, Value sequences, Value counts) {
 }
 
 Value look_up(Op op, Value table, Value indices) {
-  expect(table.rank() == 2 && indices.dtype() == DType::i32 && !indices.node().length,
-         op == Op::gather ? "gather" : "choose", "needs a table [n, columns] and i32 indices without a length",
-         {table, indices});
+  if (table.rank() == 3 && table.dim(0) == 1) {
+    Layout rows = layout_of(table);
+    rows.strides.erase(rows.strides.begin());
+    table = view(rows, {table.dim(1), table.dim(2)}, {});
+  }
+  const std::optional<RowCount>& length = indices.node().length;
+  expect(table.rank() == 2 && indices.dtype() == DType::i32 && (!length || indices.dim(-1) == 1),
+         op == Op::gather ? "gather" : "choose",
+         "needs a table [n, columns] and i32 indices, one a row if they have a length", {table, indices});
   Shape shape = indices.shape();
+  if (length) shape.pop_back();
   shape.push_back(table.dim(1));
-  return table.graph().add({.op = op, .shape = shape, .inputs = {table.id(), indices.id()}});
+  return table.graph().add({.op = op, .shape = shape, .inputs = {table.id(), indices.id()}, .length = length});
 }
 
 }  // namespace
+
+Value with_even_rows(Value x) {
+  const Shape strides = layout_of(x).strides;
+  bool even = strides.back() == 1;
+  for (int64_t axis = 0; axis + 2 < x.rank(); ++axis) even &= strides[axis] == strides[axis + 1] * x.dim(axis + 1);
+  return even ? x : convert(x, x.dtype());
+}
+
+void expect(bool holds, std::string_view op, std::string_view rule, const std::vector<Value>& operands) {
+  if (holds) return;
+  std::string found;
+  for (const Value& x : operands) {
+    found += fmt::format("{}{} {}", found.empty() ? "" : ", ", to_string(x.dtype()), to_string(x.shape()));
+  }
+  throw Error("{}: {}; found {}", op, rule, found);
+}
+
+Value by_row(Node node, Value x, int64_t columns) {
+  node.shape = x.shape();
+  node.shape.back() = columns;
+  node.inputs.insert(node.inputs.begin(), x.id());
+  node.length = x.node().length;
+  return x.graph().add(std::move(node));
+}
 
 Value apply(Fn fn, const std::vector<Value>& operands) {
   Node node{.op = Op::apply, .fn = fn, .length = common_length("pointwise op", operands)};
@@ -154,7 +161,11 @@ Value reshape(Value x, const Shape& shape) {
   expect(element_count(shape) == element_count(x.shape()), "reshape", "the element count must stay", {x});
   if (shape == x.shape()) return x;
   expect(!x.node().length, "reshape", "rows that have a length keep their shape", {x});
-  Layout layout = layout_of(layout_of(x).strides == dense_strides(x.shape()) ? x : convert(x, x.dtype()));
+  const Shape strides = layout_of(x).strides;
+  const Shape dense = dense_strides(x.shape());
+  bool is_dense = true;
+  for (int64_t axis = 0; axis < x.rank(); ++axis) is_dense &= x.dim(axis) == 1 || strides[axis] == dense[axis];
+  Layout layout = layout_of(is_dense ? x : convert(x, x.dtype()));
   layout.strides = dense_strides(shape);
   return view(layout, shape, {});
 }
@@ -212,6 +223,13 @@ Value gather(Value table, Value indices) { return look_up(Op::gather, table, ind
 
 Value choose(Value table, Value indices) { return look_up(Op::choose, table, indices); }
 
+Value pick(Value x, Value indices) {
+  Shape shape = x.shape();
+  shape.back() = 1;
+  expect(indices.dtype() == DType::i32 && indices.shape() == shape, "pick", "needs an i32 for each row", {x, indices});
+  return by_row({.op = Op::pick, .inputs = {indices.id()}}, x, 1);
+}
+
 Value with_length(Value x, Value counts, int64_t base) {
   expect_counts("with_length", x, counts);
   return view(layout_of(x), x.shape(), RowCount{counts.id(), base});
@@ -220,8 +238,9 @@ Value with_length(Value x, Value counts, int64_t base) {
 Value write(Value state, Value rows, Value counts, int64_t base) {
   const auto is_state = [](Value x) { return x.node().op == Op::state || x.node().op == Op::write; };
   expect_counts("write", rows, counts);
-  expect(is_state(state) && state.rank() == 3 && state.dim(0) == rows.dim(0) && state.dim(2) == rows.dim(2), "write",
-         "needs a state [batch, capacity, columns] that matches the rows", {state, rows});
+  expect(is_state(state) && state.rank() == 3 && state.dim(0) == rows.dim(0) && state.dim(1) >= rows.dim(1) &&
+             state.dim(2) == rows.dim(2),
+         "write", "needs a state [batch, capacity, columns] that matches the rows", {state, rows});
   expect(!is_state(layout_of(rows).base), "write", "the rows must be computed, not a view of state", {state, rows});
   return state.graph().add({.op = Op::write,
                             .dtype = state.dtype(),
@@ -253,6 +272,30 @@ Value attention(Value queries, const std::vector<KeyValues>& segments, int64_t h
     node.inputs.insert(node.inputs.end(), {with_even_rows(keys).id(), with_even_rows(values).id()});
   }
   node.ints = {queries.dim(2) / head_dim, kv_width / head_dim};
+  return by_row(std::move(node), with_even_rows(queries), queries.dim(2));
+}
+
+Value causal_attention(Value queries, const Cache& cache, Value position, int64_t window, int64_t head_dim,
+                       float scale) {
+  expect_counts("attention", queries, position);
+  const auto& [keys, values] = cache.rings;
+  const std::optional<KeyValues>& codebooks = cache.codebooks;
+  const int64_t key_width = codebooks ? coded_bytes(head_dim, codebooks->keys.dim(0)) : head_dim;
+  const int64_t value_width = codebooks ? coded_bytes(head_dim, codebooks->values.dim(0)) : head_dim;
+  const int64_t kv_heads = keys.dim(-1) / key_width;
+  const auto holds = [&](Value ring, int64_t width) {
+    return ring.shape() == Shape{queries.dim(0), keys.dim(1), kv_heads * width} &&
+           (ring.dtype() == DType::u8) == codebooks.has_value();
+  };
+  expect(holds(keys, key_width) && holds(values, value_width) && queries.dim(2) % (kv_heads * head_dim) == 0 &&
+             0 < window && window <= keys.dim(1),
+         "attention", "needs rings of whole heads that hold the window, and a whole number of query heads for each",
+         {queries, keys, values});
+  Node node{.op = Op::attention,
+            .inputs = {with_even_rows(keys).id(), with_even_rows(values).id(), position.id()},
+            .ints = {queries.dim(2) / head_dim, kv_heads, window},
+            .number = scale};
+  if (codebooks) node.inputs.insert(node.inputs.end(), {codebooks->keys.id(), codebooks->values.id()});
   return by_row(std::move(node), with_even_rows(queries), queries.dim(2));
 }
 

@@ -23,6 +23,10 @@ inline Value maximum(Value a, float b) { return apply(Fn::maximum, {a, a.graph()
 inline Value minimum(Value a, Value b) { return apply(Fn::maximum, {a * -1, b * -1}) * -1; }
 inline Value less(Value a, Value b) { return apply(Fn::less, {a, b}); }
 inline Value rsqrt(Value x) { return apply(Fn::rsqrt, {x}); }
+inline Value exp(Value x) { return apply(Fn::exp, {x}); }
+inline Value tanh(Value x) { return apply(Fn::tanh, {x}); }
+inline Value sin(Value x) { return apply(Fn::sine, {x}); }
+inline Value cos(Value x) { return apply(Fn::cosine, {x}); }
 inline Value gelu_erf(Value x) { return apply(Fn::gelu_erf, {x}); }
 inline Value gelu_tanh(Value x) { return apply(Fn::gelu_tanh, {x}); }
 inline Value silu(Value x) { return apply(Fn::silu, {x}); }
@@ -46,15 +50,18 @@ Value permute(Value x, const std::vector<int64_t>& axes);
 
 // Producers write straight into the result. Along the rows of sequences, only the last part may have a length.
 Value concat(const std::vector<Value>& parts, int64_t axis);
-// Rows of `table` [n, columns] by i32 `indices` [...], as [..., columns].
+// Rows of `table` [n, columns] by i32 `indices` [...], as [..., columns]. The table may be a single sequence. Indices
+// that have a length are [batch, rows, 1], and give [batch, rows, columns].
 Value gather(Value table, Value indices);
 // The same, for a choice among a few rows: each reader looks its row up again, so it takes no step and no memory.
 Value choose(Value table, Value indices);
+// Of each of x's rows, the column that i32 `indices` [..., 1] names. It takes no step either.
+Value pick(Value x, Value indices);
 
 // Declares that sequence b of x has only `base + counts[b]` true rows. `counts` is an i32 input [batch].
 Value with_length(Value x, Value counts, int64_t base = 0);
-// Stores `rows` in `state` [batch, capacity, columns], from row `base + counts[b]` on. Returns the updated state, which
-// later ops must read in place of `state`.
+// Stores `rows` in `state` [batch, capacity, columns], a ring, from row `base + counts[b]` on. Returns the updated
+// state, which later ops must read in place of `state`.
 Value write(Value state, Value rows, Value counts, int64_t base = 0);
 
 // x [..., depth] times the transpose of w [outputs, depth].
@@ -66,6 +73,16 @@ struct KeyValues {
 };
 // Every query [batch, rows, heads * head_dim] attends to the true rows of one or two segments, scaled by 1/√head_dim.
 Value attention(Value queries, const std::vector<KeyValues>& segments, int64_t head_dim);
+
+// Rings in which position p of a sequence is row `p % capacity`.
+struct Cache {
+  KeyValues rings;
+  std::optional<KeyValues> codebooks;  // If set, the rings hold what `encode` made with these.
+};
+// Query r of sequence b stands at `position[b] + r`, and attends to the last `window` positions up to its own, which
+// the rings must still hold. `position` is an i32 input [batch].
+Value causal_attention(Value queries, const Cache& cache, Value position, int64_t window, int64_t head_dim,
+                       float scale);
 
 // What surrounds a scaled frame.
 struct Border {

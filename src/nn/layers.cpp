@@ -1,6 +1,6 @@
 #include "nn/layers.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 
@@ -21,6 +21,13 @@ Value linear(Value x, const Weights& w, int64_t width) {
 }
 
 Value rms(Value x, float epsilon) { return x * rsqrt(mean(Reduction::sum_squares, x) + epsilon); }
+
+Value rms(Value x, float epsilon, int64_t span) {
+  const Value means = reduce(Reduction::sum_squares, x, span) * (1 / static_cast<float>(span));
+  return x * repeat(rsqrt(means + epsilon), span, x.dim(-1));
+}
+
+Value rms_norm(Value x, const Weights& w, float epsilon) { return rms(x, epsilon) * w.weight({x.dim(-1)}); }
 
 Value layer_norm(Value x, const Weights& w, float epsilon) {
   const Value scaled = rms(x - mean(Reduction::sum, x), epsilon) * w.weight({x.dim(-1)});
@@ -62,6 +69,16 @@ Rotary::Rotary(Graph& graph, int64_t rows, int64_t head_dim, float theta, bool b
   signed_sines_ = table("sin", sines);
 }
 
+Rotary::Rotary(Value positions, const std::vector<float>& frequencies) {
+  std::vector<float> both_ways;
+  for (const float frequency : frequencies) both_ways.insert(both_ways.end(), {-frequency, frequency});
+  const Value angles =
+      positions * positions.graph().tensor(fmt::format("rotary frequencies {}", fmt::join(frequencies, " ")),
+                                           HostTensor::from(DType::f32, {std::ssize(both_ways)}, both_ways));
+  cosines_ = cos(angles);
+  signed_sines_ = sin(angles);
+}
+
 Rotary Rotary::at(Value positions) const {
   Rotary moved = *this;
   moved.cosines_ = gather(cosines_, positions);
@@ -69,11 +86,21 @@ Rotary Rotary::at(Value positions) const {
   return moved;
 }
 
-Value Rotary::project(Value x, const Weights& w, int64_t heads) const {
+Value Rotary::project(Value x, const Weights& w, int64_t heads) const { return rotate(project_pairs(x, w, heads)); }
+
+Value Rotary::project_and_norm(Value x, const Weights& w, int64_t heads, const Weights& norm, float epsilon) const {
+  const Value scale = reshape(permute(reshape(norm.weight({head_dim()}), {2, head_dim() / 2}), {1, 0}), {head_dim()});
+  return rotate(rms(project_pairs(x, w, heads), epsilon, head_dim()) * tile(scale, heads * head_dim()));
+}
+
+Value Rotary::project_pairs(Value x, const Weights& w, int64_t heads) const {
   const Shape shape{heads * head_dim(), x.dim(-1)};
   const Value halves = reshape(w.weight(shape), {heads, 2, head_dim() / 2, x.dim(-1)});
-  const Value y = matmul(x, reshape(permute(halves, {0, 2, 1, 3}), shape));
-  return y * tile(cosines_, shape[0]) + swap_pairs(y) * tile(signed_sines_, shape[0]);
+  return matmul(x, reshape(permute(halves, {0, 2, 1, 3}), shape));
+}
+
+Value Rotary::rotate(Value pairs) const {
+  return pairs * tile(cosines_, pairs.dim(-1)) + swap_pairs(pairs) * tile(signed_sines_, pairs.dim(-1));
 }
 
 }  // namespace tachy::nn

@@ -12,6 +12,9 @@ Value linear(Value x, const Weights& w, int64_t width);
 
 // x over its root mean square, without a weight.
 Value rms(Value x, float epsilon);
+// The same for each run of `span` columns.
+Value rms(Value x, float epsilon, int64_t span);
+Value rms_norm(Value x, const Weights& w, float epsilon);
 Value layer_norm(Value x, const Weights& w, float epsilon);
 
 // A convolution whose stride is its size: images [n, height, width, channels] to tokens [n, patches, `width`].
@@ -22,6 +25,8 @@ class Rotary {
  public:
   // At positions 0 to `rows` - 1. A PyTorch model that was cast to bf16 has `bf16_frequencies`.
   Rotary(Graph& graph, int64_t rows, int64_t head_dim, float theta, bool bf16_frequencies = false);
+  // At `positions`, i32 [batch, rows, 1], with a frequency for each pair. It needs no table.
+  Rotary(Value positions, const std::vector<float>& frequencies);
   // At `positions`, i32 [batch, rows], all below this one's `rows`.
   [[nodiscard]] Rotary at(Value positions) const;
 
@@ -29,8 +34,14 @@ class Rotary {
   // Projects x to `heads` rotated heads. Within each, the columns come out with the pairs side by side, which keeps
   // the rotation local; a query's product with a key does not notice, as both are reordered alike.
   [[nodiscard]] Value project(Value x, const Weights& w, int64_t heads) const;
+  // The same, with an RMS norm of each head before it is rotated.
+  [[nodiscard]] Value project_and_norm(Value x, const Weights& w, int64_t heads, const Weights& norm,
+                                       float epsilon) const;
 
  private:
+  [[nodiscard]] Value project_pairs(Value x, const Weights& w, int64_t heads) const;
+  [[nodiscard]] Value rotate(Value pairs) const;
+
   Value cosines_;
   Value signed_sines_;
 };

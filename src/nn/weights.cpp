@@ -10,11 +10,10 @@ Value RandomWeights::load(Graph& graph, const std::string& name, const Shape& sh
   uint32_t seed = seed_;
   for (const char letter : name) seed = random_bits(seed, static_cast<uint8_t>(letter));
   const Value key = graph.tensor(name, HostTensor::from<uint32_t>(DType::i32, {1}, {seed >> 8}));
-  // A matrix keeps its input's variance; a vector is a bias or a norm's weight.
-  const float range = shape.size() == 1
-                          ? 0.5F
-                          : std::sqrt(3.0F * static_cast<float>(shape[0]) / static_cast<float>(element_count(shape)));
-  return cast(random(key, shape) * range, DType::bf16);
+  if (shape.size() == 1) return cast(random(key, shape) * 0.5F + centre_, DType::bf16);
+  // A matrix keeps its input's variance. Three dimensions are a stack of matrices, and four a convolution.
+  const int64_t depth = shape.size() == 3 ? shape[2] : element_count(shape) / shape[0];
+  return cast(random(key, shape) * std::sqrt(3.0F / static_cast<float>(depth)), DType::bf16);
 }
 
 }  // namespace tachy::nn

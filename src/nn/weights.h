@@ -27,11 +27,13 @@ class WeightSource {
 // Seeded bf16 weights that the set-up makes on the device, sized so that activations neither vanish nor overflow.
 class RandomWeights final : public WeightSource {
  public:
-  explicit RandomWeights(uint32_t seed) : seed_(seed) {}
+  // Vectors, which are biases and norms' weights, lie within a half of `centre`.
+  explicit RandomWeights(uint32_t seed, float centre = 0) : seed_(seed), centre_(centre) {}
   Value load(Graph& graph, const std::string& name, const Shape& shape) override;
 
  private:
   uint32_t seed_;
+  float centre_;
 };
 
 // The weights under one dotted prefix.

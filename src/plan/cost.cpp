@@ -21,15 +21,24 @@ int64_t key_count(const Attention& attention) {
 
 }  // namespace
 
-Cost cost(const Step& step) {
+Cost cost(const Step& step, int64_t positions) {
   Cost total;
   for (const auto& views : {reads(step), writes(step)}) {
     for (const View* view : views) total.bytes += distinct_bytes(*view);
   }
+  const auto touch_only = [&](View view, size_t axis, int64_t size) {
+    total.bytes -= distinct_bytes(view);
+    view.shape[axis] = std::min(view.shape[axis], size);
+    total.bytes += distinct_bytes(view);
+  };
   for (const Program* program : programs(step)) {
+    for (const Program::Store& store : program->stores) {
+      if (store.position) touch_only(store.view, 1, program->domain[1]);
+    }
     for (const Program::Load& load : program->loads) {
       if (!load.indices) continue;  // Of a table, only the rows named are read.
-      total.bytes += static_cast<double>(element_count(program->domain) * size_of(load.view.dtype));
+      const int64_t columns = load.picks ? 1 : load.view.shape.back();
+      total.bytes += static_cast<double>(bytes_of(load.view.dtype, row_count(program->domain) * columns));
       total.bytes -= distinct_bytes(load.view);
     }
   }
@@ -39,9 +48,19 @@ Cost cost(const Step& step) {
       const int64_t results = element_count(part.epilogue.domain) * std::ssize(part.first_rows);
       total.flops += 2.0 * static_cast<double>(results * matmul->x.shape[1]);
     }
+    if (const std::optional<Matmul::Routing>& routing = matmul->routing) {
+      const int64_t rows = matmul->x.shape[0] / routing->tile * routing->stride;
+      touch_only(matmul->w, 0, rows);
+      if (matmul->w_scales) touch_only(*matmul->w_scales, 0, rows);
+    }
   } else if (const auto* attention = std::get_if<Attention>(&step.work)) {
     total.operands = attention->queries.dtype;
-    total.flops = 4.0 * static_cast<double>(element_count(attention->queries.shape) * key_count(*attention));
+    const int64_t keys = attention->causal ? std::min(attention->causal->window, positions) : key_count(*attention);
+    total.flops = 4.0 * static_cast<double>(element_count(attention->queries.shape) * keys);
+    if (attention->causal) {
+      touch_only(attention->segments[0].keys, 1, keys + attention->queries.shape[1] - 1);
+      touch_only(attention->segments[0].values, 1, keys + attention->queries.shape[1] - 1);
+    }
   } else if (const auto* resize = std::get_if<Resize>(&step.work)) {
     // The frames' true size comes with the request; each output reads at most four pixels.
     total.bytes += static_cast<double>(4 * element_count(resize->images.shape)) - distinct_bytes(resize->pixels);
@@ -56,12 +75,22 @@ std::string describe(const Step& step) {
       outputs += fmt::format("{}{}{}", outputs.empty() ? "" : "+", part.first_rows.size() == 2 ? "2*" : "",
                              part.epilogue.domain.back());
     }
-    return fmt::format("matmul {}x{} -> {}", matmul->x.shape[0], matmul->x.shape[1], outputs);
+    return fmt::format("{}matmul {}x{} -> {}", matmul->routing ? "routed " : "", matmul->x.shape[0], matmul->x.shape[1],
+                       outputs);
   }
   if (const auto* attention = std::get_if<Attention>(&step.work)) {
+    // Without a cache's size, which is the user's choice, so that tuning holds for any.
+    const std::optional<Attention::Causal>& causal = attention->causal;
+    const std::string keys = !causal                     ? std::to_string(key_count(*attention))
+                             : causal->codebooks.empty() ? "a cache"
+                                                         : "a coded cache";
     return fmt::format("attention {}x{} over {}, {}/{} heads of {}", attention->queries.shape[0],
-                       attention->queries.shape[1], key_count(*attention), attention->heads, attention->kv_heads,
-                       attention->head_dim());
+                       attention->queries.shape[1], keys, attention->heads, attention->kv_heads, attention->head_dim());
+  }
+  if (const auto* call = std::get_if<RoutineCall>(&step.work)) {
+    const Shape& shape = call->operands[0].shape;
+    return fmt::format("{} {}x{}", kRoutineNames.at(static_cast<size_t>(call->routine)), row_count(shape),
+                       shape.back());
   }
   if (const auto* resize = std::get_if<Resize>(&step.work)) return "resize " + to_string(resize->images.shape);
   const auto& program = std::get<Program>(step.work);

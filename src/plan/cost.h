@@ -13,7 +13,8 @@ struct Cost {
   DType operands = DType::f32;
 };
 
-Cost cost(const Step& step);
+// A causal attention sees its whole window, or at most so many `positions`.
+Cost cost(const Step& step, int64_t positions = INT64_MAX);
 // Its kind and shapes, as "matmul 10x1024 -> 2048+256+256".
 std::string describe(const Step& step);
 // The time that the cost takes at an H100's measured peaks.

@@ -25,7 +25,7 @@ bool is_inline(const Graph& graph, NodeId id) {
   const Node& node = graph[id];
   if (node.op != Op::apply) {
     return node.op == Op::scalar || node.op == Op::repeat || node.op == Op::tile || node.op == Op::row_sum ||
-           node.op == Op::choose;
+           node.op == Op::choose || node.op == Op::pick;
   }
   return node.shape.back() == 1 && node.fn != Fn::random &&
          std::ranges::all_of(node.inputs, [&](NodeId input) { return is_inline(graph, input); });
@@ -59,10 +59,12 @@ Fusion::Fusion(const Graph& graph, std::span<const NodeId> nodes, std::span<cons
     : graph_(graph), enabled_(enabled) {
   for (const NodeId id : nodes) {
     const Node& node = graph[id];
-    const bool is_step = node.op == Op::gather || node.op == Op::attention || node.op == Op::resize;
-    if (is_inline(graph, id)) continue;
+    const bool takes_no_epilogue = node.op == Op::resize || node.op == Op::routine;
+    const bool is_step = node.op == Op::gather || node.op == Op::attention || takes_no_epilogue;
     if (node.op == Op::apply || node.op == Op::reduce) {
-      add_pointwise(id);
+      if (!is_inline(graph, id)) add_pointwise(id);
+    } else if (node.op == Op::select) {
+      ready_[id] = std::max(store(node.inputs[0]), store(node.inputs[1]));
     } else if (node.op == Op::matmul) {
       add_matmul(id);
     } else if (is_step) {
@@ -70,7 +72,7 @@ Fusion::Fusion(const Graph& graph, std::span<const NodeId> nodes, std::span<cons
       Part part{.domain = node.shape};
       if (node.op == Op::attention) part.results = {id};
       const Home home = start_group(id, part);
-      if (node.op == Op::resize) {
+      if (takes_no_epilogue) {
         ready_[id] = home.group;
       } else {
         homes_[id] = home;
@@ -84,6 +86,7 @@ Fusion::Fusion(const Graph& graph, std::span<const NodeId> nodes, std::span<cons
     } else if (node.op == Op::write) {
       deliver({node.inputs[1], id});
     }
+    read_.insert(node.inputs.begin(), node.inputs.end());
   }
   for (const NodeId id : outputs) deliver({id});
 }
@@ -141,8 +144,23 @@ void Fusion::add_pointwise(NodeId id) {
   for (const NodeId operand : operands) latest = std::max(latest, homes_[operand].group);
   std::erase_if(operands, [&](NodeId operand) { return homes_[operand].group < latest; });
   if (enabled_ && latest > last_stored && try_join(id, latest, operands)) return;
-  homes_[id] = node.op == Op::reduce ? start_group(id, {.domain = graph_[node.inputs[0]].shape, .span = node.ints[0]})
-                                     : start_group(id, {.domain = node.shape});
+  const Part own = node.op == Op::reduce ? Part{.domain = graph_[node.inputs[0]].shape, .span = node.ints[0]}
+                                         : Part{.domain = node.shape};
+  if (enabled_ && std::max(latest, last_stored) + 1 < std::ssize(groups_) && try_join_last(id, own)) return;
+  homes_[id] = start_group(id, own);
+}
+
+// For a node that needs nothing of that group. The set-up does without, so that it handles one weight at a time.
+bool Fusion::try_join_last(NodeId id, const Part& own) {
+  Group& last = groups_.back();
+  if (last.first < 0 || graph_.is_constant(id)) return false;
+  const Node& first = graph_[last.first];
+  Part& part = last.parts[0];
+  if ((first.op != Op::apply && first.op != Op::reduce) || first.length != graph_[id].length) return false;
+  if (part.domain != own.domain || (own.span > 0 && !part.add_span(own.span))) return false;
+  part.members.push_back(id);
+  homes_[id] = {static_cast<int>(groups_.size()) - 1, 0};
+  return true;
 }
 
 bool Fusion::try_join(NodeId id, int group, std::span<const NodeId> from_registers) {
@@ -202,17 +220,24 @@ void Fusion::add_matmul(NodeId id) {
   }
 }
 
+// Otherwise a write keeps its place in the order, behind every reader and writer of the old state.
+bool Fusion::may_write_early(NodeId write, int group) const {
+  const NodeId state = graph_[write].inputs[0];
+  return graph_[state].op == Op::state && !read_.contains(state) &&
+         graph_[groups_[group].first].length == graph_[graph_[write].inputs[1]].length;
+}
+
 void Fusion::deliver(const Delivery& delivery) {
   const NodeId value = see_through(graph_, delivery.value);
   store(value);
   std::optional<Home> at = home(value);
-  // A write keeps its place in the order, behind every reader of the old state.
   const bool is_write = delivery.target >= 0 && graph_[delivery.target].op == Op::write;
   const Shape& shape = graph_[value].shape;
   const auto fits = [&](const Part& part) {
     return part.domain == shape || (delivery.target < 0 && part.span_of(shape) > 0);
   };
-  if (!enabled_ || is_write || !at || !fits(groups_[at->group].parts[at->part])) {
+  if (!enabled_ || !at || !fits(groups_[at->group].parts[at->part]) ||
+      (is_write && !may_write_early(delivery.target, at->group))) {
     at = start_group(-1, {.domain = shape});
   }
   groups_[at->group].parts[at->part].deliveries.push_back(delivery);

@@ -2,13 +2,15 @@
 //
 // A matmul, an attention, or any op that fits nowhere else starts a group. A pointwise op or a reduction joins the
 // group of its latest operand, if it can take that operand from registers. All its other operands are then ready, so
-// the groups run in the order in which they were started.
+// the groups run in the order in which they were started. One that cannot may still join the last group, if that is a
+// program over the same rows.
 #pragma once
 
 #include <map>
 #include <optional>
 #include <span>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "graph/graph.h"
@@ -64,8 +66,10 @@ class Fusion {
   void add_pointwise(NodeId id);
   void add_matmul(NodeId id);
   void deliver(const Delivery& delivery);
+  [[nodiscard]] bool may_write_early(NodeId write, int group) const;
   Home start_group(NodeId first, Part part);
   bool try_join(NodeId id, int group, std::span<const NodeId> from_registers);
+  bool try_join_last(NodeId id, const Part& own);
   int store(NodeId id);
 
   const Graph& graph_;
@@ -74,6 +78,7 @@ class Fusion {
   std::unordered_map<NodeId, Home> homes_;
   std::unordered_map<NodeId, int> ready_;  // The group after which a node without a home is in memory.
   std::map<std::vector<NodeId>, int> matmul_groups_;
+  std::unordered_set<NodeId> read_;  // By the nodes so far.
 };
 
 // Skips a view that changes nothing but the length.

@@ -59,7 +59,7 @@ class Sequence {
 
   View view_of(NodeId id) {
     const Node& node = graph_[id];
-    if (node.op == Op::write) return view_of(node.inputs[0]);
+    if (node.op == Op::write || node.op == Op::select) return view_of(node.inputs[0]);
     if (node.op == Op::view) {
       return {view_of(node.inputs[0]).buffer, node.dtype, node.ints[0], node.shape,
               Shape(node.ints.begin() + 1, node.ints.end())};
@@ -101,6 +101,19 @@ class Sequence {
     return length ? std::optional(Length{view_of(length->counts).buffer, length->base}) : std::nullopt;
   }
 
+  std::vector<View> inputs_from(const Node& node, size_t first) {
+    std::vector<View> views;
+    for (const NodeId input : std::span(node.inputs).subspan(first)) views.push_back(view_of(input));
+    return views;
+  }
+
+  std::optional<Matmul::Routing> routing_of(const Node& weights) {
+    if (weights.op != Op::select) return std::nullopt;
+    Matmul::Routing routing{view_of(weights.inputs[1]), weights.ints[0], weights.shape[0]};
+    if (routing.tile > 1) routing.used = {routing.groups.buffer};  // See `GroupLayout`.
+    return routing;
+  }
+
   Step write_step(int index) {
     const Fusion::Group& group = fusion_.groups()[index];
     const NodeId id = group.first >= 0 ? group.first : group.parts[0].deliveries[0].value;
@@ -126,15 +139,20 @@ class Sequence {
         matmul.x_scales = as_matrix(input(2));
       }
       matmul.block = node.ints.empty() ? 0 : node.ints[0];
+      matmul.routing = routing_of(graph_[stack_of(graph_, node.inputs[1]).first]);
       step.work = std::move(matmul);
     } else if (group.first >= 0 && node.op == Op::attention) {
       Attention attention{input(0), {}, node.ints[0], node.ints[1], node.number, write_program({index, 0})};
-      for (size_t i = 1; i < node.inputs.size(); i += 2) {
+      for (size_t i = 1; i < (node.is_causal() ? 3 : node.inputs.size()); i += 2) {
         attention.segments.push_back({input(i), input(i + 1), length_of(node.inputs[i])});
       }
+      if (node.is_causal()) attention.causal = {{input(3).buffer}, node.ints[2], inputs_from(node, 4)};
       step.work = std::move(attention);
     } else if (group.first >= 0 && node.op == Op::resize) {
       step.work = Resize{input(0), input(1), view_of(id), node.number, node.ints[0] != 0};
+    } else if (group.first >= 0 && node.op == Op::routine) {
+      step.work = RoutineCall{node.routine, inputs_from(node, 0), view_of(id), node.ints};
+      step.length = length_of(node.inputs[0]);
     } else {
       step.work = write_program({index, 0});
     }
@@ -178,7 +196,7 @@ class Sequence {
   }
 
   int push(Program::Load load) {
-    if (!load.indices) load.view = broadcast(std::move(load.view), program_.domain);
+    if (!load.indices || load.picks) load.view = broadcast(std::move(load.view), program_.domain);
     program_.loads.push_back(std::move(load));
     return push({.kind = Kind::load, .a = static_cast<int>(program_.loads.size()) - 1});
   }
@@ -205,12 +223,15 @@ class Sequence {
       case Op::repeat:
         if (fusion_.home(see_through(graph_, node.inputs[0])) == home_) return evaluate(node.inputs[0]);
         return push({.view = view_of(node.inputs[0]), .repeat = node.ints[0]});
+      case Op::pick:
       case Op::choose:
       case Op::gather: {
         View indices = view_of(node.inputs[1]);
-        indices.shape.push_back(1);
-        indices.strides.push_back(1);
-        return push({.view = view_of(node.inputs[0]), .indices = broadcast(indices, program_.domain)});
+        indices.shape.resize(node.shape.size(), 1);
+        indices.strides.resize(node.shape.size(), 1);
+        return push({.view = view_of(node.inputs[0]),
+                     .indices = broadcast(indices, program_.domain),
+                     .picks = node.op == Op::pick});
       }
       case Op::reduce:
         return push(

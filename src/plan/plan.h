@@ -65,6 +65,7 @@ struct Program {
     // If set, `view` is a table [n, columns], and each row reads the table's row that this i32 view [..., 1] names,
     // clamped to the table.
     std::optional<View> indices;
+    bool picks = false;  // Or else the indices name a column of the row itself, which every column reads.
   };
 
   struct Instruction {
@@ -90,7 +91,7 @@ struct Program {
     int value = -1;
     int64_t span = 0;  // If set, the value is the same across each such span, and the view has one column for each.
     // If set, the domain is [batch, rows, columns] and the view [batch, capacity, columns]: row r of sequence b goes to
-    // row `r + position`'s count for b, and is dropped if it is padding or that is past the capacity.
+    // row `r + position`'s count for b, modulo the capacity, unless it is padding.
     std::optional<Length> position;
     // If set, the view is e4m3, and this i32 [1] of an output becomes 1 if a true row has a value beyond that type's
     // range. Many steps may share it and none reads it, so it does not count among a step's writes.
@@ -115,12 +116,22 @@ struct Matmul {
     Program epilogue;                 // Its domain has x's rows, in row-major order.
   };
 
+  // Row r of x takes the rows of w that lie `groups[r] * stride` further down. Each `tile` rows have one group, or end
+  // in rows of group -1, which are padding.
+  struct Routing {
+    View groups;  // i32 [rows], dense.
+    int64_t tile = 1;
+    int64_t stride = 0;
+    std::optional<Length> used;  // The whole tiles past so many rows are padding too. Its counts are not an input.
+  };
+
   View x;                        // [rows, depth]
   View w;                        // [outputs, depth]
   std::optional<View> x_scales;  // f32 [rows, ceil(depth / block)]: x stands for x times its block's scale.
   std::optional<View> w_scales;  // Or else the same for w, dense, in e4m3 or e8m0.
   int64_t block = 0;
   std::vector<Part> parts;
+  std::optional<Routing> routing;
 };
 
 // softmax(scale q k^T) v for each head, over the true rows of all segments. Query head h reads key head
@@ -132,12 +143,20 @@ struct Attention {
     std::optional<Length> length;
   };
 
+  // As `causal_attention`. The one segment is a ring, and has no length.
+  struct Causal {
+    Length position;
+    int64_t window = 0;
+    std::vector<View> codebooks;  // None; or of the keys and the values, which are then u8, as `encode` makes them.
+  };
+
   View queries;                   // [batch, rows, heads * head_dim]
   std::vector<Segment> segments;  // One or two.
   int64_t heads = 1;
   int64_t kv_heads = 1;
   float scale = 1;
   Program epilogue;  // Its domain is the queries' shape, and its span, if any, one head.
+  std::optional<Causal> causal;
 
   [[nodiscard]] int64_t head_dim() const { return queries.shape.back() / heads; }
 };
@@ -153,11 +172,19 @@ struct Resize {
   bool centred = true;  // With the odd pixel at the bottom and right; or else all padding is at the top and left.
 };
 
+// As `graph/routines.h` defines it. The operands' rows are contiguous and evenly spaced, and the result is dense.
+struct RoutineCall {
+  Routine routine{};
+  std::vector<View> operands;
+  View result;
+  std::vector<int64_t> sizes;  // The width of a head; or the number of groups and the rows of a tile.
+};
+
 // No step writes memory that it also reads.
 struct Step {
   std::string name;  // A path such as "expert/mlp"; its first part is the stage.
-  std::variant<Program, Matmul, Attention, Resize> work;
-  std::optional<Length> length;  // Of the rows that the step writes.
+  std::variant<Program, Matmul, Attention, Resize, RoutineCall> work;
+  std::optional<Length> length;  // Of the rows that the step writes, or of a routine's first operand.
 };
 
 struct EntryPoint {

@@ -1,6 +1,7 @@
 #include "plan/round_matmul.h"
 
 #include "core/error.h"
+#include "graph/routines.h"
 #include "plan/epilogue.h"
 #include "quant/formats.h"
 
@@ -33,7 +34,9 @@ Value pad_depth(Value x) {
   return concat({x, zeros}, -1);
 }
 
-Value bf16_matmul(Value x, Value w) { return matmul(pad_depth(cast(x, DType::bf16)), pad_depth(cast(w, DType::bf16))); }
+Value bf16_matmul(Value x, Value w) {
+  return matmul(pad_depth(cast(x, DType::bf16)), select_like(w, pad_depth(cast(stack_behind(w), DType::bf16))));
+}
 
 Value block_scaled_matmul(Value x, Value w, Value scales, int64_t block, int64_t operand) {
   Shape shape = x.shape();
@@ -48,7 +51,7 @@ Value block_scaled_matmul(Value x, Value w, Value scales, int64_t block, int64_t
 // Weights have a scale for each output. Only the scales of spans must be applied inside the sum.
 Value eight_bit_matmul(Value x, const Quantized& w, int64_t block) {
   const Quantized rows = to_eight_bits(x, block, w.format);
-  const Value weight_scales = reshape(w.scales, {w.codes.dim(0)});
+  const Value weight_scales = as_output_factors(w.scales);
   if (block == x.dim(-1)) return matmul(rows.codes, w.codes) * rows.scales * weight_scales;
   return block_scaled_matmul(rows.codes, w.codes, rows.scales, block, 0) * weight_scales;
 }
@@ -74,7 +77,7 @@ Value static_matmul(Value x, const Quantized& w, float range, size_t site) {
   const float largest = traits(w.format).largest;
   Value codes = watch_range(x, range, site);
   if (w.format == Format::int8) codes = cast(x * (largest / range), DType::i8);
-  return matmul(codes, w.codes) * (reshape(w.scales, {w.codes.dim(0)}) * (range / largest));
+  return matmul(codes, w.codes) * (as_output_factors(w.scales) * (range / largest));
 }
 
 // A code times its block's scale is exact in bf16, so only the tensor's scale must wait for the sum.
@@ -172,9 +175,11 @@ Value MatmulRounder::round(Value x, Value w, const Rounding& rounding) {
   const std::optional<Format> format = weight_format(x, rounding);
   if (!format) return bf16_matmul(x, w);
   const Site& site = *rounding.site;
-  if (site.outliers.empty()) return quantized_matmul(x, weights(w, *format, site), rounding);
+  QuantizedWeights quantized = weights(stack_behind(w), *format, site);
+  for (Value* part : {&quantized.matrix.codes, &quantized.matrix.scales}) *part = select_like(w, *part);
+  if (site.outliers.empty()) return quantized_matmul(x, quantized, rounding);
   const Value side = side_path(x, w, site);  // First, so that the main epilogue can add it.
-  return quantized_matmul(x, weights(w, *format, site), rounding) + side;
+  return quantized_matmul(x, quantized, rounding) + side;
 }
 
 const std::optional<QuantizedWeights>& MatmulRounder::stored(Value w) {

@@ -20,9 +20,23 @@ Value cast_parts(Value x, DType dtype) {
   return concat(parts, x.node().ints[0]);
 }
 
+// Marks the states that a causal attention reads.
+std::vector<bool> find_caches(const Graph& graph) {
+  std::vector<bool> caches(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (!graph[id].is_causal()) continue;
+    for (NodeId ring : std::span(graph[id].inputs).subspan(1, 2)) {
+      while (graph[ring].op == Op::write) ring = graph[ring].inputs[0];
+      caches[ring] = graph[ring].op == Op::state;
+    }
+  }
+  return caches;
+}
+
 // Marks the matmuls that make tokens: first layers, and projectors whose rows are joined to another sequence. Three
-// bits of mantissa do most harm there, as no residual path carries the signal past them.
-std::vector<bool> find_embeddings(const Graph& graph) {
+// bits of mantissa do most harm there, as no residual path carries the signal past them. Also marks routers, whose
+// errors change which weights are used at all.
+std::vector<bool> find_sensitive(const Graph& graph) {
   const auto is_constant = [&](NodeId id) { return graph.is_constant(id); };
   const auto before_bias = [&](NodeId id) {
     while ((graph[id].op == Op::view || graph[id].op == Op::apply) &&
@@ -37,35 +51,40 @@ std::vector<bool> find_embeddings(const Graph& graph) {
     for (const NodeId input : graph[id].inputs) attended[input] = true;
   }
   std::vector<bool> follows_matmul(graph.size());
-  std::vector<bool> embeds(graph.size());
+  std::vector<bool> sensitive(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
     follows_matmul[id] = std::ranges::any_of(
         node.inputs, [&](NodeId input) { return follows_matmul[input] || graph[input].op == Op::matmul; });
-    embeds[id] = !follows_matmul[id];
+    sensitive[id] = !follows_matmul[id];
     if (node.op == Op::concat && node.ints[0] == std::ssize(node.shape) - 2 && !attended[id]) {
-      for (const NodeId part : node.inputs) embeds[before_bias(part)] = true;
+      for (const NodeId part : node.inputs) sensitive[before_bias(part)] = true;
+    }
+    if (node.op == Op::routine && node.routine == Routine::top_k) {
+      NodeId scores = node.inputs[0];
+      while (graph[scores].op == Op::apply) scores = graph[scores].inputs[0];
+      sensitive[scores] = true;
     }
   }
-  return embeds;
+  return sensitive;
 }
 
 // Decides how each large matmul of a graph is rounded.
 class Chooser {
  public:
   Chooser(const Graph& graph, const PlanOptions& options)
-      : options_(options), embeds_(find_embeddings(graph)), uses_(find_uses(graph, options.sites)) {}
+      : options_(options), sensitive_(find_sensitive(graph)), uses_(find_uses(graph, options.sites)) {}
 
   [[nodiscard]] const std::optional<SiteUse>& use(NodeId id) const { return uses_[id]; }
 
-  // A site's own choice goes first, then the checkpoint's, then the plan's, which keeps embeddings in bf16.
+  // A site's own choice goes first, then the checkpoint's, then the plan's, which keeps sensitive matmuls in bf16.
   [[nodiscard]] Rounding rounding(NodeId id, const std::optional<QuantizedWeights>& stored) const {
     const std::optional<SiteUse>& use = uses_[id];
     const Site& site = use ? options_.sites[use->site] : no_site_;
     Precision precision = options_.precision;
     if (options_.as_stored && stored) {
       if (format_of(precision) != stored->matrix.format) precision = precision_of(stored->matrix.format);
-    } else if (options_.as_stored || embeds_[id]) {
+    } else if (options_.as_stored || sensitive_[id]) {
       precision = std::min(precision, Precision::bf16);
     }
     return {.precision = site.precision.value_or(precision),
@@ -77,7 +96,7 @@ class Chooser {
 
  private:
   const PlanOptions& options_;
-  std::vector<bool> embeds_;
+  std::vector<bool> sensitive_;
   std::vector<std::optional<SiteUse>> uses_;
   Site no_site_;
 };
@@ -95,6 +114,7 @@ Value switched(Value exact, Value change, size_t site, const PlanOptions& option
 Graph set_precision(const Graph& graph, const PlanOptions& options) {
   const Chooser chooser(graph, options);
   const bool measures = options.instrument != Instrument::none;
+  const std::vector<bool> caches = find_caches(graph);
   MatmulRounder rounder;
   return graph.rewrite([&](Graph& into, Node node, NodeId id) {
     const auto input = [&](size_t index) { return Value(into, node.inputs[index]); };
@@ -104,7 +124,14 @@ Graph set_precision(const Graph& graph, const PlanOptions& options) {
     const std::optional<SiteUse>& use = chooser.use(id);
     const bool narrow = options.precision != Precision::fp32 && !measures && !graph.is_constant(id);
     if (node.op == Op::attention) {
-      for (NodeId& operand : node.inputs) operand = cast_parts({into, operand}, narrow ? DType::bf16 : DType::f32).id();
+      for (NodeId& operand : std::span(node.inputs).first(node.is_causal() ? 3 : node.inputs.size())) {
+        if (into[operand].dtype == DType::u8) continue;
+        operand = cast_parts({into, operand}, narrow ? DType::bf16 : DType::f32).id();
+      }
+    } else if (narrow && caches[id] && node.dtype == DType::f32) {
+      node.dtype = DType::bf16;
+    } else if (node.op == Op::write) {
+      node.dtype = input(0).dtype();
     } else if (narrow && node.op == Op::gather && element_count(input(0).shape()) > kLargeTable) {
       node.inputs[0] = cast(input(0), DType::bf16).id();
     } else if (measures && use) {

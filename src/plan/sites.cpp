@@ -7,6 +7,7 @@
 
 #include "core/error.h"
 #include "plan/cost.h"
+#include "plan/fuse.h"
 #include "plan/passes.h"
 
 namespace tachy {
@@ -45,8 +46,10 @@ bool is_large_matmul(const Graph& graph, NodeId id) {
 }
 
 std::optional<std::string> weight_of(const Graph& graph, NodeId id) {
-  if (!is_large_matmul(graph, id) || !graph.is_constant(graph[id].inputs[1])) return std::nullopt;
-  const std::optional<NodeId> tensor = main_tensor(graph, graph[id].inputs[1]);
+  if (!is_large_matmul(graph, id)) return std::nullopt;
+  NodeId w = stack_of(graph, graph[id].inputs[1]).first;
+  w = graph[w].op == Op::select ? graph[w].inputs[0] : graph[id].inputs[1];
+  const std::optional<NodeId> tensor = graph.is_constant(w) ? main_tensor(graph, w) : std::nullopt;
   return tensor ? std::optional(graph.name_of(graph[*tensor])) : std::nullopt;
 }
 

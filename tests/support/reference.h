@@ -91,6 +91,10 @@ class Reference {
         case Fn::maximum: return std::max(a[i], b[i]);
         case Fn::less: return a[i] < b[i] ? 1 : 0;
         case Fn::rsqrt: return 1 / std::sqrt(a[i]);
+        case Fn::exp: return std::exp(a[i]);
+        case Fn::tanh: return std::tanh(a[i]);
+        case Fn::sine: return std::sin(a[i]);
+        case Fn::cosine: return std::cos(a[i]);
         case Fn::gelu_erf: return exact_gelu(a[i]);
         case Fn::gelu_tanh: return gelu(a[i]);
         case Fn::silu: return a[i] / (1 + std::exp(-a[i]));
@@ -172,10 +176,11 @@ class Reference {
     const int64_t width = node.shape[2];
     for (int64_t sequence = 0; sequence < node.shape[0]; ++sequence) {
       const int64_t first = node.ints[0] + std::lround(value(node.inputs[2])[sequence]);
-      const int64_t count = std::min(true_rows(node.inputs[1], sequence), capacity - first);
+      const int64_t count = true_rows(node.inputs[1], sequence);
       for (int64_t i = 0; i < count * width; ++i) {
         const auto x = static_cast<float>(rows[sequence * graph_[node.inputs[1]].shape[1] * width + i]);
-        state[(sequence * capacity + first) * width + i] = numbers_of(tensor_of(node.dtype, {1}, {x}))[0];
+        state[sequence * capacity * width + (first * width + i) % (capacity * width)] =
+            numbers_of(tensor_of(node.dtype, {1}, {x}))[0];
       }
     }
     const Node* root = &node;

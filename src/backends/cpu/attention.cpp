@@ -5,6 +5,7 @@
 
 #include "backends/cpu/gemm.h"
 #include "backends/cpu/interpreter.h"
+#include "backends/cpu/routines.h"
 #include "backends/cpu/steps.h"
 #include "backends/cpu/threads.h"
 #include "backends/cpu/vectors.h"
@@ -19,35 +20,61 @@ const std::byte* row_of(const View& view, int64_t sequence, int64_t row, const M
   return memory.contents(view, sequence * view.strides[0] + row * view.strides[1]);
 }
 
-// One sequence's true keys and values from every segment, laid out as the matmuls' weights.
+struct Range {
+  int64_t begin = 0;
+  int64_t end = 0;
+
+  [[nodiscard]] int64_t size() const { return end - begin; }
+};
+
+// The keys and values that one sequence's `rows` queries see, from every segment, laid out as the matmuls' weights.
 class Context {
  public:
-  Context(const Attention& attention, int64_t sequence, const Memory& memory)
-      : head_dim_(attention.head_dim()), width_(attention.kv_heads * head_dim_) {
-    const auto true_count = [&](const Attention::Segment& segment) {
-      return memory.true_count(segment.length, sequence, segment.keys.shape[1]);
-    };
-    for (const Attention::Segment& segment : attention.segments) size_ += true_count(segment);
+  Context(const Attention& attention, int64_t sequence, int64_t rows, const Memory& memory)
+      : attention_(attention), head_dim_(attention.head_dim()), width_(attention.kv_heads * head_dim_) {
+    std::vector<std::pair<const Attention::Segment*, int64_t>> places;
+    if (attention.causal) {
+      const Attention::Segment& ring = attention.segments[0];
+      const int64_t position = std::max<int64_t>(memory.count(attention.causal->position, sequence), 0);
+      before_ = std::min(position, attention.causal->window - 1);
+      for (int64_t at = position - before_; at < position + rows; ++at)
+        places.emplace_back(&ring, at % ring.keys.shape[1]);
+    } else {
+      for (const Attention::Segment& segment : attention.segments) {
+        const int64_t count = memory.true_count(segment.length, sequence, segment.keys.shape[1]);
+        for (int64_t row = 0; row < count; ++row) places.emplace_back(&segment, row);
+      }
+    }
+    size_ = std::ssize(places);
     keys_.resize(size_ * width_);
     values_.resize(width_ * size_);
 
+    const auto read = [&](const View& view, size_t codebook, int64_t row, float* out) {
+      const std::byte* start = row_of(view, sequence, row, memory);
+      if (view.dtype != DType::u8) return widen(view.dtype, start, width_, out);
+      decode(start, floats_of(attention.causal.value().codebooks.at(codebook), memory), head_dim_, {out, out + width_});
+    };
     std::vector<float> value(width_);
-    int64_t key = 0;
-    for (const Attention::Segment& segment : attention.segments) {
-      for (int64_t row = 0; row < true_count(segment); ++row, ++key) {
-        widen(segment.keys.dtype, row_of(segment.keys, sequence, row, memory), width_, &keys_[key * width_]);
-        widen(segment.values.dtype, row_of(segment.values, sequence, row, memory), width_, value.data());
-        for (int64_t column = 0; column < width_; ++column) values_[column * size_ + key] = value[column];
-      }
+    for (int64_t key = 0; key < size_; ++key) {
+      const auto [segment, row] = places[key];
+      read(segment->keys, 0, row, &keys_[key * width_]);
+      read(segment->values, 1, row, value.data());
+      for (int64_t column = 0; column < width_; ++column) values_[column * size_ + key] = value[column];
     }
   }
 
   [[nodiscard]] int64_t size() const { return size_; }
-  // [size, head_dim]
-  [[nodiscard]] Matrix keys(int64_t head) const { return matrix(&keys_[head * head_dim_], size_, width_); }
-  // [head_dim, size]
-  [[nodiscard]] Matrix values(int64_t head) const {
-    return matrix(&values_[head * head_dim_ * size_], head_dim_, size_);
+  [[nodiscard]] Range seen_by(int64_t row) const {
+    if (!attention_.causal) return {0, size_};
+    return {std::max<int64_t>(before_ + row + 1 - attention_.causal->window, 0), before_ + row + 1};
+  }
+  // [range, head_dim]
+  [[nodiscard]] Matrix keys(int64_t head, Range range) const {
+    return matrix(&keys_[range.begin * width_ + head * head_dim_], range.size(), width_);
+  }
+  // [head_dim, range]
+  [[nodiscard]] Matrix values(int64_t head, Range range) const {
+    return matrix(&values_[head * head_dim_ * size_ + range.begin], head_dim_, size_);
   }
 
  private:
@@ -55,30 +82,39 @@ class Context {
     return {reinterpret_cast<const std::byte*>(data), DType::f32, rows, stride};
   }
 
+  const Attention& attention_;
   int64_t head_dim_;
   int64_t width_;
   int64_t size_ = 0;
+  int64_t before_ = 0;  // The keys before the first query's own.
   std::vector<float> keys_;
   std::vector<float> values_;
 };
 
-// Dense [queries.rows(), head_dim].
-std::vector<float> attend(const PackedRows& queries, const Context& context, int64_t kv_head, float scale) {
-  const int64_t keys = context.size();
-  std::vector<float> scores(queries.rows() * keys);
-  multiply(queries, {context.keys(kv_head)}, scores.data());
-  for (int64_t row = 0; row < queries.rows(); ++row) softmax(&scores[row * keys], keys, scale);
+// Dense [queries.rows(), head_dim]. `row(query)` is its row of the sequence.
+std::vector<float> attend(const PackedRows& queries, const auto& row, const Context& context, int64_t kv_head,
+                          float scale) {
+  const Range all{context.seen_by(row(0)).begin, context.seen_by(row(queries.rows() - 1)).end};
+  std::vector<float> scores(queries.rows() * all.size());
+  multiply(queries, {context.keys(kv_head, all)}, scores.data());
+  for (int64_t query = 0; query < queries.rows(); ++query) {
+    const Range seen = context.seen_by(row(query));
+    const std::span own(&scores[query * all.size()], all.size());
+    std::ranges::fill(own.first(seen.begin - all.begin), 0.0F);
+    softmax(&own[seen.begin - all.begin], seen.size(), scale);
+    std::ranges::fill(own.last(all.end - seen.end), 0.0F);
+  }
 
-  const PackedRows shares(queries.rows(), keys, [&](int64_t row, int64_t first, int64_t count, float* out) {
-    std::copy_n(&scores[row * keys + first], count, out);
+  const PackedRows shares(queries.rows(), all.size(), [&](int64_t query, int64_t first, int64_t count, float* out) {
+    std::copy_n(&scores[query * all.size() + first], count, out);
   });
   std::vector<float> mixed(queries.rows() * queries.depth());
-  multiply(shares, {context.values(kv_head)}, mixed.data());
+  multiply(shares, {context.values(kv_head, all)}, mixed.data());
   return mixed;
 }
 
 void run_sequence(const Attention& attention, int64_t sequence, int64_t rows, const Memory& memory) {
-  const Context context(attention, sequence, memory);
+  const Context context(attention, sequence, rows, memory);
   if (context.size() == 0) throw Error("attention: sequence {} has no keys, but needs at least one", sequence);
   const View& view = attention.queries;
   const int64_t width = view.shape.back();
@@ -98,7 +134,7 @@ void run_sequence(const Attention& attention, int64_t sequence, int64_t rows, co
           widen(view.dtype, start + (column(query) + first) * size_of(view.dtype), count, out);
         };
         const PackedRows queries(std::min(kTileQueries, rows * group - top), head_dim, read);
-        const std::vector<float> mixed = attend(queries, context, kv_head, attention.scale);
+        const std::vector<float> mixed = attend(queries, row, context, kv_head, attention.scale);
         for (int64_t query = 0; query < queries.rows(); ++query) {
           std::copy_n(&mixed[query * head_dim], head_dim, &result[row(query) * width + column(query)]);
         }

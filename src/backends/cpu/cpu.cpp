@@ -15,7 +15,7 @@ namespace tachy::cpu {
 namespace {
 
 // In the order of `Step::work`.
-constexpr std::array kKernelNames{"program", "matmul", "attention", "resize"};
+constexpr std::array kKernelNames{"program", "matmul", "attention", "resize", "routine"};
 static_assert(kKernelNames.size() == std::variant_size_v<decltype(Step::work)>);
 
 std::string processor_name() {

@@ -61,15 +61,18 @@ const float* Interpreter::evaluate(const Program::Instruction& instruction, std:
 
 void Interpreter::load(const Program::Load& load, float* out) const {
   const View& view = load.view;
-  const auto table_row = [&] {
+  const auto index_below = [&](int64_t size) {
     const auto* index = reinterpret_cast<const int32_t*>(memory_.contents(*load.indices, row_offset(*load.indices)));
-    return std::clamp<int64_t>(*index, 0, view.shape.front() - 1) * view.strides.front();
+    return std::clamp<int64_t>(*index, 0, size - 1);
   };
-  const std::byte* row = memory_.contents(view, load.indices ? table_row() : row_offset(view));
+  const bool is_table = load.indices && !load.picks;
+  const std::byte* row =
+      memory_.contents(view, is_table ? index_below(view.shape.front()) * view.strides.front() : row_offset(view));
   const int64_t columns = view.shape.back();
   const int64_t stride = view.strides.back();
   const auto element = [&](int64_t column) { return load_element(view.dtype, row, column * stride); };
 
+  if (load.picks) return fill(element(index_below(columns)), count_, out);
   if (load.summed) {
     float sum = 0;
     for (int64_t column = 0; column < columns; ++column) sum += element(column);
@@ -98,10 +101,8 @@ void Interpreter::store(const Program::Store& store) {
   const View& view = store.view;
   int64_t offset = row_offset(view);
   if (store.position) {
-    const int64_t shift = memory_.count(*store.position, coordinates_[0]);
-    const int64_t row = coordinates_[1] + shift;
-    if (row < 0 || row >= view.shape[1]) return;
-    offset += shift * view.strides[1];
+    const auto row = static_cast<uint32_t>(memory_.count(*store.position, coordinates_[0]) + coordinates_[1]);
+    offset += (row % view.shape[1] - coordinates_[1]) * view.strides[1];
   }
   const float* values = values_[store.value];
   if (store.saturated && reduce(Reduction::max_abs, values, count_) > kE4m3Saturates) {

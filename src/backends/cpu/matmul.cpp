@@ -49,9 +49,29 @@ void read_row(const Matmul& matmul, const Memory& memory, int64_t row, int64_t f
   }
 }
 
+// True rows that take the same weights, which lie `shift` rows down.
+struct Run {
+  int64_t begin = 0;
+  int64_t end = 0;
+  int64_t shift = 0;
+};
+
+std::vector<Run> runs_of(const Matmul& matmul, const TrueRows& rows, const Memory& memory) {
+  if (rows.size() == 0) return {};
+  if (!matmul.routing) return {{0, rows.size()}};
+  const auto* groups = reinterpret_cast<const int32_t*>(memory.contents(matmul.routing->groups));
+  std::vector<Run> runs;
+  for (int64_t row = 0; row < rows.size(); ++row) {
+    if (groups[row] < 0) continue;
+    if (row == 0 || groups[row] != groups[row - 1]) runs.push_back({row, row, groups[row] * matmul.routing->stride});
+    ++runs.back().end;
+  }
+  return runs;
+}
+
 // `x` holds `rows[top]` and those after it.
-void run_tile(const PackedRows& x, const TrueRows& rows, int64_t top, const Matmul& matmul, const ColumnTile& tile,
-              const Memory& memory) {
+void run_tile(const PackedRows& x, const TrueRows& rows, int64_t top, int64_t shift, const Matmul& matmul,
+              const ColumnTile& tile, const Memory& memory) {
   const Matmul::Part& part = *tile.part;
   const int64_t columns = std::min(tile.width, part.epilogue.domain.back() - tile.first);
   std::vector<float> products(part.first_rows.size() * x.rows() * columns);
@@ -59,7 +79,7 @@ void run_tile(const PackedRows& x, const TrueRows& rows, int64_t top, const Matm
   for (const int64_t first_row : part.first_rows) {
     float* product = &products[results.size() * x.rows() * columns];
     const auto rows_of = [&](const View& view) {
-      return Matrix{memory.contents(view, (first_row + tile.first) * view.strides[0]), view.dtype, columns,
+      return Matrix{memory.contents(view, (shift + first_row + tile.first) * view.strides[0]), view.dtype, columns,
                     view.strides[0]};
     };
     const std::optional<View>& scales = matmul.w_scales;
@@ -77,17 +97,18 @@ void run_tile(const PackedRows& x, const TrueRows& rows, int64_t top, const Matm
 
 void run(const Matmul& matmul, const std::optional<Length>& length, const Memory& memory) {
   const TrueRows rows(matmul.parts.front().epilogue.domain, length, memory);
-  if (rows.size() == 0) return;
   const std::vector<ColumnTile> tiles = column_tiles(matmul);
-  const int64_t passes = ceil_div(rows.size(), PackedRows::kMaxRows);
-  const int64_t height = round_up(ceil_div(rows.size(), passes), 2 * PackedRows::kPanel);
-  for (int64_t top = 0; top < rows.size(); top += height) {
-    const PackedRows x(std::min(height, rows.size() - top), matmul.x.shape[1],
-                       [&](int64_t row, int64_t first, int64_t count, float* out) {
-                         read_row(matmul, memory, rows[top + row], first, count, out);
-                       });
+  for (const Run& run : runs_of(matmul, rows, memory)) {
+    const int64_t passes = ceil_div(run.end - run.begin, PackedRows::kMaxRows);
+    const int64_t height = round_up(ceil_div(run.end - run.begin, passes), 2 * PackedRows::kPanel);
+    for (int64_t top = run.begin; top < run.end; top += height) {
+      const PackedRows x(std::min(height, run.end - top), matmul.x.shape[1],
+                         [&](int64_t row, int64_t first, int64_t count, float* out) {
+                           read_row(matmul, memory, rows[top + row], first, count, out);
+                         });
 #pragma omp parallel for schedule(dynamic) if (height * element_count(matmul.w.shape) >= kParallelProducts)
-    for (const ColumnTile& tile : tiles) run_tile(x, rows, top, matmul, tile, memory);
+      for (const ColumnTile& tile : tiles) run_tile(x, rows, top, run.shift, matmul, tile, memory);
+    }
   }
 }
 

@@ -12,5 +12,6 @@ void run(const Program& program, const std::optional<Length>& length, const Memo
 void run(const Matmul& matmul, const std::optional<Length>& length, const Memory& memory);
 void run(const Attention& attention, const std::optional<Length>& length, const Memory& memory);
 void run(const Resize& resize, const std::optional<Length>& length, const Memory& memory);
+void run(const RoutineCall& call, const std::optional<Length>& length, const Memory& memory);
 
 }  // namespace tachy::cpu

@@ -218,6 +218,10 @@ void apply(Fn fn, const float* a, const float* b, int64_t index, int64_t count, 
     case Fn::less:
       return binary([](Floats x, Floats y) HWY_ATTR { return hn::IfThenElseZero(hn::Lt(x, y), splat(1)); });
     case Fn::rsqrt: return unary([](Floats x) HWY_ATTR { return hn::Div(splat(1), hn::Sqrt(x)); });
+    case Fn::exp: return unary([](Floats x) HWY_ATTR { return exponential(x); });
+    case Fn::tanh: return each([](float x) { return std::tanh(x); }, a, count, out);
+    case Fn::sine: return each([](float x) { return std::sin(x); }, a, count, out);
+    case Fn::cosine: return each([](float x) { return std::cos(x); }, a, count, out);
     case Fn::gelu_erf: return unary([](Floats x) HWY_ATTR { return gelu_erf(x); });
     case Fn::gelu_tanh: return unary([](Floats x) HWY_ATTR { return gelu_tanh(x); });
     case Fn::silu: return unary([](Floats x) HWY_ATTR { return times_sigmoid(x, x); });

@@ -1,74 +1,17 @@
-// Tilings of the attention kernels.
+// Tilings of the attention kernels, but for the portable one on tensor cores.
 #include <algorithm>
-#include <numbers>
 #include <utility>
 
+#include "backends/cuda/attention_shape.h"
 #include "backends/cuda/family.h"
-#include "backends/cuda/kernel_writer.h"
-#include "backends/cuda/program_source.h"
 
 namespace tachy::cuda {
 namespace {
 
-struct AttentionShape {
-  explicit AttentionShape(const Attention& work) : attention(work) {}
-
-  const Attention& attention;
-  int64_t dim = attention.head_dim();
-  int64_t batch = attention.queries.shape[0];
-  int64_t group = attention.heads / attention.kv_heads;
-  int64_t queries = attention.queries.shape[1] * group;  // Of one key head.
-  int64_t key_heads = batch * attention.kv_heads;
-
-  [[nodiscard]] int64_t keys() const {
-    int64_t total = 0;
-    for (const Attention::Segment& segment : attention.segments) total += segment.keys.shape[1];
-    return total;
-  }
-
-  [[nodiscard]] bool suits_tensor_cores() const {
-    const auto suits = [&](const View& view) { return view.dtype == DType::bf16 && alignment(view, dim) >= 8; };
-    return dim <= 256 && attention.scale > 0 && suits(attention.queries) &&
-           std::ranges::all_of(attention.segments,
-                               [&](const auto& segment) { return suits(segment.keys) && suits(segment.values); });
-  }
-
-  // Sets what kernels/attention.cuh reads.
-  [[nodiscard]] KernelWriter writer(const Task& task, Launch launch, bool with_epilogue = true) const {
-    const Attention::Segment& first = attention.segments.front();
-    const Attention::Segment& last = attention.segments.back();
-    launch.grid[1] = key_heads;
-    launch.rows = {{task.step.length, attention.queries.shape[1]},
-                   {first.length, first.keys.shape[1]},
-                   {last.length, last.keys.shape[1]}};
-    launch.pointers.insert(launch.pointers.begin(),
-                           {address_of(attention.queries), address_of(first.keys), address_of(first.values),
-                            address_of(last.keys), address_of(last.values)});
-    KernelWriter writer(task.plan, task.step, std::move(launch));
-    const auto set_strides = [&](const std::string& name, const std::string& segment, const View& view) {
-      writer.set_strides({{name + "BatchStride" + segment, batch > 1 ? view.strides[0] : 0},
-                          {name + "Stride" + segment, view.strides[1]}});
-    };
-    set_strides("kQuery", "", attention.queries);
-    set_strides("kKey", "0", first.keys);
-    set_strides("kValue", "0", first.values);
-    set_strides("kKey", "1", last.keys);
-    set_strides("kValue", "1", last.values);
-    writer.set_type("T", attention.queries.dtype);
-    writer.set({{"kDim", dim},
-                {"kGroup", group},
-                {"kKeyHeads", attention.kv_heads},
-                {"kSegments", std::ssize(attention.segments)}});
-    writer.set_float("kScaleLog2", attention.scale * std::numbers::log2e_v<float>);
-    if (with_epilogue) writer.add_part(attention.epilogue, dim);
-    return writer;
-  }
-};
-
 std::vector<Offer> offer_vendor(const Task& task) {
   const auto* attention = std::get_if<Attention>(&task.step.work);
-  return std::vector<Offer>(
-      attention && task.kernels == Kernels::vendor && AttentionShape(*attention).suits_tensor_cores() ? 1 : 0);
+  return std::vector<Offer>(attention && task.kernels == Kernels::vendor && AttentionShape(*attention).is_plain() ? 1
+                                                                                                                  : 0);
 }
 
 Launch write_vendor(const Task& task, const Tiling& /*tiling*/) {
@@ -115,38 +58,6 @@ Launch write_f32(const Task& task, const Tiling& /*tiling*/) {
   return shape.writer(task, {.grid = {ceil_div(shape.queries, 4)}, .threads = 128}).finish("attention_f32");
 }
 
-int64_t mma_shared_bytes(const AttentionShape& shape, const Tiling& tiling) {
-  return (16 * tiling[0] + 2 * tiling[1] * tiling[2]) * (2 * round_up(shape.dim, 16) + 16);
-}
-
-// Tiling: warps, keys at a time, stages.
-std::vector<Offer> offer_mma(const Task& task) {
-  const auto* attention = std::get_if<Attention>(&task.step.work);
-  if (!attention) return {};
-  const AttentionShape shape(*attention);
-  if (!shape.suits_tensor_cores()) return {};
-  std::vector<Offer> offers;
-  for (const int warps : {2, 3, 4, 8}) {
-    for (const auto& [keys, stages] : {std::pair{128, 3}, {128, 2}, {64, 5}, {64, 3}, {64, 2}, {32, 4}, {32, 2}}) {
-      const Tiling tiling{warps, keys, stages};
-      if (shape.dim + keys > 320 || mma_shared_bytes(shape, tiling) > task.shared_limit()) continue;
-      const int64_t blocks = ceil_div(shape.queries, 16 * warps) * shape.key_heads;
-      const double per_key = shape.dim * (std::max(warps, 4) + 2) / 32.0 + (300.0 + 200.0 / stages) / keys;
-      offers.push_back({tiling, ceil_div(blocks, task.card.multiprocessors) * round_up(shape.keys(), keys) * per_key});
-    }
-  }
-  return offers;
-}
-
-Launch write_mma(const Task& task, const Tiling& tiling) {
-  const AttentionShape shape(std::get<Attention>(task.step.work));
-  KernelWriter writer = shape.writer(task, {.grid = {ceil_div(shape.queries, 16 * tiling[0])},
-                                            .threads = 32 * tiling[0],
-                                            .shared_bytes = mma_shared_bytes(shape, tiling)});
-  writer.set({{"kKeys", tiling[1]}, {"kStages", tiling[2]}});
-  return std::move(writer).finish("attention_mma");
-}
-
 int64_t wgmma_shared_bytes(const AttentionShape& shape, const Tiling& tiling) {
   const int slots = tiling[0] * tiling[2];
   return ceil_div(shape.dim, 64) * 128 * (64 + slots * tiling[1]) + 16 * slots + 8;
@@ -161,7 +72,7 @@ std::vector<Offer> offer_wgmma(const Task& task) {
     return shape.batch == 1 || view.strides[0] == view.shape[1] * view.strides[1];
   };
   const Attention::Segment& segment = attention->segments.front();
-  if (!shape.suits_tensor_cores() || !even(segment.keys) || !even(segment.values)) return {};
+  if (!shape.is_plain() || !even(segment.keys) || !even(segment.values)) return {};
   std::vector<Offer> offers;
   for (const int teams : {2, 1}) {
     for (const auto& [keys, slots] : {std::pair{128, 2}, {96, 2}, {80, 2}, {64, 4}, {64, 3}, {64, 2}, {48, 4}}) {
@@ -215,7 +126,7 @@ std::vector<Offer> offer_split(const Task& task) {
   const auto* attention = std::get_if<Attention>(&task.step.work);
   if (!attention || !task.may_use_hopper()) return {};
   const AttentionShape shape(*attention);
-  if (!shape.suits_tensor_cores() || shape.dim % 128 != 0 || shape.queries * shape.key_heads > 512) return {};
+  if (!shape.is_plain() || shape.dim % 128 != 0 || shape.queries * shape.key_heads > 512) return {};
   std::vector<Offer> offers;
   for (const int splits : {4, 8}) {
     for (const int tiles : {1, 2}) {
@@ -243,7 +154,6 @@ Launch write_split(const Task& task, const Tiling& tiling) {
 
 const Family kAttentionVendor{"cudnn", offer_vendor, write_vendor};
 const Family kAttentionF32{"attention_f32", offer_f32, write_f32};
-const Family kAttentionMma{"attention_mma", offer_mma, write_mma};
 const Family kAttentionWgmma{"attention_wgmma", offer_wgmma, write_wgmma};
 const Family kAttentionSplit{"attention_split", offer_split, write_split};
 

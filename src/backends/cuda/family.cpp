@@ -34,7 +34,7 @@ std::vector<Candidate> candidates(const Task& task) {
   }
   // A later line is asked only if no earlier one can run the step.
   static const std::vector<std::vector<const Family*>> preferences{
-      {&kRows, &kResize, &kMatmulVendor, &kAttentionVendor},
+      {&kRows, &kResize, &kRoutine, &kMatmulVendor, &kAttentionVendor},
       {&kMatmulFewRows, &kMatmulPacked, &kAttentionSplit},
       {&kMatmulWgmma, &kAttentionWgmma},
       {&kMatmulMma, &kAttentionMma},

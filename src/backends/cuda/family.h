@@ -41,6 +41,7 @@ struct Family {
 
 extern const Family kRows;
 extern const Family kResize;
+extern const Family kRoutine;
 extern const Family kMatmulVendor;
 extern const Family kMatmulF32;
 extern const Family kMatmulMma;

@@ -19,7 +19,7 @@ struct Tiles {
   int64_t steps = round_up(ceil_div(ceil_div(shape.depth_bytes, kRowBytes), splits), teams);
   int64_t runs_per_step = shape.block > 0 ? ceil_div(kRowBytes, shape.block) : 0;
   int64_t stage_bytes = (64 * tiles + padded) * kRowBytes;
-  int64_t blocks = ceil_div(shape.column_tiles(64 / shape.results), tiles) * splits;
+  int64_t blocks = ceil_div(shape.column_tiles(64 / shape.results), tiles) * splits;  // Of one product.
   // For the sums of a batch's runs.
   int64_t spare_registers = std::array{128, 96, 0, 32}.at(tiles * teams - 1);
 
@@ -45,7 +45,8 @@ struct Tiles {
   }
 
   [[nodiscard]] double cycles(int multiprocessors) const {
-    const auto waves = static_cast<double>(ceil_div(blocks, splits > 2 ? multiprocessors - 4 : multiprocessors));
+    const auto waves =
+        static_cast<double>(ceil_div(blocks * shape.products, splits > 2 ? multiprocessors - 4 : multiprocessors));
     const double early = stages * tiles * 64.0 * kRowBytes / 200;  // Mostly hidden behind the kernels before.
     const double late = ((steps - stages) * tiles * 64.0 + steps * padded) * kRowBytes / 40;
     const double products = steps * tiles * (64.0 + padded) * (teams == 1 && tiles == 1 ? 1.2 : 1);
@@ -57,8 +58,9 @@ struct Tiles {
 // Tiling: splits of the depth, a block's tiles, the teams on a tile, stages.
 std::vector<Offer> offer(const Task& task) {
   const auto* matmul = std::get_if<Matmul>(&task.step.work);
-  if (!matmul || !task.may_use_hopper() || matmul->x.shape[0] > kFewRows) return {};
+  if (!matmul || !task.may_use_hopper()) return {};
   const MatmulShape shape(*matmul);
+  if (shape.rows > kFewRows || (matmul->routing && !shape.is_alone)) return {};
   if (!shape.suits_tensor_cores() || shape.is_packed || !shape.suits_fragments_of(64 / shape.results)) return {};
   if (shape.block % kRowBytes != 0 && kRowBytes % shape.block != 0) return {};
   std::vector<Offer> offers;
@@ -84,12 +86,11 @@ Launch write(const Task& task, const Tiling& tiling) {
   const MatmulShape shape(std::get<Matmul>(task.step.work));
   const Tiles tiles{shape, tiling[0], tiling[1], tiling[2], tiling[3]};
   KernelWriter writer = shape.writer(
-      task, {.grid = {tiles.blocks, 1},
+      task, {.grid = {tiles.blocks, shape.products},
              .threads = 128 * tiles.tiles * tiles.teams + 32,
              .cluster = tiles.splits,
              .shared_bytes = tiles.shared_bytes(),
-             .maps = {{&shape.matmul.x, static_cast<int>(tiles.padded)}, {&shape.matmul.w, 64 / shape.results}},
-             .rows = {task.rows(shape.domain())}});
+             .maps = {{&shape.matmul.x, static_cast<int>(tiles.padded)}, {&shape.matmul.w, 64 / shape.results}}});
   writer.set({{"kRows", shape.rows},
               {"kSplits", tiles.splits},
               {"kTiles", tiles.tiles},

@@ -58,7 +58,7 @@ struct Launch {
   std::vector<Rows> rows;
   std::vector<int> early_reads;  // Buffers read before the previous kernel ends, besides the epilogue's constants.
 
-  // With a vendor's kernel, the step is `before`, then the vendor's call, then the kernel above as its epilogue.
+  // The step is `before`, then any vendor's call, then the kernel above.
   std::variant<std::monostate, VendorMatmul, VendorAttention> vendor;
   std::vector<Launch> before;
   int64_t own_bytes = 0;

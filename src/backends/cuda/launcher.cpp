@@ -68,23 +68,19 @@ Launcher::Launcher(const Card& card, const Memory& memory, Handle stream, Alloca
   *static_cast<unsigned*>(timed_out_.get()) = 0;
 }
 
-// A step has only one vendor's candidate, so the first lists hold every call.
-void Launcher::prepare_vendors(const std::vector<std::vector<Launch>>& lists) {
-  if (own_memory_) return;
-  int64_t bytes = 0;
-  for (const Launch& launch : lists | std::views::join) {
-    bytes = std::max(bytes, launch.own_bytes);
-    if (std::holds_alternative<Launch::VendorMatmul>(launch.vendor) && !cublaslt_) cublaslt_.emplace(allocator_);
-    if (const auto* call = std::get_if<Launch::VendorAttention>(&launch.vendor)) {
-      if (!cudnn_) cudnn_.emplace(stream_, allocator_);
-      cudnn_->prepare(*call);
-    }
+void Launcher::prepare(const Launch& launch) {
+  own_bytes_ = std::max(own_bytes_, launch.own_bytes);
+  if (std::holds_alternative<Launch::VendorMatmul>(launch.vendor) && !cublaslt_) cublaslt_.emplace(allocator_);
+  if (const auto* call = std::get_if<Launch::VendorAttention>(&launch.vendor)) {
+    if (!cudnn_) cudnn_.emplace(stream_, allocator_);
+    cudnn_->prepare(*call);
   }
-  own_memory_ = allocator_.on_card(bytes);
 }
 
 void Launcher::load(const std::vector<std::vector<Launch>>& lists, const Progress& progress) {
-  prepare_vendors(lists);
+  const int64_t allocated = own_bytes_;
+  for (const Launch& launch : lists | std::views::join) prepare(launch);
+  if (own_bytes_ > allocated) own_memory_.push_back(allocator_.on_card(own_bytes_));
   std::vector<const Launch*> missing = distinct_kernels(lists);
   std::erase_if(missing, [&](const Launch* launch) { return kernels_.contains(launch->source); });
   const std::vector<Binary> binaries = compile_kernels(missing, capability_, progress);
@@ -105,19 +101,27 @@ void Launcher::load(const std::vector<std::vector<Launch>>& lists, const Progres
   }
 }
 
+bool Launcher::is_clean(const Launch& launch) const {
+  return kernels_.at(launch.source).clean &&
+         std::ranges::all_of(launch.before, [&](const Launch& earlier) { return is_clean(earlier); });
+}
+
 std::byte* Launcher::address(Launch::Address address) const {
-  return (address.buffer < 0 ? static_cast<std::byte*>(own_memory_.get()) : memory_.address(address.buffer)) +
+  return (address.buffer < 0 ? static_cast<std::byte*>(own_memory_.back().get()) : memory_.address(address.buffer)) +
          address.byte;
 }
 
 void Launcher::queue(const Launch& launch, uint64_t* stamp) const {
-  for (const Launch& earlier : launch.before) queue(earlier);
+  for (const Launch& earlier : launch.before) queue_kernel(earlier, launch.overlaps, std::exchange(stamp, nullptr));
   if (const auto* matmul = std::get_if<Launch::VendorMatmul>(&launch.vendor)) {
-    cublaslt_->multiply(**matmul, memory_, own_memory_.get(), stream_);
+    cublaslt_->multiply(**matmul, memory_, own_memory_.back().get(), stream_);
   } else if (const auto* attention = std::get_if<Launch::VendorAttention>(&launch.vendor)) {
     cudnn_->queue(*attention, [&](Launch::Address each) { return address(each); });
   }
+  queue_kernel(launch, launch.overlaps, stamp);
+}
 
+void Launcher::queue_kernel(const Launch& launch, bool overlaps, uint64_t* stamp) const {
   device::Args args{.stamp = reinterpret_cast<unsigned long long*>(stamp),
                     .timed_out = static_cast<unsigned*>(timed_out_.get()),
                     .patience_us = patience_us_};
@@ -145,7 +149,7 @@ void Launcher::queue(const Launch& launch, uint64_t* stamp) const {
     config.grid[0] = std::min(config.grid[0], clusters * cluster);
   }
   config.attributes += cluster > 1 ? 0 : 1;
-  config.attribute_count = (cluster > 1 ? 1 : 0) + (launch.overlaps ? 1 : 0);
+  config.attribute_count = (cluster > 1 ? 1 : 0) + (overlaps ? 1 : 0);
   void* parameters = &args;
   driver().launch(&config, function, &parameters, nullptr);
 }

@@ -27,7 +27,7 @@ class Launcher {
   void finish() const;
 
   // Whether a loaded kernel compiled without a warning, such as for a spill.
-  [[nodiscard]] bool is_clean(const Launch& launch) const { return kernels_.at(launch.source).clean; }
+  [[nodiscard]] bool is_clean(const Launch& launch) const;
   [[nodiscard]] int64_t compilations() const { return compilations_; }
 
  private:
@@ -37,7 +37,8 @@ class Launcher {
     bool clean = false;
   };
 
-  void prepare_vendors(const std::vector<std::vector<Launch>>& lists);
+  void prepare(const Launch& launch);
+  void queue_kernel(const Launch& launch, bool overlaps, uint64_t* stamp) const;
   [[nodiscard]] std::byte* address(Launch::Address address) const;
 
   int capability_;
@@ -48,7 +49,9 @@ class Launcher {
   unsigned patience_us_;
   std::optional<CublasLt> cublaslt_;
   std::optional<Cudnn> cudnn_;
-  Owned own_memory_;                                 // Of whichever step runs.
+  // Whichever step runs has the last. Graphs that were captured before it grew still use the others.
+  std::vector<Owned> own_memory_;
+  int64_t own_bytes_ = 0;
   std::unordered_map<std::string, Kernel> kernels_;  // By source.
   int64_t compilations_ = 0;
 };

@@ -13,7 +13,10 @@ struct MatmulShape {
   explicit MatmulShape(const Matmul& work) : matmul(work) {}
 
   const Matmul& matmul;
-  int64_t rows = matmul.x.shape[0];
+  // Routed rows that each have their own weights are so many products of one row.
+  bool is_alone = matmul.routing && matmul.routing->tile == 1;
+  int64_t products = is_alone ? matmul.x.shape[0] : 1;
+  int64_t rows = matmul.x.shape[0] / products;
   int64_t depth = matmul.x.shape[1];
   int64_t depth_bytes = depth * size_of(matmul.x.dtype);
   int64_t block = matmul.x_scales ? matmul.block : 0;
@@ -37,6 +40,12 @@ struct MatmulShape {
            (block == 0 || (size_of(matmul.x.dtype) == 1 && block % 32 == 0)) &&
            (!is_integer || depth <= kDeepestIntegers);
   }
+
+  // Whether so many neighbouring rows always have the same weights, or else can be cut down to one.
+  [[nodiscard]] bool suits_tiles_of(int64_t height) const {
+    return !matmul.routing || is_alone || matmul.routing->tile % height == 0;
+  }
+  [[nodiscard]] int64_t row_tiles(int64_t height) const { return ceil_div(rows, height) * products; }
 
   // Whether fragments of so many columns hold whole spans.
   [[nodiscard]] bool suits_fragments_of(int64_t columns) const {
@@ -70,14 +79,26 @@ struct MatmulShape {
     });
   }
 
-  // Sets what all the matmul templates have in common. Their pointers are x, w, and the scales of either.
+  // Sets what all the matmul templates have in common. Their pointers are x, w, the scales of either, and x's
+  // groups.
   [[nodiscard]] KernelWriter writer(const Task& task, Launch launch) const {
     const std::optional<View>& scales = is_packed ? matmul.w_scales : matmul.x_scales;
     launch.pointers = {address_of(matmul.x), address_of(matmul.w)};
     if (scales) launch.pointers.push_back(address_of(*scales));
     launch.early_reads = {matmul.w.buffer};
     if (matmul.w_scales) launch.early_reads.push_back(matmul.w_scales->buffer);
+    launch.rows = {task.rows(domain())};
+    const int64_t groups_at = std::ssize(launch.pointers);
+    if (matmul.routing) {
+      launch.pointers.push_back(address_of(matmul.routing->groups));
+      launch.early_reads.push_back(matmul.routing->groups.buffer);
+      launch.rows[0].length = matmul.routing->used;
+    }
     KernelWriter writer(task.plan, task.step, std::move(launch));
+    writer.set({{"kGroupStride", matmul.routing ? matmul.routing->stride : 0},
+                {"kGroupTile", matmul.routing ? matmul.routing->tile : 1},
+                {"kGroupsAt", groups_at},
+                {"kAlone", is_alone}});
     writer.set_type("X", matmul.x.dtype);
     writer.set_type("W", matmul.w.dtype);
     writer.set_type("Scale", scales ? scales->dtype : DType::f32);

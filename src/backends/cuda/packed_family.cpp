@@ -20,7 +20,7 @@ struct Tiles {
   int resident;
 
   int outputs = weight_rows / shape.results;
-  int64_t blocks = shape.column_tiles(outputs);
+  int64_t blocks = shape.column_tiles(outputs) * shape.products;
   int64_t steps = ceil_div(shape.depth, 4 * values_of(shape) * warps);
   int64_t across = ceil_div(shape.rows, 8);
   int64_t shared_bytes = warps * shape.rows * (weight_rows + 4) * 4;
@@ -42,8 +42,9 @@ struct Tiles {
 // Tiling: a block's weight rows, its warps, the steps that each loads ahead, blocks on a multiprocessor.
 std::vector<Offer> offer(const Task& task) {
   const auto* matmul = std::get_if<Matmul>(&task.step.work);
-  if (!matmul || !matmul->w_scales || matmul->x.shape[0] > kMostRows) return {};
+  if (!matmul || !matmul->w_scales) return {};
   const MatmulShape shape(*matmul);
+  if (shape.rows > kMostRows) return {};
   if (!shape.suits_tensor_cores() || !shape.comes_in(values_of(shape))) return {};
   std::vector<Offer> offers;
   for (const int weight_rows : {16, 32, 64}) {
@@ -65,10 +66,9 @@ std::vector<Offer> offer(const Task& task) {
 Launch write(const Task& task, const Tiling& tiling) {
   const MatmulShape shape(std::get<Matmul>(task.step.work));
   const Tiles tiles{shape, tiling[0], tiling[1], tiling[2], tiling[3]};
-  KernelWriter writer = shape.writer(task, {.grid = {tiles.blocks, 1},
+  KernelWriter writer = shape.writer(task, {.grid = {shape.column_tiles(tiles.outputs), shape.products},
                                             .threads = 32 * tiles.warps,
-                                            .shared_bytes = tiles.shared_bytes,
-                                            .rows = {task.rows(shape.domain())}});
+                                            .shared_bytes = tiles.shared_bytes});
   writer.set({{"kRows", shape.rows}, {"kOutputs", tiles.outputs}, {"kAhead", tiles.ahead}});
   return std::move(writer).finish("matmul_packed", tiles.resident);
 }

@@ -29,9 +29,8 @@ Launch write_f32(const Task& task, const Tiling& tiling) {
   const int64_t run = std::min({alignment(shape.matmul.x, shape.depth), alignment(shape.matmul.w, shape.depth),
                                 alignment(shape.matmul.x, shape.block), int64_t{4}});
   const auto lanes = static_cast<int>(std::clamp<size_t>(std::bit_ceil<size_t>(shape.depth / run), 4, 32));
-  KernelWriter writer = shape.writer(task, {.grid = {ceil_div(shape.rows, rows), shape.column_tiles(outputs)},
-                                            .threads = std::min(outputs * shape.results / 4 * lanes, 256),
-                                            .rows = {task.rows(shape.domain())}});
+  KernelWriter writer = shape.writer(task, {.grid = {shape.row_tiles(rows), shape.column_tiles(outputs)},
+                                            .threads = std::min(outputs * shape.results / 4 * lanes, 256)});
   writer.set({{"kRows", rows}, {"kOutputs", outputs}, {"kRun", run}, {"kLanes", lanes}, {"kUnroll", 8 / rows}});
   return std::move(writer).finish("matmul_f32");
 }
@@ -65,13 +64,13 @@ std::vector<Offer> offer_mma(const Task& task) {
                                                      {128, 64, 4},
                                                      {128, 128, 2}}) {
     const int outputs = weight_rows / shape.results;
-    if (outputs > 128 || !shape.suits_fragments_of(outputs)) continue;
+    if (outputs > 128 || !shape.suits_fragments_of(outputs) || !shape.suits_tiles_of(rows)) continue;
     if (rows * outputs / 256 * shape.epilogue_operands().by_element > 128) continue;
     for (const int step_bytes : {256, 128, 64}) {
       MmaTiling tiling{rows, outputs, warp_rows, step_bytes, 4};
       if (tiling.shared_bytes(shape.results) > task.shared_limit()) --tiling.stages;
       if (tiling.shared_bytes(shape.results) > task.shared_limit()) continue;
-      const int64_t blocks = ceil_div(shape.rows, rows) * shape.column_tiles(outputs);
+      const int64_t blocks = shape.row_tiles(rows) * shape.column_tiles(outputs);
       const double per_byte = std::max(rows * weight_rows / 2048.0, (rows + weight_rows) / 32.0) + 100.0 / step_bytes;
       offers.push_back({{rows, outputs, warp_rows, step_bytes, tiling.stages},
                         ceil_div(blocks, task.card.multiprocessors) * (shape.depth_bytes * per_byte + 2000)});
@@ -83,11 +82,9 @@ std::vector<Offer> offer_mma(const Task& task) {
 Launch write_mma(const Task& task, const Tiling& sizes) {
   const MatmulShape shape(std::get<Matmul>(task.step.work));
   const MmaTiling tiling{sizes[0], sizes[1], sizes[2], sizes[3], sizes[4]};
-  KernelWriter writer =
-      shape.writer(task, {.grid = {ceil_div(shape.rows, tiling.rows), shape.column_tiles(tiling.outputs)},
-                          .threads = 256,
-                          .shared_bytes = tiling.shared_bytes(shape.results),
-                          .rows = {task.rows(shape.domain())}});
+  KernelWriter writer = shape.writer(task, {.grid = {shape.row_tiles(tiling.rows), shape.column_tiles(tiling.outputs)},
+                                            .threads = 256,
+                                            .shared_bytes = tiling.shared_bytes(shape.results)});
   writer.set({{"kRows", tiling.rows},
               {"kOutputs", tiling.outputs},
               {"kWarpRows", tiling.warp_rows},

@@ -13,7 +13,7 @@ namespace {
 using Kind = Program::Instruction::Kind;
 
 bool is_uniform(const Program::Load& load) {
-  return load.summed || load.view.shape.back() == 1 || load.view.strides.back() == 0;
+  return load.summed || load.picks || load.view.shape.back() == 1 || load.view.strides.back() == 0;
 }
 
 // The offset in the view of the domain's row `f.row`.
@@ -156,10 +156,12 @@ class Writer {
     Value value{fmt::format("v{}", names_++), is_uniform(load) ? Per::fragment : Per::column};
     members_ += fmt::format("    float {};\n", value.at("F::kSize"));
     const std::string index = load.indices ? row_of(*load.indices) : "";
-    const std::string row =
-        load.indices ? fmt::format("({} + i64{{max(0, min(*{}, {}))}} * {})", pointer(view.dtype, address_of(view)),
-                                   index, view.shape.front() - 1, view.strides.front())
-                     : row_of(view);
+    const size_t axis = load.picks ? view.shape.size() - 1 : 0;
+    const std::string row = load.indices
+                                ? fmt::format("({} + i64{{max(0, min(*{}, {}))}} * {})",
+                                              load.picks ? row_of(view) : pointer(view.dtype, address_of(view)), index,
+                                              view.shape[axis] - 1, view.strides[axis])
+                                : row_of(view);
     const bool early = is_early(view) && (!load.indices || is_early(*load.indices));
     std::string& text = early ? constants_ : loads_;
     const int64_t columns = view.shape.back();
@@ -200,6 +202,10 @@ class Writer {
       case Fn::maximum: return with("maximum({}, {})");
       case Fn::less: return with("{} < {} ? 1.0F : 0.0F");
       case Fn::rsqrt: return with("rsqrtf({})");
+      case Fn::exp: return with("__expf({})");
+      case Fn::tanh: return with("tanhf({})");
+      case Fn::sine: return with("sinpif(half_turns({}))");
+      case Fn::cosine: return with("cospif(half_turns({}))");
       case Fn::gelu_erf: return with("gelu_erf({})");
       case Fn::gelu_tanh: return with(stores_are_narrow() ? "gelu_tanh_rough({})" : "gelu_tanh({})");
       case Fn::silu: return with("silu({})");
@@ -244,10 +250,9 @@ class Writer {
     std::string row = row_of(view);
     std::string wanted = "true";
     if (store.position) {
-      const std::string shift = fmt::format("shift{}", names_++);
-      line(body_, "const i64 {} = {}", shift, count(*store.position));
-      row += fmt::format(" + {} * {}", shift, view.strides[1]);
-      wanted = fmt::format("u64({} + f.row % {}) < {} && {}", shift, program_.domain[1], view.shape[1], is_true_row());
+      row += fmt::format(" + (i64{{u32({0} + f.row % {1}) % {2}}} - f.row % {1}) * {3}", count(*store.position),
+                         program_.domain[1], view.shape[1], view.strides[1]);
+      wanted = is_true_row();
     }
     const std::string values = as_array(value);
     line(body_, "f.template store<{}, {}>({}, {}, {})", alignment(view, run_), view.strides.back(), values, row,

@@ -53,15 +53,11 @@ int streamed_run(const Program& program) {
 }
 
 // For the same reason a simple such program, of 32 values a thread, is better off with more warps than the compiler
-// would leave room for.
+// would leave room for. On older cards it would spill.
 int resident_threads(const Program& program) {
   const auto reductions =
       std::ranges::count(program.code, Program::Instruction::Kind::reduce, &Program::Instruction::kind);
-  if (!stores_nibbles(program) || count_operands(program).by_element > 1 || reductions > 3) return 0;
-  const auto is_wide = [](const Program::Load& load) {
-    return size_of(load.view.dtype) > 1 && load.view.shape.back() > 1;
-  };
-  return std::ranges::any_of(program.loads, is_wide) ? 1024 : 1280;
+  return stores_nibbles(program) && count_operands(program).by_element <= 1 && reductions <= 3 ? 1024 : 0;
 }
 
 // Tiling: the lanes that share a piece; if it streams, the columns of a run.
@@ -88,14 +84,15 @@ Launch write_rows(const Task& task, const Tiling& tiling) {
   KernelWriter writer = rows_writer(task, program.domain, pieces, ceil_div(program.domain.back(), pieces.columns));
   writer.set({{"kResults", 0}});
   writer.add_part(program, pieces.columns);
-  const int resident = pieces.streamed_run > 0 ? resident_threads(program) / std::max(pieces.lanes, kThreads) : 0;
+  const bool is_capped = pieces.streamed_run > 0 && task.may_use_hopper();
+  const int resident = is_capped ? resident_threads(program) / std::max(pieces.lanes, kThreads) : 0;
   return std::move(writer).finish("rows", std::max(resident, 1));
 }
 
 // Tiling: the columns of a piece.
 std::vector<Offer> offer_vendor(const Task& task) {
   const auto* matmul = std::get_if<Matmul>(&task.step.work);
-  if (!matmul || task.kernels != Kernels::vendor) return {};
+  if (!matmul || matmul->routing || task.kernels != Kernels::vendor) return {};
   const MatmulShape shape(*matmul);
   if (!shape.suits_tensor_cores() || shape.is_packed || shape.is_integer || shape.block > 0 ||
       matmul->w.shape[0] % 16 != 0)

@@ -55,6 +55,7 @@ struct Tiles {
     const int64_t staged_bytes = rows * (round_up(weight_rows, 16) + 8) * 4;
     const int epilogue_registers = staged ? 0 : shape.reports_saturation() ? 40 : 32;
     if (shape.is_packed && (share_w > 1 || stages < 3)) return false;
+    if (shape.is_alone || !shape.suits_tiles_of(rows * share_w)) return false;
     return cluster <= 8 && outputs % (8 * share_w) == 0 && rows % (8 * share_x) == 0 &&
            shape.suits_fragments_of(piece) && sum_registers() + epilogue_registers <= most_registers() &&
            stages >= std::min<int64_t>(3, steps) && (!staged || staged_bytes <= stages * stage_bytes) &&
@@ -119,8 +120,7 @@ Launch write(const Task& task, const Tiling& tiling) {
                                             .cluster = tiles.cluster,
                                             .shared_bytes = tiles.shared_bytes(),
                                             .persistent = !tiles.staged,
-                                            .maps = maps,
-                                            .rows = {task.rows(shape.domain())}});
+                                            .maps = maps});
   writer.set({{"kGroups", tiles.groups},
               {"kOutputs", tiles.outputs},
               {"kShareW", tiles.share_w},

@@ -132,8 +132,8 @@ TEST(State, StartsAsZerosAndPassesBetweenEntryPoints) {
     return runner.run({}, 1).at("cache");
   };
   EXPECT_THAT(append({1, kNan, 2, 3}, counts_of({1, 2}), counts_of({0, 1})), ElementsAre(0, 1, 0, 0, 0, 0, 2, 3));
-  // Row 5 is past the capacity, row 6 before the start, and 257 is rounded.
-  EXPECT_THAT(append({4, 5, 6, 257}, counts_of({2, 2}), counts_of({2, -2})), ElementsAre(0, 1, 0, 4, 256, 0, 2, 3));
+  // Both sequences go round their rings, and 257 is rounded.
+  EXPECT_THAT(append({4, 5, 6, 257}, counts_of({2, 2}), counts_of({2, 6})), ElementsAre(5, 1, 0, 4, 256, 0, 2, 6));
 }
 
 TEST(State, ServesAsAKeyValueCache) {

@@ -21,11 +21,18 @@ TACHY_DEVICE void attention_f32(const Args& args) {
   float result[F::kSize] = {};
   float largest = kNoScore;
   float total = 0;
-  for (int j = 0; j < head.keys; ++j) {
+  for (int j = head.first_seen(i); j < head.end_seen(i); ++j) {
     float key[F::kSize];
     float value[F::kSize];
-    columns.template load<1, 1, 1, 0>(key, head.key(j));
-    columns.template load<1, 1, 1, 0>(value, head.value(j));
+    if constexpr (Head<C>::kCoded) {
+      TACHY_UNROLL for (int d = 0; d < F::kSize; d += 2) {
+        head.template decode<false, 2>(key + d, j, columns.column(d) % C::kDim);
+        head.template decode<true, 2>(value + d, j, columns.column(d) % C::kDim);
+      }
+    } else {
+      columns.template load<1, 1, 1, 0>(key, head.key(j));
+      columns.template load<1, 1, 1, 0>(value, head.value(j));
+    }
     TACHY_UNROLL for (int d = 0; d < F::kSize; ++d) key[d] *= query[d];
     const float score = columns.template reduce<Reduction::sum, 0>(key) * C::kScaleLog2;
     const float decay = exp2f(largest - fmaxf(largest, score));

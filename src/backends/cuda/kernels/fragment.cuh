@@ -41,11 +41,21 @@ TACHY_DEVICE float maximum(float a, float b) {
   return larger;
 }
 
-TACHY_DEVICE float random(float seed, u32 index) {
-  u32 bits = index * 0x9E3779B1U + static_cast<u32>(seed) * 0x85EBCA77U;
+// An angle over π, less its whole turns. The library's own way with large angles needs local memory.
+TACHY_DEVICE float half_turns(float angle) {
+  const double turns = angle * 0.15915494309189535;
+  return 2 * static_cast<float>(turns - rint(turns));
+}
+
+TACHY_DEVICE u32 random_bits(u32 seed, u32 index) {
+  u32 bits = index * 0x9E3779B1U + seed * 0x85EBCA77U;
   bits = (bits ^ (bits >> 16)) * 0x7FEB352DU;
   bits = (bits ^ (bits >> 15)) * 0x846CA68BU;
-  return static_cast<float>((bits ^ (bits >> 16)) >> 8) * 0x1p-23F - 1;
+  return bits ^ (bits >> 16);
+}
+
+TACHY_DEVICE float random(float seed, u32 index) {
+  return static_cast<float>(random_bits(static_cast<u32>(seed), index) >> 8) * 0x1p-23F - 1;
 }
 
 // The sum of a short row; `kAlign` elements can be read at once.

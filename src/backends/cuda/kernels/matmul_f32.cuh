@@ -7,6 +7,7 @@
 // Bound:    L1 bandwidth, at about a fifth of the float32 peak.
 #pragma once
 
+#include "row_tile.cuh"
 #include "tile_epilogue.cuh"
 
 namespace tachy::device {
@@ -20,8 +21,9 @@ TACHY_DEVICE void matmul_f32(const Args& args) {
   __shared__ float tile[C::kRows][kWeightRows];
 
   let_next_start();
-  const int rows = count(args.rows[0]);
-  const int first_row = blockIdx.x * C::kRows;
+  const RowTile<C> own{args, blockIdx.x};
+  const int rows = own.end();
+  const int first_row = own.first;
   if (first_row >= rows) return wait_for_previous(args);
 
   P::template visit<C::kOutputs>(blockIdx.y, [&]<class Part>(Part, int begin) {
@@ -34,8 +36,8 @@ TACHY_DEVICE void matmul_f32(const Args& args) {
     const int lane = threadIdx.x % C::kLanes;
     for (int j = threadIdx.x / C::kLanes * kAtOnce; j < kWeightRows; j += C::kThreads / C::kLanes * kAtOnce) {
       const int column = begin + j % C::kOutputs;
-      const W* weights =
-          pointer<const W>(args, 1) + (j < C::kOutputs ? Part::kFirstRow : Part::kSecondRow) * C::kWStride;
+      const W* weights = pointer<const W>(args, 1) +
+                         (own.shift() + (j < C::kOutputs ? Part::kFirstRow : Part::kSecondRow)) * C::kWStride;
       float sums[C::kRows][kAtOnce] = {};
 #pragma unroll C::kUnroll
       for (int k = lane * C::kRun; k < (column < Part::kWidth ? C::kDepth : 0); k += C::kLanes * C::kRun) {

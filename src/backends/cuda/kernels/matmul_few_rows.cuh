@@ -13,6 +13,7 @@
 #pragma once
 
 #include "hopper.cuh"
+#include "row_tile.cuh"
 #include "tile_epilogue.cuh"
 
 namespace tachy::device {
@@ -80,7 +81,7 @@ class MatmulFewRows {
     if (C::kSplits > 1) delivered_.arrive_expecting(C::kTiles * (kSources - C::kTeams) * pairs * 32 * sizeof(float4));
     int weight_rows[C::kTiles * C::kResults];
     TACHY_UNROLL for (int i = 0; i < C::kTiles * C::kResults; ++i) {
-      weight_rows[i] = P::template weight_row<kOutputs>(first_tile() + i / C::kResults, i % C::kResults);
+      weight_rows[i] = own_.shift() + P::template weight_row<kOutputs>(first_tile() + i / C::kResults, i % C::kResults);
     }
     const auto load_w = [&](int step) {
       const Barrier full = full_[step % C::kStages];
@@ -92,7 +93,7 @@ class MatmulFewRows {
     };
     const auto load_x = [&](int step) {
       load_tile(stage(step) + C::kTiles * kTileBytes, full_[step % C::kStages],
-                {args_.maps[0], 0, (split_ * C::kSteps + step) * kRowBytes}, Keep::normally);
+                {args_.maps[0], own_.first, (split_ * C::kSteps + step) * kRowBytes}, Keep::normally);
     };
 
     for (int step = 0; step < C::kStages; ++step) load_w(step);
@@ -112,7 +113,8 @@ class MatmulFewRows {
     TACHY_UNROLL for (int i = 0; i < ceil_div(kCount, kMultipliers); ++i) {
       const int at = i * kMultipliers + threadIdx.x;
       const int block = min((split_ * kRuns + at % kRuns) * kRun, C::kDepth - 1) / C::kBlock;
-      scales[i].at[0] = pointer<const float>(args_, 2)[min(at / kRuns, C::kRows - 1) * C::kScaleStride + block];
+      scales[i].at[0] =
+          pointer<const float>(args_, 2)[(own_.first + min(at / kRuns, C::kRows - 1)) * C::kScaleStride + block];
     }
     return [=, &table = shared_.scales] {
       TACHY_UNROLL for (int i = 0; i < ceil_div(kCount, kMultipliers); ++i) {
@@ -181,8 +183,8 @@ class MatmulFewRows {
   TACHY_DEVICE void consume(int tile, int team, int begin) const {
     constexpr bool kRagged = P::template kRagged<kOutputs> || P::template kTiles<kOutputs> % C::kTiles != 0;
     TileEpilogue<Part, 2 * kOwnPairs, kOutputs, 128 * C::kTeams, kRagged> epilogue(
-        team * 128 + threadIdx.x % 128, begin, count(args_.rows[0]),
-        [&](int i) { return (i / 2 * C::kSplits + split_) * 2 + i % 2; });
+        team * 128 + threadIdx.x % 128, begin, own_.end(),
+        [&](int i) { return own_.first + (i / 2 * C::kSplits + split_) * 2 + i % 2; });
     epilogue.load_constants(args_);
     wait_for_previous(args_);
     if constexpr (C::kBlock > 0) {
@@ -212,6 +214,7 @@ class MatmulFewRows {
   Barrier empty_;
   Barrier delivered_;
   int split_;
+  RowTile<C> own_{args_, C::kAlone ? blockIdx.y : 0};
 };
 
 template <class C, class P>

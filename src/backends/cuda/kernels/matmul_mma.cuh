@@ -9,6 +9,7 @@
 
 #include "mma.cuh"
 #include "packed.cuh"
+#include "row_tile.cuh"
 #include "tile_epilogue.cuh"
 
 namespace tachy::device {
@@ -27,14 +28,15 @@ TACHY_DEVICE void matmul_mma(const Args& args) {
   extern __shared__ __align__(1024) u8 shared[];
 
   let_next_start();
-  const int rows = count(args.rows[0]);
-  const int first_row = blockIdx.x * C::kRows;
+  const RowTile<C> own{args, blockIdx.x};
+  const int rows = own.end();
+  const int first_row = own.first;
   if (first_row >= rows) return wait_for_previous(args);
   const int lane = threadIdx.x % 32;
   const int warp_row = threadIdx.x / 32 % C::kWarpRows * kDown * 16;
   const int warp_column = threadIdx.x / 32 / C::kWarpRows * kAcross * 8;
-  const int weight_rows[2] = {P::template weight_row<C::kOutputs>(blockIdx.y, 0),
-                              P::template weight_row<C::kOutputs>(blockIdx.y, 1)};
+  const int weight_rows[2] = {own.shift() + P::template weight_row<C::kOutputs>(blockIdx.y, 0),
+                              own.shift() + P::template weight_row<C::kOutputs>(blockIdx.y, 1)};
 
   const auto load = [&](int step, int first, int count, auto row_at) {
     for (int i = threadIdx.x; step < kSteps && i < count * kPieces; i += C::kThreads) {

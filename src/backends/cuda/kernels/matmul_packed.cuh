@@ -11,6 +11,7 @@
 
 #include "mma.cuh"
 #include "packed.cuh"
+#include "row_tile.cuh"
 #include "tile_epilogue.cuh"
 
 namespace tachy::device {
@@ -43,7 +44,7 @@ class MatmulPacked {
     }
     P::template visit<C::kOutputs>(blockIdx.x, [&]<class Part>(Part, int begin) {
       TileEpilogue<Part, C::kRows, C::kOutputs, C::kThreads, P::template kRagged<C::kOutputs>> epilogue(
-          threadIdx.x, begin, count(args_.rows[0]), [](int i) { return i; });
+          threadIdx.x, begin, own_.end(), [&](int i) { return own_.first + i; });
       epilogue.load_constants(args_);
       epilogue.load_values(args_);
       __syncthreads();
@@ -64,7 +65,7 @@ class MatmulPacked {
   TACHY_DEVICE void multiply(Sums& sums) const {
     int rows[2 * kDown];
     TACHY_UNROLL for (int i = 0; i < 2 * kDown; ++i) {
-      const int first = P::template weight_row<C::kOutputs>(blockIdx.x, i * 8 / C::kOutputs);
+      const int first = own_.shift() + P::template weight_row<C::kOutputs>(blockIdx.x, i * 8 / C::kOutputs);
       rows[i] = first + i * 8 % C::kOutputs + group();
       if (P::template kRagged<C::kOutputs>) rows[i] = min(rows[i], C::kAllWeightRows - 1);
     }
@@ -89,7 +90,8 @@ class MatmulPacked {
     TACHY_UNROLL for (int first = 0; first < kValues; first += 8) {
       Pack<u32, 4> x[kAcross] = {};
       TACHY_UNROLL for (int n = 0; n < kAcross; ++n) {
-        const bf16* from = pointer<const bf16>(args_, 0) + (n * 8 + group()) * C::kXStride + column + first;
+        const bf16* from =
+            pointer<const bf16>(args_, 0) + (own_.first + n * 8 + group()) * C::kXStride + column + first;
         if (n * 8 + group() < C::kRows && !(kLastStepIsShort && column >= C::kDepth))
           x[n] = *reinterpret_cast<const Pack<u32, 4>*>(from);
       }
@@ -106,6 +108,7 @@ class MatmulPacked {
 
   const Args& args_;
   Shared& shared_;
+  RowTile<C> own_{args_, C::kAlone ? blockIdx.y : 0};
 };
 
 template <class C, class P>

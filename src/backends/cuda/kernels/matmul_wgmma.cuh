@@ -18,6 +18,7 @@
 #include "fragment.cuh"
 #include "hopper.cuh"
 #include "packed.cuh"
+#include "row_tile.cuh"
 
 namespace tachy::device {
 
@@ -30,6 +31,7 @@ class MatmulWgmma {
   static constexpr int kSharers = C::kShareW * C::kShareX;
   static constexpr int kCluster = kSharers * C::kSplits;
   static constexpr int kColumnTiles = P::template kTiles<C::kOutputs>;
+  static constexpr int kAcross = ceil_div(kColumnTiles, C::kShareX);
   static constexpr bool kRagged = P::template kRagged<C::kOutputs> || kColumnTiles % C::kShareX != 0;
   static constexpr int kPitch = ceil_div(kWeightRows, 16) * 16 + 8;  // Of the sums in the ring; it spreads the banks.
   static constexpr bool kPacked = C::kWeightBlock > 0;
@@ -90,11 +92,17 @@ class MatmulWgmma {
   }
 
  private:
-  // A cluster's tiles run down the rows first, so that those running together share weights in L2.
-  TACHY_DEVICE int tiles() const { return row_tiles_ * ceil_div(kColumnTiles, C::kShareX); }
-  TACHY_DEVICE int first_row(int tile) const { return (tile % row_tiles_ * C::kShareW + rank_ % C::kShareW) * kRows; }
+  // A cluster's tiles run down the rows first, so that those running together share weights in L2. Routed rows share
+  // few weights, so theirs run across.
+  TACHY_DEVICE int tiles() const { return row_tiles_ * kAcross; }
+  TACHY_DEVICE int first_row(int tile) const {
+    return ((C::kGroupStride > 0 ? tile / kAcross : tile % row_tiles_) * C::kShareW + rank_ % C::kShareW) * kRows;
+  }
   TACHY_DEVICE int column_tile(int tile) const {
-    return tile / row_tiles_ * C::kShareX + rank_ % kSharers / C::kShareW;
+    return (C::kGroupStride > 0 ? tile % kAcross : tile / row_tiles_) * C::kShareX + rank_ % kSharers / C::kShareW;
+  }
+  TACHY_DEVICE int weight_row(int tile, int result) const {
+    return weight_shift<C>(args_, first_row(tile)) + P::template weight_row<C::kOutputs>(column_tile(tile), result);
   }
   TACHY_DEVICE int split() const { return rank_ / kSharers; }
 
@@ -107,8 +115,7 @@ class MatmulWgmma {
     int turn = 0;
     for (int tile = blockIdx.x / kCluster; tile < tiles(); tile += gridDim.x / kCluster) {
       const int x_row = first_row(tile);
-      const int w_rows[2] = {P::template weight_row<C::kOutputs>(column_tile(tile), 0),
-                             P::template weight_row<C::kOutputs>(column_tile(tile), 1)};
+      const int w_rows[2] = {weight_row(tile, 0), weight_row(tile, 1)};
       // A block loads its share of `rows` rows for every block in `blocks`.
       const auto load = [&](int stage, int step, int map, int at, int row, int sharers, int share, u16 blocks) {
         const u32 to = ring_ + stage * kStageBytes + (at + share) * kRowBytes;
@@ -156,8 +163,7 @@ class MatmulWgmma {
         expanded_ = -1;
         return;
       }
-      TACHY_UNROLL for (int i = 0; i < C::kResults; ++i) packed_rows_[i] =
-          P::template weight_row<C::kOutputs>(column_tile(tile), i);
+      TACHY_UNROLL for (int i = 0; i < C::kResults; ++i) packed_rows_[i] = weight_row(tile, i);
     }
     packed_ = {args_, threadIdx.x, split() * kSteps + step, [&](int j) {
                  return min((j < C::kOutputs ? packed_rows_[0] : packed_rows_[C::kResults - 1]) + j % C::kOutputs,
