@@ -1,13 +1,14 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <chrono>
 #include <functional>
 #include <nlohmann/json.hpp>
 #include <numeric>
 
 #include "cli/commands.h"
+#include "cli/language_workload.h"
 #include "cli/profile.h"
+#include "cli/report.h"
 #include "cli/terminal.h"
 #include "cli/workload.h"
 #include "core/error.h"
@@ -17,12 +18,6 @@
 
 namespace tachy::cli {
 namespace {
-
-using Clock = std::chrono::steady_clock;
-
-double ms_since(Clock::time_point start) {
-  return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
-}
 
 // A loaded model and its requests, all made before any is timed.
 struct Trial {
@@ -78,18 +73,13 @@ Result measure(const Trial& trial) {
 }
 
 nlohmann::ordered_json summarize(const Trial& trial, const Result& result) {
-  const auto rounded = [](double value) { return std::round(value * 1e3) / 1e3; };
   const Frame& frame = trial.requests.front().frames.front();
   const double seconds = std::reduce(result.ms.begin(), result.ms.end()) / 1e3;
   nlohmann::ordered_json stages;
   for (const auto& [stage, ms] : result.profile.stages_ms()) stages[stage] = rounded(ms);
-  std::vector<std::string> overrides;
-  for (const auto& [pattern, precision] : trial.model->options().overrides) {
-    overrides.push_back(fmt::format("{}={}", pattern, precision_name(precision)));
-  }
   return {{"device", result.after.device},
           {"precision", precision_name(trial.model->engine().precision())},
-          {"overrides", overrides},
+          {"overrides", override_names(trial.model->options())},
           {"views", trial.requests.front().frames.size()},
           {"frame", fmt::format("{}x{}", frame.width, frame.height)},
           {"min_tokens", result.fewest_tokens},
@@ -114,19 +104,7 @@ nlohmann::ordered_json summarize(const Trial& trial, const Result& result) {
 
 void run(const Trial& trial, const BenchArguments& bench) {
   const Result result = measure(trial);
-  if (bench.trace) write_file(*bench.trace, result.profile.trace());
-  // With --json, stdout holds nothing else.
-  if (bench.profile) fmt::print(bench.json ? stderr : stdout, "{}\n", result.profile.table());
-  const nlohmann::ordered_json summary = summarize(trial, result);
-  if (bench.json) {
-    fmt::print("{}\n", summary.dump());
-    return;
-  }
-  for (const auto& field : summary.items()) {
-    std::string value = field.value().dump();
-    std::erase_if(value, [](char letter) { return letter == '"' || letter == '{' || letter == '}'; });
-    fmt::print("{:<16}{}\n", field.key(), value);
-  }
+  report(summarize(trial, result), {result.profile}, bench);
 }
 
 void bench_random_weights(const WorkloadArguments& arguments, const BenchArguments& bench,
@@ -171,7 +149,9 @@ void bench_checkpoint(const WorkloadArguments& arguments, const BenchArguments& 
 void bench(const WorkloadArguments& arguments, const BenchArguments& bench, const EngineOptions& options) {
   if (arguments.model == "quant") return bench_quant(bench.json, options);
   if (bench.trace) check_writable(*bench.trace);
-  if (is_random_model(arguments.model)) {
+  if (is_language_workload(arguments.model)) {
+    bench_language(arguments, bench, options);
+  } else if (is_random_model(arguments.model)) {
     bench_random_weights(arguments, bench, options);
   } else {
     bench_checkpoint(arguments, bench, options);

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "runtime/engine.h"
+#include "runtime/language_model.h"
 #include "runtime/source.h"
 
 namespace tachy::cli {
@@ -36,6 +37,11 @@ struct WorkloadArguments {
   int64_t batch = 1;
   bool continued = false;  // Whether requests continue a previous chunk.
   SourceOptions source;
+  // Of a language model.
+  int64_t cached = 1024;
+  int64_t prefill = 4096;
+  std::optional<int64_t> layers;
+  LanguageOptions language;
 };
 
 struct BenchArguments {
@@ -50,6 +56,7 @@ void inspect(const std::string& model, const SourceOptions& source);
 void plan(const WorkloadArguments& arguments, const EngineOptions& options);
 void bench(const WorkloadArguments& arguments, const BenchArguments& bench, const EngineOptions& options);
 void bench_quant(bool json, const EngineOptions& options);
+void bench_language(const WorkloadArguments& arguments, const BenchArguments& bench, const EngineOptions& options);
 void tune(const WorkloadArguments& arguments, const EngineOptions& options);
 std::filesystem::path tune_quant(const cuda::Options& options);
 void verify(const WorkloadArguments& arguments, bool all_lengths, const EngineOptions& options);

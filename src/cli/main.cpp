@@ -31,7 +31,9 @@ CLI::App& add_workload_command(CLI::App& app, const std::string& name, const std
   CLI::App& command = *app.add_subcommand(name, help);
   WorkloadArguments& workload = arguments.workload;
   command
-      .add_option("MODEL", workload.model, "A checkpoint; or pi05, pi0 or pi05_trained for random full-size weights")
+      .add_option(
+          "MODEL", workload.model,
+          "A checkpoint; or, for random full-size weights, pi05, pi0, pi05_trained, or gemma4-26b, -31b, -e2b or -e4b")
       ->required();
   command.add_option("--views", workload.views, "Cameras (default: 2, or all of the checkpoint's)")
       ->check(CLI::Range(int64_t{1}, kMaxCameras));
@@ -44,6 +46,13 @@ CLI::App& add_workload_command(CLI::App& app, const std::string& name, const std
   command.add_option("--frame", workload.frame, "Size of each camera's frame (default: 224x224)")->type_name("WxH");
   command.add_option("--batch", workload.batch, "Requests that run together (default: 1)")->check(CLI::Range(1, 64));
   command.add_flag("--continued", workload.continued, "Continue a previous chunk, by real-time chunking");
+  command.add_option("--cached", workload.cached, "Tokens that a language model decodes after (default: 1024)")
+      ->check(CLI::Range(1, 1 << 20));
+  command.add_option("--prefill", workload.prefill, "Tokens of its prompt (default: 4096)")
+      ->check(CLI::Range(1, 1 << 20));
+  command.add_option("--layers", workload.layers, "Only its first layers, for random weights")
+      ->check(CLI::Range(1, 512));
+  add_language_flags(command, workload.language);
   add_source_flags(command, workload.source);
   add_engine_flags(command, arguments.engine);
   return command;
@@ -84,7 +93,8 @@ void add_bench(CLI::App& app, Arguments& arguments) {
   CLI::App& command = add_workload_command(app, "bench", "Time requests, host to host", arguments);
   BenchArguments& given = arguments.bench;
   command.footer("With quant as MODEL, it times the low-bit formats' quantisers and matmuls.");
-  command.add_option("--requests", given.requests, "How many to time (default: 200)")->check(CLI::Range(1, 100'000));
+  command.add_option("--requests", given.requests, "How many to time, or tokens to decode (default: 200)")
+      ->check(CLI::Range(1, 100'000));
   command.add_flag("--json", given.json, "Print the result as JSON");
   command.add_flag("--profile", given.profile, "Also print the time of each kind of step");
   command.add_option("--trace", given.trace, "Write every step's time for Perfetto")->type_name("FILE.json");

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cli/commands.h"
+#include "cli/language_workload.h"
 #include "cli/profile.h"
 #include "cli/workload.h"
 #include "plan/cost.h"
@@ -52,14 +53,11 @@ void print_totals(const EntryPoint& entry) {
   }
 }
 
-}  // namespace
-
-void plan(const WorkloadArguments& arguments, const EngineOptions& options) {
-  const Workload workload(arguments);
+void print_plan(const Graph& graph, nn::WeightSource& weights, const EngineOptions& options) {
   // Nothing runs, so --device cuda needs no card.
   const bool on_gpu = options.device == Device::automatic ? !cuda::unavailable() : options.device == Device::cuda;
-  const PlanOptions chosen = plan_options(for_weights(options, *workload.weights), on_gpu);
-  const Plan plan = compile(write_action_graph(*workload.weights, workload.config, workload.range), chosen);
+  const PlanOptions chosen = plan_options(for_weights(options, weights), on_gpu);
+  const Plan plan = compile(graph, chosen);
   for (const EntryPoint& entry : plan.entries) {
     fmt::print("{} in {}{}\n\n", entry.name, precision_name(chosen.precision), overrides_text(chosen.overrides));
     print_steps(entry);
@@ -70,6 +68,18 @@ void plan(const WorkloadArguments& arguments, const EngineOptions& options) {
   fmt::print("memory: {:.3f} GB, of which {:.3f} constants and {:.3f} scratch; {:.3f} more during {} set-up steps\n",
              gigabytes(plan.resident_bytes()), gigabytes(plan.bytes(Region::constant)),
              gigabytes(plan.bytes(Region::scratch)), gigabytes(plan.bytes(Region::setup)), plan.setup.size());
+}
+
+}  // namespace
+
+void plan(const WorkloadArguments& arguments, const EngineOptions& options) {
+  if (is_language_workload(arguments.model)) {
+    const LanguageWorkload workload(arguments, 1);
+    print_plan(write_decoder_graph(*workload.weights, workload.config, workload.language), *workload.weights, options);
+  } else {
+    const Workload workload(arguments);
+    print_plan(write_action_graph(*workload.weights, workload.config, workload.range), *workload.weights, options);
+  }
 }
 
 }  // namespace tachy::cli

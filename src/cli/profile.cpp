@@ -38,7 +38,7 @@ std::string Profile::table() const {
     if (group == groups.end()) group = groups.insert(group, {key});
     ++group->count;
     group->ms += times[i].ms;
-    group->floor_ms += floor_ms(cost(step));
+    group->floor_ms += floor_ms(cost(step, positions));
   }
 
   std::string text = fmt::format("{:>6}{:>10}{:>10}{:>10}  {:<26}{:<30}{}\n", "count", "mean µs", "floor µs",
@@ -55,8 +55,10 @@ std::string Profile::trace() const {
   double start_us = 0;
   for (size_t i = 0; i < times.size(); ++i) {
     const Step& step = entry->steps[i];
-    const nlohmann::ordered_json details{
-        {"step", i}, {"kernel", times[i].kernel}, {"work", describe(step)}, {"floor_us", 1e3 * floor_ms(cost(step))}};
+    const nlohmann::ordered_json details{{"step", i},
+                                         {"kernel", times[i].kernel},
+                                         {"work", describe(step)},
+                                         {"floor_us", 1e3 * floor_ms(cost(step, positions))}};
     events.push_back({{"name", step.name},
                       {"cat", stage_of(step)},
                       {"ph", "X"},

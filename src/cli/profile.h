@@ -14,7 +14,8 @@ std::string stage_of(const Step& step);
 
 struct Profile {
   const EntryPoint* entry = nullptr;
-  std::vector<StepTime> times;  // One for each of its steps.
+  std::vector<StepTime> times;    // One for each of its steps.
+  int64_t positions = INT64_MAX;  // That a cache held.
 
   // In the order in which the stages start.
   [[nodiscard]] std::vector<std::pair<std::string, double>> stages_ms() const;

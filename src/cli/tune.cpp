@@ -1,16 +1,36 @@
 #include <fmt/core.h>
 
 #include "cli/commands.h"
+#include "cli/language_workload.h"
 #include "cli/terminal.h"
 #include "cli/workload.h"
 #include "core/error.h"
 
 namespace tachy::cli {
+namespace {
+
+// A token after the cached ones; then a prompt's first run, at each length up to the prompt's.
+std::filesystem::path tune_language(const WorkloadArguments& arguments, const EngineOptions& options) {
+  LanguageWorkload workload(arguments, 1);
+  DecoderModel model(*workload.weights, workload.config, workload.language, options, show_progress);
+  Executor& executor = model.engine().executor();
+  model.start(workload.tokens(arguments.cached), {}, [] { return true; });
+  std::filesystem::path table = cuda::tune(executor, 0, show_progress);
+  for (const int64_t rows : model.runs()) {
+    if (rows == 1 || rows > arguments.prefill) continue;
+    model.rewind(0);
+    table = cuda::tune(executor, model.append(workload.tokens(rows)), show_progress);
+  }
+  return table;
+}
+
+}  // namespace
 
 void tune(const WorkloadArguments& arguments, const EngineOptions& options) {
   if (options.device == Device::cpu) throw Error("only a GPU has kernels to tune; leave out --device cpu");
   if (const auto reason = cuda::unavailable()) throw Error("there is no GPU to tune: {}", *reason);
   if (arguments.model == "quant") return fmt::print("{}\n", tune_quant(options.cuda).string());
+  if (is_language_workload(arguments.model)) return fmt::print("{}\n", tune_language(arguments, options).string());
   const Workload workload(arguments);
   const RequestRange& range = workload.range;
   RandomInputs inputs(arguments, workload);

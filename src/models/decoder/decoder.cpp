@@ -1,0 +1,150 @@
+#include "models/decoder/decoder.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <numbers>
+
+#include "nn/cache.h"
+#include "nn/experts.h"
+#include "nn/layers.h"
+
+namespace tachy::decoder {
+namespace {
+
+using nn::Weights;
+
+float root(int64_t size) { return std::sqrt(static_cast<float>(size)); }
+
+class Decoder {
+ public:
+  Decoder(const Tokens& tokens, nn::WeightSource& source, const Config& config, const CacheOptions& caches)
+      : graph_(tokens.ids.graph()), tokens_(tokens), w_(graph_, source), c_(config), options_(caches) {}
+
+  Value logits() {
+    const Value table = (w_ / "embed_tokens").weight({c_.vocabulary, c_.width});
+    Value x = embed(table);
+    for (size_t i = 0; i < c_.layers.size(); ++i) x = layer(x, i);
+    const Graph::Scope scope(graph_, "head");
+    x = norm(x, w_ / "norm");
+    x = c_.tied_head ? matmul(x, table) : nn::project(x, w_ / "lm_head", c_.vocabulary);
+    return c_.softcap ? tanh(x * (1 / *c_.softcap)) * *c_.softcap : x;
+  }
+
+ private:
+  [[nodiscard]] bool is_gemma() const { return c_.family == Family::gemma4; }
+  [[nodiscard]] Value norm(Value x, const Weights& w) const { return nn::rms_norm(x, w, c_.epsilon); }
+
+  [[nodiscard]] Value look_up(Value table) const {
+    return gather(table, tokens_.ids.node().length ? tokens_.ids : reshape(tokens_.ids, {1, tokens_.ids.dim(1)}));
+  }
+
+  Value embed(Value table) {
+    const Graph::Scope scope(graph_, "embedding");
+    for (const Layer& layer : c_.layers) rotaries_.emplace_back(tokens_.positions, layer.frequencies);
+    const Value x = is_gemma() ? look_up(table) * root(c_.width) : look_up(table);
+    const int64_t each = c_.per_layer_width;
+    if (each == 0) return x;
+
+    const int64_t all = each * std::ssize(c_.layers);
+    const Value own = look_up((w_ / "embed_tokens_per_layer").weight({c_.vocabulary, all})) * root(each);
+    const Value shared = nn::project(x, w_ / "per_layer_model_projection", all) * (1 / root(c_.width));
+    const Value scale = tile((w_ / "per_layer_projection_norm").weight({each}), all);
+    per_layer_ = (nn::rms(shared, c_.epsilon, each) * scale + own) * (1 / std::numbers::sqrt2_v<float>);
+    return x;
+  }
+
+  Value layer(Value x, size_t index) {
+    const Weights w = w_ / "layers" / static_cast<int64_t>(index);
+    x = add_attention(x, w, index);
+    x = add_mlp(x, w, index);
+    if (c_.per_layer_width > 0) x = add_own_embedding(x, w, static_cast<int64_t>(index));
+    return is_gemma() ? x * w.parameter("layer_scalar", {1}) : x;
+  }
+
+  [[nodiscard]] nn::CacheShape cache_shape(size_t index) const {
+    const Layer& layer = c_.layers[index];
+    const auto grows = [](const Layer& each) { return !each.window && !each.cache_of; };
+    const bool is_coded = grows(layer) && std::ranges::any_of(std::span(c_.layers).subspan(index + 1), grows);
+    return {options_.capacity(layer), std::min(layer.window.value_or(options_.context), options_.context),
+            layer.head_dim, is_coded ? options_.key_bits : 0, is_coded ? options_.value_bits : 0};
+  }
+
+  Value add_attention(Value x, const Weights& w, size_t index) {
+    const Graph::Scope scope(graph_, "attention");
+    const Layer& layer = c_.layers[index];
+    const Weights own = w / "self_attn";
+    const Value h = norm(x, w / "input_layernorm");
+    const auto rotated = [&](const std::string& name, int64_t heads) {
+      const nn::Rotary& rotary = rotaries_[index];
+      if (c_.family == Family::llama) return rotary.project(h, own / (name + "_proj"), heads);
+      return rotary.project_and_norm(h, own / (name + "_proj"), heads, own / (name + "_norm"), c_.epsilon);
+    };
+    const Value queries = rotated("q", c_.heads);
+    if (!layer.cache_of) {
+      const Value keys = rotated("k", layer.kv_heads);
+      Value values = nn::project(h, own / (layer.values_from_keys ? "k_proj" : "v_proj"), keys.dim(-1));
+      if (is_gemma()) values = nn::rms(values, c_.epsilon, layer.head_dim);
+      caches_.try_emplace(index, fmt::format("layer {}", index), cache_shape(index), KeyValues{keys, values},
+                          tokens_.first);
+    }
+    const float scale = is_gemma() ? 1 : 1 / root(layer.head_dim);
+    const Value mixed = caches_.at(layer.cache_of.value_or(index)).attend(queries, scale);
+    const Value branch = nn::project(mixed, own / "o_proj", c_.width);
+    return x + (is_gemma() ? norm(branch, w / "post_attention_layernorm") : branch);
+  }
+
+  [[nodiscard]] Value gated(Value h, const Weights& w, int64_t hidden) const {
+    const Value gate = apply(c_.activation, {nn::project(h, w / "gate_proj", hidden)});
+    return nn::project(gate * nn::project(h, w / "up_proj", hidden), w / "down_proj", c_.width);
+  }
+
+  Value add_mlp(Value x, const Weights& w, size_t index) {
+    const Graph::Scope scope(graph_, "mlp");
+    const int64_t hidden = c_.layers[index].hidden;
+    if (!is_gemma()) return x + gated(norm(x, w / "post_attention_layernorm"), w / "mlp", hidden);
+    Value branch = gated(norm(x, w / "pre_feedforward_layernorm"), w / "mlp", hidden);
+    if (c_.mixture) {
+      const Value routed = norm(mixture(x, w, *c_.mixture, index), w / "post_feedforward_layernorm_2");
+      branch = norm(branch, w / "post_feedforward_layernorm_1") + routed;
+    }
+    return x + norm(branch, w / "post_feedforward_layernorm");
+  }
+
+  Value mixture(Value x, const Weights& w, const Mixture& sizes, size_t index) {
+    const Graph::Scope scope(graph_, "experts");
+    const Weights router = w / "router";
+    const Value scaled = nn::rms(x, c_.epsilon) * router.parameter("scale", {c_.width}) * (1 / root(c_.width));
+    const nn::Routing routing(nn::project(scaled, router / "proj", sizes.experts), sizes.chosen);
+    graph_.tap(fmt::format("experts.{}", index), routing.choices);
+    const nn::Experts experts{(w / "experts").parameter("gate_up_proj", {sizes.experts, 2 * sizes.hidden, c_.width}),
+                              (w / "experts").parameter("down_proj", {sizes.experts, c_.width, sizes.hidden}),
+                              router.parameter("per_expert_scale", {sizes.experts}), c_.activation};
+    return nn::mix_experts(norm(x, w / "pre_feedforward_layernorm_2"), routing, experts);
+  }
+
+  Value add_own_embedding(Value x, const Weights& w, int64_t index) {
+    const Graph::Scope scope(graph_, "embedding");
+    const int64_t each = c_.per_layer_width;
+    const Value gate = apply(c_.activation, {nn::project(x, w / "per_layer_input_gate", each)});
+    const Value own = gate * slice(per_layer_, -1, index * each, (index + 1) * each);
+    return x + norm(nn::project(own, w / "per_layer_projection", c_.width), w / "post_per_layer_input_norm");
+  }
+
+  Graph& graph_;
+  const Tokens& tokens_;
+  Weights w_;
+  const Config& c_;
+  const CacheOptions& options_;
+  std::vector<nn::Rotary> rotaries_;
+  Value per_layer_;
+  std::map<size_t, nn::KeyValueCache> caches_;
+};
+
+}  // namespace
+
+Value logits(const Tokens& tokens, nn::WeightSource& source, const Config& config, const CacheOptions& caches) {
+  return Decoder(tokens, source, config, caches).logits();
+}
+
+}  // namespace tachy::decoder
