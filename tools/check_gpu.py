@@ -44,9 +44,9 @@ Figure = tuple[str, float, float]  # What, its value, the most that it may be.
 
 
 def run(*command: object, **environment: str) -> str:
-    done = subprocess.run(
-        list(map(str, command)), capture_output=True, text=True, timeout=TIMEOUT_S, env=os.environ | environment
-    )
+    # A test that ccache compiled finds its fixtures from any folder in the root.
+    words, env = list(map(str, command)), os.environ | environment
+    done = subprocess.run(words, capture_output=True, text=True, timeout=TIMEOUT_S, env=env, cwd=ROOT / "tests")
     if done.returncode != 0:
         raise RuntimeError(f"{' '.join(map(str, command))}\n{done.stdout[:10_000]}\n{done.stderr[-500:]}")
     return done.stdout
@@ -218,7 +218,7 @@ def main() -> int:
     args = parser.parse_args()
 
     passed = True
-    checks = Checks(args.programs, args.folder, args.requests)
+    checks = Checks(args.programs.absolute(), args.folder.absolute(), args.requests)
     for name in args.only:
         check: Callable[[], Iterator[Figure]] = getattr(checks, name)
         begin = time.perf_counter()
