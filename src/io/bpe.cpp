@@ -7,18 +7,33 @@
 #include "core/error.h"
 
 namespace tachy::io {
+namespace {
+
+uint64_t pair_of(uint32_t left, uint32_t right) { return uint64_t{left} << 32 | right; }
+
+}  // namespace
+
+Bpe::Bpe(Vocabulary vocabulary, const Merges& merges, Options options)
+    : vocabulary_(std::move(vocabulary)), options_(std::move(options)) {
+  for (int byte = 0; options_.byte_fallback && byte < 256; ++byte) {
+    byte_tokens_.push_back(require(fmt::format("<0x{:02X}>", byte), "byte_fallback"));
+  }
+  merges_.reserve(merges.size());
+  for (size_t rank = 0; const auto& [left, right] : merges) {
+    const uint64_t pair = pair_of(require(left, "a merge"), require(right, "a merge"));
+    const int32_t token = require(left + right, "a merge");
+    if (!options_.reserved.contains(token)) merges_[pair] = {rank++, token};
+  }
+}
 
 std::optional<int32_t> Bpe::find(const std::string& piece) const {
   const auto found = vocabulary_.find(piece);
   return found == vocabulary_.end() ? std::nullopt : std::optional(found->second);
 }
 
-void Bpe::add_merge(const std::string& left, const std::string& right) {
-  const auto token = [&](const std::string& piece) {
-    if (const std::optional<int32_t> found = find(piece)) return *found;
-    throw Error("a merge needs the piece '{:.100}', which the vocabulary lacks", piece);
-  };
-  merges_[{token(left), token(right)}] = {ranks_++, token(left + right)};
+int32_t Bpe::require(const std::string& piece, std::string_view user) const {
+  if (const std::optional<int32_t> token = find(piece)) return *token;
+  throw Error("in the tokenizer, {} needs the piece '{:.100}', which the vocabulary lacks", user, piece);
 }
 
 std::vector<int32_t> Bpe::spell(std::string_view word) const {
@@ -28,9 +43,8 @@ std::vector<int32_t> Bpe::spell(std::string_view word) const {
     word.remove_prefix(letter.size());
     if (const std::optional<int32_t> token = find(letter)) {
       symbols.push_back(*token);
-    } else if (byte_fallback_) {
-      for (const char byte : letter)
-        symbols.push_back(vocabulary_.at(fmt::format("<0x{:02X}>", static_cast<uint8_t>(byte))));
+    } else if (options_.byte_fallback) {
+      for (const char byte : letter) symbols.push_back(byte_tokens_[static_cast<uint8_t>(byte)]);
     }
   }
   return symbols;
@@ -38,14 +52,15 @@ std::vector<int32_t> Bpe::spell(std::string_view word) const {
 
 // A word may be a whole document, so the pairs wait in a heap, by rank and then from the left.
 void Bpe::encode(std::string_view word, std::vector<int32_t>& tokens) const {
-  if (const auto token = whole_words_ ? find(std::string(word)) : std::nullopt) return tokens.push_back(*token);
+  const std::optional<int32_t> whole = options_.whole_words ? find(std::string(word)) : std::nullopt;
+  if (whole && !options_.reserved.contains(*whole)) return tokens.push_back(*whole);
   constexpr int32_t kMerged = -1;
   std::vector<int32_t> symbols = spell(word);
   const int64_t size = std::ssize(symbols);
   std::vector<int64_t> before(size);
   std::vector<int64_t> after(size);
   const auto merge_at = [&](int64_t at) {
-    return at < 0 || after[at] == size ? merges_.end() : merges_.find({symbols[at], symbols[after[at]]});
+    return at < 0 || after[at] == size ? merges_.end() : merges_.find(pair_of(symbols[at], symbols[after[at]]));
   };
   using Candidate = std::pair<size_t, int64_t>;
   std::priority_queue<Candidate, std::vector<Candidate>, std::greater<>> candidates;

@@ -2,11 +2,11 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 namespace tachy::io {
@@ -14,14 +14,17 @@ namespace tachy::io {
 class Bpe {
  public:
   using Vocabulary = std::unordered_map<std::string, int32_t>;
+  using Merges = std::vector<std::pair<std::string, std::string>>;
 
-  // With `byte_fallback`, a character that has no piece becomes pieces such as <0xE2>. With `whole_words`, a word that
-  // is a piece skips the merges.
-  Bpe(Vocabulary vocabulary, bool byte_fallback, bool whole_words)
-      : vocabulary_(std::move(vocabulary)), byte_fallback_(byte_fallback), whole_words_(whole_words) {}
+  struct Options {
+    bool byte_fallback = false;            // A character that has no piece becomes pieces such as <0xE2>.
+    bool whole_words = false;              // A word that is a piece skips the merges.
+    std::unordered_set<int32_t> reserved;  // No merge or word gives these.
+  };
 
-  // In the order in which they apply. Throws unless both, and their join, are pieces.
-  void add_merge(const std::string& left, const std::string& right);
+  // The merges are in the order in which they apply. Throws if they, or the fallback, need a piece that is missing.
+  Bpe(Vocabulary vocabulary, const Merges& merges, Options options);
+
   // A character that cannot be spelt is left out, as the reference does.
   void encode(std::string_view word, std::vector<int32_t>& tokens) const;
 
@@ -32,13 +35,13 @@ class Bpe {
   };
 
   [[nodiscard]] std::optional<int32_t> find(const std::string& piece) const;
+  [[nodiscard]] int32_t require(const std::string& piece, std::string_view user) const;
   [[nodiscard]] std::vector<int32_t> spell(std::string_view word) const;
 
   Vocabulary vocabulary_;
-  bool byte_fallback_;
-  bool whole_words_;
-  std::map<std::pair<int32_t, int32_t>, Merge> merges_;
-  size_t ranks_ = 0;
+  Options options_;
+  std::vector<int32_t> byte_tokens_;            // Empty without the fallback.
+  std::unordered_map<uint64_t, Merge> merges_;  // By both tokens.
 };
 
 }  // namespace tachy::io

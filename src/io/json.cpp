@@ -19,15 +19,34 @@ bool is_utf8(std::string_view text) {
   return value.dump(-1, ' ', false, ignore) == value.dump(-1, ' ', false, replace);
 }
 
-Json Json::read(const std::filesystem::path& path) { return parse(map_file(path).bytes(), path.string()); }
+std::string json_string(std::string_view text) { return ordered_json(text).dump(); }
 
-Json Json::parse(std::string_view text, const std::string& file) {
+Json Json::read(const std::filesystem::path& path, const Tables& tables) {
+  return parse(map_file(path).bytes(), path.string(), tables);
+}
+
+Json Json::parse(std::string_view text, const std::string& file, const Tables& tables) {
   std::vector<std::set<std::string>> keys;  // Of each object that is open.
+  std::string outer_key;
+  std::string entry_key;
+  auto table = tables.end();
   const auto check = [&](int depth, ordered_json::parse_event_t event, ordered_json& value) {
     using Event = ordered_json::parse_event_t;
     if (depth > kMaxDepth) throw Error("{} nests JSON more than {} levels deep", file, kMaxDepth);
     if (event == Event::object_start) keys.emplace_back();
     if (event == Event::object_end) keys.pop_back();
+    if (event == Event::key && depth <= 2) {
+      if (depth == 1) value.get_to(outer_key);
+      table = depth == 1 ? tables.end() : tables.find(outer_key + "." + value.get<std::string>());
+    }
+    if (table != tables.end() && depth == 3 && event != Event::object_start && event != Event::array_start) {
+      if (event == Event::key) {
+        value.get_to(entry_key);
+      } else {
+        table->second(entry_key, value);
+      }
+      return false;
+    }
     if (event == Event::key && !keys.back().insert(value.get<std::string>()).second) {
       throw Error("{} has the key {:.100} twice in one object; remove one", file, value.dump());
     }
@@ -46,6 +65,14 @@ std::optional<Json> Json::find(const std::string& key) const {
   const auto member = value_->find(key);
   if (member == value_->end() || member->is_null()) return std::nullopt;
   return Json({value_, &*member}, file_, place_of(key));
+}
+
+std::optional<Json> Json::find_set(const std::string& key) const {
+  std::optional<Json> member = find(key);
+  const auto is_false = [](const ordered_json& value) {
+    return value.empty() || value == false || value == 0 || value == "";
+  };
+  return member && is_false(*member->value_) ? std::nullopt : member;
 }
 
 Json Json::operator[](const std::string& key) const {
@@ -79,7 +106,19 @@ void Json::allow_only(const std::vector<std::string_view>& keys) const {
   }
 }
 
+void Json::refuse_if_set(std::initializer_list<const char*> keys, std::string_view advice) const {
+  for (const char* key : keys) {
+    if (const auto value = find_set(key)) {
+      throw value->unexpected(fmt::format("none, as it is not supported{}{}", advice.empty() ? "" : "; ", advice));
+    }
+  }
+}
+
 bool Json::is_null() const { return value_->is_null(); }
+bool Json::is_float() const { return value_->is_number_float(); }
+bool Json::is_string() const { return value_->is_string(); }
+bool Json::is_list() const { return value_->is_array(); }
+bool Json::is_object() const { return value_->is_object(); }
 
 bool Json::boolean() const {
   if (!value_->is_boolean()) throw unexpected("true or false");
@@ -101,6 +140,11 @@ double Json::number() const {
   return value_->get<double>();
 }
 
+double Json::number(double lowest, double highest) const {
+  if (number() < lowest || number() > highest) throw unexpected(fmt::format("{} to {}", lowest, highest));
+  return number();
+}
+
 std::string Json::string() const {
   if (!value_->is_string()) throw unexpected("a string");
   return value_->get<std::string>();
@@ -113,6 +157,9 @@ Error Json::unexpected(std::string_view expected) const {
                expected);
 }
 
-std::string Json::place_of(const std::string& key) const { return place_.empty() ? key : place_ + "." + key; }
+// Every value below a key holds a copy of it, so a long one is cut.
+std::string Json::place_of(const std::string& key) const {
+  return fmt::format("{}{}{:.200}", place_, place_.empty() ? "" : ".", key);
+}
 
 }  // namespace tachy::io

@@ -3,6 +3,8 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
+#include <map>
 #include <memory>
 #include <nlohmann/json_fwd.hpp>
 #include <optional>
@@ -16,6 +18,8 @@
 namespace tachy::io {
 
 bool is_utf8(std::string_view text);
+// As a JSON string. The text must be UTF-8.
+std::string json_string(std::string_view text);
 
 // A value that knows its file and its place there, so that every complaint about it can name both.
 class Json {
@@ -23,11 +27,18 @@ class Json {
   // Copying and printing a value recurse, so depth without a limit would overflow the stack.
   static constexpr int kMaxDepth = 64;
 
-  static Json read(const std::filesystem::path& path);
-  static Json parse(std::string_view text, const std::string& file);
+  // Keeping keys in order takes quadratic time. So the entries of a large list or object, at a place of two keys such
+  // as "model.vocab", can go to a function as they are read, and leave it empty.
+  using Tables =
+      std::map<std::string, std::function<void(const std::string& key, const nlohmann::ordered_json& entry)>>;
+
+  static Json read(const std::filesystem::path& path, const Tables& tables = {});
+  static Json parse(std::string_view text, const std::string& file, const Tables& tables = {});
 
   // As in Python's configs, a null member counts as absent.
   [[nodiscard]] std::optional<Json> find(const std::string& key) const;
+  // So does one that Python takes for false: false, zero, and whatever is empty.
+  [[nodiscard]] std::optional<Json> find_set(const std::string& key) const;
   Json operator[](const std::string& key) const;
   // In the file's order.
   [[nodiscard]] std::vector<std::pair<std::string, Json>> members() const;
@@ -35,11 +46,18 @@ class Json {
 
   // Throws on a member with any other key, which is likely a misspelt one.
   void allow_only(const std::vector<std::string_view>& keys) const;
+  // Throws if one of these members is set, saying that it is not supported, and then the advice.
+  void refuse_if_set(std::initializer_list<const char*> keys, std::string_view advice = "") const;
 
   [[nodiscard]] bool is_null() const;
+  [[nodiscard]] bool is_float() const;
+  [[nodiscard]] bool is_string() const;
+  [[nodiscard]] bool is_list() const;
+  [[nodiscard]] bool is_object() const;
   [[nodiscard]] bool boolean() const;
   [[nodiscard]] int64_t integer(int64_t lowest, int64_t highest) const;
   [[nodiscard]] double number() const;
+  [[nodiscard]] double number(double lowest, double highest) const;
   [[nodiscard]] std::string string() const;
   // Any value, as compact JSON.
   [[nodiscard]] std::string text() const;

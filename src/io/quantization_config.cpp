@@ -29,15 +29,8 @@ size_t one_of(const Json& value, const std::vector<std::string_view>& names) {
   return found - names.begin();
 }
 
-// These change what the tensors mean, or the model around them.
-void refuse_if_set(const Json& config, std::initializer_list<const char*> keys) {
-  for (const char* key : keys) {
-    const auto value = config.find(key);
-    if (value && value->text() != "{}" && value->text() != "false") {
-      throw value->unexpected("none, as it is not supported; quantise the model again without it");
-    }
-  }
-}
+// For the keys that change what the tensors mean, or the model around them.
+constexpr auto kQuantiseAgain = "quantise the model again without it";
 
 QuantizationConfig read_own(const fs::path& file) {
   const Json config = Json::read(file);
@@ -53,16 +46,16 @@ QuantizationConfig read_own(const fs::path& file) {
 }
 
 QuantizationConfig read_modelopt(const Json& config) {
-  refuse_if_set(config, {"kv_cache_quant_algo", "kv_cache_scheme", "has_zero_point"});
+  config.refuse_if_set({"kv_cache_quant_algo", "kv_cache_scheme", "has_zero_point"}, kQuantiseAgain);
   if (one_of(config["quant_algo"], {"FP8", "NVFP4", "NVFP4_AWQ"}) == 0) return {{kFp8ByTensor}, {Precision::fp8}};
   return {{kNvfp4}, {Precision::nvfp4}, config["quant_algo"].string() == "NVFP4_AWQ"};
 }
 
 // With the precision that keeps its codes, or bf16 if there is none.
 std::pair<Scheme, Precision> read_group(const Json& group) {
-  refuse_if_set(group, {"output_activations"});
+  group.refuse_if_set({"output_activations"}, kQuantiseAgain);
   const Json weights = group["weights"];
-  refuse_if_set(weights, {"dynamic", "sub_block_structure"});
+  weights.refuse_if_set({"dynamic", "sub_block_structure"}, kQuantiseAgain);
   if (!weights["symmetric"].boolean()) throw weights["symmetric"].unexpected("true: zero points are not supported");
   const auto block = weights.find("group_size");
   const std::string kind = fmt::format("{}{}/{}", weights["type"].string(), weights["num_bits"].text(),
@@ -90,7 +83,8 @@ QuantizationConfig read_compressed_tensors(const Json& config) {
                                               "mxfp8-quantized", "nvfp4-pack-quantized", "mxfp4-pack-quantized",
                                               "mixed-precision"};
   one_of(config["format"], formats);
-  refuse_if_set(config, {"kv_cache_scheme", "sparsity_config", "moe_sparsity_config", "transform_config"});
+  config.refuse_if_set({"kv_cache_scheme", "sparsity_config", "moe_sparsity_config", "transform_config"},
+                       kQuantiseAgain);
   QuantizationConfig result;
   std::vector<Precision> precisions;
   for (const auto& [name, group] : config["config_groups"].members()) {

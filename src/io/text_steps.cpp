@@ -141,6 +141,22 @@ std::vector<TextStep> read_text_steps(const Json& file) {
   return steps;
 }
 
+std::vector<int32_t> read_first_tokens(const Json& file) {
+  std::vector<int32_t> tokens;
+  for (const Json& step : flattened(file.find("post_processor"), "processors")) {
+    if (step["type"].string() == "ByteLevel") continue;  // It only moves offsets.
+    if (step["type"].string() != "TemplateProcessing") throw step["type"].unexpected("ByteLevel or TemplateProcessing");
+    for (const Json& part : step["single"].items()) {
+      const auto special = part.find("SpecialToken");
+      if (!special) break;
+      for (const Json& token : step["special_tokens"][(*special)["id"].string()]["ids"].items()) {
+        tokens.push_back(static_cast<int32_t>(token.integer(0, INT32_MAX)));
+      }
+    }
+  }
+  return tokens;
+}
+
 Rewrite read_decoder(const Json& file) {
   std::vector<Rewrite> steps;
   bool gives_bytes = false;  // Which need not be UTF-8, as patterns require.

@@ -15,6 +15,8 @@ using TextStep = std::function<void(const std::string& word, std::vector<std::st
 // These throw, naming it, for a step that is not supported.
 // The file's normalizer, then its pre_tokenizer.
 std::vector<TextStep> read_text_steps(const Json& file);
+// The tokens that its post_processor puts before a text.
+std::vector<int32_t> read_first_tokens(const Json& file);
 // From a piece to its bytes, by the file's decoder.
 std::function<std::string(const std::string&)> read_decoder(const Json& file);
 

@@ -3,104 +3,119 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "io/file.h"
-
 namespace tachy::io {
 namespace {
 
-bool is_set(const Json& object, const char* key) {
-  const auto value = object.find(key);
-  return value && value->text() != "false" && value->text() != R"("")";
+using nlohmann::ordered_json;
+
+// All of the file but its two large tables.
+Json read_file(const std::filesystem::path& path, Bpe::Vocabulary& vocabulary, Bpe::Merges& merges) {
+  const auto wrong = [&](const ordered_json& entry) {
+    return Error("{} is not a tokenizer with a BPE model's vocabulary and merges: it has {:.100} among them",
+                 path.string(), entry.dump());
+  };
+  const auto add_piece = [&](const std::string& piece, const ordered_json& token) {
+    if (!token.is_number_unsigned() || token > INT32_MAX) throw wrong(token);
+    vocabulary[piece] = token.get<int32_t>();
+  };
+  const auto add_merge = [&](const std::string& /*key*/, const ordered_json& merge) {
+    // Older files join the two with a space.
+    const std::string both = merge.is_string() ? merge.get<std::string>() : "";
+    if (const size_t space = both.find(' '); space != std::string::npos) {
+      merges.emplace_back(both.substr(0, space), both.substr(space + 1));
+    } else if (merge.is_array() && merge.size() == 2 && merge[0].is_string() && merge[1].is_string()) {
+      merges.emplace_back(merge[0], merge[1]);
+    } else {
+      throw wrong(merge);
+    }
+  };
+  return Json::read(path, {{"model.vocab", add_piece}, {"model.merges", add_merge}});
 }
 
-void refuse_if_set(const Json& object, std::initializer_list<const char*> keys) {
-  for (const char* key : keys) {
-    if (is_set(object, key)) throw object[key].unexpected("none, as it is not supported");
-  }
+Bpe::Options read_options(const Json& model) {
+  if (const auto type = model.find("type"); type && type->string() != "BPE") throw type->unexpected("BPE");
+  if (!model["vocab"].is_object()) throw model["vocab"].unexpected("an object");
+  if (!model["merges"].is_list()) throw model["merges"].unexpected("a list");
+  model.refuse_if_set({"dropout", "continuing_subword_prefix", "end_of_word_suffix"});
+  if (!model.find_set("byte_fallback")) model.refuse_if_set({"unk_token"});
+  return {.byte_fallback = model.find_set("byte_fallback").has_value(),
+          .whole_words = model.find_set("ignore_merges").has_value()};
 }
 
 }  // namespace
 
-// `Json` keeps its keys in order, which takes quadratic time, so the two large tables are taken out first.
-struct Tokenizer::File {
+Tokenizer::Tokenizer(const std::filesystem::path& path, std::span<const std::string_view> controls) {
   Bpe::Vocabulary vocabulary;
-  std::vector<std::pair<std::string, std::string>> merges;
-  Json rest;
+  Bpe::Merges merges;
+  const Json file = read_file(path, vocabulary, merges);
+  Bpe::Options options = read_options(file["model"]);
+  steps_ = read_text_steps(file);
+  decode_ = read_decoder(file);
+  first_tokens_ = read_first_tokens(file);
 
-  explicit File(const std::filesystem::path& path) : rest(Json::parse(take_tables(path), path.string())) {}
-
-  std::string take_tables(const std::filesystem::path& path) try {
-    auto all = nlohmann::json::parse(map_file(path).bytes(), [&](int depth, auto /*event*/, auto& /*value*/) {
-      if (depth > Json::kMaxDepth)
-        throw Error("{} nests JSON more than {} levels deep", path.string(), Json::kMaxDepth);
-      return true;
-    });
-    nlohmann::json& model = all.at("model");
-    if (model.value("type", "BPE") != "BPE")
-      throw Error("{}: model.type is {:.40}; expected BPE", path.string(), model["type"].dump());
-    std::exchange(model.at("vocab"), nullptr).get_to(vocabulary);
-    for (const nlohmann::json& merge : std::exchange(model.at("merges"), nullptr)) {
-      // Older files join the two with a space.
-      const std::string both = merge.is_string() ? merge.get<std::string>() : "";
-      const size_t space = both.find(' ');
-      if (space == std::string::npos) {
-        merges.emplace_back(merge.at(0), merge.at(1));
-      } else {
-        merges.emplace_back(both.substr(0, space), both.substr(space + 1));
-      }
-    }
-    return all.dump();
-  } catch (const nlohmann::json::exception& error) {
-    throw Error("{} is not a tokenizer with a vocabulary and merges: {:.200}", path.string(), error.what());
+  pieces_.reserve(vocabulary.size());
+  for (const auto& [piece, token] : vocabulary) pieces_[token] = piece;
+  for (const Json& entry : file["added_tokens"].items()) {
+    entry.refuse_if_set({"single_word", "lstrip", "rstrip"});
+    if (file.find("normalizer")) entry.refuse_if_set({"normalized"});
+    const std::string text = entry["content"].string();
+    if (text.empty()) throw entry["content"].unexpected("some text");
+    const auto token = static_cast<int32_t>(entry["id"].integer(0, INT32_MAX));
+    if (entry["special"].boolean()) specials_.insert(token);
+    if (is_special(token) || std::ranges::count(controls, text) > 0) options.reserved.insert(token);
+    added_[text.front()].push_back({text, token, options.reserved.contains(token)});
+    pieces_[token] = text;
   }
-
-  [[nodiscard]] Bpe model() const {
-    const Json config = rest["model"];
-    refuse_if_set(config, {"dropout", "continuing_subword_prefix", "end_of_word_suffix"});
-    const bool byte_fallback = is_set(config, "byte_fallback");
-    if (!byte_fallback) refuse_if_set(config, {"unk_token"});
-    for (int byte = 0; byte_fallback && byte < 256; ++byte) {
-      if (vocabulary.contains(fmt::format("<0x{:02X}>", byte))) continue;
-      throw config["byte_fallback"].unexpected(fmt::format("false, or the piece <0x{:02X}>", byte));
-    }
-    Bpe bpe(vocabulary, byte_fallback, is_set(config, "ignore_merges"));
-    for (const auto& [left, right] : merges) bpe.add_merge(left, right);
-    return bpe;
-  }
-};
-
-Tokenizer::Tokenizer(const std::filesystem::path& path) : Tokenizer(File(path)) {}
-
-Tokenizer::Tokenizer(const File& file)
-    : steps_(read_text_steps(file.rest)), decode_(read_decoder(file.rest)), model_(file.model()) {
-  for (const auto& [piece, token] : file.vocabulary) pieces_[token] = piece;
-  for (const Json& entry : file.rest["added_tokens"].items()) {
-    refuse_if_set(entry, {"single_word", "lstrip", "rstrip"});
-    if (file.rest.find("normalizer")) refuse_if_set(entry, {"normalized"});
-    const Added added{entry["content"].string(), static_cast<int32_t>(entry["id"].integer(0, INT32_MAX)),
-                      entry["special"].boolean()};
-    if (added.text.empty()) throw entry["content"].unexpected("some text");
-    added_[added.text.front()].push_back(added);
-    pieces_[added.token] = added.text;
-  }
-  for (auto& [first, all] : added_)
+  for (auto& [first, all] : added_) {
     std::ranges::sort(all, std::greater(), [](const Added& each) { return each.text.size(); });
+  }
+  model_.emplace(std::move(vocabulary), merges, std::move(options));
 }
 
 const Tokenizer::Added* Tokenizer::added_at(std::string_view text) const {
-  const auto all = added_.find(text.front());
+  const auto all = text.empty() ? added_.end() : added_.find(text.front());
   if (all == added_.end()) return nullptr;
   const auto found = std::ranges::find_if(all->second, [&](const Added& each) { return text.starts_with(each.text); });
   return found == all->second.end() ? nullptr : &*found;
 }
 
+std::optional<int32_t> Tokenizer::added_token(std::string_view text) const {
+  const Added* added = added_at(text);
+  return added && added->text == text ? std::optional(added->token) : std::nullopt;
+}
+
 std::vector<int32_t> Tokenizer::encode(std::string_view text, Specials specials) const {
-  if (!is_utf8(text)) throw Error("the text is not UTF-8");
+  return encode(std::array{Passage{std::string(text), specials}});
+}
+
+std::vector<int32_t> Tokenizer::encode(std::span<const Passage> passages) const {
   std::vector<int32_t> tokens;
+  std::string text;  // Since the last control token.
+  for (const Passage& passage : passages) {
+    std::string_view rest = passage.text;
+    while (passage.specials == Specials::as_tokens && !rest.empty()) {
+      const Added* added = added_at(rest);
+      const size_t size = added ? added->text.size() : 1;
+      if (added && added->is_control) {
+        encode_text(std::exchange(text, ""), tokens);
+        tokens.push_back(added->token);
+      } else {
+        text += rest.substr(0, size);
+      }
+      rest.remove_prefix(size);
+    }
+    text += rest;
+  }
+  encode_text(text, tokens);
+  return tokens;
+}
+
+void Tokenizer::encode_text(std::string_view text, std::vector<int32_t>& tokens) const {
+  if (!is_utf8(text)) throw Error("the text is not UTF-8");
   size_t done = 0;
   for (size_t at = 0; at < text.size();) {
     const Added* added = added_at(text.substr(at));
-    if (added && (!added->is_special || specials == Specials::as_tokens)) {
+    if (added && !added->is_control) {
       encode_plain(text.substr(done, at - done), tokens);
       tokens.push_back(added->token);
       done = at + added->text.size();
@@ -108,7 +123,6 @@ std::vector<int32_t> Tokenizer::encode(std::string_view text, Specials specials)
     at += added ? added->text.size() : 1;
   }
   encode_plain(text.substr(done), tokens);
-  return tokens;
 }
 
 void Tokenizer::encode_plain(std::string_view text, std::vector<int32_t>& tokens) const {
@@ -117,7 +131,7 @@ void Tokenizer::encode_plain(std::string_view text, std::vector<int32_t>& tokens
   for (const TextStep& step : steps_) {
     for (const std::string& word : std::exchange(words, {})) step(word, words);
   }
-  for (const std::string& word : words) model_.encode(word, tokens);
+  for (const std::string& word : words) model_->encode(word, tokens);
 }
 
 std::string Tokenizer::bytes_of(int32_t token) const {

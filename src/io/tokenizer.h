@@ -1,10 +1,10 @@
-// A `tokenizer.json` with a BPE model, as Gemma's, Qwen's and Llama 3's are. Its post-processor is not applied: a chat
-// template supplies those tokens. Letters, digits and composition follow the Unicode version of PCRE2 and utf8proc.
+// A `tokenizer.json` with a BPE model, as Gemma's, Qwen's and Llama 3's are.
 #pragma once
 
 #include <cstdint>
 #include <filesystem>
 #include <optional>
+#include <span>
 
 #include "io/bpe.h"
 #include "io/text_steps.h"
@@ -13,33 +13,48 @@ namespace tachy::io {
 
 class Tokenizer {
  public:
-  // What becomes of text that spells a special token. A user's text must stay text.
+  // What becomes of text that spells a control token. A user's text must stay text.
   enum class Specials : uint8_t { as_text, as_tokens };
 
-  // Throws, naming it, for whatever would change the tokens and is not supported.
-  explicit Tokenizer(const std::filesystem::path& path);
+  struct Passage {
+    std::string text;
+    Specials specials = Specials::as_text;
+  };
+
+  // The control tokens are the added ones that the file calls special, or that `controls` names. Throws, naming it, for
+  // whatever would change the tokens and is not supported.
+  explicit Tokenizer(const std::filesystem::path& path, std::span<const std::string_view> controls = {});
 
   // Throws unless the text is UTF-8.
   [[nodiscard]] std::vector<int32_t> encode(std::string_view text, Specials specials) const;
+  // As one text: only a control token keeps the end of a passage from merging with the start of the next.
+  [[nodiscard]] std::vector<int32_t> encode(std::span<const Passage> passages) const;
+  // What the file's post-processor puts before a text, such as <bos>. `encode` does not.
+  [[nodiscard]] const std::vector<int32_t>& first_tokens() const { return first_tokens_; }
+
   // They may be part of a character. Empty for an id without a piece, as a padded vocabulary has.
   [[nodiscard]] std::string bytes_of(int32_t token) const;
+  // By the file, which means that the token is not shown.
+  [[nodiscard]] bool is_special(int32_t token) const { return specials_.contains(token); }
+  [[nodiscard]] std::optional<int32_t> added_token(std::string_view text) const;
 
  private:
   struct Added {
     std::string text;
     int32_t token = 0;
-    bool is_special = false;
+    bool is_control = false;
   };
-  struct File;
 
-  explicit Tokenizer(const File& file);
   [[nodiscard]] const Added* added_at(std::string_view text) const;
+  void encode_text(std::string_view text, std::vector<int32_t>& tokens) const;
   void encode_plain(std::string_view text, std::vector<int32_t>& tokens) const;
 
   std::vector<TextStep> steps_;
   std::function<std::string(const std::string&)> decode_;
-  Bpe model_;
+  std::optional<Bpe> model_;
+  std::vector<int32_t> first_tokens_;
   std::unordered_map<int32_t, std::string> pieces_;
+  std::unordered_set<int32_t> specials_;
   std::unordered_map<char, std::vector<Added>> added_;  // By their first byte, the longest first.
 };
 

@@ -59,6 +59,17 @@ TEST(Tokenizer, ReadsMergesThatAreJoinedByASpace) {
             Tokenizer(fixture("qwen.json")).encode(" the policy", as_text));
 }
 
+TEST(Tokenizer, NeverMergesTextIntoAControlToken) {
+  const std::vector<int32_t> merged = Tokenizer(fixture("qwen.json")).encode("ing", as_text);
+  ASSERT_EQ(merged.size(), 1);
+  auto file = nlohmann::json::parse(std::ifstream(fixture("qwen.json")));
+  file["added_tokens"].push_back({{"id", merged[0]}, {"content", "ing"}, {"special", true}});
+  file["model"]["ignore_merges"] = true;
+  const Tokenizer tokenizer(test::TemporaryFolder().write("tokenizer.json", file.dump()));
+  EXPECT_EQ(tokenizer.encode("ing", as_tokens), merged);
+  EXPECT_GT(tokenizer.encode("ing", as_text).size(), 1);
+}
+
 TEST(Tokenizer, RefusesWhatWouldChangeTheTokens) {
   EXPECT_THAT([] { edited("/model/type", "Unigram"); }, FailsWith("expected BPE"));
   EXPECT_THAT([] { edited("/model/end_of_word_suffix", "</w>"); }, FailsWith("model.end_of_word_suffix"));

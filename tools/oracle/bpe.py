@@ -29,17 +29,17 @@ def smollm() -> Any:
     return tokenizer
 
 
-def trained(tokenizer: Any, byte_fallback: bool) -> Any:
+def trained(tokenizer: Any, byte_fallback: bool, texts: list[str], special: list[str], size: int) -> Any:
     alphabet = [] if byte_fallback else pre_tokenizers.ByteLevel.alphabet()
-    trainer = trainers.BpeTrainer(vocab_size=450, special_tokens=SPECIAL, initial_alphabet=alphabet, max_token_length=8)
-    tokenizer.train_from_iterator((ROOT / "README.md").read_text(encoding="utf-8").splitlines(keepends=True), trainer)
+    trainer = trainers.BpeTrainer(
+        vocab_size=size, special_tokens=special, initial_alphabet=alphabet, max_token_length=8
+    )
+    tokenizer.train_from_iterator(texts, trainer)
     file = json.loads(tokenizer.to_str())
     vocabulary = file["model"]["vocab"]
     if byte_fallback:
         vocabulary |= {f"<0x{byte:02X}>": len(vocabulary) + byte for byte in range(256)}
-    tokenizer = Tokenizer.from_str(json.dumps(file))
-    tokenizer.add_tokens([AddedToken(text, normalized=False) for text in ("<think>", "<think>>")])
-    return tokenizer
+    return Tokenizer.from_str(json.dumps(file))
 
 
 def answers(tokenizer: Any, count: int) -> list[dict[str, Any]]:
@@ -59,8 +59,10 @@ def main() -> None:
         "qwen": Qwen2Tokenizer().backend_tokenizer,
         "smollm": smollm(),
     }
+    readme = (ROOT / "README.md").read_text(encoding="utf-8").splitlines(keepends=True)
     for name, blank in blanks.items():
-        tokenizer = trained(blank, byte_fallback=name == "gemma")
+        tokenizer = trained(blank, name == "gemma", readme, SPECIAL, size=450)
+        tokenizer.add_tokens([AddedToken(text, normalized=False) for text in ("<think>", "<think>>")])
         tokenizer.save(str(folder / f"{name}.json"), pretty=False)
         lines = [json.dumps(case, separators=(",", ":")) for case in answers(tokenizer, 80)]
         (folder / f"{name}.jsonl").write_text("\n".join(lines) + "\n", encoding="utf-8")
