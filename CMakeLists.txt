@@ -63,11 +63,12 @@ tachy_folder(backends/cuda USES tachy_backends PkgConfig::xxhash Threads::Thread
 tachy_folder(runtime USES tachy_pi05 tachy_decoder tachy_cpu tachy_cuda)
 tachy_folder(accuracy USES tachy_runtime)
 tachy_folder(demo USES tachy_runtime)
+tachy_folder(chat USES tachy_runtime)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(tachy ${cli_sources})
 target_compile_definitions(tachy PRIVATE TACHY_VERSION="${PROJECT_VERSION}")
-target_link_libraries(tachy PRIVATE tachy_accuracy tachy_demo CLI11::CLI11)
+target_link_libraries(tachy PRIVATE tachy_accuracy tachy_chat tachy_demo CLI11::CLI11)
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/share ${PROJECT_BINARY_DIR}/share SYMBOLIC)
 
 if(TACHY_TESTS)
