@@ -8,6 +8,9 @@ find_package(tachy 0.1 REQUIRED)
 add_executable(act_c act.c)
 target_link_libraries(act_c PRIVATE tachy::tachy)
 
+add_executable(chat_c chat.c)
+target_link_libraries(chat_c PRIVATE tachy::tachy)
+
 add_executable(act_cpp act.cpp)
 target_compile_features(act_cpp PRIVATE cxx_std_17)
 target_link_libraries(act_cpp PRIVATE tachy::tachy)

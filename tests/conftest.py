@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import replies
 from pi05_checkpoint import SIZES, write_checkpoint
 from pi05_edit import Folder
 
@@ -98,6 +99,14 @@ def small(tmp_path_factory):
 def small_pi0(tmp_path_factory):
     folder = tmp_path_factory.mktemp("small_pi0")
     write_checkpoint(folder, 1, SIZES["small"], "pi0")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def language_model(tmp_path_factory):
+    """`replies.read()` gives what transformers says with it."""
+    folder = tmp_path_factory.mktemp("language_model")
+    replies.write_model(folder)
     return folder
 
 

@@ -70,6 +70,28 @@ size_t tachy_policy_action_width(const tachy_policy* policy);
 tachy_status tachy_policy_act(tachy_policy* policy, const tachy_field* fields, size_t field_count, float* actions,
                               size_t capacity);
 
+// A language model with its tokenizer and chat template. Threads may share one; their requests take turns.
+typedef struct tachy_chat tachy_chat;
+
+// `model` is a Hugging Face folder, or the id of a model in the hub's cache. `options` is as for a policy: device,
+// precision, override, kernels, context, kv_bits, quiet.
+tachy_status tachy_chat_load(const char* model, const char* const* options, tachy_chat** chat);
+// Takes NULL too. No other call may be using the chat.
+void tachy_chat_free(tachy_chat* chat);
+
+// The most tokens that a prompt and its reply may have together.
+size_t tachy_chat_context(const tachy_chat* chat);
+
+// Is told what the reply has grown by, after every token and every chunk of the prompt, and returns 0 to stop it. Both
+// texts are whole UTF-8, may be empty, and last for the call. A NUL follows each, and its size leaves that out.
+typedef int (*tachy_chat_listener)(void* user, const char* content, size_t content_size, const char* reasoning,
+                                   size_t reasoning_size);
+
+// `request` and `*reply` are JSON objects, which docs/chat.md describes. The reply stays valid until this thread asks
+// again, or ends. `listener` may be NULL; it runs on this thread, and is given `user`.
+tachy_status tachy_chat_answer(tachy_chat* chat, const char* request, tachy_chat_listener listener, void* user,
+                               const char** reply);
+
 // A row-major matrix in a low-bit format, on the CPU. docs/formats.md lists the formats, the rules, and the sizes of
 // `codes` and `scales`. `ranges` has a float for each scale under the rules that take it, and is otherwise NULL.
 tachy_status tachy_quantize(const char* format, const char* rule, const float* ranges, size_t rows, size_t columns,

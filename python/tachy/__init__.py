@@ -4,6 +4,7 @@ policy = tachy.load("outputs/train/checkpoints/last")
 actions = policy.act(images={"top": frame}, state=joints, prompt="pick up the block")
 """
 
+from ._chat import Chat, Piece, Reply, load_chat
 from ._check import check
 from ._control import ControlLoop
 from ._errors import DeviceError, Error, LateError, PolicyWarning
@@ -13,16 +14,20 @@ from ._quantize import Quantized, dequantize, quantize
 from ._remote import connect
 
 __all__ = [
+    "Chat",
     "ControlLoop",
     "DeviceError",
     "Error",
     "LateError",
+    "Piece",
     "Policy",
     "PolicyWarning",
     "Quantized",
+    "Reply",
     "check",
     "connect",
     "dequantize",
     "load",
+    "load_chat",
     "quantize",
 ]

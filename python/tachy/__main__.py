@@ -8,7 +8,17 @@ from ._errors import Error
 from ._locate import PROGRAM, locate
 
 # Every other flag takes a value.
-SWITCHES = {"--all-lengths", "--continued", "--json", "--no-dependent-launch", "--profile"}
+SWITCHES = {
+    "--all-lengths",
+    "--continued",
+    "--greedy",
+    "--json",
+    "--no-dependent-launch",
+    "--profile",
+    "--raw",
+    "--think",
+    "--wrong-prompt",
+}
 
 
 def model_index(arguments: list[str]) -> int | None:

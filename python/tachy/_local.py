@@ -53,6 +53,13 @@ def override_texts(overrides: Mapping[str, Precision] | None) -> list[str]:
     return [f"{pattern}={precision}" for pattern, precision in (overrides or {}).items()]
 
 
+def option_list(given: Mapping[str, object], overrides: Mapping[str, Precision] | None) -> Any:
+    """For a load of the C interface. It is quiet, since Python shows the warnings."""
+    options = [f"{name}={value}" for name, value in given.items() if value is not None]
+    options += ["quiet=true", *(f"override={text}" for text in override_texts(overrides))]
+    return (ctypes.c_char_p * (len(options) + 1))(*map(_native.to_text, options))
+
+
 def load(
     model: str | os.PathLike[str],
     *,
@@ -89,13 +96,10 @@ def load(
         "kernels": kernels,
         "rtc_schedule": rtc_schedule,
         "rtc_max_guidance": rtc_max_guidance,
-        "quiet": "true",
     }
-    options = [_native.to_text(f"{name}={value}") for name, value in given.items() if value is not None]
-    options += [_native.to_text(f"override={text}") for text in override_texts(overrides)]
-    folder, listed = _native.to_text(locate(model)), (ctypes.c_char_p * (len(options) + 1))(*options)
-    handle = ctypes.c_void_p()
-    warnings = _native.check(_native.library().tachy_policy_load(folder, listed, ctypes.byref(handle)))
+    options, handle = option_list(given, overrides), ctypes.c_void_p()
+    folder = _native.to_text(locate(model))
+    warnings = _native.check(_native.library().tachy_policy_load(folder, options, ctypes.byref(handle)))
     policy = LocalPolicy(handle)
     for choice in policy.metadata["tachy"]["choices"]:
         # At this level they are shown by default: a wrong choice moves the arm wrongly, with no other sign.

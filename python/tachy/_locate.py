@@ -11,8 +11,8 @@ from ._errors import Error
 
 PROGRAM = Path(__file__).parent / "bin/tachy"
 HUB_ID = re.compile(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}(@\w[\w.-]*)?", re.ASCII)
-# Optimiser states and earlier steps, which are several times the model's size.
-NOT_NEEDED = ["training_state/*", "train_state/*", "checkpoints/*", "optimizer.pt"]
+# Optimiser states, earlier steps and other runtimes' copies, which are several times the model's size.
+NOT_NEEDED = ["training_state/*", "train_state/*", "checkpoints/*", "optimizer.pt", "onnx/*", "original/*"]
 
 
 def locate(model: str | os.PathLike[str]) -> str:

@@ -3,7 +3,7 @@
 import ctypes
 import functools
 import itertools
-from ctypes import POINTER, c_char_p, c_float, c_int32, c_int64, c_size_t, c_void_p
+from ctypes import CFUNCTYPE, POINTER, c_char_p, c_float, c_int, c_int32, c_int64, c_size_t, c_void_p
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,8 @@ class Field(ctypes.Structure):
     )
 
 
+Listener = CFUNCTYPE(c_int, c_void_p, c_void_p, c_size_t, c_void_p, c_size_t)
+
 SIGNATURES = {
     "tachy_last_error": (c_char_p, []),
     "tachy_last_warnings": (POINTER(c_char_p), []),
@@ -31,6 +33,10 @@ SIGNATURES = {
     "tachy_policy_free": (None, [c_void_p]),
     "tachy_policy_metadata": (c_char_p, [c_void_p]),
     "tachy_policy_act": (c_int32, [c_void_p, POINTER(Field), c_size_t, c_void_p, c_size_t]),
+    "tachy_chat_load": (c_int32, [c_char_p, POINTER(c_char_p), POINTER(c_void_p)]),
+    "tachy_chat_free": (None, [c_void_p]),
+    "tachy_chat_context": (c_size_t, [c_void_p]),
+    "tachy_chat_answer": (c_int32, [c_void_p, c_char_p, Listener, c_void_p, POINTER(c_char_p)]),
     "tachy_quantize": (c_int32, [c_char_p, c_char_p, c_void_p, c_size_t, c_size_t, *[c_void_p] * 4]),
     "tachy_dequantize": (c_int32, [c_char_p, c_size_t, c_size_t, c_void_p, c_void_p, c_float, c_void_p]),
 }

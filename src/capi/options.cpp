@@ -22,16 +22,18 @@ Choice choose(std::string_view name, std::string_view value,
   throw Error("{} is '{}'; expected one of {}", name, value, fmt::join(known, ", "));
 }
 
-float positive(std::string_view name, std::string_view value) {
-  float number = 0;
+template <class Number>
+Number positive(std::string_view name, std::string_view value) {
+  Number number = 0;
   const auto [end, failure] = std::from_chars(value.begin(), value.end(), number);
   if (end != value.end() || !std::isfinite(number) || number <= 0) {
-    throw Error("{} is '{}'; expected a positive number", name, value);
+    throw Error("{} is '{}'; expected a positive {}", name, value, std::integral<Number> ? "integer" : "number");
   }
   return number;
 }
 
-void set(Options& options, std::string_view name, std::string_view value) {
+// Returns whether every kind of model has the option.
+bool set_shared(Options& options, std::string_view name, std::string_view value) {
   if (name == "device") {
     using enum Device;
     options.engine.device = choose<Device>(name, value, {{"auto", automatic}, {"cpu", cpu}, {"cuda", cuda}});
@@ -43,7 +45,16 @@ void set(Options& options, std::string_view name, std::string_view value) {
     using enum cuda::Kernels;
     options.engine.cuda.kernels =
         choose<cuda::Kernels>(name, value, {{"best", best}, {"portable", portable}, {"vendor", vendor}});
-  } else if (name == "calibration") {
+  } else if (name == "quiet") {
+    options.quiet = choose<bool>(name, value, {{"true", true}, {"false", false}});
+  } else {
+    return false;
+  }
+  return true;
+}
+
+void set(PolicyLoadOptions& options, std::string_view name, std::string_view value) {
+  if (name == "calibration") {
     options.engine.calibration = read_calibration(value);
   } else if (name == "robot") {
     options.source.robot = value;
@@ -54,9 +65,7 @@ void set(Options& options, std::string_view name, std::string_view value) {
     options.rtc_schedule = choose<ChunkingSettings::Schedule>(
         name, value, {{"linear", linear}, {"exp", exp}, {"ones", ones}, {"zeros", zeros}});
   } else if (name == "rtc_max_guidance") {
-    options.rtc_max_guidance = positive(name, value);
-  } else if (name == "quiet") {
-    options.quiet = choose<bool>(name, value, {{"true", true}, {"false", false}});
+    options.rtc_max_guidance = positive<float>(name, value);
   } else {
     throw Error(
         "there is no option '{}'; expected device, precision, override, calibration, kernels, robot, tokenizer, "
@@ -65,17 +74,34 @@ void set(Options& options, std::string_view name, std::string_view value) {
   }
 }
 
-}  // namespace
+void set(ChatLoadOptions& options, std::string_view name, std::string_view value) {
+  if (name == "context") {
+    options.language.context = positive<int32_t>(name, value);
+  } else if (name == "kv_bits") {
+    options.language.kv_bits = positive<float>(name, value);
+  } else {
+    throw Error("a chat has no option '{}'; expected device, precision, override, kernels, context, kv_bits or quiet",
+                name);
+  }
+}
 
-Options read_options(const char* const* list) {
-  Options options;
+template <class Kind>
+Kind read_options(const char* const* list) {
+  Kind options;
   for (; list != nullptr && *list != nullptr; ++list) {
     const std::string_view option = *list;
     const size_t equals = option.find('=');
     if (equals == std::string_view::npos) throw Error("the option '{}' has no value; expected name=value", option);
-    set(options, option.substr(0, equals), option.substr(equals + 1));
+    const std::string_view name = option.substr(0, equals);
+    const std::string_view value = option.substr(equals + 1);
+    if (!set_shared(options, name, value)) set(options, name, value);
   }
   return options;
 }
+
+}  // namespace
+
+PolicyLoadOptions read_policy_options(const char* const* list) { return read_options<PolicyLoadOptions>(list); }
+ChatLoadOptions read_chat_options(const char* const* list) { return read_options<ChatLoadOptions>(list); }
 
 }  // namespace tachy::capi

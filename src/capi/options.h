@@ -4,19 +4,28 @@
 #include <optional>
 
 #include "runtime/engine.h"
+#include "runtime/language_model.h"
 #include "runtime/source.h"
 
 namespace tachy::capi {
 
 struct Options {
   EngineOptions engine;
-  SourceOptions source;
-  std::optional<ChunkingSettings::Schedule> rtc_schedule;
-  std::optional<float> rtc_max_guidance;
   bool quiet = false;
 };
 
+struct PolicyLoadOptions : Options {
+  SourceOptions source;
+  std::optional<ChunkingSettings::Schedule> rtc_schedule;
+  std::optional<float> rtc_max_guidance;
+};
+
+struct ChatLoadOptions : Options {
+  LanguageOptions language;
+};
+
 // `list` is null, or ends in null. Throws for a name or a value that it does not know.
-Options read_options(const char* const* list);
+PolicyLoadOptions read_policy_options(const char* const* list);
+ChatLoadOptions read_chat_options(const char* const* list);
 
 }  // namespace tachy::capi

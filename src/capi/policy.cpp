@@ -17,7 +17,7 @@ using namespace tachy::capi;
 
 struct tachy_policy {
  public:
-  tachy_policy(PolicySpec spec, const Options& options)
+  tachy_policy(PolicySpec spec, const PolicyLoadOptions& options)
       : policy_(Processor(std::move(spec), options.source.tokenizer), options.engine),
         metadata_(describe_policy(this->spec())),
         quiet_(options.quiet) {
@@ -74,7 +74,7 @@ tachy_status tachy_policy_load(const char* model, const char* const* options, ta
     require(static_cast<const void*>(policy), "policy");
     *policy = nullptr;
     require(model, "model");
-    const Options chosen = read_options(options);
+    const PolicyLoadOptions chosen = read_policy_options(options);
     PolicySpec spec = read_policy(model, chosen.source);
     spec.chunking.schedule = chosen.rtc_schedule.value_or(spec.chunking.schedule);
     spec.chunking.max_guidance = chosen.rtc_max_guidance.value_or(spec.chunking.max_guidance);

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "chat/chat.h"
 #include "runtime/engine.h"
 #include "runtime/language_model.h"
 #include "runtime/source.h"
@@ -24,6 +25,15 @@ struct ActArguments {
   std::optional<int64_t> horizon;
   std::optional<std::string> out;
   SourceOptions source;
+};
+
+struct ChatArguments {
+  std::string model;
+  std::optional<std::string> prompt;
+  std::optional<std::string> system;
+  bool raw = false;
+  ChatRequest settings;  // Of every request; it has no messages.
+  LanguageOptions language;
 };
 
 // A model and the size of its requests, for the commands that make up their own inputs.
@@ -52,6 +62,7 @@ struct BenchArguments {
 };
 
 void act(const ActArguments& arguments, const EngineOptions& options);
+void chat(const ChatArguments& arguments, const EngineOptions& options);
 void inspect(const std::string& model, const SourceOptions& source);
 void plan(const WorkloadArguments& arguments, const EngineOptions& options);
 void bench(const WorkloadArguments& arguments, const BenchArguments& bench, const EngineOptions& options);

@@ -20,6 +20,7 @@ constexpr int kBadUsage = 2;
 struct Arguments {
   EngineOptions engine;
   ActArguments act;
+  ChatArguments chat;
   WorkloadArguments workload;
   BenchArguments bench;
   std::string inspected;
@@ -81,6 +82,38 @@ void add_act(CLI::App& app, Arguments& arguments) {
   command.callback([&] { act(arguments.act, arguments.engine); });
 }
 
+void add_chat(CLI::App& app, Arguments& arguments) {
+  CLI::App& command = *app.add_subcommand("chat", "Talk with a language model");
+  ChatArguments& given = arguments.chat;
+  ChatRequest& settings = given.settings;
+  command.add_option("MODEL", given.model, "A Hugging Face folder, or the id of one in the hub's cache")->required();
+  // An optional would take an empty prompt, as from an unset shell variable, for none, and wait for input.
+  command.add_option_function<std::string>(
+      "--prompt", [&](const std::string& text) { given.prompt = text; }, "Answer this (default: each line of stdin)");
+  auto* system = command.add_option_function<std::string>(
+      "--system", [&](const std::string& text) { given.system = text; }, "The system message");
+  auto* think = command.add_flag("--think", settings.thinking, "Let the model reason first, on stderr");
+  command.add_flag("--raw", given.raw, "Continue the text, without the chat template")->excludes(system, think);
+  command.add_option("--max-tokens", settings.max_tokens, "Of each reply (default: as many as fit)")
+      ->check(CLI::Range(1, INT32_MAX).description(""));
+  auto* temperature = command.add_option("--temperature", settings.temperature, "0 is greedy (default: the model's)")
+                          ->check(CLI::NonNegativeNumber.description(""));
+  auto* top_k =
+      command.add_option("--top-k", settings.top_k, "Draw from this many tokens; 0 for all (default: the model's)")
+          ->check(CLI::Range(0, INT32_MAX).description(""));
+  auto* top_p = command.add_option("--top-p", settings.top_p, "Draw from this much probability (default: the model's)")
+                    ->check(CLI::Range(0.0, 1.0).description(""));
+  command.add_option("--seed", settings.seed, "Of the draws (default: a new one for each reply)")
+      ->check(CLI::Range(int64_t{0}, INT64_MAX).description(""));
+  command.add_flag_callback(
+             "--greedy", [&] { settings.temperature = 0; }, "Always take the likeliest token")
+      ->excludes(temperature, top_k, top_p);
+  add_language_flags(command, given.language);
+  add_precision_flags(command, arguments.engine, "a quantised checkpoint's; bf16 on a GPU, fp32 on the CPU");
+  add_device_flags(command, arguments.engine);
+  command.callback([&] { chat(arguments.chat, arguments.engine); });
+}
+
 void add_inspect(CLI::App& app, Arguments& arguments) {
   CLI::App& command =
       *app.add_subcommand("inspect", "Show a checkpoint's cameras, state, actions, statistics and memory needs");
@@ -103,6 +136,7 @@ void add_bench(CLI::App& app, Arguments& arguments) {
 
 void add_commands(CLI::App& app, Arguments& arguments) {
   add_act(app, arguments);
+  add_chat(app, arguments);
   add_inspect(app, arguments);
   add_workload_command(app, "plan", "List a request's steps with their shapes, FLOPs and bytes", arguments)
       .callback([&] { plan(arguments.workload, arguments.engine); });

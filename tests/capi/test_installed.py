@@ -1,6 +1,7 @@
 """What `cmake --install` installs, and the examples built against it, on the small synthetic checkpoint."""
 
 import io
+import json
 import re
 import subprocess
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import replies
 import tachy
 
 ROOT = Path(__file__).parents[2]
@@ -69,6 +71,19 @@ def test_errors_reach_the_example(examples, small, name, option, message):
     result = run(examples / name, small, option)
     assert (result.returncode, result.stdout) == (1, "")
     assert message in result.stderr
+
+
+def test_the_chat_example(examples, language_model):
+    case = replies.read()["unicode"]
+    result = run(examples / "chat_c", language_model, json.dumps(case.request), "device=cpu")
+    assert (result.returncode, result.stdout) == (0, case.content + "\n"), result.stderr
+    warning, reply = result.stderr.split("\n", 1)
+    assert warning.startswith("tachy: warning: the model's chat template")
+    assert json.loads(reply)["message"] == {"role": "assistant", "content": case.content}
+
+    result = run(examples / "chat_c", language_model, "{}", "robot=libero")
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "a chat has no option 'robot'" in result.stderr
 
 
 def test_the_library_exports_the_header_and_nothing_else(prefix):

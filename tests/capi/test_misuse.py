@@ -5,7 +5,7 @@ import ctypes
 import pytest
 
 from tachy import Error, _native
-from tachy._native import Field, check
+from tachy._native import Field, Listener, check
 
 
 def extents(*values):
@@ -67,3 +67,38 @@ def test_a_failed_load_leaves_null(library):
     assert loaded.value is None
     assert library.tachy_policy_metadata(loaded) == b"{}"
     library.tachy_policy_free(loaded)
+
+
+@pytest.fixture(scope="module")
+def chat(library, language_model):
+    loaded = ctypes.c_void_p()
+    check(library.tachy_chat_load(bytes(language_model), (ctypes.c_char_p * 3)(b"device=cpu", b"quiet=true"), loaded))
+    yield loaded
+    library.tachy_chat_free(loaded)
+
+
+def test_bad_arguments_of_a_chat(library, chat):
+    for handle, request, message in [
+        (None, b"{}", "chat is NULL"),
+        (chat, None, "request is NULL"),
+        (chat, b"Hello", "the request is not valid JSON"),
+    ]:
+        reply = ctypes.c_char_p(b"stale")
+        with pytest.raises(Error, match=message):
+            check(library.tachy_chat_answer(handle, request, Listener(), None, reply))
+        assert reply.value is None
+    with pytest.raises(Error, match="reply is NULL"):
+        check(library.tachy_chat_answer(chat, b"{}", Listener(), None, None))
+
+
+def test_a_listener_that_asks_its_own_chat_is_refused_and_may_stop_it(library, chat):
+    request, reply, errors = b'{"raw_prompt": "It"}', ctypes.c_char_p(), []
+
+    def listen(*_):
+        library.tachy_chat_answer(chat, request, Listener(), None, ctypes.c_char_p())
+        errors.append(library.tachy_last_error())
+        return 0
+
+    check(library.tachy_chat_answer(chat, request, Listener(listen), None, reply))
+    assert errors == [b"a listener cannot ask the chat that it listens to"]
+    assert b'"end":"cancelled"' in reply.value

@@ -117,4 +117,4 @@ def test_the_command_knows_every_flag_without_a_value():
     listing = subprocess.check_output([program, "--help"], text=True).partition("Subcommands:")[2]
     commands = re.findall(r"^  (\w+)", listing, re.MULTILINE)
     helps = "".join(subprocess.check_output([program, command, "--help"], text=True) for command in commands)
-    assert set(re.findall(r"^ +(--[\w-]+)(?:  |$)", helps, re.MULTILINE)) == SWITCHES
+    assert set(re.findall(r"^ +(--[\w-]+)(?:  | Excludes:|$)", helps, re.MULTILINE)) == SWITCHES
