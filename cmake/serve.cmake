@@ -1,8 +1,13 @@
 # The server and its recordings. Only the program links them.
-tachy_folder(serve USES tachy_runtime Boost::headers PkgConfig::xxhash Threads::Threads)
+tachy_folder(serve USES tachy_chat tachy_runtime Boost::headers PkgConfig::xxhash Threads::Threads)
 target_include_directories(tachy_serve SYSTEM PRIVATE ${msgpack_INCLUDE_DIR})
 target_compile_definitions(tachy_serve PRIVATE MSGPACK_NO_BOOST TACHY_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tachy PRIVATE tachy_serve)
+
+if(TACHY_TESTS)
+  add_executable(scripted_server tests/serve/scripted/server.cpp)
+  target_link_libraries(scripted_server PRIVATE tachy_serve)
+endif()
 
 # It reaches all that links src/io. In the rest, which is the engine, only one of the server's threads ever runs.
 option(TACHY_SANITIZE_THREADS "Build the server with ThreadSanitizer" OFF)

@@ -35,7 +35,7 @@ fuzz() {
 
 threads() {
   cmake -S . -B "$build/threads" --log-level=WARNING -DTACHY_SANITIZE_THREADS=ON
-  cmake --build "$build/threads" --parallel "$jobs" --target tachy serve_tests
+  cmake --build "$build/threads" --parallel "$jobs" --target tachy serve_tests scripted_server
   # A report ends the server with a status that fails its test.
   export TSAN_OPTIONS=halt_on_error=1
   ctest --test-dir "$build/threads" --tests-regex '^serve$' --output-on-failure

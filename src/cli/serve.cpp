@@ -9,9 +9,11 @@
 #include <csignal>
 #include <cstdlib>
 
+#include "chat/open_chat.h"
 #include "cli/terminal.h"
 #include "core/error.h"
 #include "models/pi05/checkpoint.h"
+#include "serve/openai_server.h"
 
 namespace tachy::cli {
 namespace {
@@ -34,6 +36,16 @@ std::string identity_of(const Policy& policy, const serve::Run& run) {
                         fmt::join(normalizer->second, " "));
   }
   return fmt::format("{:016x}", XXH3_64bits(text.data(), text.size()));
+}
+
+// The Python package's `tachy` passes a downloaded model as its folder: .../models--OWNER--NAME/snapshots/COMMIT.
+std::string served_name(const std::string& model) {
+  constexpr std::string_view kPrefix = "models--";
+  const std::filesystem::path snapshots = std::filesystem::path(model).parent_path();
+  std::string name = snapshots.parent_path().filename();
+  const size_t dashes = name.find("--", kPrefix.size());
+  if (snapshots.filename() != "snapshots" || !name.starts_with(kPrefix) || dashes == std::string::npos) return model;
+  return name.replace(dashes, 2, "/").substr(kPrefix.size());
 }
 
 void prepare_process() {
@@ -61,7 +73,7 @@ serve::Run describe_run(const std::string& model, const Policy& policy, int64_t 
           .calibration = options.calibration ? digest_of(*options.calibration) : ""};
 }
 
-void run_server(const ServeArguments& arguments, const EngineOptions& options) {
+void serve_policy(const ServeArguments& arguments, const EngineOptions& options) {
   prepare_process();
   if (arguments.server.api_key) check_api_key(*arguments.server.api_key);
   Processor processor = open_policy(arguments.model, arguments.source);
@@ -90,6 +102,13 @@ void run_server(const ServeArguments& arguments, const EngineOptions& options) {
   server.greet();
   notify("ready", fmt::format("{} on {}", run.precision, run.device));
   service.run(act);
+}
+
+void serve_language_model(const ServeArguments& arguments, const EngineOptions& options) {
+  prepare_process();
+  if (arguments.server.api_key) check_api_key(*arguments.server.api_key);
+  const auto load = [&] { return open_chat(arguments.model, arguments.language, options, show_progress); };
+  serve::run_openai_server(arguments.server, arguments.name.value_or(served_name(arguments.model)), load, notify);
 }
 
 }  // namespace tachy::cli

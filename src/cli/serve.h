@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "runtime/language_model.h"
 #include "runtime/policy.h"
 #include "runtime/source.h"
 #include "serve/recording.h"
@@ -14,10 +15,14 @@ namespace tachy::cli {
 
 struct ServeArguments {
   std::string model;
-  SourceOptions source;
   serve::ServerOptions server;
+  // Of a policy.
+  SourceOptions source;
   int64_t max_batch = 8;
   std::optional<std::string> record;
+  // Of a language model.
+  LanguageOptions language;
+  std::optional<std::string> name;
 };
 
 struct ReplayArguments {
@@ -27,7 +32,8 @@ struct ReplayArguments {
   std::optional<std::string> show;
 };
 
-void run_server(const ServeArguments& arguments, const EngineOptions& options);
+void serve_policy(const ServeArguments& arguments, const EngineOptions& options);
+void serve_language_model(const ServeArguments& arguments, const EngineOptions& options);
 void replay(const ReplayArguments& arguments, const EngineOptions& options);
 
 // What a recording says of the engine that made it.

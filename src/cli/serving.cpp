@@ -3,30 +3,58 @@
 #include <memory>
 
 #include "cli/serve.h"
+#include "core/error.h"
+#include "io/hub.h"
 
 namespace tachy::cli {
 namespace {
 
+void refuse_flags(const CLI::App& command, std::initializer_list<const char*> flags, const std::string& model,
+                  std::string_view kind) {
+  for (const char* flag : flags) {
+    if (command.count(flag) > 0) throw Error("{} does not apply to {}, which is {}", flag, model, kind);
+  }
+}
+
+void run_server(const CLI::App& command, const ServeArguments& given, const EngineOptions& engine) {
+  const std::optional<std::filesystem::path> folder = io::find_model(given.model);
+  if (folder && is_language_model(*folder)) {
+    refuse_flags(command, {"--max-batch", "--record", "--robot", "--tokenizer", "--calibration"}, given.model,
+                 "a language model");
+    return serve_language_model(given, engine);
+  }
+  // Of a model that is missing, that is the thing to say.
+  if (folder || given.model == kDemo) {
+    refuse_flags(command, {"--name", "--context", "--kv-bits"}, given.model, "not a language model");
+  }
+  serve_policy(given, engine);
+}
+
 void add_serve(CLI::App& app) {
-  CLI::App& command = *app.add_subcommand("serve", "Answer robots over openpi's websocket protocol");
+  CLI::App& command =
+      *app.add_subcommand("serve", "Serve a policy over openpi's websocket, or a language model over OpenAI's API");
   const auto given = std::make_shared<ServeArguments>();
   const auto engine = std::make_shared<EngineOptions>();
-  command.add_option("MODEL", given->model, kModelHelp)->required();
+  command
+      .add_option("MODEL", given->model, "A policy or a language model: a folder, an id in the hub's cache, or demo")
+      ->required();
   command.add_option("--host", given->server.host, "Listen here; 0.0.0.0 lets other machines in (default: 127.0.0.1)");
   command.add_option("--port", given->server.port, "0 takes a free one (default: 8000)")->check(CLI::Range(0, 65535));
   // An optional would take an empty key, as from an unset shell variable, for no key.
   command.add_option_function<std::string>(
       "--api-key", [given](const std::string& key) { given->server.api_key = key; },
       "Refuse clients without this key (default: $TACHY_API_KEY)");
-  command.add_option("--max-batch", given->max_batch, "The most requests that run together (default: 8)")
+  command.add_option("--max-batch", given->max_batch, "The most of a policy's requests that run together (default: 8)")
       ->check(CLI::Range(int64_t{1}, kMaxBatch));
-  command.add_option("--record", given->record, "Keep every answer and its request here")->type_name("DIR");
+  command.add_option("--record", given->record, "Keep a policy's answers and requests here")->type_name("DIR");
   add_source_flags(command, given->source);
+  command.add_option("--name", given->name, "What clients call a language model (default: MODEL)");
+  add_language_flags(command, given->language);
   add_engine_flags(command, *engine);
-  command.callback([given, engine] {
+  command.callback([&command, given, engine] {
     const char* key = std::getenv("TACHY_API_KEY");
     if (!given->server.api_key && key != nullptr) given->server.api_key = key;
-    run_server(*given, *engine);
+    run_server(command, *given, *engine);
   });
 }
 

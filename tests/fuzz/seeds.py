@@ -39,6 +39,21 @@ def messages():
     yield {BASE: PIXELS.transpose(2, 0, 1)[None] / np.float32(255), WRIST: PIXELS.tolist(), "state": STATE, "task": ""}
 
 
+def completions():
+    shared = {"model": "m", "stream": True, "stream_options": {"include_usage": True}, "stop": ["\n"], "seed": -1}
+    call = {"id": "1", "type": "function", "function": {"name": "f", "arguments": '{"x": [1.5, "杯"]}'}}
+    tool = {"type": "function", "function": {"name": "f", "parameters": {"type": "object"}, "strict": False}}
+    conversation = [
+        {"role": "developer", "content": [{"type": "text", "text": "a"}]},
+        {"role": "assistant", "content": None, "reasoning_content": "b", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "1", "content": "c"},
+    ]
+    thinking = {"reasoning_effort": "low", "chat_template_kwargs": {"enable_thinking": True}}
+    yield {"messages": conversation, "tools": [tool], "tool_choice": "auto", "parallel_tool_calls": False, **shared}
+    yield {"messages": [{"role": "user", "content": "a"}], "max_completion_tokens": 3, "logit_bias": {}, **thinking}
+    yield {"prompt": ["a"], "max_tokens": 2, "temperature": 0.5, "top_p": 1, "top_k": -1, "n": 1, "user": "", **shared}
+
+
 def write_json(file, contents):
     file.parent.mkdir(parents=True, exist_ok=True)
     file.write_text(json.dumps(contents), encoding="utf-8")
@@ -90,6 +105,7 @@ def main(folder):
         "checkpoint": [bytes([index]) + file.read_bytes() for index, file in enumerate(files)],
         "message": map(pack, messages()),
         "npy": [saved(lambda file, array=array: np.save(file, array)) for array in arrays],
+        "openai_request": [json.dumps(body).encode() for body in completions()],
         "recording": [(ROOT / "tests/fixtures/recording/000001.tachy").read_bytes()],
         "safetensors": [file.read_bytes() for file in (statistics[0], root / "sharded/1.safetensors")],
         "tokenizer": [file.read_bytes() for file in sorted(ROOT.glob("tests/fixtures/tokenizers/*.json"))],

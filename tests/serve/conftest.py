@@ -32,3 +32,19 @@ def client(server):
 def usual(harness, client):
     """The answer to `observation()`."""
     return client.infer(harness.observation())["actions"]
+
+
+@pytest.fixture(scope="session")
+def scripted_model(harness):
+    return pytest.importorskip("scripted_model", reason="needs the openai package")
+
+
+@pytest.fixture(scope="session")
+def chat_folder(scripted_model, tmp_path_factory):
+    return scripted_model.write_folder(tmp_path_factory.mktemp("chat"))
+
+
+@pytest.fixture
+def scripted(scripted_model, chat_folder):
+    with scripted_model.Scripted(chat_folder) as running:
+        yield running

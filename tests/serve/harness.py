@@ -8,6 +8,7 @@ import socket
 import subprocess
 import tempfile
 import threading
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -57,14 +58,16 @@ class Server:
     """`tachy serve` on a free port. On leaving, it must end cleanly on SIGTERM."""
 
     def __init__(self, model, *flags, device="cpu", ready=True, **popen):
-        command = [PROGRAM, "serve", model, "--port", 0, "--device", device, *flags]
+        self.start([PROGRAM, "serve", model, "--port", 0, "--device", device, *flags], ready, **popen)
+
+    def start(self, command, ready, **popen):
         self.process = subprocess.Popen(list(map(str, command)), stderr=subprocess.PIPE, encoding="utf-8", **popen)
         self.log = ""
         self._ended = False
         self._changed = threading.Condition()
         self._reader = threading.Thread(target=self._read_log, daemon=True)
         self._reader.start()
-        self.port = int(self.wait_for(rf"listening: ws://{HOST}:(\d+)\n")[1])
+        self.port = int(self.wait_for(rf"listening: \w+://{HOST}:(\d+)")[1])
         if ready:
             self.wait_for("ready: ")
 
@@ -122,6 +125,13 @@ class Server:
     def metrics(self):
         samples = (line.split() for line in self.get("/metrics")[1].splitlines() if not line.startswith("#"))
         return {name: float(value) for name, value in samples}
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.002)
 
 
 def ask(websocket, request):

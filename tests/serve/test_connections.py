@@ -4,7 +4,6 @@ import fcntl
 import os
 import signal
 import socket
-import time
 from contextlib import ExitStack, contextmanager
 
 import numpy as np
@@ -12,17 +11,10 @@ import pytest
 
 pytest.importorskip("openpi_client")
 
-from harness import HOST, PATIENCE, Server, ask, observation, pack, receive, unpack, vanish
+from harness import HOST, PATIENCE, Server, ask, observation, pack, receive, unpack, vanish, wait_until
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 ANSWERED = 'tachy_requests_total{status="answered"}'
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.002)
 
 
 @contextmanager

@@ -1,0 +1,18 @@
+// A language model behind OpenAI's HTTP API, with /healthz and /metrics on the same port.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "chat/chat.h"
+#include "serve/common.h"
+
+namespace tachy::serve {
+
+// Listens, calls `load`, and answers on this thread until SIGTERM or SIGINT. `name` is what clients call the model.
+// `log` is called from any thread, and is also told when the server is "listening" and when it is "ready".
+void run_openai_server(ServerOptions options, const std::string& name,
+                       const std::function<std::unique_ptr<Chat>()>& load, const Log& log);
+
+}  // namespace tachy::serve

@@ -1,0 +1,23 @@
+// The body of a request for a completion. Whatever it holds, the refusal is JSON that a client can read.
+#include "serve/openai_request.h"
+
+#include <nlohmann/json.hpp>
+
+#include "fuzz/fuzz.h"
+#include "serve/openai_reply.h"
+
+void tachy::fuzz::read(std::string_view input) {
+  using enum serve::Endpoint;
+  for (const serve::Endpoint endpoint : {chat, text}) {
+    try {
+      const ChatRequest request = serve::read_request(endpoint, input, "m").chat;
+      require(request.raw_prompt.has_value() == (endpoint == text));
+      require(request.messages.empty() == (endpoint == text));
+    } catch (const serve::ApiError& error) {
+      require(error.status == 400 || error.status == 404);
+      require(nlohmann::json::accept(serve::error_body(error)));
+    } catch (const Error&) {
+      require(false);  // It has no status.
+    }
+  }
+}
