@@ -51,7 +51,9 @@ def main() -> int:
     replies = run_tachy(args.program.absolute(), folder, prompts, f"--greedy={DRAWN}", "--precision=fp32", *flags)
     equal = 0
     for prompt, reply in zip(prompts, replies, strict=True):
-        wanted = model.generate(torch.tensor([prompt]), do_sample=False, max_new_tokens=DRAWN, eos_token_id=-1)
+        ids = torch.tensor([prompt])
+        mask = torch.ones_like(ids)  # Or else the end of a turn, which is also the padding token, is masked.
+        wanted = model.generate(ids, attention_mask=mask, do_sample=False, max_new_tokens=DRAWN, eos_token_id=-1)
         equal += np.equal(wanted[0, len(prompt) :].tolist(), reply["tokens"]).sum()
     print(f"{equal} of {DRAWN * len(prompts)} greedy tokens are transformers'")
 

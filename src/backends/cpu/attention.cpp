@@ -10,6 +10,7 @@
 #include "backends/cpu/threads.h"
 #include "backends/cpu/vectors.h"
 #include "core/error.h"
+#include "quant/formats.h"
 
 namespace tachy::cpu {
 namespace {
@@ -53,6 +54,8 @@ class Context {
       const std::byte* start = row_of(view, sequence, row, memory);
       if (view.dtype != DType::u8) return widen(view.dtype, start, width_, out);
       decode(start, floats_of(attention.causal.value().codebooks.at(codebook), memory), head_dim_, {out, out + width_});
+      if (attention.queries.dtype != DType::bf16) return;
+      for (float& x : std::span(out, width_)) x = from_bf16(to_bf16(x));
     };
     std::vector<float> value(width_);
     for (int64_t key = 0; key < size_; ++key) {

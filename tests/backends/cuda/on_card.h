@@ -64,6 +64,9 @@ inline void expect_as_on_cpu(const Graph& graph, const std::vector<test::Inputs>
     EXPECT_EQ(outputs, serial.run(inputs[entry], entry)) << "overlapping kernels changed the bits";
     // Step by step, a write to the wrong place would be undone unseen.
     EXPECT_LE(test::error(outputs, cpu.run(inputs[entry], entry)), error_limit(mode.precision));
+  }
+  // This comes last, as it gives the card the CPU's state.
+  for (size_t entry = 0; entry < inputs.size(); ++entry) {
     gpu.write(inputs[entry], entry);
     cpu.write(inputs[entry], entry);
     if (const auto difference = first_difference(gpu.plan(), entry, cpu.executor(), gpu.executor())) {

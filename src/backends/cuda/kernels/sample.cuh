@@ -3,7 +3,8 @@
 // Method: A column's key is its distance from the largest logit, in 30 bits. Top-k and top-p each find the last key to
 //         keep, ten bits a pass, in histograms of integers, whose sums no order changes. Of the columns that are left,
 //         the one that is largest with Gumbel noise is a fair draw.
-// Bound:  One multiprocessor's way to L2. A thread whose best column is out of the running sits a pass out.
+// Bound:  One multiprocessor's way to L2, so the row is read twice if it can be. Top-k among the threads' best columns
+//         bounds the last key; then few columns are left, and each thread holds one. Too many are read in every pass.
 #pragma once
 
 #include "fragment.cuh"
@@ -24,6 +25,11 @@ class Sample {
     }
   };
 
+  struct Held {
+    int column;
+    u32 key;
+  };
+
  public:
   TACHY_DEVICE explicit Sample(const Args& args) : args_(args) {}
 
@@ -41,9 +47,12 @@ class Sample {
 
     largest_ = best.score;
     keys_per_logit_ = fminf(1 / (settings[0] * kKeyUnit), 1e38F);
-    own_key_ = key_of(own.score);
+    held_ = {own.column, key_of(own.score)};
     const auto most = static_cast<u64>(settings[1]);
-    if (most > 0) cut([](u32) { return u64{1}; }, [&](u64) { return most; });
+    const auto keep_most = [&] { cut([](u32) { return u64{1}; }, [&](u64) { return most; }); };
+    if (most > 0 && __syncthreads_count(held_.key <= last_) >= most) keep_most();
+    deal();
+    if (most > 0) keep_most();
     if (settings[2] < 1) {
       cut([](u32 key) { return static_cast<u64>(__expf(key * -kKeyUnit) * 0x1p40F); },
           [&](u64 total) { return static_cast<u64>(ceil(double{settings[2]} * total)); });
@@ -76,10 +85,28 @@ class Sample {
 
   template <class Body>
   TACHY_DEVICE void for_keys(u32 first, u32 last, Body body) const {
-    if (own_key_ > last) return;
-    for_own([&](int column, float x) {
-      if (const u32 key = key_of(x); key - first <= last - first) body(column, key);
+    const auto visit = [&](int column, u32 key) {
+      if (key - first <= last - first) body(column, key);
+    };
+    if (held_.key > last) return;
+    if (only_held_) return visit(held_.column, held_.key);
+    for_own([&](int column, float x) { visit(column, key_of(x)); });
+  }
+
+  // Hands the columns that are left out to the threads, in any order, unless they are too many.
+  TACHY_DEVICE void deal() {
+    __shared__ Held left[C::kThreads];
+    __shared__ u32 count;
+    left[threadIdx.x] = {-1, kKeys};
+    if (threadIdx.x == 0) count = 0;
+    __syncthreads();
+    only_held_ = false;
+    for_keys(0, last_, [&](int column, u32 key) {
+      if (const u32 place = atomicAdd(&count, 1); place < C::kThreads) left[place] = {column, key};
     });
+    __syncthreads();
+    only_held_ = count <= C::kThreads;
+    if (only_held_) held_ = left[threadIdx.x];
   }
 
   static TACHY_DEVICE Best of_block(Best own) {
@@ -143,7 +170,8 @@ class Sample {
   const Args& args_;
   float largest_ = 0;
   float keys_per_logit_ = 0;
-  u32 own_key_ = 0;  // Of this thread's best column.
+  Held held_{};  // This thread's best column, or the one that it was dealt.
+  bool only_held_ = true;
   u32 last_ = kKeys - 1;
 };
 
