@@ -1,5 +1,6 @@
 """A language model in this process."""
 
+import atexit
 import ctypes
 import json
 import os
@@ -9,7 +10,7 @@ import warnings
 import weakref
 from collections import deque
 from collections.abc import Generator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
@@ -62,6 +63,19 @@ class Piece:
     reply: Reply | None = None
 
 
+_streams: dict[threading.Thread, threading.Event] = {}
+
+
+@atexit.register
+def _stop_streams() -> None:
+    """Nobody will read the open ones, and their threads must not call into an interpreter that has ended."""
+    left = _streams.copy()
+    for has_left in left.values():
+        has_left.set()
+    for thread in left:
+        thread.join()
+
+
 class Chat:
     """Made by `tachy.load_chat`. Threads may share one; their requests take turns."""
 
@@ -83,21 +97,31 @@ class Chat:
         request = to_request(messages, settings)
         pieces: queue.SimpleQueue[Piece | None] = queue.SimpleQueue()
         has_left = threading.Event()
+        reply: Future[Reply] = Future()
 
         def listen(_user: int, content: int, content_size: int, reasoning: int, reasoning_size: int) -> bool:
             if content_size or reasoning_size:
                 pieces.put(Piece(text_at(content, content_size), text_at(reasoning, reasoning_size)))
             return not has_left.is_set()
 
-        # On this thread, Ctrl-C would be raised inside the listener, where ctypes drops exceptions.
-        with ThreadPoolExecutor(1, "tachy-chat") as thread:
+        def ask() -> None:
             try:
-                reply = thread.submit(self._ask, request, _native.Listener(listen))
-                reply.add_done_callback(lambda _: pieces.put(None))
-                while (piece := pieces.get()) is not None:
-                    yield piece
-            finally:
-                has_left.set()
+                reply.set_result(self._ask(request, _native.Listener(listen)))
+            except BaseException as error:
+                reply.set_exception(error)
+            pieces.put(None)
+
+        # On this thread, Ctrl-C would be raised inside the listener, where ctypes drops exceptions.
+        thread = threading.Thread(target=ask, name="tachy-chat", daemon=True)
+        thread.start()
+        try:
+            _streams[thread] = has_left
+            while (piece := pieces.get()) is not None:
+                yield piece
+        finally:
+            has_left.set()
+            thread.join()
+            del _streams[thread]
         yield Piece(reply=reply.result())
 
     def close(self) -> None:

@@ -26,6 +26,30 @@ ChatPrompt raw_prompt(const ChatRequest& request) {
   return ChatPrompt().markup(*request.raw_prompt);
 }
 
+Error too_long(int64_t size, std::string_view unit, int64_t context) {
+  return Error(
+      "the prompt has {} {}, which leaves no room in a context of {}; shorten it, or load the model with a larger "
+      "context",
+      size, unit, context);
+}
+
+std::vector<int32_t> encode(const ChatPrompt& prompt, bool is_raw, const io::Tokenizer& tokenizer, int64_t context) {
+  constexpr int64_t kMostBytesPerToken = 128;
+  int64_t bytes = 0;
+  for (const io::Tokenizer::Passage& passage : prompt.passages()) bytes += std::ssize(passage.text);
+  if (bytes > context * kMostBytesPerToken) throw too_long(bytes, "bytes", context);
+
+  std::vector<int32_t> tokens = tokenizer.encode(prompt.passages());
+  // A raw prompt that a template wrote has them already.
+  const std::vector<int32_t>& first = tokenizer.first_tokens();
+  if (is_raw && std::ranges::mismatch(first, tokens).in1 != first.end()) {
+    tokens.insert(tokens.begin(), first.begin(), first.end());
+  }
+  if (tokens.empty()) throw Error("the prompt is empty; expected some text");
+  if (std::ssize(tokens) >= context) throw too_long(std::ssize(tokens), "tokens", context);
+  return tokens;
+}
+
 Sampling sampling_for(const ChatRequest& request, const GenerationConfig& config) {
   const bool samples = config.samples || request.top_k || request.top_p || request.seed;
   return {.temperature = request.temperature.value_or(samples ? config.sampling.temperature : 0),
@@ -65,17 +89,9 @@ Reply Chat::answer(const ChatRequest& request, const Listener& listener) {
   const io::Tokenizer& tokenizer = parts_->tokenizer;
   const ChatFormat format = request.raw_prompt ? ChatFormat() : parts_->chat_template.format;
   const ChatPrompt prompt = request.raw_prompt ? raw_prompt(request) : format.write(read_conversation(request));
-  std::vector<int32_t> tokens = request.raw_prompt ? tokenizer.first_tokens() : std::vector<int32_t>();
-  std::ranges::copy(tokenizer.encode(prompt.passages()), std::back_inserter(tokens));
+  const std::vector<int32_t> tokens = encode(prompt, request.raw_prompt.has_value(), tokenizer, context());
 
   Reply reply{.end = Reply::End::cancelled, .prompt_tokens = std::ssize(tokens)};
-  if (tokens.empty()) throw Error("the prompt is empty; expected some text");
-  if (reply.prompt_tokens >= context()) {
-    throw Error(
-        "the prompt has {} tokens, which leaves no room in a context of {}; shorten it, or load the model with a "
-        "larger context",
-        reply.prompt_tokens, context());
-  }
   const int64_t room = std::min(context() - reply.prompt_tokens, request.max_tokens.value_or(INT64_MAX));
   const auto start =
       parts_->source->start(tokens, sampling_for(request, parts_->generation), [&] { return listener({}); });

@@ -17,7 +17,7 @@ std::string text_at(const Json& object, const std::string& key) { return object.
 Message read_message(const Json& given) {
   given.allow_only({"role", "content", "reasoning_content", "tool_calls", "tool_call_id", "name"});
   Message message{.role = given["role"].string(),
-                  .content = text_at(given, "content"),
+                  .content = given.find("tool_calls") ? text_at(given, "content") : given["content"].string(),
                   .tool_call_id = text_at(given, "tool_call_id"),
                   .reasoning = text_at(given, "reasoning_content"),
                   .name = text_at(given, "name")};

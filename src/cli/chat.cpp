@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <iostream>
 
+#include "chat/format.h"
 #include "chat/open_chat.h"
 #include "cli/commands.h"
 #include "cli/terminal.h"
@@ -85,10 +86,12 @@ class Dialogue {
 };
 
 void take_line(Dialogue& dialogue, std::string_view line) {
+  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+  if (line.starts_with(kByteOrderMark)) line.remove_prefix(kByteOrderMark.size());
   if (line.ends_with('\r')) line.remove_suffix(1);
-  if (line == "/clear") {
+  if (trimmed(line) == "/clear") {
     dialogue.clear();
-  } else if (!line.empty()) {
+  } else if (!trimmed(line).empty()) {
     dialogue.say(std::string(line));
   }
 }

@@ -97,7 +97,7 @@ void add_chat(CLI::App& app, Arguments& arguments) {
   command.add_option("--max-tokens", settings.max_tokens, "Of each reply (default: as many as fit)")
       ->check(CLI::Range(1, INT32_MAX).description(""));
   auto* temperature = command.add_option("--temperature", settings.temperature, "0 is greedy (default: the model's)")
-                          ->check(CLI::NonNegativeNumber.description(""));
+                          ->check(CLI::Range(0.0, 1000.0).description(""));
   auto* top_k =
       command.add_option("--top-k", settings.top_k, "Draw from this many tokens; 0 for all (default: the model's)")
           ->check(CLI::Range(0, INT32_MAX).description(""));

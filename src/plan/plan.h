@@ -147,7 +147,8 @@ struct Attention {
   struct Causal {
     Length position;
     int64_t window = 0;
-    std::vector<View> codebooks;  // None; or of the keys and the values, which are then u8, as `encode` makes them.
+    // None; or of the keys and the values, which are then u8, as `encode` makes them, and decode to the queries' type.
+    std::vector<View> codebooks;
   };
 
   View queries;                   // [batch, rows, heads * head_dim]

@@ -12,6 +12,8 @@ namespace {
 constexpr int64_t kUsualContext = 8192;
 // Kernels are tiled for a bound on the rows, and serve a run of an eighth of that fairly well.
 constexpr std::array<int64_t, 4> kRuns{1, 64, 512, 4096};
+// A run cannot be stopped, and longer ones gain a CPU nothing.
+constexpr size_t kLongestOnCpu = 512;
 
 decoder::CacheOptions cache_options(const decoder::Config& config, const LanguageOptions& language,
                                     const DecoderProbes& probes) {
@@ -110,7 +112,8 @@ std::optional<TokenSource::Start> DecoderModel::start(std::span<const int32_t> p
   const int64_t reused = std::ssize(cached_);
   while (cached_.size() < before_last.size()) {
     if (!is_wanted()) return std::nullopt;
-    append(before_last.subspan(cached_.size()));
+    const std::span rest = before_last.subspan(cached_.size());
+    append(engine_.is_on_gpu() ? rest : rest.first(std::min(rest.size(), kLongestOnCpu)));
   }
   return Start{draw_after(prompt.back()), reused};
 }

@@ -108,11 +108,12 @@ Engine::Engine(const std::function<Graph()>& write_graph, const EngineOptions& o
   // A driver takes about a second to start, and no time to be found missing. While it is busy, plan for a GPU.
   const bool driver_busy = on_gpu.wait_for(std::chrono::seconds(0)) != std::future_status::ready;
   if (driver_busy && options.device != Device::cpu) make_plan(plan_options(options, true));
-  const PlanOptions chosen = plan_options(options, on_gpu.get());
+  is_on_gpu_ = on_gpu.get();
+  const PlanOptions chosen = plan_options(options, is_on_gpu_);
   if (!plan_ || precision_ != chosen.precision) make_plan(chosen);
   progress("Planning", 1, 1);
 
-  executor_ = on_gpu.get() ? cuda::load(*plan_, options.cuda, progress) : cpu::load(*plan_, progress);
+  executor_ = is_on_gpu_ ? cuda::load(*plan_, options.cuda, progress) : cpu::load(*plan_, progress);
 }
 
 }  // namespace tachy

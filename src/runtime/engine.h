@@ -54,9 +54,11 @@ class Engine {
   [[nodiscard]] const Plan& plan() const { return *plan_; }
   [[nodiscard]] Executor& executor() const { return *executor_; }
   [[nodiscard]] Precision precision() const { return precision_; }
+  [[nodiscard]] bool is_on_gpu() const { return is_on_gpu_; }
 
  private:
   Precision precision_ = Precision::fp32;
+  bool is_on_gpu_ = false;
   std::unique_ptr<const Plan> plan_;  // The executor points to it, so it must not move.
   std::unique_ptr<Executor> executor_;
 };

@@ -5,6 +5,7 @@
 
 #include "io/hub.h"
 #include "io/json.h"
+#include "runtime/language_model.h"
 #include "runtime/lerobot.h"
 #include "runtime/openpi.h"
 
@@ -21,6 +22,12 @@ bool is_lerobots(const fs::path& folder) {
 PolicySpec read_folder(const fs::path& folder, const std::optional<std::string>& robot) {
   if (is_lerobots(folder)) return read_lerobot_folder(folder, robot);
   if (is_lerobots(folder / "pretrained_model")) return read_lerobot_folder(folder / "pretrained_model", robot);
+  if (is_language_model(folder)) {
+    throw Error(
+        "{} is a language model, and this takes a robot policy. Use `tachy chat`, `tachy serve` or `tachy.load_chat`, "
+        "whose precision quantises it as it loads",
+        folder.string());
+  }
   if (fs::exists(folder / "model.safetensors") || fs::exists(folder / "model.safetensors.index.json")) {
     return read_openpi_folder(folder, robot);
   }

@@ -87,7 +87,7 @@ void ChatQueue::answer(const ChatJob& job, Chat& chat) {
     const bool is_whole = reply.end != tachy::Reply::End::cancelled;
     if (!is_whole && stopping_) return fail(job, {503, kStopping});
     const Clock::duration finished = elapsed();
-    metrics_.count(is_whole ? Status::answered : Status::abandoned, reply,
+    metrics_.count(is_whole && !abandoned_ ? Status::answered : Status::abandoned, reply,
                    {started, first_text.value_or(finished), finished});
     if (is_whole) job.on_end(std::move(reply));
   } catch (const DeviceError& error) {

@@ -232,6 +232,7 @@ class Reader {
     } else if (role == "tool") {
       allow_only(given, {"role", "content", "tool_call_id", "name"});
       message.tool_call_id = given["tool_call_id"].string();
+      if (const auto name = given.find("name")) message.name = name->string();
     } else {
       allow_only(given, {"role", "content"});
     }

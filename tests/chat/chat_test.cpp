@@ -204,6 +204,7 @@ TEST(Chat, FindsTheTemplateOrSaysWhatIsWrongWithIt) {
 TEST(Chat, GivesARawPromptItsFirstTokenAndNothingElse) {
   Model model("gemma_large");
   EXPECT_EQ(model.prompt({.raw_prompt = " <|turn>It"}), model.tokens("<bos> <|turn>It"));
+  EXPECT_EQ(model.prompt({.raw_prompt = "<bos>It"}), model.tokens("<bos>It"));
   const Tokens says = model.tokens("a<|channel>b<turn|>c");
   EXPECT_EQ(model.answer({.raw_prompt = "", .max_tokens = std::ssize(says)}, says).content, "abc");
 }

@@ -48,10 +48,10 @@ def test_greedy_text_is_transformers(chat, device, name, flags):
     assert chat(*flags, *SHORT, "--greedy", "--precision", "fp32", device=device).stdout == lines(name)
 
 
-@pytest.mark.parametrize("end", ["\n", "\r\n"])
-def test_lines_of_stdin_are_a_conversation(chat, end):
-    said = end.join([QUESTION, "", FOLLOW_UP, "/clear", QUESTION])
-    assert chat(*SHORT, stdin=said.encode()).stdout == lines("question", "follow_up", "question")
+@pytest.mark.parametrize(("end", "encoding"), [("\n", "utf-8"), ("\r\n", "utf-8-sig")])
+def test_lines_of_stdin_are_a_conversation(chat, end, encoding):
+    said = end.join([QUESTION, "", " ", FOLLOW_UP, "/clear ", QUESTION])
+    assert chat(*SHORT, stdin=said.encode(encoding)).stdout == lines("question", "follow_up", "question")
 
 
 def test_a_seed_repeats_a_reply(chat):
@@ -83,6 +83,10 @@ def test_a_policy_is_refused(tachy, small):
     result = tachy("chat", small, "--prompt", QUESTION)
     assert result.returncode == 1
     assert "is not a language model" in result.stderr
+
+
+def test_a_command_for_policies_says_what_the_model_is(tachy, language_model):
+    assert "is a language model" in tachy("inspect", language_model).stderr
 
 
 def test_a_terminal_outlives_a_refusal_and_ctrl_c(command):

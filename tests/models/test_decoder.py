@@ -131,6 +131,12 @@ def test_llamas_older_config(model):
     assert tiny.errors().max() <= 1e-4
 
 
+def test_a_stored_head_is_used_though_the_config_ties_it(model):
+    tiny = model("llama")
+    tiny.config["tie_word_embeddings"] = True
+    assert tiny.errors().max() <= 1e-4
+
+
 def test_other_towers_are_skipped(model):
     tiny = model("like_e2b")
     tiny.edit_tensors(lambda tensors: tensors.update({"model.vision_tower.weight": np.ones(3, np.float32)}))

@@ -1,5 +1,8 @@
 """`tachy.load_chat` on a tiny decoder, against transformers' replies."""
 
+import os
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -49,6 +52,20 @@ def test_a_stream_that_is_dropped_leaves_the_chat_usable(chat):
     assert chat.answer(**QUESTION.request).content == QUESTION.content
 
 
+def test_an_open_stream_does_not_hold_up_the_exit(language_model):
+    """Left alone, the reply would fill the context."""
+    script = """
+import sys, tachy
+chat = tachy.load_chat(sys.argv[1], device="cpu")
+ask = chat._ask
+chat._ask = lambda *request: print(ask(*request).end)
+next(stream := chat.stream(sys.argv[2]))
+"""
+    command = [sys.executable, "-c", script, language_model, QUESTION.request["messages"][0]["content"]]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    assert subprocess.check_output(command, env=environment, text=True, timeout=120) == "cancelled\n"
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
@@ -58,7 +75,9 @@ def test_a_stream_that_is_dropped_leaves_the_chat_usable(chat):
         ({"top_p": 2}, "top_p is 2"),
         ({"stop": "."}, 'stop is "."; expected a list'),
         ({"messages": [{"role": "user", "content": 1}]}, r"messages\[0\].content is 1"),
-        ({"messages": "word " * 2048}, "no room in a context of 2048"),
+        ({"messages": [{"role": "user"}]}, r"messages\[0\].content is missing"),
+        ({"messages": "word " * 2048}, "tokens, which leaves no room in a context of 2048"),
+        ({"messages": "word " * 60_000}, "bytes, which leaves no room"),
     ],
 )
 def test_bad_request(chat, settings, message):

@@ -14,6 +14,8 @@ Checkpoint::Checkpoint(const std::filesystem::path& folder)
       file_(io::find_weights(folder)),
       weights_(io::read_model_weights(file_)),
       prefix_(weights_.tensors.contains("model.language_model.norm.weight") ? "model.language_model." : "model.") {
+  // A fine-tune may have trained its head and left the flag, and transformers then uses the head too.
+  if (weights_.tensors.contains(kHead)) config_.tied_head = false;
   // The forward pass is the only list of names and shapes, so write its smallest graph and see what it asks for.
   Graph graph;
   graph.begin_entry("check");
@@ -44,9 +46,9 @@ Value Checkpoint::load(Graph& graph, const std::string& name, const Shape& shape
                                            : add_stored(graph, stored, matrix->second);
 }
 
-// Other towers, a tied head, stored frequencies, and the keys and values of layers that use another's.
+// Other towers, stored frequencies, and the keys and values of layers that use another's.
 bool Checkpoint::is_unused(const std::string& name) const {
-  if (name == kHead || name.ends_with(".inv_freq")) return true;
+  if (name.ends_with(".inv_freq")) return true;
   if (!name.starts_with(prefix_)) return prefix_ != "model.";
   for (size_t i = 0; i < config_.layers.size(); ++i) {
     const std::string attention = fmt::format("{}layers.{}.self_attn.", prefix_, i);
