@@ -120,7 +120,9 @@ TACHY_DEVICE u32 size_to_e2m1(float x) {
   constexpr float kOne = 0x1p-149F;
   constexpr float kFourSevenths = 0x1.249248p-1F;  // Rounded down, so that 5 is the last size with the code 6.
   const float last = __saturatef(fmaf(fabsf(x), 1.0F / 14, kFourSevenths)) * (7 * kOne);
-  const auto line = [&](float slope, float start) { return __float_as_int(fmaf(fabsf(x), slope * kOne, start * kOne)); };
+  const auto line = [&](float slope, float start) {
+    return __float_as_int(fmaf(fabsf(x), slope * kOne, start * kOne));
+  };
   return min(min(line(2, 0), line(1, 2)), __float_as_int(last));
 }
 
