@@ -26,7 +26,7 @@ std::u32string lower_case(std::string_view utf8) {
   std::u32string letters;
   for (int32_t letter = 0; !utf8.empty();) {
     utf8.remove_prefix(utf8proc_iterate(reinterpret_cast<const uint8_t*>(utf8.data()), std::ssize(utf8), &letter));
-    letters += utf8proc_tolower(letter);
+    letters += static_cast<char32_t>(utf8proc_tolower(letter));
     if (letter == U'İ') letters += U'\u0307';  // Python keeps its dot.
   }
   return letters;

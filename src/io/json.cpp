@@ -70,7 +70,8 @@ std::optional<Json> Json::find(const std::string& key) const {
 std::optional<Json> Json::find_set(const std::string& key) const {
   std::optional<Json> member = find(key);
   const auto is_false = [](const ordered_json& value) {
-    return value.empty() || value == false || value == 0 || value == "";
+    if (value.is_string()) return value.get_ref<const std::string&>().empty();
+    return value.empty() || value == false || value == 0;
   };
   return member && is_false(*member->value_) ? std::nullopt : member;
 }
