@@ -5,6 +5,7 @@
 #include <cstring>
 #include <sstream>
 
+#include "accuracy/trial.h"
 #include "cli/records.h"
 #include "cli/serve.h"
 #include "cli/terminal.h"
@@ -40,7 +41,8 @@ std::string engine_of(const Run& run) {
 // Counts verdicts, and keeps the largest difference of each dimension.
 class Comparison {
  public:
-  Comparison(Run replaying, int64_t action_width) : replaying_(std::move(replaying)), worst_(action_width) {}
+  Comparison(Run replaying, const Processor& processor)
+      : replaying_(std::move(replaying)), processor_(processor), worst_(processor.spec().action_width) {}
 
   void add(const std::string& name, const Run& run, const Record& record, const std::vector<float>& actions) {
     if (actions.size() != record.actions.size() || record.action_width() != std::ssize(worst_)) {
@@ -56,7 +58,7 @@ class Comparison {
       ++identical_;
       return;
     }
-    const double error = measure(actions, record.actions);
+    const double error = measure(actions, record);
     const double limit = std::max(error_limit_of(run), error_limit_of(replaying_));
     const bool close = (record.batch > 1 || !same_engine) && error <= limit;
     ++(close ? close_ : different_);
@@ -72,20 +74,20 @@ class Comparison {
   }
 
  private:
-  // The relative L2 error.
-  double measure(const std::vector<float>& actions, const std::vector<float>& recorded) {
-    double differences = 0;
-    double squares = 0;
+  // The relative L2 error of normalised actions. In robot units, one joint of a wide range would drown the others.
+  double measure(const std::vector<float>& actions, const Record& record) {
     for (size_t i = 0; i < actions.size(); ++i) {
-      const double difference = std::abs(double{actions[i]} - recorded[i]);
-      worst_[i % worst_.size()] = std::max(worst_[i % worst_.size()], difference);
-      differences += difference * difference;
-      squares += double{recorded[i]} * recorded[i];
+      double& worst = worst_[i % worst_.size()];
+      worst = std::max(worst, std::abs(double{actions[i]} - record.actions[i]));
     }
-    return std::sqrt(differences / squares);
+    const auto normalized = [&](const std::vector<float>& sent) {
+      return accuracy::Chunks{{processor_.normalize_actions(sent, record.observation.state)}};
+    };
+    return accuracy::relative_error(normalized(actions), normalized(record.actions));
   }
 
   Run replaying_;
+  const Processor& processor_;
   std::string last_engine_;
   std::vector<double> worst_;
   int64_t identical_ = 0;
@@ -117,7 +119,7 @@ void replay(const ReplayArguments& arguments, const EngineOptions& options) {
     if (options.overrides.empty()) engine.overrides = overrides;
   }
   Policy policy(std::move(processor), engine, show_progress, {.max_batch = first.max_batch});
-  Comparison comparison(describe_run(arguments.model, policy, first.max_batch), policy.processor().spec().action_width);
+  Comparison comparison(describe_run(arguments.model, policy, first.max_batch), policy.processor());
   notify("replaying", fmt::format("{} file{}", files.size(), files.size() == 1 ? "" : "s"));
   for_each_record(files, [&](const std::string& name, const Run& run, const Record& record) {
     comparison.add(name, run, record, policy.act(record.observation));

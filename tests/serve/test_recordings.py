@@ -34,23 +34,23 @@ def verdicts(result):
     return tuple(int(counts[verdict]) for verdict in ("identical", "close", "different"))
 
 
-def record_three(model, folder, device="cpu"):
-    """Fresh noise, a continuation, and a PNG with two cameras absent. tests/fixtures/recording is made by this."""
+def record_three(model, folder, device="cpu", seed=None):
+    """Fresh noise or a seed's, a continuation, and a PNG with two cameras absent. It made tests/fixtures/recording."""
     png = io.BytesIO()
     Image.fromarray(observation(2)[WRIST]).save(png, "PNG")
     with Server(model, "--record", folder, device=device) as server, server.socket() as websocket:
-        first = ask(websocket, observation(0, request_id="first") | {"seed": None})
+        first = ask(websocket, observation(0, request_id="first") | {"seed": seed})
         chunking = {"previous_actions": first["actions"][1:], "inference_delay": 1, "execution_horizon": 2}
         second = ask(websocket, observation(1, **chunking))
         assert isinstance(ask(websocket, {}), str)
-        third = ask(websocket, {WRIST: png.getvalue(), "state": np.zeros(8), "task": "wipe_the table "})
+        third = ask(websocket, {WRIST: png.getvalue(), "state": np.zeros(8), "task": "wipe_the table ", "seed": seed})
     return [first, second, third]
 
 
 @pytest.fixture(scope="module")
 def recorded(tiny, tmp_path_factory):
     folder = tmp_path_factory.mktemp("recorded") / "new/folder"
-    return folder, record_three(tiny, folder)
+    return folder, record_three(tiny, folder, seed=0)
 
 
 @pytest.fixture
@@ -93,6 +93,14 @@ def test_replay_measures_another_precision(recorded, replay):
     assert result.stderr.count("the bits may differ") == 1
     worst = [float(number) for number in result.stdout.split(":")[-1].split()]
     assert len(worst) == 7 and min(worst) > 0
+
+
+def test_a_joint_of_wide_range_hides_no_other(recorded, replay, tiny, tmp_path):
+    # In robot units the last joint is hundreds of times as large as the first.
+    other = Folder(tiny, tmp_path / "other")
+    with other.tensors() as tensors:
+        tensors["model.action_out_proj.bias"][0] += 0.3
+    assert verdicts(replay(recorded[0], "--precision", "bf16", model=other.path)) == (0, 0, 3)
 
 
 def test_version_1_stays_readable(replay, fixtures):
