@@ -83,7 +83,7 @@ def check_sensitivity(pipeline: Any, case: Case, actions: Floats) -> None:
     """The fixtures prove little unless each input moves the actions."""
     changes = {
         "video": case._replace(seed=1),
-        "last frame": case._replace(count=case.count - 1),
+        "last frame": case._replace(length=case.length - 1),
         "prompt": case._replace(prompt=case.prompt.replace("left", "back")),
         "fps": case._replace(fps=12),
         "domain": case._replace(domain="camera_pose"),

@@ -22,7 +22,7 @@ WIDTHS = {
 class Case(NamedTuple):
     height: int
     width: int
-    count: int = 9
+    length: int = 9
     chunk: int = 8
     domain: str = "av"
     prompt: str = "The car turns left"
@@ -33,8 +33,8 @@ class Case(NamedTuple):
     seed: int = 0
 
     def frames(self) -> NDArray[np.uint8]:
-        """[count, height, width, 3]: moving ramps, with sharp edges where they wrap, and grain."""
-        time, y, x, channel = np.ogrid[: self.count, : self.height, : self.width, :3]
+        """[length, height, width, 3]: moving ramps, with sharp edges where they wrap, and grain."""
+        time, y, x, channel = np.ogrid[: self.length, : self.height, : self.width, :3]
         ramps = (x + 7 * time) * (channel + 1) + (y - 3 * time) * (2 - channel) + x * y // 128 + 67 * self.seed
         grain = np.random.PCG64(self.seed).random_raw(ramps.size).reshape(ramps.shape) >> 58
         return np.asarray(ramps % 193 + grain.astype(np.int64), np.uint8)
@@ -59,7 +59,7 @@ CASES = {
     "shrunk": Case(301, 455, domain="droid_lerobot", prompt=" Pick up the cup! ", viewpoint="wrist_view", fps=29.97),
     "small": Case(50, 85, domain="pusht", prompt="", viewpoint="third_person_view"),
     "portrait": Case(400, 210, 5, 4, "hand_pose", 'Saisis le "café" \\ 杯子\n🙂', "concat_view", fps=2),
-    "short": Case(144, 240, count=6),
+    "short": Case(144, 240, length=6),
     "cached": Case(192, 320, compute_steps=(0, 14, 29)),
 }
 DOMAIN_CASES = {domain: Case(32, 48, 5, 4, domain) for domain in WIDTHS}
