@@ -25,6 +25,8 @@ enum class Op : uint8_t {
   view,
   // A matrix that only matmuls read. inputs: the stack of matrices, each row's group. ints: the rows of a tile.
   select,
+  // Rows that only matmuls read, each made of several of its input's. ints: how far down each of those lies.
+  unfold,
   // Evaluated inside whichever pointwise op reads them.
   repeat,   // ints: how many neighbouring columns each of the input's becomes.
   tile,     // The input's columns, again and again.
@@ -140,6 +142,9 @@ class Graph {
   [[nodiscard]] const Node& operator[](NodeId id) const { return nodes_[id].node; }
   // Whether the node depends on no input and no state.
   [[nodiscard]] bool is_constant(NodeId id) const { return nodes_[id].constant; }
+  [[nodiscard]] bool is_convolution(NodeId id) const {
+    return (*this)[id].op == Op::matmul && (*this)[(*this)[id].inputs[0]].op == Op::unfold;
+  }
   [[nodiscard]] const std::string& scope_of(NodeId id) const { return scopes_[nodes_[id].scope]; }
   [[nodiscard]] const HostTensor& contents(const Node& tensor) const { return tensors_[tensor.ints.at(0)].second; }
   [[nodiscard]] const std::string& name_of(const Node& tensor) const { return tensors_[tensor.ints.at(0)].first; }

@@ -219,6 +219,21 @@ Value concat(const std::vector<Value>& parts, int64_t axis) {
   return first.graph().add(std::move(node));
 }
 
+Value pad(Value x, int64_t axis, int64_t before, int64_t after) {
+  if (axis < 0) axis += x.rank();
+  expect(axis >= 0 && axis < x.rank() && before >= 0 && after >= 0, "pad", "needs an axis and two counts", {x});
+  const auto zeros = [&](int64_t count) {
+    Node node = convert(x.graph().scalar(0), x.dtype()).node();
+    node.shape = x.shape();
+    node.shape[axis] = count;
+    return x.graph().add(std::move(node));
+  };
+  std::vector<Value> parts{x};
+  if (before > 0) parts.insert(parts.begin(), zeros(before));
+  if (after > 0) parts.push_back(zeros(after));
+  return parts.size() == 1 ? x : concat(parts, axis);
+}
+
 Value gather(Value table, Value indices) { return look_up(Op::gather, table, indices); }
 
 Value choose(Value table, Value indices) { return look_up(Op::choose, table, indices); }
@@ -256,6 +271,12 @@ Value matmul(Value x, Value w) {
   expect(w.rank() == 2 && w.dim(1) == x.dim(-1) && suits(x) && suits(w), "matmul",
          "needs floating-point or i8 [..., depth] and [outputs, depth]", {x, w});
   return by_row({.op = Op::matmul, .inputs = {with_even_rows(w).id()}}, with_even_rows(x), w.dim(0));
+}
+
+Value convolve(Value x, Value w, const std::vector<int64_t>& taps) {
+  expect(!taps.empty() && !x.node().length, "convolve", "needs a tap, and rows that have no length", {x});
+  const int64_t depth = x.dim(-1) * std::ssize(taps);
+  return matmul(by_row({.op = Op::unfold, .dtype = x.dtype(), .ints = taps}, with_even_rows(x), depth), w);
 }
 
 Value attention(Value queries, const std::vector<KeyValues>& segments, int64_t head_dim) {

@@ -50,6 +50,8 @@ Value permute(Value x, const std::vector<int64_t>& axes);
 
 // Producers write straight into the result. Along the rows of sequences, only the last part may have a length.
 Value concat(const std::vector<Value>& parts, int64_t axis);
+// Adds so many zeros before and after x along an axis.
+Value pad(Value x, int64_t axis, int64_t before, int64_t after);
 // Rows of `table` [n, columns] by i32 `indices` [...], as [..., columns]. The table may be a single sequence. Indices
 // that have a length are [batch, rows, 1], and give [batch, rows, columns].
 Value gather(Value table, Value indices);
@@ -66,6 +68,9 @@ Value write(Value state, Value rows, Value counts, int64_t base = 0);
 
 // x [..., depth] times the transpose of w [outputs, depth].
 Value matmul(Value x, Value w);
+// A convolution along the rows of x [..., channels], counted in row-major order: row r is the product of w
+// [outputs, taps * channels] with rows `r + taps[0]`, `r + taps[1]`... side by side. Past x's ends lie zeros.
+Value convolve(Value x, Value w, const std::vector<int64_t>& taps);
 
 struct KeyValues {
   Value keys;  // Both [batch, rows, kv_heads * head_dim].

@@ -11,7 +11,18 @@ namespace {
 
 Value mean(Reduction reduction, Value x) { return reduce(reduction, x) * (1 / static_cast<float>(x.dim(-1))); }
 
+Value signed_angles(Value positions, const std::vector<float>& frequencies) {
+  std::vector<float> both_ways;
+  for (const float frequency : frequencies) both_ways.insert(both_ways.end(), {-frequency, frequency});
+  return positions * constant(positions.graph(), both_ways);
+}
+
 }  // namespace
+
+Value constant(Graph& graph, const std::vector<float>& row) {
+  return graph.tensor(fmt::format("constant {}", fmt::join(row, " ")),
+                      HostTensor::from(DType::f32, {std::ssize(row)}, row));
+}
 
 Value project(Value x, const Weights& w, int64_t width) { return matmul(x, w.weight({width, x.dim(-1)})); }
 
@@ -46,12 +57,20 @@ Value embed_patches(Value images, const Weights& w, int64_t patch, int64_t width
   return product + w.bias(width);
 }
 
+std::vector<float> rotary_frequencies(int64_t head_dim, float theta) {
+  std::vector<float> frequencies;
+  for (int64_t column = 0; column < head_dim; column += 2) {
+    frequencies.push_back(1 / std::pow(theta, static_cast<float>(column) / static_cast<float>(head_dim)));
+  }
+  return frequencies;
+}
+
 Rotary::Rotary(Graph& graph, int64_t rows, int64_t head_dim, float theta, bool bf16_frequencies) {
   std::vector<float> cosines(rows * head_dim);
   std::vector<float> sines(rows * head_dim);
+  const std::vector<float> frequencies = rotary_frequencies(head_dim, theta);
   for (int64_t column = 0; column < head_dim; column += 2) {
-    // In float32, as the references compute it.
-    float frequency = 1 / std::pow(theta, static_cast<float>(column) / static_cast<float>(head_dim));
+    float frequency = frequencies[column / 2];
     if (bf16_frequencies) frequency = from_bf16(to_bf16(frequency));
     for (int64_t row = 0; row < rows; ++row) {
       const float angle = static_cast<float>(row) * frequency;
@@ -70,11 +89,19 @@ Rotary::Rotary(Graph& graph, int64_t rows, int64_t head_dim, float theta, bool b
 }
 
 Rotary::Rotary(Value positions, const std::vector<float>& frequencies) {
-  std::vector<float> both_ways;
-  for (const float frequency : frequencies) both_ways.insert(both_ways.end(), {-frequency, frequency});
-  const Value angles =
-      positions * positions.graph().tensor(fmt::format("rotary frequencies {}", fmt::join(frequencies, " ")),
-                                           HostTensor::from(DType::f32, {std::ssize(both_ways)}, both_ways));
+  const Value angles = signed_angles(positions, frequencies);
+  cosines_ = cos(angles);
+  signed_sines_ = sin(angles);
+}
+
+Rotary::Rotary(Value positions, const std::vector<float>& frequencies, const std::vector<int64_t>& axes) {
+  const auto along = [&](int64_t axis) {
+    std::vector<float> own(frequencies.size());
+    for (size_t pair = 0; pair < own.size(); ++pair) own[pair] = axes[pair] == axis ? frequencies[pair] : 0;
+    return signed_angles(slice(positions, -1, axis, axis + 1), own);
+  };
+  Value angles = along(0);
+  for (int64_t axis = 1; axis < positions.dim(-1); ++axis) angles = angles + along(axis);
   cosines_ = cos(angles);
   signed_sines_ = sin(angles);
 }

@@ -6,6 +6,9 @@
 
 namespace tachy::nn {
 
+// Unlike a scalar, it is not compiled into a kernel, so steps that differ only in it share one.
+Value constant(Graph& graph, const std::vector<float>& row);
+
 // x W^T, and x W^T + b.
 Value project(Value x, const Weights& w, int64_t width);
 Value linear(Value x, const Weights& w, int64_t width);
@@ -20,6 +23,9 @@ Value layer_norm(Value x, const Weights& w, float epsilon);
 // A convolution whose stride is its size: images [n, height, width, channels] to tokens [n, patches, `width`].
 Value embed_patches(Value images, const Weights& w, int64_t patch, int64_t width);
 
+// In float32, as the references compute them.
+std::vector<float> rotary_frequencies(int64_t head_dim, float theta);
+
 // Rotary position embedding, for checkpoints that pair column j of a head with column j + head_dim / 2.
 class Rotary {
  public:
@@ -27,6 +33,8 @@ class Rotary {
   Rotary(Graph& graph, int64_t rows, int64_t head_dim, float theta, bool bf16_frequencies = false);
   // At `positions`, i32 [batch, rows, 1], with a frequency for each pair. It needs no table.
   Rotary(Value positions, const std::vector<float>& frequencies);
+  // At `positions` [batch, rows, axes]. Pair j turns with axis `axes[j]`.
+  Rotary(Value positions, const std::vector<float>& frequencies, const std::vector<int64_t>& axes);
   // At `positions`, i32 [batch, rows], all below this one's `rows`.
   [[nodiscard]] Rotary at(Value positions) const;
 

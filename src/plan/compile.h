@@ -34,6 +34,7 @@ struct PlanOptions {
   Instrument instrument = Instrument::none;
 
   // None of these changes more than the rounding of a result. Tests turn them off.
+  bool drop_rows = true;
   bool drop_unused = true;
   bool defer_norms = true;
   bool merge_weights = true;

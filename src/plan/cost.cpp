@@ -46,7 +46,7 @@ Cost cost(const Step& step, int64_t positions) {
     total.operands = matmul->x.dtype;
     for (const Matmul::Part& part : matmul->parts) {
       const int64_t results = element_count(part.epilogue.domain) * std::ssize(part.first_rows);
-      total.flops += 2.0 * static_cast<double>(results * matmul->x.shape[1]);
+      total.flops += 2.0 * static_cast<double>(results * matmul->w.shape[1]);
     }
     if (const std::optional<Matmul::Routing>& routing = matmul->routing) {
       const int64_t rows = matmul->x.shape[0] / routing->tile * routing->stride;
@@ -74,6 +74,9 @@ std::string describe(const Step& step) {
     for (const Matmul::Part& part : matmul->parts) {
       outputs += fmt::format("{}{}{}", outputs.empty() ? "" : "+", part.first_rows.size() == 2 ? "2*" : "",
                              part.epilogue.domain.back());
+    }
+    if (const size_t taps = matmul->taps.size(); taps > 0) {
+      return fmt::format("convolution {}x{} by {} taps -> {}", matmul->x.shape[0], matmul->x.shape[1], taps, outputs);
     }
     return fmt::format("{}matmul {}x{} -> {}", matmul->routing ? "routed " : "", matmul->x.shape[0], matmul->x.shape[1],
                        outputs);

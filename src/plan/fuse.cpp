@@ -65,6 +65,8 @@ Fusion::Fusion(const Graph& graph, std::span<const NodeId> nodes, std::span<cons
       if (!is_inline(graph, id)) add_pointwise(id);
     } else if (node.op == Op::select) {
       ready_[id] = std::max(store(node.inputs[0]), store(node.inputs[1]));
+    } else if (node.op == Op::unfold) {
+      ready_[id] = store(node.inputs[0]);
     } else if (node.op == Op::matmul) {
       add_matmul(id);
     } else if (is_step) {
@@ -236,7 +238,9 @@ void Fusion::deliver(const Delivery& delivery) {
   const auto fits = [&](const Part& part) {
     return part.domain == shape || (delivery.target < 0 && part.span_of(shape) > 0);
   };
-  if (!enabled_ || !at || !fits(groups_[at->group].parts[at->part]) ||
+  // Or else all the concats that take a value, such as one for each denoising step, would be in memory at once.
+  const bool is_again = delivery.target >= 0 && !is_write && !joined_.insert(value).second;
+  if (!enabled_ || !at || is_again || !fits(groups_[at->group].parts[at->part]) ||
       (is_write && !may_write_early(delivery.target, at->group))) {
     at = start_group(-1, {.domain = shape});
   }

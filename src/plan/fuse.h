@@ -78,7 +78,8 @@ class Fusion {
   std::unordered_map<NodeId, Home> homes_;
   std::unordered_map<NodeId, int> ready_;  // The group after which a node without a home is in memory.
   std::map<std::vector<NodeId>, int> matmul_groups_;
-  std::unordered_set<NodeId> read_;  // By the nodes so far.
+  std::unordered_set<NodeId> read_;    // By the nodes so far.
+  std::unordered_set<NodeId> joined_;  // By the concats so far.
 };
 
 // Skips a view that changes nothing but the length.

@@ -59,7 +59,7 @@ class Sequence {
 
   View view_of(NodeId id) {
     const Node& node = graph_[id];
-    if (node.op == Op::write || node.op == Op::select) return view_of(node.inputs[0]);
+    if (node.op == Op::write || node.op == Op::select || node.op == Op::unfold) return view_of(node.inputs[0]);
     if (node.op == Op::view) {
       return {view_of(node.inputs[0]).buffer, node.dtype, node.ints[0], node.shape,
               Shape(node.ints.begin() + 1, node.ints.end())};
@@ -140,6 +140,7 @@ class Sequence {
       }
       matmul.block = node.ints.empty() ? 0 : node.ints[0];
       matmul.routing = routing_of(graph_[stack_of(graph_, node.inputs[1]).first]);
+      if (graph_.is_convolution(id)) matmul.taps = graph_[node.inputs[0]].ints;
       step.work = std::move(matmul);
     } else if (group.first >= 0 && node.op == Op::attention) {
       Attention attention{input(0), {}, node.ints[0], node.ints[1], node.number, write_program({index, 0})};

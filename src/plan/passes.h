@@ -7,6 +7,8 @@
 
 namespace tachy {
 
+// Computes only those rows of a sequence that something reads, where they are at most half of it.
+Graph drop_rows(const Graph& graph);
 // With few rows, moves an RMS norm's row factor behind the matmuls that follow it, so that the norm needs no step.
 Graph defer_norms(const Graph& graph);
 // For each node of its result, whether it is a matmul that now comes before its norm's factor.

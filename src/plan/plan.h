@@ -132,6 +132,8 @@ struct Matmul {
   int64_t block = 0;
   std::vector<Part> parts;
   std::optional<Routing> routing;
+  // If any, it is a convolution, as `convolve` defines it: w is as many times as deep as x. It has no scales.
+  std::vector<int64_t> taps;
 };
 
 // softmax(scale q k^T) v for each head, over the true rows of all segments. Query head h reads key head

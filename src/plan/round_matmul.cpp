@@ -1,5 +1,7 @@
 #include "plan/round_matmul.h"
 
+#include <algorithm>
+
 #include "core/error.h"
 #include "graph/routines.h"
 #include "plan/epilogue.h"
@@ -25,13 +27,14 @@ int64_t scaled_columns(Value x, const Rounding& rounding) {
   return std::min(rounding.block_scales ? epilogue_span_of(x).value_or(x.dim(-1)) : x.dim(-1), x.dim(-1));
 }
 
-Value pad_depth(Value x) {
-  Shape shape = x.shape();
-  shape.back() = round_up(x.dim(-1), kDepthMultiple) - x.dim(-1);
-  if (shape.back() == 0) return x;
-  const Value zeros = x.graph().add(
-      {.op = Op::apply, .dtype = x.dtype(), .shape = shape, .inputs = {x.graph().scalar(0).id()}, .fn = Fn::to_bf16});
-  return concat({x, zeros}, -1);
+Value pad_depth(Value x) { return pad(x, -1, 0, round_up(x.dim(-1), kDepthMultiple) - x.dim(-1)); }
+
+// Casts what a reshape shows, which its maker can do; casting the view would take a step.
+Value cast_behind_reshape(Value x, DType dtype) {
+  const Node& node = x.node();
+  const bool is_reshape = node.op == Op::view && element_count(node.shape) == element_count(x.input(0).shape()) &&
+                          std::ranges::equal(std::span(node.ints).subspan(1), dense_strides(node.shape));
+  return is_reshape ? reshape(cast(x.input(0), dtype), x.shape()) : cast(x, dtype);
 }
 
 Value bf16_matmul(Value x, Value w) {
@@ -151,6 +154,14 @@ Value quantized_matmul(Value x, const QuantizedWeights& weights, const Rounding&
 }
 
 }  // namespace
+
+Value bf16_convolution(Value unfolded, Value w) {
+  const std::vector<int64_t>& taps = unfolded.node().ints;
+  const Value x = pad_depth(cast_behind_reshape(unfolded.input(0), DType::bf16));
+  const Value by_tap =
+      reshape(cast_behind_reshape(w, DType::bf16), {w.dim(0), std::ssize(taps), unfolded.input(0).dim(-1)});
+  return convolve(x, reshape(pad_depth(by_tap), {w.dim(0), std::ssize(taps) * x.dim(-1)}), taps);
+}
 
 std::optional<Format> weight_format(Value x, const Rounding& rounding) {
   const std::optional<Format> format = format_of(rounding.precision);

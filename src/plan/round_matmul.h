@@ -19,6 +19,9 @@ struct Rounding {
   [[nodiscard]] std::optional<float> range() const { return as_measured ? site->range : std::nullopt; }
 };
 
+// A convolution has no narrower precision: a row's scale would not hold for its neighbours.
+Value bf16_convolution(Value unfolded, Value w);
+
 // The format of the weights, unless the matmul is to be in fp32 or bf16: by choice, or because its shape is unfit.
 std::optional<Format> weight_format(Value x, const Rounding& rounding);
 

@@ -49,6 +49,20 @@ void read_row(const Matmul& matmul, const Memory& memory, int64_t row, int64_t f
   }
 }
 
+// The same of a convolution, whose row is its taps' side by side.
+void read_taps(const Matmul& matmul, const Memory& memory, int64_t row, int64_t first, int64_t count, float* out) {
+  const int64_t channels = matmul.x.shape[1];
+  for (const int64_t end = first + count; first < end; first += count, out += count) {
+    count = std::min(channels - first % channels, end - first);
+    const int64_t source = row + matmul.taps[first / channels];
+    if (source >= 0 && source < matmul.x.shape[0]) {
+      read_row(matmul, memory, source, first % channels, count, out);
+    } else {
+      std::fill_n(out, count, 0.0F);
+    }
+  }
+}
+
 // True rows that take the same weights, which lie `shift` rows down.
 struct Run {
   int64_t begin = 0;
@@ -98,13 +112,14 @@ void run_tile(const PackedRows& x, const TrueRows& rows, int64_t top, int64_t sh
 void run(const Matmul& matmul, const std::optional<Length>& length, const Memory& memory) {
   const TrueRows rows(matmul.parts.front().epilogue.domain, length, memory);
   const std::vector<ColumnTile> tiles = column_tiles(matmul);
+  const auto read = matmul.taps.empty() ? read_row : read_taps;
   for (const Run& run : runs_of(matmul, rows, memory)) {
     const int64_t passes = ceil_div(run.end - run.begin, PackedRows::kMaxRows);
     const int64_t height = round_up(ceil_div(run.end - run.begin, passes), 2 * PackedRows::kPanel);
     for (int64_t top = run.begin; top < run.end; top += height) {
-      const PackedRows x(std::min(height, run.end - top), matmul.x.shape[1],
+      const PackedRows x(std::min(height, run.end - top), matmul.w.shape[1],
                          [&](int64_t row, int64_t first, int64_t count, float* out) {
-                           read_row(matmul, memory, rows[top + row], first, count, out);
+                           read(matmul, memory, rows[top + row], first, count, out);
                          });
 #pragma omp parallel for schedule(dynamic) if (height * element_count(matmul.w.shape) >= kParallelProducts)
       for (const ColumnTile& tile : tiles) run_tile(x, rows, top, run.shift, matmul, tile, memory);

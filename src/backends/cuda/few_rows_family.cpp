@@ -60,7 +60,7 @@ std::vector<Offer> offer(const Task& task) {
   const auto* matmul = std::get_if<Matmul>(&task.step.work);
   if (!matmul || !task.may_use_hopper()) return {};
   const MatmulShape shape(*matmul);
-  if (shape.rows > kFewRows || (matmul->routing && !shape.is_alone)) return {};
+  if (shape.rows > kFewRows || shape.convolves || (matmul->routing && !shape.is_alone)) return {};
   if (!shape.suits_tensor_cores() || shape.is_packed || !shape.suits_fragments_of(64 / shape.results)) return {};
   if (shape.block % kRowBytes != 0 && kRowBytes % shape.block != 0) return {};
   std::vector<Offer> offers;

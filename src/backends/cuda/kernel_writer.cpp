@@ -36,6 +36,12 @@ void KernelWriter::set_float(std::string_view name, float value) {
   config_ += fmt::format("  static constexpr float {} = {:.9e}F;\n", name, value);
 }
 
+void KernelWriter::set_table(std::string_view name, const std::vector<int64_t>& values) {
+  std::string choices;
+  for (size_t i = 0; i < values.size(); ++i) choices += fmt::format("i == {} ? {} : ", i, values[i]);
+  config_ += fmt::format("  static TACHY_DEVICE int {}(int i) {{ return {}0; }}\n", name, choices);
+}
+
 void KernelWriter::add_part(const Program& program, int64_t granule, const std::vector<int64_t>& first_rows) {
   part_names_.push_back(fmt::format("Part{}", part_names_.size()));
   parts_ += fmt::format(

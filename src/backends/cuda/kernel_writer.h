@@ -23,6 +23,8 @@ class KernelWriter {
   void set_strides(Constants constants);
   void set_type(std::string_view name, DType dtype);
   void set_float(std::string_view name, float value);
+  // A function from an index to its value, or else to 0.
+  void set_table(std::string_view name, const std::vector<int64_t>& values);
 
   // Parts of its second. Fragments start at multiples of `granule` columns.
   void add_part(const Program& program, int64_t granule, const std::vector<int64_t>& first_rows = {});

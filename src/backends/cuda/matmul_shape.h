@@ -17,7 +17,9 @@ struct MatmulShape {
   bool is_alone = matmul.routing && matmul.routing->tile == 1;
   int64_t products = is_alone ? matmul.x.shape[0] : 1;
   int64_t rows = matmul.x.shape[0] / products;
-  int64_t depth = matmul.x.shape[1];
+  bool convolves = !matmul.taps.empty();
+  int64_t taps = convolves ? std::ssize(matmul.taps) : 1;
+  int64_t depth = matmul.x.shape[1];  // Of one tap.
   int64_t depth_bytes = depth * size_of(matmul.x.dtype);
   int64_t block = matmul.x_scales ? matmul.block : 0;
   bool is_packed = matmul.w_scales.has_value();  // Then x is bf16, and kernels expand the weights to match.
@@ -103,6 +105,8 @@ struct MatmulShape {
     writer.set_type("W", matmul.w.dtype);
     writer.set_type("Scale", scales ? scales->dtype : DType::f32);
     writer.set({{"kDepth", depth},
+                {"kConvolves", convolves},
+                {"kTaps", taps},
                 {"kBlock", block},
                 {"kWeightBlock", is_packed ? matmul.block : 0},
                 {"kResults", results},
@@ -110,6 +114,7 @@ struct MatmulShape {
     writer.set_strides({{"kXStride", matmul.x.strides[0]},
                         {"kWStride", matmul.w.strides[0]},
                         {"kScaleStride", scales ? scales->strides[0] : 0}});
+    writer.set_table("tap", matmul.taps);
     writer.add_parts(matmul);
     return writer;
   }

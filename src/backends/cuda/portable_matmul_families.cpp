@@ -28,7 +28,7 @@ Launch write_f32(const Task& task, const Tiling& tiling) {
   const int outputs = tiling[1];
   const int64_t run = std::min({alignment(shape.matmul.x, shape.depth), alignment(shape.matmul.w, shape.depth),
                                 alignment(shape.matmul.x, shape.block), int64_t{4}});
-  const auto lanes = static_cast<int>(std::clamp<size_t>(std::bit_ceil<size_t>(shape.depth / run), 4, 32));
+  const auto lanes = static_cast<int>(std::clamp<size_t>(std::bit_ceil<size_t>(shape.taps * shape.depth / run), 4, 32));
   KernelWriter writer = shape.writer(task, {.grid = {shape.row_tiles(rows), shape.column_tiles(outputs)},
                                             .threads = std::min(outputs * shape.results / 4 * lanes, 256)});
   writer.set({{"kRows", rows}, {"kOutputs", outputs}, {"kRun", run}, {"kLanes", lanes}, {"kUnroll", 8 / rows}});
@@ -72,8 +72,9 @@ std::vector<Offer> offer_mma(const Task& task) {
       if (tiling.shared_bytes(shape.results) > task.shared_limit()) continue;
       const int64_t blocks = shape.row_tiles(rows) * shape.column_tiles(outputs);
       const double per_byte = std::max(rows * weight_rows / 2048.0, (rows + weight_rows) / 32.0) + 100.0 / step_bytes;
-      offers.push_back({{rows, outputs, warp_rows, step_bytes, tiling.stages},
-                        ceil_div(blocks, task.card.multiprocessors) * (shape.depth_bytes * per_byte + 2000)});
+      offers.push_back(
+          {{rows, outputs, warp_rows, step_bytes, tiling.stages},
+           ceil_div(blocks, task.card.multiprocessors) * (shape.taps * shape.depth_bytes * per_byte + 2000)});
     }
   }
   return offers;

@@ -92,7 +92,7 @@ Launch write_rows(const Task& task, const Tiling& tiling) {
 // Tiling: the columns of a piece.
 std::vector<Offer> offer_vendor(const Task& task) {
   const auto* matmul = std::get_if<Matmul>(&task.step.work);
-  if (!matmul || matmul->routing || task.kernels != Kernels::vendor) return {};
+  if (!matmul || matmul->routing || !matmul->taps.empty() || task.kernels != Kernels::vendor) return {};
   const MatmulShape shape(*matmul);
   if (!shape.suits_tensor_cores() || shape.is_packed || shape.is_integer || shape.block > 0 ||
       matmul->w.shape[0] % 16 != 0)

@@ -24,7 +24,7 @@ struct Tiles {
   int weight_rows = outputs * shape.results;
   int cluster = share_w * share_x * splits;
   int64_t stage_bytes = (rows + weight_rows) * kRowBytes;
-  int64_t steps = ceil_div(ceil_div(shape.depth_bytes, kRowBytes), splits);
+  int64_t steps = ceil_div(shape.taps * ceil_div(shape.depth_bytes, kRowBytes), splits);
   int64_t clusters = ceil_div(shape.rows, rows* share_w) * ceil_div(shape.column_tiles(outputs), share_x);
   // A cluster lies within one group of multiprocessors, and large ones leave some over.
   int64_t at_once = (cluster > 2 ? multiprocessors - 12 : multiprocessors) / cluster;
@@ -55,6 +55,7 @@ struct Tiles {
     const int64_t staged_bytes = rows * (round_up(weight_rows, 16) + 8) * 4;
     const int epilogue_registers = staged ? 0 : shape.reports_saturation() ? 40 : 32;
     if (shape.is_packed && (share_w > 1 || stages < 3)) return false;
+    if (shape.convolves && splits > 1) return false;
     if (shape.is_alone || !shape.suits_tiles_of(rows * share_w)) return false;
     return cluster <= 8 && outputs % (8 * share_w) == 0 && rows % (8 * share_x) == 0 &&
            shape.suits_fragments_of(piece) && sum_registers() + epilogue_registers <= most_registers() &&

@@ -40,15 +40,19 @@ TACHY_DEVICE void matmul_f32(const Args& args) {
                          (own.shift() + (j < C::kOutputs ? Part::kFirstRow : Part::kSecondRow)) * C::kWStride;
       float sums[C::kRows][kAtOnce] = {};
 #pragma unroll C::kUnroll
-      for (int k = lane * C::kRun; k < (column < Part::kWidth ? C::kDepth : 0); k += C::kLanes * C::kRun) {
+      for (int k = lane * C::kRun; k < (column < Part::kWidth ? C::kTaps * C::kDepth : 0); k += C::kLanes * C::kRun) {
+        const int tap = C::kConvolves ? k / C::kDepth : 0;
+        const int top = first_row + C::tap(tap);
         Pack<W, C::kRun> w[kAtOnce];
         TACHY_UNROLL for (int n = 0; n < kAtOnce; ++n) {
           w[n] =
               *reinterpret_cast<const Pack<W, C::kRun>*>(weights + min(column + n, Part::kWidth - 1) * C::kWStride + k);
         }
         TACHY_UNROLL for (int m = 0; m < C::kRows; ++m) {
-          const int row = min(first_row + m, rows - 1);
-          const auto x = *reinterpret_cast<const Pack<X, C::kRun>*>(pointer<const X>(args, 0) + row * C::kXStride + k);
+          if (!is_read<C>(top + m, rows)) continue;
+          const int row = min(top + m, rows - 1);
+          const X* from = pointer<const X>(args, 0) + row * C::kXStride + (k - tap * C::kDepth);
+          const auto x = *reinterpret_cast<const Pack<X, C::kRun>*>(from);
           float scale = 1;
           if constexpr (C::kBlock > 0) scale = pointer<const float>(args, 2)[row * C::kScaleStride + k / C::kBlock];
           TACHY_UNROLL for (int i = 0; i < C::kRun; ++i) {

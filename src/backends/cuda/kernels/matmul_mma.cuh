@@ -24,7 +24,8 @@ TACHY_DEVICE void matmul_mma(const Args& args) {
   constexpr int kStageBytes = (C::kRows + kWeightRows) * kPitch;
   constexpr int kPieces = C::kStepBytes / 16;
   constexpr int kDepthBytes = C::kDepth * sizeof(T);
-  constexpr int kSteps = ceil_div(kDepthBytes, C::kStepBytes);
+  constexpr int kTapSteps = ceil_div(kDepthBytes, C::kStepBytes);
+  constexpr int kSteps = C::kTaps * kTapSteps;
   extern __shared__ __align__(1024) u8 shared[];
 
   let_next_start();
@@ -38,24 +39,31 @@ TACHY_DEVICE void matmul_mma(const Args& args) {
   const int weight_rows[2] = {own.shift() + P::template weight_row<C::kOutputs>(blockIdx.y, 0),
                               own.shift() + P::template weight_row<C::kOutputs>(blockIdx.y, 1)};
 
-  const auto load = [&](int step, int first, int count, auto row_at) {
+  const auto tap_of = [](int step) { return C::kConvolves ? step / kTapSteps : 0; };
+  const auto load = [&](int step, int first, int count, auto row_at, auto exists) {
     for (int i = threadIdx.x; step < kSteps && i < count * kPieces; i += C::kThreads) {
-      const int byte = step * C::kStepBytes + i % kPieces * 16;
+      const int byte = (step - tap_of(step) * kTapSteps) * C::kStepBytes + i % kPieces * 16;
       copy_async(
           shared_address(shared) + step % C::kStages * kStageBytes + (first + i / kPieces) * kPitch + i % kPieces * 16,
-          reinterpret_cast<const u8*>(row_at(i / kPieces)) + min(byte, kDepthBytes - 16), byte < kDepthBytes);
+          reinterpret_cast<const u8*>(row_at(i / kPieces)) + min(byte, kDepthBytes - 16),
+          byte < kDepthBytes && exists(i / kPieces));
     }
   };
   const auto load_x = [&](int step) {
-    load(step, 0, C::kRows,
-         [&](int i) { return pointer<const T>(args, 0) + min(first_row + i, rows - 1) * C::kXStride; });
+    const int top = first_row + C::tap(tap_of(step));
+    load(
+        step, 0, C::kRows, [&](int i) { return pointer<const T>(args, 0) + clamp_row<C>(top + i, rows) * C::kXStride; },
+        [&](int i) { return is_read<C>(top + i, rows); });
   };
   const auto weight_row = [&](int j) {
     return min((j < C::kOutputs ? weight_rows[0] : weight_rows[1]) + j % C::kOutputs, C::kAllWeightRows - 1);
   };
   const auto load_w = [&](int step) {
     if constexpr (C::kWeightBlock == 0) {
-      load(step, C::kRows, kWeightRows, [&](int j) { return pointer<const T>(args, 1) + weight_row(j) * C::kWStride; });
+      const T* tap = pointer<const T>(args, 1) + tap_of(step) * C::kDepth;
+      load(
+          step, C::kRows, kWeightRows, [&](int j) { return tap + weight_row(j) * C::kWStride; },
+          [](int) { return true; });
     } else if (step < kSteps) {
       using Tile = PackedTile<C, kWeightRows, C::kStepBytes / 2, C::kThreads>;
       Tile(args, threadIdx.x, step, weight_row).expand(threadIdx.x, [&](int j, int piece) {

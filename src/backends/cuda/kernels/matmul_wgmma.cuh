@@ -1,7 +1,9 @@
 // x w^T for many rows of bf16, FP8, INT8 or packed weights, on Hopper.
 //
 // Maps:     x, and w unless it is packed. Pointer 2: x's scales if kBlock, or w's if kWeightBlock.
-// Requires: kBlock % 128 == 0. Blocks share no packed weights.
+// Requires: kBlock % 128 == 0. Blocks share no packed weights. A convolution has one split.
+// Taps:     A convolution loads x from other rows for each. TMA fills in the zeros past x's ends, and past its last
+//           column, where w has the next tap's.
 // Bound:    The tensor cores with large tiles, L2 with small ones.
 // Roles:    kGroups warpgroups multiply 64 rows each; one more thread fills a ring of kStages by TMA. Packed weights
 //           are instead expanded into the ring by those warpgroups, kLead steps ahead, while their products run.
@@ -27,7 +29,9 @@ class MatmulWgmma {
   static constexpr int kRows = 64 * C::kGroups;
   static constexpr int kWeightRows = C::kOutputs * C::kResults;
   static constexpr int kStageBytes = (kRows + kWeightRows) * kRowBytes;
-  static constexpr int kSteps = ceil_div(ceil_div(C::kDepth * sizeof(typename C::X), kRowBytes), C::kSplits);
+  static constexpr int kTapBytes = C::kDepth * sizeof(typename C::X);
+  static constexpr int kTapSteps = ceil_div(kTapBytes, kRowBytes);
+  static constexpr int kSteps = ceil_div(C::kTaps * kTapSteps, C::kSplits);
   static constexpr int kSharers = C::kShareW * C::kShareX;
   static constexpr int kCluster = kSharers * C::kSplits;
   static constexpr int kColumnTiles = P::template kTiles<C::kOutputs>;
@@ -119,7 +123,12 @@ class MatmulWgmma {
       // A block loads its share of `rows` rows for every block in `blocks`.
       const auto load = [&](int stage, int step, int map, int at, int row, int sharers, int share, u16 blocks) {
         const u32 to = ring_ + stage * kStageBytes + (at + share) * kRowBytes;
-        const int byte = (split() * kSteps + step) * kRowBytes;
+        int byte = (split() * kSteps + step) * kRowBytes;
+        if constexpr (C::kConvolves) {
+          const int tap = step / kTapSteps;
+          byte = step % kTapSteps * kRowBytes + (map == 1 ? tap * kTapBytes : 0);
+          if (map == 0) row += C::tap(tap);
+        }
         if (sharers > 1) return load_tile(to, full_[stage], {args_.maps[map], row + share, byte}, blocks);
         load_tile(to, full_[stage], {args_.maps[map], row, byte}, Keep::normally);
       };

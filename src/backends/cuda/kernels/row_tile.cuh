@@ -19,6 +19,17 @@ TACHY_DEVICE int weight_shift(const Args& args, int row) {
   }
 }
 
+// Past x's ends a convolution reads zeros. Other matmuls read its last row again, for results that go nowhere.
+template <class C>
+TACHY_DEVICE bool is_read(int row, int rows) {
+  return !C::kConvolves || (row >= 0 && row < rows);
+}
+
+template <class C>
+TACHY_DEVICE int clamp_row(int row, int rows) {
+  return min(C::kConvolves ? max(row, 0) : row, rows - 1);
+}
+
 template <class C>
 struct RowTile {
   const Args& args;
