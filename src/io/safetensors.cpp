@@ -130,9 +130,9 @@ void write_safetensors(const std::filesystem::path& path, const Tensors& tensors
   write_file(path, pieces);
 }
 
-std::filesystem::path find_weights(const std::filesystem::path& folder) {
-  const std::filesystem::path whole = folder / "model.safetensors";
-  const std::filesystem::path index = folder / "model.safetensors.index.json";
+std::filesystem::path find_weights(const std::filesystem::path& folder, const std::string& stem) {
+  const std::filesystem::path whole = folder / (stem + ".safetensors");
+  const std::filesystem::path index = folder / (stem + ".safetensors.index.json");
   return !exists(whole) && exists(index) ? index : whole;
 }
 

@@ -16,8 +16,8 @@ using Tensors = std::map<std::string, HostTensor>;
 Tensors read_safetensors(const std::filesystem::path& path);
 void write_safetensors(const std::filesystem::path& path, const Tensors& tensors);
 
-// A folder's model.safetensors or, if only that is there, the index of its shards.
-std::filesystem::path find_weights(const std::filesystem::path& folder);
+// A folder's STEM.safetensors or, if only that is there, the index of its shards.
+std::filesystem::path find_weights(const std::filesystem::path& folder, const std::string& stem = "model");
 // Takes either. The shards must hold exactly what their index lists.
 Tensors read_weights(const std::filesystem::path& path);
 

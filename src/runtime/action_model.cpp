@@ -6,6 +6,7 @@
 #include "core/error.h"
 #include "io/image.h"
 #include "runtime/batching.h"
+#include "runtime/ports.h"
 
 namespace tachy {
 namespace {
@@ -60,7 +61,7 @@ void write_sampler(const InputWriter& inputs, int64_t slot, const ActionRequest&
 
 std::vector<std::string> Outcome::warnings() const {
   if (saturated.empty()) return {};
-  return {"a value was past its calibrated range, and was clipped; if that is frequent, calibrate on more varied data"};
+  return {kSaturationWarning};
 }
 
 FrameRow frame_row(const Frame& frame, int64_t offset, int64_t image_size) {
@@ -244,19 +245,9 @@ size_t ActionModel::write_inputs(std::span<const ActionRequest> batch, Executor&
 }
 
 std::vector<std::string> ActionModel::launch(size_t entry, Executor& executor) const {
-  const std::map<std::string, View>& outputs = engine_.plan().entries[entry].outputs;
-  const auto output = outputs.find(kSaturated);
-  if (output == outputs.end()) {
-    executor.run(entry);
-    return {};
-  }
-  std::vector<int32_t> flags(site_names_.size());
-  executor.write(output->second.buffer, 0, std::as_bytes(std::span(flags)));
-  executor.run(entry);
-  executor.read(output->second.buffer, 0, std::as_writable_bytes(std::span(flags)));
   std::vector<std::string> saturated;
-  for (size_t site = 0; site < flags.size(); ++site) {
-    if (flags[site] != 0) saturated.push_back(site_names_[site]);
+  for (const size_t site : Ports{engine_.plan().entries[entry], executor}.watch([&] { executor.run(entry); })) {
+    saturated.push_back(site_names_[site]);
   }
   return saturated;
 }

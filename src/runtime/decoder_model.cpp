@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "graph/routines.h"
+#include "runtime/ports.h"
 
 namespace tachy {
 namespace {
@@ -52,15 +53,7 @@ decoder::Tokens add_inputs(Graph& graph, int64_t rows) {
   return {with_length(tokens.ids, count), with_length(tokens.positions, count), tokens.first};
 }
 
-template <class T>
-void write_input(const Engine& engine, size_t entry, const std::string& name, std::span<const T> values) {
-  engine.executor().write(engine.plan().entries[entry].inputs.at(name).buffer, 0, std::as_bytes(values));
-}
-
-template <class T>
-void read_output(const Engine& engine, size_t entry, const std::string& name, std::span<T> values) {
-  engine.executor().read(engine.plan().entries[entry].outputs.at(name).buffer, 0, std::as_writable_bytes(values));
-}
+Ports ports_of(const Engine& engine, size_t entry) { return {engine.plan().entries[entry], engine.executor()}; }
 
 void check_sampling(const Sampling& sampling) {
   if (!(sampling.temperature >= 0) || std::isinf(sampling.temperature)) {
@@ -132,7 +125,7 @@ std::vector<float> DecoderModel::score(std::span<const int32_t> tokens, int64_t 
   for (std::span unwritten(logits); !unwritten.empty();) {
     const int64_t rows = std::min(runs_.back(), std::ssize(tokens) - std::ssize(cached_));
     run(runs_.size(), tokens.subspan(cached_.size(), rows));
-    read_output(engine_, runs_.size(), "logits", unwritten.first(rows * config_.vocabulary));
+    ports_of(engine_, runs_.size()).read("logits", unwritten.first(rows * config_.vocabulary));
     unwritten = unwritten.subspan(rows * config_.vocabulary);
   }
   return logits;
@@ -169,16 +162,17 @@ void DecoderModel::check(std::span<const int32_t> tokens, int64_t room) const {
 void DecoderModel::run(size_t entry, std::span<const int32_t> tokens) {
   std::vector<int32_t> positions(tokens.size());
   std::iota(positions.begin(), positions.end(), static_cast<int32_t>(cached_.size()));
-  write_input(engine_, entry, "tokens", tokens);
-  write_input<int32_t>(engine_, entry, "positions", positions);
-  write_input<int32_t>(engine_, entry, "first", std::span(positions).first(1));
-  write_input<int32_t>(engine_, entry, "count", std::array{static_cast<int32_t>(tokens.size())});
+  const Ports ports = ports_of(engine_, entry);
+  ports.write("tokens", tokens);
+  ports.write("positions", positions);
+  ports.write("first", std::span(positions).first(1));
+  ports.write("count", std::array{static_cast<int32_t>(tokens.size())});
   if (entry == 0) {
     const auto mixed = [](uint32_t seed, uint64_t word) { return random_bits(seed, static_cast<uint32_t>(word)); };
     const uint32_t seed = mixed(mixed(mixed(0, sampling_.seed >> 32), sampling_.seed), cached_.size());
     const auto most = static_cast<float>(std::min(sampling_.top_k, config_.vocabulary));
-    write_input<float>(engine_, entry, "sampling", std::array{sampling_.temperature, most, sampling_.top_p});
-    write_input<uint32_t>(engine_, entry, "seed", std::array{seed});
+    ports.write("sampling", std::array{sampling_.temperature, most, sampling_.top_p});
+    ports.write("seed", std::array{seed});
   }
   furthest_ = std::max(furthest_, std::ssize(cached_) + std::ssize(tokens));
   engine_.executor().run(entry);
@@ -187,7 +181,7 @@ void DecoderModel::run(size_t entry, std::span<const int32_t> tokens) {
 
 int32_t DecoderModel::draw_after(int32_t token) {
   run(0, {&token, 1});
-  read_output(engine_, 0, "token", std::span(&token, 1));
+  ports_of(engine_, 0).read("token", std::span(&token, 1));
   if (token < 0) {
     rewind(0);
     throw Error("the model's logits are not finite; its weights may be damaged, or need a wider --precision");

@@ -1,0 +1,144 @@
+#include "models/cosmos3/cosmos3.h"
+
+#include <fmt/core.h>
+
+#include <cmath>
+
+#include "models/cosmos3/encoder.h"
+#include "nn/cache.h"
+#include "nn/layers.h"
+#include "nn/volume.h"
+
+namespace tachy::cosmos3 {
+namespace {
+
+using nn::Weights;
+
+Weights transformer(Graph& graph, nn::WeightSource& source) { return Weights(graph, source) / "transformer"; }
+
+// The towers' names differ by a suffix.
+Value add_mlp(Value x, const Weights& w, const std::string& tower, const Config& c) {
+  const Graph::Scope scope(x.graph(), "mlp");
+  const Value h = nn::rms_norm(x, w / ("post_attention_layernorm" + tower), c.epsilon);
+  const Value up = maximum(nn::project(h, w / ("mlp" + tower) / "up_proj", c.hidden), 0);
+  return x + nn::project(up * up, w / ("mlp" + tower) / "down_proj", c.width);
+}
+
+// Pairs take time, row and column in turn, while the last two have any left.
+nn::Rotary three_axis_rotary(Value positions, const Config& c) {
+  std::vector<int64_t> axes(c.head_dim / 2);
+  for (int64_t pair = 0; pair < std::ssize(axes); ++pair)
+    axes[pair] = pair / 3 < c.rotary_pairs[pair % 3] ? pair % 3 : 0;
+  return {positions, nn::rotary_frequencies(c.head_dim, c.theta), axes};
+}
+
+Value embed_time(Graph& graph, float time, const Weights& w, const Config& c) {
+  constexpr int64_t kWaves = 128;
+  // The model knows whole thousandths.
+  const float timestep = std::floor(time * 1000) * c.timestep_scale;
+  std::vector<float> waves(2 * kWaves);
+  for (int64_t i = 0; i < kWaves; ++i) {
+    const double angle = timestep * std::pow(1e4, -static_cast<double>(i) / kWaves);
+    waves[i] = static_cast<float>(std::cos(angle));
+    waves[kWaves + i] = static_cast<float>(std::sin(angle));
+  }
+  const Value hidden = nn::linear(reshape(nn::constant(graph, waves), {1, 2 * kWaves}), w / "linear_1", c.width);
+  return nn::linear(silu(hidden), w / "linear_2", c.width);
+}
+
+// Each domain has a row, which is a matrix [inputs, outputs]. Padding is zero on the way in, and dropped on the way
+// out.
+Value domain_linear(Value x, const Weights& w, int64_t inputs, int64_t outputs, int64_t kept, int64_t id,
+                    const Config& c) {
+  const Value matrix =
+      reshape(slice((w / "fc").weight({c.domains, inputs * outputs}), 0, id, id + 1), {inputs, outputs});
+  const Value product = matmul(x, permute(slice(slice(matrix, 0, 0, x.dim(-1)), 1, 0, kept), {1, 0}));
+  return product + slice(slice((w / "bias").weight({c.domains, outputs}), 0, id, id + 1), 1, 0, kept);
+}
+
+}  // namespace
+
+std::vector<KeyValues> read_caption(const Caption& caption, nn::WeightSource& source, const Config& c) {
+  Graph& graph = caption.tokens.graph();
+  const Weights tower = transformer(graph, source);
+  const nn::Rotary rotary(caption.positions, nn::rotary_frequencies(c.head_dim, c.theta));
+  const int64_t rows = caption.tokens.dim(1);
+  std::vector<KeyValues> seen;
+  Value x = gather((tower / "embed_tokens").weight({c.vocabulary, c.width}), caption.tokens);
+  for (int64_t layer = 0; layer < c.depth; ++layer) {
+    const Weights w = tower / "layers" / layer;
+    {
+      const Graph::Scope scope(graph, "attention");
+      const Weights own = w / "self_attn";
+      const Value h = nn::rms_norm(x, w / "input_layernorm", c.epsilon);
+      const Value queries = rotary.project(h, own / "to_q", c.heads);
+      const KeyValues fresh{rotary.project(h, own / "to_k", c.kv_heads),
+                            nn::project(h, own / "to_v", c.kv_heads * c.head_dim)};
+      // Only the other tower sees these keys through a norm.
+      seen.push_back(
+          {rotary.project_and_norm(h, own / "to_k", c.kv_heads, own / "k_norm_und_for_gen", c.epsilon), fresh.values});
+      const nn::KeyValueCache cache(fmt::format("text {}", layer), {rows, rows, c.head_dim}, fresh, caption.first);
+      x = x +
+          nn::project(cache.attend(queries, 1 / std::sqrt(static_cast<float>(c.head_dim))), own / "to_out", c.width);
+    }
+    x = add_mlp(x, w, "", c);
+  }
+  return seen;
+}
+
+Value embed_video(Value pixels, int64_t down, int64_t across, nn::WeightSource& source, const Config& c) {
+  Graph& graph = pixels.graph();
+  Value x = slice(slice(encode(pixels, Weights(graph, source) / "vae", c.encoder), 1, 0, down), 2, 0, across);
+  x = nn::join_pixels(pad(pad(x, 1, 0, down % kPatch), 2, 0, across % kPatch));
+  return nn::linear(reshape(x, {1, row_count(x.shape()), x.dim(-1)}), transformer(graph, source) / "proj_in", c.width);
+}
+
+std::vector<float> positions(int64_t frames, int64_t down, int64_t across, double fps, int64_t tokens,
+                             const Config& c) {
+  // In the reference's float32 and order of operations: near 15,000 one ulp is a thousandth of a radian.
+  const auto time = [&](int64_t index, int64_t frames_each) {
+    const auto rate = static_cast<float>(fps / static_cast<double>(frames_each));
+    return static_cast<float>(index) / rate * (c.base_fps / kLatentFrames) + static_cast<float>(tokens + c.time_margin);
+  };
+  std::vector<float> all;
+  for (int64_t latent = 0; latent <= frames / kLatentFrames; ++latent) {
+    for (int64_t row = 0; row < ceil_div(down, kPatch); ++row) {
+      for (int64_t column = 0; column < ceil_div(across, kPatch); ++column) {
+        all.insert(all.end(), {time(latent, kLatentFrames), static_cast<float>(row), static_cast<float>(column)});
+      }
+    }
+  }
+  for (int64_t frame = 1; frame < frames; ++frame) all.insert(all.end(), {time(frame, 1), 0, 0});
+  return all;
+}
+
+Value velocity(Value actions, float time, const Conditions& given, nn::WeightSource& source, const Config& c) {
+  Graph& graph = actions.graph();
+  const Weights tower = transformer(graph, source);
+  const nn::Rotary rotary = three_axis_rotary(given.positions, c);
+  const Value mark = tower.parameter("action_modality_embed", {c.width});
+  const Value shift = mark + embed_time(graph, time, tower / "time_embedder", c);
+  const int64_t id = given.domain.id;
+  Value x = domain_linear(actions, tower / "action_proj_in", c.action_width, c.width, c.width, id, c) + shift;
+  x = concat({given.video, x}, 1);
+  for (int64_t layer = 0; layer < c.depth; ++layer) {
+    const Weights w = tower / "layers" / layer;
+    {
+      const Graph::Scope scope(graph, "attention");
+      const Weights own = w / "self_attn";
+      const Value h = nn::rms_norm(x, w / "input_layernorm_moe_gen", c.epsilon);
+      const Value queries = rotary.project_and_norm(h, own / "add_q_proj", c.heads, own / "norm_added_q", c.epsilon);
+      const Value keys = rotary.project_and_norm(h, own / "add_k_proj", c.kv_heads, own / "norm_added_k", c.epsilon);
+      const Value values = nn::project(h, own / "add_v_proj", keys.dim(-1));
+      const KeyValues& text = given.caption[layer];
+      const Value mixed =
+          attention(queries, {{concat({keys, text.keys}, 1), concat({values, text.values}, 1)}}, c.head_dim);
+      x = x + nn::project(mixed, own / "to_add_out", c.width);
+    }
+    x = add_mlp(x, w, "_moe_gen", c);
+  }
+  x = nn::rms_norm(slice(x, 1, given.video.dim(1), x.dim(1)), tower / "norm_moe_gen", c.epsilon);
+  return domain_linear(x, tower / "action_proj_out", c.width, c.action_width, given.domain.width, id, c);
+}
+
+}  // namespace tachy::cosmos3
