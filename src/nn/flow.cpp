@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <utility>
+#include <valarray>
 
 #include "nn/layers.h"
 
@@ -12,6 +14,26 @@ namespace tachy::nn {
 namespace {
 
 Value scaled(Value x, double factor) { return x * constant(x.graph(), {static_cast<float>(factor)}); }
+
+// The factors of a sum of so many values. The host works them out, so that a step without a new velocity costs nothing.
+constexpr size_t kMixed = 5;
+using Mix = std::valarray<double>;
+
+Mix only(size_t part) {
+  Mix mix(kMixed);
+  mix[part] = 1;
+  return mix;
+}
+
+Value mixed(const Mix& mix, const std::array<Value, kMixed>& parts) {
+  std::optional<Value> sum;
+  for (size_t i = 0; i < kMixed; ++i) {
+    if (mix[i] == 0) continue;
+    const Value term = mix[i] == 1 ? parts[i] : scaled(parts[i], mix[i]);
+    sum = sum ? *sum + term : term;
+  }
+  return sum.value();
+}
 
 double log_signal_to_noise(double time) { return std::log((1 - time) / time); }
 
@@ -49,37 +71,41 @@ std::vector<double> shifted_times(int64_t steps, double first, double shift) {
 }
 
 Value unipc(Value noise, const std::vector<double>& times, const Velocity& velocity) {
-  std::vector<Value> ends;  // Where each step's velocity leads at t = 0.
   const auto span = [&](size_t from, size_t to) {
     return log_signal_to_noise(times[to]) - log_signal_to_noise(times[from]);
   };
-  // From step i to the next, if the end moves by `change` on average meanwhile.
-  const auto advance = [&](Value x, size_t i, std::optional<Value> change) {
-    const Value end = change ? ends[i] + *change : ends[i];
-    return scaled(x, times[i + 1] / times[i]) - scaled(end, (1 - times[i + 1]) * std::expm1(-span(i, i + 1)));
-  };
-  const auto correct = [&](Value before, size_t i) {
-    const Value latest = ends[i + 1] - ends[i];
-    if (i == 0) return advance(before, i, scaled(latest, 0.5));
-    const double h = span(i, i + 1);
-    const double r = span(i, i - 1) / h;
-    const double b = std::expm1(-h);
-    const double g = -b / h - 1;
-    const double older = (g + 2 * g / h + 1) / (b * (1 - r));
-    return advance(before, i, scaled(ends[i - 1] - ends[i], older / r) + scaled(latest, g / b - older));
+  // From step i to the next, towards an end at t = 0.
+  const auto advance = [&](const Mix& x, size_t i, const Mix& end) -> Mix {
+    return x * (times[i + 1] / times[i]) - end * ((1 - times[i + 1]) * std::expm1(-span(i, i + 1)));
   };
 
-  Value predicted = noise;
-  Value corrected = noise;
+  // Everything is linear in the state that the last new velocity met, and in that velocity.
+  std::array<Value, kMixed> parts{noise, noise, noise, noise, noise};
+  std::array<Mix, kMixed - 1> state{only(0), only(0), only(0), only(0)};
+  auto& [predicted, corrected, last_end, older_end] = state;
   for (size_t i = 0;; ++i) {
-    ends.push_back(predicted - scaled(velocity(predicted, static_cast<float>(times[i])), times[i]));
-    if (i + 1 == times.size()) return ends[i];
-    if (i == 0) {
-      predicted = advance(corrected, i, {});
-    } else {
-      corrected = correct(corrected, i - 1);
-      predicted = advance(corrected, i, scaled(ends[i - 1] - ends[i], span(i, i + 1) / span(i, i - 1) / 2));
+    const Value v = velocity(mixed(predicted, parts), static_cast<float>(times[i]));
+    if (i == 0 || v.id() != parts.back().id()) {
+      const std::array before = parts;
+      for (size_t k = 0; k < state.size(); ++k) parts[k] = mixed(std::exchange(state[k], only(k)), before);
+      parts.back() = v;
     }
+    const Mix end = predicted - only(kMixed - 1) * times[i];
+    if (i + 1 == times.size()) return mixed(end, parts);
+
+    if (i == 1) corrected = advance(corrected, 0, (last_end + end) / 2.0);
+    if (i > 1) {
+      const double h = span(i - 1, i);
+      const double r = span(i - 1, i - 2) / h;
+      const double b = std::expm1(-h);
+      const double g = -b / h - 1;
+      const double a = (g + 2 * g / h + 1) / (b * (1 - r));
+      corrected =
+          advance(corrected, i - 1, last_end + (older_end - last_end) * (a / r) + (end - last_end) * (g / b - a));
+    }
+    const double slope = i == 0 ? 0 : span(i, i + 1) / span(i, i - 1) / 2;
+    predicted = advance(corrected, i, end + (last_end - end) * slope);
+    older_end = std::exchange(last_end, end);
   }
 }
 

@@ -206,6 +206,12 @@ TEST_F(Layers, EulerStepsFromOneToZero) {
   EXPECT_THAT(result(sample), ElementsAre(81));
 }
 
+TEST_F(Layers, ACachedStepAdvancesByTheLastVelocity) {
+  const nn::Velocity velocity = nn::only_at_steps({2}, [](Value x, float /*time*/) { return x; });
+  // 256 - 64 - 64, then 128 - 32 - 32.
+  EXPECT_THAT(result(nn::euler(input("noise", tensor_of(DType::f32, {1}, {256})), 4, velocity)), ElementsAre(64));
+}
+
 Numbers random_weight(uint32_t seed, const std::string& name) {
   Graph graph;
   graph.begin_entry("test");

@@ -41,6 +41,22 @@ int64_t steps_per_layer(int64_t rows, Precision precision) {
   return steps(3) - steps(2);
 }
 
+TEST(Fuse, AValueThatEveryStepJoinsDoesNotHoldAllTheirMemory) {
+  const auto scratch = [](int steps) {
+    Graph graph;
+    graph.begin_entry("test");
+    const Value context = graph.input("context", DType::f32, {1, 100, kWidth}) * 2;
+    Value x = graph.input("x", DType::f32, {1, 4, kWidth});
+    for (int step = 0; step < steps; ++step) {
+      const Value all = concat({context, x}, 1);
+      x = attention(x, {{all, all}}, kHeadDim);
+    }
+    graph.output("y", x);
+    return compile(graph, {}).bytes(Region::scratch);
+  };
+  EXPECT_LT(scratch(30), 2 * scratch(3));
+}
+
 TEST(Fuse, ADecoderLayerIsFiveStepsAndWithManyRowsTwoNormsMore) {
   for (const Precision precision : {Precision::fp32, Precision::bf16, Precision::fp8}) {
     EXPECT_EQ(steps_per_layer(10, precision), 5) << static_cast<int>(precision);

@@ -52,6 +52,7 @@ class Reference {
       case Op::view: return window(value(node.inputs[0]), node.ints[0], std::span(node.ints).subspan(1), node.shape);
       case Op::apply: return apply(node);
       case Op::concat: return concat(node);
+      case Op::unfold: return unfold(node);
       case Op::write: return write(node);
       case Op::attention: return attention(node);
       default: return by_row(node);
@@ -158,6 +159,20 @@ class Reference {
         const Numbers& part = value(id);
         const int64_t size = std::ssize(part) / runs;
         out.insert(out.end(), part.begin() + run * size, part.begin() + (run + 1) * size);
+      }
+    }
+    return out;
+  }
+
+  Numbers unfold(const Node& node) {
+    const Numbers& x = value(node.inputs[0]);
+    const int64_t width = graph_[node.inputs[0]].shape.back();
+    Numbers out;
+    for (int64_t row = 0; row < row_count(node.shape); ++row) {
+      for (const int64_t tap : node.ints) {
+        for (int64_t at = (row + tap) * width; at < (row + tap + 1) * width; ++at) {
+          out.push_back(at >= 0 && at < std::ssize(x) ? x[at] : 0);
+        }
       }
     }
     return out;
