@@ -4,72 +4,135 @@
 #include <array>
 #include <cmath>
 #include <numeric>
-#include <vector>
 
 namespace tachy::io {
 namespace {
 
-// Weights are fixed-point numbers, so that a sum of bytes times weights fits 32 bits.
+// Pillow's weights are fixed-point numbers, so that a sum of bytes times weights fits 32 bits.
 constexpr int kFractionBits = 22;
 constexpr int32_t kHalf = 1 << (kFractionBits - 1);
 
-// The run of source pixels that one scaled pixel averages.
-struct Taps {
-  int64_t first = 0;
-  std::vector<int32_t> weights;
+// `Real` is the type in which the reference works out its weights.
+struct Triangle {
+  using Real = double;
+  using Weight = int32_t;
+  using Level = uint8_t;
+  static constexpr Real kRadius = 1;
+
+  static Real height(Real x) { return std::max(1 - x, 0.0); }
+  static Weight weight(Real share) { return static_cast<Weight>(std::lround(share * (1 << kFractionBits))); }
+  static Level level(Weight sum) { return std::min((sum + kHalf) >> kFractionBits, 255); }
 };
 
-// A triangle that is as wide as two source pixels or two scaled ones, whichever is more.
-std::vector<Taps> triangle_filter(int64_t from, int64_t to) {
-  const double scale = static_cast<double>(from) / static_cast<double>(to);
-  const double radius = std::max(scale, 1.0);
-  std::vector<Taps> filter(to);
-  std::vector<double> heights;
-  for (int64_t i = 0; i < to; ++i) {
-    const double centre = (static_cast<double>(i) + 0.5) * scale;
-    filter[i].first = std::max<int64_t>(std::floor(centre - radius + 0.5), 0);
-    heights.clear();
-    for (int64_t x = filter[i].first; x < std::min<int64_t>(std::floor(centre + radius + 0.5), from); ++x) {
-      heights.push_back(std::max(1 - std::abs((static_cast<double>(x) - centre + 0.5) * (1 / radius)), 0.0));
-    }
-    const double sum = std::accumulate(heights.begin(), heights.end(), 0.0);
-    for (const double height : heights) filter[i].weights.push_back(std::lround(height / sum * (1 << kFractionBits)));
+// Keys's, with a = -1/2.
+struct Cubic {
+  using Real = float;
+  using Weight = float;
+  using Level = float;
+  static constexpr Real kRadius = 2;
+
+  static Real height(Real x) {
+    if (x < 1) return (1.5F * x - 2.5F) * x * x + 1;
+    return x < 2 ? ((-0.5F * x + 2.5F) * x - 4) * x + 2 : 0;
   }
-  return filter;
+  static Weight weight(Real share) { return share; }
+  static Level level(Weight sum) { return sum; }
+};
+
+// The run of source pixels that one scaled pixel averages.
+template <class Filter>
+struct Taps {
+  int64_t first = 0;
+  std::vector<typename Filter::Weight> weights;
+};
+
+// The filter's unit is a source pixel or a scaled one, whichever is more.
+template <class Filter, class Real = typename Filter::Real>
+std::vector<Taps<Filter>> make_taps(int64_t from, int64_t to) {
+  const Real scale = static_cast<Real>(from) / static_cast<Real>(to);
+  const Real unit = std::max<Real>(scale, 1);
+  const Real radius = Filter::kRadius * unit;
+  std::vector<Taps<Filter>> taps(to);
+  std::vector<Real> heights;
+  for (int64_t i = 0; i < to; ++i) {
+    const Real centre = (static_cast<Real>(i) + 0.5F) * scale;
+    taps[i].first = std::max<int64_t>(std::floor(centre - radius + 0.5), 0);
+    heights.clear();
+    for (int64_t x = taps[i].first; x < std::min<int64_t>(std::floor(centre + radius + 0.5), from); ++x) {
+      heights.push_back(Filter::height(std::abs((static_cast<Real>(x) - centre + 0.5F) * (1 / unit))));
+    }
+    const Real sum = std::accumulate(heights.begin(), heights.end(), Real{0});
+    for (const Real height : heights) taps[i].weights.push_back(Filter::weight(height / sum));
+  }
+  return taps;
 }
 
-// Scales every row, and writes it as a column: doing so twice scales both ways, rounding after each as Pillow does.
-void scale_and_transpose(const uint8_t* source, int64_t rows, int64_t from, int64_t to, uint8_t* target,
-                         int64_t target_width) {
-  const std::vector<Taps> filter = triangle_filter(from, to);
-  for (int64_t row = 0; row < rows; ++row) {
-    for (int64_t column = 0; column < to; ++column) {
-      const uint8_t* pixel = source + (row * from + filter[column].first) * 3;
-      std::array sums{kHalf, kHalf, kHalf};
-      for (const int32_t weight : filter[column].weights) {
-        sums = {sums[0] + pixel[0] * weight, sums[1] + pixel[1] * weight, sums[2] + pixel[2] * weight};
-        pixel += 3;
+// Scales the middle axis of [outer, from, inner]. Runs of a fixed length stay in registers.
+template <class Filter, int kRun, class Source>
+std::vector<typename Filter::Level> scale_axis(const Source* source, int64_t outer, int64_t from, int64_t inner,
+                                               int64_t to) {
+  if (from == to) return {source, source + outer * from * inner};
+  const std::vector<Taps<Filter>> all_taps = make_taps<Filter>(from, to);
+  std::vector<typename Filter::Level> scaled(outer * to * inner);
+  auto* target = scaled.data();
+  for (int64_t slice = 0; slice < outer; ++slice) {
+    for (const Taps<Filter>& taps : all_taps) {
+      for (int64_t done = 0; done < inner; done += kRun) {
+        const int64_t at = std::min(done, inner - kRun);  // The last run may overlap the one before.
+        const Source* levels = source + (slice * from + taps.first) * inner + at;
+        std::array<typename Filter::Weight, kRun> sums{};
+        for (const auto weight : taps.weights) {
+#pragma GCC unroll 4
+          for (int i = 0; i < kRun; ++i) sums[i] += weight * levels[i];
+          levels += inner;
+        }
+#pragma GCC unroll 4
+        for (int i = 0; i < kRun; ++i) target[at + i] = Filter::level(sums[i]);
       }
-      uint8_t* scaled = target + (column * target_width + row) * 3;
-      scaled[0] = std::min(sums[0] >> kFractionBits, 255);
-      scaled[1] = std::min(sums[1] >> kFractionBits, 255);
-      scaled[2] = std::min(sums[2] >> kFractionBits, 255);
+      target += inner;
     }
   }
+  return scaled;
+}
+
+template <class Filter, class Source>
+auto scale_width(const Source* rgb, int64_t height, int64_t width, int64_t to) {
+  return scale_axis<Filter, 3>(rgb, height, width, 3, to);
+}
+
+template <class Filter>
+auto scale_height(const uint8_t* rgb, int64_t height, int64_t width, int64_t to) {
+  constexpr int kRun = 32;
+  return (3 * width < kRun ? scale_axis<Filter, 3, uint8_t> : scale_axis<Filter, kRun, uint8_t>)(rgb, 1, height,
+                                                                                                 3 * width, to);
 }
 
 }  // namespace
 
+// Pillow scales the width first, and rounds in between.
+Image resize_bilinear(std::span<const uint8_t> rgb, int64_t height, int64_t width, int64_t new_height,
+                      int64_t new_width) {
+  std::vector<uint8_t> narrow;
+  if (new_width != width) rgb = narrow = scale_width<Triangle>(rgb.data(), height, width, new_width);
+  return {new_height, new_width, scale_height<Triangle>(rgb.data(), height, new_width, new_height)};
+}
+
+// The height first, which leaves fewer rows for the slower pass.
+std::vector<float> resize_bicubic(std::span<const uint8_t> rgb, int64_t height, int64_t width, int64_t new_height,
+                                  int64_t new_width) {
+  const std::vector<float> low = scale_height<Cubic>(rgb.data(), height, width, new_height);
+  return scale_width<Cubic>(low.data(), new_height, width, new_width);
+}
+
 Image fit_antialiased(std::span<const uint8_t> rgb, int64_t height, int64_t width, int64_t size) {
   const double ratio = static_cast<double>(std::max(height, width)) / static_cast<double>(size);
-  const auto scaled_height = static_cast<int64_t>(static_cast<double>(height) / ratio);
-  const auto scaled_width = static_cast<int64_t>(static_cast<double>(width) / ratio);
-
-  std::vector<uint8_t> columns(scaled_width * height * 3);
-  scale_and_transpose(rgb.data(), height, width, scaled_width, columns.data(), height);
+  const Image scaled = resize_bilinear(rgb, height, width, static_cast<int64_t>(static_cast<double>(height) / ratio),
+                                       static_cast<int64_t>(static_cast<double>(width) / ratio));
   Image square{size, size, std::vector<uint8_t>(size * size * 3)};
-  const int64_t corner = (size - scaled_height) / 2 * size + (size - scaled_width) / 2;
-  scale_and_transpose(columns.data(), scaled_width, height, scaled_height, &square.rgb[corner * 3], size);
+  const int64_t corner = (size - scaled.height) / 2 * size + (size - scaled.width) / 2;
+  for (int64_t y = 0; y < scaled.height; ++y) {
+    std::copy_n(&scaled.rgb[y * scaled.width * 3], scaled.width * 3, &square.rgb[(corner + y * size) * 3]);
+  }
   return square;
 }
 
