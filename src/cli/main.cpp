@@ -9,6 +9,7 @@
 #include "cli/proving.h"
 #include "cli/serving.h"
 #include "cli/terminal.h"
+#include "cli/video_commands.h"
 #include "runtime/action_model.h"
 
 namespace tachy::cli {
@@ -136,6 +137,7 @@ void add_bench(CLI::App& app, Arguments& arguments) {
 
 void add_commands(CLI::App& app, Arguments& arguments) {
   add_act(app, arguments);
+  add_video_commands(app);
   add_chat(app, arguments);
   add_inspect(app, arguments);
   add_workload_command(app, "plan", "List a request's steps with their shapes, FLOPs and bytes", arguments)
