@@ -19,7 +19,7 @@ namespace fs = std::filesystem;
 constexpr auto kContainers = "mov,matroska,avi,mpegts,mpeg,asf,flv,mxf,nut,ogg,gif,yuv4mpegpipe";
 constexpr auto kEntries =
     "packet=pts,dts,flags:stream=width,height,sample_aspect_ratio,field_order,color_transfer,time_base,r_frame_rate,"
-    "avg_frame_rate,nb_frames:stream_side_data=rotation:format=format_name,duration";
+    "avg_frame_rate,nb_frames:stream_side_data_list:format=format_name,duration";
 
 std::optional<int64_t> integer(std::string_view text) {
   int64_t value = 0;
