@@ -51,9 +51,9 @@ struct Listing {
   }
 };
 
-Listing list_packets(const fs::path& path) {
-  Process ffprobe =
-      run_on_video("ffprobe", {}, path, {"-select_streams", "V:0", "-show_entries", kEntries, "-of", "default=nw=1"});
+Listing list_packets(const fs::path& path, const std::vector<std::string>& options = {}) {
+  Process ffprobe = run_on_video("ffprobe", options, path,
+                                 {"-select_streams", "V:0", "-show_entries", kEntries, "-of", "default=nw=1"});
   Listing listing;
   std::string line;
   std::array<uint8_t, 4096> buffer{};
@@ -80,6 +80,16 @@ Listing list_packets(const fs::path& path) {
   return listing;
 }
 
+// ffprobe takes a cut between two frames for the end of an AVI, whose header counts ticks, and in later versions of an
+// MP4, whose header also counts the frames that an edit list skips.
+bool ends_early(const fs::path& path, Listing& listing, const std::vector<double>& times) {
+  const int64_t promised = integer(listing.fields["nb_frames"]).value_or(0);
+  const std::string& container = listing.fields["format_name"];
+  if (container == "avi") return 2 * times.back() - times.end()[-2] < static_cast<double>(promised);
+  return container.starts_with("mov") && listing.frames < promised &&
+         list_packets(path, {"-ignore_editlist", "1"}).frames < promised;
+}
+
 // In ticks, in the order of showing.
 std::vector<double> frame_times(const fs::path& path, Listing& listing) {
   if (listing.frames < 2) {
@@ -91,12 +101,7 @@ std::vector<double> frame_times(const fs::path& path, Listing& listing) {
   if (std::ssize(times) < listing.frames || times.front() == times.back() || ratio(listing.fields["time_base"]) == 0) {
     throw damaged_video(path, "its frames lack times");
   }
-  // ffprobe misses only an AVI's end. Its header counts ticks.
-  const auto promised = static_cast<double>(integer(listing.fields["nb_frames"]).value_or(0));
-  const double last_gap = times.back() - times[times.size() - 2];
-  if (listing.fields["format_name"] == "avi" && times.back() + last_gap < promised) {
-    throw damaged_video(path, "it ends before its header says");
-  }
+  if (ends_early(path, listing, times)) throw damaged_video(path, "it ends before its header says");
   return times;
 }
 
