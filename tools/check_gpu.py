@@ -30,6 +30,12 @@ CASES = sorted((ROOT / "tests/fixtures/pi05").iterdir())
 ERROR_LIMITS = {"fp32": 1e-4, "bf16": 0.02, "fp8": 0.10}
 SHAPES = {"A": ["--views=2", "--tokens=48", "--chunk=10"], "B": ["--views=3", "--tokens=200", "--chunk=50"]}
 P50_LIMITS_MS = {("A", "fp8"): 7.0, ("B", "fp8"): 10.5, ("A", "bf16"): 10.5, ("B", "bf16"): 15.0}
+DECODE_TARGETS = [("gemma4-26b", "bf16", 250), ("gemma4-26b", "fp8", 350), ("gemma4-31b", "bf16", 42)]  # Tokens/s.
+CLIP_LIMITS_S = {
+    ("fp8", 30): {"denoise_s": 1.15, "total_s": 1.6},
+    ("bf16", 30): {"denoise_s": 1.5},
+    ("fp8", 3): {"total_s": 0.55},
+}
 SANITIZED = [
     ("fp8", "best"),
     ("bf16", "best"),
@@ -206,10 +212,25 @@ class Checks:
         for precision in ("int8", "mxfp8", "nvfp4", "mxfp4"):
             yield f"the demo's failures in {precision}, %", failures(precision), 10
 
+    def language(self) -> Iterator[Figure]:
+        for model, precision, least in DECODE_TARGETS:
+            result = self.bench(model, f"--precision={precision}")
+            print(json.dumps(result), file=sys.stderr)
+            yield f"{model}, {precision}: a token, ms", 1e3 / result["decode_tokens_per_s"], 1e3 / least
+            if (model, precision) == ("gemma4-26b", "bf16"):
+                yield "a token of its prompt, µs", 1e6 / result["prefill_tokens_per_s"], 1e6 / 25_000
+
+    def clips(self) -> Iterator[Figure]:
+        for (precision, steps), limits in CLIP_LIMITS_S.items():
+            result = self.bench("cosmos3-edge", f"--precision={precision}", f"--compute-steps={steps}")
+            print(json.dumps(result), file=sys.stderr)
+            for key, limit in limits.items():
+                yield f"Cosmos3-Edge, {precision}, {steps} computed steps: {key}", result[key], limit
+
 
 def main() -> int:
     names = ["kernels", "parity", "parity_pi0", "lengths", "memcheck", "racecheck", "start", "speed", "real_requests"]
-    names += ["chunking", "formats", "demo"]
+    names += ["chunking", "formats", "demo", "language", "clips"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=names, default=names, help="default: all")
     parser.add_argument("--programs", type=Path, default=Path("build"), help="the folder of tachy and cuda_tests")

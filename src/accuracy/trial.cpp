@@ -9,7 +9,7 @@
 #include "core/error.h"
 #include "core/percentile.h"
 #include "graph/quantize.h"
-#include "runtime/noise.h"
+#include "io/safetensors.h"
 
 namespace tachy::accuracy {
 namespace {
@@ -25,14 +25,13 @@ EngineOptions in(Precision precision, EngineOptions options) {
   return options;
 }
 
-// The outputs that an instrument's plan has after a request, which ran alone.
+// The outputs that an instrument's entry point has after a request, which ran alone.
 class Readings {
  public:
-  Readings(const ActionModel& model, const ActionRequest& request)
-      : executor_(model.engine().executor()), entry_(model.engine().plan().entries[model.entry_for({&request, 1})]) {
+  Readings(const Plan& plan, const Ports& ports) : executor_(ports.executor), entry_(ports.entry) {
     for (const Step& step : entry_.steps) {
       for (const View* view : writes(step)) {
-        if (!step.length || model.engine().plan().buffers[view->buffer].region != Region::output) continue;
+        if (!step.length || plan.buffers[view->buffer].region != Region::output) continue;
         int32_t count = 0;
         executor_.read(step.length->counts, 0, std::as_writable_bytes(std::span(&count, 1)));
         true_rows_[view->buffer] = step.length->base + count;
@@ -96,16 +95,12 @@ std::vector<size_t> spread(size_t count, size_t total) {
   return chosen;
 }
 
-Trial::Trial(Processor processor, std::vector<Observation> observations, const EngineOptions& options,
-             Progress progress, Purpose purpose)
-    : processor_(std::move(processor)),
-      observations_(std::move(observations)),
+Trial::Trial(Subject& subject, const EngineOptions& options, Progress progress, Purpose purpose)
+    : subject_(subject),
       progress_(std::move(progress)),
-      checkpoint_(spec().weights, spec().settings),
-      precision_(precision_for(options, checkpoint_)),
-      options_(for_weights(in(precision_, options), checkpoint_)) {
-  for (const Observation& observation : observations_) requests_.push_back(processor_.prepare(observation));
-  const Graph written = write_action_graph(checkpoint_, checkpoint_.config(), every_request(spec()));
+      precision_(precision_for(options, subject.weights())),
+      options_(for_weights(in(precision_, options), subject.weights())) {
+  const Graph written = subject.graph();
   usual_formats_ = quantized_weights(written, {.precision = precision_, .as_stored = options_.as_stored});
   const Graph graph = before_rounding(written);
   if (options_.calibration && purpose == Purpose::check) sites_ = options_.calibration->sites;
@@ -126,38 +121,22 @@ Precision Trial::usual_precision(const Site& site) const {
   return found->second == format_of(precision_) ? precision_ : precision_of(found->second);
 }
 
-ActionModel Trial::load(const EngineOptions& options) {
-  return {checkpoint_, checkpoint_.config(), every_request(spec()), options, progress_};
+void Trial::load(Precision precision, std::vector<Site> sites, Instrument instrument) {
+  const Calibration calibration{fingerprint(), std::move(sites), precision};
+  engine_ = &subject_.load({options_.device, precision, options_.cuda, calibration, instrument},
+                           Subject::Shortcuts::as_given, progress_);
 }
 
-ActionModel Trial::load(Precision precision, std::vector<Site> sites, Instrument instrument) {
-  return load(
-      {options_.device, precision, options_.cuda, Calibration{fingerprint(), std::move(sites), precision}, instrument});
-}
-
-Chunk Trial::finish(size_t observation, std::span<const float> actions) const {
-  const Observation& given = observations_[observation];
-  return {without_padding(actions), processor_.finish(actions, given.state, given.continuation)};
-}
-
-std::vector<float> Trial::without_padding(std::span<const float> normalized) const {
-  std::vector<float> kept;
-  for (auto row = normalized.begin(); row != normalized.end(); row += spec().settings.action_width) {
-    kept.insert(kept.end(), row, row + spec().action_width);
-  }
-  return kept;
-}
-
-Answers Trial::answer(ActionModel& model, std::span<const ActionRequest> requests, const std::string& task) const {
-  Answers answers{.device = model.engine().executor().usage().device};
+Answers Trial::answer_all(const std::string& task, std::optional<uint64_t> first_seed) {
+  Answers answers{.device = engine_->executor().usage().device};
   std::vector<double> times;
-  for (size_t i = 0; i < requests.size(); ++i) {
-    progress_(task, static_cast<int64_t>(i), std::ssize(requests));
+  for (size_t i = 0; i < size(); ++i) {
+    progress_(task, static_cast<int64_t>(i), static_cast<int64_t>(size()));
     const auto start = std::chrono::steady_clock::now();
-    const Outcome outcome = model.answer(requests[i]);
+    Subject::Reply reply = subject_.answer({i, first_seed ? std::optional(*first_seed + i) : std::nullopt});
     times.push_back(std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count());
-    answers.chunks.push_back(finish(i, outcome.actions));
-    answers.saturated += outcome.saturated.empty() ? 0 : 1;
+    answers.chunks.push_back(std::move(reply.chunk));
+    answers.saturated += reply.saturated ? 1 : 0;
   }
   progress_(task, 1, 1);
   answers.p50_ms = percentile(times, 50);
@@ -165,70 +144,73 @@ Answers Trial::answer(ActionModel& model, std::span<const ActionRequest> request
 }
 
 Answers Trial::answer() {
-  ActionModel model = load(options_);
-  return answer(model, requests_, fmt::format("Acting in {}", precision_name(precision_)));
+  engine_ = &subject_.load(options_, Subject::Shortcuts::as_given, progress_);
+  return answer_all(fmt::format("Acting in {}", precision_name(precision_)));
 }
 
 Answers Trial::answer(const std::vector<Site>& sites) {
-  ActionModel model = load(precision_, sites, Instrument::none);
-  return answer(model, requests_, fmt::format("Acting in {}", precision_name(precision_)));
+  load(precision_, sites, Instrument::none);
+  return answer_all(fmt::format("Acting in {}", precision_name(precision_)));
 }
 
 std::pair<Answers, Answers> Trial::answer_with_two_noises() {
   constexpr uint64_t kUnusualSeed = uint64_t{1} << 63;  // No request can name one so large.
-  ActionModel model = load({options_.device, Precision::fp32, options_.cuda});
-  std::vector<ActionRequest> others = requests_;
-  for (size_t i = 0; i < others.size(); ++i)
-    others[i].noise = seeded_noise(kUnusualSeed + i, std::ssize(others[i].noise));
-  return {answer(model, requests_, "Acting in fp32"), answer(model, others, "Acting with other noise")};
+  engine_ = &subject_.load({options_.device, Precision::fp32, options_.cuda}, Subject::Shortcuts::none, progress_);
+  return {answer_all("Acting in fp32"), answer_all("Acting with other noise", kUnusualSeed)};
 }
 
 Trial::Ranges Trial::measure_ranges(const std::vector<Site>& sites) {
-  ActionModel model = load(Precision::fp32, sites, Instrument::ranges);
+  load(Precision::fp32, sites, Instrument::ranges);
   Ranges ranges{.largest = std::vector<std::vector<float>>(sites.size())};
-  for (size_t i = 0; i < requests_.size(); ++i) {
-    ranges.chunks.push_back(finish(i, model.act(requests_[i])));
-    const Readings readings(model, requests_[i]);
+  const auto read = [&](const Ports& ports) {
+    const Readings readings(engine_->plan(), ports);
     for (size_t site = 0; site < sites.size(); ++site) {
       std::vector<float> largest;
       readings.each(site_outputs(site), [&](const auto& values, size_t one) { raise_to(largest, values, one); });
       if (!largest.empty()) ranges.largest[site].push_back(largest.front());
     }
-    progress_("Measuring ranges", static_cast<int64_t>(i) + 1, std::ssize(requests_));
+  };
+  for (size_t i = 0; i < size(); ++i) {
+    ranges.chunks.push_back(subject_.answer({.observation = i, .after = read}).chunk);
+    progress_("Measuring ranges", static_cast<int64_t>(i) + 1, static_cast<int64_t>(size()));
   }
   return ranges;
 }
 
 std::vector<Trial::Columns> Trial::measure_columns(const std::vector<Site>& sites, std::span<const size_t> chosen) {
-  ActionModel model = load(Precision::fp32, sites, Instrument::inputs);
+  load(Precision::fp32, sites, Instrument::inputs);
   std::vector<Columns> found(sites.size());
-  int64_t done = 0;
-  for (const size_t i : chosen) {
-    model.act(requests_[i]);
-    const Readings readings(model, requests_[i]);
+  const auto read = [&](const Ports& ports) {
+    const Readings readings(engine_->plan(), ports);
     for (size_t site = 0; site < sites.size(); ++site) {
       Columns& its = found[site];
       readings.each(site_outputs(site), [&](const auto& values, size_t count) { raise_to(its.inputs, values, count); });
       readings.each(weight_outputs(site),
                     [&](const auto& values, size_t /*one*/) { raise_to(its.weights, values, values.size()); });
     }
+  };
+  int64_t done = 0;
+  for (const size_t i : chosen) {
+    subject_.answer({.observation = i, .after = read});
     progress_("Measuring columns", ++done, std::ssize(chosen));
   }
   return found;
 }
 
 std::vector<double> Trial::local_errors(const std::vector<Site>& sites, std::span<const size_t> chosen) {
-  ActionModel model = load(precision_, sites, Instrument::errors);
+  load(precision_, sites, Instrument::errors);
   std::vector<double> errors(sites.size());
-  int64_t done = 0;
-  for (const size_t i : chosen) {
-    model.act(requests_[i]);
-    const Readings readings(model, requests_[i]);
+  const auto read = [&](const Ports& ports) {
+    const Readings readings(engine_->plan(), ports);
     for (size_t site = 0; site < sites.size(); ++site) {
       readings.each(site_outputs(site), [&](const auto& values, size_t /*one*/) {
         errors[site] = std::accumulate(values.begin(), values.end(), errors[site]);
       });
     }
+  };
+  int64_t done = 0;
+  for (const size_t i : chosen) {
+    subject_.answer({.observation = i, .after = read});
     progress_("Trying a rule", ++done, std::ssize(chosen));
   }
   return errors;
@@ -236,17 +218,18 @@ std::vector<double> Trial::local_errors(const std::vector<Site>& sites, std::spa
 
 std::vector<double> Trial::errors_alone(const std::vector<Site>& sites, std::span<const size_t> chosen) {
   if (sites.empty()) return {};
-  ActionModel model = load(precision_, sites, Instrument::switches);
+  load(precision_, sites, Instrument::switches);
   Chunks exact;
   std::vector<Chunks> rounded(sites.size());
   int64_t done = 0;
   for (const size_t i : chosen) {
-    const EntryPoint& entry = model.engine().plan().entries[model.entry_for({&requests_[i], 1})];
     const auto act_rounding = [&](std::optional<size_t> site) {
       std::vector<float> switches(sites.size());
       if (site) switches[*site] = 1;
-      model.engine().executor().write(entry.inputs.at(kSwitches).buffer, 0, std::as_bytes(std::span(switches)));
-      return finish(i, model.act(requests_[i]));
+      const auto set = [&](const Ports& ports) {
+        if (ports.entry.inputs.contains(kSwitches)) ports.write(kSwitches, switches);
+      };
+      return subject_.answer({.observation = i, .before = set}).chunk;
     };
     exact.push_back(act_rounding({}));
     for (size_t site = 0; site < sites.size(); ++site) {
@@ -257,16 +240,6 @@ std::vector<double> Trial::errors_alone(const std::vector<Site>& sites, std::spa
   std::vector<double> errors(sites.size());
   std::ranges::transform(rounded, errors.begin(), [&](const Chunks& chunks) { return relative_error(chunks, exact); });
   return errors;
-}
-
-Chunks Trial::adopt(const std::vector<std::vector<float>>& actions, Chunks own) const {
-  for (size_t i = 0; i < own.size(); ++i) {
-    const auto theirs = without_padding(processor_.normalize_actions(actions[i], observations_[i].state));
-    const auto ours = without_padding(processor_.normalize_actions(own[i].sent, observations_[i].state));
-    for (size_t at = 0; at < ours.size(); ++at) own[i].normalized[at] += theirs[at] - ours[at];
-    own[i].sent = actions[i];
-  }
-  return own;
 }
 
 }  // namespace tachy::accuracy

@@ -1,22 +1,13 @@
-// Runs a policy on a user's observations, again and again, each time rounded in another way.
+// Runs a model on a user's observations, again and again, each time rounded in another way.
 #pragma once
 
 #include <span>
 #include <string>
 #include <vector>
 
-#include "models/pi05/checkpoint.h"
-#include "runtime/policy.h"
+#include "accuracy/subject.h"
 
 namespace tachy::accuracy {
-
-// Both are [chunk, action width].
-struct Chunk {
-  std::vector<float> normalized;  // As the model gave it, so that the joints weigh alike and no limit hides an error.
-  std::vector<float> sent;        // In robot units.
-};
-// One for each observation.
-using Chunks = std::vector<Chunk>;
 
 // Relative L2, of normalised actions.
 double relative_error(std::span<const Chunk> actual, std::span<const Chunk> expected);
@@ -36,9 +27,8 @@ class Trial {
   // To calibrate, it sets aside the calibration that a quantised checkpoint may bring.
   enum class Purpose : uint8_t { check, calibrate };
 
-  // Throws if an observation does not fit the policy.
-  Trial(Processor processor, std::vector<Observation> observations, const EngineOptions& options, Progress progress,
-        Purpose purpose = Purpose::check);
+  // The subject must outlive it.
+  Trial(Subject& subject, const EngineOptions& options, Progress progress, Purpose purpose = Purpose::check);
 
   // The precision under trial: the options', or else their calibration's or the checkpoint's, or else fp8.
   [[nodiscard]] Precision precision() const { return precision_; }
@@ -50,16 +40,15 @@ class Trial {
   [[nodiscard]] Precision usual_precision(const Site& site) const;
   [[nodiscard]] Device device() const { return options_.device; }
   [[nodiscard]] bool is_calibrated() const { return options_.calibration.has_value(); }
-  [[nodiscard]] bool is_quantized() const { return checkpoint_.stored_precision().has_value(); }
-  [[nodiscard]] std::string fingerprint() { return checkpoint_.fingerprint(); }
-  [[nodiscard]] const PolicySpec& spec() const { return processor_.spec(); }
-  [[nodiscard]] size_t size() const { return requests_.size(); }
+  [[nodiscard]] bool is_quantized() const { return subject_.weights().stored_precision().has_value(); }
+  [[nodiscard]] std::string fingerprint() { return subject_.weights().fingerprint(); }
+  [[nodiscard]] size_t size() const { return subject_.size(); }
 
   // As the options say.
   Answers answer();
   Answers answer(const std::vector<Site>& sites);
 
-  // In fp32: the answers, and the answers if the noise alone were different.
+  // In fp32 and without shortcuts: the answers, and the answers if the noise alone were different.
   std::pair<Answers, Answers> answer_with_two_noises();
 
   struct Ranges {
@@ -81,27 +70,20 @@ class Trial {
   // The error of the actions if it alone is rounded.
   std::vector<double> errors_alone(const std::vector<Site>& sites, std::span<const size_t> chosen);
 
-  // Actions in robot units from elsewhere, normalised by how far they lie from `own`.
-  [[nodiscard]] Chunks adopt(const std::vector<std::vector<float>>& actions, Chunks own) const;
-
  private:
-  ActionModel load(const EngineOptions& options);
   // With these sites in place of the options' calibration and overrides.
-  ActionModel load(Precision precision, std::vector<Site> sites, Instrument instrument);
-  Answers answer(ActionModel& model, std::span<const ActionRequest> requests, const std::string& task) const;
-  [[nodiscard]] Chunk finish(size_t observation, std::span<const float> actions) const;
-  [[nodiscard]] std::vector<float> without_padding(std::span<const float> normalized) const;
+  void load(Precision precision, std::vector<Site> sites, Instrument instrument);
+  // With other noise from `first_seed` on, if that is given.
+  Answers answer_all(const std::string& task, std::optional<uint64_t> first_seed = {});
 
-  Processor processor_;
-  std::vector<Observation> observations_;
-  std::vector<ActionRequest> requests_;
+  Subject& subject_;
   Progress progress_;
-  pi05::Checkpoint checkpoint_;
   Precision precision_;
   EngineOptions options_;
   std::vector<Site> sites_;
   std::vector<double> savings_;
   std::map<std::string, Format> usual_formats_;
+  const Engine* engine_ = nullptr;  // The one that is loaded.
 };
 
 // `count` of the numbers below `total`, one from each of as many equal stretches; or all of them, if there are no more.

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 #include <numeric>
 
+#include "cli/clip_workload.h"
 #include "cli/commands.h"
 #include "cli/language_workload.h"
 #include "cli/profile.h"
@@ -146,10 +147,13 @@ void bench_checkpoint(const WorkloadArguments& arguments, const BenchArguments& 
 
 }  // namespace
 
-void bench(const WorkloadArguments& arguments, const BenchArguments& bench, const EngineOptions& options) {
+void bench(const WorkloadArguments& arguments, BenchArguments bench, const EngineOptions& options) {
   if (arguments.model == "quant") return bench_quant(bench.json, options);
   if (bench.trace) check_writable(*bench.trace);
-  if (is_language_workload(arguments.model)) {
+  if (bench.requests == 0) bench.requests = is_clip_workload(arguments.model) ? 5 : 200;
+  if (is_clip_workload(arguments.model)) {
+    bench_clips(arguments, bench, options);
+  } else if (is_language_workload(arguments.model)) {
     bench_language(arguments, bench, options);
   } else if (is_random_model(arguments.model)) {
     bench_random_weights(arguments, bench, options);

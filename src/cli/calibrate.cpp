@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/check.h"
-#include "cli/records.h"
+#include "cli/samples.h"
 #include "cli/terminal.h"
 #include "core/write_file.h"
 
@@ -13,10 +13,8 @@ namespace tachy::cli {
 void calibrate(const DataArguments& data, const accuracy::CalibrationOptions& wanted, const std::string& out,
                const EngineOptions& options) {
   check_writable(out);
-  const Processor processor = open_policy(data.model, data.source);
-  for (const std::string& choice : processor.spec().choices) notify("using", choice);
-  const Samples samples = read_samples(data.data, data.samples, processor);
-  accuracy::Trial trial(processor, samples.observations, options, show_progress, accuracy::Trial::Purpose::calibrate);
+  const Samples samples = read_samples(data);
+  accuracy::Trial trial(*samples.subject, options, show_progress, accuracy::Trial::Purpose::calibrate);
   accuracy::Calibrated result = accuracy::calibrate(trial, wanted);
   Calibration& calibration = result.calibration;
   const accuracy::Answers& answers = result.answers;

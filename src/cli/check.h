@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "accuracy/calibrate.h"
+#include "runtime/clip_windows.h"
 #include "runtime/source.h"
 
 namespace tachy::cli {
@@ -14,14 +15,18 @@ struct DataArguments {
   std::string model;
   SourceOptions source;
   std::string data;
-  size_t samples = 200;
+  std::optional<size_t> samples;
+  // Of Cosmos3.
+  VideoTask video;
+  std::optional<std::string> prompt;
+  bool has_video_flags = false;
 };
 
 struct CheckArguments {
   std::optional<double> max_error;
   std::vector<double> max_joint_error;  // None, one for all, or one for each.
   bool against_recorded = false;
-  size_t probes = 4;
+  std::optional<size_t> probes;
   std::string out = "tachy-check.html";
   bool json = false;
 };

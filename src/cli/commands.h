@@ -43,7 +43,7 @@ struct WorkloadArguments {
   std::optional<int64_t> tokens;
   std::optional<int64_t> min_tokens;
   std::optional<int64_t> chunk;
-  std::string frame = "224x224";
+  std::optional<std::string> frame;
   int64_t batch = 1;
   bool continued = false;  // Whether requests continue a previous chunk.
   SourceOptions source;
@@ -52,10 +52,13 @@ struct WorkloadArguments {
   int64_t prefill = 4096;
   std::optional<int64_t> layers;
   LanguageOptions language;
+  // Of Cosmos3.
+  int64_t resolution = 480;
+  std::optional<std::string> compute_steps;
 };
 
 struct BenchArguments {
-  int64_t requests = 200;
+  int64_t requests = 0;  // The model's usual number.
   bool json = false;
   bool profile = false;
   std::optional<std::string> trace;
@@ -65,9 +68,10 @@ void act(const ActArguments& arguments, const EngineOptions& options);
 void chat(const ChatArguments& arguments, const EngineOptions& options);
 void inspect(const std::string& model, const SourceOptions& source);
 void plan(const WorkloadArguments& arguments, const EngineOptions& options);
-void bench(const WorkloadArguments& arguments, const BenchArguments& bench, const EngineOptions& options);
+void bench(const WorkloadArguments& arguments, BenchArguments bench, const EngineOptions& options);
 void bench_quant(bool json, const EngineOptions& options);
 void bench_language(const WorkloadArguments& arguments, const BenchArguments& bench, const EngineOptions& options);
+void bench_clips(const WorkloadArguments& arguments, const BenchArguments& bench, const EngineOptions& options);
 void tune(const WorkloadArguments& arguments, const EngineOptions& options);
 std::filesystem::path tune_quant(const cuda::Options& options);
 void verify(const WorkloadArguments& arguments, bool all_lengths, const EngineOptions& options);

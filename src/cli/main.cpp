@@ -33,19 +33,21 @@ CLI::App& add_workload_command(CLI::App& app, const std::string& name, const std
   CLI::App& command = *app.add_subcommand(name, help);
   WorkloadArguments& workload = arguments.workload;
   command
-      .add_option(
-          "MODEL", workload.model,
-          "A checkpoint; or, for random full-size weights, pi05, pi0, pi05_trained, or gemma4-26b, -31b, -e2b or -e4b")
+      .add_option("MODEL", workload.model,
+                  "A checkpoint; or, for random full-size weights, pi05, pi0, pi05_trained, cosmos3-edge, "
+                  "or gemma4-26b, -31b, -e2b or -e4b")
       ->required();
   command.add_option("--views", workload.views, "Cameras (default: 2, or all of the checkpoint's)")
       ->check(CLI::Range(int64_t{1}, kMaxCameras));
-  command.add_option("--tokens", workload.tokens, "Tokens of prompt and state (default: 48)")
+  command.add_option("--tokens", workload.tokens, "Tokens of prompt and state (default: 48; for Cosmos3, 125)")
       ->check(CLI::Range(1, 2048));
   command.add_option("--min-tokens", workload.min_tokens, "Vary the length from this to --tokens")
       ->check(CLI::Range(1, 2048));
-  command.add_option("--chunk", workload.chunk, "Actions in a chunk, for random weights (default: 10)")
+  command
+      .add_option("--chunk", workload.chunk, "Actions in a chunk, for random weights (default: 10; for Cosmos3, 60)")
       ->check(CLI::Range(1, 1024));
-  command.add_option("--frame", workload.frame, "Size of each camera's frame (default: 224x224)")->type_name("WxH");
+  command.add_option("--frame", workload.frame, "Size of each frame (default: 224x224; for Cosmos3, 832x480)")
+      ->type_name("WxH");
   command.add_option("--batch", workload.batch, "Requests that run together (default: 1)")->check(CLI::Range(1, 64));
   command.add_flag("--continued", workload.continued, "Continue a previous chunk, by real-time chunking");
   command.add_option("--cached", workload.cached, "Tokens that a language model decodes after (default: 1024)")
@@ -54,6 +56,9 @@ CLI::App& add_workload_command(CLI::App& app, const std::string& name, const std
       ->check(CLI::Range(1, 1 << 20));
   command.add_option("--layers", workload.layers, "Only its first layers, for random weights")
       ->check(CLI::Range(1, 512));
+  command.add_option("--resolution", workload.resolution, "Cosmos3's tier (default: 480)");
+  command.add_option("--compute-steps", workload.compute_steps, "Only these of its 30 steps")
+      ->type_name("I,J,...|COUNT");
   add_language_flags(command, workload.language);
   add_source_flags(command, workload.source);
   add_engine_flags(command, arguments.engine);
@@ -127,7 +132,7 @@ void add_bench(CLI::App& app, Arguments& arguments) {
   CLI::App& command = add_workload_command(app, "bench", "Time requests, host to host", arguments);
   BenchArguments& given = arguments.bench;
   command.footer("With quant as MODEL, it times the low-bit formats' quantisers and matmuls.");
-  command.add_option("--requests", given.requests, "How many to time, or tokens to decode (default: 200)")
+  command.add_option("--requests", given.requests, "How many to time, or tokens to decode (default: 200; 5 clips)")
       ->check(CLI::Range(1, 100'000));
   command.add_flag("--json", given.json, "Print the result as JSON");
   command.add_flag("--profile", given.profile, "Also print the time of each kind of step");

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cli/clip_workload.h"
 #include "cli/commands.h"
 #include "cli/language_workload.h"
 #include "cli/profile.h"
@@ -73,7 +74,10 @@ void print_plan(const Graph& graph, nn::WeightSource& weights, const EngineOptio
 }  // namespace
 
 void plan(const WorkloadArguments& arguments, const EngineOptions& options) {
-  if (is_language_workload(arguments.model)) {
+  if (is_clip_workload(arguments.model)) {
+    const ClipWorkload workload(arguments);
+    print_plan(write_clip_graph(*workload.weights, workload.config, workload.task), *workload.weights, options);
+  } else if (is_language_workload(arguments.model)) {
     const LanguageWorkload workload(arguments, 1);
     print_plan(write_decoder_graph(*workload.weights, workload.config, workload.language), *workload.weights, options);
   } else {

@@ -7,6 +7,7 @@
 #include "cli/check.h"
 #include "cli/demo.h"
 #include "cli/quantize.h"
+#include "cli/video_commands.h"
 
 namespace tachy::cli {
 namespace {
@@ -47,11 +48,19 @@ void add_demo(CLI::App& app) {
 
 std::shared_ptr<DataArguments> add_data_flags(CLI::App& command) {
   auto data = std::make_shared<DataArguments>();
-  command.add_option("MODEL", data->model, kModelHelp)->required();
-  command.add_option("--data", data->data, "A recording of `serve` or `demo`")->type_name("DIR")->required();
-  command.add_option("--samples", data->samples, "Use at most so many records, evenly spread (default: 200)")
+  command.add_option("MODEL", data->model, kModelHelp + std::string("; or Cosmos3-Edge"))->required();
+  command
+      .add_option("--data", data->data, "A recording of `serve` or `demo`; for Cosmos3, a video or a folder of frames")
+      ->type_name("PATH")
+      ->required();
+  command
+      .add_option("--samples", data->samples, "Use at most so many, evenly spread (default: 200 records, or 4 windows)")
       ->check(CLI::Range(1, 100'000));
   add_source_flags(command, data->source);
+  CLI::App& videos = *command.add_option_group("Cosmos3");
+  videos.add_option("--prompt", data->prompt, "What happens in the video");
+  add_video_task_flags(videos, data->video);
+  videos.callback([data, &videos] { data->has_video_flags = videos.count_all() > 0; });
   return data;
 }
 
@@ -73,7 +82,7 @@ void add_check(CLI::App& app) {
           "--against", [given](const std::string& name) { given->against_recorded = name == "recorded"; },
           "The policy in fp32 (the default), or the recording's own actions")
       ->check(CLI::IsMember({"fp32", "recorded"}));
-  command.add_option("--probes", given->probes, "Rank the matmuls on so many records (default: 4)")
+  command.add_option("--probes", given->probes, "Rank the matmuls on so many records (default: 4; for Cosmos3, 0)")
       ->check(CLI::Range(0, 100'000));
   command.add_option("--out", given->out, "The report (default: tachy-check.html)")->type_name("FILE.html");
   command.add_flag("--json", given->json, "Print the result as JSON");

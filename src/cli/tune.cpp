@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include "cli/clip_workload.h"
 #include "cli/commands.h"
 #include "cli/language_workload.h"
 #include "cli/terminal.h"
@@ -24,12 +25,26 @@ std::filesystem::path tune_language(const WorkloadArguments& arguments, const En
   return table;
 }
 
+std::filesystem::path tune_clip(const WorkloadArguments& arguments, const EngineOptions& options) {
+  ClipWorkload workload(arguments);
+  const ClipModel model = workload.load(options);
+  Executor& executor = model.engine().executor();
+  std::filesystem::path table;
+  model.answer(workload.request(), executor, [&](size_t entry) {
+    executor.run(entry);
+    table = cuda::tune(executor, entry, show_progress);
+    executor.run(entry);
+  });
+  return table;
+}
+
 }  // namespace
 
 void tune(const WorkloadArguments& arguments, const EngineOptions& options) {
   if (options.device == Device::cpu) throw Error("only a GPU has kernels to tune; leave out --device cpu");
   if (const auto reason = cuda::unavailable()) throw Error("there is no GPU to tune: {}", *reason);
   if (arguments.model == "quant") return fmt::print("{}\n", tune_quant(options.cuda).string());
+  if (is_clip_workload(arguments.model)) return fmt::print("{}\n", tune_clip(arguments, options).string());
   if (is_language_workload(arguments.model)) return fmt::print("{}\n", tune_language(arguments, options).string());
   const Workload workload(arguments);
   const RequestRange& range = workload.range;

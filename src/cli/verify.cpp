@@ -6,6 +6,7 @@
 
 #include "backends/compare.h"
 #include "backends/cpu/cpu.h"
+#include "cli/clip_workload.h"
 #include "cli/commands.h"
 #include "cli/terminal.h"
 #include "cli/workload.h"
@@ -24,16 +25,34 @@ double relative_l2(const std::vector<float>& actual, const std::vector<float>& e
   return error == 0 ? 0 : std::sqrt(error / size);
 }
 
-void verify_steps(const ActionModel& model, Executor& reference, const std::vector<ActionRequest>& batch) {
-  const Engine& engine = model.engine();
-  const size_t entry = model.write_inputs(batch, engine.executor());
-  model.write_inputs(batch, reference);
+void verify_entry(const Engine& engine, Executor& reference, size_t entry) {
   show_progress("Comparing", 0, 1);
   const auto difference = first_difference(engine.plan(), entry, reference, engine.executor());
   show_progress("Comparing", 1, 1);
   if (difference) throw Error("the back ends differ: {}", *difference);
   fmt::print("all {} steps agree between {} and {}\n", engine.plan().entries[entry].steps.size(),
              engine.executor().usage().device, reference.usage().device);
+}
+
+void verify_steps(const ActionModel& model, Executor& reference, const std::vector<ActionRequest>& batch) {
+  model.write_inputs(batch, model.engine().executor());
+  verify_entry(model.engine(), reference, model.write_inputs(batch, reference));
+}
+
+void verify_clip(const WorkloadArguments& arguments, const EngineOptions& options) {
+  ClipWorkload workload(arguments);
+  const ClipModel model = workload.load(options);
+  const Engine& engine = model.engine();
+  const std::unique_ptr<Executor> reference = cpu::load(engine.plan(), show_progress);
+  // Entry points overlay each other's inputs, so each is compared as soon as the reference has its own.
+  model.answer(workload.request(), *reference, [&](size_t entry) {
+    for (const auto& [name, view] : engine.plan().entries[entry].inputs) {
+      std::vector<std::byte> bytes(engine.plan().buffers[view.buffer].bytes);
+      reference->read(view.buffer, 0, bytes);
+      engine.executor().write(view.buffer, 0, bytes);
+    }
+    verify_entry(engine, *reference, entry);
+  });
 }
 
 std::vector<Outcome> act_or_throw(ActionModel& model, const std::vector<ActionRequest>& batch) {
@@ -84,6 +103,10 @@ void verify(const WorkloadArguments& arguments, bool all_lengths, const EngineOp
   // Falling back to the CPU would compare it with itself, and pass.
   if (options.device != Device::cpu) {
     if (const auto reason = cuda::unavailable()) throw Error("there is no GPU to verify: {}", *reason);
+  }
+  if (is_clip_workload(arguments.model)) {
+    if (all_lengths) throw Error("--all-lengths is for π0.5 and π0; leave it out");
+    return verify_clip(arguments, options);
   }
   Workload workload(arguments, all_lengths ? Workload::Lengths::all : Workload::Lengths::usual);
   RequestRange& range = workload.range;

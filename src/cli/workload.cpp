@@ -27,7 +27,20 @@ constexpr int64_t kWindowStarts = 4 << 20;
 
 bool is_random_model(const std::string& name) { return name == "pi05" || name == "pi0" || name == "pi05_trained"; }
 
+std::pair<int64_t, int64_t> frame_size(const std::string& text) {
+  std::istringstream size(text);
+  int64_t width = 0;
+  int64_t height = 0;
+  char times = 0;
+  size >> width >> times >> height;
+  if (!size || !size.eof() || times != 'x' || width < 1 || height < 1 || height > io::kMaxImagePixels / width) {
+    throw Error("--frame is '{}'; expected WxH, such as 640x480, of at most {} pixels", text, io::kMaxImagePixels);
+  }
+  return {width, height};
+}
+
 Workload::Workload(const WorkloadArguments& arguments, Lengths lengths) {
+  if (arguments.compute_steps) throw Error("--compute-steps is for Cosmos3; leave it out");
   if (is_random_model(arguments.model)) {
     weights = std::make_unique<nn::RandomWeights>(1);
     if (arguments.model == "pi0") {
@@ -73,16 +86,10 @@ ActionModel Workload::load(const EngineOptions& options) const {
 
 RandomInputs::RandomInputs(const WorkloadArguments& arguments, const Workload& workload)
     : config_(workload.config), range_(workload.range), continued_(arguments.continued) {
-  std::istringstream size(arguments.frame);
-  char times = 0;
-  size >> width_ >> times >> height_;
-  if (!size || !size.eof() || times != 'x' || width_ < 1 || height_ < 1 || height_ > io::kMaxImagePixels / width_) {
-    throw Error("--frame is '{}'; expected WxH, such as 640x480, of at most {} pixels", arguments.frame,
-                io::kMaxImagePixels);
-  }
+  std::tie(width_, height_) = frame_size(arguments.frame.value_or("224x224"));
   if (height_ * width_ * 3 * range_.max_batch > pixel_budget(1)) {
-    throw Error("--frame is {}; requests with such frames run alone. With --batch {}, expected at most {} pixels",
-                arguments.frame, range_.max_batch, pixel_budget(1) / 3 / range_.max_batch);
+    throw Error("--frame is {}x{}; requests with such frames run alone. With --batch {}, expected at most {} pixels",
+                width_, height_, range_.max_batch, pixel_budget(1) / 3 / range_.max_batch);
   }
   pixels_.resize(height_ * width_ * 3 + kWindowStarts);
   std::ranges::generate(pixels_, [&] { return static_cast<uint8_t>(random_()); });

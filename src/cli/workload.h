@@ -14,6 +14,8 @@ namespace tachy::cli {
 // Whether the name stands for random weights of the published size: pi05, pi0, or pi05_trained for π0.5 with real-time
 // chunking in trained mode.
 bool is_random_model(const std::string& name);
+// Width and height, from --frame.
+std::pair<int64_t, int64_t> frame_size(const std::string& text);
 
 // A model, not yet loaded, and the requests that the arguments describe.
 struct Workload {

@@ -118,7 +118,8 @@ class Sequence {
     const Fusion::Group& group = fusion_.groups()[index];
     const NodeId id = group.first >= 0 ? group.first : group.parts[0].deliveries[0].value;
     const Node& node = graph_[id];
-    Step step{.name = graph_.scope_of(id), .length = length_of(id)};
+    const NodeId target = group.first >= 0 ? -1 : group.parts[0].deliveries[0].target;
+    Step step{.name = graph_.scope_of(target >= 0 ? target : id), .length = length_of(id)};
     const auto input = [&](size_t i) { return view_of(node.inputs[i]); };
 
     if (group.first >= 0 && node.op == Op::matmul) {

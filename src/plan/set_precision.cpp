@@ -33,9 +33,9 @@ std::vector<bool> find_caches(const Graph& graph) {
   return caches;
 }
 
-// Marks the matmuls that make tokens: first layers, and projectors whose rows are joined to another sequence. Three
-// bits of mantissa do most harm there, as no residual path carries the signal past them. Also marks routers, whose
-// errors change which weights are used at all.
+// Marks the matmuls that make tokens: the first after any convolutions, and projectors whose rows are joined to another
+// sequence. Three bits of mantissa do most harm there, as no residual path carries the signal past them. Also marks
+// routers, whose errors change which weights are used at all.
 std::vector<bool> find_sensitive(const Graph& graph) {
   const auto is_constant = [&](NodeId id) { return graph.is_constant(id); };
   const auto before_bias = [&](NodeId id) {
@@ -54,8 +54,9 @@ std::vector<bool> find_sensitive(const Graph& graph) {
   std::vector<bool> sensitive(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
-    follows_matmul[id] = std::ranges::any_of(
-        node.inputs, [&](NodeId input) { return follows_matmul[input] || graph[input].op == Op::matmul; });
+    follows_matmul[id] = std::ranges::any_of(node.inputs, [&](NodeId input) {
+      return follows_matmul[input] || (graph[input].op == Op::matmul && !graph.is_convolution(input));
+    });
     sensitive[id] = !follows_matmul[id];
     if (node.op == Op::concat && node.ints[0] == std::ssize(node.shape) - 2 && !attended[id]) {
       for (const NodeId part : node.inputs) sensitive[before_bias(part)] = true;
