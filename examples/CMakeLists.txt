@@ -14,3 +14,7 @@ target_link_libraries(chat_c PRIVATE tachy::tachy)
 add_executable(act_cpp act.cpp)
 target_compile_features(act_cpp PRIVATE cxx_std_17)
 target_link_libraries(act_cpp PRIVATE tachy::tachy)
+
+add_executable(video_cpp video.cpp)
+target_compile_features(video_cpp PRIVATE cxx_std_17)
+target_link_libraries(video_cpp PRIVATE tachy::tachy)

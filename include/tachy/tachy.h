@@ -92,6 +92,34 @@ typedef int (*tachy_chat_listener)(void* user, const char* content, size_t conte
 tachy_status tachy_chat_answer(tachy_chat* chat, const char* request, tachy_chat_listener listener, void* user,
                                const char** reply);
 
+// A model of inverse dynamics: a video in, an action between each two of its frames out. Threads may share one; their
+// requests take turns.
+typedef struct tachy_video_model tachy_video_model;
+
+// `model` is a diffusers folder, or the id of a model in the hub's cache. `options` is as for a policy: device,
+// precision, override, calibration, kernels, domain, viewpoint, fps, chunk, resolution, compute_steps, quiet. The
+// weights are loaded by the first video, and again by one whose frames are fitted to another size than the last's.
+tachy_status tachy_video_model_load(const char* model, const char* const* options, tachy_video_model** video_model);
+// Takes NULL too. No other call may be using the model.
+void tachy_video_model_free(tachy_video_model* video_model);
+
+typedef struct tachy_video_actions {
+  const float* values;  // [steps, width], and finite.
+  size_t steps;
+  size_t width;
+  double fps;                  // Action i leads from i / fps to (i + 1) / fps seconds into the video.
+  const char* const* choices;  // What was done to the video, such as resampling. NULL ends the list.
+} tachy_video_actions;
+
+// Is told how many of a video's windows are done, before the first and after each, and returns 0 to fail the call.
+typedef int (*tachy_video_listener)(void* user, size_t done, size_t total);
+
+// The fields are "video", a path or row-major uint8 [frames, height, width, 3], and optionally "prompt", and "seed" or
+// "noise". What `*actions` points to stays valid until this thread infers again, or ends. `listener` may be NULL; it
+// runs on this thread, and is given `user`.
+tachy_status tachy_video_model_infer(tachy_video_model* video_model, const tachy_field* fields, size_t field_count,
+                                     tachy_video_listener listener, void* user, tachy_video_actions* actions);
+
 // A row-major matrix in a low-bit format, on the CPU. docs/formats.md lists the formats, the rules, and the sizes of
 // `codes` and `scales`. `ranges` has a float for each scale under the rules that take it, and is otherwise NULL.
 tachy_status tachy_quantize(const char* format, const char* rule, const float* ranges, size_t rows, size_t columns,

@@ -97,7 +97,7 @@ class Request {
   std::map<std::string, Value> values_;
 };
 
-// A chunk of actions in robot units.
+// A policy's chunk of actions, in robot units, or a video's actions.
 struct Actions {
   size_t steps = 0;
   size_t width = 0;
@@ -107,6 +107,31 @@ struct Actions {
   [[nodiscard]] const float* row(size_t step) const { return &values.at(step * width); }
 };
 
+namespace detail {
+
+inline void check(tachy_status status) {
+  if (status == TACHY_DEVICE_ERROR) throw DeviceError(tachy_last_error());
+  if (status != TACHY_OK) throw Error(tachy_last_error());
+}
+
+inline std::vector<std::string> texts(const char* const* list) {
+  std::vector<std::string> copies;
+  for (; *list != nullptr; ++list) copies.emplace_back(*list);
+  return copies;
+}
+
+template <class Handle>
+Handle* load(tachy_status (*function)(const char*, const char* const*, Handle**), const std::string& model,
+             const std::vector<std::string>& options) {
+  std::vector<const char*> list(options.size() + 1);
+  for (size_t i = 0; i < options.size(); ++i) list[i] = options[i].c_str();
+  Handle* handle = nullptr;
+  check(function(model.c_str(), list.data(), &handle));
+  return handle;
+}
+
+}  // namespace detail
+
 // A robot policy. Threads may share one; their requests take turns.
 class Policy {
  public:
@@ -114,21 +139,16 @@ class Policy {
   explicit Policy(const std::string& model, std::initializer_list<std::string> options)
       : Policy(model, std::vector(options)) {}
 
-  explicit Policy(const std::string& model, const std::vector<std::string>& options = {}) {
-    std::vector<const char*> list(options.size() + 1);
-    for (size_t i = 0; i < options.size(); ++i) list[i] = options[i].c_str();
-    tachy_policy* loaded = nullptr;
-    check(tachy_policy_load(model.c_str(), list.data(), &loaded));
-    policy_.reset(loaded);
-  }
+  explicit Policy(const std::string& model, const std::vector<std::string>& options = {})
+      : policy_(detail::load(tachy_policy_load, model, options), tachy_policy_free) {}
 
   [[nodiscard]] Actions act(const Request& request) const {
     Actions actions{tachy_policy_chunk_size(policy_.get()), tachy_policy_action_width(policy_.get()), {}, {}};
     actions.values.resize(actions.steps * actions.width);
     const std::vector<tachy_field> fields = request.fields();
-    check(tachy_policy_act(policy_.get(), fields.data(), fields.size(), actions.values.data(), actions.values.size()));
-    for (const char* const* text = tachy_last_warnings(); *text != nullptr; ++text)
-      actions.warnings.emplace_back(*text);
+    detail::check(
+        tachy_policy_act(policy_.get(), fields.data(), fields.size(), actions.values.data(), actions.values.size()));
+    actions.warnings = detail::texts(tachy_last_warnings());
     return actions;
   }
 
@@ -136,12 +156,37 @@ class Policy {
   [[nodiscard]] std::string metadata() const { return tachy_policy_metadata(policy_.get()); }
 
  private:
-  static void check(tachy_status status) {
-    if (status == TACHY_DEVICE_ERROR) throw DeviceError(tachy_last_error());
-    if (status != TACHY_OK) throw Error(tachy_last_error());
+  std::unique_ptr<tachy_policy, void (*)(tachy_policy*)> policy_;
+};
+
+// A model of inverse dynamics. Threads may share one; their requests take turns.
+class VideoModel {
+ public:
+  struct Result : Actions {
+    double fps = 0;                    // Action i leads from i / fps to (i + 1) / fps seconds into the video.
+    std::vector<std::string> choices;  // What was done to the video, such as resampling.
+  };
+
+  // As `tachy_video_model_load`: VideoModel("checkpoint", {"domain=umi", "precision=fp8"}).
+  explicit VideoModel(const std::string& model, std::initializer_list<std::string> options)
+      : VideoModel(model, std::vector(options)) {}
+
+  explicit VideoModel(const std::string& model, const std::vector<std::string>& options = {})
+      : model_(detail::load(tachy_video_model_load, model, options), tachy_video_model_free) {}
+
+  // The request has the fields of `tachy_video_model_infer`.
+  [[nodiscard]] Result infer(const Request& request) const {
+    const std::vector<tachy_field> fields = request.fields();
+    tachy_video_actions got{};
+    detail::check(tachy_video_model_infer(model_.get(), fields.data(), fields.size(), nullptr, nullptr, &got));
+    return {
+        {got.steps, got.width, {got.values, got.values + got.steps * got.width}, detail::texts(tachy_last_warnings())},
+        got.fps,
+        detail::texts(got.choices)};
   }
 
-  std::unique_ptr<tachy_policy, void (*)(tachy_policy*)> policy_{nullptr, tachy_policy_free};
+ private:
+  std::unique_ptr<tachy_video_model, void (*)(tachy_video_model*)> model_;
 };
 
 }  // namespace v1

@@ -12,6 +12,7 @@ from ._local import load
 from ._policy import Policy
 from ._quantize import Quantized, dequantize, quantize
 from ._remote import connect
+from ._video import VideoModel, load_video_model
 
 __all__ = [
     "Chat",
@@ -24,10 +25,12 @@ __all__ = [
     "PolicyWarning",
     "Quantized",
     "Reply",
+    "VideoModel",
     "check",
     "connect",
     "dequantize",
     "load",
     "load_chat",
+    "load_video_model",
     "quantize",
 ]

@@ -3,7 +3,7 @@
 import ctypes
 import functools
 import itertools
-from ctypes import CFUNCTYPE, POINTER, c_char_p, c_float, c_int, c_int32, c_int64, c_size_t, c_void_p
+from ctypes import CFUNCTYPE, POINTER, c_char_p, c_double, c_float, c_int, c_int32, c_int64, c_size_t, c_void_p
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +24,18 @@ class Field(ctypes.Structure):
     )
 
 
+class VideoActions(ctypes.Structure):
+    _fields_ = (
+        ("values", POINTER(c_float)),
+        ("steps", c_size_t),
+        ("width", c_size_t),
+        ("fps", c_double),
+        ("choices", POINTER(c_char_p)),
+    )
+
+
 Listener = CFUNCTYPE(c_int, c_void_p, c_void_p, c_size_t, c_void_p, c_size_t)
+VideoListener = CFUNCTYPE(c_int, c_void_p, c_size_t, c_size_t)
 
 SIGNATURES = {
     "tachy_last_error": (c_char_p, []),
@@ -37,6 +48,12 @@ SIGNATURES = {
     "tachy_chat_free": (None, [c_void_p]),
     "tachy_chat_context": (c_size_t, [c_void_p]),
     "tachy_chat_answer": (c_int32, [c_void_p, c_char_p, Listener, c_void_p, POINTER(c_char_p)]),
+    "tachy_video_model_load": (c_int32, [c_char_p, POINTER(c_char_p), POINTER(c_void_p)]),
+    "tachy_video_model_free": (None, [c_void_p]),
+    "tachy_video_model_infer": (
+        c_int32,
+        [c_void_p, POINTER(Field), c_size_t, VideoListener, c_void_p, POINTER(VideoActions)],
+    ),
     "tachy_quantize": (c_int32, [c_char_p, c_char_p, c_void_p, c_size_t, c_size_t, *[c_void_p] * 4]),
     "tachy_dequantize": (c_int32, [c_char_p, c_size_t, c_size_t, c_void_p, c_void_p, c_float, c_void_p]),
 }
@@ -56,7 +73,12 @@ def check(status: int) -> list[str]:
     if status != OK:
         message = library().tachy_last_error().decode(errors="replace")
         raise DeviceError(message) if status == DEVICE_ERROR else Error(message)
-    return [text.decode(errors="replace") for text in itertools.takewhile(bool, library().tachy_last_warnings())]
+    return from_texts(library().tachy_last_warnings())
+
+
+def from_texts(texts: Any) -> list[str]:
+    """Of a list that NULL ends."""
+    return [text.decode(errors="replace") for text in itertools.takewhile(bool, texts)]
 
 
 def to_text(text: str) -> bytes:

@@ -85,6 +85,29 @@ void set(ChatLoadOptions& options, std::string_view name, std::string_view value
   }
 }
 
+void set(VideoLoadOptions& options, std::string_view name, std::string_view value) {
+  if (name == "calibration") {
+    options.engine.calibration = read_calibration(value);
+  } else if (name == "domain") {
+    options.task.domain = value;
+  } else if (name == "viewpoint") {
+    options.task.viewpoint = value;
+  } else if (name == "fps") {
+    options.task.fps = positive<double>(name, value);
+  } else if (name == "chunk") {
+    options.task.chunk = positive<int32_t>(name, value);
+  } else if (name == "resolution") {
+    options.task.resolution = positive<int32_t>(name, value);
+  } else if (name == "compute_steps") {
+    options.task.computed_steps = computed_steps_named(value);
+  } else {
+    throw Error(
+        "a video model has no option '{}'; expected device, precision, override, calibration, kernels, domain, "
+        "viewpoint, fps, chunk, resolution, compute_steps or quiet",
+        name);
+  }
+}
+
 template <class Kind>
 Kind read_options(const char* const* list) {
   Kind options;
@@ -103,5 +126,6 @@ Kind read_options(const char* const* list) {
 
 PolicyLoadOptions read_policy_options(const char* const* list) { return read_options<PolicyLoadOptions>(list); }
 ChatLoadOptions read_chat_options(const char* const* list) { return read_options<ChatLoadOptions>(list); }
+VideoLoadOptions read_video_options(const char* const* list) { return read_options<VideoLoadOptions>(list); }
 
 }  // namespace tachy::capi

@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "runtime/clip_windows.h"
 #include "runtime/engine.h"
 #include "runtime/language_model.h"
 #include "runtime/source.h"
@@ -24,8 +25,13 @@ struct ChatLoadOptions : Options {
   LanguageOptions language;
 };
 
+struct VideoLoadOptions : Options {
+  VideoTask task;
+};
+
 // `list` is null, or ends in null. Throws for a name or a value that it does not know.
 PolicyLoadOptions read_policy_options(const char* const* list);
 ChatLoadOptions read_chat_options(const char* const* list);
+VideoLoadOptions read_video_options(const char* const* list);
 
 }  // namespace tachy::capi

@@ -1,13 +1,11 @@
 #include "runtime/policy.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <mutex>
-#include <set>
 
 #include "capi/call.h"
 #include "capi/fields.h"
+#include "capi/notices.h"
 #include "capi/options.h"
 #include "core/error.h"
 #include "runtime/metadata.h"
@@ -20,9 +18,9 @@ struct tachy_policy {
   tachy_policy(PolicySpec spec, const PolicyLoadOptions& options)
       : policy_(Processor(std::move(spec), options.source.tokenizer), options.engine),
         metadata_(describe_policy(this->spec())),
-        quiet_(options.quiet) {
-    show("using", this->spec().choices);
-    show("warning", warnings());
+        notices_(options.quiet) {
+    notices_.show("using", this->spec().choices);
+    notices_.show("warning", warnings());
   }
 
   Warnings act(std::span<const Field> fields, std::span<float> out) {
@@ -42,7 +40,7 @@ struct tachy_policy {
           outcome.warnings()}) {
       warnings.insert(warnings.end(), more.begin(), more.end());
     }
-    show("warning", warnings);
+    notices_.show("warning", warnings);
     std::ranges::copy(actions, out.begin());
     return warnings;
   }
@@ -52,20 +50,9 @@ struct tachy_policy {
   [[nodiscard]] const std::string& metadata() const { return metadata_; }
 
  private:
-  // Some warnings quote a request's keys, so there is no end of them.
-  static constexpr size_t kMaxShown = 256;
-
-  void show(std::string_view kind, const std::vector<std::string>& texts) {
-    for (const std::string& text : texts) {
-      if (quiet_ || shown_.size() >= kMaxShown || !shown_.insert(text).second) continue;
-      std::fputs(fmt::format("tachy: {}: {}\n", kind, text).c_str(), stderr);
-    }
-  }
-
   Policy policy_;
   std::string metadata_;
-  bool quiet_;
-  std::set<std::string> shown_;
+  Notices notices_;
   std::mutex mutex_;
 };
 

@@ -6,6 +6,7 @@
 #include <random>
 
 #include "core/error.h"
+#include "runtime/field_values.h"
 #include "runtime/frames.h"
 #include "runtime/noise.h"
 
@@ -14,9 +15,6 @@ namespace {
 
 using Fields = std::span<const Field>;
 
-// These bound the work that a request can cause before the policy's own limits refuse it.
-constexpr int64_t kMaxNumbers = int64_t{1} << 20;
-constexpr size_t kMaxPromptBytes = size_t{1} << 16;
 constexpr size_t kMaxKeysListed = 32;
 
 bool same_key(std::string_view a, std::string_view b) {
@@ -37,11 +35,6 @@ std::string list_keys(Fields fields) {
   return fmt::format("[{}{}]", fmt::join(listed, ", "), listed.size() < fields.size() ? ", ..." : "");
 }
 
-Error unexpected(const Field& field, std::string_view expected) {
-  const auto* array = std::get_if<ArrayView>(&field.value);
-  return Error("'{}' is {}; expected {}", field.key, array != nullptr ? describe(*array) : "text or bytes", expected);
-}
-
 const Field* find(Fields fields, std::string_view key) {
   const Field* found = nullptr;
   for (const Field& field : fields) {
@@ -50,41 +43,6 @@ const Field* find(Fields fields, std::string_view key) {
     found = &field;
   }
   return found;
-}
-
-// Numbers of at most that rank, once a leading batch of one is gone.
-ArrayView numbers_of(const Field& field, size_t rank, std::string_view expected) {
-  const auto* array = std::get_if<ArrayView>(&field.value);
-  if (array == nullptr || array->type.kind == ElementType::Kind::other || array->type.is_text() ||
-      !count_elements(array->shape, kMaxNumbers)) {
-    throw unexpected(field, expected);
-  }
-  ArrayView numbers = squeeze_to(*array, rank);
-  if (numbers.shape.size() > rank) throw unexpected(field, expected);
-  return numbers;
-}
-
-uint64_t natural_of(const Field& field, uint64_t highest) {
-  const std::string expected = fmt::format("an integer from 0 to {}", highest);
-  const ArrayView scalar = numbers_of(field, 0, expected);
-  if (!scalar.type.is_integer()) throw unexpected(field, expected);
-  const std::optional<uint64_t> value = read_natural(scalar);
-  if (!value || *value > highest) throw Error("'{}' is {}; expected {}", field.key, read_floats(scalar)[0], expected);
-  return *value;
-}
-
-std::string text_of(const Field& field) {
-  std::optional<std::string> text;
-  if (const auto* array = std::get_if<ArrayView>(&field.value)) {
-    if (array->type.is_text() && count_elements(array->shape, 1) == 1) text = read_text(*array);
-  } else {
-    text = std::get<std::string_view>(field.value);
-  }
-  if (!text) throw unexpected(field, "one string of Unicode text");
-  if (text->size() > kMaxPromptBytes) {
-    throw Error("'{}' has {} bytes, far over any token limit. Shorten the prompt", field.key, text->size());
-  }
-  return *std::move(text);
 }
 
 std::vector<float> read_state(Fields fields, const PolicySpec& spec) {

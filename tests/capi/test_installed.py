@@ -11,6 +11,8 @@ import pytest
 
 import replies
 import tachy
+from cosmos3_cases import DOMAIN_CASES
+from cosmos3_checkpoint import write_checkpoint
 
 ROOT = Path(__file__).parents[2]
 BUILD = Path(tachy.__file__).parents[2]
@@ -84,6 +86,23 @@ def test_the_chat_example(examples, language_model):
     result = run(examples / "chat_c", language_model, "{}", "robot=libero")
     assert (result.returncode, result.stdout) == (1, "")
     assert "a chat has no option 'robot'" in result.stderr
+
+
+def test_the_video_example(examples, tmp_path):
+    model, video = write_checkpoint(tmp_path / "model"), tmp_path / "frames"
+    DOMAIN_CASES["av"].write(tmp_path)
+    result = run(examples / "video_cpp", model, video, "device=cpu", "chunk=4", "resolution=256")
+    assert result.returncode == 0, result.stderr
+    assert "tachy: using: 10 fps" in result.stderr
+    printed = np.loadtxt(io.StringIO(result.stdout), np.float32)
+    assert np.allclose(printed[:, 0], [0, 0.1, 0.2, 0.3])
+    assert np.array_equal(
+        printed[:, 1:], tachy.load_video_model(model, device="cpu", chunk=4, resolution=256).infer(video)
+    )
+
+    result = run(examples / "video_cpp", model, video, "robot=libero")
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "a video model has no option 'robot'" in result.stderr
 
 
 def test_the_library_exports_the_header_and_nothing_else(prefix):

@@ -4,8 +4,9 @@ import ctypes
 
 import pytest
 
+from cosmos3_checkpoint import write_checkpoint
 from tachy import Error, _native
-from tachy._native import Field, Listener, check
+from tachy._native import Field, Listener, VideoActions, VideoListener, check
 
 
 def extents(*values):
@@ -102,3 +103,57 @@ def test_a_listener_that_asks_its_own_chat_is_refused_and_may_stop_it(library, c
     check(library.tachy_chat_answer(chat, request, Listener(listen), None, reply))
     assert errors == [b"a listener cannot ask the chat that it listens to"]
     assert b'"end":"cancelled"' in reply.value
+
+
+@pytest.fixture(scope="module")
+def video_model(library, tmp_path_factory):
+    loaded, options = (
+        ctypes.c_void_p(),
+        (ctypes.c_char_p * 5)(b"device=cpu", b"quiet=true", b"chunk=4", b"resolution=256"),
+    )
+    check(library.tachy_video_model_load(bytes(write_checkpoint(tmp_path_factory.mktemp("cosmos3"))), options, loaded))
+    yield loaded
+    library.tachy_video_model_free(loaded)
+
+
+FRAMES = Field(b"video", b"|u1", bytes(5 * 16 * 16 * 3), 4, extents(5, 16, 16, 3))
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ([], "no 'video'"),
+        ([FRAMES, FRAMES], "'video' twice"),
+        ([FRAMES, Field(b"task", b"text", b"a")], "no field 'task'"),
+        ([Field(b"video", b"bytes", b"a\0b", 1, extents(3))], "holds a NUL"),
+        ([Field(b"video", b"|u1", b"123", 4, extents(2**62, 2**62, 1, 3))], "expected a path, or row-major"),
+        ([Field(b"video", b"|u1", b"123", 4, extents(5, 16, 16, 3), extents(0, 0, 0, 1))], "row-major"),
+    ],
+)
+def test_bad_fields_of_a_video_model(library, video_model, fields, message):
+    actions, array = VideoActions(steps=1), (Field * len(fields))(*fields)
+    with pytest.raises(Error, match=message):
+        check(library.tachy_video_model_infer(video_model, array, len(fields), VideoListener(), None, actions))
+    assert actions.steps == 0
+
+
+def test_bad_arguments_of_a_video_model(library, video_model):
+    for handle, actions, message in [
+        (None, VideoActions(), "video_model is NULL"),
+        (video_model, None, "actions is NULL"),
+    ]:
+        with pytest.raises(Error, match=message):
+            check(library.tachy_video_model_infer(handle, FRAMES, 1, VideoListener(), None, actions))
+
+
+def test_a_listener_that_asks_its_own_video_model_is_refused_and_may_stop_it(library, video_model):
+    errors = []
+
+    def listen(*_):
+        library.tachy_video_model_infer(video_model, FRAMES, 1, VideoListener(), None, VideoActions())
+        errors.append(library.tachy_last_error())
+        return 0
+
+    with pytest.raises(Error, match="stopped the video after 0 of 1 windows"):
+        check(library.tachy_video_model_infer(video_model, FRAMES, 1, VideoListener(listen), None, VideoActions()))
+    assert errors == [b"a listener cannot ask the model that it listens to"]

@@ -2,11 +2,13 @@
 
 import json
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
+import tachy
 from tachy import PolicyWarning, load
 
 
@@ -50,3 +52,22 @@ def policy(small):
 @pytest.fixture(scope="session")
 def usual(policy, given):
     return policy.act(**given)
+
+
+@pytest.fixture(scope="module")
+def local_ray(tmp_path_factory):
+    """With two cores. Its workers search the folder that this gives for programs, before the PATH."""
+    # Even with its statistics off, Ray asks the clouds' metadata services where it runs, unless this file says.
+    home = tmp_path_factory.mktemp("home")
+    (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HOME", str(home))
+        patch.setenv("PATH", str(home), prepend=":")
+        patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+        patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # Keeps it on loopback, on Linux too.
+        patch.setenv("PYTHONPATH", str(Path(tachy.__file__).parents[1]))
+        import ray
+
+        ray.init(address="local", num_cpus=2, num_gpus=0, include_dashboard=False, object_store_memory=2**28)
+        yield home
+        ray.shutdown()

@@ -11,7 +11,6 @@ import threading
 import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -25,31 +24,20 @@ CLIENTS, REQUESTS = 4, 6
 
 
 @pytest.fixture(scope="module")
-def port(small, tmp_path_factory):
+def port(small, local_ray):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    # Even with its statistics off, Ray asks the clouds' metadata services where it runs, unless this file says.
-    home = tmp_path_factory.mktemp("home")
-    (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("HOME", str(home))
-        patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
-        patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # Keeps it on loopback, on Linux too.
-        patch.setenv("PYTHONPATH", str(Path(tachy.__file__).parents[1]))
-        import ray
-        from ray import serve
+    from ray import serve
 
-        from tachy.ray import application
+    from tachy.ray import application
 
-        ray.init(address="local", num_cpus=2, num_gpus=0, include_dashboard=False, object_store_memory=2**28)
-        try:
-            serve.start(http_options={"host": "127.0.0.1", "port": port})
-            serve.run(application({"model": small, "replicas": "2", "device": "cpu", "api_key": "secret"}))
-            yield port
-        finally:
-            serve.shutdown()
-            ray.shutdown()
+    try:
+        serve.start(http_options={"host": "127.0.0.1", "port": port})
+        serve.run(application({"model": small, "replicas": "2", "device": "cpu", "api_key": "secret"}))
+        yield port
+    finally:
+        serve.shutdown()
 
 
 def connect(port, api_key="secret"):

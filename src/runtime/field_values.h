@@ -1,0 +1,16 @@
+// A field's value as one kind of thing. Each reader throws, naming the field, if it is another.
+#pragma once
+
+#include "core/error.h"
+#include "runtime/request.h"
+
+namespace tachy {
+
+Error unexpected(const Field& field, std::string_view expected);
+
+// Numbers of at most that rank, once a leading batch of one is gone.
+ArrayView numbers_of(const Field& field, size_t rank, std::string_view expected);
+uint64_t natural_of(const Field& field, uint64_t highest);
+std::string text_of(const Field& field);
+
+}  // namespace tachy
