@@ -17,6 +17,7 @@ enum class Fn : uint8_t {
   less,     // 1 or 0.
   rsqrt,
   exp,
+  log,
   tanh,
   sine,
   cosine,

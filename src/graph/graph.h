@@ -41,7 +41,8 @@ enum class Op : uint8_t {
   write,   // inputs: state, rows, counts. ints: the base added to the counts. Its value is the updated state.
   matmul,  // inputs: x, w, perhaps scales. ints: the columns that a scale covers; 0 if they are x's, 1 if w's.
   // inputs: queries, then keys and values of each segment. ints: heads, key heads. `number`: the scale. If causal, the
-  // one segment is followed by the position and perhaps two codebooks, and the ints by the window.
+  // one segment is followed by the position and perhaps two codebooks, and the ints by the window. Or else it may
+  // be followed by a bias.
   attention,
   resize,   // inputs: pixels, frames. ints: whether to centre. `number`: the border.
   routine,  // `routine`. ints: its sizes.
@@ -64,6 +65,7 @@ struct Node {
   std::vector<NodeId> inputs;
   std::vector<int64_t> ints;
   float number = 0;
+  float softcap = 0;  // Of an attention.
   Fn fn{};
   Reduction reduction{};
   Routine routine{};
@@ -72,6 +74,7 @@ struct Node {
   bool operator==(const Node&) const = default;
   [[nodiscard]] bool has_weight_scales() const { return op == Op::matmul && inputs.size() == 3 && ints[1] == 1; }
   [[nodiscard]] bool is_causal() const { return op == Op::attention && ints.size() == 3; }
+  [[nodiscard]] bool is_biased() const { return op == Op::attention && !is_causal() && inputs.size() == 4; }
 };
 
 class Graph;

@@ -24,6 +24,7 @@ inline Value minimum(Value a, Value b) { return apply(Fn::maximum, {a * -1, b * 
 inline Value less(Value a, Value b) { return apply(Fn::less, {a, b}); }
 inline Value rsqrt(Value x) { return apply(Fn::rsqrt, {x}); }
 inline Value exp(Value x) { return apply(Fn::exp, {x}); }
+inline Value log(Value x) { return apply(Fn::log, {x}); }
 inline Value tanh(Value x) { return apply(Fn::tanh, {x}); }
 inline Value sin(Value x) { return apply(Fn::sine, {x}); }
 inline Value cos(Value x) { return apply(Fn::cosine, {x}); }
@@ -78,6 +79,15 @@ struct KeyValues {
 };
 // Every query [batch, rows, heads * head_dim] attends to the true rows of one or two segments, scaled by 1/√head_dim.
 Value attention(Value queries, const std::vector<KeyValues>& segments, int64_t head_dim);
+
+// How a query's product with a key becomes a score: it is scaled, then capped, then biased.
+struct Scores {
+  float scale = 1;
+  float softcap = 0;  // If set, a score s becomes `softcap * tanh(s / softcap)`.
+  // [batch, heads, queries, keys], of which the first three may be 1. Minus infinity hides a key; one must remain.
+  std::optional<Value> bias;
+};
+Value attention(Value queries, const KeyValues& segment, int64_t head_dim, const Scores& scores);
 
 // Rings in which position p of a sequence is row `p % capacity`.
 struct Cache {

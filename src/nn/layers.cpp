@@ -40,8 +40,10 @@ Value rms(Value x, float epsilon, int64_t span) {
 
 Value rms_norm(Value x, const Weights& w, float epsilon) { return rms(x, epsilon) * w.weight({x.dim(-1)}); }
 
+Value layer_norm(Value x, float epsilon) { return rms(x - mean(Reduction::sum, x), epsilon); }
+
 Value layer_norm(Value x, const Weights& w, float epsilon) {
-  const Value scaled = rms(x - mean(Reduction::sum, x), epsilon) * w.weight({x.dim(-1)});
+  const Value scaled = layer_norm(x, epsilon) * w.weight({x.dim(-1)});
   return scaled + w.bias(x.dim(-1));
 }
 

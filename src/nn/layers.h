@@ -18,6 +18,7 @@ Value rms(Value x, float epsilon);
 // The same for each run of `span` columns.
 Value rms(Value x, float epsilon, int64_t span);
 Value rms_norm(Value x, const Weights& w, float epsilon);
+Value layer_norm(Value x, float epsilon);
 Value layer_norm(Value x, const Weights& w, float epsilon);
 
 // A convolution whose stride is its size: images [n, height, width, channels] to tokens [n, patches, `width`].
@@ -45,10 +46,11 @@ class Rotary {
   // The same, with an RMS norm of each head before it is rotated.
   [[nodiscard]] Value project_and_norm(Value x, const Weights& w, int64_t heads, const Weights& norm,
                                        float epsilon) const;
+  // For checkpoints whose pairs already lie side by side.
+  [[nodiscard]] Value rotate(Value pairs) const;
 
  private:
   [[nodiscard]] Value project_pairs(Value x, const Weights& w, int64_t heads) const;
-  [[nodiscard]] Value rotate(Value pairs) const;
 
   Value cosines_;
   Value signed_sines_;

@@ -160,6 +160,9 @@ struct Attention {
   float scale = 1;
   Program epilogue;  // Its domain is the queries' shape, and its span, if any, one head.
   std::optional<Causal> causal;
+  // As `Scores`, for one segment that is not causal. The bias is f32 [batch, heads, rows, keys], with column stride 1.
+  float softcap = 0;
+  std::optional<View> bias;
 
   [[nodiscard]] int64_t head_dim() const { return queries.shape.back() / heads; }
 };

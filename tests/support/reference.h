@@ -93,6 +93,7 @@ class Reference {
         case Fn::less: return a[i] < b[i] ? 1 : 0;
         case Fn::rsqrt: return 1 / std::sqrt(a[i]);
         case Fn::exp: return std::exp(a[i]);
+        case Fn::log: return std::log(a[i]);
         case Fn::tanh: return std::tanh(a[i]);
         case Fn::sine: return std::sin(a[i]);
         case Fn::cosine: return std::cos(a[i]);

@@ -221,6 +221,7 @@ void apply(Fn fn, const float* a, const float* b, int64_t index, int64_t count, 
     case Fn::exp: return unary([](Floats x) HWY_ATTR { return exponential(x); });
     case Fn::tanh: return each([](float x) { return std::tanh(x); }, a, count, out);
     case Fn::sine: return each([](float x) { return std::sin(x); }, a, count, out);
+    case Fn::log: return each([](float x) { return std::log(x); }, a, count, out);
     case Fn::cosine: return each([](float x) { return std::cos(x); }, a, count, out);
     case Fn::gelu_erf: return unary([](Floats x) HWY_ATTR { return gelu_erf(x); });
     case Fn::gelu_tanh: return unary([](Floats x) HWY_ATTR { return gelu_tanh(x); });

@@ -203,6 +203,7 @@ class Writer {
       case Fn::less: return with("{} < {} ? 1.0F : 0.0F");
       case Fn::rsqrt: return with("rsqrtf({})");
       case Fn::exp: return with("__expf({})");
+      case Fn::log: return with("logf({})");
       case Fn::tanh: return with("tanhf({})");
       case Fn::sine: return with("sinpif(half_turns({}))");
       case Fn::cosine: return with("cospif(half_turns({}))");
