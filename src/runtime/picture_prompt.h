@@ -1,0 +1,37 @@
+// From a picture's prompt to the inputs of its text encoders.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "models/flux/text.h"
+
+namespace tachy {
+
+struct PromptInputs {
+  std::map<std::string, HostTensor> tensors;  // One for each input of `flux::encode_prompt`, all i32.
+  std::vector<std::string> warnings;          // Of what was cut off the prompt.
+};
+
+class PromptTokenizer {
+ public:
+  // Reads the tokenizers of a folder that diffusers saved. Throws unless they suit the encoders.
+  PromptTokenizer(const std::filesystem::path& folder, const flux::TextConfig& config);
+  ~PromptTokenizer();
+
+  // Throws unless the text is UTF-8. Any thread may call it at any time.
+  [[nodiscard]] PromptInputs encode(std::string_view text) const;
+
+ private:
+  struct Parts;
+  std::unique_ptr<const Parts> parts_;
+};
+
+// For benchmarks, which have no tokenizer.
+PromptInputs made_up_prompt(const flux::TextConfig& config);
+
+}  // namespace tachy
