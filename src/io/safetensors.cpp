@@ -28,6 +28,35 @@ struct Type {
 constexpr std::array kTypes{Type{"F32", DType::f32}, Type{"BF16", DType::bf16}, Type{"F8_E4M3", DType::e4m3},
                             Type{"I8", DType::i8}, Type{"U8", DType::u8}};
 
+float from_f16(uint16_t bits) {
+  const uint32_t magnitude = (bits & 0x7FFFU) << 13;
+  const bool is_finite = (bits & 0x7C00U) != 0x7C00U;
+  const float value =
+      is_finite ? std::bit_cast<float>(magnitude) * 0x1p112F : std::bit_cast<float>(magnitude | 0x7F800000U);
+  return (bits & 0x8000U) != 0 ? -value : value;
+}
+
+float from_i64(int64_t value) { return static_cast<float>(value); }
+
+template <class Stored, float (*kConvert)(Stored)>
+HostTensor as_f32(const HostTensor& tensor) {
+  std::vector<float> values(element_count(tensor.shape));
+  for (size_t i = 0; i < values.size(); ++i) {
+    Stored element{};
+    std::memcpy(&element, tensor.data.get() + i * sizeof element, sizeof element);
+    values[i] = kConvert(element);
+  }
+  return HostTensor::from(DType::f32, tensor.shape, std::move(values));
+}
+
+struct OtherType {
+  std::string_view name;
+  int64_t size;
+  HostTensor (*convert)(const HostTensor&);
+};
+constexpr std::array kOtherTypes{OtherType{"F16", 2, as_f32<uint16_t, from_f16>},
+                                 OtherType{"I64", 8, as_f32<int64_t, from_i64>}};
+
 // A tensor's place, counted from the end of the header.
 struct Extent {
   int64_t begin = 0;
@@ -43,9 +72,9 @@ DType read_dtype(const Json& dtype) {
   throw dtype.unexpected("F32 or BF16, or the bytes of quantised weights; save the tensors as float32 or bfloat16");
 }
 
-Shape read_shape(const Json& sizes, DType dtype) {
+Shape read_shape(const Json& sizes, int64_t element_bytes) {
   Shape shape;
-  int64_t bytes = size_of(dtype);
+  int64_t bytes = element_bytes;
   for (const Json& size : sizes.items()) {
     shape.push_back(size.integer(0, kMaxInteger));
     if (__builtin_mul_overflow(bytes, shape.back(), &bytes)) throw sizes.unexpected("a size that fits 64 bits");
@@ -68,10 +97,8 @@ void align(HostTensor& tensor) {
   tensor = HostTensor::from(tensor.dtype, tensor.shape, std::vector(bytes.begin(), bytes.end()));
 }
 
-}  // namespace
-
-Tensors read_safetensors(const std::filesystem::path& path) {
-  const MappedFile file = map_file(path);
+// The header, and where the tensors start.
+std::pair<Json, size_t> read_header(const MappedFile& file, const std::filesystem::path& path) {
   uint64_t header_bytes = 0;
   std::memcpy(&header_bytes, file.data.get(), std::min(file.size, sizeof header_bytes));
   if (header_bytes > kMaxHeaderBytes) {
@@ -80,15 +107,26 @@ Tensors read_safetensors(const std::filesystem::path& path) {
   }
   const size_t body = sizeof header_bytes + header_bytes;
   if (body > file.size) throw Error("{} is truncated inside its header; download or copy it again", path.string());
+  return {Json::parse(file.bytes().substr(sizeof header_bytes, header_bytes), path.string() + "'s header"), body};
+}
 
+}  // namespace
+
+Tensors read_safetensors(const std::filesystem::path& path, OtherTypes others) {
+  const MappedFile file = map_file(path);
+  const auto [header, body] = read_header(file, path);
   Tensors tensors;
   std::vector<Extent> extents;
-  const Json header = Json::parse(file.bytes().substr(sizeof header_bytes, header_bytes), path.string() + "'s header");
+  std::map<std::string, const OtherType*> to_convert;
   for (const auto& [name, entry] : header.members()) {
     if (name == "__metadata__") continue;
-    const DType dtype = read_dtype(entry["dtype"]);
-    tensors[name] = {dtype, read_shape(entry["shape"], dtype)};
-    extents.push_back(read_extent(entry["data_offsets"], name, tensors[name].bytes()));
+    const auto* other = std::ranges::find(kOtherTypes, entry["dtype"].string(), &OtherType::name);
+    const bool converts = others == OtherTypes::convert && other != kOtherTypes.end();
+    if (converts) to_convert[name] = other;
+    const DType dtype = converts ? DType::u8 : read_dtype(entry["dtype"]);
+    const int64_t size = converts ? other->size : size_of(dtype);
+    tensors[name] = {dtype, read_shape(entry["shape"], size)};
+    extents.push_back(read_extent(entry["data_offsets"], name, size * element_count(tensors[name].shape)));
   }
 
   std::ranges::sort(extents);
@@ -106,7 +144,14 @@ Tensors read_safetensors(const std::filesystem::path& path) {
     align(tensors[name]);
     next = end;
   }
+  for (const auto& [name, type] : to_convert) tensors[name] = type->convert(tensors[name]);
   return tensors;
+}
+
+std::optional<std::string> read_metadata(const std::filesystem::path& path, const std::string& key) {
+  const std::optional<Json> notes = read_header(map_file(path), path).first.find("__metadata__");
+  const std::optional<Json> note = notes ? notes->find(key) : std::nullopt;
+  return note ? std::optional(note->string()) : std::nullopt;
 }
 
 void write_safetensors(const std::filesystem::path& path, const Tensors& tensors) {
@@ -136,14 +181,14 @@ std::filesystem::path find_weights(const std::filesystem::path& folder, const st
   return !exists(whole) && exists(index) ? index : whole;
 }
 
-Tensors read_weights(const std::filesystem::path& path) {
-  if (path.extension() != ".json") return read_safetensors(path);
+Tensors read_weights(const std::filesystem::path& path, OtherTypes others) {
+  if (path.extension() != ".json") return read_safetensors(path, others);
   std::map<std::string, Tensors> shards;
   Tensors tensors;
   for (const auto& [name, shard] : Json::read(path)["weight_map"].members()) {
     const std::string file = shard.string();
     if (file.find('/') != std::string::npos) throw shard.unexpected("the name of a file beside the index");
-    if (!shards.contains(file)) shards[file] = read_safetensors(path.parent_path() / file);
+    if (!shards.contains(file)) shards[file] = read_safetensors(path.parent_path() / file, others);
     auto found = shards[file].extract(name);
     if (!found) throw shard.unexpected("a shard that holds this tensor; download or copy them all again");
     tensors.insert(std::move(found));

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -11,15 +12,20 @@ namespace tachy::io {
 
 using Tensors = std::map<std::string, HostTensor>;
 
-// Checks the header against the file's size and maps the tensors, without reading them. They must be F32 or BF16, or
-// the F8_E4M3, I8 or U8 of quantised weights.
-Tensors read_safetensors(const std::filesystem::path& path);
+// What becomes of F16 and I64 tensors, which no back end computes with. Converting copies them as f32.
+enum class OtherTypes : uint8_t { refuse, convert };
+
+// Checks the header against the file's size and maps the tensors, without reading them. They are F32 or BF16, or the
+// F8_E4M3, I8 or U8 of quantised weights.
+Tensors read_safetensors(const std::filesystem::path& path, OtherTypes others = OtherTypes::refuse);
+// A note that the file's writer left in its header.
+std::optional<std::string> read_metadata(const std::filesystem::path& path, const std::string& key);
 void write_safetensors(const std::filesystem::path& path, const Tensors& tensors);
 
 // A folder's STEM.safetensors or, if only that is there, the index of its shards.
 std::filesystem::path find_weights(const std::filesystem::path& folder, const std::string& stem = "model");
 // Takes either. The shards must hold exactly what their index lists.
-Tensors read_weights(const std::filesystem::path& path);
+Tensors read_weights(const std::filesystem::path& path, OtherTypes others = OtherTypes::refuse);
 
 // The elements of such a tensor.
 std::vector<float> to_floats(const HostTensor& tensor);

@@ -1,5 +1,7 @@
 #include "io/safetensors.h"
 
+#include <cmath>
+
 #include "support/files.h"
 
 namespace tachy::io {
@@ -14,9 +16,9 @@ const std::string kHeader = R"({"__metadata__": {"format": "pt"},
   "b": {"dtype": "BF16", "shape": [], "data_offsets": [8, 10]},
   "a": {"dtype": "F32", "shape": [1, 2], "data_offsets": [0, 8]}})";
 
-std::string with_header(const std::string& header) {
+std::string with_header(const std::string& header, const std::string& body = kBody) {
   const uint64_t size = header.size();
-  return std::string(reinterpret_cast<const char*>(&size), sizeof size) + header + kBody;
+  return std::string(reinterpret_cast<const char*>(&size), sizeof size) + header + body;
 }
 
 Tensors read(const std::string& bytes) { return read_safetensors(test::TemporaryFolder().write("file", bytes)); }
@@ -34,6 +36,20 @@ TEST(Safetensors, TensorsAreAlignedWhateverTheHeadersLength) {
     EXPECT_THAT(to_floats(tensors.at("a")), ElementsAre(1, -2));
     EXPECT_THAT(to_floats(tensors.at("b")), ElementsAre(0.5));
   }
+}
+
+TEST(Safetensors, HalvesAndCountersAreConvertedOnRequest) {
+  const std::string file = with_header(R"({"__metadata__": {"by": "hand"},
+    "h": {"dtype": "F16", "shape": [5], "data_offsets": [0, 10]},
+    "n": {"dtype": "I64", "shape": [], "data_offsets": [10, 18]}})",
+                                       {"\0\x3c\xff\xfb\1\0\0\x7c\1\x7e\7\0\0\0\0\0\0\0", 18});
+  const test::TemporaryFolder folder;
+  const std::filesystem::path path = folder.write("file", file);
+  const Tensors tensors = read_safetensors(path, OtherTypes::convert);
+  EXPECT_THAT(to_floats(tensors.at("h")), ElementsAre(1, -65504, 0x1p-24, INFINITY, testing::IsNan()));
+  EXPECT_THAT(to_floats(tensors.at("n")), ElementsAre(7));
+  EXPECT_EQ(read_metadata(path, "by"), "hand");
+  EXPECT_EQ(read_metadata(path, "format"), std::nullopt);
 }
 
 TEST(Safetensors, EveryTruncationIsNamed) {
