@@ -6,16 +6,13 @@
 
 import json
 import sys
-from collections.abc import Callable, Iterator
-from itertools import accumulate
-from math import prod, sqrt
+from collections.abc import Iterator
+from math import sqrt
 from pathlib import Path
-from typing import Any, NamedTuple
-
-from numpy.typing import NDArray
+from typing import NamedTuple
 
 from dinov2 import uniform
-from pi05_checkpoint import encode
+from synthetic import Draw, Tensor, biased, draw_exactly, scale, weight, write_json, write_shards, write_tensors
 
 LATENT, ACTION_WIDTH, DOMAINS = 48, 64, 32
 QWEN_TOKENIZER = Path(__file__).parents[2] / "tests/fixtures/tokenizers/qwen.json"
@@ -47,33 +44,6 @@ class Size(NamedTuple):
 
 TINY = Size(2, 128, 256, 4, 2, 64, (12, 10, 10), 512, 8, 1)
 FULL = Size(28, 2048, 9216, 16, 8, 128, (24, 20, 20), 131072, 160, 2)
-
-
-class Tensor(NamedTuple):
-    name: str
-    shape: tuple[int, ...]
-    std: float
-    mean: float = 0
-
-
-# Gives a tensor as it is stored: float32 if asked, or else the bits of bfloat16.
-Draw = Callable[[Tensor, bool], NDArray[Any]]
-
-
-def draw_exactly(tensor: Tensor, is_float32: bool) -> NDArray[Any]:
-    return encode(uniform(*tensor), is_float32)
-
-
-def weight(name: str, *shape: int, gain: float = 1) -> Tensor:
-    return Tensor(f"{name}.weight", shape, gain / sqrt(prod(shape[1:])))
-
-
-def biased(name: str, *shape: int, gain: float = 1) -> list[Tensor]:
-    return [weight(name, *shape, gain=gain), Tensor(f"{name}.bias", shape[:1], 0.1)]
-
-
-def scale(name: str, *shape: int, mean: float = 1) -> Tensor:
-    return Tensor(name, shape, 0.2 * mean, mean)
 
 
 def transformer_tensors(size: Size) -> Iterator[Tensor]:
@@ -159,25 +129,6 @@ def decoder_tensors(size: Size) -> Iterator[Tensor]:
     yield from biased("decoder.conv_out", 12, width, 3, 3, 3)
 
 
-def write_json(path: Path, value: object) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(json.dumps(value, indent=2) + "\n", encoding="utf-8")
-
-
-def write_tensors(path: Path, tensors: list[Tensor], draw: Draw, is_float32: bool) -> None:
-    dtype, item = ("F32", 4) if is_float32 else ("BF16", 2)
-    offsets = [0, *accumulate(item * prod(tensor.shape) for tensor in tensors)]
-    index = {
-        tensor.name: {"dtype": dtype, "shape": tensor.shape, "data_offsets": offsets[at : at + 2]}
-        for at, tensor in enumerate(tensors)
-    }
-    header = json.dumps({"__metadata__": {"format": "pt"}, **index}).encode()
-    header += b" " * (-len(header) % 8)
-    with path.open("wb") as file:
-        file.write(len(header).to_bytes(8, "little") + header)
-        file.writelines(draw(tensor, is_float32).data for tensor in tensors)
-
-
 def write_transformer(folder: Path, size: Size, draw: Draw) -> None:
     config = {
         "_class_name": "Cosmos3OmniTransformer",
@@ -199,15 +150,7 @@ def write_transformer(folder: Path, size: Size, draw: Draw) -> None:
         "vocab_size": size.vocabulary,
     }
     write_json(folder / "config.json", config)
-    tensors = list(transformer_tensors(size))
-    shards = {f"diffusion_pytorch_model-0000{at + 1}-of-00002.safetensors": tensors[at::2] for at in range(2)}
-    for name, shard in shards.items():
-        write_tensors(folder / name, shard, draw, is_float32=False)
-    index = {
-        "metadata": {"total_size": sum(2 * prod(tensor.shape) for tensor in tensors)},
-        "weight_map": {tensor.name: name for name, shard in shards.items() for tensor in shard},
-    }
-    write_json(folder / "diffusion_pytorch_model.safetensors.index.json", index)
+    write_shards(folder, "diffusion_pytorch_model", list(transformer_tensors(size)), draw)
 
 
 def write_vae(folder: Path, size: Size, draw: Draw) -> None:
