@@ -99,7 +99,7 @@ void set(VideoLoadOptions& options, std::string_view name, std::string_view valu
   } else if (name == "resolution") {
     options.task.resolution = positive<int32_t>(name, value);
   } else if (name == "compute_steps") {
-    options.task.computed_steps = computed_steps_named(value);
+    options.task.computed_steps = computed_steps_named(value, kClipSteps);
   } else {
     throw Error(
         "a video model has no option '{}'; expected device, precision, override, calibration, kernels, domain, "

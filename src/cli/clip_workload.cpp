@@ -37,7 +37,7 @@ ClipWorkload::ClipWorkload(const WorkloadArguments& arguments) : tier_(arguments
   }
   VideoTask video{.resolution = tier_};
   video.chunk = arguments.chunk.value_or(video.chunk);
-  if (arguments.compute_steps) video.computed_steps = computed_steps_named(*arguments.compute_steps);
+  if (arguments.compute_steps) video.computed_steps = computed_steps_named(*arguments.compute_steps, kClipSteps);
   check_task(video);
   std::tie(width_, height_) = frame_size(arguments.frame.value_or("832x480"));
   task = {clip_shape(video.chunk + 1, height_, width_, tier_), cosmos3::domain_named(video.domain),

@@ -15,7 +15,8 @@ void add_video_task_flags(CLI::App& command, VideoTask& task) {
   command.add_option("--resolution", task.resolution, "256, 480 (default), 704 or 720")->type_name("TIER");
   command
       .add_option_function<std::string>(
-          "--compute-steps", [&task](const std::string& text) { task.computed_steps = computed_steps_named(text); },
+          "--compute-steps",
+          [&task](const std::string& text) { task.computed_steps = computed_steps_named(text, kClipSteps); },
           "Only these of the 30 steps: an approximation, whose error `tachy check` measures (default: all)")
       ->type_name("I,J,...|COUNT");
 }

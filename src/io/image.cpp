@@ -5,6 +5,7 @@
 
 #include <cstring>
 #include <memory>
+#include <sstream>
 
 #include "core/error.h"
 #include "core/write_file.h"
@@ -99,6 +100,15 @@ Image decode_jpeg(std::string_view bytes, const std::string& name) {
 }
 
 }  // namespace
+
+std::optional<std::pair<int64_t, int64_t>> size_named(std::string_view text) {
+  std::istringstream size{std::string(text)};
+  int64_t width = 0;
+  int64_t height = 0;
+  char times = 0;
+  size >> width >> times >> height;
+  return size && size.eof() && times == 'x' ? std::optional(std::pair(width, height)) : std::nullopt;
+}
 
 Image decode_image(std::string_view bytes, const std::string& name) {
   if (bytes.starts_with("\x89PNG")) return PngDecoder(bytes, name).decode();

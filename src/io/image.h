@@ -2,8 +2,10 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 namespace tachy::io {
@@ -16,6 +18,9 @@ struct Image {
   int64_t width = 0;
   std::vector<uint8_t> rgb;  // [height, width, 3]
 };
+
+// Width and height, if the text is "WxH".
+std::optional<std::pair<int64_t, int64_t>> size_named(std::string_view text);
 
 // A colour PNG or JPEG, as Pillow's `convert("RGB")` gives it: alpha, gamma and orientation are ignored.
 // Messages call it `name`.

@@ -5,7 +5,6 @@
 #include <cmath>
 
 #include "io/hub.h"
-#include "io/json.h"
 
 namespace tachy::io {
 namespace {
@@ -75,12 +74,17 @@ float scale_of(const std::string& module, const LoraFactors& factors, const Json
                 file.string(), module, factors.down.data ? to_string(down) : "missing",
                 factors.up.data ? to_string(up) : "missing", rank);
   }
-  const auto stabilised = config.find("use_rslora");
-  const double divisor = stabilised && stabilised->boolean() ? std::sqrt(rank) : static_cast<double>(rank);
-  return static_cast<float>(setting_of(module, config, "lora_alpha", "alpha_pattern").number() / divisor);
+  return lora_scale(module, rank, config);
 }
 
 }  // namespace
+
+float lora_scale(const std::string& module, int64_t rank, const Json& config, const std::string& prefix) {
+  const auto stabilised = config.find(prefix + "use_rslora");
+  const double divisor = stabilised && stabilised->boolean() ? std::sqrt(rank) : static_cast<double>(rank);
+  const Json alpha = setting_of(module, config, prefix + "lora_alpha", prefix + "alpha_pattern");
+  return static_cast<float>(alpha.number() / divisor);
+}
 
 Adapter read_adapter(const fs::path& folder) {
   const Json config = Json::read(folder / "adapter_config.json");

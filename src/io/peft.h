@@ -5,6 +5,7 @@
 #include <map>
 #include <string>
 
+#include "io/json.h"
 #include "io/safetensors.h"
 
 namespace tachy::io {
@@ -24,6 +25,9 @@ struct Adapter {
   std::map<std::string, LoraFactors> factors;
   Tensors replacements;  // Layers and biases that were trained whole.
 };
+
+// What PEFT's config, whose keys may have a `prefix`, multiplies a module's factors by.
+float lora_scale(const std::string& module, int64_t rank, const Json& config, const std::string& prefix = "");
 
 // Throws if the base model is not on this machine, or if the adapter is anything but plain or rank-stabilised LoRA.
 Adapter read_adapter(const std::filesystem::path& folder);

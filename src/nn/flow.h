@@ -10,15 +10,20 @@ namespace tachy::nn {
 // Sines, then cosines, of `time` over periods that rise geometrically: [1, width].
 Value embed_time(Graph& graph, float time, int64_t width, double min_period, double max_period);
 
+// As diffusers embeds a timestep: cosines, then sines, at frequencies that fall geometrically from 1.
+inline constexpr int64_t kTimestepWaves = 256;
+std::vector<float> timestep_waves(float timestep);
+
 // At x and t. A sampler calls it once for each step, in order.
 using Velocity = std::function<Value(Value, float)>;
 
 // Follows it in equal Euler steps.
 Value euler(Value noise, int64_t steps, const Velocity& velocity);
 
-// Equal steps from `first`, which is below 1, towards 0. A `shift` above 1 then crowds them at the noisy end.
+// Equal steps from `first` towards 0. A `shift` above 1 then crowds them at the noisy end.
 std::vector<double> shifted_times(int64_t steps, double first, double shift);
-// Follows it by UniPC's predictor and corrector of second order, with B(h) = e^h - 1. The last step is Euler's.
+// Follows it from below 1 by UniPC's predictor and corrector of second order, with B(h) = e^h - 1. The last step is
+// Euler's.
 Value unipc(Value noise, const std::vector<double>& times, const Velocity& velocity);
 
 // Step caching, an approximation: at all but the first and the `computed` steps, the last velocity is used again.

@@ -31,6 +31,10 @@ Value linear(Value x, const Weights& w, int64_t width) {
   return product + w.bias(width);
 }
 
+Value add_lora(Value weight, Value down, Value up, float scale) {
+  return matmul(cast(up, DType::f32), permute(cast(down, DType::f32), {1, 0})) * scale + weight;
+}
+
 Value rms(Value x, float epsilon) { return x * rsqrt(mean(Reduction::sum_squares, x) + epsilon); }
 
 Value rms(Value x, float epsilon, int64_t span) {

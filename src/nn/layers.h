@@ -13,6 +13,9 @@ Value constant(Graph& graph, const std::vector<float>& row);
 Value project(Value x, const Weights& w, int64_t width);
 Value linear(Value x, const Weights& w, int64_t width);
 
+// A weight plus `scale * up * down`, for factors [rank, inputs] and [outputs, rank].
+Value add_lora(Value weight, Value down, Value up, float scale);
+
 // x over its root mean square, without a weight.
 Value rms(Value x, float epsilon);
 // The same for each run of `span` columns.

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <list>
 #include <map>
 #include <tuple>
 
@@ -7,6 +8,9 @@
 
 namespace tachy {
 namespace {
+
+// A larger stack would save nothing next to the time that it takes to read, and loading would hold it twice.
+constexpr int64_t kLargestStack = int64_t{1} << 29;
 
 // A constant of `graph`, built again in `into`; equal nodes being one, this finds it if it is there.
 Value copy_constant(const Graph& graph, NodeId id, Graph& into) {
@@ -43,16 +47,26 @@ Graph merge_weights(const Graph& graph) {
     const Node& w = graph[graph[id].inputs[1]];
     return std::tuple(graph[id].inputs[0], w.dtype, is_stored_int8(w), graph[id].ints);
   };
-  std::map<decltype(family_of(0)), std::vector<NodeId>> families;
+  struct Stack {
+    std::vector<NodeId> matmuls;
+    int64_t elements = 0;
+  };
+  std::map<decltype(family_of(0)), std::list<Stack>> families;
+  std::vector<const Stack*> stack_of(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id) {
-    if (can_merge(id)) families[family_of(id)].push_back(id);
+    if (!can_merge(id)) continue;
+    std::list<Stack>& own = families[family_of(id)];
+    const int64_t elements = element_count(graph[graph[id].inputs[1]].shape);
+    if (own.empty() || own.back().elements + elements > kLargestStack) own.emplace_back();
+    own.back().matmuls.push_back(id);
+    own.back().elements += elements;
+    stack_of[id] = &own.back();
   }
 
   std::map<std::vector<NodeId>, Value> stacks;
   return graph.rewrite([&](Graph& into, Node node, NodeId id) {
-    if (!can_merge(id)) return into.add(std::move(node));
-    const std::vector<NodeId>& family = families[family_of(id)];
-    if (family.size() == 1) return into.add(std::move(node));
+    if (!can_merge(id) || stack_of[id]->matmuls.size() == 1) return into.add(std::move(node));
+    const std::vector<NodeId>& family = stack_of[id]->matmuls;
     int64_t first = 0;
     for (auto sibling = family.begin(); *sibling != id; ++sibling) first += graph[*sibling].shape.back();
     for (size_t operand = 1; operand <= (node.has_weight_scales() ? 2 : 1); ++operand) {

@@ -3,11 +3,9 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <charconv>
 #include <chrono>
 #include <cmath>
 #include <numeric>
-#include <ranges>
 
 #include "core/error.h"
 #include "models/cosmos3/cosmos3.h"
@@ -43,36 +41,6 @@ void check_task(const ClipTask& task, const cosmos3::Config& config) {
 }
 
 }  // namespace
-
-std::vector<int64_t> computed_steps_named(std::string_view text) {
-  const auto refuse = [&] {
-    return Error(
-        "the computed steps are '{:.100}'; expected a count up to {}, or steps that rise from 0 to at most {}, such as "
-        "0,14,29",
-        text, kClipSteps, kClipSteps - 1);
-  };
-  std::string bare(text);
-  std::erase(bare, ' ');
-  std::vector<int64_t> steps;
-  for (const auto word : std::views::split(std::string_view(bare), ',')) {
-    const auto [end, error] = std::from_chars(word.begin(), word.end(), steps.emplace_back());
-    if (error != std::errc() || end != word.end()) throw refuse();
-  }
-  if (steps.size() == 1 && steps[0] > 0 && steps[0] <= kClipSteps) {
-    const int64_t count = steps[0];
-    steps = {0};
-    // Evenly, from the first to the last. Halves go to the even step.
-    while (std::ssize(steps) < count) {
-      steps.push_back(
-          std::lrint(static_cast<double>(std::ssize(steps) * (kClipSteps - 1)) / static_cast<double>(count - 1)));
-    }
-  }
-  if (steps.empty() || steps.front() != 0 || steps.back() >= kClipSteps ||
-      std::ranges::adjacent_find(steps, std::greater_equal()) != steps.end()) {
-    throw refuse();
-  }
-  return steps;
-}
 
 Graph write_clip_graph(nn::WeightSource& weights, const cosmos3::Config& config, const ClipTask& task) {
   check_task(task, config);

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "models/cosmos3/config.h"
+#include "runtime/computed_steps.h"
 #include "runtime/engine.h"
 
 namespace tachy {
@@ -33,9 +34,6 @@ struct ClipTask {
 
   bool operator==(const ClipTask&) const = default;
 };
-
-// From "0,14,29", or a count such as "3". Throws if it is neither.
-std::vector<int64_t> computed_steps_named(std::string_view text);
 
 struct ClipRequest {
   std::vector<float> pixels;  // [frames, height, width, 3], about -1 to 1.

@@ -1,10 +1,11 @@
 #include "backends/cpu/memory.h"
 
 #include <sys/mman.h>
+#include <sys/sysinfo.h>
 
 #include <algorithm>
 
-#include "core/error.h"
+#include "backends/out_of_memory.h"
 
 namespace tachy::cpu {
 namespace {
@@ -13,7 +14,7 @@ std::shared_ptr<std::byte> map_zeros(int64_t bytes) {
   if (bytes == 0) return nullptr;
   void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (start == MAP_FAILED) {
-    throw Error("cannot reserve {} MB of memory: free some, or choose a narrower precision", bytes / 1'000'000);
+    throw OutOfMemory("cannot reserve {} MB of memory: free some, or choose a narrower precision", bytes / 1'000'000);
   }
   madvise(start, bytes, MADV_HUGEPAGE);  // A hint, which saves the set-up a page fault for every 4 kB of weights.
   return {static_cast<std::byte*>(start), [bytes](std::byte* mapping) { munmap(mapping, bytes); }};
@@ -22,6 +23,16 @@ std::shared_ptr<std::byte> map_zeros(int64_t bytes) {
 }  // namespace
 
 Memory::Memory(const Plan& plan) : plan_(plan) {
+  // Pages are only reserved, so the system would kill the process when it touched too many. Caches may stay untouched.
+  struct sysinfo system{};
+  sysinfo(&system);
+  const double total = static_cast<double>(system.totalram + system.totalswap) * system.mem_unit;
+  if (const auto needed = static_cast<double>(plan.bytes(Region::constant) + plan.bytes(Region::scratch));
+      needed > total) {
+    throw OutOfMemory(
+        "too little memory: this needs {:.2f} GB, and the machine has {:.2f}. Choose a narrower --precision",
+        needed / 1e9, total / 1e9);
+  }
   std::ranges::transform(plan.region_bytes, regions_.begin(), map_zeros);
 }
 

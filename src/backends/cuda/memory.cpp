@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "backends/cuda/parallel.h"
-#include "core/error.h"
+#include "backends/out_of_memory.h"
 
 namespace tachy::cuda {
 namespace {
@@ -25,7 +25,7 @@ void check_free(const Plan& plan) {
   size_t total = 0;
   driver().memory_info(&free, &total);
   if (std::cmp_greater(needed, free)) {
-    throw Error(
+    throw OutOfMemory(
         "too little GPU memory: loading needs {:.2f} GB, and {:.2f} of the card's {:.2f} GB are free. Stop other "
         "programs on it, choose a narrower --precision, or use --device cpu",
         static_cast<double>(needed) / 1e9, static_cast<double>(free) / 1e9, static_cast<double>(total) / 1e9);

@@ -1,11 +1,9 @@
 #pragma once
 
 #include <filesystem>
-#include <set>
 
-#include "io/safetensors.h"
+#include "models/common/stored_weights.h"
 #include "models/cosmos3/config.h"
-#include "nn/weights.h"
 
 namespace tachy::cosmos3 {
 
@@ -13,21 +11,17 @@ namespace tachy::cosmos3 {
 bool is_pipeline(const std::filesystem::path& folder);
 
 // A folder that diffusers saved. Its weights are named "transformer.NAME" and "vae.NAME".
-class Checkpoint final : public nn::WeightSource {
+class Checkpoint final : public StoredWeights {
  public:
   // Throws unless it holds exactly the model's tensors.
   explicit Checkpoint(const std::filesystem::path& folder);
 
   [[nodiscard]] const Config& config() const { return config_; }
-  Value load(Graph& graph, const std::string& name, const Shape& shape) override;
-  std::string fingerprint() override;
 
  private:
-  std::filesystem::path folder_;
+  Checkpoint(const std::filesystem::path& folder, Config config);
+
   Config config_;
-  io::Tensors tensors_;
-  std::set<std::string> asked_;
-  std::string fingerprint_;
 };
 
 }  // namespace tachy::cosmos3

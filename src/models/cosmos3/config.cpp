@@ -4,14 +4,14 @@
 
 #include <algorithm>
 
-#include "io/json.h"
+#include "models/common/settings.h"
 
 namespace tachy::cosmos3 {
 namespace {
 
 using io::Json;
 
-constexpr int64_t kWidest = 1 << 16;
+constexpr auto kName = "Cosmos3-Edge";
 
 constexpr auto kDomains = std::to_array<Domain>({{"av", 1, 9},
                                                  {"camera_pose", 2, 9},
@@ -29,28 +29,6 @@ constexpr auto kDomains = std::to_array<Domain>({{"av", 1, 9},
                                                  {"agibot_gear_gripper_ext", 15, 29},
                                                  {"fractal", 20, 10}});
 
-// A setting of Edge's, as compact JSON. It may be left out only if diffusers' default is the same.
-struct Fixed {
-  const char* key;
-  std::string_view value;
-  bool is_default = true;
-};
-
-void require(const Json& file, std::initializer_list<Fixed> settings) {
-  for (const auto& [key, value, is_default] : settings) {
-    if (is_default && !file.find(key)) continue;
-    if (file[key].text() != value) throw file[key].unexpected(fmt::format("{}, as in Cosmos3-Edge", value));
-  }
-}
-
-int64_t size_or(const Json& file, const std::string& key, int64_t usual, int64_t highest = kWidest) {
-  return file.find(key) ? file[key].integer(1, highest) : usual;
-}
-
-float number_or(const Json& file, const std::string& key, float usual) {
-  return file.find(key) ? static_cast<float>(file[key].number(1e-12, 1e12)) : usual;
-}
-
 std::vector<float> statistics(const Json& list, double lowest, size_t channels) {
   std::vector<float> numbers;
   for (const Json& item : list.items()) numbers.push_back(static_cast<float>(item.number(lowest, 1e12)));
@@ -59,13 +37,14 @@ std::vector<float> statistics(const Json& list, double lowest, size_t channels) 
 }
 
 EncoderConfig read_encoder(const Json& file) {
-  require(file, {{"is_residual", "true", false},
-                 {"patch_size", "2", false},
-                 {"in_channels", "12", false},
-                 {"scale_factor_spatial", "16", false},
-                 {"scale_factor_temporal", "4"},
-                 {"dim_mult", "[1,2,4,4]"},
-                 {"temperal_downsample", "[false,true,true]"}});
+  require(file, kName,
+          {{"is_residual", "true", false},
+           {"patch_size", "2", false},
+           {"in_channels", "12", false},
+           {"scale_factor_spatial", "16", false},
+           {"scale_factor_temporal", "4"},
+           {"dim_mult", "[1,2,4,4]"},
+           {"temperal_downsample", "[false,true,true]"}});
   const size_t channels = file["z_dim"].integer(1, 1024);
   return {file["base_dim"].integer(1, 1024), size_or(file, "num_res_blocks", 2, 16),
           statistics(file["latents_mean"], -1e12, channels), statistics(file["latents_std"], 1e-12, channels)};
@@ -85,15 +64,16 @@ void read_rotary_pairs(const Json& file, Config& config) {
 
 Config read_config(const std::filesystem::path& folder) {
   const Json file = Json::read(folder / "transformer/config.json");
-  require(file, {{"_class_name", R"("Cosmos3OmniTransformer")"},
-                 {"hidden_act", R"("relu2")", false},
-                 {"action_gen", "true", false},
-                 {"qk_norm_for_text", "false", false},
-                 {"use_und_k_norm_for_gen", "true", false},
-                 {"attention_bias", "false"},
-                 {"latent_patch_size", "2"},
-                 {"enable_fps_modulation", "true"},
-                 {"unified_3d_mrope_reset_spatial_ids", "true"}});
+  require(file, kName,
+          {{"_class_name", R"("Cosmos3OmniTransformer")"},
+           {"hidden_act", R"("relu2")", false},
+           {"action_gen", "true", false},
+           {"qk_norm_for_text", "false", false},
+           {"use_und_k_norm_for_gen", "true", false},
+           {"attention_bias", "false"},
+           {"latent_patch_size", "2"},
+           {"enable_fps_modulation", "true"},
+           {"unified_3d_mrope_reset_spatial_ids", "true"}});
   // Where a key is absent, diffusers' default holds, which is not always Edge's.
   Config config{.depth = size_or(file, "num_hidden_layers", 36, 256),
                 .width = size_or(file, "hidden_size", 4096),

@@ -6,6 +6,7 @@
 
 #include "models/cosmos3/encoder.h"
 #include "nn/cache.h"
+#include "nn/flow.h"
 #include "nn/layers.h"
 #include "nn/volume.h"
 
@@ -33,16 +34,10 @@ nn::Rotary three_axis_rotary(Value positions, const Config& c) {
 }
 
 Value embed_time(Graph& graph, float time, const Weights& w, const Config& c) {
-  constexpr int64_t kWaves = 128;
   // The model knows whole thousandths.
-  const float timestep = std::floor(time * 1000) * c.timestep_scale;
-  std::vector<float> waves(2 * kWaves);
-  for (int64_t i = 0; i < kWaves; ++i) {
-    const double angle = timestep * std::pow(1e4, -static_cast<double>(i) / kWaves);
-    waves[i] = static_cast<float>(std::cos(angle));
-    waves[kWaves + i] = static_cast<float>(std::sin(angle));
-  }
-  const Value hidden = nn::linear(reshape(nn::constant(graph, waves), {1, 2 * kWaves}), w / "linear_1", c.width);
+  const std::vector<float> waves = nn::timestep_waves(std::floor(time * 1000) * c.timestep_scale);
+  const Value hidden =
+      nn::linear(reshape(nn::constant(graph, waves), {1, nn::kTimestepWaves}), w / "linear_1", c.width);
   return nn::linear(silu(hidden), w / "linear_2", c.width);
 }
 

@@ -6,6 +6,7 @@
 
 #include "core/error.h"
 #include "graph/stored.h"
+#include "nn/layers.h"
 
 namespace tachy::pi05 {
 namespace {
@@ -139,9 +140,8 @@ Value Checkpoint::load(Graph& graph, const std::string& name, const Shape& shape
         "{}: the LoRA factors of {} make a matrix {}; expected {}. Name the base that the adapter was trained on",
         file_, name, to_string(product), to_string(shape));
   }
-  const Value down = cast(graph.tensor(name + " lora_A", factors.down), DType::f32);
-  const Value up = cast(graph.tensor(name + " lora_B", factors.up), DType::f32);
-  return matmul(up, permute(down, {1, 0})) * factors.scale + stored;
+  const Value down = graph.tensor(name + " lora_A", factors.down);
+  return nn::add_lora(stored, down, graph.tensor(name + " lora_B", factors.up), factors.scale);
 }
 
 // Calibration files hold it, so it must stay as docs/accuracy.md defines it.

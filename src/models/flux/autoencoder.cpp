@@ -1,0 +1,69 @@
+#include "models/flux/autoencoder.h"
+
+#include "nn/image.h"
+
+namespace tachy::flux {
+namespace {
+
+using nn::Weights;
+
+constexpr float kEpsilon = 1e-6F;
+
+Value activate_and_convolve(Value x, const Weights& norm, const Weights& w, int64_t width, const DecoderConfig& c) {
+  return nn::convolution(silu(nn::group_norm(x, norm, c.groups, kEpsilon)), w, width);
+}
+
+Value residual(Value x, const Weights& w, int64_t width, const DecoderConfig& c) {
+  const Value shortcut = width == x.dim(-1) ? x : nn::convolution(x, w / "conv_shortcut", width, 1);
+  x = activate_and_convolve(x, w / "norm1", w / "conv1", width, c);
+  return activate_and_convolve(x, w / "norm2", w / "conv2", width, c) + shortcut;
+}
+
+// One head. Its projections are convolutions of one tap, so that they are rounded like the rest of the decoder.
+Value add_attention(Value x, const Weights& w, const DecoderConfig& c) {
+  const int64_t width = x.dim(-1);
+  const auto project = [&](Value rows, const char* name) {
+    const Value product = convolve(rows, (w / name).weight({width, width}), {0});
+    return product + (w / name).bias(width);
+  };
+  const Value picture = nn::drop_margin(nn::group_norm(x, w / "group_norm", c.groups, kEpsilon));
+  const Value rows = reshape(picture, {1, picture.dim(0) * picture.dim(1), width});
+  const Value queries = project(rows, "to_q");
+  const Value attended = attention(queries, {{project(rows, "to_k"), project(rows, "to_v")}}, width);
+  return x + nn::add_margin(reshape(project(attended, "to_out.0"), picture.shape()));
+}
+
+}  // namespace
+
+Value unpack(Value tokens, nn::WeightSource& source, const Config& config) {
+  const Shape& size = tokens.shape();
+  Value x = tokens / config.decoder.scale + config.decoder.shift;
+  if (config.transformer.family == Family::klein) {
+    const Weights w = Weights(tokens.graph(), source) / "vae.bn";
+    x = tokens / rsqrt(w.parameter("running_var", {size[2]}) + config.decoder.epsilon);
+    x = x + w.parameter("running_mean", {size[2]});
+  }
+  // A token holds a 2×2 square of each channel in turn.
+  const Value squares = reshape(x, {size[0], size[1], size[2] / 4, 2, 2});
+  return reshape(permute(squares, {0, 3, 1, 4, 2}), {2 * size[0], 2 * size[1], size[2] / 4});
+}
+
+Value decode(Value latents, nn::WeightSource& source, const DecoderConfig& config) {
+  const Weights vae = Weights(latents.graph(), source) / "vae";
+  const Weights w = vae / "decoder";
+  Value x = nn::add_margin(latents);
+  if (config.mixes_latents) x = nn::convolution(x, vae / "post_quant_conv", x.dim(-1), 1);
+  x = nn::convolution(x, w / "conv_in", config.widths[0]);
+  x = residual(x, w / "mid_block.resnets.0", x.dim(-1), config);
+  if (config.attends) x = add_attention(x, w / "mid_block.attentions.0", config);
+  x = residual(x, w / "mid_block.resnets.1", x.dim(-1), config);
+  for (int64_t stage = 0; stage < std::ssize(config.widths); ++stage) {
+    const Weights own = w / "up_blocks" / stage;
+    const int64_t width = config.widths[stage];
+    for (int64_t block = 0; block < config.blocks; ++block) x = residual(x, own / "resnets" / block, width, config);
+    if (stage + 1 < std::ssize(config.widths)) x = nn::doubling_convolution(x, own / "upsamplers.0.conv", width);
+  }
+  return nn::drop_margin(activate_and_convolve(x, w / "conv_norm_out", w / "conv_out", 3, config));
+}
+
+}  // namespace tachy::flux

@@ -1,0 +1,36 @@
+// FLUX's transformer. Its weights are named "transformer.NAME".
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+
+#include "models/flux/config.h"
+#include "nn/weights.h"
+
+namespace tachy::flux {
+
+// What a step is told besides the prompt's rows. Waves are `nn::timestep_waves` of a thousand times the number.
+struct Conditions {
+  Value level_waves;     // [1, steps, waves]
+  Value guidance_waves;  // [1, 1, waves], if the model embeds guidance.
+  Value pooled;          // [1, 1, width], for FLUX.1.
+};
+
+// Shifts, scales and gates side by side, [1, steps, columns], by the name of the layer that makes them.
+using Modulations = std::map<std::string, Value>;
+
+// They see no token, so their weights, a quarter of FLUX.1's, are read once for many steps.
+Modulations modulate(const Conditions& given, nn::WeightSource& source, const TransformerConfig& config);
+
+struct Step {
+  Value tokens;  // [1, down * across, token_width]
+  int64_t across = 0;
+  Value text;  // [1, rows, width]
+  Modulations modulations;
+  Value index;  // i32 [1, 1]: which of their steps this is.
+};
+
+Value velocity(const Step& step, nn::WeightSource& source, const TransformerConfig& config);
+
+}  // namespace tachy::flux

@@ -1,0 +1,142 @@
+#include "runtime/painter.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "backends/out_of_memory.h"
+#include "io/hub.h"
+#include "models/flux/checkpoint.h"
+#include "runtime/computed_steps.h"
+#include "runtime/noise.h"
+#include "runtime/picture_model.h"
+
+namespace tachy {
+namespace {
+
+constexpr int64_t kLongestSide = 4096;
+constexpr int64_t kMostSteps = 1000;
+constexpr double kMostGuidance = 100;
+constexpr int64_t kUsualTile = 1024;  // As diffusers has it for both families.
+
+void check_size(const PictureSize& size) {
+  const auto suits = [](int64_t side) { return side > 0 && side <= kLongestSide && side % flux::kTokenPixels == 0; };
+  if (suits(size.width) && suits(size.height)) return;
+  throw Error("the size is {}x{}; expected multiples of {} up to {}, such as 1024x768", size.width, size.height,
+              flux::kTokenPixels, kLongestSide);
+}
+
+std::optional<int64_t> checked_tile(std::optional<int64_t> tile) {
+  if (!tile || (*tile >= 0 && *tile <= kLongestSide && *tile % 32 == 0)) return tile;
+  throw Error("the tile is {}; expected a multiple of 32 up to {}, or 0 for none", *tile, kLongestSide);
+}
+
+std::vector<flux::Lora> loras_named(const std::vector<std::string>& texts) {
+  std::vector<flux::Lora> loras(texts.size());
+  std::ranges::transform(texts, loras.begin(), flux::lora_named);
+  return loras;
+}
+
+}  // namespace
+
+PictureSize picture_size_named(std::string_view text) {
+  const std::optional<std::pair<int64_t, int64_t>> sides = io::size_named(text);
+  if (!sides) throw Error("the size is '{:.40}'; expected WxH, such as 1024x768", text);
+  const PictureSize size{sides->first, sides->second};
+  check_size(size);
+  return size;
+}
+
+bool is_picture_model(const std::filesystem::path& folder) { return flux::is_pipeline(folder); }
+
+struct Painter::Parts {
+  Parts(const std::filesystem::path& folder, const PainterOptions& options, EngineOptions engine)
+      : tile(checked_tile(options.tile)),
+        engine(std::move(engine)),
+        config(flux::read_config(folder)),
+        tokenizer(folder, config.text),
+        weights(folder, config, loras_named(options.loras)) {}
+
+  // Without the noise.
+  [[nodiscard]] Drawing prepare(const PictureRequest& request) const {
+    check_size(request.size);
+    const int64_t steps = request.steps.value_or(config.usual_steps);
+    if (steps < 1 || steps > kMostSteps) throw Error("the steps are {}; expected 1 to {}", steps, kMostSteps);
+    const double guidance = request.guidance.value_or(config.usual_guidance);
+    if (!(guidance >= 0 && guidance <= kMostGuidance)) {
+      throw Error("the guidance is {}; expected a number from 0 to {}", guidance, kMostGuidance);
+    }
+    Drawing drawing{.prompts = {tokenizer.encode(request.prompt)},
+                    .levels = flux::noise_levels(config.schedule, steps, tokens(request.size)),
+                    .guidance = guidance};
+    if (config.contrasts && guidance > 1) drawing.prompts.push_back(tokenizer.encode(""));
+    if (request.computed_steps) {
+      // To use a velocity again is to follow it further.
+      const std::vector<float> all = std::exchange(drawing.levels, {});
+      for (const int64_t step : computed_steps_named(*request.computed_steps, steps))
+        drawing.levels.push_back(all[step]);
+    }
+    check_latents(request);
+    return drawing;
+  }
+
+  static int64_t tokens(const PictureSize& size) {
+    return size.width / flux::kTokenPixels * (size.height / flux::kTokenPixels);
+  }
+
+  void check_latents(const PictureRequest& request) const {
+    const int64_t width = config.transformer.token_width;
+    if (!request.latents.empty() && std::ssize(request.latents) != tokens(request.size) * width) {
+      throw Error("the latents have {} values; expected [{}, {}] for {}x{}", request.latents.size(),
+                  tokens(request.size), width, request.size.width, request.size.height);
+    }
+    if (!std::ranges::all_of(request.latents, [](float x) { return std::isfinite(x); })) {
+      throw Error("the latents hold NaN or an infinity; expected finite numbers");
+    }
+  }
+
+  const PictureModel& load(const PictureSize& size, const Progress& progress) {
+    if (model && model->task().size == size) return *model;
+    try {
+      return model.emplace(weights, config, PictureTask{size, tile.value_or(0)}, engine, progress);
+    } catch (const OutOfMemory&) {
+      if (tile || std::max(size.width, size.height) <= kUsualTile) throw;
+      return model.emplace(weights, config, PictureTask{size, kUsualTile}, engine, progress);
+    }
+  }
+
+  std::optional<int64_t> tile;
+  EngineOptions engine;
+  flux::Config config;
+  PromptTokenizer tokenizer;
+  flux::Checkpoint weights;
+  std::optional<PictureModel> model;
+};
+
+Painter::Painter(const std::string& model, const PainterOptions& options, const EngineOptions& engine) {
+  if (engine.calibration) throw Error("a calibration is not for FLUX; leave it out");
+  parts_ = std::make_unique<Parts>(io::require_model(model), options, engine);
+}
+
+Painter::~Painter() = default;
+
+void Painter::check(const PictureRequest& request) const { std::ignore = parts_->prepare(request); }
+
+Painting Painter::draw(const PictureRequest& request, const Progress& progress) {
+  Drawing drawing = parts_->prepare(request);
+  drawing.latents = request.latents.empty() ? seeded_noise(request.seed, Parts::tokens(request.size) * token_width())
+                                            : request.latents;
+  const PictureModel& model = parts_->load(request.size, progress);
+  Painting painting{model.draw(drawing, progress), drawing.prompts[0].warnings};
+  const flux::Config& config = parts_->config;
+  if (request.guidance && !config.contrasts && !config.transformer.embeds_guidance) {
+    painting.warnings.emplace_back("this model takes no guidance, so that setting changes nothing");
+  }
+  if (!parts_->tile && model.task().tile > 0) {
+    painting.warnings.push_back(fmt::format("memory is short, so the picture was decoded in tiles of {}", kUsualTile));
+  }
+  return painting;
+}
+
+int64_t Painter::token_width() const { return parts_->config.transformer.token_width; }
+
+}  // namespace tachy
