@@ -82,6 +82,23 @@ Value look_up(Op op, Value table, Value indices) {
   return table.graph().add({.op = op, .shape = shape, .inputs = {table.id(), indices.id()}, .length = length});
 }
 
+// Still without its queries and its scale.
+Node attention_over(const std::vector<KeyValues>& segments, Value queries, int64_t head_dim) {
+  const int64_t kv_width = segments[0].keys.dim(-1);
+  Node node{.op = Op::attention};
+  for (const auto& [keys, values] : segments) {
+    expect(queries.rank() == 3 && keys.rank() == 3 && keys.shape() == values.shape() && keys.dim(0) == queries.dim(0) &&
+               keys.dim(2) == kv_width && head_dim > 0 && kv_width % head_dim == 0 && queries.dim(2) % kv_width == 0,
+           "attention", "needs [batch, rows, whole heads], with a whole number of query heads for each key head",
+           {queries, keys, values});
+    expect(keys.node().length == values.node().length, "attention", "keys and values must have the same length",
+           {keys, values});
+    node.inputs.insert(node.inputs.end(), {with_even_rows(keys).id(), with_even_rows(values).id()});
+  }
+  node.ints = {queries.dim(2) / head_dim, kv_width / head_dim};
+  return node;
+}
+
 }  // namespace
 
 Value with_even_rows(Value x) {
@@ -281,18 +298,29 @@ Value convolve(Value x, Value w, const std::vector<int64_t>& taps) {
 
 Value attention(Value queries, const std::vector<KeyValues>& segments, int64_t head_dim) {
   expect(segments.size() == 1 || segments.size() == 2, "attention", "needs one or two segments", {queries});
-  const int64_t kv_width = segments[0].keys.dim(-1);
-  Node node{.op = Op::attention, .number = static_cast<float>(1 / std::sqrt(head_dim))};
-  for (const auto& [keys, values] : segments) {
-    expect(queries.rank() == 3 && keys.rank() == 3 && keys.shape() == values.shape() && keys.dim(0) == queries.dim(0) &&
-               keys.dim(2) == kv_width && head_dim > 0 && kv_width % head_dim == 0 && queries.dim(2) % kv_width == 0,
-           "attention", "needs [batch, rows, whole heads], with a whole number of query heads for each key head",
-           {queries, keys, values});
-    expect(keys.node().length == values.node().length, "attention", "keys and values must have the same length",
-           {keys, values});
-    node.inputs.insert(node.inputs.end(), {with_even_rows(keys).id(), with_even_rows(values).id()});
+  Node node = attention_over(segments, queries, head_dim);
+  node.number = static_cast<float>(1 / std::sqrt(head_dim));
+  return by_row(std::move(node), with_even_rows(queries), queries.dim(2));
+}
+
+Value attention(Value queries, const KeyValues& segment, int64_t head_dim, const Scores& scores) {
+  Node node = attention_over({segment}, queries, head_dim);
+  if (!std::isnormal(scores.scale) || scores.scale < 0) {
+    throw Error("attention: the scale must be positive and finite; found {}", scores.scale);
   }
-  node.ints = {queries.dim(2) / head_dim, kv_width / head_dim};
+  if (scores.softcap != 0 && (!std::isnormal(scores.softcap) || scores.softcap < 0)) {
+    throw Error("attention: the softcap must be positive and finite, or 0 for none; found {}", scores.softcap);
+  }
+  node.number = scores.scale;
+  node.softcap = scores.softcap;
+  if (const std::optional<Value>& bias = scores.bias) {
+    const auto spans = [&](int64_t axis, int64_t size) { return bias->dim(axis) == 1 || bias->dim(axis) == size; };
+    expect(bias->rank() == 4 && spans(0, queries.dim(0)) && spans(1, node.ints[0]) && spans(2, queries.dim(1)) &&
+               bias->dim(3) == segment.keys.dim(1),
+           "attention", "needs a bias [batch or 1, heads or 1, queries or 1, keys]", {queries, segment.keys, *bias});
+    const bool suits = bias->dtype() == DType::f32 && layout_of(*bias).strides.back() == 1;
+    node.inputs.push_back((suits ? *bias : convert(*bias, DType::f32)).id());
+  }
   return by_row(std::move(node), with_even_rows(queries), queries.dim(2));
 }
 

@@ -30,7 +30,7 @@ bool keeps_rows(const Graph& graph, NodeId id, size_t index) {
     case Op::reduce: return true;
     case Op::matmul:
       return index == 0 && node.inputs.size() == 2 && !graph.is_convolution(id) && graph.is_constant(node.inputs[1]);
-    case Op::attention: return index == 0 && !node.is_causal();
+    case Op::attention: return index == 0 ? !node.is_causal() : index == 3 && node.is_biased();
     default: return false;
   }
 }

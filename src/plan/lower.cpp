@@ -145,10 +145,14 @@ class Sequence {
       step.work = std::move(matmul);
     } else if (group.first >= 0 && node.op == Op::attention) {
       Attention attention{input(0), {}, node.ints[0], node.ints[1], node.number, write_program({index, 0})};
-      for (size_t i = 1; i < (node.is_causal() ? 3 : node.inputs.size()); i += 2) {
+      for (size_t i = 1; i < (node.is_causal() || node.is_biased() ? 3 : node.inputs.size()); i += 2) {
         attention.segments.push_back({input(i), input(i + 1), length_of(node.inputs[i])});
       }
       if (node.is_causal()) attention.causal = {{input(3).buffer}, node.ints[2], inputs_from(node, 4)};
+      attention.softcap = node.softcap;
+      if (node.is_biased()) {
+        attention.bias = broadcast(input(3), {node.shape[0], attention.heads, node.shape[1], input(1).shape[1]});
+      }
       step.work = std::move(attention);
     } else if (group.first >= 0 && node.op == Op::resize) {
       step.work = Resize{input(0), input(1), view_of(id), node.number, node.ints[0] != 0};

@@ -34,6 +34,7 @@ std::vector<const View*> reads(const Step& step) {
       views.insert(views.end(), {&segment.keys, &segment.values});
     }
     if (attention->causal) add_all(attention->causal->codebooks);
+    if (attention->bias) views.push_back(&*attention->bias);
   } else if (const auto* call = std::get_if<RoutineCall>(&step.work)) {
     add_all(call->operands);
   } else if (const auto* resize = std::get_if<Resize>(&step.work)) {

@@ -125,7 +125,8 @@ Graph set_precision(const Graph& graph, const PlanOptions& options) {
     const std::optional<SiteUse>& use = chooser.use(id);
     const bool narrow = options.precision != Precision::fp32 && !measures && !graph.is_constant(id);
     if (node.op == Op::attention) {
-      for (NodeId& operand : std::span(node.inputs).first(node.is_causal() ? 3 : node.inputs.size())) {
+      const size_t operands = node.is_causal() || node.is_biased() ? 3 : node.inputs.size();
+      for (NodeId& operand : std::span(node.inputs).first(operands)) {
         if (into[operand].dtype == DType::u8) continue;
         operand = cast_parts({into, operand}, narrow ? DType::bf16 : DType::f32).id();
       }

@@ -123,6 +123,11 @@ TEST_F(Builder, RefusesBadAttention) {
   EXPECT_REFUSED(attention(x, {{x, x}}, 5), "whole heads");
   EXPECT_REFUSED(attention(x, {{kv, kv}}, 4), "a whole number of query heads for each key head");
   EXPECT_REFUSED(attention(x, {{x, x}, {kv, kv}}, 4), "f32 [1, 5, 8]");
+  EXPECT_REFUSED(attention(x, {x, x}, 4, {.scale = 0}), "the scale must be positive and finite; found 0");
+  EXPECT_REFUSED(attention(x, {x, x}, 4, {.softcap = -1}), "the softcap must be positive and finite");
+  for (const Shape& shape : {Shape{5, 5}, {2, 3, 5, 5}, {1, 2, 5, 5}, {1, 3, 4, 5}, {1, 3, 5, 1}}) {
+    EXPECT_REFUSED(attention(x, {x, x}, 4, {.bias = input(shape)}), "needs a bias [batch or 1, heads or 1,");
+  }
 }
 
 TEST_F(Builder, RefusesBadState) {

@@ -17,14 +17,14 @@ class DropRows : public testing::TestWithParam<int64_t> {
  protected:
   DropRows() { graph_.begin_entry("test"); }
 
-  Value layer() {
+  Value layer(std::optional<Value> bias = {}) {
     const Value x = graph_.input("x", DType::f32, {GetParam(), kRows, kWidth});
     const nn::Weights w(graph_, source_);
     const nn::Rotary rotary(graph_, kRows, 16, 100);
     const Value h = nn::rms_norm(x, w / "norm", 1e-6F);
     const Value queries = rotary.project_and_norm(h, w / "q", 2, w / "q norm", 1e-6F);
     const KeyValues seen{rotary.project(h, w / "k", 1), nn::project(h, w / "v", 16)};
-    return x + nn::linear(silu(attention(queries, {seen}, 16)), w / "o", kWidth);
+    return x + nn::linear(silu(attention(queries, seen, 16, {.scale = 0.25F, .bias = bias})), w / "o", kWidth);
   }
 
   // The rows of a sequence that each matmul and attention computes, once the result is known to be right.
@@ -45,6 +45,11 @@ class DropRows : public testing::TestWithParam<int64_t> {
 
 TEST_P(DropRows, LeavesAllRowsOnlyToKeysAndValues) {
   graph_.output("y", slice(layer(), 1, 31, 38) * 2);
+  EXPECT_THAT(computed_rows(), ElementsAre(7, kRows, 7, 7));
+}
+
+TEST_P(DropRows, TakesABiasAlong) {
+  graph_.output("y", slice(layer(graph_.tensor("bias", uniform(2, {1, 2, kRows, kRows}))), 1, 31, 38) * 2);
   EXPECT_THAT(computed_rows(), ElementsAre(7, kRows, 7, 7));
 }
 

@@ -178,6 +178,17 @@ TEST(Precision, Fp8LeavesAFirstLayerAndAProjectorInBf16) {
   EXPECT_THAT(operands, testing::ElementsAre(DType::bf16, DType::e4m3, DType::bf16));
 }
 
+TEST(Precision, ABiasOfScoresStaysFloat32) {
+  Graph graph;
+  graph.begin_entry("test");
+  const Value x = graph.input("x", DType::f32, {1, 3, 8});
+  graph.output("y", attention(x, {x, x}, 4, {.bias = graph.input("bias", DType::f32, {1, 1, 3, 3})}));
+  const Plan plan = compile(graph, {.precision = Precision::bf16});
+  const auto& step = std::get<Attention>(plan.entries[0].steps.back().work);
+  EXPECT_EQ(step.queries.dtype, DType::bf16);
+  EXPECT_EQ(step.bias.value().dtype, DType::f32);
+}
+
 TEST(Precision, JoinedKeysAndValuesStayInFp8AndTakeNoStep) {
   constexpr int64_t kWidth = 128;
   Graph graph;

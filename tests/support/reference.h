@@ -207,7 +207,7 @@ class Reference {
   // The true rows of one sequence, from every other operand from `first` on: keys, or values.
   std::vector<const double*> context(const Node& attention, size_t first, int64_t sequence) {
     std::vector<const double*> rows;
-    for (size_t i = first; i < attention.inputs.size(); i += 2) {
+    for (size_t i = first; i < (attention.is_biased() ? 3 : attention.inputs.size()); i += 2) {
       const NodeId id = attention.inputs[i];
       const Shape& shape = graph_[id].shape;
       for (int64_t row = 0; row < true_rows(id, sequence); ++row) {
@@ -215,6 +215,17 @@ class Reference {
       }
     }
     return rows;
+  }
+
+  // `at` is the sequence, the head, the query and the key.
+  double score(const Node& attention, double product, const Shape& at) {
+    double score = product * attention.number;
+    if (attention.softcap > 0) score = attention.softcap * std::tanh(score / attention.softcap);
+    if (!attention.is_biased()) return score;
+    const Shape& shape = graph_[attention.inputs[3]].shape;
+    int64_t index = 0;
+    for (size_t axis = 0; axis < at.size(); ++axis) index = index * shape[axis] + at[axis] % shape[axis];
+    return score + value(attention.inputs[3])[index];
   }
 
   Numbers attention(const Node& node) {
@@ -229,9 +240,9 @@ class Reference {
         const int64_t at = (row * heads + head) * head_dim;
         const int64_t kv_at = head / (heads / node.ints[1]) * head_dim;
         double total = 0;
-        for (size_t key = 0; key < keys.size(); ++key) {
-          const double score = std::inner_product(&queries[at], &queries[at] + head_dim, keys[key] + kv_at, 0.0);
-          const double share = std::exp(score / std::sqrt(head_dim));
+        for (int64_t key = 0; key < std::ssize(keys); ++key) {
+          const double product = std::inner_product(&queries[at], &queries[at] + head_dim, keys[key] + kv_at, 0.0);
+          const double share = std::exp(score(node, product, {row / node.shape[1], head, row % node.shape[1], key}));
           for (int64_t i = 0; i < head_dim; ++i) out[at + i] += share * values[key][kv_at + i];
           total += share;
         }

@@ -1,6 +1,8 @@
 // Two matmuls around a softmax, a tile of queries at a time. Query heads that share a key head are rows of one problem.
 #include <algorithm>
 #include <array>
+#include <cmath>
+#include <numeric>
 #include <vector>
 
 #include "backends/cpu/gemm.h"
@@ -94,9 +96,26 @@ class Context {
   std::vector<float> values_;
 };
 
-// Dense [queries.rows(), head_dim]. `row(query)` is its row of the sequence.
+// Replaces one query's products with the keys by the shares of their values.
+void weigh(std::span<float> products, const Attention& attention, const std::array<int64_t, 3>& sequence_head_row,
+           const Memory& memory) {
+  if (attention.softcap == 0 && !attention.bias) return softmax(products.data(), std::ssize(products), attention.scale);
+  for (float& score : products) {
+    score *= attention.scale;
+    if (attention.softcap > 0) score = attention.softcap * std::tanh(score / attention.softcap);
+  }
+  if (const std::optional<View>& bias = attention.bias) {
+    const int64_t first =
+        std::inner_product(sequence_head_row.begin(), sequence_head_row.end(), bias->strides.begin(), int64_t{0});
+    const auto* own = reinterpret_cast<const float*>(memory.contents(*bias, first));
+    apply(Fn::add, products.data(), own, 0, std::ssize(products), products.data());
+  }
+  softmax(products.data(), std::ssize(products), 1);
+}
+
+// Dense [queries.rows(), head_dim]. `row(query)` is its row of the sequence, and `to_shares(query, products)` weighs.
 std::vector<float> attend(const PackedRows& queries, const auto& row, const Context& context, int64_t kv_head,
-                          float scale) {
+                          const auto& to_shares) {
   const Range all{context.seen_by(row(0)).begin, context.seen_by(row(queries.rows() - 1)).end};
   std::vector<float> scores(queries.rows() * all.size());
   multiply(queries, {context.keys(kv_head, all)}, scores.data());
@@ -104,7 +123,7 @@ std::vector<float> attend(const PackedRows& queries, const auto& row, const Cont
     const Range seen = context.seen_by(row(query));
     const std::span own(&scores[query * all.size()], all.size());
     std::ranges::fill(own.first(seen.begin - all.begin), 0.0F);
-    softmax(&own[seen.begin - all.begin], seen.size(), scale);
+    to_shares(query, own.subspan(seen.begin - all.begin, seen.size()));
     std::ranges::fill(own.last(all.end - seen.end), 0.0F);
   }
 
@@ -131,13 +150,17 @@ void run_sequence(const Attention& attention, int64_t sequence, int64_t rows, co
     for (int64_t kv_head = 0; kv_head < attention.kv_heads; ++kv_head) {
       for (int64_t top = 0; top < rows * group; top += kTileQueries) {
         const auto row = [&](int64_t query) { return (top + query) / group; };
-        const auto column = [&](int64_t query) { return (kv_head * group + (top + query) % group) * head_dim; };
+        const auto head = [&](int64_t query) { return kv_head * group + (top + query) % group; };
+        const auto column = [&](int64_t query) { return head(query) * head_dim; };
         const auto read = [&](int64_t query, int64_t first, int64_t count, float* out) {
           const std::byte* start = row_of(view, sequence, row(query), memory);
           widen(view.dtype, start + (column(query) + first) * size_of(view.dtype), count, out);
         };
+        const auto to_shares = [&](int64_t query, std::span<float> products) {
+          weigh(products, attention, {sequence, head(query), row(query)}, memory);
+        };
         const PackedRows queries(std::min(kTileQueries, rows * group - top), head_dim, read);
-        const std::vector<float> mixed = attend(queries, row, context, kv_head, attention.scale);
+        const std::vector<float> mixed = attend(queries, row, context, kv_head, to_shares);
         for (int64_t query = 0; query < queries.rows(); ++query) {
           std::copy_n(&mixed[query * head_dim], head_dim, &result[row(query) * width + column(query)]);
         }

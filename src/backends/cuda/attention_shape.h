@@ -37,7 +37,9 @@ struct AttentionShape {
   }
 
   // What all kernels on tensor cores can do.
-  [[nodiscard]] bool is_plain() const { return suits_tensor_cores() && dim <= 256 && !attention.causal; }
+  [[nodiscard]] bool is_plain() const {
+    return suits_tensor_cores() && dim <= 256 && !attention.causal && attention.softcap == 0 && !attention.bias;
+  }
 
   // Sets what kernels/attention.cuh reads.
   [[nodiscard]] KernelWriter writer(const Task& task, Launch launch, bool with_epilogue = true) const {
@@ -50,10 +52,10 @@ struct AttentionShape {
     if (attention.causal) launch.rows[1] = {attention.causal->position, INT32_MAX};
     const std::vector<View> codebooks = attention.causal ? attention.causal->codebooks : std::vector<View>{};
     const bool coded = !codebooks.empty();
-    launch.pointers.insert(
-        launch.pointers.begin(),
-        {address_of(attention.queries), address_of(first.keys), address_of(first.values),
-         address_of(coded ? codebooks[0] : last.keys), address_of(coded ? codebooks[1] : last.values)});
+    const View& fourth = coded ? codebooks[0] : attention.bias ? *attention.bias : last.keys;
+    launch.pointers.insert(launch.pointers.begin(),
+                           {address_of(attention.queries), address_of(first.keys), address_of(first.values),
+                            address_of(fourth), address_of(coded ? codebooks[1] : last.values)});
     KernelWriter writer(task.plan, task.step, std::move(launch));
     const auto set_strides = [&](const std::string& name, const std::string& segment, const View& view) {
       writer.set_strides({{name + "BatchStride" + segment, batch > 1 ? view.strides[0] : 0},
@@ -64,6 +66,10 @@ struct AttentionShape {
     set_strides("kValue", "0", first.values);
     set_strides("kKey", "1", last.keys);
     set_strides("kValue", "1", last.values);
+    const Shape bias_strides = attention.bias ? attention.bias->strides : Shape(3);
+    writer.set_strides({{"kBiasBatchStride", bias_strides[0]},
+                        {"kBiasHeadStride", bias_strides[1]},
+                        {"kBiasStride", bias_strides[2]}});
     writer.set_type("T", attention.queries.dtype);
     writer.set({{"kDim", dim},
                 {"kGroup", group},
@@ -74,6 +80,8 @@ struct AttentionShape {
                 {"kKeyBits", coded ? code_bits(codebooks[0].shape[0]) : 0},
                 {"kValueBits", coded ? code_bits(codebooks[1].shape[0]) : 0}});
     writer.set_float("kScaleLog2", attention.scale * std::numbers::log2e_v<float>);
+    writer.set_float("kCap", attention.softcap > 0 ? attention.softcap / attention.scale : 0);
+    writer.set_float("kBiasScale", attention.bias ? 1 / attention.scale : 0);
     if (with_epilogue) writer.add_part(attention.epilogue, dim);
     return writer;
   }

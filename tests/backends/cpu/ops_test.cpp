@@ -197,6 +197,33 @@ TEST_P(Ops, Attention) {
   expect_as_reference(results);
 }
 
+TEST_P(Ops, AttentionIsScaledByItsHeadsWidthUnlessTold) {
+  const Value x = noise({1, 5, 32});
+  EXPECT_EQ(attention(x, {{x, x}}, 16).id(), attention(x, {x, x}, 16, {.scale = 0.25F}).id());
+}
+
+TEST_P(Ops, AttentionCapsAndThenBiasesItsScores) {
+  const Value queries = noise({2, 19, 42}, DType::f32, 4);
+  const KeyValues seen{noise({2, 111, 14}), noise({2, 111, 14})};
+  std::vector<Value> results{attention(queries, seen, 7, {.scale = 0.6F}),
+                             attention(queries, seen, 7, {.scale = 0.6F, .softcap = 2})};
+  for (const Value bias :
+       {noise({2, 6, 19, 111}, DType::f32, 3), noise({1, 6, 1, 111}, DType::bf16), noise({2, 1, 19, 111}) * 2,
+        slice(slice(noise({1, 1, 30, 200}), 2, 3, 22), 3, 5, 116), permute(noise({1, 19, 111, 6}), {0, 3, 1, 2})}) {
+    results.push_back(attention(queries, seen, 7, {0.3F, 1.5F, bias}));
+  }
+  const Value some = ragged({2, 23, 14}, {23, 4});
+  results.push_back(attention(ragged({2, 19, 42}, {7, 19}), {some, some}, 7, {.bias = noise({2, 6, 19, 23})}));
+  expect_as_reference(results);
+}
+
+TEST_P(Ops, ABiasOfMinusInfinityHidesAKey) {
+  const Value mask = input(tensor_of(DType::f32, {1, 1, 2, 3}, {-INFINITY, 0, -INFINITY, 0, -INFINITY, 0}));
+  const Value values = input(tensor_of(DType::f32, {1, 3, 1}, {1, 20, 300}));
+  const Value mixed = attention(noise({1, 2, 1}), {values * 0, values}, 1, {.softcap = 5, .bias = mask});
+  EXPECT_THAT(result(mixed), ElementsAre(20, 150.5));
+}
+
 TEST_P(Ops, NanInPaddingNeverLeaks) {
   const Value x = ragged({3, 21, 24}, {0, 19, 7}, 2);
   const Value context = ragged({3, 40, 8}, {0, 33, 99});  // None, some, and more than its rows.

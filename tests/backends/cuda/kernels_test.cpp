@@ -1,4 +1,4 @@
-// Every kernel family against the CPU back end. These tests need a card.
+// Every kernel family against the CPU back end. Compiling needs NVRTC, and the rest a card.
 #include <fmt/core.h>
 
 #include "backends/cuda/on_card.h"
@@ -87,6 +87,59 @@ INSTANTIATE_TEST_SUITE_P(
                                      Sizes{63, 50, 8, 1, 256, 900}, Sizes{65, 65, 6, 6, 72, 0},
                                      Sizes{601, 389, 4, 1, 256, 0})),
     [](const auto& info) { return fmt::format("{}_{}", std::get<0>(info.param).name, std::get<1>(info.param).rows); });
+
+// Keys that fill no tile, some of them hidden or padding, and query heads that share them.
+Inputs write_scored(Graph& graph, int64_t head_dim) {
+  constexpr int64_t kRows = 77;
+  constexpr int64_t kKeys = 331;
+  Inputs inputs{{"queries", test::uniform(1, {2, kRows, 4 * head_dim})},
+                {"keys", test::padded(test::uniform(2, {2, kKeys, 2 * head_dim}), {kKeys, 200})},
+                {"counts", test::counts_of({kKeys, 200})},
+                {"bias", test::uniform(3, {2, 4, kRows, kKeys}, DType::f32, 3)}};
+  graph.begin_entry("test");
+  const auto input = [&](const std::string& name) { return graph.input(name, inputs[name].dtype, inputs[name].shape); };
+  const Value queries = input("queries");
+  const Value padded = input("keys");
+  const Value keys = with_length(padded, input("counts"));
+  std::vector<float> late(kKeys);
+  std::fill_n(late.begin(), 150, -INFINITY);
+  const Value mask = graph.tensor("mask", HostTensor::from(DType::f32, {1, 1, 1, kKeys}, late));
+  graph.output("both", attention(queries, {keys, keys}, head_dim, {0.5F, 2, input("bias")}));
+  graph.output("capped", attention(queries, {keys, keys}, head_dim, {.softcap = 3}));
+  graph.output("masked", attention(queries, {keys, keys}, head_dim, {.scale = 0.2F, .bias = mask}));
+  return inputs;
+}
+
+using CapsAndBiases = OnCard<int>;
+
+TEST_P(CapsAndBiases, RunAsOnTheCpuWithAnyTiling) {
+  Graph graph;
+  const Inputs inputs = write_scored(graph, std::get<1>(GetParam()));
+  for (uint32_t seed = 0; seed < 4; ++seed) expect_as_on_cpu(graph, {inputs}, mode(), seed);
+}
+
+INSTANTIATE_TEST_SUITE_P(, CapsAndBiases,
+                         testing::Combine(testing::Values(kFp32, kBf16, kVendorFp8), testing::Values(32, 64, 128)),
+                         [](const auto& info) {
+                           return fmt::format("{}_{}", std::get<0>(info.param).name, std::get<1>(info.param));
+                         });
+
+TEST(CompilesCapsAndBiases, OnlyInTheFamiliesThatHaveThemAndWithoutSpills) {
+  Graph graph;
+  write_scored(graph, 128);
+  const Card hopper{"", 90, 132};
+  for (const auto& [precision, family] :
+       {std::pair{Precision::fp32, "attention_f32"}, {Precision::bf16, "attention_mma"}}) {
+    const Plan plan = compile(graph, {.precision = precision});
+    for (const Step& step : plan.entries[0].steps) {
+      if (!std::holds_alternative<Attention>(step.work)) continue;
+      for (const Kernels kernels : {Kernels::best, Kernels::vendor}) {
+        EXPECT_EQ(candidates({plan, step, hopper, kernels}).front().family->name, family);
+      }
+    }
+    EXPECT_THAT(precompile(plan, hopper, {}, no_progress), testing::IsEmpty());
+  }
+}
 
 using PackedWeights = OnCard<int>;
 

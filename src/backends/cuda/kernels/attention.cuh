@@ -5,6 +5,9 @@
 //
 // If kWindow, attention is causal: key j is position j, in a ring of kCapacity, and the first segment's count is the
 // first query's position. If kKeyBits, the rings are coded, and the second segment's pointers are their codebooks.
+//
+// Kernels scale a product last, so a cap and a bias come divided by the scale: the cap as kCap, and the bias, which is
+// the second segment's first pointer, times kBiasScale. Either constant is 0 without them.
 #pragma once
 
 #include "fragment.cuh"
@@ -63,6 +66,18 @@ struct Head {
     return row(j, 2, kValueWidth, {C::kValueBatchStride0, C::kValueStride0}, {C::kValueBatchStride1, C::kValueStride1});
   }
 
+  // Query i's product with key j, capped and biased.
+  TACHY_DEVICE float adjusted(float product, int i, int j) const {
+    if constexpr (C::kCap > 0) product = C::kCap * tanhf(product * (1 / C::kCap));
+    if constexpr (C::kBiasScale > 0) {
+      i = min(i, queries - 1);
+      const float* bias = pointer<const float>(args, 3) + sequence * C::kBiasBatchStride +
+                          query_head(i) * C::kBiasHeadStride + i / C::kGroup * C::kBiasStride;
+      product = fmaf(bias[min(j, keys - 1)], C::kBiasScale, product);
+    }
+    return product;
+  }
+
   // Up to eight columns of a coded key, or value, from a multiple of N on.
   template <bool kOfValue, int N>
   TACHY_DEVICE void decode(float* to, int j, int column) const {
@@ -92,7 +107,8 @@ struct Head {
     i64 row;
   };
 
-  TACHY_DEVICE int column(int i) const { return (key_head * C::kGroup + i % C::kGroup) * C::kDim; }
+  TACHY_DEVICE int query_head(int i) const { return key_head * C::kGroup + i % C::kGroup; }
+  TACHY_DEVICE int column(int i) const { return query_head(i) * C::kDim; }
 
   TACHY_DEVICE const Cached* row(int j, int index, int width, Strides first, Strides second) const {
     j = max(0, min(j, keys - 1));

@@ -34,7 +34,7 @@ TACHY_DEVICE void attention_f32(const Args& args) {
       columns.template load<1, 1, 1, 0>(value, head.value(j));
     }
     TACHY_UNROLL for (int d = 0; d < F::kSize; ++d) key[d] *= query[d];
-    const float score = columns.template reduce<Reduction::sum, 0>(key) * C::kScaleLog2;
+    const float score = head.adjusted(columns.template reduce<Reduction::sum, 0>(key), i, j) * C::kScaleLog2;
     const float decay = exp2f(largest - fmaxf(largest, score));
     largest = fmaxf(largest, score);
     const float weight = exp2f(score - largest);

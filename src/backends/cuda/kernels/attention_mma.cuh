@@ -56,6 +56,7 @@ class AttentionMma {
       const int first_key = begin_ + tile * C::kKeys;
       Scores scores = {};
       score(scores, stage(tile));
+      if constexpr (C::kCap > 0 || C::kBiasScale > 0) adjust(scores, first_key);
       if constexpr (C::kWindow > 0) hide_unseen(scores, first_key);
       softmax.update(scores, end_ - first_key, sums);
       mix(sums, scores, stage(tile) + kTileBytes);
@@ -140,6 +141,13 @@ class AttentionMma {
         mma<bf16>(reinterpret_cast<Four&>(scores[j / 2]), a, b[0], b[1]);
         mma<bf16>(reinterpret_cast<Four&>(scores[j / 2 + 4]), a, b[2], b[3]);
       }
+    }
+  }
+
+  TACHY_DEVICE void adjust(Scores& scores, int first_key) const {
+    TACHY_UNROLL for (int i = 0; i < C::kKeys / 2; ++i) {
+      scores[i] =
+          head_.adjusted(scores[i], own_query() + i / 2 % 2 * 8, first_key + i / 4 * 8 + lane() % 4 * 2 + i % 2);
     }
   }
 
