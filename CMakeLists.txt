@@ -81,6 +81,8 @@ if(TACHY_TESTS)
   target_link_libraries(run_dinov2 PRIVATE tachy_dinov2 tachy_runtime CLI11::CLI11)
   add_executable(run_decoder tests/models/run_decoder.cpp src/cli/flags.cpp)
   target_link_libraries(run_decoder PRIVATE tachy_runtime CLI11::CLI11)
+  add_executable(run_prompt tests/models/run_prompt.cpp src/cli/flags.cpp)
+  target_link_libraries(run_prompt PRIVATE tachy_runtime CLI11::CLI11)
 endif()
 
 include(cmake/serve.cmake)

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <array>
 
-#include "io/file.h"
+#include "io/tokenizer_config.h"
 
 namespace tachy {
 namespace {
@@ -32,21 +32,6 @@ constexpr auto kTested = std::to_array<uint64_t>({
     0xc3d57e38f5ff0756,  // llama3_2
 });
 
-std::string read_source(const fs::path& folder) {
-  if (const fs::path file = folder / "chat_template.jinja"; fs::exists(file)) {
-    std::string source(io::map_file(file).bytes());
-    std::erase(source, '\r');  // As Python reads a text file.
-    return source;
-  }
-  const fs::path config = folder / "tokenizer_config.json";
-  const auto source = fs::exists(config) ? io::Json::read(config).find("chat_template") : std::nullopt;
-  if (!source || !source->is_list()) return source ? source->string() : "";
-  for (const io::Json& named : source->items()) {
-    if (named["name"].string() == "default") return named["template"].string();
-  }
-  return "";
-}
-
 std::optional<ChatFormat> format_like(std::string_view written) {
   std::string source;  // Jinja's strings may spell a line break either way.
   for (size_t at = 0; at < written.size();) {
@@ -70,7 +55,7 @@ ChatFormat refusing(const std::string& reason) {
 bool is_tested_template(uint64_t hash) { return std::ranges::count(kTested, hash) > 0; }
 
 ChatTemplate read_chat_template(const fs::path& folder) {
-  const std::string source(trimmed(read_source(folder)));
+  const std::string source(trimmed(io::read_template_source(folder)));
   if (source.empty()) return {refusing("the model has no chat template, so it only takes a raw prompt")};
   const std::optional<ChatFormat> format = format_like(source);
   if (!format) {

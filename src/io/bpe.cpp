@@ -41,10 +41,12 @@ std::vector<int32_t> Bpe::spell(std::string_view word) const {
   while (!word.empty()) {
     const std::string letter(word.substr(0, utf8proc_utf8class[static_cast<uint8_t>(word.front())]));
     word.remove_prefix(letter.size());
-    if (const std::optional<int32_t> token = find(letter)) {
+    if (const std::optional<int32_t> token = find(word.empty() ? letter + options_.word_end : letter)) {
       symbols.push_back(*token);
     } else if (options_.byte_fallback) {
       for (const char byte : letter) symbols.push_back(byte_tokens_[static_cast<uint8_t>(byte)]);
+    } else if (options_.unknown) {
+      symbols.push_back(*options_.unknown);
     }
   }
   return symbols;

@@ -20,12 +20,14 @@ class Bpe {
     bool byte_fallback = false;            // A character that has no piece becomes pieces such as <0xE2>.
     bool whole_words = false;              // A word that is a piece skips the merges.
     std::unordered_set<int32_t> reserved;  // No merge or word gives these.
+    std::string word_end;                  // What the piece of a word's last character ends in.
+    std::optional<int32_t> unknown;        // For a character that cannot be spelt.
   };
 
   // The merges are in the order in which they apply. Throws if they, or the fallback, need a piece that is missing.
   Bpe(Vocabulary vocabulary, const Merges& merges, Options options);
 
-  // A character that cannot be spelt is left out, as the reference does.
+  // Without an unknown token, a character that cannot be spelt is left out, as the reference does.
   void encode(std::string_view word, std::vector<int32_t>& tokens) const;
 
  private:

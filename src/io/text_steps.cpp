@@ -17,12 +17,6 @@ using Rewrite = std::function<std::string(const std::string&)>;
 
 constexpr auto kGpt2Words = R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 
-// The steps of a Sequence, or else the one step.
-std::vector<Json> flattened(const std::optional<Json>& step, const char* key) {
-  if (!step) return {};
-  return (*step)["type"].string() == "Sequence" ? (*step)[key].items() : std::vector{*step};
-}
-
 Pattern read_pattern(const Json& step) {
   const auto text = step["pattern"].find("String");
   return text ? Pattern::literal(text->string()) : Pattern::regex(step["pattern"]["Regex"].string());
@@ -40,6 +34,11 @@ Rewrite replacing(const Json& step) {
   };
 }
 
+std::string utf8_of(int32_t letter) {
+  std::array<uint8_t, 4> bytes{};
+  return {bytes.begin(), bytes.begin() + utf8proc_encode_char(letter, bytes.data())};
+}
+
 std::string composed(const std::string& text) {
   uint8_t* bytes = nullptr;
   const auto size = utf8proc_map(reinterpret_cast<const uint8_t*>(text.data()), std::ssize(text), &bytes,
@@ -47,6 +46,18 @@ std::string composed(const std::string& text) {
   const std::unique_ptr<uint8_t, void (*)(void*)> owner(bytes, std::free);
   if (size < 0) throw Error("the text cannot be normalised: {}", utf8proc_errmsg(size));
   return {bytes, bytes + size};
+}
+
+// One character at a time, so a final sigma is like any other.
+std::string lowercased(const std::string& text) {
+  constexpr int32_t kDottedI = 0x130;  // The only capital that becomes two characters.
+  std::string lower;
+  for (size_t at = 0; at < text.size();) {
+    int32_t letter = 0;
+    at += utf8proc_iterate(reinterpret_cast<const uint8_t*>(&text[at]), -1, &letter);
+    lower += letter == kDottedI ? "i\u0307" : utf8_of(utf8proc_tolower(letter));
+  }
+  return lower;
 }
 
 TextStep rewriting(Rewrite rewrite) {
@@ -68,15 +79,20 @@ TextStep splitting(Pattern pattern, bool joins = false) {
   };
 }
 
+// The matches are the words.
+TextStep keeping(Pattern pattern) {
+  return [pattern = std::move(pattern)](const std::string& text, Words& words) {
+    for (const std::string_view match : pattern.matches(text)) words.emplace_back(match);
+  };
+}
+
 // GPT-2's printable character for each byte: its own in Latin-1 if that is visible, and else the next from U+0100 on.
 const std::array<std::string, 256>& byte_letters() {
   static const auto letters = [] {
     std::array<std::string, 256> table;
     for (int byte = 0, spare = 0x100; byte < 256; ++byte) {
       const bool is_visible = (byte > ' ' && byte <= '~') || (byte > 0xA0 && byte != 0xAD);
-      std::array<uint8_t, 4> utf8{};
-      table.at(byte).assign(utf8.begin(),
-                            utf8.begin() + utf8proc_encode_char(is_visible ? byte : spare++, utf8.data()));
+      table.at(byte) = utf8_of(is_visible ? byte : spare++);
     }
     return table;
   }();
@@ -110,11 +126,13 @@ std::string from_hexadecimal(const std::string& piece) {
 
 void add_pre_tokenizer(const Json& step, std::vector<TextStep>& steps) {
   const std::string type = step["type"].string();
-  if (type == "Split") {
+  if (type == "Split" && step["invert"].boolean()) {
+    if (step["behavior"].string() != "Removed") throw step["behavior"].unexpected("Removed, as it is inverted");
+    steps.push_back(keeping(read_pattern(step)));
+  } else if (type == "Split") {
     const std::string behavior = step["behavior"].string();
     if (behavior != "Isolated" && behavior != "MergedWithPrevious")
       throw step["behavior"].unexpected("Isolated or MergedWithPrevious");
-    if (step["invert"].boolean()) throw step["invert"].unexpected("false");
     steps.push_back(splitting(read_pattern(step), behavior != "Isolated"));
   } else if (type == "Digits") {
     steps.push_back(splitting(Pattern::regex(step["individual_digits"].boolean() ? "\\p{N}" : "\\p{N}+")));
@@ -130,20 +148,34 @@ void add_pre_tokenizer(const Json& step, std::vector<TextStep>& steps) {
 
 }  // namespace
 
+std::vector<Json> steps_of(const std::optional<Json>& step, const char* key) {
+  if (!step) return {};
+  return (*step)["type"].string() == "Sequence" ? (*step)[key].items() : std::vector{*step};
+}
+
+std::vector<std::string> words_of(std::string_view text, const std::vector<TextStep>& steps) {
+  Words words{std::string(text)};
+  for (const TextStep& step : steps) {
+    for (const std::string& word : std::exchange(words, {})) step(word, words);
+  }
+  return words;
+}
+
 std::vector<TextStep> read_text_steps(const Json& file) {
   std::vector<TextStep> steps;
-  for (const Json& step : flattened(file.find("normalizer"), "normalizers")) {
+  for (const Json& step : steps_of(file.find("normalizer"), "normalizers")) {
     const std::string type = step["type"].string();
-    if (type != "NFC" && type != "Replace") throw step["type"].unexpected("NFC or Replace");
-    steps.push_back(rewriting(type == "NFC" ? composed : replacing(step)));
+    if (type != "NFC" && type != "Lowercase" && type != "Replace")
+      throw step["type"].unexpected("NFC, Lowercase or Replace");
+    steps.push_back(rewriting(type == "NFC" ? composed : type == "Lowercase" ? lowercased : replacing(step)));
   }
-  for (const Json& step : flattened(file.find("pre_tokenizer"), "pretokenizers")) add_pre_tokenizer(step, steps);
+  for (const Json& step : steps_of(file.find("pre_tokenizer"), "pretokenizers")) add_pre_tokenizer(step, steps);
   return steps;
 }
 
 std::vector<int32_t> read_first_tokens(const Json& file) {
   std::vector<int32_t> tokens;
-  for (const Json& step : flattened(file.find("post_processor"), "processors")) {
+  for (const Json& step : steps_of(file.find("post_processor"), "processors")) {
     if (step["type"].string() == "ByteLevel") continue;  // It only moves offsets.
     if (step["type"].string() != "TemplateProcessing") throw step["type"].unexpected("ByteLevel or TemplateProcessing");
     for (const Json& part : step["single"].items()) {
@@ -160,7 +192,7 @@ std::vector<int32_t> read_first_tokens(const Json& file) {
 Rewrite read_decoder(const Json& file) {
   std::vector<Rewrite> steps;
   bool gives_bytes = false;  // Which need not be UTF-8, as patterns require.
-  for (const Json& step : flattened(file["decoder"], "decoders")) {
+  for (const Json& step : steps_of(file["decoder"], "decoders")) {
     const std::string type = step["type"].string();
     if (type == "Replace" && !gives_bytes) {
       steps.push_back(replacing(step));

@@ -11,6 +11,11 @@ namespace tachy::io {
 
 // Appends what one word becomes.
 using TextStep = std::function<void(const std::string& word, std::vector<std::string>& words)>;
+// What all the steps in turn make of a text, which must be UTF-8.
+std::vector<std::string> words_of(std::string_view text, const std::vector<TextStep>& steps);
+
+// The steps of a Sequence, which it has under `key`, or else the one step.
+std::vector<Json> steps_of(const std::optional<Json>& step, const char* key);
 
 // These throw, naming it, for a step that is not supported.
 // The file's normalizer, then its pre_tokenizer.

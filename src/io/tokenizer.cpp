@@ -1,36 +1,12 @@
 #include "io/tokenizer.h"
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
+#include <array>
+
+#include "io/bpe_files.h"
 
 namespace tachy::io {
 namespace {
-
-using nlohmann::ordered_json;
-
-// All of the file but its two large tables.
-Json read_file(const std::filesystem::path& path, Bpe::Vocabulary& vocabulary, Bpe::Merges& merges) {
-  const auto wrong = [&](const ordered_json& entry) {
-    return Error("{} is not a tokenizer with a BPE model's vocabulary and merges: it has {:.100} among them",
-                 path.string(), entry.dump());
-  };
-  const auto add_piece = [&](const std::string& piece, const ordered_json& token) {
-    if (!token.is_number_unsigned() || token > INT32_MAX) throw wrong(token);
-    vocabulary[piece] = token.get<int32_t>();
-  };
-  const auto add_merge = [&](const std::string& /*key*/, const ordered_json& merge) {
-    // Older files join the two with a space.
-    const std::string both = merge.is_string() ? merge.get<std::string>() : "";
-    if (const size_t space = both.find(' '); space != std::string::npos) {
-      merges.emplace_back(both.substr(0, space), both.substr(space + 1));
-    } else if (merge.is_array() && merge.size() == 2 && merge[0].is_string() && merge[1].is_string()) {
-      merges.emplace_back(merge[0], merge[1]);
-    } else {
-      throw wrong(merge);
-    }
-  };
-  return Json::read(path, {{"model.vocab", add_piece}, {"model.merges", add_merge}});
-}
 
 Bpe::Options read_options(const Json& model) {
   if (const auto type = model.find("type"); type && type->string() != "BPE") throw type->unexpected("BPE");
@@ -47,7 +23,7 @@ Bpe::Options read_options(const Json& model) {
 Tokenizer::Tokenizer(const std::filesystem::path& path, std::span<const std::string_view> controls) {
   Bpe::Vocabulary vocabulary;
   Bpe::Merges merges;
-  const Json file = read_file(path, vocabulary, merges);
+  const Json file = read_bpe_file(path, vocabulary, merges);
   Bpe::Options options = read_options(file["model"]);
   steps_ = read_text_steps(file);
   decode_ = read_decoder(file);
@@ -127,11 +103,7 @@ void Tokenizer::encode_text(std::string_view text, std::vector<int32_t>& tokens)
 
 void Tokenizer::encode_plain(std::string_view text, std::vector<int32_t>& tokens) const {
   if (text.empty()) return;
-  std::vector<std::string> words{std::string(text)};
-  for (const TextStep& step : steps_) {
-    for (const std::string& word : std::exchange(words, {})) step(word, words);
-  }
-  for (const std::string& word : words) model_->encode(word, tokens);
+  for (const std::string& word : words_of(text, steps_)) model_->encode(word, tokens);
 }
 
 std::string Tokenizer::bytes_of(int32_t token) const {

@@ -1,5 +1,10 @@
 #include "nn/encoder.h"
 
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
 #include "nn/layers.h"
 
 namespace tachy::nn {
@@ -16,17 +21,27 @@ Value attend(Value x, const Weights& w, const EncoderLayer::Attention& a, float 
   const Value q = linear(h, w / a.queries, width);
   const Value k = linear(h, w / a.keys, width);
   const Value v = linear(h, w / a.values, width);
-  return x + scaled(linear(attention(q, {{k, v}}, a.head_dim), w / a.out, width), w, a.scale);
+  const Scores scores{.scale = static_cast<float>(1 / std::sqrt(a.head_dim)), .bias = a.bias};
+  return x + scaled(linear(attention(q, {k, v}, a.head_dim, scores), w / a.out, width), w, a.scale);
 }
 
 Value feed_forward(Value x, const Weights& w, const EncoderLayer::Mlp& m, float epsilon) {
   const Graph::Scope scope(x.graph(), "mlp");
   const Value h = layer_norm(x, w / m.norm, epsilon);
-  const Value active = apply(m.activation, {linear(h, w / m.up, m.hidden)});
+  const Value up = linear(h, w / m.up, m.hidden);
+  const Value active =
+      m.sharpness == 1 ? apply(m.activation, {up}) : apply(m.activation, {up * m.sharpness}) * (1 / m.sharpness);
   return x + scaled(linear(active, w / m.down, x.dim(-1)), w, m.scale);
 }
 
 }  // namespace
+
+Value causal_mask(Graph& graph, int64_t rows) {
+  std::vector<float> mask(rows * rows, -INFINITY);
+  for (int64_t query = 0; query < rows; ++query) std::fill_n(&mask[query * rows], query + 1, 0.0F);
+  return graph.tensor(fmt::format("causal mask {}", rows),
+                      HostTensor::from(DType::f32, {1, 1, rows, rows}, std::move(mask)));
+}
 
 Value encode(Value x, const Weights& w, const EncoderLayer& layer) {
   return feed_forward(attend(x, w, layer.attention, layer.epsilon), w, layer.mlp, layer.epsilon);

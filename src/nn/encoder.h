@@ -1,4 +1,4 @@
-// The layer of a vision transformer: attention among all tokens, then an MLP, each behind a layer norm.
+// The layer of a vision transformer, and of CLIP: attention among the tokens, then an MLP, each behind a layer norm.
 #pragma once
 
 #include <optional>
@@ -15,18 +15,23 @@ struct EncoderLayer {
     int64_t head_dim = 0;
     std::string norm, queries, keys, values, out;
     std::optional<std::string> scale;
+    std::optional<Value> bias;  // Of the scores.
   };
   struct Mlp {
     int64_t hidden = 0;
     Fn activation{};
     std::string norm, up, down;
     std::optional<std::string> scale;
+    float sharpness = 1;  // The activation is f(sharpness x) / sharpness.
   };
 
   float epsilon = 0;
   Attention attention;
   Mlp mlp;
 };
+
+// The bias [1, 1, rows, rows] under which no query sees a later key.
+Value causal_mask(Graph& graph, int64_t rows);
 
 // x: [images, tokens, width].
 Value encode(Value x, const Weights& w, const EncoderLayer& layer);

@@ -7,9 +7,9 @@
 #include <nlohmann/json.hpp>
 
 #include "core/error.h"
-#include "io/file.h"
 #include "io/json.h"
 #include "io/pattern.h"
+#include "io/tokenizer_config.h"
 
 namespace tachy {
 namespace {
@@ -79,9 +79,7 @@ CaptionTokenizer::CaptionTokenizer(const fs::path& folder)
     if (text.string() != "<|im_end|>") throw text.unexpected("<|im_end|>");
   }
 
-  const auto inline_template = config.find("chat_template");
-  std::string source = inline_template ? inline_template->text() : "";
-  if (const fs::path file = files / "chat_template.jinja"; fs::exists(file)) source = io::map_file(file).bytes();
+  const std::string source = io::read_template_source(files);
   const auto lacks = [&](std::string_view part) { return source.find(part) == std::string::npos; };
   if (lacks("<|im_start|>system") || lacks("<think>")) {
     warnings_.push_back(

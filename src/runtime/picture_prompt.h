@@ -19,11 +19,12 @@ struct PromptInputs {
 
 class PromptTokenizer {
  public:
-  // Reads the tokenizers of a folder that diffusers saved. Throws unless they suit the encoders.
+  // Reads the tokenizers of a folder that diffusers saved.
   PromptTokenizer(const std::filesystem::path& folder, const flux::TextConfig& config);
   ~PromptTokenizer();
 
-  // Throws unless the text is UTF-8. Any thread may call it at any time.
+  // Text that spells a control token becomes that token, as in diffusers: a prompt has no one else's turn to forge.
+  // Throws unless the text is UTF-8, and the encoders have its tokens. Any thread may call it at any time.
   [[nodiscard]] PromptInputs encode(std::string_view text) const;
 
  private:

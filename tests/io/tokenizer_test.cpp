@@ -1,8 +1,11 @@
-// Against the `tokenizers` library; tools/oracle/bpe.py remakes its answers.
+// Against the `tokenizers` library; bpe.py and encoder_tokenizers.py in tools/oracle remake its answers.
 #include "io/tokenizer.h"
 
 #include <nlohmann/json.hpp>
 
+#include "io/character_map.h"
+#include "io/encoder_tokenizer.h"
+#include "io/file.h"
 #include "support/files.h"
 
 namespace tachy::io {
@@ -76,9 +79,81 @@ TEST(Tokenizer, RefusesWhatWouldChangeTheTokens) {
   EXPECT_THAT([] { edited("/model/byte_fallback", true); }, FailsWith("<0x00>"));
   EXPECT_THAT([] { edited("/model/merges/0", "no such"); }, FailsWith("the vocabulary lacks"));
   EXPECT_THAT([] { edited("/model/merges/0", 3); }, FailsWith("is not a tokenizer"));
-  EXPECT_THAT([] { edited("/normalizer/type", "Lowercase"); }, FailsWith("NFC or Replace"));
+  EXPECT_THAT([] { edited("/normalizer/type", "NFKD"); }, FailsWith("NFC, Lowercase or Replace"));
   EXPECT_THAT([] { edited("/pre_tokenizer/pretokenizers/0/pattern/Regex", "("); }, FailsWith("is not valid"));
   EXPECT_THAT([] { edited("/added_tokens/0/lstrip", true); }, FailsWith("lstrip"));
+}
+
+EncoderTokenizer read_encoders(const std::string& name, const std::filesystem::path& folder) {
+  return name.starts_with("clip") ? EncoderTokenizer::clip(folder) : EncoderTokenizer::t5(folder);
+}
+
+using EncoderTokenizers = testing::TestWithParam<std::string>;
+
+TEST_P(EncoderTokenizers, GiveTheReferencesIds) {
+  const EncoderTokenizer tokenizer = read_encoders(GetParam(), fixture(GetParam()));
+  std::ifstream lines(fixture(GetParam().substr(0, GetParam().find('_')) + ".jsonl"));
+  int count = 0;
+  for (std::string line; std::getline(lines, line); ++count) {
+    const auto expected = nlohmann::json::parse(line);
+    std::vector<int32_t> tokens = tokenizer.encode(expected["text"].get<std::string>());
+    if (const auto start = tokenizer.frame().start) tokens.insert(tokens.begin(), *start);
+    tokens.push_back(tokenizer.frame().end);
+    EXPECT_EQ(nlohmann::json(tokens), expected["tokens"]) << line;
+  }
+  EXPECT_GT(count, 0);
+}
+
+TEST_P(EncoderTokenizers, TakeOneLongWordButOnlyUtf8) {
+  const EncoderTokenizer tokenizer = read_encoders(GetParam(), fixture(GetParam()));
+  std::string word;
+  while (word.size() < 200'000) word += "the";
+  std::string decoded;
+  for (const int32_t token : tokenizer.encode(word)) decoded += tokenizer.bytes_of(token);
+  EXPECT_TRUE(decoded == word + " " || decoded == " " + word);
+  EXPECT_THAT([&] { return tokenizer.encode("caf\xE9"); }, FailsWith("not UTF-8"));
+}
+
+TEST_P(EncoderTokenizers, ReadOrRefuseDamagedFiles) {
+  int refused = 0;
+  for (const auto& file : std::filesystem::directory_iterator(fixture(GetParam()))) {
+    test::TemporaryFolder folder;
+    std::filesystem::copy(fixture(GetParam()), folder.path());
+    const std::string bytes(map_file(file).bytes());
+    for (size_t at = 0; at < bytes.size(); at += bytes.size() / 23) {
+      for (const std::string& damaged : {bytes.substr(0, at), bytes.substr(0, at) + "\xFF" + bytes.substr(at + 1)}) {
+        folder.write(file.path().filename(), damaged);
+        try {
+          std::ignore = read_encoders(GetParam(), folder.path()).encode("The \uFB01ne\tcafe\u0301</s>");
+        } catch (const Error&) {
+          ++refused;
+        }
+      }
+    }
+  }
+  EXPECT_GT(refused, 50);
+}
+
+INSTANTIATE_TEST_SUITE_P(, EncoderTokenizers, testing::Values("clip", "clip_older", "t5", "t5_older"),
+                         [](const auto& info) { return info.param; });
+
+TEST(EncoderTokenizer, NamesWhatIsMissingOrUnsupported) {
+  test::TemporaryFolder folder;
+  EXPECT_THAT([&] { EncoderTokenizer::clip(folder.path()); }, FailsWith("vocab.json"));
+  EXPECT_THAT([&] { EncoderTokenizer::t5(folder.path()); }, FailsWith("tokenizer.json"));
+  EXPECT_THAT([] { EncoderTokenizer::t5(fixture("clip")); }, FailsWith("a Unigram model"));
+  EXPECT_THAT([] { EncoderTokenizer::clip(fixture("t5")); }, FailsWith("a BPE model"));
+  std::filesystem::copy(fixture("t5_older/spiece.model"), folder.path());
+  folder.write("tokenizer_config.json", R"({"eos_token": "<end>"})");
+  EXPECT_THAT([&] { EncoderTokenizer::t5(folder.path()); }, FailsWith("has no token <end>"));
+  folder.write("tokenizer_config.json", R"({"eos_token": {"content": "</s>", "single_word": true}})");
+  EXPECT_THAT([&] { EncoderTokenizer::t5(folder.path()); }, FailsWith("single_word"));
+}
+
+TEST(CharacterMap, NeverReadsPastItsTrie) {
+  using namespace std::string_view_literals;
+  EXPECT_THAT([] { CharacterMap("\x08\0\0\0four"sv, "map"); }, FailsWith("map has a damaged character map"));
+  EXPECT_THAT([] { return CharacterMap("\x04\0\0\0four"sv, "map").apply("a"); }, FailsWith("damaged"));
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <map>
 #include <numbers>
 
@@ -16,18 +17,39 @@ using nn::Weights;
 
 float root(int64_t size) { return std::sqrt(static_cast<float>(size)); }
 
+nn::CacheShape cache_shape(size_t index, const Config& config, const CacheOptions& options) {
+  const Layer& layer = config.layers[index];
+  const auto grows = [](const Layer& each) { return !each.window && !each.cache_of; };
+  const bool is_coded = grows(layer) && std::ranges::any_of(std::span(config.layers).subspan(index + 1), grows);
+  return {options.capacity(layer), std::min(layer.window.value_or(options.context), options.context), layer.head_dim,
+          is_coded ? options.key_bits : 0, is_coded ? options.value_bits : 0};
+}
+
 class Decoder {
  public:
-  Decoder(const Tokens& tokens, nn::WeightSource& source, const Config& config, const CacheOptions& caches)
-      : graph_(tokens.ids.graph()), tokens_(tokens), w_(graph_, source), c_(config), options_(caches) {}
+  // A layer that uses another's keys and values has no `fresh` ones.
+  using Attend = std::function<Value(size_t layer, Value queries, const std::optional<KeyValues>& fresh, float scale)>;
+
+  Decoder(Value ids, Value positions, Weights w, const Config& config, Attend attend)
+      : graph_(ids.graph()),
+        ids_(ids),
+        positions_(positions),
+        w_(std::move(w)),
+        c_(config),
+        attend_(std::move(attend)) {}
+
+  std::vector<Value> hidden_states() {
+    std::vector<Value> states;
+    Value x = embed(table());
+    for (size_t i = 0; i < c_.layers.size(); ++i) states.push_back(x = layer(x, i));
+    return states;
+  }
 
   Value logits() {
-    const Value table = (w_ / "embed_tokens").weight({c_.vocabulary, c_.width});
-    Value x = embed(table);
-    for (size_t i = 0; i < c_.layers.size(); ++i) x = layer(x, i);
+    Value x = hidden_states().back();
     const Graph::Scope scope(graph_, "head");
     x = norm(x, w_ / "norm");
-    x = c_.tied_head ? matmul(x, table) : nn::project(x, w_ / "lm_head", c_.vocabulary);
+    x = c_.tied_head ? matmul(x, table()) : nn::project(x, w_ / "lm_head", c_.vocabulary);
     return c_.softcap ? tanh(x * (1 / *c_.softcap)) * *c_.softcap : x;
   }
 
@@ -35,13 +57,15 @@ class Decoder {
   [[nodiscard]] bool is_gemma() const { return c_.family == Family::gemma4; }
   [[nodiscard]] Value norm(Value x, const Weights& w) const { return nn::rms_norm(x, w, c_.epsilon); }
 
+  [[nodiscard]] Value table() const { return (w_ / "embed_tokens").weight({c_.vocabulary, c_.width}); }
+
   [[nodiscard]] Value look_up(Value table) const {
-    return gather(table, tokens_.ids.node().length ? tokens_.ids : reshape(tokens_.ids, {1, tokens_.ids.dim(1)}));
+    return gather(table, ids_.node().length ? ids_ : reshape(ids_, {1, ids_.dim(1)}));
   }
 
   Value embed(Value table) {
     const Graph::Scope scope(graph_, "embedding");
-    for (const Layer& layer : c_.layers) rotaries_.emplace_back(tokens_.positions, layer.frequencies);
+    for (const Layer& layer : c_.layers) rotaries_.emplace_back(positions_, layer.frequencies);
     const Value x = is_gemma() ? look_up(table) * root(c_.width) : look_up(table);
     const int64_t each = c_.per_layer_width;
     if (each == 0) return x;
@@ -62,14 +86,6 @@ class Decoder {
     return is_gemma() ? x * w.parameter("layer_scalar", {1}) : x;
   }
 
-  [[nodiscard]] nn::CacheShape cache_shape(size_t index) const {
-    const Layer& layer = c_.layers[index];
-    const auto grows = [](const Layer& each) { return !each.window && !each.cache_of; };
-    const bool is_coded = grows(layer) && std::ranges::any_of(std::span(c_.layers).subspan(index + 1), grows);
-    return {options_.capacity(layer), std::min(layer.window.value_or(options_.context), options_.context),
-            layer.head_dim, is_coded ? options_.key_bits : 0, is_coded ? options_.value_bits : 0};
-  }
-
   Value add_attention(Value x, const Weights& w, size_t index) {
     const Graph::Scope scope(graph_, "attention");
     const Layer& layer = c_.layers[index];
@@ -81,15 +97,14 @@ class Decoder {
       return rotary.project_and_norm(h, own / (name + "_proj"), heads, own / (name + "_norm"), c_.epsilon);
     };
     const Value queries = rotated("q", c_.heads);
+    std::optional<KeyValues> fresh;
     if (!layer.cache_of) {
       const Value keys = rotated("k", layer.kv_heads);
       Value values = nn::project(h, own / (layer.values_from_keys ? "k_proj" : "v_proj"), keys.dim(-1));
       if (is_gemma()) values = nn::rms(values, c_.epsilon, layer.head_dim);
-      caches_.try_emplace(index, fmt::format("layer {}", index), cache_shape(index), KeyValues{keys, values},
-                          tokens_.first);
+      fresh = {keys, values};
     }
-    const float scale = is_gemma() ? 1 : 1 / root(layer.head_dim);
-    const Value mixed = caches_.at(layer.cache_of.value_or(index)).attend(queries, scale);
+    const Value mixed = attend_(index, queries, fresh, is_gemma() ? 1 : 1 / root(layer.head_dim));
     const Value branch = nn::project(mixed, own / "o_proj", c_.width);
     return x + (is_gemma() ? norm(branch, w / "post_attention_layernorm") : branch);
   }
@@ -132,19 +147,34 @@ class Decoder {
   }
 
   Graph& graph_;
-  const Tokens& tokens_;
+  Value ids_;
+  Value positions_;
   Weights w_;
   const Config& c_;
-  const CacheOptions& options_;
+  Attend attend_;
   std::vector<nn::Rotary> rotaries_;
   Value per_layer_;
-  std::map<size_t, nn::KeyValueCache> caches_;
 };
 
 }  // namespace
 
 Value logits(const Tokens& tokens, nn::WeightSource& source, const Config& config, const CacheOptions& caches) {
-  return Decoder(tokens, source, config, caches).logits();
+  std::map<size_t, nn::KeyValueCache> filled;
+  const auto attend = [&](size_t layer, Value queries, const std::optional<KeyValues>& fresh, float scale) {
+    if (fresh) {
+      filled.try_emplace(layer, fmt::format("layer {}", layer), cache_shape(layer, config, caches), *fresh,
+                         tokens.first);
+    }
+    return filled.at(config.layers[layer].cache_of.value_or(layer)).attend(queries, scale);
+  };
+  return Decoder(tokens.ids, tokens.positions, {tokens.ids.graph(), source}, config, attend).logits();
+}
+
+std::vector<Value> hidden_states(Value ids, Value positions, Value mask, const Weights& w, const Config& config) {
+  const auto attend = [&](size_t layer, Value queries, const std::optional<KeyValues>& fresh, float scale) {
+    return attention(queries, fresh.value(), config.layers[layer].head_dim, {.scale = scale, .bias = mask});
+  };
+  return Decoder(ids, positions, w, config, attend).hidden_states();
 }
 
 }  // namespace tachy::decoder

@@ -1,0 +1,48 @@
+#include "models/flux/clip.h"
+
+#include "nn/encoder.h"
+#include "nn/layers.h"
+
+namespace tachy::flux {
+
+ClipConfig read_clip_config(const io::Json& json) {
+  constexpr int64_t kOldEndToken = 2;
+  if (json["model_type"].string() != "clip_text_model") throw json["model_type"].unexpected("clip_text_model");
+  const std::string activation = json["hidden_act"].string();
+  if (activation != "quick_gelu" && activation != "gelu") throw json["hidden_act"].unexpected("quick_gelu or gelu");
+  ClipConfig config{.vocabulary = json["vocab_size"].integer(1, 1 << 24),
+                    .rows = json["max_position_embeddings"].integer(2, 1024),
+                    .layers = json["num_hidden_layers"].integer(1, 512),
+                    .width = json["hidden_size"].integer(1, 1 << 16),
+                    .heads = json["num_attention_heads"].integer(1, 1024),
+                    .hidden = json["intermediate_size"].integer(1, 1 << 18),
+                    .epsilon = static_cast<float>(json["layer_norm_eps"].number(1e-30, 1)),
+                    .quick_gelu = activation == "quick_gelu"};
+  if (config.width % config.heads != 0) throw json["num_attention_heads"].unexpected("a divisor of hidden_size");
+  if (const int64_t end = json["eos_token_id"].integer(0, INT32_MAX); end != kOldEndToken) config.end_token = end;
+  return config;
+}
+
+Value pool_clip(Value tokens, Value row, const nn::Weights& w, const ClipConfig& config) {
+  const Graph::Scope scope(tokens.graph(), "clip");
+  const nn::EncoderLayer layer{.epsilon = config.epsilon,
+                               .attention = {.head_dim = config.width / config.heads,
+                                             .norm = "layer_norm1",
+                                             .queries = "self_attn.q_proj",
+                                             .keys = "self_attn.k_proj",
+                                             .values = "self_attn.v_proj",
+                                             .out = "self_attn.out_proj",
+                                             .bias = nn::causal_mask(tokens.graph(), config.rows)},
+                               .mlp = {.hidden = config.hidden,
+                                       .activation = config.quick_gelu ? Fn::silu : Fn::gelu_erf,
+                                       .norm = "layer_norm2",
+                                       .up = "mlp.fc1",
+                                       .down = "mlp.fc2",
+                                       .sharpness = config.quick_gelu ? 1.702F : 1}};
+  const Value words = gather((w / "embeddings.token_embedding").weight({config.vocabulary, config.width}), tokens);
+  Value x = words + (w / "embeddings.position_embedding").weight({config.rows, config.width});
+  for (int64_t i = 0; i < config.layers; ++i) x = nn::encode(x, w / "encoder.layers" / i, layer);
+  return nn::layer_norm(gather(x, row), w / "final_layer_norm", config.epsilon);
+}
+
+}  // namespace tachy::flux
