@@ -8,6 +8,7 @@
 #include "cli/clip_workload.h"
 #include "cli/commands.h"
 #include "cli/language_workload.h"
+#include "cli/picture_workload.h"
 #include "cli/profile.h"
 #include "cli/report.h"
 #include "cli/terminal.h"
@@ -150,8 +151,11 @@ void bench_checkpoint(const WorkloadArguments& arguments, const BenchArguments& 
 void bench(const WorkloadArguments& arguments, BenchArguments bench, const EngineOptions& options) {
   if (arguments.model == "quant") return bench_quant(bench.json, options);
   if (bench.trace) check_writable(*bench.trace);
-  if (bench.requests == 0) bench.requests = is_clip_workload(arguments.model) ? 5 : 200;
-  if (is_clip_workload(arguments.model)) {
+  const bool is_slow = is_picture_workload(arguments.model) || is_clip_workload(arguments.model);
+  if (bench.requests == 0) bench.requests = is_slow ? 5 : 200;
+  if (is_picture_workload(arguments.model)) {
+    bench_pictures(arguments, bench, options);
+  } else if (is_clip_workload(arguments.model)) {
     bench_clips(arguments, bench, options);
   } else if (is_language_workload(arguments.model)) {
     bench_language(arguments, bench, options);

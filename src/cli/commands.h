@@ -55,6 +55,8 @@ struct WorkloadArguments {
   // Of Cosmos3.
   int64_t resolution = 480;
   std::optional<std::string> compute_steps;
+  // Of FLUX.
+  std::optional<int64_t> steps;
 };
 
 struct BenchArguments {
@@ -72,6 +74,7 @@ void bench(const WorkloadArguments& arguments, BenchArguments bench, const Engin
 void bench_quant(bool json, const EngineOptions& options);
 void bench_language(const WorkloadArguments& arguments, const BenchArguments& bench, const EngineOptions& options);
 void bench_clips(const WorkloadArguments& arguments, const BenchArguments& bench, const EngineOptions& options);
+void bench_pictures(const WorkloadArguments& arguments, const BenchArguments& bench, const EngineOptions& options);
 void tune(const WorkloadArguments& arguments, const EngineOptions& options);
 std::filesystem::path tune_quant(const cuda::Options& options);
 void verify(const WorkloadArguments& arguments, bool all_lengths, const EngineOptions& options);

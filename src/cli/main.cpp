@@ -6,6 +6,7 @@
 
 #include "cli/commands.h"
 #include "cli/flags.h"
+#include "cli/picture_commands.h"
 #include "cli/proving.h"
 #include "cli/serving.h"
 #include "cli/terminal.h"
@@ -35,7 +36,7 @@ CLI::App& add_workload_command(CLI::App& app, const std::string& name, const std
   command
       .add_option("MODEL", workload.model,
                   "A checkpoint; or, for random full-size weights, pi05, pi0, pi05_trained, cosmos3-edge, "
-                  "or gemma4-26b, -31b, -e2b or -e4b")
+                  "flux1, flux2-klein, or gemma4-26b, -31b, -e2b or -e4b")
       ->required();
   command.add_option("--views", workload.views, "Cameras (default: 2, or all of the checkpoint's)")
       ->check(CLI::Range(int64_t{1}, kMaxCameras));
@@ -46,7 +47,9 @@ CLI::App& add_workload_command(CLI::App& app, const std::string& name, const std
   command
       .add_option("--chunk", workload.chunk, "Actions in a chunk, for random weights (default: 10; for Cosmos3, 60)")
       ->check(CLI::Range(1, 1024));
-  command.add_option("--frame", workload.frame, "Size of each frame (default: 224x224; for Cosmos3, 832x480)")
+  command
+      .add_option("--frame,--size", workload.frame,
+                  "Of each frame or picture (default: 224x224; for Cosmos3, 832x480; for FLUX, 1024x1024)")
       ->type_name("WxH");
   command.add_option("--batch", workload.batch, "Requests that run together (default: 1)")->check(CLI::Range(1, 64));
   command.add_flag("--continued", workload.continued, "Continue a previous chunk, by real-time chunking");
@@ -59,6 +62,7 @@ CLI::App& add_workload_command(CLI::App& app, const std::string& name, const std
   command.add_option("--resolution", workload.resolution, "Cosmos3's tier (default: 480)");
   command.add_option("--compute-steps", workload.compute_steps, "Only these of its 30 steps")
       ->type_name("I,J,...|COUNT");
+  command.add_option("--steps", workload.steps, "FLUX's (default: the model's)")->check(CLI::Range(1, 1000));
   add_language_flags(command, workload.language);
   add_source_flags(command, workload.source);
   add_engine_flags(command, arguments.engine);
@@ -132,7 +136,9 @@ void add_bench(CLI::App& app, Arguments& arguments) {
   CLI::App& command = add_workload_command(app, "bench", "Time requests, host to host", arguments);
   BenchArguments& given = arguments.bench;
   command.footer("With quant as MODEL, it times the low-bit formats' quantisers and matmuls.");
-  command.add_option("--requests", given.requests, "How many to time, or tokens to decode (default: 200; 5 clips)")
+  command
+      .add_option("--requests", given.requests,
+                  "How many to time, or tokens to decode (default: 200; 5 clips or pictures)")
       ->check(CLI::Range(1, 100'000));
   command.add_flag("--json", given.json, "Print the result as JSON");
   command.add_flag("--profile", given.profile, "Also print the time of each kind of step");
@@ -143,6 +149,7 @@ void add_bench(CLI::App& app, Arguments& arguments) {
 void add_commands(CLI::App& app, Arguments& arguments) {
   add_act(app, arguments);
   add_video_commands(app);
+  add_picture_commands(app);
   add_chat(app, arguments);
   add_inspect(app, arguments);
   add_workload_command(app, "plan", "List a request's steps with their shapes, FLOPs and bytes", arguments)

@@ -5,6 +5,7 @@
 #include "cli/clip_workload.h"
 #include "cli/commands.h"
 #include "cli/language_workload.h"
+#include "cli/picture_workload.h"
 #include "cli/profile.h"
 #include "cli/workload.h"
 #include "plan/cost.h"
@@ -74,7 +75,10 @@ void print_plan(const Graph& graph, nn::WeightSource& weights, const EngineOptio
 }  // namespace
 
 void plan(const WorkloadArguments& arguments, const EngineOptions& options) {
-  if (is_clip_workload(arguments.model)) {
+  if (is_picture_workload(arguments.model)) {
+    const PictureWorkload workload(arguments);
+    print_plan(write_picture_graph(*workload.weights, workload.config, workload.task), *workload.weights, options);
+  } else if (is_clip_workload(arguments.model)) {
     const ClipWorkload workload(arguments);
     print_plan(write_clip_graph(*workload.weights, workload.config, workload.task), *workload.weights, options);
   } else if (is_language_workload(arguments.model)) {

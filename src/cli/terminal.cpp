@@ -16,7 +16,9 @@ bool on_terminal() { return isatty(STDERR_FILENO) == 1; }
 std::string progress_text(std::string_view task, int64_t done, int64_t total) {
   if (!on_terminal()) return fmt::format("{}...\n", task);
   if (done >= total) return kEraseLine;
-  return fmt::format("{}{}... {}%", kEraseLine, task, 100 * done / total);
+  constexpr int64_t kBar = 20;
+  return fmt::format("{}{} [{:<{}}] {}%", kEraseLine, task, std::string(kBar * done / total, '#'), kBar,
+                     100 * done / total);
 }
 
 }  // namespace

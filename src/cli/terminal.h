@@ -6,7 +6,7 @@
 
 namespace tachy::cli {
 
-// A `Progress`. A terminal gets one line that counts up and then disappears; a log gets one line for each task.
+// A `Progress`. A terminal gets a bar that fills up and then disappears; a log gets one line for each task.
 void show_progress(std::string_view task, int64_t done, int64_t total);
 
 // Prints "KIND: MESSAGE".

@@ -3,6 +3,7 @@
 #include "cli/clip_workload.h"
 #include "cli/commands.h"
 #include "cli/language_workload.h"
+#include "cli/picture_workload.h"
 #include "cli/terminal.h"
 #include "cli/workload.h"
 #include "core/error.h"
@@ -25,16 +26,30 @@ std::filesystem::path tune_language(const WorkloadArguments& arguments, const En
   return table;
 }
 
+// Leaves its results for the next entry point.
+std::filesystem::path tune_and_run(Executor& executor, size_t entry) {
+  executor.run(entry);
+  std::filesystem::path table = cuda::tune(executor, entry, show_progress);
+  executor.run(entry);
+  return table;
+}
+
+std::filesystem::path tune_picture(const WorkloadArguments& arguments, const EngineOptions& options) {
+  PictureWorkload workload(arguments);
+  workload.steps = 1;
+  const PictureModel model = workload.load(options);
+  Executor& executor = model.engine().executor();
+  std::filesystem::path table;
+  model.draw(workload.drawing(), executor, [&](size_t entry) { table = tune_and_run(executor, entry); }, no_progress);
+  return table;
+}
+
 std::filesystem::path tune_clip(const WorkloadArguments& arguments, const EngineOptions& options) {
   ClipWorkload workload(arguments);
   const ClipModel model = workload.load(options);
   Executor& executor = model.engine().executor();
   std::filesystem::path table;
-  model.answer(workload.request(), executor, [&](size_t entry) {
-    executor.run(entry);
-    table = cuda::tune(executor, entry, show_progress);
-    executor.run(entry);
-  });
+  model.answer(workload.request(), executor, [&](size_t entry) { table = tune_and_run(executor, entry); });
   return table;
 }
 
@@ -44,6 +59,7 @@ void tune(const WorkloadArguments& arguments, const EngineOptions& options) {
   if (options.device == Device::cpu) throw Error("only a GPU has kernels to tune; leave out --device cpu");
   if (const auto reason = cuda::unavailable()) throw Error("there is no GPU to tune: {}", *reason);
   if (arguments.model == "quant") return fmt::print("{}\n", tune_quant(options.cuda).string());
+  if (is_picture_workload(arguments.model)) return fmt::print("{}\n", tune_picture(arguments, options).string());
   if (is_clip_workload(arguments.model)) return fmt::print("{}\n", tune_clip(arguments, options).string());
   if (is_language_workload(arguments.model)) return fmt::print("{}\n", tune_language(arguments, options).string());
   const Workload workload(arguments);

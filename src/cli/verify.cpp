@@ -8,6 +8,7 @@
 #include "backends/cpu/cpu.h"
 #include "cli/clip_workload.h"
 #include "cli/commands.h"
+#include "cli/picture_workload.h"
 #include "cli/terminal.h"
 #include "cli/workload.h"
 #include "core/error.h"
@@ -39,20 +40,32 @@ void verify_steps(const ActionModel& model, Executor& reference, const std::vect
   verify_entry(model.engine(), reference, model.write_inputs(batch, reference));
 }
 
+// Entry points overlay each other's inputs, so each is compared as soon as the reference has its own.
+void verify_next(const Engine& engine, Executor& reference, size_t entry) {
+  for (const auto& [name, view] : engine.plan().entries[entry].inputs) {
+    std::vector<std::byte> bytes(engine.plan().buffers[view.buffer].bytes);
+    reference.read(view.buffer, 0, bytes);
+    engine.executor().write(view.buffer, 0, bytes);
+  }
+  verify_entry(engine, reference, entry);
+}
+
+void verify_picture(const WorkloadArguments& arguments, const EngineOptions& options) {
+  PictureWorkload workload(arguments);
+  workload.steps = 1;
+  const PictureModel model = workload.load(options);
+  const Engine& engine = model.engine();
+  const std::unique_ptr<Executor> reference = cpu::load(engine.plan(), show_progress);
+  model.draw(
+      workload.drawing(), *reference, [&](size_t entry) { verify_next(engine, *reference, entry); }, no_progress);
+}
+
 void verify_clip(const WorkloadArguments& arguments, const EngineOptions& options) {
   ClipWorkload workload(arguments);
   const ClipModel model = workload.load(options);
   const Engine& engine = model.engine();
   const std::unique_ptr<Executor> reference = cpu::load(engine.plan(), show_progress);
-  // Entry points overlay each other's inputs, so each is compared as soon as the reference has its own.
-  model.answer(workload.request(), *reference, [&](size_t entry) {
-    for (const auto& [name, view] : engine.plan().entries[entry].inputs) {
-      std::vector<std::byte> bytes(engine.plan().buffers[view.buffer].bytes);
-      reference->read(view.buffer, 0, bytes);
-      engine.executor().write(view.buffer, 0, bytes);
-    }
-    verify_entry(engine, *reference, entry);
-  });
+  model.answer(workload.request(), *reference, [&](size_t entry) { verify_next(engine, *reference, entry); });
 }
 
 std::vector<Outcome> act_or_throw(ActionModel& model, const std::vector<ActionRequest>& batch) {
@@ -104,9 +117,9 @@ void verify(const WorkloadArguments& arguments, bool all_lengths, const EngineOp
   if (options.device != Device::cpu) {
     if (const auto reason = cuda::unavailable()) throw Error("there is no GPU to verify: {}", *reason);
   }
-  if (is_clip_workload(arguments.model)) {
+  if (const bool draws = is_picture_workload(arguments.model); draws || is_clip_workload(arguments.model)) {
     if (all_lengths) throw Error("--all-lengths is for π0.5 and π0; leave it out");
-    return verify_clip(arguments, options);
+    return draws ? verify_picture(arguments, options) : verify_clip(arguments, options);
   }
   Workload workload(arguments, all_lengths ? Workload::Lengths::all : Workload::Lengths::usual);
   RequestRange& range = workload.range;

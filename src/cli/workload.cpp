@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <sstream>
 
 #include "cli/terminal.h"
 #include "core/error.h"
@@ -28,12 +27,8 @@ constexpr int64_t kWindowStarts = 4 << 20;
 bool is_random_model(const std::string& name) { return name == "pi05" || name == "pi0" || name == "pi05_trained"; }
 
 std::pair<int64_t, int64_t> frame_size(const std::string& text) {
-  std::istringstream size(text);
-  int64_t width = 0;
-  int64_t height = 0;
-  char times = 0;
-  size >> width >> times >> height;
-  if (!size || !size.eof() || times != 'x' || width < 1 || height < 1 || height > io::kMaxImagePixels / width) {
+  const auto [width, height] = io::size_named(text).value_or(std::pair(0, 0));
+  if (width < 1 || height < 1 || height > io::kMaxImagePixels / width) {
     throw Error("--frame is '{}'; expected WxH, such as 640x480, of at most {} pixels", text, io::kMaxImagePixels);
   }
   return {width, height};

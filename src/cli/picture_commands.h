@@ -1,0 +1,13 @@
+// The command line's grammar for pictures.
+#pragma once
+
+#include "cli/flags.h"
+#include "runtime/painter.h"
+
+namespace tachy::cli {
+
+// --lora and --tile.
+void add_painter_flags(CLI::App& command, PainterOptions& options);
+void add_picture_commands(CLI::App& app);
+
+}  // namespace tachy::cli
