@@ -8,13 +8,10 @@ if tachy's bf16 is further than 1.5 times diffusers' own bf16, or its FP8 than 1
 import argparse
 import json
 import statistics
-import subprocess
 import sys
 import tempfile
-import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from math import sqrt
 from pathlib import Path
 from typing import Any
 
@@ -28,23 +25,11 @@ sys.path.insert(0, str(ROOT / "tools/oracle"))
 from cosmos3_cases import Case, relative_error  # noqa: E402
 from cosmos3_checkpoint import FULL, TINY, write_checkpoint  # noqa: E402
 from cosmos3_reference import load, run  # noqa: E402
+from diffusers_peer import draw, free_memory, run_tachy, say, synchronized_time  # noqa: E402
 from dinov2 import Floats  # noqa: E402
-from synthetic import Tensor  # noqa: E402
 
 CANVASES = {256: (192, 320), 480: (480, 832)}
 SCHEDULES = {30: (), 3: (0, 14, 29)}
-START = time.perf_counter()
-
-
-def say(*words: object) -> None:
-    print(f"[{time.perf_counter() - START:3.0f} s]", *words, flush=True)
-
-
-def draw(generator: Any, tensor: Tensor, is_float32: bool) -> Any:
-    reach = sqrt(3) * tensor.std
-    values = torch.empty(tensor.shape, device=generator.device)
-    values.uniform_(tensor.mean - reach, tensor.mean + reach, generator=generator)
-    return (values if is_float32 else values.bfloat16().view(torch.int16)).cpu().numpy()
 
 
 def through_fp8(matrix: Any, block: int) -> Any:
@@ -76,11 +61,7 @@ class Bench:
         say("wrote the checkpoint and the clip")
 
     def tachy(self, *words: object) -> str:
-        command = [self.args.tachy, *map(str, words), f"--device={self.args.device}"]
-        result = subprocess.run(command, capture_output=True, text=True, check=False)
-        if result.returncode != 0:
-            sys.exit(f"tachy {words[0]} ended with status {result.returncode}: {result.stderr}")
-        return result.stdout
+        return run_tachy(self.args, *words)
 
     def tachy_actions(self, precision: str) -> Floats:
         out = self.folder / f"{precision}.npy"
@@ -119,10 +100,7 @@ class Bench:
     def time_diffusers(self) -> None:
         pipeline = load(self.model, torch.bfloat16, self.args.device)
         steps_began: list[float] = []
-
-        def now() -> float:
-            torch.get_device_module(self.args.device).synchronize()
-            return time.perf_counter()
+        now = partial(synchronized_time, self.args.device)
 
         def measure(steps: int) -> tuple[float, float]:
             steps_began.clear()
@@ -161,7 +139,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(args, Path(folder))
         passed = "errors" not in args.parts or bench.compare_errors()
-        torch.cuda.empty_cache()
+        free_memory()
         if "tachy-times" in args.parts:
             bench.time_tachy()
         if "diffusers-times" in args.parts:

@@ -15,6 +15,10 @@ add_executable(act_cpp act.cpp)
 target_compile_features(act_cpp PRIVATE cxx_std_17)
 target_link_libraries(act_cpp PRIVATE tachy::tachy)
 
+add_executable(draw_cpp draw.cpp)
+target_compile_features(draw_cpp PRIVATE cxx_std_17)
+target_link_libraries(draw_cpp PRIVATE tachy::tachy)
+
 add_executable(video_cpp video.cpp)
 target_compile_features(video_cpp PRIVATE cxx_std_17)
 target_link_libraries(video_cpp PRIVATE tachy::tachy)

@@ -1,5 +1,6 @@
 """Fixtures for tests that run the real program. TACHY names it; the default is build/tachy."""
 
+import functools
 import json
 import os
 import subprocess
@@ -8,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import flux_checkpoint
 import replies
 from pi05_checkpoint import SIZES, write_checkpoint
 from pi05_edit import Folder
@@ -108,6 +110,12 @@ def language_model(tmp_path_factory):
     folder = tmp_path_factory.mktemp("language_model")
     replies.write_model(folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def flux(tmp_path_factory):
+    """Gives the folder of a tiny pipeline, by its name in `flux_checkpoint.MODELS`."""
+    return functools.cache(lambda model: flux_checkpoint.write_checkpoint(tmp_path_factory.mktemp(model), model))
 
 
 @pytest.fixture

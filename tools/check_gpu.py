@@ -36,6 +36,11 @@ CLIP_LIMITS_S = {
     ("bf16", 30): {"denoise_s": 1.5},
     ("fp8", 3): {"total_s": 0.55},
 }
+PICTURE_LIMITS = {
+    ("flux1", "bf16"): ("step_ms", 120),
+    ("flux1", "fp8"): ("step_ms", 85),
+    ("flux2-klein", "fp8"): ("total_s", 0.28),
+}
 SANITIZED = [
     ("fp8", "best"),
     ("bf16", "best"),
@@ -227,10 +232,27 @@ class Checks:
             for key, limit in limits.items():
                 yield f"Cosmos3-Edge, {precision}, {steps} computed steps: {key}", result[key], limit
 
+    def pictures(self) -> Iterator[Figure]:
+        for (model, precision), (key, limit) in PICTURE_LIMITS.items():
+            result = self.bench(model, f"--precision={precision}", "--steps=4")
+            print(json.dumps(result), file=sys.stderr)
+            yield f"{model}, {precision}, 1024x1024, 4 steps: {key}", result[key], limit
+
+    def pictures_peer(self) -> Iterator[Figure]:
+        """It alone needs torch and diffusers."""
+        for model in ("flux1", "flux2-klein"):
+            command = [sys.executable, ROOT / "bench/flux.py", "--models", model, f"--tachy={self.tachy}", "--parts"]
+            print(report := run(*command, "errors"), run(*command, "diffusers-times"), sep="", file=sys.stderr)
+            yield (
+                f"{model}, bf16: its error over diffusers' own",
+                float(re.findall(r"bf16: .* (\S+) times", report)[0]),
+                1.5,
+            )
+
 
 def main() -> int:
     names = ["kernels", "parity", "parity_pi0", "lengths", "memcheck", "racecheck", "start", "speed", "real_requests"]
-    names += ["chunking", "formats", "demo", "language", "clips"]
+    names += ["chunking", "formats", "demo", "language", "clips", "pictures", "pictures_peer"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=names, default=names, help="default: all")
     parser.add_argument("--programs", type=Path, default=Path("build"), help="the folder of tachy and cuda_tests")

@@ -120,6 +120,31 @@ typedef int (*tachy_video_listener)(void* user, size_t done, size_t total);
 tachy_status tachy_video_model_infer(tachy_video_model* video_model, const tachy_field* fields, size_t field_count,
                                      tachy_video_listener listener, void* user, tachy_video_actions* actions);
 
+// A text-to-image model: a prompt in, a picture out. Threads may share one; their requests take turns.
+typedef struct tachy_painter tachy_painter;
+
+// `model` is a diffusers folder of FLUX, or the id of one in the hub's cache. `options` is as for a policy: device,
+// precision, override, kernels, lora ("FILE" or "FILE=STRENGTH", any number of times), tile, quiet. The weights are
+// loaded by the first picture, and again by one of another size than the last.
+tachy_status tachy_painter_load(const char* model, const char* const* options, tachy_painter** painter);
+// Takes NULL too. No other call may be using the painter.
+void tachy_painter_free(tachy_painter* painter);
+
+typedef struct tachy_picture {
+  const uint8_t* rgb;  // [height, width, 3]
+  size_t height;
+  size_t width;
+} tachy_picture;
+
+// Is told how many of a picture's steps are done, before the first and after each, and returns 0 to fail the call.
+typedef int (*tachy_painter_listener)(void* user, size_t done, size_t total);
+
+// The fields are "prompt", and optionally "width", "height", "steps", "guidance", "compute_steps", and "seed" or
+// "latents". What `*picture` points to stays valid until this thread draws again, or ends. `listener` may be NULL; it
+// runs on this thread, and is given `user`.
+tachy_status tachy_painter_draw(tachy_painter* painter, const tachy_field* fields, size_t field_count,
+                                tachy_painter_listener listener, void* user, tachy_picture* picture);
+
 // A row-major matrix in a low-bit format, on the CPU. docs/formats.md lists the formats, the rules, and the sizes of
 // `codes` and `scales`. `ranges` has a float for each scale under the rules that take it, and is otherwise NULL.
 tachy_status tachy_quantize(const char* format, const char* rule, const float* ranges, size_t rows, size_t columns,

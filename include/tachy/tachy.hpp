@@ -189,5 +189,35 @@ class VideoModel {
   std::unique_ptr<tachy_video_model, void (*)(tachy_video_model*)> model_;
 };
 
+struct Picture {
+  size_t height = 0;
+  size_t width = 0;
+  std::vector<uint8_t> rgb;  // [height, width, 3]
+  std::vector<std::string> warnings;
+};
+
+// A text-to-image model. Threads may share one; their requests take turns.
+class Painter {
+ public:
+  // As `tachy_painter_load`: Painter("checkpoint", {"precision=fp8", "lora=ink.safetensors=0.8"}).
+  explicit Painter(const std::string& model, std::initializer_list<std::string> options)
+      : Painter(model, std::vector(options)) {}
+
+  explicit Painter(const std::string& model, const std::vector<std::string>& options = {})
+      : painter_(detail::load(tachy_painter_load, model, options), tachy_painter_free) {}
+
+  // The request has the fields of `tachy_painter_draw`.
+  [[nodiscard]] Picture draw(const Request& request) const {
+    const std::vector<tachy_field> fields = request.fields();
+    tachy_picture got{};
+    detail::check(tachy_painter_draw(painter_.get(), fields.data(), fields.size(), nullptr, nullptr, &got));
+    return {
+        got.height, got.width, {got.rgb, got.rgb + got.height * got.width * 3}, detail::texts(tachy_last_warnings())};
+  }
+
+ private:
+  std::unique_ptr<tachy_painter, void (*)(tachy_painter*)> painter_;
+};
+
 }  // namespace v1
 }  // namespace tachy

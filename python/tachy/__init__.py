@@ -9,6 +9,7 @@ from ._check import check
 from ._control import ControlLoop
 from ._errors import DeviceError, Error, LateError, PolicyWarning
 from ._local import load
+from ._painter import Painter, load_painter
 from ._policy import Policy
 from ._quantize import Quantized, dequantize, quantize
 from ._remote import connect
@@ -20,6 +21,7 @@ __all__ = [
     "DeviceError",
     "Error",
     "LateError",
+    "Painter",
     "Piece",
     "Policy",
     "PolicyWarning",
@@ -31,6 +33,7 @@ __all__ = [
     "dequantize",
     "load",
     "load_chat",
+    "load_painter",
     "load_video_model",
     "quantize",
 ]

@@ -7,7 +7,6 @@ import os
 import queue
 import threading
 import warnings
-import weakref
 from collections import deque
 from collections.abc import Generator, Mapping, Sequence
 from concurrent.futures import Future
@@ -18,6 +17,7 @@ from . import _native
 from ._errors import Error
 from ._local import Precision, option_list
 from ._locate import locate
+from ._model import Model
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -76,13 +76,11 @@ def _stop_streams() -> None:
         thread.join()
 
 
-class Chat:
+class Chat(Model):
     """Made by `tachy.load_chat`. Threads may share one; their requests take turns."""
 
     def __init__(self, handle: ctypes.c_void_p) -> None:
-        # Every request holds the handle too, so `close` cannot free the model under one. Nor may the process's end.
-        self._handle: ctypes.c_void_p | None = handle
-        weakref.finalize(handle, _native.library().tachy_chat_free, handle.value).atexit = False
+        super().__init__(handle, _native.library().tachy_chat_free, "chat")
         self.context: int = _native.library().tachy_chat_context(handle)
         """The most tokens that a prompt and its reply may have together."""
 
@@ -124,23 +122,9 @@ class Chat:
             del _streams[thread]
         yield Piece(reply=reply.result())
 
-    def close(self) -> None:
-        """Gives back the memory, once the requests under way have ended."""
-        self._handle = None
-
-    def __enter__(self) -> "Chat":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
     def _ask(self, request: bytes, listener: object) -> Reply:
-        if (handle := self._handle) is None:
-            raise Error("the chat is closed; load it again")
         reply = ctypes.c_char_p()
-        status = _native.library().tachy_chat_answer(handle, request, listener, None, ctypes.byref(reply))
-        del handle  # A traceback would keep it, and the model's memory with it.
-        _native.check(status)
+        self._call(_native.library().tachy_chat_answer, request, listener, None, ctypes.byref(reply))
         assert reply.value is not None
         return Reply(**json.loads(reply.value))
 

@@ -53,10 +53,10 @@ def override_texts(overrides: Mapping[str, Precision] | None) -> list[str]:
     return [f"{pattern}={precision}" for pattern, precision in (overrides or {}).items()]
 
 
-def option_list(given: Mapping[str, object], overrides: Mapping[str, Precision] | None) -> Any:
+def option_list(given: Mapping[str, object], overrides: Mapping[str, Precision] | None, *more: str) -> Any:
     """For a load of the C interface. It is quiet, since Python shows the warnings."""
     options = [f"{name}={value}" for name, value in given.items() if value is not None]
-    options += ["quiet=true", *(f"override={text}" for text in override_texts(overrides))]
+    options += ["quiet=true", *more, *(f"override={text}" for text in override_texts(overrides))]
     return (ctypes.c_char_p * (len(options) + 1))(*map(_native.to_text, options))
 
 

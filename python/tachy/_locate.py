@@ -13,6 +13,7 @@ PROGRAM = Path(__file__).parent / "bin/tachy"
 HUB_ID = re.compile(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}(@\w[\w.-]*)?", re.ASCII)
 # Optimiser states, earlier steps and other runtimes' copies, which are several times the model's size.
 NOT_NEEDED = ["training_state/*", "train_state/*", "checkpoints/*", "optimizer.pt", "onnx/*", "original/*"]
+NOT_NEEDED += ["flux*.safetensors", "ae.safetensors"]  # FLUX again, for Black Forest Labs' own code.
 
 
 def locate(model: str | os.PathLike[str]) -> str:

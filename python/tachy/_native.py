@@ -3,7 +3,7 @@
 import ctypes
 import functools
 import itertools
-from ctypes import CFUNCTYPE, POINTER, c_char_p, c_double, c_float, c_int, c_int32, c_int64, c_size_t, c_void_p
+from ctypes import CFUNCTYPE, POINTER, c_char_p, c_double, c_float, c_int, c_int32, c_int64, c_size_t, c_uint8, c_void_p
 from pathlib import Path
 from typing import Any
 
@@ -34,8 +34,12 @@ class VideoActions(ctypes.Structure):
     )
 
 
+class Picture(ctypes.Structure):
+    _fields_ = (("rgb", POINTER(c_uint8)), ("height", c_size_t), ("width", c_size_t))
+
+
 Listener = CFUNCTYPE(c_int, c_void_p, c_void_p, c_size_t, c_void_p, c_size_t)
-VideoListener = CFUNCTYPE(c_int, c_void_p, c_size_t, c_size_t)
+ProgressListener = CFUNCTYPE(c_int, c_void_p, c_size_t, c_size_t)
 
 SIGNATURES = {
     "tachy_last_error": (c_char_p, []),
@@ -52,8 +56,11 @@ SIGNATURES = {
     "tachy_video_model_free": (None, [c_void_p]),
     "tachy_video_model_infer": (
         c_int32,
-        [c_void_p, POINTER(Field), c_size_t, VideoListener, c_void_p, POINTER(VideoActions)],
+        [c_void_p, POINTER(Field), c_size_t, ProgressListener, c_void_p, POINTER(VideoActions)],
     ),
+    "tachy_painter_load": (c_int32, [c_char_p, POINTER(c_char_p), POINTER(c_void_p)]),
+    "tachy_painter_free": (None, [c_void_p]),
+    "tachy_painter_draw": (c_int32, [c_void_p, POINTER(Field), c_size_t, ProgressListener, c_void_p, POINTER(Picture)]),
     "tachy_quantize": (c_int32, [c_char_p, c_char_p, c_void_p, c_size_t, c_size_t, *[c_void_p] * 4]),
     "tachy_dequantize": (c_int32, [c_char_p, c_size_t, c_size_t, c_void_p, c_void_p, c_float, c_void_p]),
 }

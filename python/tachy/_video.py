@@ -3,21 +3,18 @@
 import ctypes
 import logging
 import os
-import queue
-import threading
 import warnings
-import weakref
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _native
-from ._errors import Error
 from ._local import Precision, option_list
 from ._locate import locate
+from ._model import Model, Progress, steps_text, with_progress
 from ._values import to_value
 
 Video = str | os.PathLike[str] | ArrayLike
@@ -30,13 +27,11 @@ class Outcome(NamedTuple):
     warnings: list[str]
 
 
-class VideoModel:
+class VideoModel(Model):
     """Made by `tachy.load_video_model`. Threads may share one; their requests take turns."""
 
     def __init__(self, handle: ctypes.c_void_p) -> None:
-        # Every request holds the handle too, so `close` cannot free the model under one. Nor may the process's end.
-        self._handle: ctypes.c_void_p | None = handle
-        weakref.finalize(handle, _native.library().tachy_video_model_free, handle.value).atexit = False
+        super().__init__(handle, _native.library().tachy_video_model_free, "video model")
 
     def infer(
         self,
@@ -45,7 +40,7 @@ class VideoModel:
         *,
         seed: int | None = None,
         noise: ArrayLike | None = None,
-        progress: Callable[[int, int], object] | None = None,
+        progress: Progress | None = None,
     ) -> NDArray[np.float32]:
         """The action between each two frames: [frames - 1, the domain's width].
 
@@ -57,50 +52,16 @@ class VideoModel:
             progress: Is told how many windows are done, and how many there are. An exception stops the model.
         """
         request = {"video": video, "prompt": prompt, "seed": seed, "noise": noise}
-        counts: queue.SimpleQueue[tuple[int, int] | None] = queue.SimpleQueue()
-        has_left = threading.Event()
-
-        def listen(_user: int, done: int, total: int) -> bool:
-            counts.put((done, total))
-            return not has_left.is_set()
-
-        # On this thread, Ctrl-C would be raised inside the listener, where ctypes drops exceptions.
-        with ThreadPoolExecutor(1, "tachy-video") as pool:
-            try:
-                job = pool.submit(self._answer, request, _native.VideoListener(listen))
-                job.add_done_callback(lambda _: counts.put(None))
-                while (count := counts.get()) is not None:
-                    if progress is not None:
-                        progress(*count)
-            finally:
-                has_left.set()
-        outcome = job.result()
+        outcome = with_progress(partial(self._answer, request), progress)
         for choice in outcome.choices:
             logging.getLogger("tachy").warning("using: %s", choice)
         for text in outcome.warnings:
             warnings.warn(text, stacklevel=2)
         return outcome.actions
 
-    def close(self) -> None:
-        """Gives back the memory, once the requests under way have ended."""
-        self._handle = None
-
-    def __enter__(self) -> "VideoModel":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
     def _answer(self, request: Mapping[str, Any], listener: object = None) -> Outcome:
-        given = {**request, "video": to_video(request["video"])}
-        values = [(name, to_value(thing)) for name, thing in given.items() if thing is not None]
-        fields, _layouts = _native.to_fields(values)
-        got, listener = _native.VideoActions(), listener or _native.VideoListener()
-        if (handle := self._handle) is None:
-            raise Error("the video model is closed; load it again")
-        status = _native.library().tachy_video_model_infer(handle, fields, len(fields), listener, None, got)
-        del handle  # A traceback would keep it, and the model's memory with it.
-        texts = _native.check(status)
+        got, function = _native.VideoActions(), _native.library().tachy_video_model_infer
+        texts = self._request(function, {**request, "video": to_video(request["video"])}, listener, got)
         actions = np.ctypeslib.as_array(got.values, (got.steps, got.width)).copy()
         return Outcome(actions, got.fps, _native.from_texts(got.choices), texts)
 
@@ -160,12 +121,3 @@ def load_video_model(
     folder = _native.to_text(locate(model))
     _native.check(_native.library().tachy_video_model_load(folder, options, ctypes.byref(handle)))
     return VideoModel(handle)
-
-
-def steps_text(steps: object) -> object:
-    if isinstance(steps, str) or not isinstance(steps, Iterable):
-        return steps
-    listed = list(steps)
-    if 0 not in listed:
-        raise Error(f"compute_steps is {listed}; expected step 0 among them")
-    return ",".join(map(str, listed)) if len(listed) > 1 else 1  # One number is a count.

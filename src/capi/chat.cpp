@@ -1,14 +1,10 @@
 #include <fmt/core.h>
 
-#include <atomic>
-#include <mutex>
-#include <thread>
-
 #include "capi/call.h"
 #include "capi/options.h"
+#include "capi/turns.h"
 #include "chat/json.h"
 #include "chat/open_chat.h"
-#include "core/error.h"
 
 using namespace tachy;
 using namespace tachy::capi;
@@ -22,14 +18,8 @@ struct tachy_chat {
   }
 
   Reply answer(const ChatRequest& request, const Chat::Listener& listener) {
-    if (listening_ == std::this_thread::get_id()) throw Error("a listener cannot ask the chat that it listens to");
-    const std::lock_guard turn(mutex_);
-    return chat_->answer(request, [&](const ReplyPiece& piece) {
-      listening_ = std::this_thread::get_id();
-      const bool goes_on = listener(piece);
-      listening_ = std::thread::id();
-      return goes_on;
-    });
+    const std::lock_guard turn(turns_);
+    return chat_->answer(request, listener);
   }
 
   [[nodiscard]] int64_t context() const { return context_; }
@@ -38,8 +28,7 @@ struct tachy_chat {
  private:
   std::unique_ptr<Chat> chat_;
   int64_t context_;
-  std::mutex mutex_;
-  std::atomic<std::thread::id> listening_;
+  Turns turns_{"chat"};
 };
 
 tachy_status tachy_chat_load(const char* model, const char* const* options, tachy_chat** chat) {

@@ -108,6 +108,17 @@ void set(VideoLoadOptions& options, std::string_view name, std::string_view valu
   }
 }
 
+void set(PainterLoadOptions& options, std::string_view name, std::string_view value) {
+  if (name == "lora") {
+    options.painter.loras.emplace_back(value);
+  } else if (name == "tile") {
+    options.painter.tile = value == "0" ? 0 : positive<int32_t>(name, value);
+  } else {
+    throw Error("a painter has no option '{}'; expected device, precision, override, kernels, lora, tile or quiet",
+                name);
+  }
+}
+
 template <class Kind>
 Kind read_options(const char* const* list) {
   Kind options;
@@ -127,5 +138,6 @@ Kind read_options(const char* const* list) {
 PolicyLoadOptions read_policy_options(const char* const* list) { return read_options<PolicyLoadOptions>(list); }
 ChatLoadOptions read_chat_options(const char* const* list) { return read_options<ChatLoadOptions>(list); }
 VideoLoadOptions read_video_options(const char* const* list) { return read_options<VideoLoadOptions>(list); }
+PainterLoadOptions read_painter_options(const char* const* list) { return read_options<PainterLoadOptions>(list); }
 
 }  // namespace tachy::capi

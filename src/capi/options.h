@@ -6,6 +6,7 @@
 #include "runtime/clip_windows.h"
 #include "runtime/engine.h"
 #include "runtime/language_model.h"
+#include "runtime/painter.h"
 #include "runtime/source.h"
 
 namespace tachy::capi {
@@ -29,9 +30,14 @@ struct VideoLoadOptions : Options {
   VideoTask task;
 };
 
+struct PainterLoadOptions : Options {
+  PainterOptions painter;
+};
+
 // `list` is null, or ends in null. Throws for a name or a value that it does not know.
 PolicyLoadOptions read_policy_options(const char* const* list);
 ChatLoadOptions read_chat_options(const char* const* list);
 VideoLoadOptions read_video_options(const char* const* list);
+PainterLoadOptions read_painter_options(const char* const* list);
 
 }  // namespace tachy::capi

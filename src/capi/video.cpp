@@ -1,12 +1,10 @@
 #include <algorithm>
-#include <atomic>
-#include <mutex>
-#include <thread>
 
 #include "capi/call.h"
 #include "capi/fields.h"
 #include "capi/notices.h"
 #include "capi/options.h"
+#include "capi/turns.h"
 #include "runtime/field_values.h"
 #include "runtime/video_actions.h"
 
@@ -39,13 +37,9 @@ std::vector<float> noise_of(const Field& field, const Shape& shape) {
 }
 
 VideoRequest read_request(const std::vector<Field>& fields, const Shape& noise_shape) {
-  const auto count = [&](std::string_view key) { return std::ranges::count(fields, key, &Field::key); };
-  if (count("video") == 0) throw Error("the request has no 'video'; expected a path or frames");
-  if (count("noise") > 0 && count("seed") > 0)
-    throw Error("the request has both 'noise' and 'seed'; send only one of them");
+  check_keys(fields, "video", "noise");
   VideoRequest request;
   for (const Field& field : fields) {
-    if (count(field.key) > 1) throw Error("the request has '{}' twice; expected it once", field.key);
     if (field.key == "video") {
       request.video = video_of(field);
     } else if (field.key == "prompt") {
@@ -69,16 +63,13 @@ struct tachy_video_model {
       : actions_(model, options.task, options.engine), notices_(options.quiet) {}
 
   VideoOutcome infer(const std::vector<Field>& fields, tachy_video_listener listener, void* user) {
-    if (listening_ == std::this_thread::get_id()) throw Error("a listener cannot ask the model that it listens to");
     const VideoRequest request = read_request(fields, {actions_.task().chunk, width()});
-    const std::lock_guard turn(mutex_);
+    const std::lock_guard turn(turns_);
     VideoOutcome outcome = actions_.infer(request, [&](std::string_view task, int64_t done, int64_t total) {
       // A load reports from other threads, and cannot be stopped.
       if (listener == nullptr || task != "Inferring actions") return;
-      listening_ = std::this_thread::get_id();
-      const bool goes_on = listener(user, done, total) != 0;
-      listening_ = std::thread::id();
-      if (!goes_on) throw Error("the listener stopped the video after {} of {} windows", done, total);
+      if (listener(user, done, total) == 0)
+        throw Error("the listener stopped the video after {} of {} windows", done, total);
     });
     notices_.show("using", outcome.choices);
     notices_.show("warning", outcome.warnings);
@@ -90,8 +81,7 @@ struct tachy_video_model {
  private:
   VideoActions actions_;
   Notices notices_;
-  std::mutex mutex_;
-  std::atomic<std::thread::id> listening_;
+  Turns turns_{"model"};
 };
 
 tachy_status tachy_video_model_load(const char* model, const char* const* options, tachy_video_model** video_model) {

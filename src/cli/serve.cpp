@@ -111,4 +111,13 @@ void serve_language_model(const ServeArguments& arguments, const EngineOptions& 
   serve::run_openai_server(arguments.server, arguments.name.value_or(served_name(arguments.model)), load, notify);
 }
 
+void serve_painter(const ServeArguments& arguments, const EngineOptions& options) {
+  prepare_process();
+  if (arguments.server.api_key) check_api_key(*arguments.server.api_key);
+  const PictureSize size = picture_size_named(arguments.size);
+  Painter painter(arguments.model, arguments.painter, options);
+  const std::string name = arguments.name.value_or(served_name(arguments.model));
+  serve::run_openai_server(arguments.server, name, painter, size, show_progress, notify);
+}
+
 }  // namespace tachy::cli

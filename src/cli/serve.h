@@ -6,6 +6,7 @@
 #include <string>
 
 #include "runtime/language_model.h"
+#include "runtime/painter.h"
 #include "runtime/policy.h"
 #include "runtime/source.h"
 #include "serve/recording.h"
@@ -22,6 +23,10 @@ struct ServeArguments {
   std::optional<std::string> record;
   // Of a language model.
   LanguageOptions language;
+  // Of a painter.
+  PainterOptions painter;
+  std::string size = "1024x1024";
+  // Of either of those.
   std::optional<std::string> name;
 };
 
@@ -34,6 +39,7 @@ struct ReplayArguments {
 
 void serve_policy(const ServeArguments& arguments, const EngineOptions& options);
 void serve_language_model(const ServeArguments& arguments, const EngineOptions& options);
+void serve_painter(const ServeArguments& arguments, const EngineOptions& options);
 void replay(const ReplayArguments& arguments, const EngineOptions& options);
 
 // What a recording says of the engine that made it.

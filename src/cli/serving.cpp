@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "cli/picture_commands.h"
 #include "cli/serve.h"
 #include "core/error.h"
 #include "io/hub.h"
@@ -18,25 +19,29 @@ void refuse_flags(const CLI::App& command, std::initializer_list<const char*> fl
 
 void run_server(const CLI::App& command, const ServeArguments& given, const EngineOptions& engine) {
   const std::optional<std::filesystem::path> folder = io::find_model(given.model);
-  if (folder && is_language_model(*folder)) {
-    refuse_flags(command, {"--max-batch", "--record", "--robot", "--tokenizer", "--calibration"}, given.model,
-                 "a language model");
-    return serve_language_model(given, engine);
-  }
   // Of a model that is missing, that is the thing to say.
-  if (folder || given.model == kDemo) {
-    refuse_flags(command, {"--name", "--context", "--kv-bits"}, given.model, "not a language model");
+  if (!folder && given.model != kDemo) return serve_policy(given, engine);
+  const bool paints = folder && is_picture_model(*folder);
+  const bool chats = folder && !paints && is_language_model(*folder);
+  if (!paints) refuse_flags(command, {"--size", "--lora", "--tile"}, given.model, "not a text-to-image model");
+  if (!chats) refuse_flags(command, {"--context", "--kv-bits"}, given.model, "not a language model");
+  if (!paints && !chats) {
+    refuse_flags(command, {"--name"}, given.model, "not a language model or a text-to-image model");
+    return serve_policy(given, engine);
   }
-  serve_policy(given, engine);
+  refuse_flags(command, {"--max-batch", "--record", "--robot", "--tokenizer", "--calibration"}, given.model,
+               paints ? "a text-to-image model" : "a language model");
+  paints ? serve_painter(given, engine) : serve_language_model(given, engine);
 }
 
 void add_serve(CLI::App& app) {
-  CLI::App& command =
-      *app.add_subcommand("serve", "Serve a policy over openpi's websocket, or a language model over OpenAI's API");
+  CLI::App& command = *app.add_subcommand(
+      "serve", "Serve a policy over openpi's websocket, or a language model or FLUX over OpenAI's API");
   const auto given = std::make_shared<ServeArguments>();
   const auto engine = std::make_shared<EngineOptions>();
   command
-      .add_option("MODEL", given->model, "A policy or a language model: a folder, an id in the hub's cache, or demo")
+      .add_option("MODEL", given->model,
+                  "A policy, a language model or FLUX: a folder, an id in the hub's cache, or demo")
       ->required();
   command.add_option("--host", given->server.host, "Listen here; 0.0.0.0 lets other machines in (default: 127.0.0.1)");
   command.add_option("--port", given->server.port, "0 takes a free one (default: 8000)")->check(CLI::Range(0, 65535));
@@ -48,8 +53,11 @@ void add_serve(CLI::App& app) {
       ->check(CLI::Range(int64_t{1}, kMaxBatch));
   command.add_option("--record", given->record, "Keep a policy's answers and requests here")->type_name("DIR");
   add_source_flags(command, given->source);
-  command.add_option("--name", given->name, "What clients call a language model (default: MODEL)");
+  command.add_option("--name", given->name, "What clients call a language model or FLUX (default: MODEL)");
   add_language_flags(command, given->language);
+  command.add_option("--size", given->size, "Of the pictures of requests that name none (default: 1024x1024)")
+      ->type_name("WxH");
+  add_painter_flags(command, given->painter);
   add_engine_flags(command, *engine);
   command.callback([&command, given, engine] {
     const char* key = std::getenv("TACHY_API_KEY");

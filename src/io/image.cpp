@@ -118,7 +118,7 @@ Image decode_image(std::string_view bytes, const std::string& name) {
 
 Image read_image(const std::filesystem::path& path) { return decode_image(map_file(path).bytes(), path.string()); }
 
-void write_png(const std::filesystem::path& path, const Image& image) {
+std::string encode_png(const Image& image) {
   png_image png{.version = PNG_IMAGE_VERSION,
                 .width = static_cast<png_uint_32>(image.width),
                 .height = static_cast<png_uint_32>(image.height),
@@ -126,9 +126,12 @@ void write_png(const std::filesystem::path& path, const Image& image) {
   png_alloc_size_t size = PNG_IMAGE_PNG_SIZE_MAX(png);
   std::string bytes(size, '\0');
   if (png_image_write_to_memory(&png, bytes.data(), &size, 0, image.rgb.data(), 0, nullptr) == 0) {
-    throw Error("cannot write {}: {}", path.string(), png.message);
+    throw Error("cannot encode a PNG: {}", png.message);
   }
-  write_file(path, std::string_view(bytes).substr(0, size));
+  bytes.resize(size);
+  return bytes;
 }
+
+void write_png(const std::filesystem::path& path, const Image& image) { write_file(path, encode_png(image)); }
 
 }  // namespace tachy::io

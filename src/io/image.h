@@ -26,6 +26,7 @@ std::optional<std::pair<int64_t, int64_t>> size_named(std::string_view text);
 // Messages call it `name`.
 Image decode_image(std::string_view bytes, const std::string& name);
 Image read_image(const std::filesystem::path& path);
+std::string encode_png(const Image& image);
 void write_png(const std::filesystem::path& path, const Image& image);
 
 }  // namespace tachy::io

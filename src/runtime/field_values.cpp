@@ -1,22 +1,16 @@
 #include "runtime/field_values.h"
 
 namespace tachy {
-namespace {
-
-// This bounds the work that a request can cause before the model's own limits refuse it.
-constexpr int64_t kMaxNumbers = int64_t{1} << 20;
-
-}  // namespace
 
 Error unexpected(const Field& field, std::string_view expected) {
   const auto* array = std::get_if<ArrayView>(&field.value);
   return Error("'{}' is {}; expected {}", field.key, array != nullptr ? describe(*array) : "text or bytes", expected);
 }
 
-ArrayView numbers_of(const Field& field, size_t rank, std::string_view expected) {
+ArrayView numbers_of(const Field& field, size_t rank, std::string_view expected, int64_t most) {
   const auto* array = std::get_if<ArrayView>(&field.value);
   if (array == nullptr || array->type.kind == ElementType::Kind::other || array->type.is_text() ||
-      !count_elements(array->shape, kMaxNumbers)) {
+      !count_elements(array->shape, most)) {
     throw unexpected(field, expected);
   }
   ArrayView numbers = squeeze_to(*array, rank);

@@ -1,5 +1,6 @@
 #include "serve/openai_reply.h"
 
+#include <boost/beast/core/detail/base64.hpp>
 #include <ctime>
 #include <nlohmann/json.hpp>
 #include <random>
@@ -31,6 +32,13 @@ Json usage(const tachy::Reply& reply) {
           {"completion_tokens", reply.reply_tokens},
           {"total_tokens", reply.prompt_tokens + reply.reply_tokens},
           {"prompt_tokens_details", {{"cached_tokens", reply.reused_tokens}}}};
+}
+
+std::string to_base64(std::string_view bytes) {
+  namespace base64 = boost::beast::detail::base64;
+  std::string text(base64::encoded_size(bytes.size()), '\0');
+  base64::encode(text.data(), bytes.data(), bytes.size());
+  return text;
 }
 
 Json describe(const ApiError& error) {
@@ -120,6 +128,16 @@ Json ReplyWriter::tool_calls(const tachy::Reply& reply) const {
     if (!delivery_.parallel_tool_calls) break;
   }
   return calls;
+}
+
+std::string pictures_body(const PictureOrder& order, const std::vector<Painting>& paintings) {
+  Json data = Json::array();
+  for (const Painting& painting : paintings) {
+    data.push_back({{"b64_json", to_base64(io::encode_png(painting.image))},
+                    {"seed", order.first.seed + data.size()},
+                    {"warnings", painting.warnings}});
+  }
+  return dump({{"created", std::time(nullptr)}, {"data", std::move(data)}, {"output_format", "png"}});
 }
 
 std::string error_body(const ApiError& error) { return dump(describe(error)); }

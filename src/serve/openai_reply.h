@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <nlohmann/json_fwd.hpp>
 #include <string>
+#include <vector>
 
 #include "serve/openai_request.h"
 
@@ -32,6 +33,8 @@ class ReplyWriter {
   std::string id_;
   int64_t created_;
 };
+
+std::string pictures_body(const PictureOrder& order, const std::vector<Painting>& paintings);
 
 std::string error_body(const ApiError& error);
 // Ends a stream whose status has been sent already.

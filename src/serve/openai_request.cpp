@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cctype>
 #include <map>
+#include <random>
 #include <set>
 
 #include "io/json.h"
@@ -22,6 +23,7 @@ constexpr size_t kMaxStops = 16;
 constexpr size_t kMaxStopBytes = 256;
 constexpr size_t kMaxNameBytes = 128;
 constexpr int64_t kUsualTextTokens = 16;
+constexpr int64_t kMaxPictures = 10;
 
 // These change no answer.
 const std::set<std::string_view> kHints{
@@ -43,9 +45,13 @@ const std::map<std::string_view, std::string_view> kOff{{"best_of", "1"},
                                                         {"suffix", R"("")"},
                                                         {"top_logprobs", "0"}};
 
+// Pictures are made in one way only, which these values name.
+const std::map<std::string_view, std::string_view> kPictureWays{
+    {"background", R"("auto")"}, {"output_format", R"("png")"},        {"partial_images", "0"},
+    {"quality", R"("auto")"},    {"response_format", R"("b64_json")"}, {"stream", "false"}};
+
 // Of JSON that has not been parsed yet: a value follows each comma and each opening bracket.
-int64_t count_values(std::string_view text) {
-  int64_t count = 0;
+void count_values(std::string_view text, int64_t& count) {
   bool quoted = false;
   for (size_t i = 0; i < text.size(); ++i) {
     if (text[i] == '\\') {
@@ -56,7 +62,27 @@ int64_t count_values(std::string_view text) {
       ++count;
     }
   }
-  return count;
+  if (count > kMaxValues) throw Error("{} has more than {} JSON values", kSubject, kMaxValues);
+}
+
+// Gives `read` each parameter that is not null, and blames that one for an error. `read` says whether it knew the key.
+void read_parameters(std::string_view body, const char* required, int64_t& values,
+                     const std::function<bool(const std::string& key, const Json& value)>& read) {
+  std::string param;
+  try {
+    count_values(body, values);
+    const Json top = Json::parse(body, kSubject);
+    for (const auto& [key, value] : top.members()) {
+      param = key;
+      if (!value.is_null() && !read(key, value)) throw value.unexpected("none, as it is not supported");
+    }
+    param = required;
+    if (!top.find(param)) throw Error("{}: {} is missing", kSubject, param);
+  } catch (const ApiError&) {
+    throw;
+  } catch (const Error& error) {
+    throw ApiError(400, error.what(), param);
+  }
 }
 
 bool is_among(std::string_view name, Names names) { return std::ranges::count(names, name) > 0; }
@@ -135,34 +161,17 @@ class Reader {
 
   ApiRequest read(std::string_view body) && {
     const bool is_chat = delivery_.endpoint == Endpoint::chat;
-    std::string param;  // The one to blame.
-    try {
-      count(body);
-      const Json top = Json::parse(body, kSubject);
-      for (const auto& [key, value] : top.members()) {
-        param = key;
-        if (value.is_null() || read_shared(key, value) || (is_chat && read_chats(key, value))) continue;
-        if (is_chat || key != "prompt") throw value.unexpected("none, as it is not supported");
-        chat_.raw_prompt = read_prompt(value);
-      }
-      param = is_chat ? "messages" : "prompt";
-      if (!top.find(param)) throw Error("{}: {} is missing", kSubject, param);
-    } catch (const ApiError&) {
-      throw;
-    } catch (const Error& error) {
-      throw ApiError(400, error.what(), param);
-    }
+    read_parameters(body, is_chat ? "messages" : "prompt", values_, [&](const std::string& key, const Json& value) {
+      if (is_chat || key != "prompt") return read_shared(key, value) || (is_chat && read_chats(key, value));
+      chat_.raw_prompt = read_prompt(value);
+      return true;
+    });
     if (!may_call_tools_) chat_.tools.clear();
     if (!is_chat && !chat_.max_tokens) chat_.max_tokens = kUsualTextTokens;
     return {std::move(chat_), delivery_};
   }
 
  private:
-  void count(std::string_view json) {
-    values_ += count_values(json);
-    if (values_ > kMaxValues) throw Error("{} has more than {} JSON values", kSubject, kMaxValues);
-  }
-
   // Each says whether it knew the key.
   bool read_shared(const std::string& key, const Json& value) {
     if (key == "model") {
@@ -249,7 +258,7 @@ class Reader {
   std::string read_arguments(const Json& value) {
     std::string text = value.string();
     if (text.empty()) return "{}";
-    count(text);
+    count_values(text, values_);
     try {
       std::ignore = Json::parse(text, kSubject).members();
     } catch (const Error&) {
@@ -266,10 +275,59 @@ class Reader {
   int64_t values_ = 0;  // Of the body, and of the JSON inside its strings.
 };
 
+// A count, or a list of the steps.
+std::string read_computed_steps(const Json& value) {
+  if (!value.is_list()) return std::to_string(value.integer(1, INT32_MAX));
+  std::vector<int64_t> steps;
+  for (const Json& step : value.items()) steps.push_back(step.integer(0, INT32_MAX));
+  if (std::ranges::count(steps, 0) == 0) throw value.unexpected("step 0 among them");
+  return steps.size() == 1 ? "1" : fmt::to_string(fmt::join(steps, ","));
+}
+
+// Says whether it knew the key.
+bool read_picture_parameter(const std::string& key, const Json& value, PictureOrder& order) {
+  PictureRequest& picture = order.first;
+  if (key == "prompt") {
+    picture.prompt = value.string();
+  } else if (key == "n") {
+    order.count = value.integer(1, kMaxPictures);
+  } else if (key == "size") {
+    if (value.string() != "auto") picture.size = picture_size_named(value.string());
+  } else if (key == "seed") {
+    picture.seed = value.integer(0, INT64_MAX - kMaxPictures);
+  } else if (key == "num_inference_steps") {
+    picture.steps = value.integer(1, INT32_MAX);
+  } else if (key == "guidance_scale") {
+    picture.guidance = value.number();
+  } else if (key == "compute_steps") {
+    picture.computed_steps = read_computed_steps(value);
+  } else if (const auto way = kPictureWays.find(key); way != kPictureWays.end()) {
+    require_off(value, way->second);
+  } else {
+    return key == "user";
+  }
+  return true;
+}
+
 }  // namespace
 
 ApiRequest read_request(Endpoint endpoint, std::string_view body, const std::string& served) {
   return Reader(endpoint, served).read(body);
+}
+
+PictureOrder read_order(std::string_view body, const std::string& served, PictureSize usual_size) {
+  PictureOrder order{.first = {.size = usual_size, .seed = std::random_device()()}};
+  int64_t values = 0;
+  read_parameters(body, "prompt", values, [&](const std::string& key, const Json& value) {
+    if (key != "model") return read_picture_parameter(key, value, order);
+    require_served(value.string(), served);
+    return true;
+  });
+  if (order.count > 1 && order.count * order.first.size.width * order.first.size.height > io::kMaxImagePixels) {
+    throw ApiError(
+        400, fmt::format("the pictures have more than {} pixels together; ask for fewer", io::kMaxImagePixels), "n");
+  }
+  return order;
 }
 
 void require_served(std::string_view model, const std::string& served) {

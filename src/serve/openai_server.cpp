@@ -8,9 +8,10 @@
 #include <cstdlib>
 #include <ctime>
 
-#include "serve/chat_queue.h"
+#include "serve/chat_work.h"
 #include "serve/listener.h"
 #include "serve/openai_reply.h"
+#include "serve/picture_work.h"
 
 namespace tachy::serve {
 namespace {
@@ -31,15 +32,23 @@ constexpr auto kJson = "application/json";
 
 // What the connections share.
 struct Hub {
-  Hub(std::string name, const Log& log) : name(std::move(name)), queue(metrics, log) {}
-
   [[nodiscard]] std::string trouble() const { return loaded ? queue.trouble() : "the model is loading"; }
 
+  [[nodiscard]] std::string metrics() const {
+    return gauge("tachy_healthy", trouble().empty(), "1 while /healthz answers 200.") + queue.metrics() +
+           (painter != nullptr ? "" : chat_work.metrics());
+  }
+
   const std::string name;
+  JobQueue queue;
   const int64_t created = std::time(nullptr);
   std::atomic<bool> loaded = false;
-  ChatMetrics metrics;
-  ChatQueue queue;
+  // Of a language model.
+  std::unique_ptr<Chat> chat;
+  ChatWork chat_work;
+  // Of a painter.
+  Painter* const painter = nullptr;
+  const PictureSize usual_size;
 };
 
 // Clients escape the slash in a model's name.
@@ -72,6 +81,8 @@ class Connection : public Listener::Connection, public std::enable_shared_from_t
 
  private:
   enum class Stage : uint8_t { reading, queued, streaming, ending, sent };
+  using Work = decltype(Job::work);
+  using ReadWork = Work (Connection::*)(std::string_view body);
 
   template <class Method, class... Arguments>
   auto then(Method method, Arguments... arguments) {
@@ -80,6 +91,11 @@ class Connection : public Listener::Connection, public std::enable_shared_from_t
   template <class Method, class... Arguments>
   void post(Method method, Arguments... arguments) {
     asio::post(strand_, then(method, std::move(arguments)...));
+  }
+  template <class Method, class... Arguments>
+  Job::Send sender(Method method, Arguments... arguments) {
+    return
+        [this, handler = then(method, std::move(arguments)...)]() mutable { asio::post(strand_, std::move(handler)); };
   }
 
   [[nodiscard]] const http::request<http::string_body>& request() const { return parser_.get(); }
@@ -115,22 +131,23 @@ class Connection : public Listener::Connection, public std::enable_shared_from_t
   void route(const std::string& path) {
     constexpr std::string_view kModel = "/v1/models/";
     if (path == "/healthz") return show(health_page(hub_.trouble()));
-    if (path == "/metrics") return show(metrics_page(hub_.metrics.text(hub_.trouble().empty(), hub_.queue.waiting())));
+    if (path == "/metrics") return show(metrics_page(hub_.metrics()));
     if (!listener_.admits(std::string(request()[http::field::authorization]), "Bearer")) {
       throw ApiError(401, "expected the header 'Authorization: Bearer KEY' with the server's key", "",
                      "invalid_api_key");
     }
-    if (path == "/v1/chat/completions") return read_body(Endpoint::chat);
-    if (path == "/v1/completions") return read_body(Endpoint::text);
+    const bool paints = hub_.painter != nullptr;
+    if (paints && path == "/v1/images/generations") return read_body(&Connection::picture_work);
+    if (!paints && path == "/v1/chat/completions") return read_body(&Connection::chat_work);
+    if (!paints && path == "/v1/completions") return read_body(&Connection::text_work);
     if (path == "/v1/models") return show({200, model_list_body(hub_.name, hub_.created), kJson});
     if (path.starts_with(kModel)) {
       require_served(path.substr(kModel.size()), hub_.name);
       return show({200, model_body(hub_.name, hub_.created), kJson});
     }
     throw ApiError(404,
-                   fmt::format("there is nothing at {:.200}; expected /v1/chat/completions, /v1/completions, "
-                               "/v1/models, /healthz or /metrics",
-                               path),
+                   fmt::format("there is nothing at {:.200}; expected {}, /v1/models, /healthz or /metrics", path,
+                               paints ? "/v1/images/generations" : "/v1/chat/completions, /v1/completions"),
                    "", "unknown_url");
   }
 
@@ -146,35 +163,55 @@ class Connection : public Listener::Connection, public std::enable_shared_from_t
     respond(page);
   }
 
-  void read_body(Endpoint endpoint) {
+  void read_body(ReadWork read) {
     require_method(request().method() == http::verb::post, "POST");
     if (beast::iequals(request()[http::field::expect], "100-continue")) {
       output_ += "HTTP/1.1 100 Continue\r\n\r\n";
       flush();
     }
     allow(kTransferTime);
-    http::async_read(socket_, input_, parser_, then(&Connection::on_body, endpoint));
+    http::async_read(socket_, input_, parser_, then(&Connection::on_body, read));
   }
 
-  void on_body(Endpoint endpoint, error_code failure, size_t /*bytes*/) try {
+  void on_body(ReadWork read, error_code failure, size_t /*bytes*/) try {
     if (!has_arrived(failure)) return;
-    auto [chat, delivery] = read_request(endpoint, std::exchange(parser_.get().body(), {}), hub_.name);
-    writer_.emplace(delivery, hub_.name);
-    const auto self = shared_from_this();
-    hub_.queue.submit({.number = number_,
-                       .request = std::move(chat),
-                       .on_piece =
-                           [self, streams = delivery.stream](const ReplyPiece& piece) {
-                             if (streams)
-                               self->post(&Connection::on_text, std::string(piece.content),
-                                          std::string(piece.reasoning));
-                           },
-                       .on_end = [self](ChatOutcome outcome) { self->post(&Connection::on_end, std::move(outcome)); }});
+    hub_.queue.submit(
+        {.number = number_,
+         .work = (this->*read)(std::exchange(parser_.get().body(), {})),
+         .on_error = [self = shared_from_this()](const ApiError& error) { self->post(&Connection::on_error, error); }});
     stage_ = Stage::queued;
     deadline_.cancel();
     watch();
   } catch (const ApiError& error) {
     refuse(error);
+  }
+
+  Work chat_work(std::string_view body) { return completion_work(read_request(Endpoint::chat, body, hub_.name)); }
+  Work text_work(std::string_view body) { return completion_work(read_request(Endpoint::text, body, hub_.name)); }
+
+  Work completion_work(ApiRequest asked) {
+    writer_.emplace(asked.delivery, hub_.name);
+    return [self = shared_from_this(), &hub = hub_, asked = std::move(asked)](const Turn& turn) -> Job::Send {
+      auto reply = hub.chat_work.answer(*hub.chat, asked.chat, turn, [&](const ReplyPiece& piece) {
+        if (asked.delivery.stream)
+          self->post(&Connection::on_text, std::string(piece.content), std::string(piece.reasoning));
+      });
+      return reply ? self->sender(&Connection::on_reply, *std::move(reply)) : nullptr;
+    };
+  }
+
+  Work picture_work(std::string_view body) {
+    PictureOrder order = read_order(body, hub_.name, hub_.usual_size);
+    check_order(*hub_.painter, order);
+    return [self = shared_from_this(), order = std::move(order)](const Turn& turn) -> Job::Send {
+      auto paintings = draw_order(*self->hub_.painter, order, turn);
+      return paintings ? self->sender(&Connection::on_pictures, order, *std::move(paintings)) : nullptr;
+    };
+  }
+
+  // They are encoded here, so that the painter can go on.
+  void on_pictures(const PictureOrder& order, const std::vector<Painting>& paintings) {
+    respond({200, pictures_body(order, paintings), kJson});
   }
 
   // The status waits until the model has accepted the request, so that a prompt that is too long still gets its own.
@@ -190,13 +227,17 @@ class Connection : public Listener::Connection, public std::enable_shared_from_t
     flush();
   }
 
-  void on_end(const ChatOutcome& outcome) {
-    const auto* reply = std::get_if<tachy::Reply>(&outcome);
-    const auto* error = std::get_if<ApiError>(&outcome);
-    if (stage_ != Stage::streaming)
-      return respond(reply ? Page{200, writer_->whole(*reply), kJson} : error_page(*error));
+  void on_reply(const tachy::Reply& reply) {
+    stage_ == Stage::streaming ? end_stream(writer_->closing(reply)) : respond({200, writer_->whole(reply), kJson});
+  }
+
+  void on_error(const ApiError& error) {
+    stage_ == Stage::streaming ? end_stream(error_event(error)) : respond(error_page(error));
+  }
+
+  void end_stream(const std::string& last_events) {
     add_text();
-    add_events(reply ? writer_->closing(*reply) : error_event(*error));
+    add_events(last_events);
     if (has_chunks()) output_ += "0\r\n\r\n";
     end();
   }
@@ -204,7 +245,7 @@ class Connection : public Listener::Connection, public std::enable_shared_from_t
   static Page error_page(const ApiError& error) { return {error.status, error_body(error), kJson}; }
 
   void refuse(const ApiError& error) {
-    hub_.metrics.count(error.outcome());
+    hub_.queue.count(error.outcome());
     if (error.status == 401) fields_ = "WWW-Authenticate: Bearer\r\n";
     respond(error_page(error));
   }
@@ -294,11 +335,8 @@ class Connection : public Listener::Connection, public std::enable_shared_from_t
   std::string sending_;
 };
 
-}  // namespace
-
-void run_openai_server(ServerOptions options, const std::string& name,
-                       const std::function<std::unique_ptr<Chat>()>& load, const Log& log) {
-  Hub hub(name, log);
+// `load` returns what there is to say of the model, after its name.
+void run(Hub& hub, ServerOptions options, const std::function<std::string()>& load, const Log& log) {
   options.on_signal = [&hub] {
     // Loading cannot be interrupted, and leaves nothing to save.
     if (!hub.loaded) std::_Exit(0);
@@ -310,15 +348,38 @@ void run_openai_server(ServerOptions options, const std::string& name,
   });
   log("listening", fmt::format("http://{}/v1", listener.address()));
   try {
-    const std::unique_ptr<Chat> chat = load();
-    for (const std::string& warning : chat->warnings()) log("warning", warning);
+    const std::string description = load();
     hub.loaded = true;
-    log("ready", fmt::format("{}, with a context of {} tokens", name, chat->context()));
-    hub.queue.run(*chat);
+    log("ready", fmt::format("{}, {}", hub.name, description));
+    hub.queue.run();
   } catch (...) {
     hub.queue.stop();  // Its jobs own connections, which must not outlive the listener.
     throw;
   }
+}
+
+}  // namespace
+
+void run_openai_server(ServerOptions options, const std::string& name,
+                       const std::function<std::unique_ptr<Chat>()>& load, const Log& log) {
+  Hub hub{.name = name, .queue = JobQueue(log)};
+  const auto load_chat = [&] {
+    hub.chat = load();
+    for (const std::string& warning : hub.chat->warnings()) log("warning", warning);
+    return fmt::format("with a context of {} tokens", hub.chat->context());
+  };
+  run(hub, std::move(options), load_chat, log);
+}
+
+void run_openai_server(ServerOptions options, const std::string& name, Painter& painter, PictureSize usual_size,
+                       const Progress& loading, const Log& log) {
+  Hub hub{.name = name, .queue = JobQueue(log), .painter = &painter, .usual_size = usual_size};
+  const auto load_painter = [&] {
+    for (const std::string& warning : painter.draw({.size = usual_size, .steps = 1}, loading).warnings)
+      log("warning", warning);
+    return fmt::format("for pictures of {}x{}", usual_size.width, usual_size.height);
+  };
+  run(hub, std::move(options), load_painter, log);
 }
 
 }  // namespace tachy::serve

@@ -1,4 +1,4 @@
-// A language model behind OpenAI's HTTP API, with /healthz and /metrics on the same port.
+// A language model or a painter behind OpenAI's HTTP API, with /healthz and /metrics on the same port.
 #pragma once
 
 #include <functional>
@@ -6,6 +6,7 @@
 #include <string>
 
 #include "chat/chat.h"
+#include "runtime/painter.h"
 #include "serve/common.h"
 
 namespace tachy::serve {
@@ -14,5 +15,9 @@ namespace tachy::serve {
 // `log` is called from any thread, and is also told when the server is "listening" and when it is "ready".
 void run_openai_server(ServerOptions options, const std::string& name,
                        const std::function<std::unique_ptr<Chat>()>& load, const Log& log);
+
+// The same for a painter, which it loads by drawing one step of a picture of the usual size.
+void run_openai_server(ServerOptions options, const std::string& name, Painter& painter, PictureSize usual_size,
+                       const Progress& loading, const Log& log);
 
 }  // namespace tachy::serve

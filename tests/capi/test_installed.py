@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import replies
 import tachy
@@ -103,6 +104,18 @@ def test_the_video_example(examples, tmp_path):
     result = run(examples / "video_cpp", model, video, "robot=libero")
     assert (result.returncode, result.stdout) == (1, "")
     assert "a video model has no option 'robot'" in result.stderr
+
+
+def test_the_draw_example(examples, flux):
+    command = [examples / "draw_cpp", flux("klein"), "A fox", "32", "16", "device=cpu"]
+    with Image.open(io.BytesIO(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)) as picture:
+        assert np.array_equal(
+            picture, tachy.load_painter(flux("klein"), device="cpu").draw("A fox", width=32, height=16)
+        )
+
+    result = run(*command, "robot=libero")
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "a painter has no option 'robot'" in result.stderr
 
 
 def test_the_library_exports_the_header_and_nothing_else(prefix):

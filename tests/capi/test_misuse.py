@@ -6,7 +6,7 @@ import pytest
 
 from cosmos3_checkpoint import write_checkpoint
 from tachy import Error, _native
-from tachy._native import Field, Listener, VideoActions, VideoListener, check
+from tachy._native import Field, Listener, Picture, ProgressListener, VideoActions, check
 
 
 def extents(*values):
@@ -133,7 +133,7 @@ FRAMES = Field(b"video", b"|u1", bytes(5 * 16 * 16 * 3), 4, extents(5, 16, 16, 3
 def test_bad_fields_of_a_video_model(library, video_model, fields, message):
     actions, array = VideoActions(steps=1), (Field * len(fields))(*fields)
     with pytest.raises(Error, match=message):
-        check(library.tachy_video_model_infer(video_model, array, len(fields), VideoListener(), None, actions))
+        check(library.tachy_video_model_infer(video_model, array, len(fields), ProgressListener(), None, actions))
     assert actions.steps == 0
 
 
@@ -143,17 +143,35 @@ def test_bad_arguments_of_a_video_model(library, video_model):
         (video_model, None, "actions is NULL"),
     ]:
         with pytest.raises(Error, match=message):
-            check(library.tachy_video_model_infer(handle, FRAMES, 1, VideoListener(), None, actions))
+            check(library.tachy_video_model_infer(handle, FRAMES, 1, ProgressListener(), None, actions))
 
 
 def test_a_listener_that_asks_its_own_video_model_is_refused_and_may_stop_it(library, video_model):
     errors = []
 
     def listen(*_):
-        library.tachy_video_model_infer(video_model, FRAMES, 1, VideoListener(), None, VideoActions())
+        library.tachy_video_model_infer(video_model, FRAMES, 1, ProgressListener(), None, VideoActions())
         errors.append(library.tachy_last_error())
         return 0
 
     with pytest.raises(Error, match="stopped the video after 0 of 1 windows"):
-        check(library.tachy_video_model_infer(video_model, FRAMES, 1, VideoListener(listen), None, VideoActions()))
+        check(library.tachy_video_model_infer(video_model, FRAMES, 1, ProgressListener(listen), None, VideoActions()))
     assert errors == [b"a listener cannot ask the model that it listens to"]
+
+
+def test_misuse_of_a_painter(library, flux):
+    painter, picture, prompt = ctypes.c_void_p(), Picture(width=1), Field(b"prompt", b"text", b"A fox")
+    check(library.tachy_painter_load(bytes(flux("klein")), None, painter))
+    for handle, fields, out, message in [
+        (None, [prompt], picture, "painter is NULL"),
+        (painter, [prompt], None, "picture is NULL"),
+        (painter, [], picture, "no 'prompt'"),
+        (painter, [prompt, prompt], picture, "'prompt' twice"),
+        (painter, [prompt, Field(b"size", b"text", b"16x16")], picture, "no field 'size'"),
+        (painter, [prompt, Field(b"latents", b"<f4", b"1234", 2, extents(2**62, 2**62))], picture, "expected floats"),
+    ]:
+        array = (Field * len(fields))(*fields)
+        with pytest.raises(Error, match=message):
+            check(library.tachy_painter_draw(handle, array, len(fields), ProgressListener(), None, out))
+    assert picture.width == 0
+    library.tachy_painter_free(painter)

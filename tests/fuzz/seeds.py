@@ -52,6 +52,7 @@ def completions():
     yield {"messages": conversation, "tools": [tool], "tool_choice": "auto", "parallel_tool_calls": False, **shared}
     yield {"messages": [{"role": "user", "content": "a"}], "max_completion_tokens": 3, "logit_bias": {}, **thinking}
     yield {"prompt": ["a"], "max_tokens": 2, "temperature": 0.5, "top_p": 1, "top_k": -1, "n": 1, "user": "", **shared}
+    yield {"prompt": "a", "n": 2, "size": "64x32", "num_inference_steps": 3, "compute_steps": [0, 2], "seed": 1}
 
 
 def write_json(file, contents):

@@ -1,0 +1,81 @@
+"""What the models in this process share: a handle of the C interface, and requests that report their progress."""
+
+import ctypes
+import queue
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from . import _native
+from ._errors import Error
+from ._values import to_value
+
+Progress = Callable[[int, int], object]
+Kind = TypeVar("Kind", bound="Model")
+Result = TypeVar("Result")
+
+
+class Model:
+    def __init__(self, handle: ctypes.c_void_p, free: Callable[[int | None], None], noun: str) -> None:
+        # Every request holds the handle too, so `close` cannot free the model under one. Nor may the process's end.
+        self._handle: ctypes.c_void_p | None = handle
+        self._noun = noun
+        weakref.finalize(handle, free, handle.value).atexit = False
+
+    def close(self) -> None:
+        """Gives back the memory, once the requests under way have ended."""
+        self._handle = None
+
+    def __enter__(self: Kind) -> Kind:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _call(self, function: Callable[..., int], *arguments: object) -> list[str]:
+        """Returns the warnings."""
+        if (handle := self._handle) is None:
+            raise Error(f"the {self._noun} is closed; load it again")
+        status = function(handle, *arguments)
+        del handle  # A traceback would keep it, and the model's memory with it.
+        return _native.check(status)
+
+    def _request(
+        self, function: Callable[..., int], request: Mapping[str, Any], listener: object, out: object
+    ) -> list[str]:
+        values = [(name, to_value(thing)) for name, thing in request.items() if thing is not None]
+        fields, _layouts = _native.to_fields(values)
+        return self._call(function, fields, len(fields), listener or _native.ProgressListener(), None, out)
+
+
+def with_progress(answer: Callable[[object], Result], progress: Progress | None) -> Result:
+    """Calls `answer` with a listener, which stops the model if `progress` raises or Ctrl-C is pressed."""
+    counts: queue.SimpleQueue[tuple[int, int] | None] = queue.SimpleQueue()
+    has_left = threading.Event()
+
+    def listen(_user: int, done: int, total: int) -> bool:
+        counts.put((done, total))
+        return not has_left.is_set()
+
+    # On this thread, Ctrl-C would be raised inside the listener, where ctypes drops exceptions.
+    with ThreadPoolExecutor(1, "tachy") as pool:
+        try:
+            job = pool.submit(answer, _native.ProgressListener(listen))
+            job.add_done_callback(lambda _: counts.put(None))
+            while (count := counts.get()) is not None:
+                if progress is not None:
+                    progress(*count)
+        finally:
+            has_left.set()
+    return job.result()
+
+
+def steps_text(steps: object) -> object:
+    if isinstance(steps, str) or not isinstance(steps, Iterable):
+        return steps
+    listed = list(steps)
+    if 0 not in listed:
+        raise Error(f"compute_steps is {listed}; expected step 0 among them")
+    return ",".join(map(str, listed)) if len(listed) > 1 else 1  # One number is a count.

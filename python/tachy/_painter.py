@@ -1,0 +1,96 @@
+"""A text-to-image model in this process."""
+
+import ctypes
+import os
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from . import _native
+from ._errors import Error
+from ._local import Precision, option_list
+from ._locate import locate
+from ._model import Model, Progress, steps_text, with_progress
+
+File = str | os.PathLike[str]
+
+
+class Painter(Model):
+    """Made by `tachy.load_painter`. Threads may share one; their requests take turns."""
+
+    def __init__(self, handle: ctypes.c_void_p) -> None:
+        super().__init__(handle, _native.library().tachy_painter_free, "painter")
+
+    def draw(
+        self,
+        prompt: str,
+        *,
+        width: int = 1024,
+        height: int = 1024,
+        steps: int | None = None,
+        guidance: float | None = None,
+        compute_steps: int | Sequence[int] | None = None,
+        seed: int | None = None,
+        latents: ArrayLike | None = None,
+        progress: Progress | None = None,
+    ) -> NDArray[np.uint8]:
+        """RGB [height, width, 3].
+
+        Args:
+            prompt: What the picture shows.
+            width: A multiple of 16, as is `height`.
+            steps: Of denoising; by default the model's usual number, as with `guidance`.
+            compute_steps: Which of the steps to compute, or how many. Fewer than all is an approximation.
+            seed: Of the noise; by default 0.
+            latents: In place of the seed's noise, packed: [height / 16 * width / 16, 64 for FLUX.1 or 128 for klein].
+            progress: Is told how many steps are done, and how many there are. An exception stops the model.
+        """
+        request = {"prompt": prompt, "width": width, "height": height, "steps": steps, "guidance": guidance}
+        request |= {"compute_steps": steps_text(compute_steps), "seed": seed, "latents": latents}
+        pixels, texts = with_progress(partial(self._answer, request), progress)
+        for text in texts:
+            warnings.warn(text, stacklevel=2)
+        return pixels
+
+    def _answer(self, request: Mapping[str, Any], listener: object) -> tuple[NDArray[np.uint8], list[str]]:
+        got = _native.Picture()
+        texts = self._request(_native.library().tachy_painter_draw, request, listener, got)
+        return np.ctypeslib.as_array(got.rgb, (got.height, got.width, 3)).copy(), texts
+
+
+def load_painter(
+    model: File,
+    *,
+    loras: Sequence[File] | Mapping[Any, float] = (),
+    tile: int | None = None,
+    device: Literal["auto", "cpu", "cuda"] = "auto",
+    precision: Precision | None = None,
+    overrides: Mapping[str, Precision] | None = None,
+    kernels: Literal["best", "portable", "vendor"] = "best",
+) -> Painter:
+    """Checks a text-to-image model. The first picture loads it, as does one of another size than the last.
+
+    Args:
+        model: A diffusers folder of FLUX.1 or FLUX.2 klein, or a hub id.
+        loras: LoRA files, or a mapping from each to its strength.
+        tile: The side of the tiles in which pictures are decoded, or 0 for none. By default, only if memory is short.
+        device: "auto" takes the first visible GPU, or else the CPU.
+        precision: Of the large matmuls; by default "bf16" on a GPU and "fp32" on the CPU.
+        overrides: Other precisions for the weights whose names match these globs. The last match wins.
+        kernels: Which GPU kernels to use.
+    """
+    given = {"tile": tile, "device": device, "precision": precision, "kernels": kernels}
+    options, handle = option_list(given, overrides, *lora_options(loras)), ctypes.c_void_p()
+    _native.check(_native.library().tachy_painter_load(_native.to_text(locate(model)), options, ctypes.byref(handle)))
+    return Painter(handle)
+
+
+def lora_options(loras: object) -> list[str]:
+    if isinstance(loras, str | bytes) or not isinstance(loras, Iterable):
+        raise Error(f"loras is {loras!r}; expected a list of files, or a mapping from each to its strength")
+    pairs = loras.items() if isinstance(loras, Mapping) else ((file, 1) for file in loras)
+    return [f"lora={os.path.expanduser(file)}={strength}" for file, strength in pairs]  # noqa: PTH111

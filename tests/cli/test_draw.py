@@ -1,0 +1,182 @@
+"""`tachy draw` against diffusers' stored pictures, and on folders and files that it must refuse."""
+
+import json
+import os
+import shutil
+
+import numpy as np
+import pytest
+from safetensors.numpy import save_file
+
+from flux_cases import CASES, answer, differences, read_pixels
+from flux_lora import write_lora
+
+# In levels of 255, on average. Another word of the prompt moves the pixels by 9 to 14.
+NEAR = {"bf16": 1.5, "fp8": 8, "int8": 4, "mxfp8": 8, "nvfp4": 25, "mxfp4": 25}
+
+
+class Command:
+    """With as little work as there can be, unless the flags say otherwise."""
+
+    def __init__(self, tachy, folder):
+        self.tachy, self.out = tachy, folder / "picture.png"
+        self.usual = {"--out": self.out, "--prompt": "A fox", "--size": "32x16", "--steps": 1, "--device": "cpu"}
+        self.stderr = ""
+
+    def run(self, model, *flags):
+        self.out.unlink(missing_ok=True)
+        words = [f"{flag}={value}" for flag, value in self.usual.items() if flag not in flags]
+        result = self.tachy("draw", model, *words, *flags)
+        self.stderr = result.stderr
+        return result.returncode
+
+    def pixels(self, model, *flags):
+        assert self.run(model, *flags) == 0, self.stderr
+        return read_pixels(self.out)
+
+    def assert_refused(self, message, model, *flags):
+        assert self.run(model, *flags) in (1, 2), self.stderr
+        assert message in self.stderr
+        assert not self.out.exists()
+        assert "Planning" not in self.stderr
+
+
+@pytest.fixture
+def command(tachy, tmp_path, monkeypatch):
+    # Spinning between a tiny model's steps takes ten times as long on a busy machine.
+    monkeypatch.setenv("OMP_WAIT_POLICY", "passive")
+    monkeypatch.chdir(tmp_path)
+    return Command(tachy, tmp_path)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_oracle_case(command, flux, tmp_path, device, name):
+    case = CASES[name]
+    pixels = command.pixels(flux(case.model), *case.write(tmp_path), "--device", device, "--precision", "fp32")
+    errors = differences(pixels, answer(name))
+    assert errors.max() <= 1
+    assert errors.mean() < 0.05  # Rounding down would be within 1 too.
+    assert ("warning" in command.stderr) == name.endswith("_long")
+
+
+@pytest.mark.parametrize(("precision", "name"), list(zip(NEAR, ["dev_kohya", "klein_ai_toolkit"] * 3, strict=True)))
+def test_a_precision_stays_near(command, flux, tmp_path, device, precision, name):
+    case = CASES[name]
+    pixels = command.pixels(flux(case.model), *case.write(tmp_path), "--device", device, "--precision", precision)
+    assert 0.05 < differences(pixels, answer(name)).mean() < NEAR[precision]
+
+
+def test_the_seed_decides_and_guidance_that_does_nothing_is_named(command, flux):
+    unseeded = command.pixels(flux("schnell"))
+    np.testing.assert_array_equal(command.pixels(flux("schnell"), "--seed", 0, "--guidance", 5), unseeded)
+    assert "takes no guidance" in command.stderr
+    assert differences(command.pixels(flux("schnell"), "--seed", 1), unseeded).mean() > 10
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        *((("--size", size), "multiples of 16") for size in ("24x16", "0x16", "16x-16", "4112x16")),
+        *((("--size", size), "expected WxH") for size in ("1024", "16x16x3", "99999999999999999999x16")),
+        (("--steps", 0), "expected 1 to"),
+        (("--steps", 2**40), "expected 1 to"),
+        (("--guidance", "nan"), "the guidance is nan"),
+        (("--compute-steps", "0,1"), "'0,1'"),
+        (("--tile", 40), "multiple of 32"),
+        (("--prompt", "\udcff"), "UTF-8"),
+        (("--seed", -1), "--seed"),
+        (("--seed", 1, "--latents", "nan.npy"), "excludes"),
+        (("--latents", "absent.npy"), "absent.npy"),
+        (("--latents", "wide.npy"), "expected (2,64)"),
+        (("--latents", "nan.npy"), "NaN"),
+        (("--out", "absent/picture.png"), "absent/picture.png"),
+        (("--lora", "absent.safetensors"), "absent.safetensors"),
+        (("--lora", "nan.npy"), "nan.npy"),
+        (("--lora", "nan.npy=strong"), "FILE=STRENGTH"),
+        (("--lora", "nan.npy=nan"), "FILE=STRENGTH"),
+    ],
+)
+def test_bad_arguments_are_found_before_weights_load(command, flux, flags, message):
+    np.save("wide.npy", np.zeros((2, 128), np.float32))
+    np.save("nan.npy", np.full((2, 64), np.nan, np.float32))
+    command.assert_refused(message, flux("dev"), *flags)
+
+
+@pytest.mark.parametrize(
+    ("shapes", "message"),
+    [
+        ({}, "no LoRA factors"),
+        ({"proj_out.lora_A.weight": (4, 256)}, "[4, 256] and missing"),
+        ({"proj_out.lora_B.weight": (64, 4)}, "missing and [64, 4]"),
+        ({"proj_out.lora_A.weight": (4, 3072), "proj_out.lora_B.weight": (64, 4)}, "expected [rank, 256]"),
+        ({"proj_out.lora_A.weight": (4, 256), "proj_out.lora_B.weight": (64, 8)}, "expected [rank, 256]"),
+        ({"proj_out.lora_A.weight": (4, 256), "proj_out.lora_B.weight": (64, 4), "proj_out.alpha": (0,)}, "alpha"),
+        ({"transformer_blocks.2.attn.to_q.lora_A.weight": (4, 256)}, "no layer of this model"),
+        ({"proj_out.dora_scale": (64,)}, "plain LoRA"),
+    ],
+)
+def test_a_bad_lora_is_refused(command, flux, shapes, message):
+    save_file({f"transformer.{name}": np.ones(shape, np.float32) for name, shape in shapes.items()}, "bad.safetensors")
+    command.assert_refused(message, flux("dev"), "--lora", "bad.safetensors")
+
+
+def test_the_other_familys_lora_is_refused(command, flux, tmp_path):
+    command.assert_refused("trained on", flux("dev"), "--lora", write_lora(tmp_path / "lora", "ai_toolkit", "klein"))
+    command.assert_refused("trained on", flux("klein"), "--lora", write_lora(tmp_path / "lora", "kohya", "dev"))
+
+
+def test_weights_that_give_nan_leave_no_picture(command, flux):
+    shapes = {"A": (4, 256), "B": (64, 4)}
+    save_file(
+        {f"proj_out.lora_{key}.weight": np.full(shape, np.nan, np.float32) for key, shape in shapes.items()}, "nan"
+    )
+    assert command.run(flux("dev"), "--lora", "nan") == 1
+    assert "NaN" in command.stderr
+    assert not command.out.exists()
+
+
+def changed(source, folder, file):
+    """A copy of `source` in links, without `file`."""
+    shutil.copytree(source, folder, copy_function=os.symlink)
+    (folder / file).unlink()
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("model", "file"),
+    [
+        ("dev", "model_index.json"),
+        ("dev", "scheduler/scheduler_config.json"),
+        ("dev", "tokenizer/merges.txt"),
+        ("dev", "tokenizer_2/tokenizer.json"),
+        ("dev", "text_encoder/model.safetensors"),
+        ("dev", "transformer/diffusion_pytorch_model-00002-of-00002.safetensors"),
+        ("klein", "text_encoder/config.json"),
+        ("klein", "vae/diffusion_pytorch_model.safetensors"),
+    ],
+)
+def test_a_missing_or_truncated_file_is_named(command, flux, tmp_path, model, file):
+    folder = changed(flux(model), tmp_path / "model", file)
+    command.assert_refused(file.split("/")[0], folder)
+    (folder / file).write_bytes((flux(model) / file).read_bytes()[:-5])
+    command.assert_refused(file.split("/")[0], folder)
+
+
+@pytest.mark.parametrize(
+    ("model", "file", "key", "value", "message"),
+    [
+        ("klein", "model_index.json", "_class_name", "Flux2Pipeline", "not supported"),
+        ("dev", "transformer/config.json", "num_layers", 3, "transformer_blocks.2"),
+        ("dev", "transformer/config.json", "num_single_layers", 1, "single_transformer_blocks.1"),
+        ("dev", "transformer/config.json", "guidance_embeds", False, "guidance_embedder"),
+        ("dev", "transformer/config.json", "in_channels", 384, "in_channels"),
+        ("klein", "transformer/config.json", "num_attention_heads", 0, "num_attention_heads"),
+        ("klein", "text_encoder/config.json", "num_hidden_layers", 26, "26"),
+        ("klein", "vae/config.json", "norm_num_groups", 5, "multiples of 5"),
+        ("dev", "scheduler/scheduler_config.json", "use_karras_sigmas", True, "use_karras_sigmas"),
+    ],
+)
+def test_a_setting_that_does_not_fit_is_named(command, flux, tmp_path, model, file, key, value, message):
+    folder = changed(flux(model), tmp_path / "model", file)
+    (folder / file).write_text(json.dumps(json.loads((flux(model) / file).read_text()) | {key: value}))
+    command.assert_refused(message, folder)
