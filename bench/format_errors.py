@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, get_args
 import numpy as np
 import torch
 from huggingface_hub import snapshot_download
-from transformers import Dinov2Model
+from transformers import BitImageProcessorPil, Dinov2Model
 
 import tachy
 from dinov2_accuracy import MODEL, photographs, print_table
@@ -38,7 +38,7 @@ def activations() -> list[Split]:
         if isinstance(layer, torch.nn.Linear) and not name.endswith(("key", "value")):
             layer.register_forward_pre_hook(lambda it, x: seen.append((x[0].numpy(), it.weight.abs().amax(0).numpy())))
     with torch.inference_mode():
-        model(torch.from_numpy(np.stack(list(photographs(folder).values()))).permute(0, 3, 1, 2))
+        model(**BitImageProcessorPil.from_pretrained(folder)(photographs(), return_tensors="pt"))
     return [Split(np.concatenate(x[:CALIBRATING]), np.concatenate(x[CALIBRATING:]), w) for x, w in seen]
 
 

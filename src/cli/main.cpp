@@ -11,6 +11,7 @@
 #include "cli/serving.h"
 #include "cli/terminal.h"
 #include "cli/video_commands.h"
+#include "cli/vision_commands.h"
 #include "runtime/action_model.h"
 
 namespace tachy::cli {
@@ -151,6 +152,7 @@ void add_commands(CLI::App& app, Arguments& arguments) {
   add_video_commands(app);
   add_picture_commands(app);
   add_chat(app, arguments);
+  add_vision_commands(app);
   add_inspect(app, arguments);
   add_workload_command(app, "plan", "List a request's steps with their shapes, FLOPs and bytes", arguments)
       .callback([&] { plan(arguments.workload, arguments.engine); });

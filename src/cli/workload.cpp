@@ -26,10 +26,10 @@ constexpr int64_t kWindowStarts = 4 << 20;
 
 bool is_random_model(const std::string& name) { return name == "pi05" || name == "pi0" || name == "pi05_trained"; }
 
-std::pair<int64_t, int64_t> frame_size(const std::string& text) {
+std::pair<int64_t, int64_t> frame_size(const std::string& text, std::string_view flag) {
   const auto [width, height] = io::size_named(text).value_or(std::pair(0, 0));
   if (width < 1 || height < 1 || height > io::kMaxImagePixels / width) {
-    throw Error("--frame is '{}'; expected WxH, such as 640x480, of at most {} pixels", text, io::kMaxImagePixels);
+    throw Error("{} is '{}'; expected WxH, such as 640x480, of at most {} pixels", flag, text, io::kMaxImagePixels);
   }
   return {width, height};
 }

@@ -15,7 +15,7 @@ namespace tachy::cli {
 // chunking in trained mode.
 bool is_random_model(const std::string& name);
 // Width and height, from --frame.
-std::pair<int64_t, int64_t> frame_size(const std::string& text);
+std::pair<int64_t, int64_t> frame_size(const std::string& text, std::string_view flag = "--frame");
 
 // A model, not yet loaded, and the requests that the arguments describe.
 struct Workload {

@@ -6,6 +6,7 @@
 #include <fstream>
 
 #include "core/error.h"
+#include "io/safetensors.h"
 
 namespace tachy::io {
 namespace {
@@ -67,6 +68,15 @@ fs::path require_model(const std::string& name) {
   throw Error("{} is not a folder, nor a model in the hub's cache at {}. If it is a hub id, run `hf download {}/{}{}`",
               name, cache_folder().string(), id->owner, id->model,
               id->revision == "main" ? "" : " --revision " + id->revision);
+}
+
+fs::path require_weights(const std::string& name) {
+  if (name.ends_with(".pth") || name.ends_with(".pt")) {
+    throw Error("{} is a PyTorch pickle; convert it to safetensors, as docs/vision.md shows", name);
+  }
+  std::error_code unreadable;
+  const bool is_file = name.ends_with(".safetensors") || fs::is_regular_file(name, unreadable);
+  return is_file ? fs::path(name) : find_weights(require_model(name));
 }
 
 }  // namespace tachy::io

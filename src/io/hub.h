@@ -14,5 +14,7 @@ std::filesystem::path path_from_environment(const char* variable, const std::str
 std::optional<std::filesystem::path> find_model(const std::string& name);
 // Throws in place of returning nothing, with the command that downloads the model.
 std::filesystem::path require_model(const std::string& name);
+// `name` is a safetensors file, or a model as above, whose weights are then found as `find_weights` does.
+std::filesystem::path require_weights(const std::string& name);
 
 }  // namespace tachy::io

@@ -39,15 +39,17 @@ class PngDecoder {
   PngDecoder& operator=(const PngDecoder&) = delete;
   ~PngDecoder() { png_destroy_read_struct(&png_, &info_, nullptr); }
 
-  Image decode() {
+  Image decode(Grey grey) {
     // libpng reports an error by jumping here, past any destructor. So whatever owns memory is a member.
     if (setjmp(png_jmpbuf(png_)) != 0) throw damaged(name_, failure_.c_str());
     png_read_info(png_, info_);
     if (png_get_bit_depth(png_, info_) == 16) throw not_colour(name_, "a 16-bit, perhaps a depth,");
-    if ((png_get_color_type(png_, info_) & PNG_COLOR_MASK_COLOR) == 0) throw not_colour(name_, "a grey");
+    const bool is_grey = (png_get_color_type(png_, info_) & PNG_COLOR_MASK_COLOR) == 0;
+    if (is_grey && grey == Grey::refuse) throw not_colour(name_, "a grey");
     image_ = allocate(name_, png_get_image_height(png_, info_), png_get_image_width(png_, info_));
 
     png_set_palette_to_rgb(png_);
+    png_set_gray_to_rgb(png_);
     png_set_strip_alpha(png_);
     const int passes = png_set_interlace_handling(png_);
     png_read_update_info(png_, info_);
@@ -78,7 +80,7 @@ class PngDecoder {
   png_infop info_ = png_create_info_struct(png_);
 };
 
-Image decode_jpeg(std::string_view bytes, const std::string& name) {
+Image decode_jpeg(std::string_view bytes, const std::string& name, Grey grey) {
   const std::unique_ptr<void, int (*)(tjhandle)> decoder(tjInitDecompress(), tjDestroy);
   const auto check = [&](int status) {
     if (status != 0) throw damaged(name, tjGetErrorStr2(decoder.get()));
@@ -89,7 +91,7 @@ Image decode_jpeg(std::string_view bytes, const std::string& name) {
   int subsampling = 0;
   int colours = 0;
   check(tjDecompressHeader3(decoder.get(), data, bytes.size(), &width, &height, &subsampling, &colours));
-  if (colours == TJCS_GRAY) throw not_colour(name, "a grey");
+  if (colours == TJCS_GRAY && grey == Grey::refuse) throw not_colour(name, "a grey");
   if (colours == TJCS_CMYK || colours == TJCS_YCCK) throw not_colour(name, "a CMYK");
 
   Image image = allocate(name, height, width);
@@ -110,13 +112,15 @@ std::optional<std::pair<int64_t, int64_t>> size_named(std::string_view text) {
   return size && size.eof() && times == 'x' ? std::optional(std::pair(width, height)) : std::nullopt;
 }
 
-Image decode_image(std::string_view bytes, const std::string& name) {
-  if (bytes.starts_with("\x89PNG")) return PngDecoder(bytes, name).decode();
-  if (bytes.starts_with("\xFF\xD8")) return decode_jpeg(bytes, name);
+Image decode_image(std::string_view bytes, const std::string& name, Grey grey) {
+  if (bytes.starts_with("\x89PNG")) return PngDecoder(bytes, name).decode(grey);
+  if (bytes.starts_with("\xFF\xD8")) return decode_jpeg(bytes, name, grey);
   throw Error("{} is neither PNG nor JPEG; convert it to one of them", name);
 }
 
-Image read_image(const std::filesystem::path& path) { return decode_image(map_file(path).bytes(), path.string()); }
+Image read_image(const std::filesystem::path& path, Grey grey) {
+  return decode_image(map_file(path).bytes(), path.string(), grey);
+}
 
 std::string encode_png(const Image& image) {
   png_image png{.version = PNG_IMAGE_VERSION,

@@ -22,10 +22,13 @@ struct Image {
 // Width and height, if the text is "WxH".
 std::optional<std::pair<int64_t, int64_t>> size_named(std::string_view text);
 
-// A colour PNG or JPEG, as Pillow's `convert("RGB")` gives it: alpha, gamma and orientation are ignored.
+// From a robot's camera, a grey frame is a mistake.
+enum class Grey : uint8_t { refuse, accept };
+
+// A PNG or JPEG, as Pillow's `convert("RGB")` gives it: alpha, gamma and orientation are ignored.
 // Messages call it `name`.
-Image decode_image(std::string_view bytes, const std::string& name);
-Image read_image(const std::filesystem::path& path);
+Image decode_image(std::string_view bytes, const std::string& name, Grey grey = Grey::refuse);
+Image read_image(const std::filesystem::path& path, Grey grey = Grey::refuse);
 std::string encode_png(const Image& image);
 void write_png(const std::filesystem::path& path, const Image& image);
 

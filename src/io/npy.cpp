@@ -1,5 +1,7 @@
 #include "io/npy.h"
 
+#include <fmt/format.h>
+
 #include <charconv>
 #include <cstring>
 #include <string>
@@ -76,9 +78,13 @@ std::vector<float> read_npy(const std::filesystem::path& path, std::optional<int
 }
 
 void write_npy(const std::filesystem::path& path, std::span<const float> values, int64_t columns) {
+  write_npy(path, values, {std::ssize(values) / columns, columns});
+}
+
+void write_npy(const std::filesystem::path& path, std::span<const float> values, const std::vector<int64_t>& shape) {
   constexpr int kHeaderBytes = 128 - kLengthOffset - 2;  // The format wants the data on a multiple of 64.
-  const std::string header = fmt::format("{{'descr': '<f4', 'fortran_order': False, 'shape': ({}, {}), }}",
-                                         std::ssize(values) / columns, columns);
+  const std::string header =
+      fmt::format("{{'descr': '<f4', 'fortran_order': False, 'shape': ({}), }}", fmt::join(shape, ", "));
   std::string bytes(kMagic);
   bytes += {1, 0, kHeaderBytes, 0};
   bytes += fmt::format("{:<{}}\n", header, kHeaderBytes - 1);

@@ -15,5 +15,7 @@ std::vector<float> read_npy(const std::filesystem::path& path, std::optional<int
 
 // As float32 [values.size() / columns, columns].
 void write_npy(const std::filesystem::path& path, std::span<const float> values, int64_t columns);
+// As float32, with two or three axes.
+void write_npy(const std::filesystem::path& path, std::span<const float> values, const std::vector<int64_t>& shape);
 
 }  // namespace tachy::io

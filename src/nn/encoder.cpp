@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "nn/activations.h"
 #include "nn/layers.h"
 
 namespace tachy::nn {
@@ -28,9 +29,10 @@ Value attend(Value x, const Weights& w, const EncoderLayer::Attention& a, float 
 Value feed_forward(Value x, const Weights& w, const EncoderLayer::Mlp& m, float epsilon) {
   const Graph::Scope scope(x.graph(), "mlp");
   const Value h = layer_norm(x, w / m.norm, epsilon);
-  const Value up = linear(h, w / m.up, m.hidden);
-  const Value active =
-      m.sharpness == 1 ? apply(m.activation, {up}) : apply(m.activation, {up * m.sharpness}) * (1 / m.sharpness);
+  const Value up = linear(h, w / m.up, m.gated ? 2 * m.hidden : m.hidden);
+  const Value active = m.gated            ? gated(m.activation, up)
+                       : m.sharpness == 1 ? apply(m.activation, {up})
+                                          : apply(m.activation, {up * m.sharpness}) * (1 / m.sharpness);
   return x + scaled(linear(active, w / m.down, x.dim(-1)), w, m.scale);
 }
 

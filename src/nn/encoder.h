@@ -23,6 +23,7 @@ struct EncoderLayer {
     std::string norm, up, down;
     std::optional<std::string> scale;
     float sharpness = 1;  // The activation is f(sharpness x) / sharpness.
+    bool gated = false;  // If so, `up` makes the gates and then what they multiply.
   };
 
   float epsilon = 0;

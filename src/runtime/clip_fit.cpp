@@ -60,12 +60,13 @@ void fit_frame(const HostTensor& frame, const ClipShape& shape, float* canvas) {
   std::span<const uint8_t> rgb = frame.as<uint8_t>();
   io::Image scaled;
   if (size != given) {
-    scaled = io::resize_bilinear(rgb, given.height, given.width, size.height, size.width);
+    scaled = io::resize_levels(io::Filter::bilinear, rgb, given.height, given.width, size.height, size.width);
     rgb = scaled.rgb;
   }
   if (size == Size{shape.content_height, shape.content_width}) return paint(rgb.data(), shape, canvas);
-  paint(io::resize_bicubic(rgb, size.height, size.width, shape.content_height, shape.content_width).data(), shape,
-        canvas);
+  paint(io::resize_floats(io::Filter::bicubic, rgb, size.height, size.width, shape.content_height, shape.content_width)
+            .data(),
+        shape, canvas);
 }
 
 }  // namespace

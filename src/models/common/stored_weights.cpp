@@ -6,12 +6,16 @@
 
 namespace tachy {
 
-Value StoredWeights::load(Graph& graph, const std::string& name, const Shape& shape) {
+const HostTensor& StoredWeights::tensor(const std::string& name) const {
   const auto found = tensors_.find(name);
   if (found == tensors_.end()) {
     throw Error("{}: tensor {} is missing; expected a whole model. Save or download it again", origin_.string(), name);
   }
-  const HostTensor& tensor = found->second;
+  return found->second;
+}
+
+Value StoredWeights::load(Graph& graph, const std::string& name, const Shape& shape) {
+  const HostTensor& tensor = this->tensor(name);
   if (tensor.shape != shape) {
     throw Error("{}: tensor {} has shape {}; expected {}. Use the configs that belong to these weights",
                 origin_.string(), name, to_string(tensor.shape), to_string(shape));
@@ -34,9 +38,9 @@ std::string StoredWeights::fingerprint() {
   return fingerprint_ = fmt::format("{:016x}", XXH3_64bits(list.data(), list.size()));
 }
 
-void StoredWeights::refuse_unasked() const {
+void StoredWeights::refuse_unasked(const std::set<std::string>& unused) const {
   for (const auto& [name, tensor] : tensors_) {
-    if (asked_.contains(name)) continue;
+    if (asked_.contains(name) || unused.contains(name)) continue;
     throw Error(
         "{}: tensor {} is not part of the model that the configs describe, and ignoring it could change the result. "
         "Merge any adapters into the weights, or use the configs that belong to them",

@@ -18,8 +18,11 @@ class StoredWeights : public nn::WeightSource {
   std::string fingerprint() override;
 
   [[nodiscard]] const io::Tensors& tensors() const { return tensors_; }
-  // A forward pass is the only list of a model's tensors. After one, this throws if the files hold any other.
-  void refuse_unasked() const;
+  // Throws if it is missing.
+  [[nodiscard]] const HostTensor& tensor(const std::string& name) const;
+  // A forward pass is the only list of a model's tensors. After one, this throws if the files hold any other but
+  // the `unused`.
+  void refuse_unasked(const std::set<std::string>& unused = {}) const;
 
  private:
   std::filesystem::path origin_;

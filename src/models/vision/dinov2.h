@@ -2,6 +2,7 @@
 #pragma once
 
 #include "graph/graph.h"
+#include "io/json.h"
 #include "nn/weights.h"
 
 namespace tachy::dinov2 {
@@ -15,7 +16,10 @@ struct Config {
   int64_t patch = 14;
   int64_t grid = 37;  // Positions are stored for this many patches down and across.
   float epsilon = 1e-6F;
+  bool gated = false;  // SwiGLU in place of GELU.
 };
+
+Config read_config(const io::Json& json);
 
 // Normalised images [n, height, width, 3], in whole patches, to [n, 1 + patches, `config.width`]: the class token, then
 // the patches' tokens row by row.

@@ -1,0 +1,96 @@
+#include "models/vision/dinov3.h"
+
+#include <numbers>
+
+#include "nn/layers.h"
+
+namespace tachy::dinov3 {
+namespace {
+
+// Half of a head's pairs turn with a patch's centre down the image and half with it across, both from -1 to 1. The
+// other tokens lie at 0, and do not turn.
+nn::Rotary patch_rotary(Graph& graph, int64_t down, int64_t across, const Config& c) {
+  const auto centre = [](int64_t i, int64_t count) {
+    return static_cast<float>(2 * i + 1) / static_cast<float>(count) - 1;
+  };
+  std::vector<float> centres(2 * (1 + c.registers));
+  for (int64_t i = 0; i < down * across; ++i)
+    centres.insert(centres.end(), {centre(i / across, down), centre(i % across, across)});
+  const Value positions = reshape(nn::constant(graph, centres), {1, std::ssize(centres) / 2, 2});
+  std::vector<float> frequencies;
+  std::vector<int64_t> axes;
+  for (const int64_t axis : {0, 1}) {
+    for (const float frequency : nn::rotary_frequencies(c.width / c.heads / 2, c.theta))
+      frequencies.push_back(frequency);
+    axes.resize(frequencies.size(), axis);
+  }
+  return {positions * (2 * std::numbers::pi_v<float>), frequencies, axes};
+}
+
+Value layer(Value x, const nn::Weights& w, const nn::Rotary& rotary, const Config& c) {
+  const auto dense = [&](Value in, const std::string& part, const std::string& name, int64_t width) {
+    return (c.biased.contains(name) ? nn::linear : nn::project)(in, w / part / name, width);
+  };
+  const auto rotated = [&](Value in, const std::string& name) {
+    const Value heads = rotary.project(in, w / "attention" / name, c.heads);
+    if (!c.biased.contains(name)) return heads;
+    // A rotation is linear, so the bias takes its own, once, with its pairs side by side as the projection's are.
+    const Value halves = reshape((w / "attention" / name).bias(c.width), {c.heads, 2, rotary.head_dim() / 2});
+    return heads + rotary.rotate(reshape(permute(halves, {0, 2, 1}), {c.width}));
+  };
+
+  Value h = nn::layer_norm(x, w / "norm1", c.epsilon);
+  const Value q = rotated(h, "q_proj");
+  const Value k = rotated(h, "k_proj");
+  h = attention(q, {{k, dense(h, "attention", "v_proj", c.width)}}, rotary.head_dim());
+  x = x + dense(h, "attention", "o_proj", c.width) * w.parameter("layer_scale1.lambda1", {c.width});
+
+  h = nn::layer_norm(x, w / "norm2", c.epsilon);
+  Value active = apply(c.activation, {dense(h, "mlp", c.gated ? "gate_proj" : "up_proj", c.hidden)});
+  if (c.gated) active = active * dense(h, "mlp", "up_proj", c.hidden);
+  return x + dense(active, "mlp", "down_proj", c.width) * w.parameter("layer_scale2.lambda1", {c.width});
+}
+
+}  // namespace
+
+Config read_config(const io::Json& json) {
+  const auto size = [&](const std::string& key) { return json[key].integer(1, 1 << 16); };
+  const std::string activation = json["hidden_act"].string();
+  if (activation != "gelu" && activation != "silu") throw json["hidden_act"].unexpected("gelu or silu");
+  Config c{.width = size("hidden_size"),
+           .hidden = size("intermediate_size"),
+           .depth = size("num_hidden_layers"),
+           .heads = size("num_attention_heads"),
+           .patch = size("patch_size"),
+           .registers = json["num_register_tokens"].integer(0, 1 << 16),
+           .epsilon = static_cast<float>(json["layer_norm_eps"].number(0, 1)),
+           .theta = static_cast<float>(json["rope_theta"].number(1, 1e9)),
+           .activation = activation == "gelu" ? Fn::gelu_erf : Fn::silu,
+           .gated = json["use_gated_mlp"].boolean(),
+           .biased = {}};
+  if (c.width % (4 * c.heads) != 0) throw json["num_attention_heads"].unexpected("a divisor of hidden_size / 4");
+  for (const auto& [key, name] :
+       {std::pair{"query_bias", "q_proj"}, {"key_bias", "k_proj"}, {"value_bias", "v_proj"}, {"proj_bias", "o_proj"}}) {
+    if (json[key].boolean()) c.biased.insert(name);
+  }
+  if (json["mlp_bias"].boolean()) c.biased.insert({"gate_proj", "up_proj", "down_proj"});
+  return c;
+}
+
+Value tokens(Value images, nn::WeightSource& weights, const Config& config) {
+  Graph& graph = images.graph();
+  const nn::Weights w(graph, weights);
+  const Graph::Scope scope(graph, "vision");
+  const auto learned = [&](const std::string& name, int64_t count) {
+    return concat(std::vector(images.dim(0), cast(w.parameter(name, {1, count, config.width}), DType::f32)), 0);
+  };
+  std::vector<Value> parts{learned("embeddings.cls_token", 1)};
+  if (config.registers > 0) parts.push_back(learned("embeddings.register_tokens", config.registers));
+  parts.push_back(nn::embed_patches(images, w / "embeddings.patch_embeddings", config.patch, config.width));
+  const nn::Rotary rotary = patch_rotary(graph, images.dim(1) / config.patch, images.dim(2) / config.patch, config);
+  Value x = concat(parts, 1);
+  for (int64_t i = 0; i < config.depth; ++i) x = layer(x, w / "layer" / i, rotary, config);
+  return nn::layer_norm(x, w / "norm", config.epsilon);
+}
+
+}  // namespace tachy::dinov3
