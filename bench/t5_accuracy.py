@@ -39,7 +39,9 @@ PROMPTS = [
 
 def run_transformers(folder: Path, tokens: list[list[int]], precision: str = "fp32") -> Floats:
     """Without a mask, as FLUX runs it."""
-    model = transformers.T5EncoderModel.from_pretrained(folder, dtype=torch.bfloat16 if precision == "bf16" else torch.float32)
+    model = transformers.T5EncoderModel.from_pretrained(
+        folder, dtype=torch.bfloat16 if precision == "bf16" else torch.float32
+    )
     if precision == "fp8":
         round_linears_to_fp8(model)
     with torch.inference_mode():

@@ -120,13 +120,13 @@ inline std::vector<std::string> texts(const char* const* list) {
   return copies;
 }
 
-template <class Handle>
-Handle* load(tachy_status (*function)(const char*, const char* const*, Handle**), const std::string& model,
+template <class Handle, class Source>
+Handle* load(tachy_status (*function)(const Source*, const char* const*, Handle**), const Source* source,
              const std::vector<std::string>& options) {
   std::vector<const char*> list(options.size() + 1);
   for (size_t i = 0; i < options.size(); ++i) list[i] = options[i].c_str();
   Handle* handle = nullptr;
-  check(function(model.c_str(), list.data(), &handle));
+  check(function(source, list.data(), &handle));
   return handle;
 }
 
@@ -140,7 +140,7 @@ class Policy {
       : Policy(model, std::vector(options)) {}
 
   explicit Policy(const std::string& model, const std::vector<std::string>& options = {})
-      : policy_(detail::load(tachy_policy_load, model, options), tachy_policy_free) {}
+      : policy_(detail::load(tachy_policy_load, model.c_str(), options), tachy_policy_free) {}
 
   [[nodiscard]] Actions act(const Request& request) const {
     Actions actions{tachy_policy_chunk_size(policy_.get()), tachy_policy_action_width(policy_.get()), {}, {}};
@@ -172,7 +172,7 @@ class VideoModel {
       : VideoModel(model, std::vector(options)) {}
 
   explicit VideoModel(const std::string& model, const std::vector<std::string>& options = {})
-      : model_(detail::load(tachy_video_model_load, model, options), tachy_video_model_free) {}
+      : model_(detail::load(tachy_video_model_load, model.c_str(), options), tachy_video_model_free) {}
 
   // The request has the fields of `tachy_video_model_infer`.
   [[nodiscard]] Result infer(const Request& request) const {
@@ -204,7 +204,7 @@ class Painter {
       : Painter(model, std::vector(options)) {}
 
   explicit Painter(const std::string& model, const std::vector<std::string>& options = {})
-      : painter_(detail::load(tachy_painter_load, model, options), tachy_painter_free) {}
+      : painter_(detail::load(tachy_painter_load, model.c_str(), options), tachy_painter_free) {}
 
   // The request has the fields of `tachy_painter_draw`.
   [[nodiscard]] Picture draw(const Request& request) const {

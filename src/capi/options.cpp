@@ -53,6 +53,10 @@ bool set_shared(Options& options, std::string_view name, std::string_view value)
   return true;
 }
 
+void set(Options& /*options*/, std::string_view name, std::string_view /*value*/) {
+  throw Error("a model has no option '{}'; expected device, precision, override, kernels or quiet", name);
+}
+
 void set(PolicyLoadOptions& options, std::string_view name, std::string_view value) {
   if (name == "calibration") {
     options.engine.calibration = read_calibration(value);
@@ -135,6 +139,7 @@ Kind read_options(const char* const* list) {
 
 }  // namespace
 
+Options read_model_options(const char* const* list) { return read_options<Options>(list); }
 PolicyLoadOptions read_policy_options(const char* const* list) { return read_options<PolicyLoadOptions>(list); }
 ChatLoadOptions read_chat_options(const char* const* list) { return read_options<ChatLoadOptions>(list); }
 VideoLoadOptions read_video_options(const char* const* list) { return read_options<VideoLoadOptions>(list); }

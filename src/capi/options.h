@@ -35,6 +35,7 @@ struct PainterLoadOptions : Options {
 };
 
 // `list` is null, or ends in null. Throws for a name or a value that it does not know.
+Options read_model_options(const char* const* list);
 PolicyLoadOptions read_policy_options(const char* const* list);
 ChatLoadOptions read_chat_options(const char* const* list);
 VideoLoadOptions read_video_options(const char* const* list);

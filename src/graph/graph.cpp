@@ -2,11 +2,14 @@
 
 #include <algorithm>
 #include <bit>
+#include <numeric>
 
 #include "core/error.h"
 
 namespace tachy {
 namespace {
+
+constexpr double kMostElements = 0x1p40;  // So that no count or offset overflows.
 
 size_t hash_of(const Node& node) {
   size_t hash = static_cast<size_t>(node.op) << 8 | static_cast<size_t>(node.fn);
@@ -80,6 +83,9 @@ Value Graph::add(Node node) {
   if (twin == end) {
     if (node.shape.empty() || std::ranges::min(node.shape) < 1) {
       throw Error("a value needs at least one dimension and one element, not shape {}", to_string(node.shape));
+    }
+    if (std::accumulate(node.shape.begin(), node.shape.end(), 1.0, std::multiplies()) > kMostElements) {
+      throw Error("a value of shape {} has more than 2^40 elements", to_string(node.shape));
     }
     const bool constant = node.op != Op::input && node.op != Op::state &&
                           std::ranges::all_of(node.inputs, [&](NodeId input) { return is_constant(input); });

@@ -1,8 +1,5 @@
 #include "nn/encoder.h"
 
-#include <fmt/core.h>
-
-#include <algorithm>
 #include <cmath>
 
 #include "nn/activations.h"
@@ -37,13 +34,6 @@ Value feed_forward(Value x, const Weights& w, const EncoderLayer::Mlp& m, float 
 }
 
 }  // namespace
-
-Value causal_mask(Graph& graph, int64_t rows) {
-  std::vector<float> mask(rows * rows, -INFINITY);
-  for (int64_t query = 0; query < rows; ++query) std::fill_n(&mask[query * rows], query + 1, 0.0F);
-  return graph.tensor(fmt::format("causal mask {}", rows),
-                      HostTensor::from(DType::f32, {1, 1, rows, rows}, std::move(mask)));
-}
 
 Value encode(Value x, const Weights& w, const EncoderLayer& layer) {
   return feed_forward(attend(x, w, layer.attention, layer.epsilon), w, layer.mlp, layer.epsilon);

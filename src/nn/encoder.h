@@ -23,16 +23,13 @@ struct EncoderLayer {
     std::string norm, up, down;
     std::optional<std::string> scale;
     float sharpness = 1;  // The activation is f(sharpness x) / sharpness.
-    bool gated = false;  // If so, `up` makes the gates and then what they multiply.
+    bool gated = false;   // If so, `up` makes the gates and then what they multiply.
   };
 
   float epsilon = 0;
   Attention attention;
   Mlp mlp;
 };
-
-// The bias [1, 1, rows, rows] under which no query sees a later key.
-Value causal_mask(Graph& graph, int64_t rows);
 
 // x: [images, tokens, width].
 Value encode(Value x, const Weights& w, const EncoderLayer& layer);

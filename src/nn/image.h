@@ -18,5 +18,7 @@ Value convolution(Value x, const Weights& w, int64_t width, int64_t size = 3);
 Value doubling_convolution(Value x, const Weights& w, int64_t width);
 
 Value group_norm(Value x, const Weights& w, int64_t groups, float epsilon);
+// Without weights, and over [batch, any axes, channels] without a margin.
+Value group_norm(Value x, int64_t groups, float epsilon);
 
 }  // namespace tachy::nn

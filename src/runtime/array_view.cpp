@@ -119,15 +119,16 @@ void read_numbers(const ElementType& type, const std::byte* first, int64_t strid
 }
 
 std::vector<float> read_floats(const ArrayView& array) {
-  ArrayView matrix = squeeze_to(array, 2);
-  matrix.shape.insert(matrix.shape.begin(), 2 - matrix.shape.size(), 1);
-  matrix.strides.insert(matrix.strides.begin(), 2 - matrix.strides.size(), 0);
-  std::vector<float> values;
-  std::vector<double> row(matrix.shape[1]);
-  for (int64_t y = 0; y < matrix.shape[0] && !row.empty(); ++y) {
-    read_numbers(matrix.type, static_cast<const std::byte*>(matrix.data) + y * matrix.strides[0], matrix.strides[1],
-                 row);
-    values.insert(values.end(), row.begin(), row.end());
+  const ArrayView rows = squeeze_to(array, 1);
+  std::vector<float> values(element_count(rows.shape));
+  std::vector<double> row(rows.shape.empty() ? 1 : rows.shape.back());
+  for (int64_t done = 0; done < std::ssize(values); done += std::ssize(row)) {
+    const auto* first = static_cast<const std::byte*>(rows.data);
+    for (int64_t axis = std::ssize(rows.shape) - 1, rest = done; axis >= 0; rest /= rows.shape[axis--]) {
+      first += rest % rows.shape[axis] * rows.strides[axis];
+    }
+    read_numbers(rows.type, first, rows.strides.empty() ? 0 : rows.strides.back(), row);
+    std::ranges::copy(row, &values[done]);
   }
   return values;
 }

@@ -43,7 +43,7 @@ std::optional<int64_t> count_elements(const Shape& shape, int64_t limit);
 ArrayView squeeze_to(ArrayView array, size_t rank);
 bool is_row_major(const ArrayView& array);
 
-// Of a matrix or less: its numbers in row-major order, rounded to float32.
+// Its numbers in row-major order, rounded to float32.
 std::vector<float> read_floats(const ArrayView& array);
 // The numbers `stride` bytes apart from `first` on.
 void read_numbers(const ElementType& type, const std::byte* first, int64_t stride, std::span<double> numbers);

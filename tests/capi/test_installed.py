@@ -118,8 +118,19 @@ def test_the_draw_example(examples, flux):
     assert "a painter has no option 'robot'" in result.stderr
 
 
+@pytest.mark.parametrize(("precision", "limit"), [("fp32", 1e-5), ("bf16", 0.03)])
+def test_the_example_of_a_model_agrees_with_pytorch(examples, device, precision, limit):
+    folder = ROOT / "tests/fixtures/operations"
+    result = run(
+        examples / "own_model_cpp", folder / "example.safetensors", f"device={device}", f"precision={precision}"
+    )
+    assert (result.returncode, result.stderr) == (0, "")
+    assert np.allclose(np.loadtxt(io.StringIO(result.stdout)), np.loadtxt(folder / "example.txt"), limit, 1e-7)
+
+
 def test_the_library_exports_the_header_and_nothing_else(prefix):
-    declared = re.findall(r"^\w.* (tachy_\w+)\(", (prefix / "include/tachy/tachy.h").read_text(), re.MULTILINE)
+    headers = "".join(header.read_text() for header in prefix.glob("include/tachy/*.h"))
+    declared = re.findall(r"^\w.* (tachy_\w+)\(", headers, re.MULTILINE)
     symbols = output("nm", "--dynamic", "--defined-only", "--just-symbols", next(prefix.glob("lib*/libtachy.so.1")))
     assert {symbol.partition("@")[0] for symbol in symbols.split()} == {*declared, "TACHY_1"}
 

@@ -1,4 +1,5 @@
-// The body of a request for a completion or for pictures. Whatever it holds, the refusal is JSON that a client can read.
+// The body of a request for a completion or for pictures. Whatever it holds, the refusal is JSON that a client can
+// read.
 #include "serve/openai_request.h"
 
 #include <nlohmann/json.hpp>

@@ -43,7 +43,7 @@ TEST(Safetensors, HalvesAndCountersAreConvertedOnRequest) {
     "h": {"dtype": "F16", "shape": [5], "data_offsets": [0, 10]},
     "n": {"dtype": "I64", "shape": [], "data_offsets": [10, 18]}})",
                                        {"\0\x3c\xff\xfb\1\0\0\x7c\1\x7e\7\0\0\0\0\0\0\0", 18});
-  const test::TemporaryFolder folder;
+  test::TemporaryFolder folder;
   const std::filesystem::path path = folder.write("file", file);
   const Tensors tensors = read_safetensors(path, OtherTypes::convert);
   EXPECT_THAT(to_floats(tensors.at("h")), ElementsAre(1, -65504, 0x1p-24, INFINITY, testing::IsNan()));

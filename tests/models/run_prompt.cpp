@@ -1,8 +1,8 @@
 // Runs the tokenizers and text encoders of a FLUX folder for tools/oracle/prompts.py. It is built with the tests, and
 // not installed.
 //
-// Reads a JSON list of prompts, and writes N.rows.npy and, for FLUX.1, N.pooled.npy. For each prompt it prints a line of
-// JSON with the encoders' inputs and the warnings.
+// Reads a JSON list of prompts, and writes N.rows.npy and, for FLUX.1, N.pooled.npy. For each prompt it prints a line
+// of JSON with the encoders' inputs and the warnings.
 #include <CLI/CLI.hpp>
 #include <nlohmann/json.hpp>
 
@@ -80,7 +80,8 @@ void run(const fs::path& model, const fs::path& prompts, const fs::path& out, in
     for (const auto& [name, view] : ports.entry.outputs) {
       std::vector<float> values(element_count(view.shape));
       ports.read(name, std::span(values));
-      io::write_npy(out / fmt::format("{}.{}.npy", index, name), values, name == "rows" ? config.width() : config.pooled_width());
+      io::write_npy(out / fmt::format("{}.{}.npy", index, name), values,
+                    name == "rows" ? config.width() : config.pooled_width());
     }
     fmt::print("{}\n", line.dump());
     ++index;

@@ -44,7 +44,9 @@ def write_clip(folder: Path, lines: list[str]) -> None:
     ends = [f"{letter}</w>" for letter in sorted(alphabet)[:200]]
     pieces = [*dict.fromkeys([*sorted(model["vocab"]), *ends]), "<|startoftext|>", "<|endoftext|>"]
     write_json(folder / "vocab.json", {piece: at for at, piece in enumerate(pieces)})
-    (folder / "merges.txt").write_text("\n".join(["#version: 0.2", *map(" ".join, model["merges"]), ""]), encoding="utf-8")
+    (folder / "merges.txt").write_text(
+        "\n".join(["#version: 0.2", *map(" ".join, model["merges"]), ""]), encoding="utf-8"
+    )
     added = {
         at: {"content": text, "normalized": text != "<|endoftext|>", "special": text in pieces}
         for at, text in enumerate([*pieces[-2:], "<Cat Toy>"], len(pieces) - 2)

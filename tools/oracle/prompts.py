@@ -55,7 +55,11 @@ def write_klein(folder: Path) -> None:
     text.write_qwen_tokenizer(folder / "tokenizer")
 
 
-MODELS: dict[str, Callable[[Path], None]] = {"flux1": write_flux1, "other_flux1": write_other_flux1, "klein": write_klein}
+MODELS: dict[str, Callable[[Path], None]] = {
+    "flux1": write_flux1,
+    "other_flux1": write_other_flux1,
+    "klein": write_klein,
+}
 
 
 class Encoded(NamedTuple):

@@ -38,9 +38,17 @@ std::string StoredWeights::fingerprint() {
   return fingerprint_ = fmt::format("{:016x}", XXH3_64bits(list.data(), list.size()));
 }
 
-void StoredWeights::refuse_unasked(const std::set<std::string>& unused) const {
+std::vector<std::string> StoredWeights::unasked() const {
+  std::vector<std::string> names;
   for (const auto& [name, tensor] : tensors_) {
-    if (asked_.contains(name) || unused.contains(name)) continue;
+    if (!asked_.contains(name)) names.push_back(name);
+  }
+  return names;
+}
+
+void StoredWeights::refuse_unasked(const std::set<std::string>& unused) const {
+  for (const std::string& name : unasked()) {
+    if (unused.contains(name)) continue;
     throw Error(
         "{}: tensor {} is not part of the model that the configs describe, and ignoring it could change the result. "
         "Merge any adapters into the weights, or use the configs that belong to them",

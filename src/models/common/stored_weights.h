@@ -20,8 +20,9 @@ class StoredWeights : public nn::WeightSource {
   [[nodiscard]] const io::Tensors& tensors() const { return tensors_; }
   // Throws if it is missing.
   [[nodiscard]] const HostTensor& tensor(const std::string& name) const;
-  // A forward pass is the only list of a model's tensors. After one, this throws if the files hold any other but
-  // the `unused`.
+  // A forward pass is the only list of a model's tensors. After one, these are the others that the files hold.
+  [[nodiscard]] std::vector<std::string> unasked() const;
+  // Throws if there are any but the `unused`.
   void refuse_unasked(const std::set<std::string>& unused = {}) const;
 
  private:

@@ -1,6 +1,7 @@
 #include "models/flux/autoencoder.h"
 
 #include "nn/image.h"
+#include "nn/resampling.h"
 
 namespace tachy::flux {
 namespace {
@@ -43,9 +44,7 @@ Value unpack(Value tokens, nn::WeightSource& source, const Config& config) {
     x = tokens / rsqrt(w.parameter("running_var", {size[2]}) + config.decoder.epsilon);
     x = x + w.parameter("running_mean", {size[2]});
   }
-  // A token holds a 2×2 square of each channel in turn.
-  const Value squares = reshape(x, {size[0], size[1], size[2] / 4, 2, 2});
-  return reshape(permute(squares, {0, 3, 1, 4, 2}), {2 * size[0], 2 * size[1], size[2] / 4});
+  return nn::pixel_shuffle(x, 2);
 }
 
 Value decode(Value latents, nn::WeightSource& source, const DecoderConfig& config) {

@@ -1,5 +1,6 @@
 #include "models/flux/clip.h"
 
+#include "nn/attention.h"
 #include "nn/encoder.h"
 #include "nn/layers.h"
 
@@ -25,20 +26,21 @@ ClipConfig read_clip_config(const io::Json& json) {
 
 Value pool_clip(Value tokens, Value row, const nn::Weights& w, const ClipConfig& config) {
   const Graph::Scope scope(tokens.graph(), "clip");
-  const nn::EncoderLayer layer{.epsilon = config.epsilon,
-                               .attention = {.head_dim = config.width / config.heads,
-                                             .norm = "layer_norm1",
-                                             .queries = "self_attn.q_proj",
-                                             .keys = "self_attn.k_proj",
-                                             .values = "self_attn.v_proj",
-                                             .out = "self_attn.out_proj",
-                                             .bias = nn::causal_mask(tokens.graph(), config.rows)},
-                               .mlp = {.hidden = config.hidden,
-                                       .activation = config.quick_gelu ? Fn::silu : Fn::gelu_erf,
-                                       .norm = "layer_norm2",
-                                       .up = "mlp.fc1",
-                                       .down = "mlp.fc2",
-                                       .sharpness = config.quick_gelu ? 1.702F : 1}};
+  const nn::EncoderLayer layer{
+      .epsilon = config.epsilon,
+      .attention = {.head_dim = config.width / config.heads,
+                    .norm = "layer_norm1",
+                    .queries = "self_attn.q_proj",
+                    .keys = "self_attn.k_proj",
+                    .values = "self_attn.v_proj",
+                    .out = "self_attn.out_proj",
+                    .bias = nn::band(tokens.graph(), config.rows, config.rows, config.rows, 0)},
+      .mlp = {.hidden = config.hidden,
+              .activation = config.quick_gelu ? Fn::silu : Fn::gelu_erf,
+              .norm = "layer_norm2",
+              .up = "mlp.fc1",
+              .down = "mlp.fc2",
+              .sharpness = config.quick_gelu ? 1.702F : 1}};
   const Value words = gather((w / "embeddings.token_embedding").weight({config.vocabulary, config.width}), tokens);
   Value x = words + (w / "embeddings.position_embedding").weight({config.rows, config.width});
   for (int64_t i = 0; i < config.layers; ++i) x = nn::encode(x, w / "encoder.layers" / i, layer);

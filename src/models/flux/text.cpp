@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
-#include <numeric>
 
 #include "models/decoder/decoder.h"
-#include "nn/encoder.h"
+#include "nn/attention.h"
+#include "nn/axes.h"
 
 namespace tachy::flux {
 namespace {
@@ -39,11 +39,8 @@ Value encode_qwen(Value tokens, Value count, const nn::Weights& w, const decoder
   Graph& graph = tokens.graph();
   const Graph::Scope scope(graph, "qwen");
   const int64_t rows = tokens.dim(1);
-  std::vector<int32_t> numbers(rows);
-  std::iota(numbers.begin(), numbers.end(), 0);
-  const Value positions =
-      graph.tensor(fmt::format("positions {}", rows), HostTensor::from(DType::i32, {rows}, numbers));
-  const Value mask = nn::causal_mask(graph, rows) + log(less(positions, count));
+  const Value positions = nn::range(graph, rows);
+  const Value mask = nn::band(graph, rows, rows, rows, 0) + log(less(positions, count));
   const std::vector<Value> all = decoder::hidden_states(tokens, reshape(positions, {1, rows, 1}), mask, w, config);
   std::vector<Value> taken(kTakenAfter.size());
   std::ranges::transform(kTakenAfter, taken.begin(), [&](int64_t layers) { return all.at(layers - 1); });

@@ -1,0 +1,59 @@
+// The C interface for writing a model of your own. docs/operations.md lists what it can be made of.
+//
+// It keeps tachy.h's promise. Releases add operations and settings, and change none.
+#ifndef TACHY_GRAPH_H
+#define TACHY_GRAPH_H
+
+#include <tachy/tachy.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+// NOLINTBEGIN(modernize-use-using)
+
+// A model being written, by one thread at a time. Writing it computes nothing.
+typedef struct tachy_graph tachy_graph;
+// An array of float32 in one graph, with 1 to 8 axes.
+typedef int32_t tachy_value;
+
+// `weights` is a safetensors file, a Hugging Face folder, the id of one in the hub's cache, or NULL for none.
+tachy_status tachy_graph_create(const char* weights, tachy_graph** graph);
+// Takes NULL too.
+void tachy_graph_free(tachy_graph* graph);
+
+// A field of every request.
+tachy_status tachy_graph_input(tachy_graph* graph, const char* name, size_t rank, const int64_t* shape,
+                               tachy_value* value);
+// A tensor of the graph's weights, which must have this shape.
+tachy_status tachy_graph_weight(tachy_graph* graph, const char* name, size_t rank, const int64_t* shape,
+                                tachy_value* value);
+// A copy of the field's numbers. One number has the shape [1].
+tachy_status tachy_graph_constant(tachy_graph* graph, const tachy_field* numbers, tachy_value* value);
+// Each of the operation's settings is a number, a list of numbers or text.
+tachy_status tachy_graph_apply(tachy_graph* graph, const char* operation, const tachy_value* operands,
+                               size_t operand_count, const tachy_field* settings, size_t setting_count,
+                               tachy_value* value);
+// `*shape` lives as long as the graph.
+tachy_status tachy_graph_shape(const tachy_graph* graph, tachy_value value, size_t* rank, const int64_t** shape);
+tachy_status tachy_graph_output(tachy_graph* graph, const char* name, tachy_value value);
+
+// A graph, ready to run. Threads may share one; their requests take turns.
+typedef struct tachy_model tachy_model;
+
+// `options` is as for a policy: device, precision, override, kernels, quiet. The model needs neither the graph nor its
+// weights' files afterwards.
+tachy_status tachy_model_compile(const tachy_graph* graph, const char* const* options, tachy_model** model);
+// Takes NULL too. No other call may be using the model.
+void tachy_model_free(tachy_model* model);
+
+// Every input needs a field of its name and shape, with numbers of any type. `*outputs` are row-major float32 with
+// strides, in the order of their names. They stay valid until this thread runs a model again, or ends.
+tachy_status tachy_model_run(tachy_model* model, const tachy_field* fields, size_t field_count,
+                             const tachy_field** outputs, size_t* output_count);
+
+// NOLINTEND(modernize-use-using)
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <tachy/graph.h>
+
+#include <memory>
+
+#include "graph/graph.h"
+#include "models/common/stored_weights.h"
+
+struct tachy_graph {
+  tachy::Graph graph;
+  std::unique_ptr<tachy::StoredWeights> weights;  // If it has any.
+  std::vector<tachy::NodeId> values;              // Those that the caller was given, by their `tachy_value`.
+};

@@ -1,0 +1,103 @@
+#include "nn/attention.h"
+
+#include <cmath>
+
+#include "graph/building.h"
+#include "nn/axes.h"
+#include "nn/layers.h"
+
+namespace tachy::nn {
+namespace {
+
+constexpr float kOtherRegion = -100;
+
+Value roll(Value x, int64_t axis, int64_t first) {
+  return first == 0 ? x : concat({slice(x, axis, first, x.dim(axis)), slice(x, axis, 0, first)}, axis);
+}
+
+// [batch, height, width, channels] to [batch * windows, window², channels].
+Value to_windows(Value x, int64_t window) {
+  const Value grid = reshape(x, {x.dim(0) * x.dim(1) / window, window, x.dim(2) / window, window, x.dim(3)});
+  return reshape(permute(grid, {0, 2, 1, 3, 4}), {grid.dim(0) * grid.dim(2), window * window, x.dim(3)});
+}
+
+Value from_windows(Value x, int64_t window, const Shape& shape) {
+  const Value grid = reshape(x, {shape[0] * shape[1] / window, shape[2] / window, window, window, shape[3]});
+  return reshape(permute(grid, {0, 2, 1, 3, 4}), shape);
+}
+
+// Every pixel's number less every other's, within each window.
+Value differences(Value numbers, int64_t window) {
+  const Value column = to_windows(numbers, window);
+  return column - permute(column, {0, 2, 1});
+}
+
+}  // namespace
+
+Value rotate(Value x, Value angles, int64_t head_dim, Pairs pairs) {
+  const int64_t half = angles.dim(-1);
+  expect(x.dim(-1) % head_dim == 0 && head_dim % 2 == 0 && 2 * half <= head_dim && angles.rank() <= x.rank(), "rotate",
+         "needs whole heads of an even size, and at most an angle for each pair", {x, angles});
+  if (pairs == Pairs::adjacent) {
+    const Value both = repeat(pad(angles, -1, 0, head_dim / 2 - half), 2, head_dim);
+    const Value signs = tile(constant(x.graph(), {-1, 1}), head_dim);
+    return x * tile(cos(both), x.dim(-1)) + swap_pairs(x) * tile(sin(both) * signs, x.dim(-1));
+  }
+  const auto by_head = [](Value row, int64_t width) {
+    Shape shape = row.shape();
+    shape.back() /= width;
+    shape.push_back(width);
+    return reshape(row, shape);
+  };
+  const Value heads = by_head(x, head_dim);
+  const Value turn = by_head(angles, half);
+  const Value a = slice(heads, -1, 0, half);
+  const Value b = slice(heads, -1, half, 2 * half);
+  std::vector<Value> parts{a * cos(turn) - b * sin(turn), b * cos(turn) + a * sin(turn)};
+  if (2 * half < head_dim) parts.push_back(cast(slice(heads, -1, 2 * half, head_dim), DType::f32));
+  return reshape(concat(parts, -1), x.shape());
+}
+
+Value band(Graph& graph, int64_t queries, int64_t keys, int64_t before, int64_t after) {
+  const Value ahead =
+      range(graph, keys) - reshape(range(graph, queries), {1, 1, queries, 1}) - static_cast<float>(keys - queries);
+  const auto at_most = [&](Value distance, int64_t most) {
+    return less(distance - static_cast<float>(most), graph.scalar(1));
+  };
+  return log(at_most(ahead, after) * at_most(ahead * -1, before));
+}
+
+Value window_attention(Value queries, const KeyValues& pictures, Value table, int64_t window, int64_t shift) {
+  const Shape& shape = queries.shape();
+  const int64_t offsets = 2 * window - 1;
+  expect(shape.size() == 4 && shape[1] % window == 0 && shape[2] % window == 0 && pictures.keys.shape() == shape &&
+             pictures.values.shape() == shape && table.rank() == 2 && table.dim(0) == offsets * offsets &&
+             shape[3] % table.dim(1) == 0 && shift < window,
+         "window attention", "needs pictures of whole windows and heads, a table of their offsets, and a smaller shift",
+         {queries, pictures.keys, pictures.values, table});
+  Graph& graph = queries.graph();
+  const auto down = [&](int64_t count) { return reshape(range(graph, count), {1, count, 1, 1}); };
+  const auto across = [&](int64_t count) { return reshape(range(graph, count), {1, 1, count, 1}); };
+  const Value offset = differences(down(window) * static_cast<float>(offsets) + across(window), window);
+  Value bias = permute(take(table, 0, offset + static_cast<float>(table.dim(0) - 1) / 2), {0, 3, 1, 2});
+
+  if (shift > 0) {
+    // The last windows hold pixels that came round from the other side, and those are not their neighbours.
+    const auto stayed = [&](Value at, int64_t size) {
+      return less(at, graph.scalar(static_cast<float>(size - shift)));
+    };
+    const Value batch = reshape(range(graph, shape[0]), {shape[0], 1, 1, 1});
+    const Value regions = batch + stayed(down(shape[1]), shape[1]) * 2 + stayed(across(shape[2]), shape[2]);
+    const Value apart = differences(regions, window);
+    const Value mask = less(graph.scalar(0), apart * apart) * kOtherRegion;
+    bias = bias + reshape(mask, {mask.dim(0), 1, mask.dim(1), mask.dim(2)});
+  }
+  const auto windows = [&](Value x) { return to_windows(roll(roll(x, 1, shift), 2, shift), window); };
+  const int64_t head_dim = shape[3] / table.dim(1);
+  const Value mixed = attention(windows(queries), {windows(pictures.keys), windows(pictures.values)}, head_dim,
+                                {.scale = 1 / std::sqrt(static_cast<float>(head_dim)), .bias = bias});
+  return roll(roll(from_windows(mixed, window, shape), 1, (shape[1] - shift) % shape[1]), 2,
+              (shape[2] - shift) % shape[2]);
+}
+
+}  // namespace tachy::nn

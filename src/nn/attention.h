@@ -1,0 +1,21 @@
+// What surrounds an attention: rotated heads, masks and windows.
+#pragma once
+
+#include "graph/ops.h"
+
+namespace tachy::nn {
+
+// Which two of a head's columns turn together: neighbours, or one from each half of those that turn.
+enum class Pairs : uint8_t { adjacent, halves };
+// Turns each head of x [..., heads * head_dim] by `angles` [..., pairs]. Columns past twice that stay as they are.
+Value rotate(Value x, Value angles, int64_t head_dim, Pairs pairs);
+
+// A bias [1, 1, queries, keys] that hides the keys more than `before` behind a query or `after` ahead of it. The last
+// query stands at the last key.
+Value band(Graph& graph, int64_t queries, int64_t keys, int64_t before, int64_t after);
+
+// Swin's attention over pictures [batch, height, width, heads * head_dim] of whole windows, which are moved `shift`
+// down and across. `table` [(2 window - 1)², heads] has a bias for each offset between two pixels.
+Value window_attention(Value queries, const KeyValues& pictures, Value table, int64_t window, int64_t shift);
+
+}  // namespace tachy::nn

@@ -1,0 +1,260 @@
+#include "nn/convolution.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "graph/building.h"
+#include "nn/activations.h"
+#include "nn/axes.h"
+
+namespace tachy::nn {
+namespace {
+
+constexpr int64_t kMostTaps = 1024;
+
+Shape for_each_axis(Value x, const Shape& numbers) {
+  expect(3 <= x.rank() && x.rank() <= 5, "filter", "needs [batch, one to three axes, channels]", {x});
+  expect(numbers.size() == 1 || std::ssize(numbers) == x.rank() - 2, "filter",
+         "needs one size, stride and so on, or one for each axis", {x});
+  return numbers.size() == 1 ? Shape(x.rank() - 2, numbers[0]) : numbers;
+}
+
+Shape filter_size(Value x, Value w) {
+  expect(w.rank() == x.rank() && x.rank() >= 3, "filter", "needs weights with a size for each axis", {x, w});
+  return {w.shape().begin() + 2, w.shape().end()};
+}
+
+// Each tap's place in a filter of this size, in row-major order.
+std::vector<Shape> taps_of(Value x, const Shape& size) {
+  std::vector<Shape> taps{{}};
+  for (const int64_t count : size) {
+    expect(std::ssize(taps) * count <= kMostTaps, "filter", "may have at most 1024 taps", {x});
+    std::vector<Shape> longer;
+    for (const Shape& tap : taps) {
+      for (int64_t i = 0; i < count; ++i) longer.emplace_back(tap).push_back(i);
+    }
+    taps = std::move(longer);
+  }
+  return taps;
+}
+
+// A filter's places over x.
+struct Window {
+  Window(Value x, const Shape& sizes, const Sliding& sliding)
+      : stride(for_each_axis(x, sliding.stride)),
+        padding(for_each_axis(x, sliding.padding)),
+        dilation(for_each_axis(x, sliding.dilation)),
+        size(for_each_axis(x, sizes)),
+        taps(taps_of(x, size)),
+        result(x.shape()) {
+    for (int64_t i = 0; i < axes(); ++i) {
+      const int64_t room = x.dim(i + 1) + 2 * padding[i] - (size[i] - 1) * dilation[i];
+      expect(room > 0, "filter", "must fit inside the padded value", {x});
+      result[i + 1] = ceil_div(room, stride[i]);
+    }
+  }
+
+  [[nodiscard]] int64_t axes() const { return std::ssize(size); }
+  [[nodiscard]] Shape with_channels(int64_t channels) const {
+    Shape shape = result;
+    shape.back() = channels;
+    return shape;
+  }
+
+  Shape stride, padding, dilation, size;
+  std::vector<Shape> taps;
+  Shape result;
+};
+
+// How many rows of x lie between two taps that are `steps` apart.
+int64_t rows_along(Value x, const Shape& steps) {
+  const Shape strides = dense_strides(x.shape());
+  return std::inner_product(steps.begin(), steps.end(), strides.begin() + 1, int64_t{0}) / x.dim(-1);
+}
+
+// What lies under each tap, as views: every axis is split into whole strides and the place within one.
+std::vector<Value> under_taps(Value x, const Window& window) {
+  Shape split{x.dim(0)};
+  for (int64_t i = 0; i < window.axes(); ++i) {
+    const int64_t strides = ceil_div(x.dim(i + 1) + 2 * window.padding[i], window.stride[i]);
+    x = pad(x, i + 1, window.padding[i], strides * window.stride[i] - x.dim(i + 1) - window.padding[i]);
+    split.insert(split.end(), {strides, window.stride[i]});
+  }
+  split.push_back(x.dim(-1));
+  std::vector<Value> views(window.taps.size(), reshape(x, split));
+  for (size_t tap = 0; tap < views.size(); ++tap) {
+    for (int64_t i = 0; i < window.axes(); ++i) {
+      const auto [whole, within] = std::div(window.taps[tap][i] * window.dilation[i], window.stride[i]);
+      views[tap] = slice(views[tap], 2 * i + 1, whole, whole + window.result[i + 1]);
+      views[tap] = slice(views[tap], 2 * i + 2, within, within + 1);
+    }
+  }
+  return views;
+}
+
+Value combine(Fn fn, const std::vector<Value>& terms, const Window& window) {
+  const auto next = [fn](Value a, Value b) { return apply(fn, {a, b}); };
+  return reshape(std::accumulate(terms.begin() + 1, terms.end(), terms[0], next), window.result);
+}
+
+// As [outputs, taps * channels].
+Value by_tap(Value w) {
+  const int64_t taps = element_count(w.shape()) / w.dim(0) / w.dim(1);
+  return reshape(permute(reshape(w, {w.dim(0), w.dim(1), taps}), {0, 2, 1}), {w.dim(0), taps * w.dim(1)});
+}
+
+Value depthwise(Value x, Value w, const Window& window) {
+  const Value rows = permute(by_tap(w), {1, 0});
+  std::vector<Value> terms = under_taps(x, window);
+  for (int64_t tap = 0; tap < rows.dim(0); ++tap) terms[tap] = terms[tap] * slice(rows, 0, tap, tap + 1);
+  return combine(Fn::add, terms, window);
+}
+
+// The matmul reads its taps in place, and also fills the places where the filter hangs over the end.
+Value unstrided(Value x, Value w, const Window& window) {
+  for (int64_t i = 0; i < window.axes(); ++i) x = pad(x, i + 1, window.padding[i], window.padding[i]);
+  std::vector<int64_t> rows;
+  for (Shape tap : window.taps) {
+    std::ranges::transform(tap, window.dilation, tap.begin(), std::multiplies());
+    rows.push_back(rows_along(x, tap));
+  }
+  x = convolve(x, by_tap(w), rows);
+  for (int64_t i = 1; i <= window.axes(); ++i) x = slice(x, i, 0, window.result[i]);
+  return x;
+}
+
+// One coordinate of every tap at every place, counted from a border of zeros one pixel wide.
+struct Between {
+  Between(Value x, Value offsets, const Window& window, int64_t axis) {
+    Graph& graph = x.graph();
+    const auto steps = [&](int64_t count, int64_t step, int64_t at) {
+      Shape shape(6, 1);
+      shape[at] = count;
+      return reshape(range(graph, count) * static_cast<float>(step), shape);
+    };
+    const Value regular = steps(window.result[axis + 1], window.stride[axis], axis + 1) +
+                          steps(window.size[axis], window.dilation[axis], axis + 3) +
+                          static_cast<float>(1 - window.padding[axis]);
+    const Value at = clamp(regular + slice(offsets, -1, axis, axis + 1), 0, static_cast<float>(x.dim(axis + 1) + 1));
+    whole = cast(at, DType::i32);
+    fraction = at - whole;
+  }
+
+  Value whole, fraction;
+};
+
+}  // namespace
+
+Value convolution(Value x, Value w, const Sliding& sliding) {
+  const Window window(x, filter_size(x, w), sliding);
+  if (w.dim(1) != x.dim(-1)) {
+    expect(w.dim(0) == x.dim(-1) && w.dim(1) == 1, "convolution",
+           "needs weights [outputs, channels, ...] or [channels, 1, ...]", {x, w});
+    return depthwise(x, w, window);
+  }
+  if (std::ranges::max(window.stride) == 1) return unstrided(x, w, window);
+  const Value unfolded = concat(under_taps(x, window), -1);
+  return matmul(reshape(unfolded, window.with_channels(unfolded.dim(-1))), by_tap(w));
+}
+
+// Each place within a stride has a shorter filter of its own. One convolution runs them all, and they are interleaved.
+Value transposed_convolution(Value x, Value w, const Shape& stride, const Shape& padding, const Shape& extra) {
+  const Shape size = filter_size(x, w);
+  expect(w.dim(0) == x.dim(-1), "transposed convolution", "needs weights [channels, outputs, ...]", {x, w});
+  const int64_t axes = std::ssize(size);
+  const Shape strides = for_each_axis(x, stride);
+  const Shape extras = for_each_axis(x, extra);
+  const Shape paddings = for_each_axis(x, padding);
+
+  Shape lengths(axes);
+  Shape shorter(axes);
+  Shape split{w.dim(0), w.dim(1)};
+  std::vector<int64_t> by_phase(2 * axes + 2);  // To [places within a stride, outputs, taps, channels].
+  by_phase[axes] = 1;
+  for (int64_t i = 0; i < axes; ++i) {
+    lengths[i] = (x.dim(i + 1) - 1) * strides[i] + size[i] + extras[i] - 2 * paddings[i];
+    expect(lengths[i] > 0, "transposed convolution", "the padding must leave a result", {x, w});
+    shorter[i] = ceil_div(size[i] + extras[i], strides[i]);
+    x = pad(x, i + 1, 0, shorter[i] - 1);  // It also lies before the next row.
+    w = pad(w, i + 2, 0, shorter[i] * strides[i] - size[i]);
+    split.insert(split.end(), {shorter[i], strides[i]});
+    by_phase[i] = 2 * i + 3;
+    by_phase[axes + 1 + i] = 2 * i + 2;
+  }
+  std::vector<int64_t> rows;
+  for (const Shape& tap : taps_of(x, shorter)) rows.push_back(-rows_along(x, tap));
+  const Shape matrix{element_count(strides) * w.dim(1), std::ssize(rows) * w.dim(0)};
+  const Value phases = convolve(x, reshape(permute(reshape(w, split), by_phase), matrix), rows);
+
+  Shape apart(x.shape().begin(), x.shape().end() - 1);
+  Shape whole = apart;
+  std::vector<int64_t> interleaved{0};
+  for (int64_t i = 0; i < axes; ++i) {
+    apart.push_back(strides[i]);
+    whole[i + 1] *= strides[i];
+    interleaved.insert(interleaved.end(), {i + 1, axes + i + 1});
+  }
+  apart.push_back(w.dim(1));
+  whole.push_back(w.dim(1));
+  interleaved.push_back(2 * axes + 1);
+  Value y = reshape(permute(reshape(phases, apart), interleaved), whole);
+  for (int64_t i = 0; i < axes; ++i) y = slice(y, i + 1, paddings[i], paddings[i] + lengths[i]);
+  return y;
+}
+
+Value deformable_convolution(Value x, Value offsets, Value mask, Value w, const Sliding& sliding) {
+  const Window window(x, filter_size(x, w), sliding);
+  const int64_t taps = std::ssize(window.taps);
+  expect(x.rank() == 4 && w.dim(1) == x.dim(3) && offsets.shape() == window.with_channels(2 * taps) &&
+             mask.shape() == window.with_channels(taps),
+         "deformable convolution", "needs pictures, and at each place of the result two offsets and a factor a tap",
+         {x, offsets, mask, w});
+  const Value bordered = pad(pad(x, 1, 1, 2), 2, 1, 2);
+  const int64_t pixels = row_count(bordered.shape());
+  expect(pixels <= kWholeFloats, "deformable convolution", "needs at most 2^24 pixels", {x});
+  const Value table = reshape(bordered, {pixels, x.dim(3)});
+
+  const Shape places{x.dim(0), window.result[1], window.result[2], window.size[0], window.size[1]};
+  const auto by_place = [&](Value values, int64_t columns) {
+    Shape shape = places;
+    shape.push_back(columns);
+    return reshape(values, shape);
+  };
+  const Between down(x, by_place(offsets, 2), window, 0);
+  const Between across(x, by_place(offsets, 2), window, 1);
+  const Value pictures = reshape(range(x.graph(), x.dim(0)), {x.dim(0), 1, 1, 1, 1, 1});
+  const auto width = static_cast<float>(bordered.dim(2));
+  const Value corner = (pictures * static_cast<float>(bordered.dim(1)) + down.whole) * width + across.whole;
+  const auto pixel = [&](float step) { return choose(table, reshape(cast(corner + step, DType::i32), places)); };
+  const auto blend = [](Value a, Value b, Value fraction) { return a + (b - a) * fraction; };
+  const Value sampled = blend(blend(pixel(0), pixel(1), across.fraction),
+                              blend(pixel(width), pixel(width + 1), across.fraction), down.fraction);
+  return matmul(reshape(sampled * by_place(mask, 1), window.with_channels(taps * x.dim(3))), by_tap(w));
+}
+
+Value sparse_convolution(Value voxels, Value neighbours, Value w) {
+  const int64_t depth = neighbours.dim(-1) * voxels.dim(-1);
+  expect(voxels.rank() == 2 && neighbours.rank() == 2 && w.dim(-1) == voxels.dim(1) &&
+             element_count(w.shape()) / w.dim(0) == depth,
+         "sparse convolution", "needs [voxels, channels], [places, taps] and [outputs, taps, channels]",
+         {voxels, neighbours, w});
+  return matmul(reshape(take(voxels, 0, neighbours), {neighbours.dim(0), depth}), reshape(w, {w.dim(0), depth}));
+}
+
+Value average_pool(Value x, const Shape& size, const Shape& stride, const Shape& padding) {
+  const Window window(x, size, {stride, padding});
+  return combine(Fn::add, under_taps(x, window), window) / static_cast<float>(window.taps.size());
+}
+
+// A window that covers padding covers the nearest edge too, so copies of that change no maximum.
+Value max_pool(Value x, const Shape& size, const Shape& stride, const Shape& padding) {
+  const Window padded(x, size, {stride, padding});
+  for (int64_t i = 0; i < padded.axes(); ++i) {
+    expect(padded.padding[i] < padded.size[i], "max_pool", "the padding must be less than the size", {x});
+    x = extend(x, i + 1, padded.padding[i], padded.padding[i], Edge::replicate);
+  }
+  const Window window(x, size, {stride});
+  return combine(Fn::maximum, under_taps(x, window), window);
+}
+
+}  // namespace tachy::nn

@@ -1,0 +1,148 @@
+"""The graph builder's C interface. The operations themselves are tested in tests/nn."""
+
+import ctypes
+from concurrent.futures import ThreadPoolExecutor
+from ctypes import byref, c_char_p, c_int32, c_int64, c_size_t, c_void_p
+
+import numpy as np
+import pytest
+from safetensors.numpy import save_file
+
+from tachy import Error, _native
+from tachy._native import Field, check
+
+
+def extents(values):
+    return (c_int64 * len(values))(*values)
+
+
+def field(name, value):
+    if isinstance(value, str):
+        return Field(name.encode(), b"text", value.encode())
+    array = np.asarray(value)
+    data = array.ctypes.data_as(c_char_p)  # It keeps the array alive.
+    return Field(
+        name.encode(), array.dtype.str.encode(), data, array.ndim, extents(array.shape), extents(array.strides)
+    )
+
+
+def fields(pairs):
+    return (Field * len(pairs))(*[field(*pair) for pair in pairs]), c_size_t(len(pairs))
+
+
+class Graph:
+    def __init__(self, weights=None):
+        self.c, self.handle, self.model = _native.library(), c_void_p(), c_void_p()
+        check(self.c.tachy_graph_create(weights and bytes(weights), byref(self.handle)))
+
+    def __del__(self):
+        self.c.tachy_graph_free(self.handle)
+        self.c.tachy_model_free(self.model)
+
+    def make(self, kind, *arguments):
+        value = c_int32()
+        check(getattr(self.c, f"tachy_graph_{kind}")(self.handle, *arguments, byref(value)))
+        return value.value
+
+    def named(self, kind, name, *shape):
+        return self.make(kind, name.encode(), c_size_t(len(shape)), extents(shape))
+
+    def apply(self, name, *operands, **settings):
+        ids = (c_int32 * len(operands))(*operands)
+        return self.make("apply", name.encode(), ids, c_size_t(len(ids)), *fields(settings.items()))
+
+    def compile(self, *options, **outputs):
+        for name, value in outputs.items():
+            check(self.c.tachy_graph_output(self.handle, name.encode(), value))
+        listed = (c_char_p * (len(options) + 1))(*[option.encode() for option in options])
+        check(self.c.tachy_model_compile(self.handle, listed, byref(self.model)))
+
+    def run(self, *pairs):
+        got, count = ctypes.POINTER(Field)(), c_size_t()
+        check(self.c.tachy_model_run(self.model, *fields(pairs), byref(got), byref(count)))
+
+        def read(each):
+            data = ctypes.POINTER(ctypes.c_float).from_buffer(each, Field.data.offset)
+            return np.ctypeslib.as_array(data, each.shape[: each.rank]).copy()
+
+        return {each.name.decode(): read(each) for each in got[: count.value]}
+
+
+def test_any_value_may_be_an_output_and_any_layout_an_input(device):
+    numbers = np.arange(120).astype(">i2").reshape(5, 4, 3, 2).T[:, ::-1]
+    graph = Graph()
+    x, table = graph.named("input", "x", 2, 3, 4, 5), graph.make("constant", byref(field("table", numbers)))
+    graph.named("input", "unread", 1)
+    twice = graph.apply("multiply", x, graph.make("constant", byref(field("two", 2))))
+    view = graph.apply("slice", x, axis=1, begin=1, end=2)
+    graph.compile(f"device={device}", x=x, table=table, twice=twice, again=twice, view=view)
+    expected = {"again": 2 * numbers, "table": numbers, "twice": 2 * numbers, "view": numbers[:, 1:2], "x": numbers}
+    np.testing.assert_equal(graph.run(("x", numbers), ("unread", 0.0)), expected)
+
+
+def test_a_model_outlives_its_graph_and_weights_and_threads_share_it(tmp_path, capfd):
+    file = tmp_path / "model.safetensors"
+    save_file({"w": np.eye(3, dtype=np.float32) * 2, "spare": np.ones(1, np.float16)}, file)
+    graph = Graph(tmp_path)
+    with pytest.raises(Error, match=r"tensor w has shape \[3, 3\]; expected \[4, 3\]"):
+        graph.named("weight", "w", 4, 3)
+    graph.compile("device=cpu", y=graph.apply("matmul", graph.named("input", "x", 3), graph.named("weight", "w", 3, 3)))
+    assert "leaves out 1 of its weights' tensors, such as spare" in capfd.readouterr().err
+    graph.c.tachy_graph_free(graph.handle)
+    graph.handle = c_void_p()
+    file.write_bytes(b"")
+    with ThreadPoolExecutor(4) as pool:
+        answers = pool.map(lambda i: graph.run(("x", [i, 1, 0]))["y"].tolist(), range(200))
+        assert list(answers) == [[2 * i, 2, 0] for i in range(200)]
+
+
+@pytest.mark.parametrize("kind", ["input", "constant"])
+def test_a_long_chain(kind):
+    graph = Graph()
+    x, one = graph.named("input", "x", 1), graph.make("constant", byref(field("one", 1)))
+    total = x if kind == "input" else one
+    for _ in range(5000):
+        total = graph.apply("add", total, one)
+    graph.compile("device=cpu", y=total)
+    assert graph.run(("x", 1))["y"] == [5001]
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda graph: graph.apply("exp", 7), "7 is no value of this graph"),
+        (lambda graph: graph.apply("exp", -1), "-1 is no value of this graph"),
+        (lambda graph: graph.apply("sum", 0, axis=[[0], [1]]), "expected text, a number or a list"),
+        (lambda graph: graph.named("input", "x", 1), "already has an input 'x'"),
+        (lambda graph: graph.named("input", "y"), "0 axes; expected 1 to 8"),
+        (lambda graph: graph.named("input", "y", 3, -1), "at least one dimension and one element"),
+        (lambda graph: graph.named("input", "y", 2**62, 4), r"more than 2\^40 elements"),
+        (lambda graph: graph.named("weight", "w", 1), "created without weights"),
+        (lambda graph: graph.make("constant", None), "is NULL"),
+        (lambda graph: graph.make("constant", byref(field("c", "one"))), "is text"),
+        (lambda graph: graph.compile(), "has no output"),
+        (lambda graph: graph.compile("robot=libero", y=0), "a model has no option 'robot'"),
+        (lambda graph: graph.run(), "model is NULL"),
+    ],
+)
+def test_a_bad_call(call, message):
+    graph = Graph()
+    graph.named("input", "x", 2, 3)
+    with pytest.raises(Error, match=message):
+        call(graph)
+
+
+@pytest.mark.parametrize(
+    ("pairs", "message"),
+    [
+        ([], "the request has no 'x'"),
+        ([("y", 1)], "no input 'y'"),
+        ([("x", np.ones((3, 2)))], r"float64 \[3, 2\]; expected numbers \[2, 3\]"),
+        ([("x", np.ones((2, 3)))] * 2, "'x' twice"),
+    ],
+)
+def test_a_bad_request(pairs, message):
+    graph = Graph()
+    graph.compile("device=cpu", y=graph.named("input", "x", 2, 3))
+    with pytest.raises(Error, match=message):
+        graph.run(*pairs)
