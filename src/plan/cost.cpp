@@ -7,11 +7,13 @@
 namespace tachy {
 namespace {
 
-double distinct_bytes(const View& view) {
+int64_t distinct_elements(const View& view) {
   int64_t count = 1;
   for (size_t axis = 0; axis < view.shape.size(); ++axis) count *= view.strides[axis] == 0 ? 1 : view.shape[axis];
-  return static_cast<double>(bytes_of(view.dtype, count));
+  return count;
 }
+
+double distinct_bytes(const View& view) { return static_cast<double>(bytes_of(view.dtype, distinct_elements(view))); }
 
 int64_t key_count(const Attention& attention) {
   int64_t keys = 0;
@@ -38,7 +40,7 @@ Cost cost(const Step& step, int64_t positions) {
     for (const Program::Load& load : program->loads) {
       if (!load.indices) continue;  // Of a table, only the rows named are read.
       const int64_t columns = load.picks ? 1 : load.view.shape.back();
-      total.bytes += static_cast<double>(bytes_of(load.view.dtype, row_count(program->domain) * columns));
+      total.bytes += static_cast<double>(bytes_of(load.view.dtype, distinct_elements(*load.indices) * columns));
       total.bytes -= distinct_bytes(load.view);
     }
   }

@@ -41,7 +41,11 @@ std::optional<int64_t> first_row(const Graph& graph, const Node& node) {
   const Node& base = graph[node.inputs[0]];
   const bool is_slice = is_sequence(base) && base.shape[0] == node.shape[0] &&
                         std::ranges::equal(std::span(node.ints).subspan(1), dense_strides(base.shape));
-  return is_slice ? std::optional(node.ints[0] / base.shape[2]) : std::nullopt;
+  if (!is_slice) return std::nullopt;
+  // Where an axis has one element, a transposed view has a slice's strides too.
+  const auto [row, column] = std::div(node.ints[0], base.shape[2]);
+  const bool is_inside = row + node.shape[1] <= base.shape[1] && column + node.shape[2] <= base.shape[2];
+  return is_inside ? std::optional(row) : std::nullopt;
 }
 
 // For each node, the rows to compute, if those are not all.

@@ -67,6 +67,11 @@ TEST_P(DropRows, KeepsWhatSomethingElseReads) {
   EXPECT_THAT(computed_rows(), ElementsAre(kRows, kRows, kRows));
 }
 
+TEST_P(DropRows, DoesNotTakeATransposedColumnForASlice) {
+  graph_.output("y", permute(reduce(Reduction::sum, layer()), {0, 2, 1}) * 2);
+  EXPECT_THAT(computed_rows(), ElementsAre(kRows, kRows, kRows));
+}
+
 TEST_P(DropRows, DoesNotSplitAMatmulForAFewRows) {
   graph_.output("y", slice(layer(), 1, 1, kRows));
   EXPECT_THAT(computed_rows(), ElementsAre(kRows, kRows, kRows));
