@@ -6,6 +6,8 @@
 // Roles:    A block takes 64 queries. Its kTeams warpgroups take tiles of kKeys keys in turn, so that one's softmax
 //           overlaps the other's products, and merge at the end. Each has a warp that fills its ring of kSlots, with
 //           keys and values alternately.
+// Stacked:  If kRings is less than kTeams, each team has 64 queries of its own instead, and all take every tile from
+//           one ring. That halves what is loaded into shared memory for a query, and leaves nothing to merge.
 // Clusters: kShare blocks load a part of every tile each, for all.
 #pragma once
 
@@ -23,25 +25,27 @@ class AttentionWgmma {
   static constexpr int kQueryBoxBytes = 64 * kRowBytes;
   static constexpr int kSlices = ceil_div(C::kDim, 16);
   static constexpr int kMultipliers = 128 * C::kTeams;
+  static constexpr int kReaders = kMultipliers / C::kRings;  // Of one ring.
+  static constexpr int kQueries = kReaders / 2;
   using F = Fragment<2, C::kDim / 8, 4, false>;
   using Sums = float[C::kDim / 2];
 
  public:
   struct Shared {
-    u8 queries[kBoxes][kQueryBoxBytes];
-    u8 rings[C::kTeams][C::kSlots][kSlotBytes];
-    u64 full[C::kTeams][C::kSlots];
-    u64 empty[C::kTeams][C::kSlots];
+    u8 queries[kQueries / 64][kBoxes][kQueryBoxBytes];
+    u8 rings[C::kRings][C::kSlots][kSlotBytes];
+    u64 full[C::kRings][C::kSlots];
+    u64 empty[C::kRings][C::kSlots];
     u64 posted;
   };
 
   TACHY_DEVICE AttentionWgmma(const Args& args, Shared& shared) : args_(args), shared_(shared), head_{args} {}
 
   TACHY_DEVICE void run() {
-    if (blockIdx.x / C::kShare * C::kShare * 64 >= head_.queries) return wait_for_previous(args_);
-    if (threadIdx.x < C::kTeams * C::kSlots) {
+    if (blockIdx.x / C::kShare * C::kShare * kQueries >= head_.queries) return wait_for_previous(args_);
+    if (threadIdx.x < C::kRings * C::kSlots) {
       full(0, 0)[threadIdx.x].init(1);
-      empty(0, 0)[threadIdx.x].init(4 * C::kShare);
+      empty(0, 0)[threadIdx.x].init(kReaders / 32 * C::kShare);
     }
     if (threadIdx.x == kMultipliers) {
       prefetch_map(args_.maps[0]);
@@ -50,56 +54,56 @@ class AttentionWgmma {
     }
     publish_barriers<(C::kShare > 1)>();
 
-    if (const int team = warp_index() - kMultipliers / 32; team >= 0) {
+    if (const int ring = warp_index() - kMultipliers / 32; ring >= 0) {
       give_up_registers<C::kRegisters, C::kTeams>();
       wait_for_previous(args_);
-      if (team < C::kTeams && threadIdx.x % 32 == 0) produce(team);
+      if (ring < C::kRings && threadIdx.x % 32 == 0) produce(ring);
     } else {
       take_registers<C::kRegisters>();
       wait_for_previous(args_);
       load_queries();
-      consume(warp_index() / 4);
+      consume(warp_index() / (kReaders / 32));
     }
   }
 
  private:
-  // A team's turns count its loads: keys, values, keys...
-  TACHY_DEVICE u32 slot(int team, int turn) const { return shared_address(shared_.rings[team][turn % C::kSlots]); }
-  TACHY_DEVICE Barrier full(int team, int turn) const {
-    return {shared_address(&shared_.full[team][turn % C::kSlots])};
+  // A ring's turns count its loads: keys, values, keys...
+  TACHY_DEVICE u32 slot(int ring, int turn) const { return shared_address(shared_.rings[ring][turn % C::kSlots]); }
+  TACHY_DEVICE Barrier full(int ring, int turn) const {
+    return {shared_address(&shared_.full[ring][turn % C::kSlots])};
   }
-  TACHY_DEVICE Barrier empty(int team, int turn) const {
-    return {shared_address(&shared_.empty[team][turn % C::kSlots])};
+  TACHY_DEVICE Barrier empty(int ring, int turn) const {
+    return {shared_address(&shared_.empty[ring][turn % C::kSlots])};
   }
   TACHY_DEVICE Barrier posted() const { return {shared_address(&shared_.posted)}; }
-  TACHY_DEVICE int first_key(int team, int turn) const { return (turn / 2 * C::kTeams + team) * C::kKeys; }
+  TACHY_DEVICE int first_key(int ring, int turn) const { return (turn / 2 * C::kRings + ring) * C::kKeys; }
 
-  TACHY_DEVICE void produce(int team) const {
+  TACHY_DEVICE void produce(int ring) const {
     const int share = blockIdx.x % C::kShare * (C::kKeys / C::kShare);
     int turn = 0;
-    for (; first_key(team, turn) < head_.keys; ++turn) {
-      if (turn >= C::kSlots) empty(team, turn).wait(args_, turn / C::kSlots + 1);
-      full(team, turn).arrive_expecting(kSlotBytes);
-      const int row = head_.sequence * args_.rows[1].bound + first_key(team, turn) + share;
+    for (; first_key(ring, turn) < head_.keys; ++turn) {
+      if (turn >= C::kSlots) empty(ring, turn).wait(args_, turn / C::kSlots + 1);
+      full(ring, turn).arrive_expecting(kSlotBytes);
+      const int row = head_.sequence * args_.rows[1].bound + first_key(ring, turn) + share;
       TACHY_UNROLL for (int box = 0; box < kBoxes; ++box) {
-        const u32 to = slot(team, turn) + box * kBoxBytes + share * kRowBytes;
+        const u32 to = slot(ring, turn) + box * kBoxBytes + share * kRowBytes;
         const Box from{args_.maps[turn % 2], row, box * kRowBytes, head_.key_head};
-        C::kShare > 1 ? load_tile(to, full(team, turn), from, (1 << C::kShare) - 1)
-                      : load_tile(to, full(team, turn), from, Keep::normally);
+        C::kShare > 1 ? load_tile(to, full(ring, turn), from, (1 << C::kShare) - 1)
+                      : load_tile(to, full(ring, turn), from, Keep::normally);
       }
     }
     // The block must not end while others still signal its barriers.
     for (int last = max(turn - C::kSlots, 0); C::kShare > 1 && last < turn; ++last) {
-      empty(team, last).wait(args_, last / C::kSlots);
+      empty(ring, last).wait(args_, last / C::kSlots);
     }
   }
 
   TACHY_DEVICE void load_queries() const {
-    constexpr int kLanes = kMultipliers / 64;
+    constexpr int kLanes = kMultipliers / kQueries;
     const int row = threadIdx.x / kLanes;
-    const bf16* from = head_.query(blockIdx.x * 64 + row);
+    const bf16* from = head_.query(blockIdx.x * kQueries + row);
     TACHY_UNROLL for (int piece = threadIdx.x % kLanes; piece < 2 * kSlices; piece += kLanes) {
-      copy_async(shared_address(&shared_.queries[piece / 8][row * kRowBytes + (piece ^ row) % 8 * 16]),
+      copy_async(shared_address(&shared_.queries[row / 64][piece / 8][row % 64 * kRowBytes + (piece ^ row) % 8 * 16]),
                  from + min(piece * 8, C::kDim - 8), piece * 8 < C::kDim);
     }
     commit_copies();
@@ -107,62 +111,65 @@ class AttentionWgmma {
     publish_shared<kMultipliers>(1);
   }
 
-  TACHY_DEVICE void release(int team, int turn) const {
+  TACHY_DEVICE void release(int ring, int turn) const {
     if (threadIdx.x % 32 >= C::kShare) return;
-    C::kShare > 1 ? empty(team, turn).arrive_in_block(threadIdx.x % 32) : empty(team, turn).arrive();
+    C::kShare > 1 ? empty(ring, turn).arrive_in_block(threadIdx.x % 32) : empty(ring, turn).arrive();
   }
 
   // Values past the last key may be NaN, which a weight of zero would not hide.
-  TACHY_DEVICE void clear_values(int team, int turn, int keys) const {
-    auto* boxes = reinterpret_cast<uint4(*)[kBoxBytes / 16]>(shared_.rings[team][turn % C::kSlots]);
-    for (int i = keys * kRowBytes / 16 + threadIdx.x % 128; i < kBoxBytes / 16; i += 128) {
+  TACHY_DEVICE void clear_values(int ring, int turn, int keys) const {
+    auto* boxes = reinterpret_cast<uint4(*)[kBoxBytes / 16]>(shared_.rings[ring][turn % C::kSlots]);
+    for (int i = keys * kRowBytes / 16 + threadIdx.x % kReaders; i < kBoxBytes / 16; i += kReaders) {
       TACHY_UNROLL for (int box = 0; box < kBoxes; ++box) boxes[box][i] = {};
     }
-    publish_shared<128>(2 + team);
+    publish_shared<kReaders>(2 + ring);
   }
 
-  TACHY_DEVICE void consume(int team) const {
+  TACHY_DEVICE void consume(int ring) const {
     Sums sums = {};
     OnlineSoftmax<C> softmax;
+    const u64 queries = describe_tile(shared_address(shared_.queries[warp_index() / 4 % (kQueries / 64)]));
 #pragma unroll 1
-    for (int turn = 0; first_key(team, turn) < head_.keys; turn += 2) {
+    for (int turn = 0; first_key(ring, turn) < head_.keys; turn += 2) {
       float scores[C::kKeys / 2];
-      full(team, turn).wait(args_, turn / C::kSlots);
+      full(ring, turn).wait(args_, turn / C::kSlots);
       begin_wgmmas();
       TACHY_UNROLL for (int d = 0; d < kSlices; ++d) {
-        wgmma(scores, describe_tile(shared_address(shared_.queries)) + (d / 4 * kQueryBoxBytes + d % 4 * 32) / 16,
-              describe_tile(slot(team, turn)) + (d / 4 * kBoxBytes + d % 4 * 32) / 16, d > 0);
+        wgmma(scores, queries + (d / 4 * kQueryBoxBytes + d % 4 * 32) / 16,
+              describe_tile(slot(ring, turn)) + (d / 4 * kBoxBytes + d % 4 * 32) / 16, d > 0);
       }
       commit_wgmmas();
       wait_for_wgmmas<0>();
       pin(scores);
-      release(team, turn);
+      release(ring, turn);
 
-      const int keys = head_.keys - first_key(team, turn);
+      const int keys = head_.keys - first_key(ring, turn);
       softmax.update(scores, keys, sums);
       u32 weights[C::kKeys / 16][4];
       TACHY_UNROLL for (int j = 0; j < C::kKeys / 16; ++j) pack_weights(weights[j], scores + j * 8);
 
-      full(team, turn + 1).wait(args_, (turn + 1) / C::kSlots);
-      if (keys < C::kKeys) clear_values(team, turn + 1, keys);
+      full(ring, turn + 1).wait(args_, (turn + 1) / C::kSlots);
+      if (keys < C::kKeys) clear_values(ring, turn + 1, keys);
       pin(sums);
       begin_wgmmas();
       TACHY_UNROLL for (int j = 0; j < C::kKeys / 16; ++j) {
-        wgmma_transposed(sums, weights[j], describe_tile(slot(team, turn + 1), kBoxBytes) + j * kRowBytes);
+        wgmma_transposed(sums, weights[j], describe_tile(slot(ring, turn + 1), kBoxBytes) + j * kRowBytes);
       }
       commit_wgmmas();
       wait_for_wgmmas<0>();
       pin(sums);
-      release(team, turn + 1);
+      release(ring, turn + 1);
     }
-    if constexpr (C::kTeams == 1) {
+    if constexpr (C::kRings == 1) {
       softmax.template finish<P>(head_, first_query(), sums);
     } else {
-      merge(team, softmax, sums);
+      merge(ring, softmax, sums);
     }
   }
 
-  TACHY_DEVICE int first_query() const { return blockIdx.x * 64 + threadIdx.x % 128 / 32 * 16 + threadIdx.x % 32 / 4; }
+  TACHY_DEVICE int first_query() const {
+    return blockIdx.x * kQueries + threadIdx.x % kReaders / 32 * 16 + threadIdx.x % 32 / 4;
+  }
 
   // Of a thread's two rows, team t finishes row t. It leaves the other in its ring, which is idle now.
   TACHY_DEVICE void merge(int team, const OnlineSoftmax<C>& softmax, const Sums& sums) const {
