@@ -22,11 +22,11 @@ from PIL import Image
 ROOT = Path(__file__).parents[1]
 sys.path.insert(0, str(ROOT / "tools/oracle"))
 
+from arrays import Floats  # noqa: E402
 from cosmos3_cases import Case, relative_error  # noqa: E402
 from cosmos3_checkpoint import FULL, TINY, write_checkpoint  # noqa: E402
 from cosmos3_reference import load, run  # noqa: E402
 from diffusers_peer import draw, free_memory, run_tachy, say, synchronized_time  # noqa: E402
-from dinov2 import Floats  # noqa: E402
 
 CANVASES = {256: (192, 320), 480: (480, 832)}
 SCHEDULES = {30: (), 3: (0, 14, 29)}

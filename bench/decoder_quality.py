@@ -18,8 +18,8 @@ from transformers import AutoTokenizer
 ROOT = Path(__file__).parents[1]
 sys.path.insert(0, str(ROOT / "tools/oracle"))
 
+from arrays import Floats  # noqa: E402
 from decoder import BITS, load_transformers, logits_of, run_tachy  # noqa: E402
-from dinov2 import Floats  # noqa: E402
 
 QUESTIONS = ["Why is the sky blue?", "Write a Python function that reverses a list.", "Übersetze: 猫 means what?"]
 TOPICS, LENGTH, DRAWN = ["assignment", "execmodel", "function", "import"], 1024, 64

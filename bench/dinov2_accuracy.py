@@ -20,8 +20,8 @@ from PIL import Image
 ROOT = Path(__file__).parents[1]
 sys.path.insert(0, str(ROOT / "tools/oracle"))
 
-from dinov2 import Floats  # noqa: E402
-from vision import run_transformers, score  # noqa: E402
+from arrays import Floats, score  # noqa: E402
+from vision import run_transformers  # noqa: E402
 
 MODEL = "facebook/dinov2-small"
 PRECISIONS = ["fp32", "bf16", "fp8"]

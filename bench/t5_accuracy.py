@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
 """Measure tachy's T5 tokenizer and encoder on pretrained weights, against transformers in float32 on the CPU.
 
-It downloads google/flan-t5-small, and needs torch and transformers. `make test` builds the program that it runs. It fails
-if a token differs, if fp32 is off by more than 1e-4, or if another precision is off by more than 1.5 times what
-transformers is in that precision.
+It downloads google/flan-t5-small, and needs torch and transformers. `make test` builds the program that it runs.
+It fails if a token differs, if fp32 is off by more than 1e-4, or if another precision is off by more than 1.5 times
+what transformers is in that precision.
 """
 
 import argparse
@@ -20,7 +20,7 @@ from huggingface_hub import hf_hub_download
 ROOT = Path(__file__).parents[1]
 sys.path.insert(0, str(ROOT / "tools/oracle"))
 
-from dinov2 import Floats, round_linears_to_fp8, score  # noqa: E402
+from arrays import Floats, round_linears_to_fp8, score  # noqa: E402
 from prompts import run_tachy, write_flux1  # noqa: E402
 
 MODEL = "google/flan-t5-small"

@@ -9,6 +9,7 @@
 #include "runtime/computed_steps.h"
 #include "runtime/noise.h"
 #include "runtime/picture_model.h"
+#include "runtime/prompt.h"
 
 namespace tachy {
 namespace {
@@ -59,6 +60,7 @@ struct Painter::Parts {
   // Without the noise.
   [[nodiscard]] Drawing prepare(const PictureRequest& request) const {
     check_size(request.size);
+    check_prompt(request.prompt);
     const int64_t steps = request.steps.value_or(config.usual_steps);
     if (steps < 1 || steps > kMostSteps) throw Error("the steps are {}; expected 1 to {}", steps, kMostSteps);
     const double guidance = request.guidance.value_or(config.usual_guidance);

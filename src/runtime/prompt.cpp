@@ -47,12 +47,16 @@ std::string task_and_state_text(std::string_view task, std::span<const double> s
   return fmt::format("Task: {}, State: {};\nAction: ", clean(task), fmt::join(bins, " "));
 }
 
+void check_prompt(std::string_view text) {
+  if (text.size() > kMaxPromptBytes) {
+    throw Error("the prompt has {} bytes; expected at most {}. Shorten the prompt", text.size(), kMaxPromptBytes);
+  }
+  if (!io::is_utf8(text)) throw Error("the prompt is not valid UTF-8; encode it so");
+}
+
 std::vector<int32_t> prompt_tokens(const io::SentencePiece& tokenizer, PromptFormat format, std::string_view task,
                                    std::span<const double> state) {
-  if (task.size() > kMaxPromptBytes) {
-    throw Error("the prompt has {} bytes; expected at most {}. Shorten the prompt", task.size(), kMaxPromptBytes);
-  }
-  if (!io::is_utf8(task)) throw Error("the prompt is not valid UTF-8; encode it so");
+  check_prompt(task);
   if (format == PromptFormat::task_and_state) return tokenizer.encode(task_and_state_text(task, state));
   if (format == PromptFormat::raw_task) return tokenizer.encode(std::string(task) + (task.ends_with('\n') ? "" : "\n"));
   std::vector<int32_t> tokens = tokenizer.encode(clean(task));

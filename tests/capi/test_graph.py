@@ -16,18 +16,16 @@ def extents(values):
     return (c_int64 * len(values))(*values)
 
 
-def field(name, value):
-    if isinstance(value, str):
-        return Field(name.encode(), b"text", value.encode())
-    array = np.asarray(value)
-    data = array.ctypes.data_as(c_char_p)  # It keeps the array alive.
-    return Field(
-        name.encode(), array.dtype.str.encode(), data, array.ndim, extents(array.shape), extents(array.strides)
-    )
+class Fields:
+    """It keeps alive what the fields point to."""
+
+    def __init__(self, pairs):
+        self.values = [(name, x.encode() if isinstance(x, str) else np.asarray(x)) for name, x in pairs]
+        self._as_parameter_, self.layouts = _native.to_fields(self.values)
 
 
 def fields(pairs):
-    return (Field * len(pairs))(*[field(*pair) for pair in pairs]), c_size_t(len(pairs))
+    return Fields(pairs), c_size_t(len(pairs))
 
 
 class Graph:
@@ -46,6 +44,9 @@ class Graph:
 
     def named(self, kind, name, *shape):
         return self.make(kind, name.encode(), c_size_t(len(shape)), extents(shape))
+
+    def constant(self, numbers):
+        return self.make("constant", Fields([("constant", numbers)]))
 
     def apply(self, name, *operands, **settings):
         ids = (c_int32 * len(operands))(*operands)
@@ -71,9 +72,9 @@ class Graph:
 def test_any_value_may_be_an_output_and_any_layout_an_input(device):
     numbers = np.arange(120).astype(">i2").reshape(5, 4, 3, 2).T[:, ::-1]
     graph = Graph()
-    x, table = graph.named("input", "x", 2, 3, 4, 5), graph.make("constant", byref(field("table", numbers)))
+    x, table = graph.named("input", "x", 2, 3, 4, 5), graph.constant(numbers)
     graph.named("input", "unread", 1)
-    twice = graph.apply("multiply", x, graph.make("constant", byref(field("two", 2))))
+    twice = graph.apply("multiply", x, graph.constant(2))
     view = graph.apply("slice", x, axis=1, begin=1, end=2)
     graph.compile(f"device={device}", x=x, table=table, twice=twice, again=twice, view=view)
     expected = {"again": 2 * numbers, "table": numbers, "twice": 2 * numbers, "view": numbers[:, 1:2], "x": numbers}
@@ -99,7 +100,7 @@ def test_a_model_outlives_its_graph_and_weights_and_threads_share_it(tmp_path, c
 @pytest.mark.parametrize("kind", ["input", "constant"])
 def test_a_long_chain(kind):
     graph = Graph()
-    x, one = graph.named("input", "x", 1), graph.make("constant", byref(field("one", 1)))
+    x, one = graph.named("input", "x", 1), graph.constant(1)
     total = x if kind == "input" else one
     for _ in range(5000):
         total = graph.apply("add", total, one)
@@ -119,7 +120,7 @@ def test_a_long_chain(kind):
         (lambda graph: graph.named("input", "y", 2**62, 4), r"more than 2\^40 elements"),
         (lambda graph: graph.named("weight", "w", 1), "created without weights"),
         (lambda graph: graph.make("constant", None), "is NULL"),
-        (lambda graph: graph.make("constant", byref(field("c", "one"))), "is text"),
+        (lambda graph: graph.constant("one"), "is text"),
         (lambda graph: graph.compile(), "has no output"),
         (lambda graph: graph.compile("robot=libero", y=0), "a model has no option 'robot'"),
         (lambda graph: graph.run(), "model is NULL"),

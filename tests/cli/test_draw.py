@@ -131,7 +131,7 @@ def test_weights_that_give_nan_leave_no_picture(command, flux):
         {f"proj_out.lora_{key}.weight": np.full(shape, np.nan, np.float32) for key, shape in shapes.items()}, "nan"
     )
     assert command.run(flux("dev"), "--lora", "nan") == 1
-    assert "NaN" in command.stderr
+    assert "not finite" in command.stderr
     assert not command.out.exists()
 
 
@@ -171,7 +171,7 @@ def test_a_missing_or_truncated_file_is_named(command, flux, tmp_path, model, fi
         ("dev", "transformer/config.json", "guidance_embeds", False, "guidance_embedder"),
         ("dev", "transformer/config.json", "in_channels", 384, "in_channels"),
         ("klein", "transformer/config.json", "num_attention_heads", 0, "num_attention_heads"),
-        ("klein", "text_encoder/config.json", "num_hidden_layers", 26, "26"),
+        ("klein", "text_encoder/config.json", "num_hidden_layers", 26, "layer_types"),
         ("klein", "vae/config.json", "norm_num_groups", 5, "multiples of 5"),
         ("dev", "scheduler/scheduler_config.json", "use_karras_sigmas", True, "use_karras_sigmas"),
     ],

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
+from arrays import score
 from dinov2 import write_dinov2
-from vision import ANSWERS, EMBEDDINGS, picture, score
+from vision import ANSWERS, EMBEDDINGS, picture
 
 # GELU's tanh form would be off by 1e-4, so the usual limit for fp32 is too loose. Each precision must also show.
 ERRORS = {"fp32": (0, 1e-5), "bf16": (1e-4, 0.02), "fp8": (0.01, 0.10)}

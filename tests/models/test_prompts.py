@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from dinov2 import score
+from arrays import score
 from prompts import ANSWERS, KEPT, MODELS, PROMPTS, ROWS, run_tachy
 
 LIMITS = {"fp32": 1e-5, "bf16": 0.02}

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from dinov2 import Floats, uniform
+from arrays import Floats, uniform
 
 FIXTURES = Path(__file__).parents[2] / "tests/fixtures/cosmos3"
 WIDTHS = {

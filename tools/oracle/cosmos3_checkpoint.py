@@ -11,7 +11,7 @@ from math import sqrt
 from pathlib import Path
 from typing import NamedTuple
 
-from dinov2 import uniform
+from arrays import uniform
 from synthetic import Draw, Tensor, biased, draw_exactly, scale, weight, write_json, write_shards, write_tensors
 
 LATENT, ACTION_WIDTH, DOMAINS = 48, 64, 32

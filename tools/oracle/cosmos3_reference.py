@@ -19,9 +19,9 @@ from diffusers import (
 )
 from PIL import Image
 
+from arrays import Floats
 from cosmos3_cases import CASES, DOMAIN_CASES, FIXTURES, Case, relative_error
 from cosmos3_checkpoint import ACTION_WIDTH, write_checkpoint
-from dinov2 import Floats
 
 STEPS = 30
 

@@ -20,7 +20,7 @@ import numpy as np
 from safetensors.numpy import save_file
 
 import turbo
-from dinov2 import Floats, uniform
+from arrays import Floats, uniform
 
 FIXTURES = Path(__file__).parents[2] / "tests/fixtures/decoder"
 # Five windows, so that the rings of short runs wrap at least three times.

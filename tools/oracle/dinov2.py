@@ -1,15 +1,13 @@
-"""Tiny SYNTHETIC DINOv2 and DINOv3 folders, and the seeded numbers of other checkpoints. It needs only NumPy."""
+"""Tiny SYNTHETIC DINOv2 and DINOv3 folders. It needs only NumPy."""
 
 import json
 from math import prod, sqrt
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
 from safetensors.numpy import save_file
 
-Floats = NDArray[np.float32]
+from arrays import Floats, uniform
 
 WIDTH, DEPTH, GRID = 128, 2, 5
 NORMALISING = {
@@ -20,12 +18,6 @@ NORMALISING = {
     "image_std": [0.229, 0.224, 0.225],
     "rescale_factor": 1 / 255,
 }
-
-
-def uniform(name: str, shape: tuple[int, ...], std: float, mean: float = 0) -> Floats:
-    """The same on every machine: it takes the raw PCG64 stream, seeded by `name`."""
-    bits = np.random.PCG64(list(name.encode())).random_raw(prod(shape)) >> 40
-    return np.asarray((bits / 2**23 - 1) * sqrt(3) * std + mean, np.float32).reshape(shape)
 
 
 class Tensors(dict[str, Floats]):

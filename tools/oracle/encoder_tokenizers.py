@@ -35,7 +35,7 @@ def write_json(path: Path, value: object) -> None:
 
 
 def write_clip(folder: Path, lines: list[str]) -> None:
-    """Some bytes have no piece at a word's end. As in the released one, the start token is sought in normalised text."""
+    """Some bytes have no piece at a word's end. As in the real one, the start token is sought in normalised text."""
     tokenizer = CLIPTokenizer().backend_tokenizer
     alphabet = pre_tokenizers.ByteLevel.alphabet()
     trainer = trainers.BpeTrainer(vocab_size=500, initial_alphabet=alphabet, end_of_word_suffix="</w>")

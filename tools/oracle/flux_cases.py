@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from dinov2 import Floats, uniform
+from arrays import Floats, uniform
 from flux_checkpoint import Size, token_width
 from flux_lora import write_lora
 

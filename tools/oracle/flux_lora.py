@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import save_file
 
-from dinov2 import uniform
+from arrays import uniform
 from flux_checkpoint import Size, is_klein, linears, tiny_size
 from synthetic import Tensor, draw_exactly, write_tensors
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from dinov2 import Floats, uniform
+from arrays import Floats, uniform
 
 ANSWERS = Path(__file__).parents[2] / "tests/fixtures/formats.npz"
 

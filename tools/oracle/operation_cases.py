@@ -23,7 +23,7 @@ from transformers.models.gpt_neox.modeling_gpt_neox import apply_rotary_pos_emb
 from transformers.models.qwen2_5_omni import modeling_qwen2_5_omni as bigvgan
 from transformers.models.sam3 import modeling_sam3 as sam3
 
-from dinov2 import uniform
+from arrays import uniform
 from operation_recorder import Case, Value, record
 
 FOLDER = Path(__file__).parents[2] / "tests/fixtures/operations"

@@ -1,4 +1,4 @@
-"""Writes a case of operation_cases.py twice: as calls of tachy's graph builder, and as the tensors that PyTorch gave."""
+"""Writes a case of operation_cases.py twice: as calls of tachy's graph builder, and as PyTorch's tensors."""
 
 import json
 from collections.abc import Callable, Iterable
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from safetensors.torch import save_file
 
-from dinov2 import uniform
+from arrays import uniform
 
 
 class Value(NamedTuple):

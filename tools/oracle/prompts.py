@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import flux_text as text
-from dinov2 import Floats
+from arrays import Floats
 from flux_cases import AWKWARD
 from flux_checkpoint import TINY_FLUX1, TINY_KLEIN, parts, write_checkpoint, write_part
 from synthetic import draw_exactly
@@ -98,7 +98,7 @@ def run_diffusers(folder: Path, model: str) -> dict[str, Floats]:
 
 
 def main() -> None:
-    answers = {}
+    answers: dict[str, Any] = {}
     for model in MODELS:
         with tempfile.TemporaryDirectory() as folder:
             answers |= run_diffusers(Path(folder), model)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from dinov2 import uniform
+from arrays import uniform
 from pi05_checkpoint import encode
 
 BYTES = {"BF16": 2, "F32": 4, "I64": 8}

@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 from PIL import Image
 from safetensors.numpy import save_file
 
-from dinov2 import Floats, Tensors, uniform, write_dinov2, write_dinov3
+from arrays import Floats, round_linears_to_fp8, uniform
+from dinov2 import Tensors, write_dinov2, write_dinov3
 
 ANSWERS = Path(__file__).parents[2] / "tests/fixtures/models/vision.npz"
 
@@ -110,22 +111,15 @@ def load_processor(folder: Path) -> Any:
 def run_transformers(
     folder: Path, pictures: Sequence[Image.Image], size: tuple[int, int] | None = None, precision: str = "fp32"
 ) -> Floats:
-    """On the CPU. It has no FP8, so for that each row of a linear layer's weights and inputs is rounded beforehand."""
     import torch
     from transformers import AutoModel
-
-    def rounded(rows: torch.Tensor) -> torch.Tensor:
-        scales = rows.abs().amax(-1, keepdim=True) / torch.finfo(torch.float8_e4m3fn).max
-        return (rows / scales).to(torch.float8_e4m3fn).float() * scales
 
     dtype = torch.bfloat16 if precision == "bf16" else torch.float32
     model, loading = AutoModel.from_pretrained(folder, dtype=dtype, output_loading_info=True)
     if any(loading.values()):
         raise ValueError(f"{folder} does not hold exactly the model's tensors: {loading}")
-    for layer in model.modules():
-        if precision == "fp8" and isinstance(layer, torch.nn.Linear):
-            layer.weight.data = rounded(layer.weight.data)
-            layer.register_forward_pre_hook(lambda _, inputs: rounded(inputs[0]))
+    if precision == "fp8":
+        round_linears_to_fp8(model)
     whole = {"size": {"width": size[0], "height": size[1]}, "do_center_crop": False} if size else {}
     with torch.inference_mode():
         output = model(**load_processor(folder)(list(pictures), return_tensors="pt", **whole))
@@ -139,15 +133,6 @@ def run_spandrel(file: Path, image: Image.Image) -> NDArray[np.uint8]:
     model = spandrel.ModelLoader().load_from_file(file)
     large = model(torch.from_numpy(np.array(image)).permute(2, 0, 1)[None] / 255)
     return np.asarray((large[0] * 255).round().byte().permute(1, 2, 0))
-
-
-def score(actual: Floats, expected: Floats) -> tuple[float, float]:
-    """Relative L2 error, and cosine."""
-    if actual.shape != expected.shape:
-        raise ValueError(f"tokens have shape {actual.shape}, expected {expected.shape}")
-    got, want = actual.astype(np.float64), expected.astype(np.float64)
-    size = np.linalg.norm(want)
-    return float(np.linalg.norm(got - want) / size), float(np.vdot(got, want) / (np.linalg.norm(got) * size))
 
 
 def main() -> None:
