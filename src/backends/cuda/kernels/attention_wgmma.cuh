@@ -22,17 +22,17 @@ class AttentionWgmma {
   static constexpr int kBoxes = ceil_div(C::kDim, 64);  // Tiles of 64 columns; those past the head are zeros.
   static constexpr int kBoxBytes = C::kKeys * kRowBytes;
   static constexpr int kSlotBytes = kBoxes * kBoxBytes;
-  static constexpr int kQueryBoxBytes = 64 * kRowBytes;
   static constexpr int kSlices = ceil_div(C::kDim, 16);
   static constexpr int kMultipliers = 128 * C::kTeams;
   static constexpr int kReaders = kMultipliers / C::kRings;  // Of one ring.
   static constexpr int kQueries = kReaders / 2;
+  static constexpr int kQueryBoxBytes = kQueries * kRowBytes;
   using F = Fragment<2, C::kDim / 8, 4, false>;
   using Sums = float[C::kDim / 2];
 
  public:
   struct Shared {
-    u8 queries[kQueries / 64][kBoxes][kQueryBoxBytes];
+    u8 queries[kBoxes][kQueryBoxBytes];
     u8 rings[C::kRings][C::kSlots][kSlotBytes];
     u64 full[C::kRings][C::kSlots];
     u64 empty[C::kRings][C::kSlots];
@@ -103,7 +103,7 @@ class AttentionWgmma {
     const int row = threadIdx.x / kLanes;
     const bf16* from = head_.query(blockIdx.x * kQueries + row);
     TACHY_UNROLL for (int piece = threadIdx.x % kLanes; piece < 2 * kSlices; piece += kLanes) {
-      copy_async(shared_address(&shared_.queries[row / 64][piece / 8][row % 64 * kRowBytes + (piece ^ row) % 8 * 16]),
+      copy_async(shared_address(&shared_.queries[piece / 8][row * kRowBytes + (piece ^ row) % 8 * 16]),
                  from + min(piece * 8, C::kDim - 8), piece * 8 < C::kDim);
     }
     commit_copies();
@@ -128,14 +128,15 @@ class AttentionWgmma {
   TACHY_DEVICE void consume(int ring) const {
     Sums sums = {};
     OnlineSoftmax<C> softmax;
-    const u64 queries = describe_tile(shared_address(shared_.queries[warp_index() / 4 % (kQueries / 64)]));
+    const int own_rows = kQueries > 64 ? warp_index() / 4 * 64 * kRowBytes : 0;
 #pragma unroll 1
     for (int turn = 0; first_key(ring, turn) < head_.keys; turn += 2) {
       float scores[C::kKeys / 2];
       full(ring, turn).wait(args_, turn / C::kSlots);
       begin_wgmmas();
       TACHY_UNROLL for (int d = 0; d < kSlices; ++d) {
-        wgmma(scores, queries + (d / 4 * kQueryBoxBytes + d % 4 * 32) / 16,
+        wgmma(scores,
+              describe_tile(shared_address(shared_.queries) + own_rows) + (d / 4 * kQueryBoxBytes + d % 4 * 32) / 16,
               describe_tile(slot(ring, turn)) + (d / 4 * kBoxBytes + d % 4 * 32) / 16, d > 0);
       }
       commit_wgmmas();
