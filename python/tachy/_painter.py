@@ -67,6 +67,7 @@ def load_painter(
     *,
     loras: Sequence[File] | Mapping[Any, float] = (),
     tile: int | None = None,
+    tokens: int | None = None,
     device: Literal["auto", "cpu", "cuda"] = "auto",
     precision: Precision | None = None,
     overrides: Mapping[str, Precision] | None = None,
@@ -78,19 +79,21 @@ def load_painter(
         model: A diffusers folder of FLUX.1 or FLUX.2 klein, or a hub id.
         loras: LoRA files, or a mapping from each to its strength.
         tile: The side of the tiles in which pictures are decoded, or 0 for none. By default, only if memory is short.
+        tokens: That prompts are padded or cut to, as diffusers' `max_sequence_length`; by default 512.
         device: "auto" takes the first visible GPU, or else the CPU.
         precision: Of the large matmuls; by default "bf16" on a GPU and "fp32" on the CPU.
         overrides: Other precisions for the weights whose names match these globs. The last match wins.
         kernels: Which GPU kernels to use.
     """
-    given = {"tile": tile, "device": device, "precision": precision, "kernels": kernels}
+    given = {"tile": tile, "tokens": tokens, "device": device, "precision": precision, "kernels": kernels}
     options, handle = option_list(given, overrides, *lora_options(loras)), ctypes.c_void_p()
     _native.check(_native.library().tachy_painter_load(_native.to_text(locate(model)), options, ctypes.byref(handle)))
     return Painter(handle)
 
 
 def lora_options(loras: object) -> list[str]:
-    if isinstance(loras, str | bytes) or not isinstance(loras, Iterable):
+    files = list(loras) if isinstance(loras, Iterable) and not isinstance(loras, str) else None
+    if files is None or not all(isinstance(file, str | os.PathLike) for file in files):
         raise Error(f"loras is {loras!r}; expected a list of files, or a mapping from each to its strength")
-    pairs = loras.items() if isinstance(loras, Mapping) else ((file, 1) for file in loras)
+    pairs = loras.items() if isinstance(loras, Mapping) else ((file, 1) for file in files)
     return [f"lora={os.path.expanduser(file)}={strength}" for file, strength in pairs]  # noqa: PTH111

@@ -117,9 +117,12 @@ void set(PainterLoadOptions& options, std::string_view name, std::string_view va
     options.painter.loras.emplace_back(value);
   } else if (name == "tile") {
     options.painter.tile = value == "0" ? 0 : positive<int32_t>(name, value);
+  } else if (name == "tokens") {
+    options.painter.tokens = positive<int32_t>(name, value);
   } else {
-    throw Error("a painter has no option '{}'; expected device, precision, override, kernels, lora, tile or quiet",
-                name);
+    throw Error(
+        "a painter has no option '{}'; expected device, precision, override, kernels, lora, tile, tokens or quiet",
+        name);
   }
 }
 

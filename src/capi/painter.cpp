@@ -7,7 +7,6 @@
 #include "capi/notices.h"
 #include "capi/options.h"
 #include "capi/turns.h"
-#include "models/flux/config.h"
 #include "runtime/field_values.h"
 
 using namespace tachy;
@@ -23,7 +22,7 @@ std::string steps_of(const Field& field) {
 }
 
 std::vector<float> latents_of(const Field& field, PictureSize size, int64_t token_width) {
-  const Shape shape{size.height / flux::kTokenPixels * (size.width / flux::kTokenPixels), token_width};
+  const Shape shape{size.tokens(), token_width};
   const std::string expected = fmt::format("floats {}: a row for each 16x16 pixels", to_string(shape));
   const ArrayView matrix = numbers_of(field, 2, expected, shape[0] * shape[1]);
   if (matrix.shape != shape) throw unexpected(field, expected);
@@ -73,8 +72,7 @@ struct tachy_painter {
     const PictureRequest request = read_request(fields, painter_);
     const std::lock_guard turn(turns_);
     Painting painting = painter_.draw(request, [&](std::string_view task, int64_t done, int64_t total) {
-      // A load reports from other threads, and cannot be stopped.
-      if (listener == nullptr || task != "Drawing") return;
+      if (listener == nullptr || task != kDrawing) return;
       if (listener(user, done, total) == 0)
         throw Error("the listener stopped the picture after {} of {} steps", done, total);
     });

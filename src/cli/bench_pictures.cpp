@@ -27,7 +27,7 @@ void bench_pictures(const WorkloadArguments& arguments, const BenchArguments& be
     const auto start = Clock::now();
     std::vector<double> marks;  // When the first step starts, and when the last has ended.
     std::ignore = model.draw(workload.drawing(), [&](std::string_view task, int64_t done, int64_t total) {
-      if (task == "Drawing" && done % total == 0) marks.push_back(ms_since(start));
+      if (task == kDrawing && done % total == 0) marks.push_back(ms_since(start));
     });
     total_ms.push_back(ms_since(start));
     text_ms.push_back(marks[0]);
@@ -45,6 +45,7 @@ void bench_pictures(const WorkloadArguments& arguments, const BenchArguments& be
       {"overrides", override_names(options)},
       {"blocks", fmt::format("{}+{}", blocks.double_blocks, blocks.single_blocks)},
       {"size", fmt::format("{}x{}", workload.task.size.width, workload.task.size.height)},
+      {"tokens", workload.config.text.rows},
       {"steps", workload.steps},
       {"requests", bench.requests},
       {"text_ms", median(text_ms)},

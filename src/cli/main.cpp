@@ -7,6 +7,7 @@
 #include "cli/commands.h"
 #include "cli/flags.h"
 #include "cli/picture_commands.h"
+#include "cli/picture_workload.h"
 #include "cli/proving.h"
 #include "cli/serving.h"
 #include "cli/terminal.h"
@@ -41,7 +42,9 @@ CLI::App& add_workload_command(CLI::App& app, const std::string& name, const std
       ->required();
   command.add_option("--views", workload.views, "Cameras (default: 2, or all of the checkpoint's)")
       ->check(CLI::Range(int64_t{1}, kMaxCameras));
-  command.add_option("--tokens", workload.tokens, "Tokens of prompt and state (default: 48; for Cosmos3, 125)")
+  command
+      .add_option("--tokens", workload.tokens,
+                  "Tokens of prompt and state (default: 48; for Cosmos3, 125; for FLUX, 512)")
       ->check(CLI::Range(1, 2048));
   command.add_option("--min-tokens", workload.min_tokens, "Vary the length from this to --tokens")
       ->check(CLI::Range(1, 2048));
@@ -67,6 +70,9 @@ CLI::App& add_workload_command(CLI::App& app, const std::string& name, const std
   add_language_flags(command, workload.language);
   add_source_flags(command, workload.source);
   add_engine_flags(command, arguments.engine);
+  command.parse_complete_callback([&] {
+    if (workload.steps && !is_picture_workload(workload.model)) throw Error("--steps is only for FLUX; leave it out");
+  });
   return command;
 }
 

@@ -1,11 +1,11 @@
 #include "cli/picture_commands.h"
 
+#include <fmt/core.h>
+
 #include <memory>
 
 #include "cli/terminal.h"
-#include "core/write_file.h"
 #include "io/npy.h"
-#include "models/flux/config.h"
 
 namespace tachy::cli {
 namespace {
@@ -21,14 +21,12 @@ struct DrawArguments {
 };
 
 void draw(const DrawArguments& arguments) {
-  check_writable(arguments.out);
+  io::check_png_path(arguments.out);
   PictureRequest request = arguments.request;
   const auto [width, height] = request.size = picture_size_named(arguments.size);
   Painter painter(arguments.model, arguments.painter, arguments.engine);
-  if (arguments.latents) {
-    const int64_t tokens = width / flux::kTokenPixels * (height / flux::kTokenPixels);
-    request.latents = io::read_npy(*arguments.latents, tokens, painter.token_width());
-  }
+  if (arguments.latents)
+    request.latents = io::read_npy(*arguments.latents, request.size.tokens(), painter.token_width());
   const Painting painting = painter.draw(request, show_progress);
   for (const std::string& warning : painting.warnings) notify("warning", warning);
   io::write_png(arguments.out, painting.image);
@@ -43,6 +41,7 @@ void add_painter_flags(CLI::App& command, PainterOptions& options) {
       ->allow_extra_args(false);
   command.add_option("--tile", options.tile, "Decode in tiles of this side; 0 for none (default: if memory is short)")
       ->type_name("PIXELS");
+  command.add_option("--tokens", options.tokens, "Pad or cut FLUX's prompts to so many (default: 512)");
 }
 
 void add_picture_commands(CLI::App& app) {

@@ -24,6 +24,9 @@ bool is_picture_workload(const std::string& name) {
 
 PictureWorkload::PictureWorkload(const WorkloadArguments& arguments) {
   if (arguments.compute_steps) throw Error("--compute-steps is for Cosmos3; use --steps");
+  if (arguments.batch > 1 || arguments.continued || arguments.views || arguments.chunk || arguments.min_tokens) {
+    throw Error("--batch, --continued, --views, --chunk and --min-tokens are not for FLUX; leave them out");
+  }
   if (arguments.frame) task.size = picture_size_named(*arguments.frame);
   if (const std::optional<flux::Family> family = random_family(arguments.model)) {
     config = flux::published(*family);
@@ -35,6 +38,7 @@ PictureWorkload::PictureWorkload(const WorkloadArguments& arguments) {
     config = flux::read_config(folder);
     weights = std::make_unique<flux::Checkpoint>(folder, config, std::vector<flux::Lora>());
   }
+  config.text.rows = arguments.tokens.value_or(config.text.rows);
   steps = arguments.steps.value_or(config.usual_steps);
 }
 
@@ -43,7 +47,7 @@ PictureModel PictureWorkload::load(const EngineOptions& options) const {
 }
 
 Drawing PictureWorkload::drawing() {
-  const int64_t tokens = task.down() * task.across();
+  const int64_t tokens = task.size.tokens();
   return {.prompts = std::vector(config.contrasts ? 2 : 1, made_up_prompt(config.text)),
           .levels = flux::noise_levels(config.schedule, steps, tokens),
           .guidance = config.usual_guidance,

@@ -23,7 +23,8 @@ void run_server(const CLI::App& command, const ServeArguments& given, const Engi
   if (!folder && given.model != kDemo) return serve_policy(given, engine);
   const bool paints = folder && is_picture_model(*folder);
   const bool chats = folder && !paints && is_language_model(*folder);
-  if (!paints) refuse_flags(command, {"--size", "--lora", "--tile"}, given.model, "not a text-to-image model");
+  if (!paints)
+    refuse_flags(command, {"--size", "--lora", "--tile", "--tokens"}, given.model, "not a text-to-image model");
   if (!chats) refuse_flags(command, {"--context", "--kv-bits"}, given.model, "not a language model");
   if (!paints && !chats) {
     refuse_flags(command, {"--name"}, given.model, "not a language model or a text-to-image model");

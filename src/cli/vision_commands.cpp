@@ -43,6 +43,7 @@ void run(const EmbedArguments& arguments) {
 }
 
 void run(const UpscaleArguments& arguments) {
+  io::check_png_path(arguments.out);
   check_output(arguments.out, {arguments.picture});
   const auto [image, tiles] = upscale(arguments.model, io::read_image(arguments.picture, io::Grey::accept),
                                       arguments.tile, arguments.engine, show_progress);

@@ -19,7 +19,7 @@ Error damaged(const std::string& name, const char* reason) {
 }
 
 Error not_colour(const std::string& name, std::string_view kind) {
-  return Error("{} is {} image; expected 8-bit RGB from a colour camera", name, kind);
+  return Error("{} is {} image; expected 8-bit RGB", name, kind);
 }
 
 Image allocate(const std::string& name, int64_t height, int64_t width) {
@@ -134,6 +134,13 @@ std::string encode_png(const Image& image) {
   }
   bytes.resize(size);
   return bytes;
+}
+
+void check_png_path(const std::filesystem::path& path) {
+  if (path.has_extension() && path.extension() != ".png" && path.extension() != ".PNG") {
+    throw Error("the picture would be written to {}; expected a name that ends in .png", path.string());
+  }
+  check_writable(path);
 }
 
 void write_png(const std::filesystem::path& path, const Image& image) { write_file(path, encode_png(image)); }

@@ -30,6 +30,8 @@ enum class Grey : uint8_t { refuse, accept };
 Image decode_image(std::string_view bytes, const std::string& name, Grey grey = Grey::refuse);
 Image read_image(const std::filesystem::path& path, Grey grey = Grey::refuse);
 std::string encode_png(const Image& image);
+// Throws if the path cannot be written, or ends as another kind of file does.
+void check_png_path(const std::filesystem::path& path);
 void write_png(const std::filesystem::path& path, const Image& image);
 
 }  // namespace tachy::io

@@ -11,7 +11,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kPrefix = "base_model.model.";
 constexpr std::string_view kBaseLayer = ".base_layer";
 constexpr std::string_view kDown = ".lora_A.weight";
 constexpr std::string_view kUp = ".lora_B.weight";
@@ -22,22 +21,6 @@ bool selects_a_variant(const std::string& key) {
   constexpr std::array kOthers{"fan_in_fan_out",          "lora_bias",         "layer_replication",
                                "alora_invocation_tokens", "target_parameters", "trainable_token_indices"};
   return key.starts_with("use_") || key.ends_with("_config") || std::ranges::count(kOthers, key) > 0;
-}
-
-void refuse_other_methods(const Json& config) {
-  if (config["peft_type"].string() != "LORA") throw config["peft_type"].unexpected("\"LORA\"");
-  const std::string fix = ": merge the adapter with PEFT's merge_and_unload, and save the result";
-  for (const auto& [key, value] : config.members()) {
-    const std::string text = value.text();
-    const bool off = text == "null" || text == "false" || text == "[]" || text == "{}";
-    if (!off && selects_a_variant(key)) throw value.unexpected("it to be off" + fix);
-  }
-  // PiSSA, OLoRA and the like change the base weights too, and the adapter does not hold that change.
-  const auto start = config.find("init_lora_weights");
-  for (const char* plain : {"true", "false", "\"gaussian\"", "\"eva\"", "\"orthogonal\""}) {
-    if (!start || start->text() == plain) return;
-  }
-  throw start->unexpected("a start that leaves the base weights alone" + fix);
 }
 
 fs::path find_base(const Json& config) {
@@ -79,6 +62,21 @@ float scale_of(const std::string& module, const LoraFactors& factors, const Json
 
 }  // namespace
 
+void refuse_other_methods(const Json& config) {
+  // PiSSA, OLoRA and the like change the base weights too, and the adapter does not hold that change.
+  constexpr std::array kPlainStarts{"null", "true", "false", "\"gaussian\"", "\"eva\"", "\"orthogonal\""};
+  const std::string fix = ": merge the adapter with PEFT's merge_and_unload, and save the result";
+  for (const auto& [prefixed, value] : config.members()) {
+    const std::string key = prefixed.substr(prefixed.rfind('.') + 1);
+    const std::string text = value.text();
+    const bool off = text == "null" || text == "false" || text == "[]" || text == "{}";
+    if (!off && selects_a_variant(key)) throw value.unexpected("it to be off" + fix);
+    if (key == "init_lora_weights" && std::ranges::count(kPlainStarts, text) == 0) {
+      throw value.unexpected("a start that leaves the base weights alone" + fix);
+    }
+  }
+}
+
 float lora_scale(const std::string& module, int64_t rank, const Json& config, const std::string& prefix) {
   const auto stabilised = config.find(prefix + "use_rslora");
   const double divisor = stabilised && stabilised->boolean() ? std::sqrt(rank) : static_cast<double>(rank);
@@ -87,7 +85,8 @@ float lora_scale(const std::string& module, int64_t rank, const Json& config, co
 }
 
 Adapter read_adapter(const fs::path& folder) {
-  const Json config = Json::read(folder / "adapter_config.json");
+  const Json config = Json::read(folder / kAdapterConfig);
+  if (config["peft_type"].string() != "LORA") throw config["peft_type"].unexpected("\"LORA\"");
   refuse_other_methods(config);
   Adapter adapter{find_base(config)};
 
@@ -97,7 +96,7 @@ Adapter read_adapter(const fs::path& folder) {
       throw Error("{}: tensor {} is {}; expected float32 or bfloat16", (folder / kAdapterWeights).string(), stored,
                   to_string(tensor.dtype));
     }
-    std::string name = stored.substr(stored.starts_with(kPrefix) ? kPrefix.size() : 0);
+    std::string name = stored.substr(stored.starts_with(kAdapterPrefix) ? kAdapterPrefix.size() : 0);
     if (const size_t at = name.find(kBaseLayer); at != std::string::npos) name.erase(at, kBaseLayer.size());
     if (name.ends_with(kDown)) {
       modules[name.substr(0, name.size() - kDown.size())].down = tensor;

@@ -11,6 +11,8 @@
 namespace tachy::io {
 
 inline constexpr auto kAdapterWeights = "adapter_model.safetensors";
+inline constexpr auto kAdapterConfig = "adapter_config.json";
+inline constexpr std::string_view kAdapterPrefix = "base_model.model.";
 
 // A weight gains `scale * up * down`.
 struct LoraFactors {
@@ -26,6 +28,8 @@ struct Adapter {
   Tensors replacements;  // Layers and biases that were trained whole.
 };
 
+// Throws if PEFT's config, whose keys may have prefixes, is of a LoRA that is neither plain nor rank-stabilised.
+void refuse_other_methods(const Json& config);
 // What PEFT's config, whose keys may have a `prefix`, multiplies a module's factors by.
 float lora_scale(const std::string& module, int64_t rank, const Json& config, const std::string& prefix = "");
 

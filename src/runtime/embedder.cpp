@@ -27,6 +27,9 @@ Encoder read_encoder(const io::Json& json) {
   const auto with = [](const auto& config) {
     return Encoder{config.patch, [=](Value images, nn::WeightSource& w) { return tokens(images, w, config); }};
   };
+  if (const auto classes = json.find("architectures"); classes && classes->text().find("For") != std::string::npos) {
+    throw classes->unexpected("the model without a task's head");
+  }
   const io::Json type = json["model_type"];
   if (type.string() == "dinov2") return with(dinov2::read_config(json));
   if (type.string() == "dinov3_vit") return with(dinov3::read_config(json));

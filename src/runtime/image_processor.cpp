@@ -27,7 +27,9 @@ ImageProcessor::ImageProcessor(const io::Json& json, const std::optional<Size>& 
   if (!scales_levels_ && !type.string().starts_with("DINOv3ViTImageProcessor")) {
     throw type.unexpected("BitImageProcessor or DINOv3ViTImageProcessor");
   }
-  filter_ = json["resample"].integer(2, 3) == 2 ? io::Filter::bilinear : io::Filter::bicubic;
+  const int64_t usual_filter = scales_levels_ ? 3 : 2;
+  filter_ = (json.find("resample") ? json["resample"].integer(2, 3) : usual_filter) == 2 ? io::Filter::bilinear
+                                                                                         : io::Filter::bicubic;
   if (json["do_rescale"].boolean()) factor_ = static_cast<float>(json["rescale_factor"].number(0, 1e6));
   if (json["do_normalize"].boolean()) {
     mean_ = read_colours(json["image_mean"], -1e6);

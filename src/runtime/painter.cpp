@@ -31,6 +31,15 @@ std::optional<int64_t> checked_tile(std::optional<int64_t> tile) {
   throw Error("the tile is {}; expected a multiple of 32 up to {}, or 0 for none", *tile, kLongestSide);
 }
 
+flux::Config with_tokens(flux::Config config, std::optional<int64_t> tokens) {
+  constexpr int64_t kFewest = 16;
+  if (tokens && (*tokens < kFewest || *tokens > config.text.rows)) {
+    throw Error("the tokens are {}; expected {} to {}", *tokens, kFewest, config.text.rows);
+  }
+  config.text.rows = tokens.value_or(config.text.rows);
+  return config;
+}
+
 std::vector<flux::Lora> loras_named(const std::vector<std::string>& texts) {
   std::vector<flux::Lora> loras(texts.size());
   std::ranges::transform(texts, loras.begin(), flux::lora_named);
@@ -38,6 +47,8 @@ std::vector<flux::Lora> loras_named(const std::vector<std::string>& texts) {
 }
 
 }  // namespace
+
+int64_t PictureSize::tokens() const { return width / flux::kTokenPixels * (height / flux::kTokenPixels); }
 
 PictureSize picture_size_named(std::string_view text) {
   const std::optional<std::pair<int64_t, int64_t>> sides = io::size_named(text);
@@ -53,7 +64,7 @@ struct Painter::Parts {
   Parts(const std::filesystem::path& folder, const PainterOptions& options, EngineOptions engine)
       : tile(checked_tile(options.tile)),
         engine(std::move(engine)),
-        config(flux::read_config(folder)),
+        config(with_tokens(flux::read_config(folder), options.tokens)),
         tokenizer(folder, config.text),
         weights(folder, config, loras_named(options.loras)) {}
 
@@ -68,7 +79,7 @@ struct Painter::Parts {
       throw Error("the guidance is {}; expected a number from 0 to {}", guidance, kMostGuidance);
     }
     Drawing drawing{.prompts = {tokenizer.encode(request.prompt)},
-                    .levels = flux::noise_levels(config.schedule, steps, tokens(request.size)),
+                    .levels = flux::noise_levels(config.schedule, steps, request.size.tokens()),
                     .guidance = guidance};
     if (config.contrasts && guidance > 1) drawing.prompts.push_back(tokenizer.encode(""));
     if (request.computed_steps) {
@@ -81,15 +92,11 @@ struct Painter::Parts {
     return drawing;
   }
 
-  static int64_t tokens(const PictureSize& size) {
-    return size.width / flux::kTokenPixels * (size.height / flux::kTokenPixels);
-  }
-
   void check_latents(const PictureRequest& request) const {
     const int64_t width = config.transformer.token_width;
-    if (!request.latents.empty() && std::ssize(request.latents) != tokens(request.size) * width) {
+    if (!request.latents.empty() && std::ssize(request.latents) != request.size.tokens() * width) {
       throw Error("the latents have {} values; expected [{}, {}] for {}x{}", request.latents.size(),
-                  tokens(request.size), width, request.size.width, request.size.height);
+                  request.size.tokens(), width, request.size.width, request.size.height);
     }
     if (!std::ranges::all_of(request.latents, [](float x) { return std::isfinite(x); })) {
       throw Error("the latents hold NaN or an infinity; expected finite numbers");
@@ -125,8 +132,8 @@ void Painter::check(const PictureRequest& request) const { std::ignore = parts_-
 
 Painting Painter::draw(const PictureRequest& request, const Progress& progress) {
   Drawing drawing = parts_->prepare(request);
-  drawing.latents = request.latents.empty() ? seeded_noise(request.seed, Parts::tokens(request.size) * token_width())
-                                            : request.latents;
+  drawing.latents =
+      request.latents.empty() ? seeded_noise(request.seed, request.size.tokens() * token_width()) : request.latents;
   const PictureModel& model = parts_->load(request.size, progress);
   Painting painting{model.draw(drawing, progress), drawing.prompts[0].warnings};
   const flux::Config& config = parts_->config;

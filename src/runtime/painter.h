@@ -12,10 +12,15 @@
 
 namespace tachy {
 
+// The tasks of a `Progress` that may throw to end a drawing. A load reports others, from any thread.
+inline constexpr std::string_view kDrawing = "Drawing";
+inline constexpr std::string_view kDecoding = "Decoding";
+
 struct PainterOptions {
   std::vector<std::string> loras;  // Each "FILE" or "FILE=STRENGTH".
   // The side of the tiles in which pictures are decoded, or 0 for none. By default, only where memory is short.
   std::optional<int64_t> tile;
+  std::optional<int64_t> tokens;  // That a prompt is padded or cut to.
 };
 
 struct PictureSize {
@@ -23,6 +28,7 @@ struct PictureSize {
   int64_t height = 1024;
 
   bool operator==(const PictureSize&) const = default;
+  [[nodiscard]] int64_t tokens() const;
 };
 
 // From "WxH". Throws if it is not that, or no size that can be drawn.

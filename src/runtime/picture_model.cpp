@@ -105,7 +105,7 @@ std::vector<float> denoise(const Calls& calls, const Drawing& drawing, int64_t r
   const int64_t steps = std::ssize(levels);
   std::vector<float> x = drawing.latents;
   for (int64_t step = 0; step < steps; ++step) {
-    progress("Drawing", step, steps);
+    progress(kDrawing, step, steps);
     const int64_t index = step % kModulated;
     if (index == 0) calls.modulate(levels.subspan(step, std::min(kModulated, steps - step)), drawing.guidance);
     std::vector<float> v = calls.velocity(x, index, 0, rows);
@@ -116,7 +116,7 @@ std::vector<float> denoise(const Calls& calls, const Drawing& drawing, int64_t r
     const float change = (step + 1 < steps ? levels[step + 1] : 0) - levels[step];
     for (size_t i = 0; i < x.size(); ++i) x[i] += change * v[i];
   }
-  progress("Drawing", steps, steps);
+  progress(kDrawing, steps, steps);
   return x;
 }
 
@@ -162,7 +162,7 @@ Graph write_picture_graph(nn::WeightSource& weights, const flux::Config& config,
     const Graph::Scope scope(graph, "step");
     step.index = graph.input("index", DType::i32, {1, 1});
     step.text = gather(texts, graph.input("text_rows", DType::i32, {1, rows}));
-    step.tokens = graph.input("tokens", DType::f32, {1, task.down() * task.across(), width});
+    step.tokens = graph.input("tokens", DType::f32, {1, task.size.tokens(), width});
     graph.output("velocity", flux::velocity(step, weights, config.transformer));
   }
 
@@ -199,7 +199,7 @@ io::Image PictureModel::draw(const Drawing& drawing, Executor& executor, const R
   const int64_t channels = config_.transformer.token_width / 4;
   int64_t done = 0;
   io::Image image = tiles.join([&](const Stretch& down, const Stretch& across) {
-    progress("Decoding", done++, total);
+    progress(kDecoding, done++, total);
     std::vector<float> part;
     for (int64_t y = down.start; y < down.start + down.length; y += kLatentPixels) {
       const int64_t first = (y / kLatentPixels * task_.size.width + across.start) / kLatentPixels * channels;
@@ -207,7 +207,7 @@ io::Image PictureModel::draw(const Drawing& drawing, Executor& executor, const R
     }
     return calls.decode(part, down.length, across.length);
   });
-  progress("Decoding", total, total);
+  progress(kDecoding, total, total);
   return image;
 }
 

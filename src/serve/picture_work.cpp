@@ -15,8 +15,7 @@ void check_order(const Painter& painter, const PictureOrder& order) try {
 
 std::optional<std::vector<Painting>> draw_order(Painter& painter, const PictureOrder& order, const Turn& turn) try {
   const Progress watch = [&](std::string_view task, int64_t /*done*/, int64_t /*total*/) {
-    // A load reports from other threads, and cannot be stopped.
-    if ((task == "Drawing" || task == "Decoding") && !turn.is_wanted()) throw Unwanted();
+    if ((task == kDrawing || task == kDecoding) && !turn.is_wanted()) throw Unwanted();
   };
   std::vector<Painting> paintings;
   for (PictureRequest request = order.first; std::ssize(paintings) < order.count; ++request.seed) {

@@ -6,7 +6,7 @@ import shutil
 
 import numpy as np
 import pytest
-from safetensors.numpy import save_file
+from safetensors.numpy import load_file, save_file
 
 from flux_cases import CASES, answer, differences, read_pixels
 from flux_lora import write_lora
@@ -82,6 +82,8 @@ def test_the_seed_decides_and_guidance_that_does_nothing_is_named(command, flux)
         (("--steps", 2**40), "expected 1 to"),
         (("--guidance", "nan"), "the guidance is nan"),
         (("--compute-steps", "0,1"), "'0,1'"),
+        (("--tokens", 513), "expected 16 to 512"),
+        (("--out", "picture.jpg"), "ends in .png"),
         (("--tile", 40), "multiple of 32"),
         (("--prompt", "\udcff"), "UTF-8"),
         (("--seed", -1), "--seed"),
@@ -118,6 +120,34 @@ def test_bad_arguments_are_found_before_weights_load(command, flux, flags, messa
 def test_a_bad_lora_is_refused(command, flux, shapes, message):
     save_file({f"transformer.{name}": np.ones(shape, np.float32) for name, shape in shapes.items()}, "bad.safetensors")
     command.assert_refused(message, flux("dev"), "--lora", "bad.safetensors")
+
+
+def test_an_adapter_that_peft_saved_takes_its_alpha_from_its_config(command, flux, tmp_path):
+    flags = CASES["schnell_two_loras"].write(tmp_path)
+    file = tmp_path / "peft_alpha.safetensors"
+    tensors = {name.replace("transformer.", "base_model.model.", 1): tensor for name, tensor in load_file(file).items()}
+    file.unlink()
+    file.mkdir()
+    save_file(tensors, file / "adapter_model.safetensors")
+    command.assert_refused("adapter_config.json", flux("schnell"), *flags)
+    config = {"peft_type": "LORA", "r": 4, "lora_alpha": 6}
+    (file / "adapter_config.json").write_text(json.dumps(config))
+    assert differences(command.pixels(flux("schnell"), *flags), answer("schnell_two_loras")).max() <= 1
+
+
+def test_an_adapter_that_changed_its_base_is_refused(command, flux, tmp_path):
+    tensors = load_file(write_lora(tmp_path / "lora", "peft", "dev"))
+    save_file(tensors, "pissa", {"lora_adapter_metadata": json.dumps({"transformer.init_lora_weights": "pissa"})})
+    command.assert_refused("leaves the base weights alone", flux("dev"), "--lora", "pissa")
+
+
+def test_made_up_requests(tachy, flux):
+    result = tachy("bench", flux("klein-base"), "--size=32x16", "--steps=2", "--tokens=20", "--requests=1", "--json")
+    figures = json.loads(result.stdout)
+    assert (figures["size"], figures["steps"], figures["tokens"]) == ("32x16", 2, 20)
+    assert {"step_ms", "total_s"} <= figures.keys()
+    assert "not for FLUX" in tachy("plan", "flux1", "--batch=2").stderr
+    assert "only for FLUX" in tachy("plan", "pi05", "--steps=2").stderr
 
 
 def test_the_other_familys_lora_is_refused(command, flux, tmp_path):

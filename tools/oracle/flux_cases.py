@@ -26,6 +26,7 @@ class Case(NamedTuple):
     compute_steps: tuple[int, ...] = ()
     tile: int = 0
     loras: tuple[tuple[str, float], ...] = ()  # Each one's naming and strength.
+    tokens: int | None = None
 
     def latents(self) -> Floats:
         return uniform("latents", (self.height // 16 * (self.width // 16), token_width(self.model)), 1)
@@ -41,6 +42,7 @@ class Case(NamedTuple):
         np.save(folder / "latents.npy", self.latents())
         flags = {"prompt": self.prompt, "size": f"{self.width}x{self.height}", "steps": self.steps}
         flags |= {"latents": folder / "latents.npy", "guidance": self.guidance, "tile": self.tile or None}
+        flags["tokens"] = self.tokens
         flags["compute-steps"] = ",".join(map(str, self.compute_steps)) or None
         words = [word for name, value in flags.items() if value is not None for word in (f"--{name}", str(value))]
         for file, strength in self.write_loras(folder, size).items():
@@ -51,6 +53,7 @@ class Case(NamedTuple):
 AWKWARD = '  Un "Café"\tat dawn,\n\nit\'s 12½° 雪 🦊 '
 CASES = {
     "schnell": Case("schnell", 96, 64, steps=4),
+    "schnell_shorter": Case("schnell", 32, 48, tokens=256),
     "dev": Case("dev", steps=3),
     "dev_guided": Case("dev", 32, 64, prompt=AWKWARD, guidance=6.25),
     "dev_long": Case("dev", 16, 32, steps=1, prompt="a blue fox on the hill, " * 90),

@@ -57,6 +57,8 @@ def run(pipeline: Any, case: Case) -> Pixels:
     settings = {"width": case.width, "height": case.height, "num_inference_steps": case.steps, "latents": latents}
     if case.guidance is not None:
         settings["guidance_scale"] = case.guidance
+    if case.tokens is not None:
+        settings["max_sequence_length"] = case.tokens
     with mock.patch.object(pipeline.transformer, "forward", forward_or_repeat):
         return np.asarray(pipeline(prompt=case.prompt, **settings).images[0])
 
@@ -67,6 +69,7 @@ def check_sensitivity(folder: Path, name: str, pixels: Pixels) -> None:
     changes = {
         "the LoRAs": case if case.loras else None,
         "tiling": case._replace(tile=0) if case.tile else None,
+        "the tokens": case._replace(tokens=None) if case.tokens else None,
         "caching": case._replace(compute_steps=()) if case.compute_steps else None,
         "guidance": case._replace(guidance=case.guidance + 0.25) if case.guidance else None,
         "a word": case._replace(prompt=case.prompt.replace("red", "blue")) if name in MODELS else None,

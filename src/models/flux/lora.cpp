@@ -24,6 +24,8 @@ std::map<std::string, Module> read_modules(const std::filesystem::path& file) {
                                                                         {".lora_B.weight", &Module::up},
                                                                         {".lora_down.weight", &Module::down},
                                                                         {".lora_up.weight", &Module::up},
+                                                                        {".lora.down.weight", &Module::down},
+                                                                        {".lora.up.weight", &Module::up},
                                                                         {".alpha", &Module::alpha}});
   std::map<std::string, Module> modules;
   for (const auto& named : io::read_safetensors(file, io::OtherTypes::convert)) {
@@ -31,8 +33,10 @@ std::map<std::string, Module> read_modules(const std::filesystem::path& file) {
     const auto* ending =
         std::ranges::find_if(kEndings, [&](const auto& each) { return named.first.ends_with(each.first); });
     if (ending == kEndings.end() || (tensor.dtype != DType::f32 && tensor.dtype != DType::bf16)) {
-      throw Error("{}: tensor {:.200} is no factor of a plain LoRA; merge any other kind of adapter into the model",
-                  file.string(), name);
+      throw Error(
+          "{}: tensor {:.200} is not named as a plain LoRA's are; docs/pictures.md lists the forms. Merge any other "
+          "into the model",
+          file.string(), name);
     }
     modules[name.substr(0, name.size() - ending->first.size())].*ending->second = tensor;
   }
@@ -45,11 +49,20 @@ float scale_of(const std::string& name, const Module& module, const std::optiona
   const int64_t rank = module.down.shape[0];
   if (module.alpha.data) return io::to_floats(module.alpha)[0] / static_cast<float>(rank);
   const std::string part = name.substr(0, name.find('.') + 1);
-  for (const std::string& prefix : {part, std::string()}) {
-    if (settings && settings->find(prefix + "lora_alpha"))
-      return io::lora_scale(name.substr(prefix.size()), rank, *settings, prefix);
+  if (settings && settings->find(part + "lora_alpha"))
+    return io::lora_scale(name.substr(part.size()), rank, *settings, part);
+  if (!settings || !settings->find("lora_alpha")) return 1;
+  return io::lora_scale(name.substr(name.starts_with(io::kAdapterPrefix) ? io::kAdapterPrefix.size() : 0), rank,
+                        *settings);
+}
+
+// PEFT itself keeps them beside the factors.
+std::optional<io::Json> read_settings(const std::filesystem::path& file) {
+  if (const auto text = io::read_metadata(file, "lora_adapter_metadata")) {
+    return io::Json::parse(*text, file.string() + "'s lora_adapter_metadata");
   }
-  return 1;
+  if (file.filename() != io::kAdapterWeights) return std::nullopt;
+  return io::Json::read(file.parent_path() / io::kAdapterConfig);
 }
 
 HostTensor rows_of(const HostTensor& matrix, int64_t first, int64_t count) {
@@ -92,13 +105,13 @@ Lora lora_named(const std::string& text) {
 
 Changes read_lora(const Lora& lora, const io::Tensors& weights, const TransformerConfig& config) {
   const LoraNames names(weights, config);
-  std::optional<io::Json> settings;
-  if (const auto text = io::read_metadata(lora.file, "lora_adapter_metadata")) {
-    settings = io::Json::parse(*text, lora.file.string() + "'s lora_adapter_metadata");
-  }
+  std::error_code absent;
+  const std::filesystem::path file = is_directory(lora.file, absent) ? lora.file / io::kAdapterWeights : lora.file;
+  const std::optional<io::Json> settings = read_settings(file);
+  if (settings) io::refuse_other_methods(*settings);
   Changes changes;
-  for (const auto& [name, module] : read_modules(lora.file)) {
-    const std::string place = fmt::format("{}: {:.200}", lora.file.string(), name);
+  for (const auto& [name, module] : read_modules(file)) {
+    const std::string place = fmt::format("{}: {:.200}", file.string(), name);
     const LoraTarget* target = names.find(name);
     if (target == nullptr) throw Error("{} is no layer of this model; use a LoRA that was trained on it", place);
     Shape product{0, weights.at(target->weights[0]).shape[1]};

@@ -11,7 +11,7 @@
 namespace tachy::flux {
 
 struct Lora {
-  std::filesystem::path file;
+  std::filesystem::path file;  // Or the folder of an adapter that PEFT saved.
   float strength = 1;
 };
 

@@ -93,6 +93,7 @@ const LoraTarget* LoraNames::find(std::string module) const {
                                                                     {"text_encoder_text_model_", "text_encoder_"},
                                                                     {"lora_te_text_model_", "text_encoder_"},
                                                                     {"lora_te1_text_model_", "text_encoder_"},
+                                                                    {"lora_te2_", "text_encoder_2_"},
                                                                     {"lora_te3_", "text_encoder_2_"}});
   for (const auto& [theirs, ours] : kPrefixes) {
     if (!module.starts_with(theirs)) continue;
