@@ -24,7 +24,7 @@ void tachy_graph_free(tachy_graph* graph);
 // A field of every request.
 tachy_status tachy_graph_input(tachy_graph* graph, const char* name, size_t rank, const int64_t* shape,
                                tachy_value* value);
-// A tensor of the graph's weights, which must have this shape.
+// A tensor of the graph's weights, which must have this shape. One number has the shape [1].
 tachy_status tachy_graph_weight(tachy_graph* graph, const char* name, size_t rank, const int64_t* shape,
                                 tachy_value* value);
 // A copy of the field's numbers. One number has the shape [1].

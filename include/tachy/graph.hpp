@@ -39,8 +39,8 @@ class Graph {
 
   [[nodiscard]] Value input(const std::string& name, const Shape& shape) const;
   [[nodiscard]] Value weight(const std::string& name, const Shape& shape) const;
-  // Row-major.
-  [[nodiscard]] Value constant(const std::vector<float>& numbers, const Shape& shape = {1}) const;
+  // Row-major; without a shape, one row.
+  [[nodiscard]] Value constant(const std::vector<float>& numbers, const Shape& shape = {}) const;
   [[nodiscard]] Value apply(const std::string& operation, const std::vector<Value>& operands,
                             const std::vector<Setting>& settings = {}) const;
   void output(const std::string& name, const Value& value) const;
@@ -121,7 +121,8 @@ inline Value Graph::weight(const std::string& name, const Shape& shape) const {
 inline Value Graph::constant(const std::vector<float>& numbers, const Shape& shape) const {
   const auto count = static_cast<int64_t>(numbers.size());
   const tachy_field field{"constant", TACHY_FLOAT32, numbers.data(), 1, &count, nullptr};
-  return make(tachy_graph_constant, &field).then("reshape", {{"shape", shape}});
+  const Value row = make(tachy_graph_constant, &field);
+  return shape.empty() ? row : row.then("reshape", {{"shape", shape}});
 }
 
 inline Value Graph::apply(const std::string& operation, const std::vector<Value>& operands,

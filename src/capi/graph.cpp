@@ -63,7 +63,9 @@ tachy_status tachy_graph_create(const char* weights, tachy_graph** graph) {
     made->graph.begin_entry("model");
     if (weights != nullptr) {
       const std::filesystem::path file = io::require_weights(weights);
-      made->weights = std::make_unique<StoredWeights>(file, io::read_weights(file, io::OtherTypes::convert));
+      io::Tensors tensors = io::read_weights(file, io::OtherTypes::convert);
+      for (auto& [name, tensor] : tensors) tensor.shape.resize(std::max<size_t>(tensor.shape.size(), 1), 1);
+      made->weights = std::make_unique<StoredWeights>(file, std::move(tensors));
     }
     *graph = made.release();
     return Warnings{};

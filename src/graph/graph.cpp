@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <numeric>
+#include <unordered_set>
 
 #include "core/error.h"
 
@@ -109,6 +110,23 @@ void Graph::list(NodeId id) {
   entries_[entry].nodes.push_back(id);
 }
 
+std::vector<NodeId> Graph::ancestry(NodeId id, const std::function<bool(NodeId)>& known) const {
+  std::vector<NodeId> found;
+  std::unordered_set<NodeId> seen;
+  std::vector<std::pair<NodeId, size_t>> path{{id, 0}};  // Each with the input to visit next.
+  while (!path.empty()) {
+    const std::vector<NodeId>& inputs = (*this)[path.back().first].inputs;
+    if (path.back().second == inputs.size()) {
+      found.push_back(path.back().first);
+      path.pop_back();
+    } else if (const NodeId input = inputs[path.back().second++];
+               !(known && known(input)) && seen.insert(input).second) {
+      path.emplace_back(input, 0);
+    }
+  }
+  return found;
+}
+
 Graph Graph::rewrite(const Rule& rule) const {
   Graph result;
   result.tensors_ = tensors_;
@@ -116,23 +134,25 @@ Graph Graph::rewrite(const Rule& rule) const {
   std::vector<NodeId> replacement(nodes_.size(), -1);
 
   // Constants are replaced when first read, so those that nothing reads stay behind.
-  const auto replace = [&](const auto& self, NodeId id) -> NodeId {
-    Node node = (*this)[id];
-    for (NodeId& input : node.inputs) {
-      input = replacement[input] < 0 && is_constant(input) ? self(self, input) : replacement[input];
+  const auto is_done = [&](NodeId id) { return replacement[id] >= 0 || !is_constant(id); };
+  const auto replace = [&](NodeId last) {
+    for (const NodeId id : ancestry(last, is_done)) {
+      Node node = (*this)[id];
+      for (NodeId& input : node.inputs) input = replacement[input];
+      if (node.length) node.length->counts = replacement[node.length->counts];
+      result.scope_ = nodes_[id].scope;
+      const std::optional<Value> value = rule(result, std::move(node), id);
+      replacement[id] = value ? value->id() : -1;
     }
-    if (node.length) node.length->counts = replacement[node.length->counts];
-    result.scope_ = nodes_[id].scope;
-    const std::optional<Value> value = rule(result, std::move(node), id);
-    return replacement[id] = value ? value->id() : -1;
+    return replacement[last];
   };
   for (const Entry& entry : entries_) {
     result.begin_entry(entry.name);
     result.current_entry().inputs = entry.inputs;  // So that a new input is numbered after them.
-    for (const NodeId id : entry.nodes) replace(replace, id);
+    for (const NodeId id : entry.nodes) replace(id);
     for (const auto& [name, id] : entry.inputs) result.current_entry().inputs[name] = replacement[id];
     for (const auto& [name, id] : entry.outputs) {
-      result.output(name, {result, replacement[id] < 0 ? replace(replace, id) : replacement[id]});
+      result.output(name, {result, replacement[id] < 0 ? replace(id) : replacement[id]});
     }
   }
   return result;

@@ -153,6 +153,9 @@ class Graph {
   [[nodiscard]] const std::string& name_of(const Node& tensor) const { return tensors_[tensor.ints.at(0)].first; }
   [[nodiscard]] const std::vector<Entry>& entries() const { return entries_; }
 
+  // The node and all that it is made from, each once and after its inputs, without looking at or past those `known`.
+  [[nodiscard]] std::vector<NodeId> ancestry(NodeId id, const std::function<bool(NodeId)>& known = {}) const;
+
   // A new graph in which each node is replaced by `rule(new graph, the node with its inputs replaced, its old id)`.
   // A rule drops a node, which nothing kept may read, by returning no value. It may add inputs and outputs.
   using Rule = std::function<std::optional<Value>(Graph&, Node, NodeId)>;

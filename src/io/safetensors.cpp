@@ -36,9 +36,12 @@ float from_f16(uint16_t bits) {
   return (bits & 0x8000U) != 0 ? -value : value;
 }
 
-float from_i64(int64_t value) { return static_cast<float>(value); }
+template <class Stored>
+float from_number(Stored value) {
+  return static_cast<float>(value);
+}
 
-template <class Stored, float (*kConvert)(Stored)>
+template <class Stored, float (*kConvert)(Stored) = from_number<Stored>>
 HostTensor as_f32(const HostTensor& tensor) {
   std::vector<float> values(element_count(tensor.shape));
   for (size_t i = 0; i < values.size(); ++i) {
@@ -55,7 +58,11 @@ struct OtherType {
   HostTensor (*convert)(const HostTensor&);
 };
 constexpr std::array kOtherTypes{OtherType{"F16", 2, as_f32<uint16_t, from_f16>},
-                                 OtherType{"I64", 8, as_f32<int64_t, from_i64>}};
+                                 OtherType{"F64", 8, as_f32<double>},
+                                 OtherType{"I64", 8, as_f32<int64_t>},
+                                 OtherType{"I32", 4, as_f32<int32_t>},
+                                 OtherType{"I16", 2, as_f32<int16_t>},
+                                 OtherType{"BOOL", 1, as_f32<uint8_t>}};
 
 // A tensor's place, counted from the end of the header.
 struct Extent {

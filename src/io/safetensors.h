@@ -12,7 +12,7 @@ namespace tachy::io {
 
 using Tensors = std::map<std::string, HostTensor>;
 
-// What becomes of F16 and I64 tensors, which no back end computes with. Converting copies them as f32.
+// What becomes of F16, F64, BOOL and wide integers, which no back end computes with. Converting copies them as f32.
 enum class OtherTypes : uint8_t { refuse, convert };
 
 // Checks the header against the file's size and maps the tensors, without reading them. They are F32 or BF16, or the

@@ -1,5 +1,7 @@
 #include "nn/activations.h"
 
+#include <limits>
+
 #include "graph/building.h"
 #include "nn/axes.h"
 
@@ -52,11 +54,12 @@ Value filtered_snake(Value x, Value alpha, Value beta, Value filter) {
   return reshape(down, x.shape());
 }
 
-// Reductions know only magnitudes. A row's largest is that of its positive part, or else its one nearest to zero.
+// Reductions know only magnitudes, so a row without a positive element is first raised until it has one.
 Value softmax(Value x) {
-  const Value highest = reduce(Reduction::max_abs, maximum(x, 0));
-  const Value nearest = 1 / reduce(Reduction::max_abs, 1 / x);
-  const Value shares = exp(x - (highest + (less(x.graph().scalar(0), highest) - 1) * nearest));
+  const auto highest = [](Value row) { return reduce(Reduction::max_abs, maximum(row, 0)); };
+  const Value past_zero = clamp(1.001F / reduce(Reduction::max_abs, 1 / x), 0, std::numeric_limits<float>::max());
+  const Value raised = x - (less(x.graph().scalar(0), highest(x)) - 1) * past_zero;
+  const Value shares = exp(raised - highest(raised));
   return shares / reduce(Reduction::sum, shares);
 }
 

@@ -1,5 +1,6 @@
 #include "nn/attention.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "graph/building.h"
@@ -36,8 +37,11 @@ Value differences(Value numbers, int64_t window) {
 
 Value rotate(Value x, Value angles, int64_t head_dim, Pairs pairs) {
   const int64_t half = angles.dim(-1);
-  expect(x.dim(-1) % head_dim == 0 && head_dim % 2 == 0 && 2 * half <= head_dim && angles.rank() <= x.rank(), "rotate",
-         "needs whole heads of an even size, and at most an angle for each pair", {x, angles});
+  const auto spans = [](int64_t own, int64_t rows) { return own == 1 || own == rows; };
+  const bool fits = angles.rank() <= x.rank() &&
+                    std::equal(angles.shape().rbegin() + 1, angles.shape().rend(), x.shape().rbegin() + 1, spans);
+  expect(x.dim(-1) % head_dim == 0 && head_dim % 2 == 0 && 2 * half <= head_dim && fits, "rotate",
+         "needs whole heads of an even size, and at most an angle for each pair of each row", {x, angles});
   if (pairs == Pairs::adjacent) {
     const Value both = repeat(pad(angles, -1, 0, head_dim / 2 - half), 2, head_dim);
     const Value signs = tile(constant(x.graph(), {-1, 1}), head_dim);

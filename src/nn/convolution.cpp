@@ -103,6 +103,9 @@ Value by_tap(Value w) {
   return reshape(permute(reshape(w, {w.dim(0), w.dim(1), taps}), {0, 2, 1}), {w.dim(0), taps * w.dim(1)});
 }
 
+// A convolution of one tap, so that it is rounded as the others are.
+Value filter_unfolded(Value x, Value w) { return convolve(x, w, {0}); }
+
 Value depthwise(Value x, Value w, const Window& window) {
   const Value rows = permute(by_tap(w), {1, 0});
   std::vector<Value> terms = under_taps(x, window);
@@ -154,7 +157,7 @@ Value convolution(Value x, Value w, const Sliding& sliding) {
   }
   if (std::ranges::max(window.stride) == 1) return unstrided(x, w, window);
   const Value unfolded = concat(under_taps(x, window), -1);
-  return matmul(reshape(unfolded, window.with_channels(unfolded.dim(-1))), by_tap(w));
+  return filter_unfolded(reshape(unfolded, window.with_channels(unfolded.dim(-1))), by_tap(w));
 }
 
 // Each place within a stride has a shorter filter of its own. One convolution runs them all, and they are interleaved.
@@ -229,7 +232,7 @@ Value deformable_convolution(Value x, Value offsets, Value mask, Value w, const 
   const auto blend = [](Value a, Value b, Value fraction) { return a + (b - a) * fraction; };
   const Value sampled = blend(blend(pixel(0), pixel(1), across.fraction),
                               blend(pixel(width), pixel(width + 1), across.fraction), down.fraction);
-  return matmul(reshape(sampled * by_place(mask, 1), window.with_channels(taps * x.dim(3))), by_tap(w));
+  return filter_unfolded(reshape(sampled * by_place(mask, 1), window.with_channels(taps * x.dim(3))), by_tap(w));
 }
 
 Value sparse_convolution(Value voxels, Value neighbours, Value w) {
@@ -238,7 +241,8 @@ Value sparse_convolution(Value voxels, Value neighbours, Value w) {
              element_count(w.shape()) / w.dim(0) == depth,
          "sparse convolution", "needs [voxels, channels], [places, taps] and [outputs, taps, channels]",
          {voxels, neighbours, w});
-  return matmul(reshape(take(voxels, 0, neighbours), {neighbours.dim(0), depth}), reshape(w, {w.dim(0), depth}));
+  return filter_unfolded(reshape(take(voxels, 0, neighbours), {neighbours.dim(0), depth}),
+                         reshape(w, {w.dim(0), depth}));
 }
 
 Value average_pool(Value x, const Shape& size, const Shape& stride, const Shape& padding) {

@@ -208,6 +208,7 @@ Value operate(Graph& graph, std::string_view name, const std::vector<Value>& ope
   Call call(graph, name, operands, settings);
   const Value result = found->second(call);
   call.refuse_unread();
+  expect(result.shape().size() <= Call::kMostAxes, name, "the result may have at most 8 axes", {result});
   return result;
 }
 

@@ -8,6 +8,21 @@
 namespace tachy {
 namespace {
 
+// Of a program, and of a chain that each of its readers computes again. Longer ones are cut, which bounds the stack
+// that lowering takes.
+constexpr size_t kMostMembers = 1024;
+constexpr int kLongestInline = 12;
+
+bool is_inline(const Graph& graph, NodeId id, int room) {
+  const Node& node = graph[id];
+  if (node.op != Op::apply) {
+    return node.op == Op::scalar || node.op == Op::repeat || node.op == Op::tile || node.op == Op::row_sum ||
+           node.op == Op::choose || node.op == Op::pick;
+  }
+  return room > 0 && node.shape.back() == 1 && node.fn != Fn::random &&
+         std::ranges::all_of(node.inputs, [&](NodeId input) { return is_inline(graph, input, room - 1); });
+}
+
 Shape one_per_span(Shape domain, int64_t span) {
   domain.back() = ceil_div(domain.back(), span);
   return domain;
@@ -21,15 +36,7 @@ NodeId see_through(const Graph& graph, NodeId id) {
   return std::ranges::equal(std::span(node.ints).subspan(1), dense_strides(node.shape)) ? node.inputs[0] : id;
 }
 
-bool is_inline(const Graph& graph, NodeId id) {
-  const Node& node = graph[id];
-  if (node.op != Op::apply) {
-    return node.op == Op::scalar || node.op == Op::repeat || node.op == Op::tile || node.op == Op::row_sum ||
-           node.op == Op::choose || node.op == Op::pick;
-  }
-  return node.shape.back() == 1 && node.fn != Fn::random &&
-         std::ranges::all_of(node.inputs, [&](NodeId input) { return is_inline(graph, input); });
-}
+bool is_inline(const Graph& graph, NodeId id) { return is_inline(graph, id, kLongestInline); }
 
 std::pair<NodeId, int64_t> stack_of(const Graph& graph, NodeId w) {
   const Node& node = graph[w];
@@ -159,7 +166,8 @@ bool Fusion::try_join_last(NodeId id, const Part& own) {
   const Node& first = graph_[last.first];
   Part& part = last.parts[0];
   if ((first.op != Op::apply && first.op != Op::reduce) || first.length != graph_[id].length) return false;
-  if (part.domain != own.domain || (own.span > 0 && !part.add_span(own.span))) return false;
+  if (part.members.size() >= kMostMembers || part.domain != own.domain || (own.span > 0 && !part.add_span(own.span)))
+    return false;
   part.members.push_back(id);
   homes_[id] = {static_cast<int>(groups_.size()) - 1, 0};
   return true;
@@ -170,6 +178,7 @@ bool Fusion::try_join(NodeId id, int group, std::span<const NodeId> from_registe
   std::vector<Part>& parts = groups_[group].parts;
   int index = homes_[from_registers.front()].part;
   const Shape domain = parts[index].domain;
+  if (parts[index].members.size() >= kMostMembers) return false;
 
   if (node.op == Op::reduce) {
     const Node& first = graph_[groups_[group].first];

@@ -14,9 +14,13 @@ constexpr int64_t kLargestStack = int64_t{1} << 29;
 
 // A constant of `graph`, built again in `into`; equal nodes being one, this finds it if it is there.
 Value copy_constant(const Graph& graph, NodeId id, Graph& into) {
-  Node node = graph[id];
-  for (NodeId& input : node.inputs) input = copy_constant(graph, input, into).id();
-  return into.add(std::move(node));
+  std::map<NodeId, Value> copies;
+  for (const NodeId each : graph.ancestry(id)) {
+    Node node = graph[each];
+    for (NodeId& input : node.inputs) input = copies[input].id();
+    copies[each] = into.add(std::move(node));
+  }
+  return copies[id];
 }
 
 bool is_stored_int8(const Node& w) { return w.op == Op::tensor && w.dtype == DType::i8; }

@@ -134,7 +134,8 @@ Graph set_precision(const Graph& graph, const PlanOptions& options) {
       node.dtype = DType::bf16;
     } else if (node.op == Op::write) {
       node.dtype = input(0).dtype();
-    } else if (narrow && node.op == Op::gather && element_count(input(0).shape()) > kLargeTable) {
+    } else if (narrow && node.op == Op::gather && into.is_constant(node.inputs[0]) &&
+               element_count(input(0).shape()) > kLargeTable) {
       node.inputs[0] = cast(input(0), DType::bf16).id();
     } else if (narrow && graph.is_convolution(id)) {
       return bf16_convolution(input(0), input(1));

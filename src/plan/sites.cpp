@@ -15,13 +15,10 @@ namespace {
 
 // The largest tensor that a constant is made from: the weight itself, and not a LoRA factor.
 std::optional<NodeId> main_tensor(const Graph& graph, NodeId id) {
-  if (graph[id].op == Op::tensor) return id;
   std::optional<NodeId> largest;
-  for (const NodeId input : graph[id].inputs) {
-    const std::optional<NodeId> found = main_tensor(graph, input);
-    if (found && (!largest || element_count(graph[*found].shape) >= element_count(graph[*largest].shape))) {
-      largest = found;
-    }
+  for (const NodeId each : graph.ancestry(id)) {
+    if (graph[each].op != Op::tensor) continue;
+    if (!largest || element_count(graph[each].shape) >= element_count(graph[*largest].shape)) largest = each;
   }
   return largest;
 }

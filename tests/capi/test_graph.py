@@ -97,15 +97,40 @@ def test_a_model_outlives_its_graph_and_weights_and_threads_share_it(tmp_path, c
         assert list(answers) == [[2 * i, 2, 0] for i in range(200)]
 
 
+def test_weights_of_any_plain_type_and_without_axes(tmp_path):
+    kinds = ["bool", "float16", "float64", "int16", "int32", "int64"]
+    save_file({kind: np.array(-3).astype(kind) for kind in kinds}, tmp_path / "model.safetensors")
+    graph = Graph(tmp_path)
+    graph.compile("device=cpu", y=graph.apply("concat", *(graph.named("weight", kind, 1) for kind in kinds)))
+    assert graph.run()["y"].tolist() == [1, -3, -3, -3, -3, -3]
+
+
+def test_a_weight_that_takes_many_paths_to_compute():
+    graph = Graph()
+    x, w = graph.named("input", "x", 128), graph.constant(np.eye(128))
+    doubled = w
+    for _ in range(60):
+        doubled = graph.apply("add", doubled, doubled)
+    graph.compile("device=cpu", "override=*=bf16", a=graph.apply("matmul", x, doubled), b=graph.apply("matmul", x, w))
+    np.testing.assert_equal(graph.run(("x", np.ones(128))), {"a": np.full(128, 2.0**60), "b": np.ones(128)})
+
+
+def test_a_large_input_is_looked_up_exactly():
+    graph = Graph()
+    taken = graph.apply("take", graph.named("input", "x", 4097, 4096), graph.constant(5), axis=0)
+    graph.compile("device=cpu", "precision=bf16", y=taken)
+    assert (graph.run(("x", np.broadcast_to(257, (4097, 4096))))["y"] == 257).all()
+
+
 @pytest.mark.parametrize("kind", ["input", "constant"])
 def test_a_long_chain(kind):
     graph = Graph()
     x, one = graph.named("input", "x", 1), graph.constant(1)
     total = x if kind == "input" else one
-    for _ in range(5000):
+    for _ in range(60_000):
         total = graph.apply("add", total, one)
     graph.compile("device=cpu", y=total)
-    assert graph.run(("x", 1))["y"] == [5001]
+    assert graph.run(("x", 1))["y"] == [60_001]
 
 
 @pytest.mark.parametrize(

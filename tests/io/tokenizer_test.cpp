@@ -120,7 +120,7 @@ TEST_P(EncoderTokenizers, ReadOrRefuseDamagedFiles) {
     test::TemporaryFolder folder;
     std::filesystem::copy(fixture(GetParam()), folder.path());
     const std::string bytes(map_file(file).bytes());
-    for (size_t at = 0; at < bytes.size(); at += bytes.size() / 23) {
+    for (size_t at = 0; at < bytes.size(); at += 1 + bytes.size() / 23) {
       for (const std::string& damaged : {bytes.substr(0, at), bytes.substr(0, at) + "\xFF" + bytes.substr(at + 1)}) {
         folder.write(file.path().filename(), damaged);
         try {

@@ -160,6 +160,8 @@ def softmax(c: Case) -> None:
     scores[3, 5:] = -torch.inf
     scores[4] = -scores[4].abs() * (torch.arange(37) > 0)
     c.expect(c("softmax", c.given(scores)), scores.softmax(-1))
+    masked = c.given(torch.tensor([[torch.finfo().min] * 2, [-1.9090614e9] * 2, [-3e20, -4e20], [3e38, -3e38]]))
+    c.expect(c("softmax", masked), masked.t.softmax(-1))
     x = c.input(1, 1301)
     c.expect(c("softmax", x), x.t.softmax(-1))
 
