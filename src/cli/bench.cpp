@@ -79,29 +79,26 @@ nlohmann::ordered_json summarize(const Trial& trial, const Result& result) {
   const double seconds = std::reduce(result.ms.begin(), result.ms.end()) / 1e3;
   nlohmann::ordered_json stages;
   for (const auto& [stage, ms] : result.profile.stages_ms()) stages[stage] = rounded(ms);
-  return {{"device", result.after.device},
-          {"precision", precision_name(trial.model->engine().precision())},
-          {"overrides", override_names(trial.model->options())},
-          {"views", trial.requests.front().frames.size()},
-          {"frame", fmt::format("{}x{}", frame.width, frame.height)},
-          {"min_tokens", result.fewest_tokens},
-          {"max_tokens", result.most_tokens},
-          {"chunk", trial.model->config().chunk},
-          {"continued", !trial.requests.front().previous.empty()},
-          {"batch", trial.batch},
-          {"requests", trial.requests.size()},
-          {"requests_per_s", rounded(static_cast<double>(trial.requests.size()) / seconds)},
-          {"min_ms", rounded(result.ms.front())},
-          {"p50_ms", rounded(percentile(result.ms, 50))},
-          {"p99_ms", rounded(percentile(result.ms, 99))},
-          {"max_ms", rounded(result.ms.back())},
-          {"stages_ms", stages},
-          {"kernels", result.kernels},
-          {"gpu_bytes", result.after.device_bytes},
-          {"load_s", rounded(trial.load_ms / 1e3)},
-          {"compilations", result.after.compilations - result.before.compilations},
-          {"captures", result.after.captures - result.before.captures},
-          {"allocations", result.after.allocations - result.before.allocations}};
+  nlohmann::ordered_json summary{{"device", result.after.device},
+                                 {"precision", precision_name(trial.model->engine().precision())},
+                                 {"overrides", override_names(trial.model->options())},
+                                 {"views", trial.requests.front().frames.size()},
+                                 {"frame", fmt::format("{}x{}", frame.width, frame.height)},
+                                 {"min_tokens", result.fewest_tokens},
+                                 {"max_tokens", result.most_tokens},
+                                 {"chunk", trial.model->config().chunk},
+                                 {"continued", !trial.requests.front().previous.empty()},
+                                 {"batch", trial.batch},
+                                 {"requests", trial.requests.size()},
+                                 {"requests_per_s", rounded(static_cast<double>(trial.requests.size()) / seconds)},
+                                 {"min_ms", rounded(result.ms.front())},
+                                 {"p50_ms", rounded(percentile(result.ms, 50))},
+                                 {"p99_ms", rounded(percentile(result.ms, 99))},
+                                 {"max_ms", rounded(result.ms.back())},
+                                 {"stages_ms", stages},
+                                 {"kernels", result.kernels}};
+  add_usage(summary, result.before, result.after, trial.load_ms);
+  return summary;
 }
 
 void run(const Trial& trial, const BenchArguments& bench) {

@@ -35,21 +35,17 @@ void bench_clips(const WorkloadArguments& arguments, const BenchArguments& bench
   const ClipShape& shape = workload.task.shape;
   const std::vector<int64_t>& steps = workload.task.computed_steps;
   const auto median_s = [](const std::vector<double>& ms) { return rounded(percentile(ms, 50) / 1e3); };
-  const nlohmann::ordered_json summary{{"device", after.device},
-                                       {"precision", precision_name(model.engine().precision())},
-                                       {"overrides", override_names(options)},
-                                       {"layers", workload.config.depth},
-                                       {"clip", fmt::format("{}x{}x{}", shape.frames, shape.height, shape.width)},
-                                       {"computed_steps", steps.empty() ? kClipSteps : std::ssize(steps)},
-                                       {"requests", bench.requests},
-                                       {"fit_s", median_s(fit_ms)},
-                                       {"denoise_s", median_s(denoise_ms)},
-                                       {"total_s", median_s(total_ms)},
-                                       {"gpu_bytes", after.device_bytes},
-                                       {"load_s", rounded(load_ms / 1e3)},
-                                       {"compilations", after.compilations - before.compilations},
-                                       {"captures", after.captures - before.captures},
-                                       {"allocations", after.allocations - before.allocations}};
+  nlohmann::ordered_json summary{{"device", after.device},
+                                 {"precision", precision_name(model.engine().precision())},
+                                 {"overrides", override_names(options)},
+                                 {"layers", workload.config.depth},
+                                 {"clip", fmt::format("{}x{}x{}", shape.frames, shape.height, shape.width)},
+                                 {"computed_steps", steps.empty() ? kClipSteps : std::ssize(steps)},
+                                 {"requests", bench.requests},
+                                 {"fit_s", median_s(fit_ms)},
+                                 {"denoise_s", median_s(denoise_ms)},
+                                 {"total_s", median_s(total_ms)}};
+  add_usage(summary, before, after, load_ms);
 
   std::vector<Profile> profiles;  // The sampler's first.
   if (bench.profile || bench.trace) {

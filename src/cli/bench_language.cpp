@@ -83,12 +83,8 @@ void bench_language(const WorkloadArguments& arguments, const BenchArguments& be
       {"prefill_tokens", arguments.prefill},
       {"prefill_tokens_per_s", per_second(arguments.prefill, percentile(prefill_ms, 50))},
       {"prefill_ms", rounded(percentile(prefill_ms, 50))},
-      {"steps_per_token", engine.plan().entries[0].steps.size()},
-      {"gpu_bytes", after.device_bytes},
-      {"load_s", rounded(load_ms / 1e3)},
-      {"compilations", after.compilations - before.compilations},
-      {"captures", after.captures - before.captures},
-      {"allocations", after.allocations - before.allocations}};
+      {"steps_per_token", engine.plan().entries[0].steps.size()}};
+  add_usage(summary, before, after, load_ms);
   if (after.device_bytes > 0) summary["ceiling_tokens_per_s"] = per_second(1, bytes / cuda::copy_bytes_per_ms());
 
   const Profile decode = profile(0, arguments.cached);

@@ -39,24 +39,19 @@ void bench_pictures(const WorkloadArguments& arguments, const BenchArguments& be
 
   const flux::TransformerConfig& blocks = workload.config.transformer;
   const auto median = [](const std::vector<double>& ms) { return rounded(percentile(ms, 50)); };
-  const nlohmann::ordered_json summary{
-      {"device", after.device},
-      {"precision", precision_name(model.engine().precision())},
-      {"overrides", override_names(options)},
-      {"blocks", fmt::format("{}+{}", blocks.double_blocks, blocks.single_blocks)},
-      {"size", fmt::format("{}x{}", workload.task.size.width, workload.task.size.height)},
-      {"tokens", workload.config.text.rows},
-      {"steps", workload.steps},
-      {"requests", bench.requests},
-      {"text_ms", median(text_ms)},
-      {"step_ms", median(step_ms)},
-      {"decode_ms", median(decode_ms)},
-      {"total_s", rounded(median(total_ms) / 1e3)},
-      {"gpu_bytes", after.device_bytes},
-      {"load_s", rounded(load_ms / 1e3)},
-      {"compilations", after.compilations - before.compilations},
-      {"captures", after.captures - before.captures},
-      {"allocations", after.allocations - before.allocations}};
+  nlohmann::ordered_json summary{{"device", after.device},
+                                 {"precision", precision_name(model.engine().precision())},
+                                 {"overrides", override_names(options)},
+                                 {"blocks", fmt::format("{}+{}", blocks.double_blocks, blocks.single_blocks)},
+                                 {"size", fmt::format("{}x{}", workload.task.size.width, workload.task.size.height)},
+                                 {"tokens", workload.config.text.rows},
+                                 {"steps", workload.steps},
+                                 {"requests", bench.requests},
+                                 {"text_ms", median(text_ms)},
+                                 {"step_ms", median(step_ms)},
+                                 {"decode_ms", median(decode_ms)},
+                                 {"total_s", rounded(median(total_ms) / 1e3)}};
+  add_usage(summary, before, after, load_ms);
 
   std::vector<Profile> profiles;  // The step's first.
   if (bench.profile || bench.trace) {

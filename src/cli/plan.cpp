@@ -77,7 +77,8 @@ void print_plan(const Graph& graph, nn::WeightSource& weights, const EngineOptio
 void plan(const WorkloadArguments& arguments, const EngineOptions& options) {
   if (is_picture_workload(arguments.model)) {
     const PictureWorkload workload(arguments);
-    print_plan(write_picture_graph(*workload.weights, workload.config, workload.task), *workload.weights, options);
+    print_plan(write_picture_graph(*workload.weights, workload.config, workload.task), *workload.weights,
+               for_pictures(options, workload.config));
   } else if (is_clip_workload(arguments.model)) {
     const ClipWorkload workload(arguments);
     print_plan(write_clip_graph(*workload.weights, workload.config, workload.task), *workload.weights, options);

@@ -17,6 +17,14 @@ std::vector<std::string> override_names(const EngineOptions& options) {
   return names;
 }
 
+void add_usage(nlohmann::ordered_json& summary, const Usage& before, const Usage& after, double load_ms) {
+  summary["gpu_bytes"] = after.device_bytes;
+  summary["load_s"] = rounded(load_ms / 1e3);
+  summary["compilations"] = after.compilations - before.compilations;
+  summary["captures"] = after.captures - before.captures;
+  summary["allocations"] = after.allocations - before.allocations;
+}
+
 void report(const nlohmann::ordered_json& summary, const std::vector<Profile>& profiles, const BenchArguments& bench) {
   if (bench.trace) write_file(*bench.trace, profiles.front().trace());
   for (const Profile& profile : profiles) {

@@ -19,6 +19,8 @@ inline double ms_since(Clock::time_point start) {
 inline double rounded(double value) { return std::round(value * 1e3) / 1e3; }
 
 std::vector<std::string> override_names(const EngineOptions& options);
+// Ends a summary with what the load took, and what the requests between `before` and `after` did.
+void add_usage(nlohmann::ordered_json& summary, const Usage& before, const Usage& after, double load_ms);
 
 // Prints the summary, and whatever the arguments ask of the profiles. A trace is of the first.
 void report(const nlohmann::ordered_json& summary, const std::vector<Profile>& profiles, const BenchArguments& bench);

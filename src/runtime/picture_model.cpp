@@ -176,11 +176,19 @@ Graph write_picture_graph(nn::WeightSource& weights, const flux::Config& config,
   return graph;
 }
 
+EngineOptions for_pictures(EngineOptions options, const flux::Config& config) {
+  constexpr int64_t kThin = 64;  // No such matmul is rounded, and an override must match one that is.
+  if (options.precision > Precision::bf16 && std::min(config.text.t5.width, config.text.t5.hidden) > kThin) {
+    options.overrides.insert(options.overrides.begin(), {"text_encoder_2.*", Precision::bf16});
+  }
+  return options;
+}
+
 PictureModel::PictureModel(nn::WeightSource& weights, const flux::Config& config, const PictureTask& task,
                            const EngineOptions& options, const Progress& progress)
     : config_(config),
       task_(task),
-      engine_([&] { return write_picture_graph(weights, config, task); }, options, progress) {}
+      engine_([&] { return write_picture_graph(weights, config, task); }, for_pictures(options, config), progress) {}
 
 io::Image PictureModel::draw(const Drawing& drawing, const Progress& progress) const {
   Executor& executor = engine_.executor();

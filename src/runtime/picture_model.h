@@ -32,6 +32,9 @@ struct Drawing {
 // Its entry points are `PictureModel::Entry`.
 Graph write_picture_graph(nn::WeightSource& weights, const flux::Config& config, const PictureTask& task);
 
+// T5 stays in bf16 unless an override says otherwise: its unscaled scores and its outliers do not survive eight bits.
+EngineOptions for_pictures(EngineOptions options, const flux::Config& config);
+
 // Everything is compiled, captured and allocated when it is made. One thread uses it at a time.
 class PictureModel {
  public:

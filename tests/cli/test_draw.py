@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 
 import numpy as np
@@ -139,6 +140,13 @@ def test_an_adapter_that_changed_its_base_is_refused(command, flux, tmp_path):
     tensors = load_file(write_lora(tmp_path / "lora", "peft", "dev"))
     save_file(tensors, "pissa", {"lora_adapter_metadata": json.dumps({"transformer.init_lora_weights": "pissa"})})
     command.assert_refused("leaves the base weights alone", flux("dev"), "--lora", "pissa")
+
+
+@pytest.mark.parametrize(("flags", "is_quantised"), [((), False), (("--override=text_encoder_2.*=fp8",), True)])
+def test_t5_is_quantised_only_on_request(tachy, flags, is_quantised):
+    plan = tachy("plan", "flux1", "--layers=1", "--precision=fp8", *flags).stdout
+    assert re.search(r"step/single +e4m3", plan)
+    assert bool(re.search(r"text/t5\S* +e4m3", plan)) == is_quantised
 
 
 def test_made_up_requests(tachy, flux):
