@@ -28,7 +28,7 @@ void Unigram::encode(std::string_view word, std::vector<int32_t>& tokens) const 
       const Path path{best[start].score + piece.score, size, piece.token};
       if (Path& known = best[start + size]; known.last_size == 0 || path.score > known.score) known = path;
     };
-    letter = utf8proc_utf8class[static_cast<uint8_t>(word[start])];
+    letter = static_cast<uint8_t>(utf8proc_utf8class[static_cast<uint8_t>(word[start])]);
     if (!pieces_.contains(word.substr(start, letter))) offer(letter, unknown_);
     for (size_t size = letter; start + size <= word.size(); ++size) {
       const std::string_view text = word.substr(start, size);

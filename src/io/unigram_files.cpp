@@ -20,7 +20,8 @@ std::string from_base64(const Json& json) {
   for (const char digit : text.substr(0, text.find('='))) {
     if (kDigits.find(digit) == std::string_view::npos) throw json.unexpected("base 64");
     bits = bits << 6 | kDigits.find(digit);
-    if ((count += 6) >= 8) bytes += static_cast<char>(bits >> (count -= 8));
+    count += 6;
+    if (count >= 8) bytes += static_cast<char>(bits >> (count -= 8));
   }
   return bytes;
 }

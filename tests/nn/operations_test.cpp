@@ -57,7 +57,7 @@ TEST(AnOperation, NamesWhatIsWrongWithItsArguments) {
 
 // One of a case's steps gets other operands or settings. What is not refused then must run.
 TEST(AnOperation, RunsOrIsRefusedWhateverItsArguments) {
-  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
+  std::mt19937 random(1);
   int accepted = 0;
   for (const auto& [name, steps] : operation_cases().members()) {
     const OperationCase original(name);

@@ -39,9 +39,9 @@ class Decoder {
         attend_(std::move(attend)) {}
 
   std::vector<Value> hidden_states() {
-    std::vector<Value> states;
+    std::vector<Value> states(c_.layers.size());
     Value x = embed(table());
-    for (size_t i = 0; i < c_.layers.size(); ++i) states.push_back(x = layer(x, i));
+    for (size_t i = 0; i < c_.layers.size(); ++i) states[i] = x = layer(x, i);
     return states;
   }
 
