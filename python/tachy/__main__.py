@@ -10,6 +10,7 @@ from ._locate import PROGRAM, locate
 # Every other flag takes a value.
 SWITCHES = {
     "--all-lengths",
+    "--all-tokens",
     "--continued",
     "--greedy",
     "--json",

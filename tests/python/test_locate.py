@@ -115,6 +115,6 @@ def test_which_argument_is_the_model(arguments, index):
 def test_the_command_knows_every_flag_without_a_value():
     program = Path(tachy.__file__).parent / "bin/tachy"
     listing = subprocess.check_output([program, "--help"], text=True).partition("Subcommands:")[2]
-    commands = re.findall(r"^  (\w+)", listing, re.MULTILINE)
+    commands = re.findall(r"^  (\w[\w-]*)", listing, re.MULTILINE)
     helps = "".join(subprocess.check_output([program, command, "--help"], text=True) for command in commands)
     assert set(re.findall(r"^ +(--[\w-]+)(?:  | Excludes:|$)", helps, re.MULTILINE)) == SWITCHES
