@@ -1,8 +1,7 @@
 #include "capi/fields.h"
 
-#include <set>
-
 #include <algorithm>
+#include <set>
 
 #include "capi/call.h"
 #include "core/error.h"

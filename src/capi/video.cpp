@@ -66,8 +66,7 @@ struct tachy_video_model {
     const VideoRequest request = read_request(fields, {actions_.task().chunk, width()});
     const std::lock_guard turn(turns_);
     VideoOutcome outcome = actions_.infer(request, [&](std::string_view task, int64_t done, int64_t total) {
-      // A load reports from other threads, and cannot be stopped.
-      if (listener == nullptr || task != "Inferring actions") return;
+      if (listener == nullptr || task != kInferring) return;
       if (listener(user, done, total) == 0)
         throw Error("the listener stopped the video after {} of {} windows", done, total);
     });

@@ -7,6 +7,9 @@
 
 namespace tachy {
 
+// A matrix no wider or deeper than this costs nothing in float32, and is where a sampler's state enters and leaves.
+inline constexpr int64_t kThinMatrix = 64;
+
 // Computes only those rows of a sequence that something reads, where they are at most half of it.
 Graph drop_rows(const Graph& graph);
 // With few rows, moves an RMS norm's row factor behind the matmuls that follow it, so that the norm needs no step.

@@ -36,10 +36,8 @@ void check_columns(const Site& site, const std::string& weight, int64_t depth) {
 }  // namespace
 
 bool is_large_matmul(const Graph& graph, NodeId id) {
-  // A matrix no wider or deeper than this costs nothing in float32, and is where a sampler's state enters and leaves.
-  constexpr int64_t kThin = 64;
   return graph[id].op == Op::matmul && !graph.is_constant(id) && !graph.is_convolution(id) &&
-         std::ranges::min(graph[graph[id].inputs[1]].shape) > kThin;
+         std::ranges::min(graph[graph[id].inputs[1]].shape) > kThinMatrix;
 }
 
 std::optional<std::string> weight_of(const Graph& graph, NodeId id) {

@@ -10,6 +10,7 @@
 #include "models/flux/autoencoder.h"
 #include "models/flux/transformer.h"
 #include "nn/flow.h"
+#include "plan/passes.h"
 #include "runtime/picture_tiles.h"
 #include "runtime/ports.h"
 
@@ -177,8 +178,8 @@ Graph write_picture_graph(nn::WeightSource& weights, const flux::Config& config,
 }
 
 EngineOptions for_pictures(EngineOptions options, const flux::Config& config) {
-  constexpr int64_t kThin = 64;  // No such matmul is rounded, and an override must match one that is.
-  if (options.precision > Precision::bf16 && std::min(config.text.t5.width, config.text.t5.hidden) > kThin) {
+  // An override must match a matmul that is rounded.
+  if (options.precision > Precision::bf16 && std::min(config.text.t5.width, config.text.t5.hidden) > kThinMatrix) {
     options.overrides.insert(options.overrides.begin(), {"text_encoder_2.*", Precision::bf16});
   }
   return options;

@@ -10,8 +10,6 @@
 namespace tachy {
 namespace {
 
-constexpr auto kInferring = "Inferring actions";
-
 std::filesystem::path checked_folder(const std::string& model, const VideoTask& task) {
   check_task(task);
   std::filesystem::path folder = io::require_model(model);

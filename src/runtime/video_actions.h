@@ -11,6 +11,9 @@
 
 namespace tachy {
 
+// The task of a `Progress` that may throw to end a video. A load reports others, from any thread.
+inline constexpr std::string_view kInferring = "Inferring actions";
+
 struct VideoOutcome {
   std::vector<float> actions;  // [transitions, the domain's width]
   double fps = 0;              // Action i leads from i / fps to (i + 1) / fps seconds into the video.
