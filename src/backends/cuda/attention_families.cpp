@@ -72,9 +72,9 @@ struct Wgmma {
   int64_t shared_bytes = ceil_div(shape.dim, 64) * 128 * (queries + rings * slots * keys) + 16 * rings * slots + 8;
 
   [[nodiscard]] double cycles(int multiprocessors) const {
-    // Stacked teams have not been timed, so they rank just behind the others, where only tuning picks them.
-    const double per_key =
-        (shape.dim / (share > 1 ? 12.0 : 9.0) + (8 + 300.0 / keys) / (teams * teams)) * (stacked ? 2.2 : 1);
+    const double tensor = shape.dim / (share > 1 ? 12.0 : 9.0);
+    const double per_key = stacked ? (shape.dim / 6.5 + 300.0 / keys) * (share == 2 ? 1 : 1.03)
+                                   : tensor + (8 + 300.0 / keys) / (teams * teams);
     return ceil_div(blocks * shape.key_heads, multiprocessors) * round_up(shape.keys(), keys * rings) * per_key;
   }
 };
@@ -101,7 +101,7 @@ std::vector<Offer> offer_wgmma(const Task& task) {
     }
   };
   for (const int teams : {2, 1}) offer(teams, false, {{128, 2}, {96, 2}, {80, 2}, {64, 4}, {64, 3}, {64, 2}, {48, 4}});
-  if (shape.keys() >= kManyKeys && shape.dim <= 128) offer(2, true, {{128, 4}, {128, 6}, {176, 4}});
+  if (shape.keys() >= kManyKeys && shape.dim <= 128) offer(2, true, {{128, 4}, {160, 4}, {176, 4}});
   return offers;
 }
 
@@ -109,7 +109,7 @@ Launch write_wgmma(const Task& task, const Tiling& tiling) {
   const AttentionShape shape(std::get<Attention>(task.step.work));
   const Attention::Segment& segment = shape.attention.segments.front();
   const Wgmma tiles{shape, tiling[0], tiling[1], tiling[2], tiling[3], tiling[4] == 1};
-  const bool uneven = tiles.teams > 1 && shape.dim + tiles.keys > 200;
+  const bool uneven = tiles.stacked || (tiles.teams > 1 && shape.dim + tiles.keys > 200);
   const int box = tiles.keys / tiles.share;
   KernelWriter writer = shape.writer(task, {.grid = {tiles.blocks},
                                             .threads = 128 * tiles.teams + (uneven ? 128 : 32 * tiles.rings),

@@ -58,7 +58,8 @@ class AttentionMma {
       score(scores, stage(tile));
       if constexpr (C::kCap > 0 || C::kBiasScale > 0) adjust(scores, first_key);
       if constexpr (C::kWindow > 0) hide_unseen(scores, first_key);
-      softmax.update(scores, end_ - first_key, sums);
+      softmax.weigh(scores, end_ - first_key);
+      softmax.rescale(sums);
       mix(sums, scores, stage(tile) + kTileBytes);
     }
 

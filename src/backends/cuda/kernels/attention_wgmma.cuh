@@ -7,7 +7,8 @@
 //           overlaps the other's products, and merge at the end. Each has a warp that fills its ring of kSlots, with
 //           keys and values alternately.
 // Stacked:  If kRings is less than kTeams, each team has 64 queries of its own instead, and all take every tile from
-//           one ring. That halves what is loaded into shared memory for a query, and leaves nothing to merge.
+//           one ring. That halves what is loaded into shared memory for a query, and leaves nothing to merge. A tile's
+//           softmax runs while the last tile's values are added, and the teams take turns at the tensor cores.
 // Clusters: kShare blocks load a part of every tile each, for all.
 #pragma once
 
@@ -29,6 +30,8 @@ class AttentionWgmma {
   static constexpr int kQueryBoxBytes = kQueries * kRowBytes;
   using F = Fragment<2, C::kDim / 8, 4, false>;
   using Sums = float[C::kDim / 2];
+  using Scores = float[C::kKeys / 2];
+  using Weights = u32[C::kKeys / 16][4];
 
  public:
   struct Shared {
@@ -62,7 +65,11 @@ class AttentionWgmma {
       take_registers<C::kRegisters>();
       wait_for_previous(args_);
       load_queries();
-      consume(warp_index() / (kReaders / 32));
+      if constexpr (C::kRings < C::kTeams) {
+        consume_stacked(warp_index() / 4);
+      } else {
+        consume(warp_index() / 4);
+      }
     }
   }
 
@@ -111,13 +118,18 @@ class AttentionWgmma {
     publish_shared<kMultipliers>(1);
   }
 
+  TACHY_DEVICE void acquire(int ring, int turn) const { full(ring, turn).wait(args_, turn / C::kSlots); }
+
   TACHY_DEVICE void release(int ring, int turn) const {
     if (threadIdx.x % 32 >= C::kShare) return;
     C::kShare > 1 ? empty(ring, turn).arrive_in_block(threadIdx.x % 32) : empty(ring, turn).arrive();
   }
 
   // Values past the last key may be NaN, which a weight of zero would not hide.
-  TACHY_DEVICE void clear_values(int ring, int turn, int keys) const {
+  TACHY_DEVICE void acquire_values(int ring, int turn) const {
+    acquire(ring, turn);
+    const int keys = head_.keys - first_key(ring, turn);
+    if (keys >= C::kKeys) return;
     auto* boxes = reinterpret_cast<uint4(*)[kBoxBytes / 16]>(shared_.rings[ring][turn % C::kSlots]);
     for (int i = keys * kRowBytes / 16 + threadIdx.x % kReaders; i < kBoxBytes / 16; i += kReaders) {
       TACHY_UNROLL for (int box = 0; box < kBoxes; ++box) boxes[box][i] = {};
@@ -125,47 +137,98 @@ class AttentionWgmma {
     publish_shared<kReaders>(2 + ring);
   }
 
+  TACHY_DEVICE void start_scores(Scores& scores, int ring, int turn) const {
+    const u32 queries = shared_address(shared_.queries) + (kQueries > 64 ? warp_index() / 4 * 64 * kRowBytes : 0);
+    begin_wgmmas();
+    TACHY_UNROLL for (int d = 0; d < kSlices; ++d) {
+      wgmma(scores, describe_tile(queries) + (d / 4 * kQueryBoxBytes + d % 4 * 32) / 16,
+            describe_tile(slot(ring, turn)) + (d / 4 * kBoxBytes + d % 4 * 32) / 16, d > 0);
+    }
+    commit_wgmmas();
+  }
+
+  TACHY_DEVICE void start_sums(Sums& sums, const Weights& weights, int ring, int turn) const {
+    pin(sums);
+    begin_wgmmas();
+    TACHY_UNROLL for (int j = 0; j < C::kKeys / 16; ++j) {
+      wgmma_transposed(sums, weights[j], describe_tile(slot(ring, turn), kBoxBytes) + j * kRowBytes);
+    }
+    commit_wgmmas();
+  }
+
+  // Waits for the product that reads the slot of `turn`, though not for `kLater` ones.
+  template <int kLater, int N>
+  TACHY_DEVICE void await(float (&product)[N], int ring, int turn) const {
+    wait_for_wgmmas<kLater>();
+    pin(product);
+    release(ring, turn);
+  }
+
+  static TACHY_DEVICE void pack(Weights& weights, const Scores& scores) {
+    TACHY_UNROLL for (int j = 0; j < C::kKeys / 16; ++j) pack_weights(weights[j], scores + j * 8);
+  }
+
   TACHY_DEVICE void consume(int ring) const {
-    Sums sums = {};
+    Sums sums;
+    zero(sums);
     OnlineSoftmax<C> softmax;
-    const int own_rows = kQueries > 64 ? warp_index() / 4 * 64 * kRowBytes : 0;
 #pragma unroll 1
     for (int turn = 0; first_key(ring, turn) < head_.keys; turn += 2) {
-      float scores[C::kKeys / 2];
-      full(ring, turn).wait(args_, turn / C::kSlots);
-      begin_wgmmas();
-      TACHY_UNROLL for (int d = 0; d < kSlices; ++d) {
-        wgmma(scores,
-              describe_tile(shared_address(shared_.queries) + own_rows) + (d / 4 * kQueryBoxBytes + d % 4 * 32) / 16,
-              describe_tile(slot(ring, turn)) + (d / 4 * kBoxBytes + d % 4 * 32) / 16, d > 0);
-      }
-      commit_wgmmas();
-      wait_for_wgmmas<0>();
-      pin(scores);
-      release(ring, turn);
-
-      const int keys = head_.keys - first_key(ring, turn);
-      softmax.update(scores, keys, sums);
-      u32 weights[C::kKeys / 16][4];
-      TACHY_UNROLL for (int j = 0; j < C::kKeys / 16; ++j) pack_weights(weights[j], scores + j * 8);
-
-      full(ring, turn + 1).wait(args_, (turn + 1) / C::kSlots);
-      if (keys < C::kKeys) clear_values(ring, turn + 1, keys);
-      pin(sums);
-      begin_wgmmas();
-      TACHY_UNROLL for (int j = 0; j < C::kKeys / 16; ++j) {
-        wgmma_transposed(sums, weights[j], describe_tile(slot(ring, turn + 1), kBoxBytes) + j * kRowBytes);
-      }
-      commit_wgmmas();
-      wait_for_wgmmas<0>();
-      pin(sums);
-      release(ring, turn + 1);
+      Scores scores;
+      Weights weights;
+      acquire(ring, turn);
+      start_scores(scores, ring, turn);
+      await<0>(scores, ring, turn);
+      softmax.weigh(scores, head_.keys - first_key(ring, turn));
+      softmax.rescale(sums);
+      pack(weights, scores);
+      acquire_values(ring, turn + 1);
+      start_sums(sums, weights, ring, turn + 1);
+      await<0>(sums, ring, turn + 1);
     }
     if constexpr (C::kRings == 1) {
       softmax.template finish<P>(head_, first_query(), sums);
     } else {
       merge(ring, softmax, sums);
     }
+  }
+
+  TACHY_DEVICE void consume_stacked(int team) const {
+    constexpr int kFirstBaton = 3;  // Of two barriers, one for each team's turn.
+    Sums sums;
+    zero(sums);
+    Scores scores;
+    Weights weights;
+    OnlineSoftmax<C> softmax;
+    acquire(0, 0);
+    start_scores(scores, 0, 0);
+    await<0>(scores, 0, 0);
+    softmax.weigh(scores, head_.keys);
+    pack(weights, scores);
+    acquire(0, 1);
+    if (team == 1) signal_threads<kMultipliers>(kFirstBaton);
+
+    int turn = 2;
+#pragma unroll 1
+    for (; first_key(0, turn) < head_.keys; turn += 2) {
+      acquire(0, turn);
+      sync_threads<kMultipliers>(kFirstBaton + team);
+      start_scores(scores, 0, turn);
+      start_sums(sums, weights, 0, turn - 1);
+      signal_threads<kMultipliers>(kFirstBaton + 1 - team);
+      await<1>(scores, 0, turn);
+      softmax.weigh(scores, head_.keys - first_key(0, turn));
+      pin(scores);
+      acquire(0, turn + 1);  // Its branch also keeps the assembler from lifting the next wait above the softmax.
+      await<0>(sums, 0, turn - 1);
+      softmax.rescale(sums);
+      pack(weights, scores);
+    }
+    if (team == 0) sync_threads<kMultipliers>(kFirstBaton);
+    acquire_values(0, turn - 1);
+    start_sums(sums, weights, 0, turn - 1);
+    await<0>(sums, 0, turn - 1);
+    softmax.template finish<P>(head_, first_query(), sums);
   }
 
   TACHY_DEVICE int first_query() const {

@@ -30,6 +30,12 @@ TACHY_DEVICE void sync_threads(int name) {
   asm volatile("bar.sync %0, %1;" ::"r"(name), "n"(kThreads) : "memory");
 }
 
+// Counts towards that barrier without waiting.
+template <int kThreads>
+TACHY_DEVICE void signal_threads(int name) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(name), "n"(kThreads) : "memory");
+}
+
 // Unlike `threadIdx.x / 32`, the compiler knows this to be the same across a warp.
 TACHY_DEVICE int warp_index() { return __shfl_sync(~0U, threadIdx.x / 32, 0); }
 
@@ -186,15 +192,22 @@ TACHY_DEVICE void wait_for_wgmmas() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kStillRunning) : "memory");
 }
 
+// `= {}` or a range-based loop would leave a long array in local memory until the assembler has looked at it, which
+// then lets no two wgmmas overlap.
+template <int N>
+TACHY_DEVICE void zero(float (&sums)[N]) {
+  TACHY_UNROLL for (int i = 0; i < N; ++i) sums[i] = 0;
+}
+
 // Stops the compiler from moving uses of these registers across the wgmmas that write them behind its back.
 template <int N>
 TACHY_DEVICE void pin(float (&sums)[N]) {
-  TACHY_UNROLL for (float& sum : sums) asm volatile("" : "+f"(sum)::"memory");
+  TACHY_UNROLL for (int i = 0; i < N; ++i) asm volatile("" : "+f"(sums[i])::"memory");
 }
 
 template <int N>
 TACHY_DEVICE void pin(int (&sums)[N]) {
-  TACHY_UNROLL for (int& sum : sums) asm volatile("" : "+r"(sum)::"memory");
+  TACHY_UNROLL for (int i = 0; i < N; ++i) asm volatile("" : "+r"(sums[i])::"memory");
 }
 
 }  // namespace tachy::device

@@ -9,10 +9,11 @@ template <class C>
 struct OnlineSoftmax {
   float largest[2] = {kNoScore, kNoScore};  // Scaled.
   float total[2] = {};                      // Over this lane's columns.
+  float decay[2];                           // What the last tile leaves of earlier weights.
 
-  // Turns raw scores, of which the first `keys` columns are real, into weights, and rescales the `sums` so far.
-  template <int kScores, int kSums>
-  TACHY_DEVICE void update(float (&scores)[kScores], int keys, float (&sums)[kSums]) {
+  // Turns raw scores, of which the first `keys` columns are real, into weights.
+  template <int kScores>
+  TACHY_DEVICE void weigh(float (&scores)[kScores], int keys) {
     if (keys < 2 * kScores) {
       TACHY_UNROLL for (int i = 0; i < kScores; ++i) {
         if (i / 4 * 8 + static_cast<int>(threadIdx.x % 4 * 2) + i % 2 >= keys) scores[i] = minus_infinity();
@@ -22,16 +23,21 @@ struct OnlineSoftmax {
       float top = minus_infinity();
       TACHY_UNROLL for (int i = 2 * row; i < kScores; i += 4) top = fmaxf(top, fmaxf(scores[i], scores[i + 1]));
       top = fmaxf(largest[row], row_max(top) * C::kScaleLog2);
-      const float decay = exp2_rough(largest[row] - top);
+      decay[row] = exp2_rough(largest[row] - top);
       largest[row] = top;
-      total[row] *= decay;
+      total[row] *= decay[row];
       TACHY_UNROLL for (int i = 0; i < kScores / 2; ++i) {
         float& score = scores[i / 2 * 4 + 2 * row + i % 2];
         score = exp2_rough(score * C::kScaleLog2 - top);
         total[row] += score;
       }
-      TACHY_UNROLL for (int i = 0; i < kSums / 2; ++i) sums[i / 2 * 4 + 2 * row + i % 2] *= decay;
     }
+  }
+
+  // Readies the sums so far for those weights.
+  template <int kSums>
+  TACHY_DEVICE void rescale(float (&sums)[kSums]) const {
+    TACHY_UNROLL for (int i = 0; i < kSums; ++i) sums[i] *= decay[i / 2 % 2];
   }
 
   // Runs the epilogue on the rows, which are query `first` and the eighth after it.
