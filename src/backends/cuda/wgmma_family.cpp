@@ -28,11 +28,19 @@ struct Tiles {
   int64_t clusters = ceil_div(shape.rows, rows* share_w) * ceil_div(shape.column_tiles(outputs), share_x);
   // A cluster lies within one group of multiprocessors, and large ones leave some over.
   int64_t at_once = (cluster > 2 ? multiprocessors - 12 : multiprocessors) / cluster;
-  // Whether a block takes only one tile, and the columns of a fragment then.
-  bool staged = splits > 1 || clusters <= at_once;
-  int piece = staged && outputs == 256 ? 128 : outputs;
+  bool staged = splits > 1 || clusters <= at_once;  // Whether a block takes only one tile.
+  int piece = outputs == 256 && (staged || shape.suits_fragments_of(128)) ? 128 : outputs;  // A fragment's columns.
 
   [[nodiscard]] int64_t shared_bytes() const { return stages * stage_bytes + kBarrierBytes; }
+
+  // In a cluster's tiles; 0 for all. Routed rows share few weights, so their tiles run across.
+  [[nodiscard]] int64_t band() const {
+    constexpr int64_t kCachedBytes = 16 << 20;
+    constexpr int64_t kLeastRows = 1536;  // With fewer, a wave of tiles would read more weights than it saves of x.
+    if (shape.matmul.routing) return 1;
+    const int64_t bands = std::min(ceil_div(shape.rows * shape.depth_bytes, kCachedBytes), shape.rows / kLeastRows);
+    return bands > 1 ? ceil_div(shape.rows, bands * rows * share_w) : 0;
+  }
 
   // A thread's registers when all warps have as many, and when the producer's warpgroup gives up its own.
   [[nodiscard]] int even_registers() const { return std::array{255, 168, 128}.at(groups - 1); }
@@ -128,7 +136,9 @@ Launch write(const Task& task, const Tiling& tiling) {
               {"kShareX", tiles.share_x},
               {"kSplits", tiles.splits},
               {"kStages", tiles.stages},
-              {"kPiece", tiles.staged ? tiles.piece : 0},
+              {"kBand", tiles.band()},
+              {"kStaged", tiles.staged},
+              {"kPiece", tiles.piece},
               {"kLoadsAt", loads_at},
               {"kRegisters", uneven ? tiles.most_registers() : 0}});
   writer.add_wgmma(shape.matmul.x.dtype, tiles.weight_rows, tiles.instructions());

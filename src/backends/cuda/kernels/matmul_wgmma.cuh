@@ -9,9 +9,9 @@
 //           are instead expanded into the ring by those warpgroups, kLead steps ahead, while their products run.
 // Clusters: kShareW blocks with the same columns load a part of w each, for all; kShareX with the same rows, of x.
 //           kSplits such sets divide the depth, and each finishes some of the tile's rows.
-// Epilogue: With kPiece == 0, a block takes tile after tile and finishes each from its registers, while the ring fills
-//           for the next. Otherwise it takes one, and passes the sums through the idle ring: fragments of kPiece
-//           columns then read and write whole cache lines, which is several times faster.
+// Epilogue: Its fragments have kPiece columns. A block takes tile after tile and finishes each from its registers,
+//           while the ring fills for the next. If kStaged it takes one, and passes the sums through the idle ring:
+//           fragments then read and write whole cache lines, which is several times faster.
 // Scales:   Sums are kept in units of the current block's scale, which needs no second set of registers. INT8's
 //           cannot be, and have one.
 // Ordering: The first stages' weights load before the previous kernel ends.
@@ -38,6 +38,7 @@ class MatmulWgmma {
   static constexpr int kAcross = ceil_div(kColumnTiles, C::kShareX);
   static constexpr bool kRagged = P::template kRagged<C::kOutputs> || kColumnTiles % C::kShareX != 0;
   static constexpr int kPitch = ceil_div(kWeightRows, 16) * 16 + 8;  // Of the sums in the ring; it spreads the banks.
+  static constexpr int kPieces = C::kOutputs / C::kPiece;
   static constexpr bool kPacked = C::kWeightBlock > 0;
   static constexpr int kLead = C::kStages > 3 ? 2 : 1;
   static constexpr bool kIntegerBlocks = kSame<typename C::X, i8> && C::kBlock > 0;
@@ -83,28 +84,29 @@ class MatmulWgmma {
       int turn = 0;
       for (int tile = blockIdx.x / kCluster; tile < tiles(); tile += gridDim.x / kCluster) {
         P::template visit<C::kOutputs>(column_tile(tile), [&]<class Part>(Part, int begin) {
-          if constexpr (C::kPiece > 0) {
+          if constexpr (C::kStaged) {
             consume_only_tile<Part>(first_row(tile), begin);
           } else {
             consume<Part>(first_row(tile), begin, turn);
           }
         });
         turn += kSteps;
-        if (C::kPiece > 0) break;
+        if (C::kStaged) break;
       }
     }
   }
 
  private:
-  // A cluster's tiles run down the rows first, so that those running together share weights in L2. Routed rows share
-  // few weights, so theirs run across.
+  // Clusters take a band of kBand tiles down the rows, column by column, so that the band's x stays in L2 and those
+  // running together share weights. With a kBand of 0, all rows are one band.
   TACHY_DEVICE int tiles() const { return row_tiles_ * kAcross; }
-  TACHY_DEVICE int first_row(int tile) const {
-    return ((C::kGroupStride > 0 ? tile / kAcross : tile % row_tiles_) * C::kShareW + rank_ % C::kShareW) * kRows;
+  TACHY_DEVICE int2 place(int tile) const {
+    const int top = C::kBand > 0 ? tile / max(C::kBand * kAcross, 1) * C::kBand : 0;
+    const int height = C::kBand == 1 ? 1 : C::kBand > 0 ? min(C::kBand, row_tiles_ - top) : row_tiles_;
+    return {(tile - top * kAcross) / height, top + (tile - top * kAcross) % height};
   }
-  TACHY_DEVICE int column_tile(int tile) const {
-    return (C::kGroupStride > 0 ? tile % kAcross : tile / row_tiles_) * C::kShareX + rank_ % kSharers / C::kShareW;
-  }
+  TACHY_DEVICE int first_row(int tile) const { return (place(tile).y * C::kShareW + rank_ % C::kShareW) * kRows; }
+  TACHY_DEVICE int column_tile(int tile) const { return place(tile).x * C::kShareX + rank_ % kSharers / C::kShareW; }
   TACHY_DEVICE int weight_row(int tile, int result) const {
     return weight_shift<C>(args_, first_row(tile)) + P::template weight_row<C::kOutputs>(column_tile(tile), result);
   }
@@ -210,9 +212,7 @@ class MatmulWgmma {
     float units[2][2] = {{unit(0, 0), unit(0, 1)}, {unit(1, 0), unit(1, 1)}};  // This step's and the next one's.
 
     Products integers;
-    if constexpr (kIntegerBlocks) {
-      TACHY_UNROLL for (float& sum : sums) sum = 0;
-    }
+    if constexpr (kIntegerBlocks) zero(sums);
     Products& products = either<kIntegerBlocks>(integers, sums);
 
 #pragma unroll 1
@@ -256,22 +256,25 @@ class MatmulWgmma {
 
   template <class Part>
   TACHY_DEVICE void consume(int first_row, int begin, int turn) {
-    using F = Fragment<2, C::kOutputs / 8, 4, kRagged>;
+    using F = Fragment<2, C::kPiece / 8, 4, kRagged>;
     const int row = first_row + threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4;
-    const auto fragment = [&](int i) {
-      return F{min(row + 8 * i, rows_ - 1), row + 8 * i < rows_, begin, Part::kWidth};
+    const auto fragment = [&](int i, int piece) {
+      return F{min(row + 8 * i, rows_ - 1), row + 8 * i < rows_, begin + piece * C::kPiece, Part::kWidth};
     };
     typename Part::template Program<F> program;
-    program.prefetch_constants(args_, fragment(0));
+    TACHY_UNROLL for (int piece = 0; piece < kPieces; ++piece) program.prefetch_constants(args_, fragment(0, piece));
 
     Sums sums;
     multiply(sums, row, turn);
-    TACHY_UNROLL for (int i = 0; i < 2; ++i) {
+    TACHY_UNROLL for (int pass = 0; pass < 2 * kPieces; ++pass) {
+      const int i = pass % 2;
+      const int piece = pass / 2;
       float results[2][F::kSize];
       TACHY_UNROLL for (int j = 0; j < C::kResults * F::kSize; ++j) {
-        results[j / F::kSize][j % F::kSize] = widen(sums[j / 2 * 4 + 2 * i + j % 2]) * kShortfall<C>;
+        const int pair = (j / F::kSize * kPieces + piece) * F::kSize / 2 + j % F::kSize / 2;
+        results[j / F::kSize][j % F::kSize] = widen(sums[4 * pair + 2 * i + j % 2]) * kShortfall<C>;
       }
-      program.template apply<true>(args_, fragment(i), results[0], results[1]);
+      program.template apply<true>(args_, fragment(i, piece), results[0], results[1]);
     }
   }
 
@@ -289,7 +292,6 @@ class MatmulWgmma {
   TACHY_DEVICE void consume_only_tile(int first_row, int begin) {
     // A warp's 16 rows are dealt out to the splits in fours, and a pass takes one piece of such a four.
     using F = Fragment<4, ceil_div(C::kPiece, 32), 8, kRagged || C::kPiece % 32 != 0>;
-    constexpr int kPieces = C::kOutputs / C::kPiece;
     constexpr int kPasses = ceil_div(4, C::kSplits) * kPieces;
     const auto four_of = [&](int pass) { return pass / kPieces * C::kSplits + split(); };
     const auto row_of = [&](int pass) { return threadIdx.x / 32 * 16 + four_of(pass) * 4 + threadIdx.x % 32 / 8; };
