@@ -13,6 +13,7 @@ namespace {
 constexpr size_t kCandidates = 28;
 constexpr size_t kFinalists = 4;
 constexpr double kWorthTuning = 0.004;  // Of the entry point's time.
+constexpr double kLongMs = 0.2;         // A longer step's neighbours make no difference to it.
 constexpr int kRuns = 5;
 
 double total_ms(const std::vector<StepTime>& times) {
@@ -41,19 +42,21 @@ class Tuner {
   // In round r every kind of step tries its candidate r, and is charged its own time.
   void heats(const Progress& progress) {
     std::vector<std::vector<Launch>> rounds;
-    for (size_t round = 0; round < kCandidates; ++round) {
+    size_t count = 0;
+    for (const auto& [key, kind] : kinds_) count = std::max(count, kind.trials.size());
+    for (size_t round = 0; round < count; ++round) {
       for (const auto& [key, kind] : kinds_) table_.set(key, kind.trials[round % kind.trials.size()].name);
       rounds.push_back(schedule());
     }
     executor_.launcher().load(rounds, progress);
-    for (size_t round = 0; round < kCandidates; ++round) {
+    for (size_t round = 0; round < count; ++round) {
       const std::vector<StepTime> times = executor_.profile(rounds[round], kRuns);
       for (auto& [key, kind] : kinds_) {
         Trial& trial = kind.trials[round % kind.trials.size()];
         if (executor_.launcher().is_clean(rounds[round][kind.steps.front()]))
           trial.ms = std::min(trial.ms, kind.ms(times));
       }
-      progress("Timing candidates", static_cast<int64_t>(round) + 1, kCandidates);
+      progress("Timing candidates", static_cast<int64_t>(round) + 1, std::ssize(rounds));
     }
     for (auto& [key, kind] : kinds_) {
       std::ranges::stable_sort(kind.trials, {}, &Trial::ms);
@@ -65,6 +68,10 @@ class Tuner {
   void finals(const Progress& progress) {
     int64_t done = 0;
     for (auto& [key, kind] : kinds_) {
+      if (kind.trials.front().ms > kLongMs * static_cast<double>(kind.steps.size())) {
+        progress("Timing the best", ++done, std::ssize(kinds_));
+        continue;
+      }
       const auto timed = std::ranges::count_if(kind.trials, [](const Trial& trial) { return std::isfinite(trial.ms); });
       kind.trials.resize(std::clamp<size_t>(timed, 1, kFinalists));
       for (Trial& trial : kind.trials) {
