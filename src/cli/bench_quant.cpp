@@ -65,7 +65,7 @@ struct QuantiserGraph {
     };
     const Value x = random(zero, {1, kRows, kDepth});
     fill("x bf16", cast(x * 4, DType::bf16));
-    fill("y bf16", cast(swap_pairs(x), DType::bf16));
+    fill("y bf16", cast(sin(x * 100), DType::bf16));
     for (const Format format : {Format::fp8, Format::int8, Format::nvfp4}) {
       fill(fmt::format("codes {}", to_string(traits(format).codes)),
            cast(x * traits(format).largest, traits(format).codes));

@@ -24,7 +24,7 @@ enum class Fn : uint8_t {
   gelu_erf,
   gelu_tanh,
   silu,
-  swap_pairs,  // The element in column `c ^ 1`.
+  turn_pairs,  // The product of complex numbers, whose real parts are in the even columns.
   random,      // Uniform in [-1, 1): `random_bits(uint32(a), the element's row-major index) >> 8`, times 2^-23, less 1.
   to_f32,      // Identity.
   to_bf16,     // Nearest, ties to even.

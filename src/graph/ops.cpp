@@ -143,9 +143,10 @@ Value apply(Fn fn, const std::vector<Value>& operands) {
   return operands.at(0).graph().add(std::move(node));
 }
 
-Value swap_pairs(Value x) {
-  expect(x.dim(-1) % 2 == 0, "swap_pairs", "needs an even number of columns", {x});
-  return apply(Fn::swap_pairs, {x});
+Value turn_pairs(Value x, Value turns) {
+  expect(x.dim(-1) % 2 == 0 && turns.dim(-1) == x.dim(-1), "turn_pairs", "needs the same even number of columns",
+         {x, turns});
+  return apply(Fn::turn_pairs, {x, turns});
 }
 
 Value cast(Value x, DType dtype) {

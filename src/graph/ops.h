@@ -31,8 +31,8 @@ inline Value cos(Value x) { return apply(Fn::cosine, {x}); }
 inline Value gelu_erf(Value x) { return apply(Fn::gelu_erf, {x}); }
 inline Value gelu_tanh(Value x) { return apply(Fn::gelu_tanh, {x}); }
 inline Value silu(Value x) { return apply(Fn::silu, {x}); }
-// Exchanges columns 0 and 1, 2 and 3, and so on.
-Value swap_pairs(Value x);
+// Rotates columns 0 and 1, 2 and 3, and so on, by the cosine and the sine that `turns` has there.
+Value turn_pairs(Value x, Value turns);
 Value cast(Value x, DType dtype);
 // Uniform in [-1, 1), the same on every back end. `seed` is an i32 [1] below 2^24.
 Value random(Value seed, const Shape& shape);

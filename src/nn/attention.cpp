@@ -44,8 +44,7 @@ Value rotate(Value x, Value angles, int64_t head_dim, Pairs pairs) {
          "needs whole heads of an even size, and at most an angle for each pair of each row", {x, angles});
   if (pairs == Pairs::adjacent) {
     const Value both = repeat(pad(angles, -1, 0, head_dim / 2 - half), 2, head_dim);
-    const Value signs = tile(constant(x.graph(), {-1, 1}), head_dim);
-    return x * tile(cos(both), x.dim(-1)) + swap_pairs(x) * tile(sin(both) * signs, x.dim(-1));
+    return turn_pairs(x, tile(turns_of(both), x.dim(-1)));
   }
   const auto by_head = [](Value row, int64_t width) {
     Shape shape = row.shape();

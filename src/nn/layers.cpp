@@ -11,10 +11,10 @@ namespace {
 
 Value mean(Reduction reduction, Value x) { return reduce(reduction, x) * (1 / static_cast<float>(x.dim(-1))); }
 
-Value signed_angles(Value positions, const std::vector<float>& frequencies) {
-  std::vector<float> both_ways;
-  for (const float frequency : frequencies) both_ways.insert(both_ways.end(), {-frequency, frequency});
-  return positions * constant(positions.graph(), both_ways);
+Value paired_angles(Value positions, const std::vector<float>& frequencies) {
+  std::vector<float> twice;
+  for (const float frequency : frequencies) twice.insert(twice.end(), 2, frequency);
+  return positions * constant(positions.graph(), twice);
 }
 
 }  // namespace
@@ -71,51 +71,46 @@ std::vector<float> rotary_frequencies(int64_t head_dim, float theta) {
   return frequencies;
 }
 
+Value turns_of(Value angles) {
+  const auto alternating = [&](float even, float odd) {
+    return tile(constant(angles.graph(), {even, odd}), angles.dim(-1));
+  };
+  return cos(angles) * alternating(1, 0) + sin(angles) * alternating(0, 1);
+}
+
 Rotary::Rotary(Graph& graph, int64_t rows, int64_t head_dim, float theta, bool bf16_frequencies) {
-  std::vector<float> cosines(rows * head_dim);
-  std::vector<float> sines(rows * head_dim);
+  std::vector<float> turns(rows * head_dim);
   const std::vector<float> frequencies = rotary_frequencies(head_dim, theta);
   for (int64_t column = 0; column < head_dim; column += 2) {
     float frequency = frequencies[column / 2];
     if (bf16_frequencies) frequency = from_bf16(to_bf16(frequency));
     for (int64_t row = 0; row < rows; ++row) {
       const float angle = static_cast<float>(row) * frequency;
-      const int64_t at = row * head_dim + column;
-      cosines[at] = cosines[at + 1] = std::cos(angle);
-      sines[at + 1] = std::sin(angle);
-      sines[at] = -sines[at + 1];
+      turns[row * head_dim + column] = std::cos(angle);
+      turns[row * head_dim + column + 1] = std::sin(angle);
     }
   }
-  const auto table = [&](std::string_view kind, std::vector<float>& elements) {
-    return graph.tensor(fmt::format("rotary {} {} {} {} {}", kind, rows, head_dim, theta, bf16_frequencies),
-                        HostTensor::from(DType::f32, {rows, head_dim}, std::move(elements)));
-  };
-  cosines_ = table("cos", cosines);
-  signed_sines_ = table("sin", sines);
+  turns_ = graph.tensor(fmt::format("rotary {} {} {} {}", rows, head_dim, theta, bf16_frequencies),
+                        HostTensor::from(DType::f32, {rows, head_dim}, std::move(turns)));
 }
 
-Rotary::Rotary(Value positions, const std::vector<float>& frequencies) {
-  const Value angles = signed_angles(positions, frequencies);
-  cosines_ = cos(angles);
-  signed_sines_ = sin(angles);
-}
+Rotary::Rotary(Value positions, const std::vector<float>& frequencies)
+    : turns_(turns_of(paired_angles(positions, frequencies))) {}
 
 Rotary::Rotary(Value positions, const std::vector<float>& frequencies, const std::vector<int64_t>& axes) {
   const auto along = [&](int64_t axis) {
     std::vector<float> own(frequencies.size());
     for (size_t pair = 0; pair < own.size(); ++pair) own[pair] = axes[pair] == axis ? frequencies[pair] : 0;
-    return signed_angles(slice(positions, -1, axis, axis + 1), own);
+    return paired_angles(slice(positions, -1, axis, axis + 1), own);
   };
   Value angles = along(0);
   for (int64_t axis = 1; axis < positions.dim(-1); ++axis) angles = angles + along(axis);
-  cosines_ = cos(angles);
-  signed_sines_ = sin(angles);
+  turns_ = turns_of(angles);
 }
 
 Rotary Rotary::at(Value positions) const {
   Rotary moved = *this;
-  moved.cosines_ = gather(cosines_, positions);
-  moved.signed_sines_ = gather(signed_sines_, positions);
+  moved.turns_ = gather(turns_, positions);
   return moved;
 }
 
@@ -132,8 +127,6 @@ Value Rotary::project_pairs(Value x, const Weights& w, int64_t heads) const {
   return matmul(x, reshape(permute(halves, {0, 2, 1, 3}), shape));
 }
 
-Value Rotary::rotate(Value pairs) const {
-  return pairs * tile(cosines_, pairs.dim(-1)) + swap_pairs(pairs) * tile(signed_sines_, pairs.dim(-1));
-}
+Value Rotary::rotate(Value pairs) const { return turn_pairs(pairs, tile(turns_, pairs.dim(-1))); }
 
 }  // namespace tachy::nn

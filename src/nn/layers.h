@@ -30,6 +30,9 @@ Value embed_patches(Value images, const Weights& w, int64_t patch, int64_t width
 // In float32, as the references compute them.
 std::vector<float> rotary_frequencies(int64_t head_dim, float theta);
 
+// What `turn_pairs` takes, from each pair's angle in both its columns.
+Value turns_of(Value angles);
+
 // Rotary position embedding, for checkpoints that pair column j of a head with column j + head_dim / 2.
 class Rotary {
  public:
@@ -42,7 +45,7 @@ class Rotary {
   // At `positions`, i32 [batch, rows], all below this one's `rows`.
   [[nodiscard]] Rotary at(Value positions) const;
 
-  [[nodiscard]] int64_t head_dim() const { return cosines_.dim(-1); }
+  [[nodiscard]] int64_t head_dim() const { return turns_.dim(-1); }
   // Projects x to `heads` rotated heads. Within each, the columns come out with the pairs side by side, which keeps
   // the rotation local; a query's product with a key does not notice, as both are reordered alike.
   [[nodiscard]] Value project(Value x, const Weights& w, int64_t heads) const;
@@ -55,8 +58,7 @@ class Rotary {
  private:
   [[nodiscard]] Value project_pairs(Value x, const Weights& w, int64_t heads) const;
 
-  Value cosines_;
-  Value signed_sines_;
+  Value turns_;
 };
 
 }  // namespace tachy::nn

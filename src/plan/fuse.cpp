@@ -191,7 +191,7 @@ bool Fusion::try_join(NodeId id, int group, std::span<const NodeId> from_registe
   } else if (node.shape != domain) {
     // A function of reductions' results is the same across a span, and may stay where they are.
     const bool by_column =
-        node.fn == Fn::swap_pairs || node.fn == Fn::random || std::ranges::any_of(node.inputs, [&](NodeId input) {
+        node.fn == Fn::turn_pairs || node.fn == Fn::random || std::ranges::any_of(node.inputs, [&](NodeId input) {
           const Op op = graph_[see_through(graph_, input)].op;
           return op == Op::repeat || op == Op::tile || op == Op::choose;
         });
@@ -244,9 +244,7 @@ void Fusion::deliver(const Delivery& delivery) {
   std::optional<Home> at = home(value);
   const bool is_write = delivery.target >= 0 && graph_[delivery.target].op == Op::write;
   const Shape& shape = graph_[value].shape;
-  const auto fits = [&](const Part& part) {
-    return part.domain == shape || (delivery.target < 0 && part.span_of(shape) > 0);
-  };
+  const auto fits = [&](const Part& part) { return part.domain == shape || (!is_write && part.span_of(shape) > 0); };
   // Or else all the concats that take a value, such as one for each denoising step, would be in memory at once.
   const bool is_again = delivery.target >= 0 && !is_write && !joined_.insert(value).second;
   if (!enabled_ || !at || is_again || !fits(groups_[at->group].parts[at->part]) ||

@@ -180,7 +180,7 @@ class Sequence {
         store.position = {view_of(graph_[target].inputs[2]).buffer, graph_[target].ints[0]};
       } else if (target >= 0) {
         store.view.offset += start * store.view.strides[graph_[target].ints[0]];
-        store.view.shape = part.domain;
+        store.view.shape = graph_[value].shape;
       }
       add_store(see_through(graph_, value), store);
     }

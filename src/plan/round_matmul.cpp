@@ -15,6 +15,14 @@ constexpr int64_t kBlockMultiple = 32;
 // Keeps a scale, and the ratio of two, finite when a block is all zeros.
 constexpr float kSmallestRange = 1e-12F;
 
+// The parts that x joins side by side; or else x alone.
+std::vector<Value> column_parts(Value x) {
+  if (x.node().op != Op::concat || x.node().ints[0] != x.rank() - 1) return {x};
+  std::vector<Value> parts;
+  for (const NodeId part : x.node().inputs) parts.emplace_back(x.graph(), part);
+  return parts;
+}
+
 // Unlike `quantize`, in blocks of any size and with one division fewer, for epilogues.
 Quantized to_eight_bits(Value x, int64_t block, Format format) {
   const FormatTraits& form = traits(format);
@@ -22,9 +30,28 @@ Quantized to_eight_bits(Value x, int64_t block, Format format) {
   return {format, cast(x * repeat(1.0F / scales, block, x.dim(-1)), form.codes), scales};
 }
 
-// Activations have a scale for each row, or for each span of the epilogue that makes them.
+// Activations have a scale for each row, or for each span of the epilogues that make them.
 int64_t scaled_columns(Value x, const Rounding& rounding) {
-  return std::min(rounding.block_scales ? epilogue_span_of(x).value_or(x.dim(-1)) : x.dim(-1), x.dim(-1));
+  const std::vector<Value> parts = column_parts(x);
+  const std::optional<int64_t> span = epilogue_span_of(parts.front());
+  const bool has_spans = span && std::ranges::all_of(parts, [&](Value part) {
+                           return epilogue_span_of(part) == span && (parts.size() == 1 || part.dim(-1) % *span == 0);
+                         });
+  return rounding.block_scales && has_spans ? std::min(*span, x.dim(-1)) : x.dim(-1);
+}
+
+// Each part's epilogue rounds its own spans.
+Quantized rows_to_eight_bits(Value x, int64_t block, Format format) {
+  const std::vector<Value> parts = column_parts(x);
+  if (parts.size() == 1 || block == x.dim(-1)) return to_eight_bits(x, block, format);
+  std::vector<Value> codes;
+  std::vector<Value> scales;
+  for (const Value part : parts) {
+    const Quantized own = to_eight_bits(part, block, format);
+    codes.push_back(own.codes);
+    scales.push_back(own.scales);
+  }
+  return {format, concat(codes, -1), concat(scales, -1)};
 }
 
 Value pad_depth(Value x) { return pad(x, -1, 0, round_up(x.dim(-1), kDepthMultiple) - x.dim(-1)); }
@@ -38,7 +65,7 @@ Value cast_behind_reshape(Value x, DType dtype) {
 }
 
 Value bf16_matmul(Value x, Value w) {
-  return matmul(pad_depth(cast(x, DType::bf16)), select_like(w, pad_depth(cast(stack_behind(w), DType::bf16))));
+  return matmul(pad_depth(cast_parts(x, DType::bf16)), select_like(w, pad_depth(cast(stack_behind(w), DType::bf16))));
 }
 
 Value block_scaled_matmul(Value x, Value w, Value scales, int64_t block, int64_t operand) {
@@ -53,7 +80,7 @@ Value block_scaled_matmul(Value x, Value w, Value scales, int64_t block, int64_t
 
 // Weights have a scale for each output. Only the scales of spans must be applied inside the sum.
 Value eight_bit_matmul(Value x, const Quantized& w, int64_t block) {
-  const Quantized rows = to_eight_bits(x, block, w.format);
+  const Quantized rows = rows_to_eight_bits(x, block, w.format);
   const Value weight_scales = as_output_factors(w.scales);
   if (block == x.dim(-1)) return matmul(rows.codes, w.codes) * rows.scales * weight_scales;
   return block_scaled_matmul(rows.codes, w.codes, rows.scales, block, 0) * weight_scales;
@@ -85,7 +112,7 @@ Value static_matmul(Value x, const Quantized& w, float range, size_t site) {
 
 // A code times its block's scale is exact in bf16, so only the tensor's scale must wait for the sum.
 Value packed_weights_matmul(Value x, const Quantized& w) {
-  const Value product = block_scaled_matmul(cast(x, DType::bf16), w.codes, w.scales, traits(w.format).block, 1);
+  const Value product = block_scaled_matmul(cast_parts(x, DType::bf16), w.codes, w.scales, traits(w.format).block, 1);
   return w.tensor_scale ? product * *w.tensor_scale : product;
 }
 
@@ -154,6 +181,13 @@ Value quantized_matmul(Value x, const QuantizedWeights& weights, const Rounding&
 }
 
 }  // namespace
+
+Value cast_parts(Value x, DType dtype) {
+  if (x.node().op != Op::concat) return cast(x, dtype);
+  std::vector<Value> parts;
+  for (const NodeId part : x.node().inputs) parts.push_back(cast({x.graph(), part}, dtype));
+  return concat(parts, x.node().ints[0]);
+}
 
 Value bf16_convolution(Value unfolded, Value w) {
   const std::vector<int64_t>& taps = unfolded.node().ints;

@@ -19,6 +19,9 @@ struct Rounding {
   [[nodiscard]] std::optional<float> range() const { return as_measured ? site->range : std::nullopt; }
 };
 
+// Casts a concat's parts, which their makers can do; casting the whole would take a step.
+Value cast_parts(Value x, DType dtype);
+
 // A convolution has no narrower precision: a row's scale would not hold for its neighbours.
 Value bf16_convolution(Value unfolded, Value w);
 

@@ -12,14 +12,6 @@ namespace {
 // A table with more elements than this holds embeddings, not positions' sines.
 constexpr int64_t kLargeTable = int64_t{1} << 24;
 
-// Casts a concat's parts, which their makers can do; casting the whole would take a step.
-Value cast_parts(Value x, DType dtype) {
-  if (x.node().op != Op::concat) return cast(x, dtype);
-  std::vector<Value> parts;
-  for (const NodeId part : x.node().inputs) parts.push_back(cast({x.graph(), part}, dtype));
-  return concat(parts, x.node().ints[0]);
-}
-
 // Marks the states that a causal attention reads.
 std::vector<bool> find_caches(const Graph& graph) {
   std::vector<bool> caches(graph.size());

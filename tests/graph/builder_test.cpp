@@ -77,7 +77,7 @@ TEST_F(Builder, ErrorsNameTheOpTheRuleAndTheOperands) {
 
 TEST_F(Builder, RefusesBadRowOps) {
   const Value x = input({2, 3});
-  EXPECT_REFUSED(swap_pairs(x), "swap_pairs: needs an even number of columns");
+  EXPECT_REFUSED(turn_pairs(x, x), "turn_pairs: needs the same even number of columns");
   EXPECT_REFUSED(cast(x, DType::u8), "only inputs are u8");
   EXPECT_REFUSED(random(x, {4}), "random: the seed must be i32 [1]");
   EXPECT_REFUSED(reduce(Reduction::sum, x, 1), "reduce: a span covers at least two columns");

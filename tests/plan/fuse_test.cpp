@@ -57,6 +57,26 @@ TEST(Fuse, AValueThatEveryStepJoinsDoesNotHoldAllTheirMemory) {
   EXPECT_LT(scratch(30), 2 * scratch(3));
 }
 
+TEST(Fuse, BranchesThatAMatmulJoinsAreRoundedByTheirOwnSteps) {
+  Graph graph;
+  HostWeights source;
+  const nn::Weights w(graph, source);
+  graph.begin_entry("test");
+  const Inputs inputs{{"x", uniform(1, {1, 70, kWidth})}};
+  const Value x = graph.input("x", DType::f32, inputs.at("x").shape);
+  const Value quiet = nn::project(x, w / "quiet", kWidth) * 0.01F;
+  const Value both =
+      concat({attention(quiet, {{quiet, quiet}}, kHeadDim), nn::project(x, w / "loud", 3 * kHeadDim)}, -1);
+  graph.output("y", nn::project(both, w / "out", kWidth));
+
+  const Outputs exact = Runner(graph, cpu::load, {}).run(inputs);
+  for (const auto& [precision, limit] : {std::pair{Precision::bf16, 0.01}, {Precision::fp8, 0.06}}) {
+    const Runner runner(graph, cpu::load, {.precision = precision});
+    EXPECT_EQ(runner.plan().entries[0].steps.size(), 4);  // The first rounds x.
+    EXPECT_LE(error(runner.run(inputs), exact), limit);
+  }
+}
+
 TEST(Fuse, ADecoderLayerIsFiveStepsAndWithManyRowsTwoNormsMore) {
   for (const Precision precision : {Precision::fp32, Precision::bf16, Precision::fp8}) {
     EXPECT_EQ(steps_per_layer(10, precision), 5) << static_cast<int>(precision);

@@ -166,7 +166,7 @@ class RandomEntry {
     switch (below(9)) {
       case 0: return other.dim(-1) == width ? (x - silu(other)) * 0.9F : x * (row(width) + 1);
       case 1: return x / (maximum(x * x, 0.5F) + 0.25F);
-      case 2: return width % 2 == 0 ? swap_pairs(x) * 0.5F + x : gelu_tanh(x) + 0.3F;
+      case 2: return width % 2 == 0 ? turn_pairs(x, sin(x)) * 0.5F + x : gelu_tanh(x) + 0.3F;
       case 3: return width % 8 == 0 ? x + tile(slice(other, 2, 1, 5), width) * 0.5F : x + slice(other, 2, 0, 1);
       case 4: return x + noise({batch_, 1, width});
       case 5: return x * (noise({x.dim(1), 1}) + 1.5F) * 0.6F;

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <complex>
 #include <map>
 #include <numbers>
 #include <numeric>
@@ -100,7 +101,10 @@ class Reference {
         case Fn::gelu_erf: return exact_gelu(a[i]);
         case Fn::gelu_tanh: return gelu(a[i]);
         case Fn::silu: return a[i] / (1 + std::exp(-a[i]));
-        case Fn::swap_pairs: return a[i ^ 1];
+        case Fn::turn_pairs: {
+          const auto pair = [&](const Numbers& all) { return std::complex(all[i & ~1], all[i | 1]); };
+          return i % 2 == 0 ? (pair(a) * pair(b)).real() : (pair(a) * pair(b)).imag();
+        }
         case Fn::random: return (random_bits(static_cast<uint32_t>(a[i]), i) >> 8) * 0x1p-23 - 1;
         case Fn::to_bf16: return from_bf16(to_bf16(static_cast<float>(a[i])));
         case Fn::to_e4m3: return from_e4m3(to_e4m3(static_cast<float>(a[i])));

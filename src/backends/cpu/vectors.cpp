@@ -139,11 +139,11 @@ void each(Function function, const float* in, int64_t count, Out* out) {
   std::transform(in, in + count, out, function);
 }
 
-void swap_pairs(const float* in, int64_t count, float* out) {
+void turn_pairs(const float* in, const float* turns, int64_t count, float* out) {
 #pragma omp simd
   for (int64_t i = 0; i < count; i += 2) {
-    out[i] = in[i + 1];
-    out[i + 1] = in[i];
+    out[i] = in[i] * turns[i] - in[i + 1] * turns[i + 1];
+    out[i + 1] = in[i + 1] * turns[i] + in[i] * turns[i + 1];
   }
 }
 
@@ -226,7 +226,7 @@ void apply(Fn fn, const float* a, const float* b, int64_t index, int64_t count, 
     case Fn::gelu_erf: return unary([](Floats x) HWY_ATTR { return gelu_erf(x); });
     case Fn::gelu_tanh: return unary([](Floats x) HWY_ATTR { return gelu_tanh(x); });
     case Fn::silu: return unary([](Floats x) HWY_ATTR { return times_sigmoid(x, x); });
-    case Fn::swap_pairs: return swap_pairs(a, count, out);
+    case Fn::turn_pairs: return turn_pairs(a, b, count, out);
     case Fn::random: return uniform(a, static_cast<uint32_t>(index), count, out);
     case Fn::to_f32: return unary([](Floats x) HWY_ATTR { return x; });
     case Fn::to_bf16: return unary([](Floats x) HWY_ATTR { return decode_bf16(encode_bf16(x)); });

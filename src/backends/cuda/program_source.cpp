@@ -220,10 +220,12 @@ class Writer {
       case Fn::random:
         return define(fmt::format("random({}, u32(f.row) * {} + f.column(i))", first.at("i"), program_.domain.back()),
                       Per::column);
-      case Fn::swap_pairs: break;
+      case Fn::turn_pairs: break;
     }
-    if (run_ % 2 != 0) throw Error("on a GPU, pairs cannot be swapped within runs of {} columns", run_);
-    return define(first.at("(i ^ 1)"), first.per);
+    if (run_ % 2 != 0) throw Error("on a GPU, pairs cannot be turned within runs of {} columns", run_);
+    return define(fmt::format("{} * {} + {} * (i % 2 == 0 ? -{} : {})", first.at("i"), second.at("(i & ~1)"),
+                              first.at("(i ^ 1)"), second.at("(i | 1)"), second.at("i")),
+                  Per::column);
   }
 
   [[nodiscard]] bool is_epilogue() const {

@@ -145,10 +145,10 @@ class Transformer {
       own[s] = own_heads(modulated(x[s], part_of(s, 0), part_of(s, 1)), w / "attn", kStreams[s], stream_rotary_[s]);
     }
     const auto joined = [&](size_t i) { return concat({own[0][i], own[1][i]}, 1); };
-    const Value attended = attention(joined(0), {{joined(1), joined(2)}}, c_.head_dim);
+    const KeyValues both{joined(1), joined(2)};
     for (size_t s = 0; s < x.size(); ++s) {
-      const Value rows = s == 0 ? slice(attended, 1, 0, text_rows_) : slice(attended, 1, text_rows_, rows_);
-      x[s] = x[s] + dense(rows, w / "attn" / kStreams[s].out, c_.width(), c_) * part_of(s, 2);
+      const Value attended = attention(own[s][0], {both}, c_.head_dim);
+      x[s] = x[s] + dense(attended, w / "attn" / kStreams[s].out, c_.width(), c_) * part_of(s, 2);
       x[s] = x[s] + mlp(modulated(x[s], part_of(s, 3), part_of(s, 4)), w / kStreams[s].mlp) * part_of(s, 5);
     }
     return x;
@@ -170,15 +170,8 @@ class Transformer {
       qkv = own_heads(h, w / "attn", kImage, rotary_);
       hidden = gelu_tanh(nn::linear(h, w / "proj_mlp", c_.hidden));
     }
-    // The reference joins the two branches for one matmul. Apart, each is rounded by the step that makes it.
-    const Weights out = w / (is_klein(c_) ? "attn.to_out" : "proj_out");
-    const Value matrix = out.weight({width, width + c_.hidden});
-    const Value attended = attention(qkv[0], {{qkv[1], qkv[2]}}, c_.head_dim);
-    Value sum = matmul(attended, slice(matrix, 1, 0, width));
-    if (!is_klein(c_)) sum = sum + out.bias(width);
-    const Value gate = part(modulation, 2);
-    x = x + sum * gate;
-    return x + matmul(hidden, slice(matrix, 1, width, width + c_.hidden)) * gate;
+    const Value both = concat({attention(qkv[0], {{qkv[1], qkv[2]}}, c_.head_dim), hidden}, -1);
+    return x + dense(both, w / (is_klein(c_) ? "attn.to_out" : "proj_out"), width, c_) * part(modulation, 2);
   }
 
   const Step& step_;

@@ -69,7 +69,7 @@ TEST_P(Ops, Pointwise) {
   const Value y = noise({2, 3, 2086}, DType::bf16);
   const Value positive = y * y + 0.1F;
   expect_as_reference({x + y, x - y, x * y, x / positive, maximum(x, 0.3F), rsqrt(positive), gelu_erf(x), gelu_tanh(x),
-                       silu(x), swap_pairs(x), 2 / positive});
+                       silu(x), turn_pairs(x, y), 2 / positive});
 }
 
 TEST_P(Ops, Broadcasting) {
@@ -180,7 +180,8 @@ TEST_P(Ops, EpiloguesSeeWholeSpansAndPairs) {
   std::vector<Value> results;
   for (const int64_t rows : {3, 67}) {
     const Value y = matmul(noise({rows, 9}), graph_.tensor("w", uniform(7, {666, 9})));
-    results.insert(results.end(), {swap_pairs(y), reduce(Reduction::max_abs, y, 64), reduce(Reduction::sum, y, 128)});
+    results.insert(results.end(),
+                   {turn_pairs(y, sin(y)), reduce(Reduction::max_abs, y, 64), reduce(Reduction::sum, y, 128)});
   }
   expect_as_reference(results);
 }
