@@ -73,8 +73,7 @@ struct Wgmma {
 
   [[nodiscard]] double cycles(int multiprocessors) const {
     const double tensor = shape.dim / (share > 1 ? 12.0 : 9.0);
-    const double per_key = stacked ? (shape.dim / 6.5 + 300.0 / keys) * (share == 2 ? 1 : 1.03)
-                                   : tensor + (8 + 300.0 / keys) / (teams * teams);
+    const double per_key = stacked ? shape.dim / 6.0 : tensor + (8 + 300.0 / keys) / (teams * teams);
     return ceil_div(blocks * shape.key_heads, multiprocessors) * round_up(shape.keys(), keys * rings) * per_key;
   }
 };

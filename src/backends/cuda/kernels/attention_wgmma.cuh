@@ -199,7 +199,7 @@ class AttentionWgmma {
     zero(sums);
     Scores scores;
     Weights weights;
-    OnlineSoftmax<C> softmax;
+    OnlineSoftmax<C, 8> softmax;
     acquire(0, 0);
     start_scores(scores, 0, 0);
     await<0>(scores, 0, 0);

@@ -5,7 +5,8 @@
 
 namespace tachy::device {
 
-template <class C>
+// Weights may grow to 2^kSlack before the largest score is updated, so that few of many tiles rescale the sums.
+template <class C, int kSlack = 0>
 struct OnlineSoftmax {
   float largest[2] = {kNoScore, kNoScore};  // Scaled.
   float total[2] = {};                      // Over this lane's columns.
@@ -23,6 +24,7 @@ struct OnlineSoftmax {
       float top = minus_infinity();
       TACHY_UNROLL for (int i = 2 * row; i < kScores; i += 4) top = fmaxf(top, fmaxf(scores[i], scores[i + 1]));
       top = fmaxf(largest[row], row_max(top) * C::kScaleLog2);
+      if (kSlack > 0 && top < largest[row] + kSlack) top = largest[row];
       decay[row] = exp2_rough(largest[row] - top);
       largest[row] = top;
       total[row] *= decay[row];
@@ -37,6 +39,7 @@ struct OnlineSoftmax {
   // Readies the sums so far for those weights.
   template <int kSums>
   TACHY_DEVICE void rescale(float (&sums)[kSums]) const {
+    if (kSlack > 0 && __all_sync(~0U, decay[0] == 1 && decay[1] == 1)) return;
     TACHY_UNROLL for (int i = 0; i < kSums; ++i) sums[i] *= decay[i / 2 % 2];
   }
 
