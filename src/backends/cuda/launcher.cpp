@@ -23,18 +23,27 @@ unsigned patience_us() {
   return static_cast<unsigned>(seconds * 1'000'000);
 }
 
-// Bytes by rows by heads, read in swizzled boxes 128 bytes wide.
+// Bytes by rows by heads, read in swizzled boxes 128 bytes wide. Dealt rows are counted by the row of a pair, the lane,
+// the pair of a run, and the deal.
 device::TensorMap tensor_map(std::byte* data, const Launch::Map& wanted) {
   constexpr int kSwizzle128 = 3;
   constexpr int kFetch128 = 2;
   const View& matrix = *wanted.matrix;
   const auto bytes = [&](int64_t elements) { return static_cast<uint64_t>(elements * size_of(matrix.dtype)); };
   const uint64_t head_bytes = bytes(matrix.shape.back() / wanted.heads);
-  const std::array sizes{head_bytes, static_cast<uint64_t>(row_count(matrix.shape)),
-                         static_cast<uint64_t>(wanted.heads)};
-  const std::array strides{bytes(matrix.strides.end()[-2]), head_bytes};
-  const std::array box{128U, static_cast<unsigned>(wanted.box_rows), 1U};
-  const std::array steps{1U, 1U, 1U};
+  const uint64_t row_bytes = bytes(matrix.strides.end()[-2]);
+  const auto rows = static_cast<uint64_t>(row_count(matrix.shape));
+  const auto box_rows = static_cast<unsigned>(wanted.box_rows);
+  std::vector<uint64_t> sizes{head_bytes, rows, static_cast<uint64_t>(wanted.heads)};
+  std::vector<uint64_t> strides{row_bytes, head_bytes};
+  std::vector<unsigned> box{128, box_rows, 1};
+  if (const auto run = static_cast<unsigned>(wanted.run); run > 2) {
+    const unsigned deal = 4 * run;
+    sizes = {head_bytes, 2, 4, run / 2, rows / deal};
+    strides = {row_bytes, run * row_bytes, 2 * row_bytes, deal * row_bytes};
+    box = {128, 2, 4, run / 2, box_rows / deal};
+  }
+  const std::vector<unsigned> steps(sizes.size(), 1);
   device::TensorMap map{};
   driver().encode_tensor_map(&map, 0, sizes.size(), data, sizes.data(), strides.data(), box.data(), steps.data(), 0,
                              kSwizzle128, kFetch128, 0);

@@ -34,6 +34,14 @@ struct MatmulShape {
     return depth % piece == 0 && aligned(matmul.x) && aligned(matmul.w);
   }
 
+  // Whether w, and each result's rows in it, are aligned pieces of so many rows.
+  [[nodiscard]] bool weights_come_in(int64_t piece) const {
+    const auto aligned = [&](int64_t row) { return row % piece == 0; };
+    return aligned(matmul.w.shape[0]) && (!matmul.routing || aligned(matmul.routing->stride)) &&
+           std::ranges::all_of(matmul.parts,
+                               [&](const Matmul::Part& part) { return std::ranges::all_of(part.first_rows, aligned); });
+  }
+
   // Tensor cores take two operands of one narrow type, in aligned pieces of 16 bytes.
   [[nodiscard]] bool suits_tensor_cores() const {
     constexpr int64_t kDeepestIntegers = 1 << 17;  // A deeper sum could overflow.
@@ -74,11 +82,15 @@ struct MatmulShape {
     return most;
   }
 
+  [[nodiscard]] bool any_store(const auto& test) const {
+    return std::ranges::any_of(
+        matmul.parts, [&](const Matmul::Part& part) { return std::ranges::any_of(part.epilogue.stores, test); });
+  }
   [[nodiscard]] bool reports_saturation() const {
-    return std::ranges::any_of(matmul.parts, [](const Matmul::Part& part) {
-      return std::ranges::any_of(part.epilogue.stores,
-                                 [](const Program::Store& store) { return store.saturated.has_value(); });
-    });
+    return any_store([](const Program::Store& store) { return store.saturated.has_value(); });
+  }
+  [[nodiscard]] bool stores_f32() const {
+    return any_store([](const Program::Store& store) { return store.span == 0 && store.view.dtype == DType::f32; });
   }
 
   // Sets what all the matmul templates have in common. Their pointers are x, w, the scales of either, and x's

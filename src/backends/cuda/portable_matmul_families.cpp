@@ -28,7 +28,10 @@ Launch write_f32(const Task& task, const Tiling& tiling) {
   const int outputs = tiling[1];
   const int64_t run = std::min({alignment(shape.matmul.x, shape.depth), alignment(shape.matmul.w, shape.depth),
                                 alignment(shape.matmul.x, shape.block), int64_t{4}});
-  const auto lanes = static_cast<int>(std::clamp<size_t>(std::bit_ceil<size_t>(shape.taps * shape.depth / run), 4, 32));
+  // Many rows fill the card anyway, so their lanes go further between shuffles.
+  const int64_t least_runs = shape.rows > kFewRows ? 4 : 1;
+  const auto lanes =
+      static_cast<int>(std::clamp<size_t>(std::bit_ceil<size_t>(shape.taps * shape.depth / run / least_runs), 4, 32));
   KernelWriter writer = shape.writer(task, {.grid = {shape.row_tiles(rows), shape.column_tiles(outputs)},
                                             .threads = std::min(outputs * shape.results / 4 * lanes, 256)});
   writer.set({{"kRows", rows}, {"kOutputs", outputs}, {"kRun", run}, {"kLanes", lanes}, {"kUnroll", 8 / rows}});

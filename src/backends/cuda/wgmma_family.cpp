@@ -29,7 +29,10 @@ struct Tiles {
   // A cluster lies within one group of multiprocessors, and large ones leave some over.
   int64_t at_once = (cluster > 2 ? multiprocessors - 12 : multiprocessors) / cluster;
   bool staged = splits > 1 || clusters <= at_once;  // Whether a block takes only one tile.
-  int piece = outputs == 256 && (staged || shape.suits_fragments_of(128)) ? 128 : outputs;  // A fragment's columns.
+  // A fragment's columns. Fewer need fewer registers.
+  int piece = outputs == 256 && (staged || shape.suits_fragments_of(128))                ? 128
+              : !staged && groups == 3 && outputs == 192 && shape.suits_fragments_of(64) ? 64
+                                                                                         : outputs;
 
   [[nodiscard]] int64_t shared_bytes() const { return stages * stage_bytes + kBarrierBytes; }
 
@@ -42,13 +45,24 @@ struct Tiles {
     return bands > 1 ? ceil_div(shape.rows, bands * rows * share_w) : 0;
   }
 
+  // The neighbouring columns that a thread finishes from its registers: 16 bytes of the widest result, where rows
+  // allow.
+  [[nodiscard]] int run() const {
+    const int wanted = shape.stores_f32() ? 4 : 8;
+    const bool can_deal = !staged && !shape.is_packed && piece % (4 * wanted) == 0 &&
+                          outputs % (4 * wanted * share_w) == 0 && shape.weights_come_in(4 * wanted);
+    return can_deal ? wanted : 2;
+  }
+
   // A thread's registers when all warps have as many, and when the producer's warpgroup gives up its own.
   [[nodiscard]] int even_registers() const { return std::array{255, 168, 128}.at(groups - 1); }
   [[nodiscard]] int most_registers() const { return std::array{255, 232, 160}.at(groups - 1); }
+  [[nodiscard]] int scaling_registers() const {
+    return shape.block == 0 ? 0 : shape.is_integer ? 16 + weight_rows / 2 : 16;
+  }
   [[nodiscard]] int sum_registers() const {
-    const int scaling = shape.block == 0 ? 0 : shape.is_integer ? 16 + weight_rows / 2 : 16;
     const int expanding = shape.is_packed ? 12 + 6 * static_cast<int>(ceil_div(weight_rows, 32 * groups)) : 0;
-    return weight_rows / 2 + kOtherRegisters + scaling + expanding;
+    return weight_rows / 2 + kOtherRegisters + scaling_registers() + expanding;
   }
   // One instruction must fit in the registers that a thread starts with.
   [[nodiscard]] int instructions() const { return weight_rows / 2 + kOtherRegisters > even_registers() ? 2 : 1; }
@@ -62,11 +76,13 @@ struct Tiles {
   [[nodiscard]] bool is_valid() const {
     const int64_t staged_bytes = rows * (round_up(weight_rows, 16) + 8) * 4;
     const int epilogue_registers = staged ? 0 : shape.reports_saturation() ? 40 : 32;
+    const int most_needed =
+        sum_registers() + std::max(epilogue_registers - (shape.is_integer ? 0 : scaling_registers()), 0);
     if (shape.is_packed && (share_w > 1 || stages < 3)) return false;
     if (shape.convolves && splits > 1) return false;
     if (shape.is_alone || !shape.suits_tiles_of(rows * share_w)) return false;
     return cluster <= 8 && outputs % (8 * share_w) == 0 && rows % (8 * share_x) == 0 &&
-           shape.suits_fragments_of(piece) && sum_registers() + epilogue_registers <= most_registers() &&
+           shape.suits_fragments_of(piece) && most_needed <= most_registers() &&
            stages >= std::min<int64_t>(3, steps) && (!staged || staged_bytes <= stages * stage_bytes) &&
            shape.rows > rows * (share_w - 1) && (splits == 1 || steps >= 4);
   }
@@ -123,7 +139,7 @@ Launch write(const Task& task, const Tiling& tiling) {
                                                                           : 0;
   const bool uneven = tiles.groups > 1 && (loads_at == 2 || needs.at(loads_at) > tiles.even_registers());
   std::vector<Launch::Map> maps{{&shape.matmul.x, tiles.rows / tiles.share_x}};
-  if (!shape.is_packed) maps.push_back({&shape.matmul.w, tiles.outputs / tiles.share_w});
+  if (!shape.is_packed) maps.push_back({&shape.matmul.w, tiles.outputs / tiles.share_w, 1, tiles.run()});
   KernelWriter writer = shape.writer(task, {.grid = {tiles.clusters * tiles.cluster, 1},
                                             .threads = 128 * tiles.groups + (uneven ? 128 : 32),
                                             .cluster = tiles.cluster,
@@ -139,6 +155,7 @@ Launch write(const Task& task, const Tiling& tiling) {
               {"kBand", tiles.band()},
               {"kStaged", tiles.staged},
               {"kPiece", tiles.piece},
+              {"kRun", tiles.run()},
               {"kLoadsAt", loads_at},
               {"kRegisters", uneven ? tiles.most_registers() : 0}});
   writer.add_wgmma(shape.matmul.x.dtype, tiles.weight_rows, tiles.instructions());

@@ -43,11 +43,14 @@ inline const Mode kPortableMxfp8{"portable_mxfp8", Precision::mxfp8, Kernels::po
 inline const Mode kPortableMxfp4{"portable_mxfp4", Precision::mxfp4, Kernels::portable};
 inline const Mode kVendorFp8{"vendor_fp8", Precision::fp8, Kernels::vendor};
 
-// Any of a step's candidates, by chance but the same in every run.
-inline test::Loader any_candidate(const Options& options, uint32_t seed) {
+using Filter = std::function<bool(const Candidate&)>;
+
+// Any of a step's candidates, by chance but the same in every run; a `preferred` one, if it has such.
+inline test::Loader any_candidate(const Options& options, uint32_t seed, const Filter& preferred = {}) {
   return [=](const Plan& plan, const Progress& progress) {
-    const Chooser choose = [seed](const Task& task) {
-      const std::vector<Candidate> all = candidates(task);
+    const Chooser choose = [=](const Task& task) {
+      std::vector<Candidate> all = candidates(task);
+      if (preferred && std::ranges::any_of(all, preferred)) std::erase_if(all, std::not_fn(preferred));
       return all[random_bits(seed, writes(task.step).front()->buffer) % all.size()];
     };
     return std::make_unique<CudaExecutor>(plan, options, choose, progress);
@@ -55,9 +58,9 @@ inline test::Loader any_candidate(const Options& options, uint32_t seed) {
 }
 
 inline void expect_as_on_cpu(const Graph& graph, const std::vector<test::Inputs>& inputs, const Mode& mode,
-                             uint32_t seed) {
-  const test::Runner gpu(graph, any_candidate({mode.kernels}, seed), mode.plan_options(graph));
-  const test::Runner serial(graph, any_candidate({mode.kernels, false}, seed), mode.plan_options(graph));
+                             uint32_t seed, const Filter& preferred = {}) {
+  const test::Runner gpu(graph, any_candidate({mode.kernels}, seed, preferred), mode.plan_options(graph));
+  const test::Runner serial(graph, any_candidate({mode.kernels, false}, seed, preferred), mode.plan_options(graph));
   const test::Runner cpu(graph, cpu::load, mode.plan_options(graph));
   for (size_t entry = 0; entry < inputs.size(); ++entry) {
     const test::Outputs outputs = gpu.run(inputs[entry], entry);

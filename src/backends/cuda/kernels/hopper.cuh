@@ -155,6 +155,26 @@ TACHY_DEVICE void load_tile(u32 to, Barrier arrived, Box from, u16 blocks) {
       : "memory");
 }
 
+// A tensor core gives each of four lanes two neighbouring results in turn. These boxes have their rows in such an order
+// that, as the second operand, they give each lane kRun neighbours instead. They start at multiples of 4 kRun rows.
+template <int kRun>
+TACHY_DEVICE void load_dealt_tile(u32 to, Barrier arrived, Box from) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%2, 0, 0, 0, %3}], [%4];" ::"r"(to),
+      "l"(&from.map), "r"(from.byte), "r"(static_cast<u32>(from.row) / (4 * kRun)), "r"(arrived.address)
+      : "memory");
+}
+
+template <int kRun>
+TACHY_DEVICE void load_dealt_tile(u32 to, Barrier arrived, Box from, u16 blocks) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
+      " [%0], [%1, {%2, 0, 0, 0, %3}], [%4], %5;" ::"r"(to),
+      "l"(&from.map), "r"(from.byte), "r"(static_cast<u32>(from.row) / (4 * kRun)), "r"(arrived.address), "h"(blocks)
+      : "memory");
+}
+
 // Describes a tile to wgmma: 128-byte swizzle, and 1024 bytes from one group of eight rows to the next. A transposed
 // operand goes on in further tiles, `next_tile` bytes apart.
 TACHY_DEVICE u64 describe_tile(u32 address, u32 next_tile = 16) {

@@ -10,8 +10,8 @@
 // Clusters: kShareW blocks with the same columns load a part of w each, for all; kShareX with the same rows, of x.
 //           kSplits such sets divide the depth, and each finishes some of the tile's rows.
 // Epilogue: Its fragments have kPiece columns. A block takes tile after tile and finishes each from its registers,
-//           while the ring fills for the next. If kStaged it takes one, and passes the sums through the idle ring:
-//           fragments then read and write whole cache lines, which is several times faster.
+//           while the ring fills for the next; w's rows are loaded in an order that leaves a thread runs of kRun
+//           columns. If kStaged it takes one tile, and passes the sums through the idle ring.
 // Scales:   Sums are kept in units of the current block's scale, which needs no second set of registers. INT8's
 //           cannot be, and have one.
 // Ordering: The first stages' weights load before the previous kernel ends.
@@ -130,6 +130,11 @@ class MatmulWgmma {
           const int tap = step / kTapSteps;
           byte = step % kTapSteps * kRowBytes + (map == 1 ? tap * kTapBytes : 0);
           if (map == 0) row += C::tap(tap);
+        }
+        if (C::kRun > 2 && map == 1) {
+          const Box from{args_.maps[1], row + share, byte};
+          return sharers > 1 ? load_dealt_tile<C::kRun>(to, full_[stage], from, blocks)
+                             : load_dealt_tile<C::kRun>(to, full_[stage], from);
         }
         if (sharers > 1) return load_tile(to, full_[stage], {args_.maps[map], row + share, byte}, blocks);
         load_tile(to, full_[stage], {args_.maps[map], row, byte}, Keep::normally);
@@ -256,7 +261,7 @@ class MatmulWgmma {
 
   template <class Part>
   TACHY_DEVICE void consume(int first_row, int begin, int turn) {
-    using F = Fragment<2, C::kPiece / 8, 4, kRagged>;
+    using F = Fragment<C::kRun, C::kPiece / (4 * C::kRun), 4, kRagged>;
     const int row = first_row + threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4;
     const auto fragment = [&](int i, int piece) {
       return F{min(row + 8 * i, rows_ - 1), row + 8 * i < rows_, begin + piece * C::kPiece, Part::kWidth};
@@ -267,8 +272,8 @@ class MatmulWgmma {
     Sums sums;
     multiply(sums, row, turn);
     TACHY_UNROLL for (int pass = 0; pass < 2 * kPieces; ++pass) {
-      const int i = pass % 2;
-      const int piece = pass / 2;
+      const int i = pass / kPieces;
+      const int piece = pass % kPieces;
       float results[2][F::kSize];
       TACHY_UNROLL for (int j = 0; j < C::kResults * F::kSize; ++j) {
         const int pair = (j / F::kSize * kPieces + piece) * F::kSize / 2 + j % F::kSize / 2;
