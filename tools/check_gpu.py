@@ -234,9 +234,9 @@ class Checks:
 
     def pictures(self) -> Iterator[Figure]:
         for (model, precision), (key, limit) in PICTURE_LIMITS.items():
-            result = self.bench(model, f"--precision={precision}", "--steps=4")
+            result = self.bench(model, f"--precision={precision}", "--requests=3")
             print(json.dumps(result), file=sys.stderr)
-            yield f"{model}, {precision}, 1024x1024, 4 steps: {key}", result[key], limit
+            yield f"{model}, {precision}, 1024x1024, {result['steps']} steps: {key}", result[key], limit
 
     def pictures_peer(self) -> Iterator[Figure]:
         """It alone needs torch and diffusers."""

@@ -54,6 +54,12 @@ struct Tiles {
     return can_deal ? wanted : 2;
   }
 
+  // It measured as a loss without a cluster, and for two warpgroups that rescale their sums.
+  [[nodiscard]] int skew() const {
+    const bool gains = cluster > 1 && groups > (shape.block > 0 ? 2 : 1);
+    return gains && !staged && !shape.is_packed && steps >= 2 * stages ? 2 : 0;
+  }
+
   // A thread's registers when all warps have as many, and when the producer's warpgroup gives up its own.
   [[nodiscard]] int even_registers() const { return std::array{255, 168, 128}.at(groups - 1); }
   [[nodiscard]] int most_registers() const { return std::array{255, 232, 160}.at(groups - 1); }
@@ -156,6 +162,7 @@ Launch write(const Task& task, const Tiling& tiling) {
               {"kStaged", tiles.staged},
               {"kPiece", tiles.piece},
               {"kRun", tiles.run()},
+              {"kSkew", tiles.skew()},
               {"kLoadsAt", loads_at},
               {"kRegisters", uneven ? tiles.most_registers() : 0}});
   writer.add_wgmma(shape.matmul.x.dtype, tiles.weight_rows, tiles.instructions());

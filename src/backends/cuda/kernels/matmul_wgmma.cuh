@@ -2,6 +2,7 @@
 //
 // Maps:     x, and w unless it is packed. Pointer 2: x's scales if kBlock, or w's if kWeightBlock.
 // Requires: kBlock % 128 == 0. Blocks share no packed weights. A convolution has one split.
+//           kSkew < kStages, and a tile with a skew has more steps than the ring.
 // Taps:     A convolution loads x from other rows for each. TMA fills in the zeros past x's ends, and past its last
 //           column, where w has the next tap's.
 // Bound:    The tensor cores with large tiles, L2 with small ones.
@@ -12,6 +13,7 @@
 // Epilogue: Its fragments have kPiece columns. A block takes tile after tile and finishes each from its registers,
 //           while the ring fills for the next; w's rows are loaded in an order that leaves a thread runs of kRun
 //           columns. If kStaged it takes one tile, and passes the sums through the idle ring.
+// Skew:     Warpgroups take a tile's last kSkew steps in turn, so that one's epilogue overlaps another's products.
 // Scales:   Sums are kept in units of the current block's scale, which needs no second set of registers. INT8's
 //           cannot be, and have one.
 // Ordering: The first stages' weights load before the previous kernel ends.
@@ -223,14 +225,17 @@ class MatmulWgmma {
 #pragma unroll 1
     for (int step = 0; step < kSteps; ++step, ++turn) {
       const u32 stage = ring_ + turn % C::kStages * kStageBytes;
-      const u64 x = describe_tile(stage + warp_index() / 4 * 64 * kRowBytes);
+      const int group = warp_index() / 4;
+      const u64 x = describe_tile(stage + group * 64 * kRowBytes);
       const u64 w = describe_tile(stage + kRows * kRowBytes);
+      if (C::kSkew > 0 && step == kSteps - C::kSkew && group > 0) sync_threads<256>(1 + group);
       full_[turn % C::kStages].wait(args_, turn / C::kStages);
       pin(products);
       begin_wgmmas();
       TACHY_UNROLL for (int k = 0; k < 4; ++k)
           wgmma(products, x + 2 * k, w + 2 * k, (step > 0 && !kIntegerBlocks) || k > 0);
       commit_wgmmas();
+      if (C::kSkew > 0 && step == kSteps - 1 && group + 1 < C::kGroups) signal_threads<256>(2 + group);
       if constexpr (C::kBlock > 0) {
         float factors[2];
         TACHY_UNROLL for (int i = 0; i < 2; ++i) {
