@@ -173,12 +173,29 @@ void add_commands(CLI::App& app, Arguments& arguments) {
       ->add_flag("--all-lengths", arguments.all_lengths, "Whole requests instead, at every length and camera count");
 }
 
+// CLI11 would read an integer with a leading zero as octal.
+void read_integers_as_decimal(CLI::App& command) {
+  const auto without_leading_zeros = [](std::string text) {
+    const size_t first = text.find_first_not_of(" +-");
+    if (first == std::string::npos || text.find_first_not_of("0123456789", first) != std::string::npos) return text;
+    return text.erase(first, std::min(text.find_first_not_of('0', first), text.size() - 1) - first);
+  };
+  for (CLI::Option* option : command.get_options()) {
+    // An option's type shows only as its name in the help.
+    for (const char* type : {"INT", "UINT", "PIXELS", "TIER"}) {
+      if (option->get_type_name().starts_with(type)) option->transform(without_leading_zeros);
+    }
+  }
+  for (CLI::App* inner : command.get_subcommands([](CLI::App*) { return true; })) read_integers_as_decimal(*inner);
+}
+
 int run(int argc, char** argv) {
   Arguments arguments;
   CLI::App app("Low-latency inference for robot policies.", "tachy");
   app.set_version_flag("--version", "tachy " TACHY_VERSION);
   app.require_subcommand(0, 1);  // With none required, a misspelt command is named.
   add_commands(app, arguments);
+  read_integers_as_decimal(app);
   try {
     app.parse(argc, argv);  // Runs the command.
   } catch (const CLI::ParseError& error) {

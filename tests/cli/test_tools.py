@@ -91,3 +91,16 @@ def test_bad_arguments(tachy, small, no_gpu, arguments, words):
     result = tachy(*arguments, small)
     assert result.returncode in (1, 2)
     assert words in result.stderr
+
+
+def test_integers_with_leading_zeros_are_decimal(tachy, flux, tmp_path):
+    flags = ["--size=032x016", "--steps", "010", "--tokens=019", "--requests=01", "--json"]
+    report = json.loads(output(tachy("bench", flux("klein"), *flags)))
+    assert (report["size"], report["steps"], report["tokens"]) == ("32x16", 10, 19)
+    assert "Value 0 not in range" in tachy("plan", "flux1", "--steps=00").stderr
+    # The help gives these two a type of their own. In octal, each would be allowed.
+    picture, actions = tmp_path / "picture.png", tmp_path / "actions.npy"
+    assert "tile is 40" in tachy("draw", flux("klein"), "--prompt=A fox", "--out", picture, "--tile=040").stderr
+    video = ["--video", tmp_path, "--out", actions, "--resolution=0400"]
+    assert "resolution is 400" in tachy("infer-actions", tmp_path, *video).stderr
+    assert "007 is not a folder" in tachy("inspect", "007").stderr
