@@ -6,6 +6,7 @@
 #include <functional>
 #include <unordered_map>
 
+#include "io/added_tokens.h"
 #include "io/text_steps.h"
 #include "io/tokenizer_config.h"
 
@@ -32,9 +33,6 @@ class EncoderTokenizer {
   [[nodiscard]] std::string bytes_of(int32_t token) const { return decode_(pieces_.at(token)); }
 
  private:
-  // By their text, so that those which start alike are neighbours.
-  using Added = std::map<std::string, int32_t, std::less<>>;
-
   explicit EncoderTokenizer(std::filesystem::path folder) : folder_(std::move(folder)) {}
 
   // These two need `normalizers_` and `pieces_`.
@@ -46,9 +44,9 @@ class EncoderTokenizer {
 
   std::filesystem::path folder_;
   Frame frame_;
-  Added added_;
+  AddedTokens added_;
   std::vector<TextStep> normalizers_;
-  Added added_when_normalized_;
+  AddedTokens added_when_normalized_;
   std::vector<TextStep> splitters_;
   std::function<void(std::string_view word, std::vector<int32_t>& tokens)> model_;
   std::unordered_map<int32_t, std::string> pieces_;

@@ -38,26 +38,12 @@ Tokenizer::Tokenizer(const std::filesystem::path& path, std::span<const std::str
     if (text.empty()) throw entry["content"].unexpected("some text");
     const auto token = static_cast<int32_t>(entry["id"].integer(0, INT32_MAX));
     if (entry["special"].boolean()) specials_.insert(token);
-    if (is_special(token) || std::ranges::count(controls, text) > 0) options.reserved.insert(token);
-    added_[text.front()].push_back({text, token, options.reserved.contains(token)});
+    if (is_special(token) || std::ranges::count(controls, text) > 0) controls_.insert(token);
+    added_.add(text, token);
     pieces_[token] = text;
   }
-  for (auto& [first, all] : added_) {
-    std::ranges::sort(all, std::greater(), [](const Added& each) { return each.text.size(); });
-  }
+  options.reserved = controls_;
   model_.emplace(std::move(vocabulary), merges, std::move(options));
-}
-
-const Tokenizer::Added* Tokenizer::added_at(std::string_view text) const {
-  const auto all = text.empty() ? added_.end() : added_.find(text.front());
-  if (all == added_.end()) return nullptr;
-  const auto found = std::ranges::find_if(all->second, [&](const Added& each) { return text.starts_with(each.text); });
-  return found == all->second.end() ? nullptr : &*found;
-}
-
-std::optional<int32_t> Tokenizer::added_token(std::string_view text) const {
-  const Added* added = added_at(text);
-  return added && added->text == text ? std::optional(added->token) : std::nullopt;
 }
 
 std::vector<int32_t> Tokenizer::encode(std::string_view text, Specials specials) const {
@@ -68,19 +54,18 @@ std::vector<int32_t> Tokenizer::encode(std::span<const Passage> passages) const 
   std::vector<int32_t> tokens;
   std::string text;  // Since the last control token.
   for (const Passage& passage : passages) {
-    std::string_view rest = passage.text;
-    while (passage.specials == Specials::as_tokens && !rest.empty()) {
-      const Added* added = added_at(rest);
-      const size_t size = added ? added->text.size() : 1;
-      if (added && added->is_control) {
-        encode_text(std::exchange(text, ""), tokens);
-        tokens.push_back(added->token);
-      } else {
-        text += rest.substr(0, size);
-      }
-      rest.remove_prefix(size);
+    if (passage.specials == Specials::as_text) {
+      text += passage.text;
+      continue;
     }
-    text += rest;
+    for (const auto& [part, token] : added_.split(passage.text)) {
+      if (token && controls_.contains(*token)) {
+        encode_text(std::exchange(text, ""), tokens);
+        tokens.push_back(*token);
+      } else {
+        text += part;
+      }
+    }
   }
   encode_text(text, tokens);
   return tokens;
@@ -88,17 +73,16 @@ std::vector<int32_t> Tokenizer::encode(std::span<const Passage> passages) const 
 
 void Tokenizer::encode_text(std::string_view text, std::vector<int32_t>& tokens) const {
   if (!is_utf8(text)) throw Error("the text is not UTF-8");
-  size_t done = 0;
-  for (size_t at = 0; at < text.size();) {
-    const Added* added = added_at(text.substr(at));
-    if (added && !added->is_control) {
-      encode_plain(text.substr(done, at - done), tokens);
-      tokens.push_back(added->token);
-      done = at + added->text.size();
+  std::string plain;  // Since the last added token.
+  for (const auto& [part, token] : added_.split(text)) {
+    if (token && !controls_.contains(*token)) {
+      encode_plain(std::exchange(plain, ""), tokens);
+      tokens.push_back(*token);
+    } else {
+      plain += part;
     }
-    at += added ? added->text.size() : 1;
   }
-  encode_plain(text.substr(done), tokens);
+  encode_plain(plain, tokens);
 }
 
 void Tokenizer::encode_plain(std::string_view text, std::vector<int32_t>& tokens) const {

@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 
+#include "io/added_tokens.h"
 #include "io/bpe.h"
 #include "io/text_steps.h"
 
@@ -36,16 +37,9 @@ class Tokenizer {
   [[nodiscard]] std::string bytes_of(int32_t token) const;
   // By the file, which means that the token is not shown.
   [[nodiscard]] bool is_special(int32_t token) const { return specials_.contains(token); }
-  [[nodiscard]] std::optional<int32_t> added_token(std::string_view text) const;
+  [[nodiscard]] std::optional<int32_t> added_token(std::string_view text) const { return added_.find(text); }
 
  private:
-  struct Added {
-    std::string text;
-    int32_t token = 0;
-    bool is_control = false;
-  };
-
-  [[nodiscard]] const Added* added_at(std::string_view text) const;
   void encode_text(std::string_view text, std::vector<int32_t>& tokens) const;
   void encode_plain(std::string_view text, std::vector<int32_t>& tokens) const;
 
@@ -55,7 +49,8 @@ class Tokenizer {
   std::vector<int32_t> first_tokens_;
   std::unordered_map<int32_t, std::string> pieces_;
   std::unordered_set<int32_t> specials_;
-  std::unordered_map<char, std::vector<Added>> added_;  // By their first byte, the longest first.
+  std::unordered_set<int32_t> controls_;
+  AddedTokens added_;
 };
 
 }  // namespace tachy::io

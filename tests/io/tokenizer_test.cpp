@@ -3,6 +3,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "io/added_tokens.h"
 #include "io/character_map.h"
 #include "io/encoder_tokenizer.h"
 #include "io/file.h"
@@ -16,6 +17,17 @@ using enum Tokenizer::Specials;
 
 std::filesystem::path fixture(const std::string& name) {
   return test::repository() / "tests/fixtures/tokenizers" / name;
+}
+
+TEST(AddedTokens, AreTheLongestThatStartFirst) {
+  AddedTokens added;
+  for (int32_t token = 0; const char* text : {"ab", "abcd", "bc", ""}) added.add(text, token++);
+  std::string marked;
+  for (const auto& [text, token] : added.split("abcabcdxbc"))
+    marked += token ? std::to_string(*token) : std::string(text);
+  EXPECT_EQ(marked, "0c1x2");
+  EXPECT_EQ(added.find("ab"), 0);
+  EXPECT_EQ(added.find("abc"), std::nullopt);
 }
 
 using Tokenizers = testing::TestWithParam<std::string>;
