@@ -1,7 +1,6 @@
 #include "cli/samples.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "accuracy/clip_subject.h"
 #include "accuracy/policy_subject.h"
@@ -9,6 +8,7 @@
 #include "cli/terminal.h"
 #include "core/error.h"
 #include "io/hub.h"
+#include "runtime/checks.h"
 
 namespace tachy::cli {
 namespace {
@@ -41,8 +41,7 @@ Samples read_records(const DataArguments& data) {
   for_each_record(files, [&](const std::string& name, const serve::Run& /*run*/, const serve::Record& record) {
     if (!std::ranges::binary_search(chosen, index++)) return;
     std::ignore = processor.prepare(record.observation);
-    if (record.action_width() != samples.joints ||
-        !std::ranges::all_of(record.actions, [](float value) { return std::isfinite(value); })) {
+    if (record.action_width() != samples.joints || !all_finite(record.actions)) {
       throw Error("its actions are not [{}, {}] finite numbers, as this policy's are", processor.spec().settings.chunk,
                   samples.joints);
     }

@@ -1,19 +1,15 @@
 #include "runtime/action_model.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "core/error.h"
 #include "io/image.h"
 #include "runtime/batching.h"
+#include "runtime/checks.h"
 #include "runtime/ports.h"
 
 namespace tachy {
 namespace {
-
-bool all_finite(std::span<const float> values) {
-  return std::ranges::all_of(values, [](float value) { return std::isfinite(value); });
-}
 
 bool pins_rows(const ChunkingSettings& chunking) { return chunking.mode == ChunkingSettings::Mode::trained; }
 

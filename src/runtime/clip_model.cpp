@@ -10,6 +10,7 @@
 #include "core/error.h"
 #include "models/cosmos3/cosmos3.h"
 #include "nn/flow.h"
+#include "runtime/checks.h"
 #include "runtime/ports.h"
 
 namespace tachy {
@@ -142,7 +143,7 @@ ClipOutcome ClipModel::answer(const ClipRequest& request, Executor& executor,
   launch(kDenoise);
   ports(kDenoise).read("actions", std::span(outcome.actions));
   outcome.denoise_ms = std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
-  if (!std::ranges::all_of(outcome.actions, [](float x) { return std::isfinite(x); })) {
+  if (!all_finite(outcome.actions)) {
     throw Error("the actions are not finite; the weights or the noise may be damaged, or need a wider --precision");
   }
   return outcome;
@@ -164,10 +165,7 @@ void ClipModel::check(const ClipRequest& request) const {
     throw Error("the caption has {} tokens; expected at most {}. Shorten the prompt", request.tokens.size(),
                 kMostCaptionTokens);
   }
-  for (const int32_t token : request.tokens) {
-    if (token >= 0 && token < config_.vocabulary) continue;
-    throw Error("token {} is not in the model's vocabulary of {}; use its own tokenizer", token, config_.vocabulary);
-  }
+  check_tokens(request.tokens, config_.vocabulary);
 }
 
 }  // namespace tachy

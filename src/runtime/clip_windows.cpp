@@ -1,9 +1,9 @@
 #include "runtime/clip_windows.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "core/error.h"
+#include "runtime/checks.h"
 #include "runtime/clip_fit.h"
 #include "runtime/noise.h"
 
@@ -45,7 +45,7 @@ std::vector<float> noise_of(const VideoRequest& request, int64_t chunk, int64_t 
   if (std::ssize(noise) != chunk * width) {
     throw Error("the noise has {} numbers; expected [{}, {}], for one window", noise.size(), chunk, width);
   }
-  if (!std::ranges::all_of(noise, [](float x) { return std::isfinite(x); })) {
+  if (!all_finite(noise)) {
     throw Error("the noise holds NaN or infinity; expected draws from a standard normal");
   }
   return noise;

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "graph/routines.h"
+#include "runtime/checks.h"
 #include "runtime/ports.h"
 
 namespace tachy {
@@ -153,10 +154,7 @@ void DecoderModel::check(std::span<const int32_t> tokens, int64_t room) const {
     throw Error("the prompt has {} tokens, and the context of {} leaves no room for a reply; raise --context",
                 tokens.size(), context());
   }
-  for (const int32_t token : tokens) {
-    if (token >= 0 && token < config_.vocabulary) continue;
-    throw Error("token {} is not in the model's vocabulary of {}; use its own tokenizer", token, config_.vocabulary);
-  }
+  check_tokens(tokens, config_.vocabulary);
 }
 
 void DecoderModel::run(size_t entry, std::span<const int32_t> tokens) {

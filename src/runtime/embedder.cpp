@@ -1,7 +1,6 @@
 #include "runtime/embedder.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "graph/ops.h"
 #include "io/file.h"
@@ -10,6 +9,7 @@
 #include "models/common/stored_weights.h"
 #include "models/vision/dinov2.h"
 #include "models/vision/dinov3.h"
+#include "runtime/checks.h"
 #include "runtime/ports.h"
 
 namespace tachy {
@@ -92,7 +92,7 @@ Features embed(const EmbedRequest& request, const EngineOptions& options, const 
     ports.read("features", std::span(features.values).subspan(first * each, taken * each));
     progress("Embedding", first + taken, count);
   }
-  if (!std::ranges::all_of(features.values, [](float value) { return std::isfinite(value); })) {
+  if (!all_finite(features.values)) {
     throw Error("the features are not finite, so {} is probably damaged; save or download it again", file.string());
   }
   return features;

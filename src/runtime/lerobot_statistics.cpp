@@ -4,9 +4,9 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 
 #include "io/safetensors.h"
+#include "runtime/checks.h"
 
 namespace tachy {
 namespace {
@@ -21,8 +21,7 @@ std::vector<double> read_row(const fs::path& file, const io::Tensors& tensors, c
   const auto found = tensors.find(name);
   if (found == tensors.end()) throw Error("{} lacks the statistics {}. {}", file.string(), name, kStatisticsFix);
   const std::vector<float> values = io::to_floats(found->second);
-  const bool finite = std::ranges::all_of(values, [](float value) { return std::isfinite(value); });
-  if (values.empty() || row_count(found->second.shape) != 1 || !finite) {
+  if (values.empty() || row_count(found->second.shape) != 1 || !all_finite(values)) {
     throw Error("{}: the statistics {}, of shape {}, are not one row of finite numbers; compute the dataset's again",
                 file.string(), name, to_string(found->second.shape));
   }

@@ -1,11 +1,11 @@
 #include "runtime/painter.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "backends/out_of_memory.h"
 #include "io/hub.h"
 #include "models/flux/checkpoint.h"
+#include "runtime/checks.h"
 #include "runtime/computed_steps.h"
 #include "runtime/noise.h"
 #include "runtime/picture_model.h"
@@ -98,7 +98,7 @@ struct Painter::Parts {
       throw Error("the latents have {} values; expected [{}, {}] for {}x{}", request.latents.size(),
                   request.size.tokens(), width, request.size.width, request.size.height);
     }
-    if (!std::ranges::all_of(request.latents, [](float x) { return std::isfinite(x); })) {
+    if (!all_finite(request.latents)) {
       throw Error("the latents hold NaN or an infinity; expected finite numbers");
     }
   }

@@ -1,9 +1,9 @@
 #include "runtime/picture_tiles.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "core/error.h"
+#include "runtime/checks.h"
 
 namespace tachy {
 namespace {
@@ -27,7 +27,7 @@ void fade(std::span<const float> before, std::span<float> after, int64_t count, 
 }
 
 void to_bytes(std::span<const float> values, uint8_t* bytes) {
-  if (!std::ranges::all_of(values, [](float x) { return std::isfinite(x); })) {
+  if (!all_finite(values)) {
     throw Error("the picture is not finite; the weights or the latents may be damaged, or need a wider --precision");
   }
   for (const float x : values) *bytes++ = static_cast<uint8_t>(std::rint(std::clamp(x / 2 + 0.5F, 0.0F, 1.0F) * 255));

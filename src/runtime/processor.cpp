@@ -8,6 +8,7 @@
 #include "core/error.h"
 #include "runtime/aloha.h"
 #include "runtime/cameras.h"
+#include "runtime/checks.h"
 
 namespace tachy {
 namespace {
@@ -22,10 +23,6 @@ std::filesystem::path checkpoint_tokenizer(const PolicySpec& spec) {
       "and run `hf download google/paligemma-3b-pt-224 tokenizer.model`; or put the file there, or pass "
       "--tokenizer FILE",
       spec.tokenizer.string());
-}
-
-bool all_finite(std::span<const float> values) {
-  return std::ranges::all_of(values, [](float value) { return std::isfinite(value); });
 }
 
 }  // namespace
