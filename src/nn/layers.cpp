@@ -31,6 +31,11 @@ Value linear(Value x, const Weights& w, int64_t width) {
   return product + w.bias(width);
 }
 
+Value gated_mlp(Value x, const Weights& w, int64_t hidden, Fn activation, const GatedNames& names) {
+  const Value gate = apply(activation, {project(x, w / names.gate, hidden)});
+  return project(gate * project(x, w / names.up, hidden), w / names.down, x.dim(-1));
+}
+
 Value add_lora(Value weight, Value down, Value up, float scale) {
   return matmul(cast(up, DType::f32), permute(cast(down, DType::f32), {1, 0})) * scale + weight;
 }
@@ -106,6 +111,16 @@ Rotary::Rotary(Value positions, const std::vector<float>& frequencies, const std
   Value angles = along(0);
   for (int64_t axis = 1; axis < positions.dim(-1); ++axis) angles = angles + along(axis);
   turns_ = turns_of(angles);
+}
+
+Rotary Rotary::by_axis(Value positions, const std::vector<int64_t>& columns, float theta) {
+  std::vector<float> frequencies;
+  std::vector<int64_t> axes;
+  for (int64_t axis = 0; axis < std::ssize(columns); ++axis) {
+    for (const float frequency : rotary_frequencies(columns[axis], theta)) frequencies.push_back(frequency);
+    axes.resize(frequencies.size(), axis);
+  }
+  return {positions, frequencies, axes};
 }
 
 Rotary Rotary::at(Value positions) const {

@@ -13,6 +13,13 @@ Value constant(Graph& graph, const std::vector<float>& row);
 Value project(Value x, const Weights& w, int64_t width);
 Value linear(Value x, const Weights& w, int64_t width);
 
+// What a checkpoint calls the three matrices of a gated MLP.
+struct GatedNames {
+  std::string gate = "gate_proj", up = "up_proj", down = "down_proj";
+};
+// down(activation(gate(x)) * up(x)), without biases.
+Value gated_mlp(Value x, const Weights& w, int64_t hidden, Fn activation, const GatedNames& names = {});
+
 // A weight plus `scale * up * down`, for factors [rank, inputs] and [outputs, rank].
 Value add_lora(Value weight, Value down, Value up, float scale);
 
@@ -42,6 +49,8 @@ class Rotary {
   Rotary(Value positions, const std::vector<float>& frequencies);
   // At `positions` [batch, rows, axes]. Pair j turns with axis `axes[j]`.
   Rotary(Value positions, const std::vector<float>& frequencies, const std::vector<int64_t>& axes);
+  // At `positions` [batch, rows, axes]. Each axis in turn has so many columns of a head, as a head of its own.
+  static Rotary by_axis(Value positions, const std::vector<int64_t>& columns, float theta);
   // At `positions`, i32 [batch, rows], all below this one's `rows`.
   [[nodiscard]] Rotary at(Value positions) const;
 

@@ -6,16 +6,9 @@
 namespace tachy::nn {
 
 Value siglip(Value images, const Weights& w, int64_t width, int64_t hidden, int64_t depth) {
-  const EncoderLayer layer{
-      .epsilon = 1e-6F,
-      .attention = {.head_dim = kSiglipHeadDim,
-                    .norm = "layer_norm1",
-                    .queries = "self_attn.q_proj",
-                    .keys = "self_attn.k_proj",
-                    .values = "self_attn.v_proj",
-                    .out = "self_attn.out_proj"},
-      .mlp = {
-          .hidden = hidden, .activation = Fn::gelu_tanh, .norm = "layer_norm2", .up = "mlp.fc1", .down = "mlp.fc2"}};
+  const EncoderLayer layer{.epsilon = 1e-6F,
+                           .attention = {.head_dim = kSiglipHeadDim},
+                           .mlp = {.hidden = hidden, .activation = Fn::gelu_tanh}};
   Value x = embed_patches(images, w / "embeddings.patch_embedding", kSiglipPatch, width);
   x = x + (w / "embeddings.position_embedding").weight({x.dim(1), width});
   for (int64_t i = 0; i < depth; ++i) {

@@ -1,5 +1,9 @@
 #include "models/common/settings.h"
 
+#include <fmt/format.h>
+
+#include <algorithm>
+
 namespace tachy {
 
 void require(const io::Json& file, std::string_view model, std::initializer_list<Fixed> settings) {
@@ -7,6 +11,11 @@ void require(const io::Json& file, std::string_view model, std::initializer_list
     if (is_default && !file.find(key)) continue;
     if (file[key].text() != value) throw file[key].unexpected(fmt::format("{}, as in {}", value, model));
   }
+}
+
+std::string name_among(const io::Json& value, std::initializer_list<std::string_view> names) {
+  if (std::ranges::count(names, value.string()) == 0) throw value.unexpected(fmt::to_string(fmt::join(names, " or ")));
+  return value.string();
 }
 
 int64_t size_or(const io::Json& file, const std::string& key, int64_t usual, int64_t highest) {

@@ -19,6 +19,9 @@ struct Fixed {
 // Throws unless the file has these, "as in `model`".
 void require(const io::Json& file, std::string_view model, std::initializer_list<Fixed> settings);
 
+// The string, which must be one of the `names`.
+std::string name_among(const io::Json& value, std::initializer_list<std::string_view> names);
+
 // Each gives `usual` where the key is absent. Sizes and numbers must be above 0.
 int64_t size_or(const io::Json& file, const std::string& key, int64_t usual, int64_t highest = kWidest);
 float number_or(const io::Json& file, const std::string& key, float usual);

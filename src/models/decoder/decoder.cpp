@@ -109,16 +109,11 @@ class Decoder {
     return x + (is_gemma() ? norm(branch, w / "post_attention_layernorm") : branch);
   }
 
-  [[nodiscard]] Value gated(Value h, const Weights& w, int64_t hidden) const {
-    const Value gate = apply(c_.activation, {nn::project(h, w / "gate_proj", hidden)});
-    return nn::project(gate * nn::project(h, w / "up_proj", hidden), w / "down_proj", c_.width);
-  }
-
   Value add_mlp(Value x, const Weights& w, size_t index) {
     const Graph::Scope scope(graph_, "mlp");
-    const int64_t hidden = c_.layers[index].hidden;
-    if (!is_gemma()) return x + gated(norm(x, w / "post_attention_layernorm"), w / "mlp", hidden);
-    Value branch = gated(norm(x, w / "pre_feedforward_layernorm"), w / "mlp", hidden);
+    const Value h = norm(x, w / (is_gemma() ? "pre_feedforward_layernorm" : "post_attention_layernorm"));
+    Value branch = nn::gated_mlp(h, w / "mlp", c_.layers[index].hidden, c_.activation);
+    if (!is_gemma()) return x + branch;
     if (c_.mixture) {
       const Value routed = norm(mixture(x, w, *c_.mixture, index), w / "post_feedforward_layernorm_2");
       branch = norm(branch, w / "post_feedforward_layernorm_1") + routed;

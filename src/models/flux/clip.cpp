@@ -1,5 +1,6 @@
 #include "models/flux/clip.h"
 
+#include "models/common/settings.h"
 #include "nn/attention.h"
 #include "nn/encoder.h"
 #include "nn/layers.h"
@@ -8,13 +9,12 @@ namespace tachy::flux {
 
 ClipConfig read_clip_config(const io::Json& json) {
   constexpr int64_t kOldEndToken = 2;
-  if (json["model_type"].string() != "clip_text_model") throw json["model_type"].unexpected("clip_text_model");
-  const std::string activation = json["hidden_act"].string();
-  if (activation != "quick_gelu" && activation != "gelu") throw json["hidden_act"].unexpected("quick_gelu or gelu");
+  name_among(json["model_type"], {"clip_text_model"});
+  const std::string activation = name_among(json["hidden_act"], {"quick_gelu", "gelu"});
   ClipConfig config{.vocabulary = json["vocab_size"].integer(1, 1 << 24),
                     .rows = json["max_position_embeddings"].integer(2, 1024),
                     .layers = json["num_hidden_layers"].integer(1, 512),
-                    .width = json["hidden_size"].integer(1, 1 << 16),
+                    .width = json["hidden_size"].integer(1, kWidest),
                     .heads = json["num_attention_heads"].integer(1, 1024),
                     .hidden = json["intermediate_size"].integer(1, 1 << 18),
                     .epsilon = static_cast<float>(json["layer_norm_eps"].number(1e-30, 1)),
@@ -29,17 +29,9 @@ Value pool_clip(Value tokens, Value row, const nn::Weights& w, const ClipConfig&
   const nn::EncoderLayer layer{
       .epsilon = config.epsilon,
       .attention = {.head_dim = config.width / config.heads,
-                    .norm = "layer_norm1",
-                    .queries = "self_attn.q_proj",
-                    .keys = "self_attn.k_proj",
-                    .values = "self_attn.v_proj",
-                    .out = "self_attn.out_proj",
                     .bias = nn::band(tokens.graph(), config.rows, config.rows, config.rows, 0)},
       .mlp = {.hidden = config.hidden,
               .activation = config.quick_gelu ? Fn::silu : Fn::gelu_erf,
-              .norm = "layer_norm2",
-              .up = "mlp.fc1",
-              .down = "mlp.fc2",
               .sharpness = config.quick_gelu ? 1.702F : 1}};
   const Value words = gather((w / "embeddings.token_embedding").weight({config.vocabulary, config.width}), tokens);
   Value x = words + (w / "embeddings.position_embedding").weight({config.rows, config.width});

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "models/common/settings.h"
 #include "nn/layers.h"
 
 namespace tachy::flux {
@@ -47,23 +48,19 @@ Value attend(Value x, Value bias, const Weights& w, const T5Config& config) {
 
 Value feed_forward(Value x, const Weights& w, const T5Config& config) {
   const Graph::Scope scope(x.graph(), "mlp");
-  const Weights own = w / "DenseReluDense";
   const Value h = nn::rms_norm(x, w / "layer_norm", config.epsilon);
-  const Value gate = gelu_tanh(nn::project(h, own / "wi_0", config.hidden));
-  return x + nn::project(gate * nn::project(h, own / "wi_1", config.hidden), own / "wo", config.width);
+  return x + nn::gated_mlp(h, w / "DenseReluDense", config.hidden, Fn::gelu_tanh, {"wi_0", "wi_1", "wo"});
 }
 
 }  // namespace
 
 T5Config read_t5_config(const io::Json& json) {
-  if (json["model_type"].string() != "t5") throw json["model_type"].unexpected("t5");
-  if (json["feed_forward_proj"].string() != "gated-gelu") throw json["feed_forward_proj"].unexpected("gated-gelu");
-  if (const auto activation = json.find("dense_act_fn"); activation && activation->string() != "gelu_new") {
-    throw activation->unexpected("gelu_new");
-  }
+  name_among(json["model_type"], {"t5"});
+  name_among(json["feed_forward_proj"], {"gated-gelu"});
+  if (const auto activation = json.find("dense_act_fn")) name_among(*activation, {"gelu_new"});
   T5Config config{.vocabulary = json["vocab_size"].integer(1, 1 << 24),
                   .layers = json["num_layers"].integer(1, 512),
-                  .width = json["d_model"].integer(1, 1 << 16),
+                  .width = json["d_model"].integer(1, kWidest),
                   .heads = json["num_heads"].integer(1, 1024),
                   .head_dim = json["d_kv"].integer(1, 512),
                   .hidden = json["d_ff"].integer(1, 1 << 18),

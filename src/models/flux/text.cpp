@@ -4,6 +4,7 @@
 #include <array>
 #include <charconv>
 
+#include "models/common/settings.h"
 #include "models/decoder/decoder.h"
 #include "nn/attention.h"
 #include "nn/axes.h"
@@ -21,7 +22,7 @@ constexpr auto kPublishedQwen = R"({
     "head_dim": 128, "rope_theta": 1e6})";
 
 TextConfig klein_text(const io::Json& json) {
-  if (json["model_type"].string() != "qwen3") throw json["model_type"].unexpected("qwen3");
+  name_among(json["model_type"], {"qwen3"});
   decoder::Config qwen = decoder::read_config(json);
   // The reference would norm the rows after the very last layer.
   if (std::ssize(qwen.layers) <= kTakenAfter.back()) {

@@ -63,15 +63,9 @@ nn::Rotary rotary(const Step& step, int64_t first, int64_t end, const Transforme
       position[3] = static_cast<float>(row);
     }
   }
-  std::vector<float> frequencies;
-  std::vector<int64_t> axes;
-  for (int64_t axis = 0; axis < coordinates; ++axis) {
-    std::ranges::copy(nn::rotary_frequencies(c.axes[axis], c.theta), std::back_inserter(frequencies));
-    axes.resize(frequencies.size(), axis);
-  }
   const HostTensor table = HostTensor::from(DType::f32, {1, end - first, coordinates}, std::move(positions));
-  return {step.tokens.graph().tensor(fmt::format("positions {} {} {}", first, end, step.across), table), frequencies,
-          axes};
+  const std::string name = fmt::format("positions {} {} {}", first, end, step.across);
+  return nn::Rotary::by_axis(step.tokens.graph().tensor(name, table), c.axes, c.theta);
 }
 
 class Transformer {

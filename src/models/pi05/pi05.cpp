@@ -61,9 +61,7 @@ Value layer(Value x, const Weights& w, const Stack& stack, const nn::Rotary& rot
   }
   const Graph::Scope scope(x.graph(), "mlp");
   const Normed in = norm(x, w / "post_attention_layernorm", condition);
-  const Value gate = gelu_tanh(nn::project(in.h, w / "mlp.gate_proj", stack.hidden));
-  const Value up = nn::project(in.h, w / "mlp.up_proj", stack.hidden);
-  return x + in.gated(nn::project(gate * up, w / "mlp.down_proj", stack.width));
+  return x + in.gated(nn::gated_mlp(in.h, w / "mlp", stack.hidden, Fn::gelu_tanh));
 }
 
 // Every camera's tokens, one camera after another: [batch, tokens, language width].

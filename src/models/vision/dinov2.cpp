@@ -1,5 +1,6 @@
 #include "models/vision/dinov2.h"
 
+#include "models/common/settings.h"
 #include "nn/encoder.h"
 #include "nn/layers.h"
 #include "nn/resampling.h"
@@ -20,14 +21,14 @@ Value embed(Value images, const nn::Weights& w, const Config& c) {
 }  // namespace
 
 Config read_config(const io::Json& json) {
-  const auto size = [&](const std::string& key) { return json[key].integer(1, 1 << 16); };
-  if (json["hidden_act"].string() != "gelu") throw json["hidden_act"].unexpected("gelu");
+  const auto size = [&](const std::string& key) { return json[key].integer(1, kWidest); };
+  name_among(json["hidden_act"], {"gelu"});
   Config c{.width = size("hidden_size"),
            .hidden = size("hidden_size") * size("mlp_ratio"),
            .depth = size("num_hidden_layers"),
            .heads = size("num_attention_heads"),
            .patch = size("patch_size"),
-           .grid = json["image_size"].integer(size("patch_size"), 1 << 16) / size("patch_size"),
+           .grid = json["image_size"].integer(size("patch_size"), kWidest) / size("patch_size"),
            .epsilon = static_cast<float>(json["layer_norm_eps"].number(0, 1)),
            .gated = json.find_set("use_swiglu_ffn").has_value()};
   if (c.width % c.heads != 0) throw json["num_attention_heads"].unexpected("a divisor of hidden_size");

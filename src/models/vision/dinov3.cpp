@@ -2,6 +2,7 @@
 
 #include <numbers>
 
+#include "models/common/settings.h"
 #include "nn/layers.h"
 
 namespace tachy::dinov3 {
@@ -17,14 +18,8 @@ nn::Rotary patch_rotary(Graph& graph, int64_t down, int64_t across, const Config
   for (int64_t i = 0; i < down * across; ++i)
     centres.insert(centres.end(), {centre(i / across, down), centre(i % across, across)});
   const Value positions = reshape(nn::constant(graph, centres), {1, std::ssize(centres) / 2, 2});
-  std::vector<float> frequencies;
-  std::vector<int64_t> axes;
-  for (const int64_t axis : {0, 1}) {
-    for (const float frequency : nn::rotary_frequencies(c.width / c.heads / 2, c.theta))
-      frequencies.push_back(frequency);
-    axes.resize(frequencies.size(), axis);
-  }
-  return {positions * (2 * std::numbers::pi_v<float>), frequencies, axes};
+  const int64_t half = c.width / c.heads / 2;
+  return nn::Rotary::by_axis(positions * (2 * std::numbers::pi_v<float>), {half, half}, c.theta);
 }
 
 Value layer(Value x, const nn::Weights& w, const nn::Rotary& rotary, const Config& c) {
@@ -54,15 +49,14 @@ Value layer(Value x, const nn::Weights& w, const nn::Rotary& rotary, const Confi
 }  // namespace
 
 Config read_config(const io::Json& json) {
-  const auto size = [&](const std::string& key) { return json[key].integer(1, 1 << 16); };
-  const std::string activation = json["hidden_act"].string();
-  if (activation != "gelu" && activation != "silu") throw json["hidden_act"].unexpected("gelu or silu");
+  const auto size = [&](const std::string& key) { return json[key].integer(1, kWidest); };
+  const std::string activation = name_among(json["hidden_act"], {"gelu", "silu"});
   Config c{.width = size("hidden_size"),
            .hidden = size("intermediate_size"),
            .depth = size("num_hidden_layers"),
            .heads = size("num_attention_heads"),
            .patch = size("patch_size"),
-           .registers = json["num_register_tokens"].integer(0, 1 << 16),
+           .registers = json["num_register_tokens"].integer(0, kWidest),
            .epsilon = static_cast<float>(json["layer_norm_eps"].number(0, 1)),
            .theta = static_cast<float>(json["rope_theta"].number(1, 1e9)),
            .activation = activation == "gelu" ? Fn::gelu_erf : Fn::silu,
