@@ -232,6 +232,14 @@ class Checks:
             for key, limit in limits.items():
                 yield f"Cosmos3-Edge, {precision}, {steps} computed steps: {key}", result[key], limit
 
+    def clips_peer(self) -> Iterator[Figure]:
+        """Like `pictures_peer`, it needs torch and diffusers."""
+        report = run(sys.executable, ROOT / "bench/cosmos3.py", f"--tachy={self.tachy}", "--parts=errors")
+        print(report, file=sys.stderr)
+        for precision in ("bf16", "fp8"):
+            ratio = float(re.findall(rf"tachy {precision}: .* (\S+) times", report)[0])
+            yield f"Cosmos3-Edge, {precision}: its error over diffusers' own", ratio, 1.5
+
     def pictures(self) -> Iterator[Figure]:
         for (model, precision), (key, limit) in PICTURE_LIMITS.items():
             result = self.bench(model, f"--precision={precision}", "--requests=3")
@@ -239,7 +247,6 @@ class Checks:
             yield f"{model}, {precision}, 1024x1024, {result['steps']} steps: {key}", result[key], limit
 
     def pictures_peer(self) -> Iterator[Figure]:
-        """It alone needs torch and diffusers."""
         for model in ("flux1", "flux2-klein"):
             command = [sys.executable, ROOT / "bench/flux.py", "--models", model, f"--tachy={self.tachy}", "--parts"]
             print(report := run(*command, "errors"), run(*command, "diffusers-times"), sep="", file=sys.stderr)
@@ -252,7 +259,7 @@ class Checks:
 
 def main() -> int:
     names = ["kernels", "parity", "parity_pi0", "lengths", "memcheck", "racecheck", "start", "speed", "real_requests"]
-    names += ["chunking", "formats", "demo", "language", "clips", "pictures", "pictures_peer"]
+    names += ["chunking", "formats", "demo", "language", "clips", "clips_peer", "pictures", "pictures_peer"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=names, default=names, help="default: all")
     parser.add_argument("--programs", type=Path, default=Path("build"), help="the folder of tachy and cuda_tests")

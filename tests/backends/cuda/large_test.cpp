@@ -1,4 +1,6 @@
 // The forms of Hopper's kernels that only large steps take, against the CPU back end.
+#include <gmock/gmock.h>
+
 #include "backends/cuda/compiler.h"
 #include "backends/cuda/on_card.h"
 #include "nn/layers.h"
@@ -68,22 +70,55 @@ TEST(CompilesStackedTeams, WithoutSpills) {
   EXPECT_EQ(compile_kernels({&launch}, hopper.capability, no_progress).front().warnings, "");
 }
 
-// More tiles than a card takes at once, in several bands, with results of every width. `joined` fills no tile.
+// More tiles than a card takes at once, with results of every width. The true rows end inside the last band, and
+// `joined` fills no tile.
 Inputs write_wide(Graph& graph, nn::WeightSource& source) {
-  constexpr int64_t kRows = 3301;
+  constexpr int64_t kRows = 6301;
+  constexpr int32_t kTrueRows = 3701;
   constexpr int64_t kWidth = 2720;
-  constexpr int64_t kHeads = 11;
-  const Inputs inputs{{"x", test::uniform(1, {1, kRows, kWidth})}};
+  const Inputs inputs{{"x", test::padded(test::uniform(1, {1, kRows, kWidth}), {kTrueRows})},
+                      {"count", test::counts_of({kTrueRows})},
+                      {"pixels", test::uniform(2, {1, 30011, 320})}};
   const nn::Weights w(graph, source);
   const nn::Rotary rotary(graph, kRows, 128, 1e4F);
   graph.begin_entry("test");
-  const Value x = graph.input("x", DType::f32, inputs.at("x").shape);
-  const Value turned = rotary.project_and_norm(x, w / "q", kHeads, w / "norm", 1e-6F);
+  const auto input = [&](const char* name) { return graph.input(name, inputs.at(name).dtype, inputs.at(name).shape); };
+  const Value x = with_length(input("x"), input("count"));
+  const Value turned = rotary.project(x, w / "q", 5);
   const Value both = concat({turned, gelu_tanh(nn::linear(x, w / "first", 1280))}, -1);
   const Value y = x + nn::linear(both, w / "joined", kWidth);
   const Value gate = silu(nn::project(y, w / "gate", 1152));
   graph.output("z", nn::project(gate * nn::project(y, w / "up", 1152), w / "down", kWidth) + y);
+  graph.output("blurred", convolve(input("pixels"), (w / "kernel").weight({256, 3 * 320}), {-70, 0, 1}));
   return inputs;
+}
+
+Filter large_tiles(int groups) {
+  return [=](const Candidate& each) {
+    const auto& [own_groups, outputs, share_w, share_x, splits, stages] = each.offer.tiling;
+    return each.family == &kMatmulWgmma && own_groups == groups && outputs % 64 == 0 && share_w * share_x > 1 &&
+           splits == 1;
+  };
+}
+
+TEST(CompilesManyTiles, WithBandsDealtRowsAndASkew) {
+  Graph graph;
+  test::HostWeights weights;
+  write_wide(graph, weights);
+  for (const Precision precision : {Precision::bf16, Precision::fp8}) {
+    const Plan plan = compile(graph, {.precision = precision});
+    const Card hopper{"", 90, 132};
+    std::string sources;
+    for (const Step& step : plan.entries[0].steps) {
+      const Task task{plan, step, hopper, Kernels::best};
+      const std::vector<Candidate> all = candidates(task);
+      if (const auto large = std::ranges::find_if(all, large_tiles(3)); large != all.end())
+        sources += large->write(task).source;
+    }
+    for (const char* form : {"kBand = [1-9]", "kRun = 4", "kRun = 8", "kSkew = 2"}) {
+      EXPECT_TRUE(testing::Value(sources, testing::ContainsRegex(form))) << form;
+    }
+  }
 }
 
 using ManyTiles = OnCard<int>;
@@ -93,12 +128,8 @@ TEST_P(ManyTiles, RunAsOnTheCpu) {
   Graph graph;
   test::HostWeights weights;
   const Inputs inputs = write_wide(graph, weights);
-  const int groups = std::get<1>(GetParam());
-  const Filter is_large = [&](const Candidate& each) {
-    const Tiling& tiling = each.offer.tiling;
-    return each.family == &kMatmulWgmma && tiling[0] == groups && tiling[1] % 64 == 0 && tiling[4] == 1;
-  };
-  for (uint32_t seed = 0; seed < 2; ++seed) expect_as_on_cpu(graph, {inputs}, mode(), seed, is_large);
+  for (uint32_t seed = 0; seed < 2; ++seed)
+    expect_as_on_cpu(graph, {inputs}, mode(), seed, large_tiles(std::get<1>(GetParam())));
 }
 
 INSTANTIATE_TEST_SUITE_P(, ManyTiles, testing::Combine(testing::Values(kBf16, kFp8, kInt8), testing::Values(2, 3)),
