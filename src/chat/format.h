@@ -71,8 +71,6 @@ ChatFormat llama_format(std::string_view source);
 // What the formats share.
 
 inline bool contains(std::string_view text, std::string_view part) { return text.find(part) != std::string_view::npos; }
-// As Python's `strip`, which knows Unicode's spaces.
-std::string_view trimmed(std::string_view text);
 // As Python's `json.dumps`, in its spaces and its floats. Without an indent, it is one line.
 std::string dumps(const io::Json& value, size_t indent = 0, size_t depth = 0);
 // Throws unless they are a JSON object, or empty.

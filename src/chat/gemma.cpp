@@ -3,6 +3,7 @@
 
 #include "chat/format.h"
 #include "chat/gemma_tools.h"
+#include "io/spaces.h"
 
 namespace tachy {
 namespace {
@@ -32,7 +33,7 @@ std::span<const Message> write_system_turn(ChatPrompt& prompt, gemma::ToolWriter
   const bool has_system = given.messages.front().role == "system";
   if (!has_system && !given.thinking && given.tools.empty()) return given.messages;
   prompt.markup("<|turn>system\n").markup(given.thinking ? "<|think|>\n" : "");
-  if (has_system) prompt.text(trimmed(given.messages.front().content));
+  if (has_system) prompt.text(io::trimmed(given.messages.front().content));
   for (const io::Json& tool : given.tools) tools.declaration(tool["function"]);
   prompt.markup(kEndOfTurn);
   return given.messages.subspan(has_system ? 1 : 0);
@@ -71,7 +72,7 @@ ChatPrompt write(const Conversation& conversation, const Gemma& variant) {
       prompt.markup(kOpenThought).text(message->reasoning).text("\n").markup(kCloseChannel);
     }
     write_calls(tools, message->tool_calls, {message + 1, next});
-    const std::string content(trimmed(is_model ? without_thoughts(message->content) : message->content));
+    const std::string content(io::trimmed(is_model ? without_thoughts(message->content) : message->content));
     prompt.text(content);
 
     const bool awaits_answer = has_results && content.empty();

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include "io/spaces.h"
 
 namespace tachy::gemma {
 namespace {
@@ -74,7 +75,7 @@ std::string as_json(std::string_view text) {
         return contains("{}[],:", text.substr(at, 1)) || text.substr(at).starts_with(kQuote);
       };
       while (size < text.size() && !ends_word(size)) ++size;
-      const std::string_view word = trimmed(text.substr(0, size));
+      const std::string_view word = io::trimmed(text.substr(0, size));
       const bool is_key = !word.empty() && !word.starts_with('"') && text.substr(size).starts_with(':');
       size = std::max<size_t>(size, 1);
       json += is_key ? io::json_string(word) : text.substr(0, size);

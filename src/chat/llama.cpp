@@ -2,6 +2,7 @@
 #include <fmt/chrono.h>
 
 #include "chat/format.h"
+#include "io/spaces.h"
 
 namespace tachy {
 namespace {
@@ -20,7 +21,7 @@ ChatPrompt& open_turn(ChatPrompt& prompt, std::string_view role) {
 // Writes the system turn and, with tools, the first user's turn, which declares them. Returns the other messages.
 std::span<const Message> write_opening(ChatPrompt& prompt, const Conversation& conversation, const Llama& variant) {
   std::span messages = conversation.messages;
-  const auto take_content = [&] { return trimmed(std::exchange(messages, messages.subspan(1)).front().content); };
+  const auto take_content = [&] { return io::trimmed(std::exchange(messages, messages.subspan(1)).front().content); };
   const std::string today =
       variant.knows_today ? fmt::format("{:%d %b %Y}", fmt::localtime(std::time(nullptr))) : "26 Jul 2024";
   open_turn(prompt, "system").text(conversation.tools.empty() ? "" : "Environment: ipython\n");
@@ -58,7 +59,7 @@ ChatPrompt write(const Conversation& conversation, const Llama& variant) {
     } else if (message.role == "tool" && variant.has_tools) {
       open_turn(prompt, "ipython").text(io::json_string(message.content));
     } else {
-      open_turn(prompt, message.role).text(trimmed(message.content));
+      open_turn(prompt, message.role).text(io::trimmed(message.content));
     }
     prompt.markup(kEndOfTurn);
   }

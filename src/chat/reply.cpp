@@ -1,12 +1,13 @@
 #include "chat/reply.h"
 
 #include <random>
+#include "io/spaces.h"
 
 namespace tachy {
 namespace {
 
 std::optional<ToolCall> read_call(const ChatFormat& format, std::string_view text) try {
-  return io::is_utf8(text) ? format.read_call(trimmed(text)) : std::nullopt;
+  return io::is_utf8(text) ? format.read_call(io::trimmed(text)) : std::nullopt;
 } catch (const Error&) {
   return std::nullopt;  // A model's mistake is no error of the request.
 }
@@ -42,8 +43,8 @@ void ReplyReader::read(int32_t token) {
     if (!tokenizer_.is_special(token)) reasoning_.append(bytes);
   } else if (has_tools_ && is(format_.call.open)) {
     part_ = Part::call;
-  } else if (has_tools_ && format_.call.open.empty() && trimmed(content_.text()).empty() &&
-             trimmed(bytes).starts_with('{')) {
+  } else if (has_tools_ && format_.call.open.empty() && io::trimmed(content_.text()).empty() &&
+             io::trimmed(bytes).starts_with('{')) {
     part_ = Part::call;
     call_ = bytes;
   } else if (!tokenizer_.is_special(token)) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "io/spaces.h"
 #include "io/tokenizer_config.h"
 
 namespace tachy {
@@ -55,7 +56,7 @@ ChatFormat refusing(const std::string& reason) {
 bool is_tested_template(uint64_t hash) { return std::ranges::count(kTested, hash) > 0; }
 
 ChatTemplate read_chat_template(const fs::path& folder) {
-  const std::string source(trimmed(io::read_template_source(folder)));
+  const std::string source(io::trimmed(io::read_template_source(folder)));
   if (source.empty()) return {refusing("the model has no chat template, so it only takes a raw prompt")};
   const std::optional<ChatFormat> format = format_like(source);
   if (!format) {

@@ -9,6 +9,7 @@
 #include "cli/commands.h"
 #include "cli/terminal.h"
 #include "core/error.h"
+#include "io/spaces.h"
 
 namespace tachy::cli {
 namespace {
@@ -89,9 +90,9 @@ void take_line(Dialogue& dialogue, std::string_view line) {
   constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
   if (line.starts_with(kByteOrderMark)) line.remove_prefix(kByteOrderMark.size());
   if (line.ends_with('\r')) line.remove_suffix(1);
-  if (trimmed(line) == "/clear") {
+  if (io::trimmed(line) == "/clear") {
     dialogue.clear();
-  } else if (!trimmed(line).empty()) {
+  } else if (!io::trimmed(line).empty()) {
     dialogue.say(std::string(line));
   }
 }

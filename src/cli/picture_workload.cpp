@@ -23,7 +23,7 @@ bool is_picture_workload(const std::string& name) {
 }
 
 PictureWorkload::PictureWorkload(const WorkloadArguments& arguments) {
-  if (arguments.compute_steps) throw Error("--compute-steps is for Cosmos3; use --steps");
+  if (arguments.compute_steps) throw Error("here --compute-steps is for Cosmos3; use --steps");
   if (arguments.batch > 1 || arguments.continued || arguments.views || arguments.chunk || arguments.min_tokens) {
     throw Error("--batch, --continued, --views, --chunk and --min-tokens are not for FLUX; leave them out");
   }

@@ -1,8 +1,8 @@
 #include "serve/batcher.h"
 
 #include <algorithm>
-#include <cmath>
 #include <thread>
+#include "runtime/checks.h"
 
 #include "core/error.h"
 
@@ -18,7 +18,7 @@ void settle(Job& job, Outcome outcome) {
   job.status = outcome.error.empty() ? Status::answered : Status::refused;
   job.outcome = std::move(outcome);
   // The policy checks this too. Here it is the last thing between a fault and an arm.
-  if (!std::ranges::all_of(job.outcome.actions, [](float value) { return std::isfinite(value); })) {
+  if (!all_finite(job.outcome.actions)) {
     fail(job, "the actions hold NaN or infinity");
   }
 }
