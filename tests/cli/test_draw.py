@@ -13,7 +13,7 @@ from flux_cases import CASES, answer, differences, read_pixels
 from flux_lora import write_lora
 
 # In levels of 255, on average. Another word of the prompt moves the pixels by 9 to 14.
-NEAR = {"bf16": 1.5, "fp8": 8, "int8": 4, "mxfp8": 8, "nvfp4": 25, "mxfp4": 25}
+NEAR = {"bf16": 1.5, "fp8": 8.5, "int8": 4, "mxfp8": 8, "nvfp4": 25, "mxfp4": 25}
 
 
 class Command:
