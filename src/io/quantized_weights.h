@@ -19,4 +19,7 @@ ModelWeights read_model_weights(const std::filesystem::path& path);
 // The tensors that `read_model_weights` reads back as this matrix.
 Tensors parts_of(const std::string& name, const StoredMatrix& matrix);
 
+// A quantised stack of matrices, [count, N, K], is stored as the matrix [count * N, K] of this name.
+inline std::string stack_name(const std::string& parameter) { return parameter + ".weight"; }
+
 }  // namespace tachy::io

@@ -16,5 +16,8 @@ struct SavedCheckpoint {
 // Takes the precision, the overrides and the calibration from `options`, and computes on the CPU.
 SavedCheckpoint quantize_checkpoint(const PolicySpec& spec, const EngineOptions& options,
                                     const std::filesystem::path& out, const Progress& progress);
+// The same for a language model's folder, which takes no calibration.
+SavedCheckpoint quantize_language_model(const std::filesystem::path& model, const EngineOptions& options,
+                                        const std::filesystem::path& out, const Progress& progress);
 
 }  // namespace tachy

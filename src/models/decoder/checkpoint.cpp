@@ -1,13 +1,10 @@
 #include "models/decoder/checkpoint.h"
 
+#include <xxhash.h>
+
 #include "graph/stored.h"
 
 namespace tachy::decoder {
-namespace {
-
-constexpr auto kHead = "lm_head.weight";
-
-}  // namespace
 
 Checkpoint::Checkpoint(const std::filesystem::path& folder)
     : config_(read_config(io::Json::read(folder / "config.json"))),
@@ -31,19 +28,41 @@ Checkpoint::Checkpoint(const std::filesystem::path& folder)
 }
 
 Value Checkpoint::load(Graph& graph, const std::string& name, const Shape& shape) {
-  const std::string stored = name == kHead ? name : prefix_ + name;
+  const std::string whole = name == kHead ? name : prefix_ + name;
+  const bool is_stack = shape.size() == 3 && weights_.matrices.contains(io::stack_name(whole));
+  const std::string stored = is_stack ? io::stack_name(whole) : whole;
+  const Shape expected = is_stack ? Shape{row_count(shape), shape.back()} : shape;
   const auto found = weights_.tensors.find(stored);
   if (found == weights_.tensors.end()) {
     throw Error("{}: tensor {} is missing; expected a whole model. Save or download it again", file_.string(), stored);
   }
-  if (found->second.shape != shape) {
+  if (found->second.shape != expected) {
     throw Error("{}: tensor {} has shape {}; expected {}. Use the config.json that belongs to these weights",
-                file_.string(), stored, to_string(found->second.shape), to_string(shape));
+                file_.string(), stored, to_string(found->second.shape), to_string(expected));
   }
   asked_.insert(stored);
   const auto matrix = weights_.matrices.find(stored);
-  return matrix == weights_.matrices.end() ? graph.tensor(stored, found->second)
-                                           : add_stored(graph, stored, matrix->second);
+  if (matrix == weights_.matrices.end()) return graph.tensor(whole, found->second);
+  const Value decoded = add_stored(graph, whole, matrix->second);
+  return is_stack ? reshape(decoded, shape) : decoded;
+}
+
+std::string Checkpoint::fingerprint() {
+  std::string list;
+  for (const auto& [name, tensor] : tensors()) {
+    list += fmt::format("{} {} {}\n", name, to_string(tensor.dtype), to_string(tensor.shape));
+  }
+  return fmt::format("{:016x}", XXH3_64bits(list.data(), list.size()));
+}
+
+io::Tensors Checkpoint::tensors() const {
+  io::Tensors used = weights_.tensors;
+  std::erase_if(used, [&](const auto& entry) { return !asked_.contains(entry.first); });
+  return used;
+}
+
+std::optional<std::string> Checkpoint::tied_head() const {
+  return config_.tied_head ? std::optional(prefix_ + "embed_tokens.weight") : std::nullopt;
 }
 
 // Other towers, stored frequencies, and the keys and values of layers that use another's.
