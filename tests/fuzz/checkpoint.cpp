@@ -1,11 +1,9 @@
-// The small files of a checkpoint: its JSON, its statistics and its robot file. The first byte chooses one of those
-// that seeds.py lists, and the rest takes its place.
+// The small files of a checkpoint: its JSON, its statistics and its robot file.
 #include <algorithm>
 #include <cmath>
 #include <vector>
 
 #include "fuzz/fuzz.h"
-#include "io/file.h"
 #include "io/peft.h"
 #include "io/quantized_weights.h"
 #include "runtime/metadata.h"
@@ -16,24 +14,11 @@ namespace {
 
 namespace fs = std::filesystem;
 
-struct File {
-  fs::path name;
-  io::MappedFile original;
-};
-
-std::vector<File> list_files() {
-  std::vector<File> files;
-  std::ifstream list(workspace() / "checkpoints/files.txt");
-  for (std::string name; std::getline(list, name);)
-    files.push_back({name, io::map_file(workspace() / "originals" / name)});
-  return files;
-}
-
 // A setting that is out of range may do its harm only when a request uses it.
 void use(const PolicySpec& spec) {
   static const std::vector<uint8_t> pixels(size_t{8} * 8 * 3);
   require(!describe_policy(spec).empty());
-  const Processor processor(spec, workspace() / "originals/lerobot/tokenizer.model");
+  const Processor processor(spec, workspace() / "checkpoints.originals/lerobot/tokenizer.model");
   Observation observation{.state = std::vector(spec.state_width, 0.5F),
                           .prompt = "go",
                           .noise = std::vector(spec.settings.chunk * spec.settings.action_width, 0.5F),
@@ -48,15 +33,11 @@ void use(const PolicySpec& spec) {
 }  // namespace
 
 void read(std::string_view input) {
-  static const std::vector<File> files = list_files();
-  static const File* changed = &files.at(0);
+  static const fs::path root = workspace() / "checkpoints";
+  static Replacer files(root);
   if (input.empty()) return;
-  const fs::path root = workspace() / "checkpoints";
-  write(root / changed->name, changed->original.bytes());
-  changed = &files[static_cast<uint8_t>(input[0]) % files.size()];
-  const fs::path file = write(root / changed->name, input.substr(1));
-
-  const fs::path folder = root / *changed->name.begin();
+  const fs::path file = files.replace(input);
+  const fs::path folder = root / *file.lexically_relative(root).begin();
   if (file.filename() == "adapter_config.json") {
     io::read_adapter(folder);
   } else if (file.filename() == "model.safetensors.index.json") {

@@ -22,6 +22,11 @@ ROBOT = {
     "limits": {"lowest": [-1] * 7, "highest": [1] * 7, "step": [0.5] * 7},
     "metadata": {"reset_pose": [0, 1.5]},
 }
+CALLS = [  # As Gemma, Qwen and Llama write them.
+    'call:go{to:<|"|>杯<|"|>,by:[1.5,{fast:true}],via:null}',
+    '{"name": "go", "arguments": {"by": [1.5]}}',
+    '{"name": "go", "parameters": {"to": "杯"}}',
+]
 
 
 def saved(save):
@@ -89,28 +94,68 @@ def write_checkpoints(root):
     write_tensors(root / "quantized/model.safetensors", {"a.weight": np.ones((3, 5), "i1"), "a.weight_scale": factor})
 
 
+def replacements(root, files):
+    """What a Replacer of fuzz.h needs, and an input for each file."""
+    originals = root.with_suffix(".originals")
+    shutil.rmtree(originals, ignore_errors=True)
+    shutil.copytree(root, originals, ignore=shutil.ignore_patterns("model.safetensors"))
+    (root / "files.txt").write_text("".join(f"{file.relative_to(root)}\n" for file in files), encoding="utf-8")
+    return [bytes([index]) + file.read_bytes() for index, file in enumerate(files)]
+
+
+def encoders(root):
+    for name in ("clip", "clip_older", "t5", "t5_older"):
+        shutil.copytree(ROOT / "tests/fixtures/tokenizers" / name, root / name, dirs_exist_ok=True)
+    return replacements(root, sorted(root.glob("*/*")))
+
+
+def loras(folder):
+    square, wide, tall = (np.ones(shape, np.float32) for shape in ((2, 2), (1, 2), (6, 1)))
+    modules = [*(f"transformer_blocks.0.attn.to_{part}" for part in "qkv"), "norm_out.linear"]
+    write_tensors(folder / "flux.safetensors", {f"transformer.{name}.weight": square for name in modules})
+    fused, last = "lora_unet_double_blocks_0_img_attn_qkv", "diffusion_model.final_layer.adaLN_modulation.1"
+    for tensors in (
+        {f"{fused}.lora_down.weight": wide, f"{fused}.lora_up.weight": tall, f"{fused}.alpha": wide[0, :1]},
+        {f"{name}.lora_{side}.weight": square for name in (modules[0], last) for side in "AB"},
+    ):
+        write_tensors(folder / "lora.safetensors", tensors)
+        yield (folder / "lora.safetensors").read_bytes()
+
+
+def listings(folder):
+    ffprobe = folder / "bin/ffprobe"
+    ffprobe.parent.mkdir(exist_ok=True)
+    ffprobe.write_text('#!/bin/sh\nexec /bin/cat "$TACHY_FUZZ/video"\n', encoding="utf-8")
+    ffprobe.chmod(0o755)
+    packets = "".join(f"pts={time} dts={time} flags=K_ " for time in range(3))
+    stream = "width=8 height=6 sample_aspect_ratio=4:3 rotation=-90 time_base=1/10 r_frame_rate=10/1 nb_frames=3"
+    for container in ("avi", "mov,mp4", "matroska,webm"):
+        yield f"{packets}{stream} avg_frame_rate=9/1 format_name={container} duration=0.3 ".replace(" ", "\n").encode()
+
+
 def main(folder):
     root = folder / "checkpoints"
-    for made in (root, folder / "originals"):
-        shutil.rmtree(made, ignore_errors=True)
+    shutil.rmtree(root, ignore_errors=True)
     write_checkpoints(root)
-    shutil.copytree(root, folder / "originals", ignore=shutil.ignore_patterns("model.safetensors"))
     statistics = sorted(root.glob("*/*normalizer*"))
     files = statistics + sorted(file for file in root.rglob("*.json") if file.name != "tokenizer_config.json")
-    (root / "files.txt").write_text("".join(f"{file.relative_to(root)}\n" for file in files), encoding="utf-8")
     (folder / "tuning").mkdir(exist_ok=True)
 
     arrays = (np.zeros((2, 3), np.float32), np.zeros((1, 2, 3)), np.zeros((3, 2)).T)
     corpora = {
         "calibration": [file.read_bytes() for file in sorted(ROOT.glob("tests/fixtures/calibration/*.json"))],
-        "checkpoint": [bytes([index]) + file.read_bytes() for index, file in enumerate(files)],
+        "checkpoint": replacements(root, files),
+        "encoder_tokenizer": encoders(folder / "encoders"),
+        "lora": loras(folder),
         "message": map(pack, messages()),
         "npy": [saved(lambda file, array=array: np.save(file, array)) for array in arrays],
         "openai_request": [json.dumps(body).encode() for body in completions()],
         "recording": [(ROOT / "tests/fixtures/recording/000001.tachy").read_bytes()],
         "safetensors": [file.read_bytes() for file in (statistics[0], root / "sharded/1.safetensors")],
         "tokenizer": [file.read_bytes() for file in sorted(ROOT.glob("tests/fixtures/tokenizers/*.json"))],
+        "tool_call": [bytes([index]) + call.encode() for index, call in enumerate(CALLS)],
         "tuning_table": [file.read_bytes()[:600] for file in ROOT.glob("src/backends/cuda/tuning/*.txt")],
+        "video_probe": listings(folder),
     }
     for name, inputs in corpora.items():
         (folder / name).mkdir(exist_ok=True)
