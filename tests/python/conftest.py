@@ -57,8 +57,9 @@ def usual(policy, given):
 @pytest.fixture(scope="module")
 def local_ray(tmp_path_factory):
     """With two cores. Its workers search the folder that this gives for programs, before the PATH."""
+    home = tmp_path_factory.getbasetemp() / "home"  # One for the process: only its first Ray saves a token there.
+    home.mkdir(exist_ok=True)
     # Even with its statistics off, Ray asks the clouds' metadata services where it runs, unless this file says.
-    home = tmp_path_factory.mktemp("home")
     (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HOME", str(home))
