@@ -125,6 +125,18 @@ def folder(small, tmp_path):
 
 
 @pytest.fixture
+def save(tachy, tmp_path):
+    """Gives the folder that `tachy quantize` writes."""
+
+    def run(model, *flags):
+        result = tachy("quantize", model, "--out", tmp_path / "saved", *flags)
+        assert result.returncode == 0, result.stderr
+        return tmp_path / "saved"
+
+    return run
+
+
+@pytest.fixture
 def make_request(tmp_path):
     return lambda model, case: Request(model, case, tmp_path / "actions.npy")
 

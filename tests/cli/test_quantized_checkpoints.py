@@ -19,16 +19,6 @@ def error(actual, expected):
 
 
 @pytest.fixture
-def save(tachy, tmp_path):
-    def run(model, *flags):
-        result = tachy("quantize", model, "--out", tmp_path / "saved", *flags)
-        assert result.returncode == 0, result.stderr
-        return tmp_path / "saved"
-
-    return run
-
-
-@pytest.fixture
 def matmuls(tachy):
     """The plan's lines for matmuls of the expert's first layer."""
 

@@ -34,16 +34,6 @@ def tiny(tmp_path):
 
 
 @pytest.fixture
-def save(tachy, tmp_path):
-    def run(model, *flags):
-        result = tachy("quantize", model, "--out", tmp_path / "saved", *flags)
-        assert result.returncode == 0, result.stderr
-        return tmp_path / "saved"
-
-    return run
-
-
-@pytest.fixture
 def logits(program):
     def run(model, *flags, device="cpu"):
         return run_tachy(program.with_name("run_decoder"), model, [TOKENS], "--context", 48, "--device", device, *flags)
