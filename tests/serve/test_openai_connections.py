@@ -88,7 +88,8 @@ def test_the_queue_is_bounded_keeps_its_order_and_forgets_those_who_leave(script
 
 
 def test_a_client_that_does_not_read_holds_nobody_up_and_loses_nothing(scripted):
-    tokens = 16_000  # More than the kernel's buffers hold.
+    # More than the kernel's buffers hold. Under ThreadSanitizer, 16 MB take longer than a client may leave them full.
+    tokens = 5_000 if "TSAN_OPTIONS" in os.environ else 16_000
     with scripted.chat(LONG_TOKEN, "repeat", max_tokens=tokens, stream=True) as unread:
         assert scripted.chat("b" + END).choices[0].message.content == "b"
         assert sum(len(chunk.choices[0].delta.content or "") for chunk in unread) == tokens * len(LONG_TOKEN)
