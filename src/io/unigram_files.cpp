@@ -1,5 +1,6 @@
 #include "io/unigram_files.h"
 
+#include <boost/beast/core/detail/base64.hpp>
 #include <cstring>
 #include <nlohmann/json.hpp>
 
@@ -12,17 +13,11 @@ namespace {
 namespace fs = std::filesystem;
 
 std::string from_base64(const Json& json) {
-  constexpr std::string_view kDigits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
   const std::string text = json.string();
-  std::string bytes;
-  uint32_t bits = 0;
-  int count = 0;
-  for (const char digit : text.substr(0, text.find('='))) {
-    if (kDigits.find(digit) == std::string_view::npos) throw json.unexpected("base 64");
-    bits = bits << 6 | kDigits.find(digit);
-    count += 6;
-    if (count >= 8) bytes += static_cast<char>(bits >> (count -= 8));
-  }
+  std::string bytes(text.size(), '\0');
+  const auto [written, read] = boost::beast::detail::base64::decode(bytes.data(), text.data(), text.size());
+  if (read < text.size() && text[read] != '=') throw json.unexpected("base 64");
+  bytes.resize(written);
   return bytes;
 }
 
