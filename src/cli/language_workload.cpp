@@ -14,7 +14,6 @@ bool is_language_workload(const std::string& name) {
 }
 
 LanguageWorkload::LanguageWorkload(const WorkloadArguments& arguments, int64_t decoded) : language(arguments.language) {
-  if (arguments.compute_steps) throw Error("here --compute-steps is for Cosmos3; leave it out");
   if (std::optional<decoder::Config> preset = decoder::find_preset(arguments.model, arguments.layers)) {
     config = std::move(*preset);
     // Norms' weights near 1 keep attention sharp, so tokens stay apart and spread over the experts.

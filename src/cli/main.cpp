@@ -7,13 +7,12 @@
 #include "cli/commands.h"
 #include "cli/flags.h"
 #include "cli/picture_commands.h"
-#include "cli/picture_workload.h"
 #include "cli/proving.h"
 #include "cli/serving.h"
 #include "cli/terminal.h"
 #include "cli/video_commands.h"
 #include "cli/vision_commands.h"
-#include "runtime/action_model.h"
+#include "cli/workload_flags.h"
 
 namespace tachy::cli {
 namespace {
@@ -34,45 +33,8 @@ struct Arguments {
 
 CLI::App& add_workload_command(CLI::App& app, const std::string& name, const std::string& help, Arguments& arguments) {
   CLI::App& command = *app.add_subcommand(name, help);
-  WorkloadArguments& workload = arguments.workload;
-  command
-      .add_option("MODEL", workload.model,
-                  "A checkpoint; or, for random full-size weights, pi05, pi0, pi05_trained, cosmos3-edge, "
-                  "flux1, flux2-klein, or gemma4-26b, -31b, -e2b or -e4b")
-      ->required();
-  command.add_option("--views", workload.views, "Cameras (default: 2, or all of the checkpoint's)")
-      ->check(CLI::Range(int64_t{1}, kMaxCameras));
-  command
-      .add_option("--tokens", workload.tokens,
-                  "Tokens of prompt and state (default: 48; for Cosmos3, 125; for FLUX, 512)")
-      ->check(CLI::Range(1, 2048));
-  command.add_option("--min-tokens", workload.min_tokens, "Vary the length from this to --tokens")
-      ->check(CLI::Range(1, 2048));
-  command
-      .add_option("--chunk", workload.chunk, "Actions in a chunk, for random weights (default: 10; for Cosmos3, 60)")
-      ->check(CLI::Range(1, 1024));
-  command
-      .add_option("--frame,--size", workload.frame,
-                  "Of each frame or picture (default: 224x224; for Cosmos3, 832x480; for FLUX, 1024x1024)")
-      ->type_name("WxH");
-  command.add_option("--batch", workload.batch, "Requests that run together (default: 1)")->check(CLI::Range(1, 64));
-  command.add_flag("--continued", workload.continued, "Continue a previous chunk, by real-time chunking");
-  command.add_option("--cached", workload.cached, "Tokens that a language model decodes after (default: 1024)")
-      ->check(CLI::Range(1, 1 << 20));
-  command.add_option("--prefill", workload.prefill, "Tokens of its prompt (default: 4096)")
-      ->check(CLI::Range(1, 1 << 20));
-  command.add_option("--layers", workload.layers, "Only its first layers, for random weights")
-      ->check(CLI::Range(1, 512));
-  command.add_option("--resolution", workload.resolution, "Cosmos3's tier (default: 480)");
-  command.add_option("--compute-steps", workload.compute_steps, "Only these of its 30 steps")
-      ->type_name("I,J,...|COUNT");
-  command.add_option("--steps", workload.steps, "FLUX's (default: the model's)")->check(CLI::Range(1, 1000));
-  add_language_flags(command, workload.language);
-  add_source_flags(command, workload.source);
+  add_workload_flags(command, arguments.workload);
   add_engine_flags(command, arguments.engine);
-  command.parse_complete_callback([&] {
-    if (workload.steps && !is_picture_workload(workload.model)) throw Error("--steps is only for FLUX; leave it out");
-  });
   return command;
 }
 

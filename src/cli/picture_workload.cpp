@@ -23,10 +23,6 @@ bool is_picture_workload(const std::string& name) {
 }
 
 PictureWorkload::PictureWorkload(const WorkloadArguments& arguments) {
-  if (arguments.compute_steps) throw Error("here --compute-steps is for Cosmos3; use --steps");
-  if (arguments.batch > 1 || arguments.continued || arguments.views || arguments.chunk || arguments.min_tokens) {
-    throw Error("--batch, --continued, --views, --chunk and --min-tokens are not for FLUX; leave them out");
-  }
   if (arguments.frame) task.size = picture_size_named(*arguments.frame);
   if (const std::optional<flux::Family> family = random_family(arguments.model)) {
     config = flux::published(*family);

@@ -35,7 +35,6 @@ std::pair<int64_t, int64_t> frame_size(const std::string& text, std::string_view
 }
 
 Workload::Workload(const WorkloadArguments& arguments, Lengths lengths) {
-  if (arguments.compute_steps) throw Error("here --compute-steps is for Cosmos3; leave it out");
   if (is_random_model(arguments.model)) {
     weights = std::make_unique<nn::RandomWeights>(1);
     if (arguments.model == "pi0") {

@@ -154,8 +154,6 @@ def test_made_up_requests(tachy, flux):
     figures = json.loads(result.stdout)
     assert (figures["size"], figures["steps"], figures["tokens"]) == ("32x16", 2, 20)
     assert {"step_ms", "total_s"} <= figures.keys()
-    assert "not for FLUX" in tachy("plan", "flux1", "--batch=2").stderr
-    assert "only for FLUX" in tachy("plan", "pi05", "--steps=2").stderr
 
 
 def test_the_other_familys_lora_is_refused(command, flux, tmp_path):

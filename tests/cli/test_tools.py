@@ -93,6 +93,24 @@ def test_bad_arguments(tachy, small, no_gpu, arguments, words):
     assert words in result.stderr
 
 
+@pytest.mark.parametrize(
+    ("model", "flag", "takers"),
+    [
+        ("gemma4-26b", "--batch=4", "a robot policy"),
+        ("gemma4-26b", "--size=64x64", "a robot policy or Cosmos3 or FLUX"),
+        ("pi05", "--kv-bits=4", "a language model"),
+        ("pi05", "--layers=2", "a language model or Cosmos3 or FLUX"),
+        ("cosmos3-edge", "--steps=2", "FLUX"),
+        ("flux1", "--compute-steps=2", "Cosmos3"),
+        ("quant", "--continued", "a robot policy"),
+    ],
+)
+def test_a_flag_that_the_model_would_ignore_is_refused(tachy, model, flag, takers):
+    result = tachy("plan", model, flag)
+    assert (result.returncode, result.stdout) == (1, "")
+    assert f"{flag.split('=')[0]} is only for {takers}, which {model} is not" in result.stderr
+
+
 def test_integers_with_leading_zeros_are_decimal(tachy, flux, tmp_path):
     flags = ["--size=032x016", "--steps", "010", "--tokens=019", "--requests=01", "--json"]
     report = json.loads(output(tachy("bench", flux("klein"), *flags)))
