@@ -75,6 +75,9 @@ target_link_libraries(tachy PRIVATE tachy_accuracy tachy_chat tachy_demo CLI11::
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/share ${PROJECT_BINARY_DIR}/share SYMBOLIC)
 
 if(TACHY_TESTS)
+  add_executable(cli_tests tests/cli/quantiser_graph_test.cpp src/cli/quantiser_graph.cpp)
+  target_link_libraries(cli_tests PRIVATE tachy_plan tachy_nn GTest::gmock_main)
+  add_test(NAME cli COMMAND cli_tests)
   add_executable(demonstrations tools/demo/demonstrations.cpp)
   target_link_libraries(demonstrations PRIVATE tachy_demo)
   add_executable(run_decoder tests/models/run_decoder.cpp src/cli/flags.cpp)

@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/commands.h"
-#include "cli/producers.h"
+#include "cli/quantiser_graph.h"
 #include "cli/terminal.h"
 #include "core/error.h"
 #include "nn/layers.h"
@@ -14,88 +14,11 @@ namespace {
 
 using Table = nlohmann::ordered_json;  // Numbers, by row and column.
 
-constexpr std::array kFormats{Format::fp8, Format::int8, Format::mxfp8, Format::nvfp4, Format::mxfp4};
-constexpr int64_t kRows = 32768;
 constexpr int64_t kDepth = 4096;
 constexpr int64_t kOutputs = 16384;
 // So many that no weight is still in L2 when its turn comes again.
 constexpr int64_t kMatrices = 16;
 constexpr std::array kMatmulRows{1, 16, 1024};
-
-// Makes a quantiser's results from operands on the card.
-using Quantiser = std::function<std::vector<Value>(Format, const Operand&, const nn::Weights&)>;
-
-Quantiser by_rule(Rule rule) {
-  return [=](Format format, const Operand& operand, const nn::Weights& /*w*/) {
-    const Value x = operand("x", DType::bf16);
-    const Quantized quantized = quantize(x, format, ranges_by(rule, x, format));
-    return std::vector{quantized.codes, quantized.scales};
-  };
-}
-
-std::vector<std::pair<std::string, Quantiser>> quantisers() {
-  std::vector<std::pair<std::string, Quantiser>> all;
-  all.reserve(kProducerNames.size());
-  for (size_t i = 0; i < kProducerNames.size(); ++i) {
-    all.emplace_back(i == 0 ? "quantise" : kProducerNames.at(i), std::bind_front(produce_and_quantize, Producer(i)));
-  }
-  for (const Rule rule : {Rule::tensor, Rule::second, Rule::search}) {
-    all.emplace_back(fmt::format("rule: {}", kRuleNames.at(static_cast<size_t>(rule))), by_rule(rule));
-  }
-  all.emplace_back("dequantise", [](Format format, const Operand& operand, const nn::Weights& /*w*/) {
-    const FormatTraits& form = traits(format);
-    const Value codes = operand("codes", form.codes);
-    const Shape blocks{1, kRows, kDepth / form.block_in(kDepth)};
-    const Value scales = codes.graph().state(fmt::format("{} scales", form.name), form.scales, blocks);
-    return std::vector{cast(dequantize({format, codes, scales}), DType::bf16)};
-  });
-  return all;
-}
-
-// Entry point 0 fills the operands. The others each run one quantiser, and return a row of each result.
-struct QuantiserGraph {
-  Graph graph;
-  std::vector<double> bytes{0};  // What each entry point must read and write, if it does so once.
-
-  QuantiserGraph() {
-    graph.begin_entry("fill");
-    const Value zero = graph.input("zero", DType::i32, {1});
-    const auto fill = [&](const std::string& name, Value value) {
-      write(graph.state(name, value.dtype(), value.shape()), value, zero);
-    };
-    const Value x = random(zero, {1, kRows, kDepth});
-    fill("x bf16", cast(x * 4, DType::bf16));
-    fill("y bf16", cast(sin(x * 100), DType::bf16));
-    for (const Format format : {Format::fp8, Format::int8, Format::nvfp4}) {
-      fill(fmt::format("codes {}", to_string(traits(format).codes)),
-           cast(x * traits(format).largest, traits(format).codes));
-    }
-    for (const Format format : kFormats) {
-      const FormatTraits& form = traits(format);
-      fill(fmt::format("{} scales", form.name), cast(largest_of_blocks(x, format), form.scales));
-    }
-    for (const auto& [name, quantiser] : quantisers()) {
-      for (const Format format : kFormats) add(name, quantiser, format);
-    }
-  }
-
- private:
-  void add(const std::string& name, const Quantiser& quantiser, Format format) {
-    graph.begin_entry(fmt::format("{}/{}", name, traits(format).name));
-    double& moved = bytes.emplace_back();
-    const auto count = [&](Value value) {
-      moved += static_cast<double>(bytes_of(value.dtype(), element_count(value.shape())));
-      return value;
-    };
-    const auto operand = [&](const std::string& operand, DType dtype) {
-      return count(graph.state(fmt::format("{} {}", operand, to_string(dtype)), dtype, {1, kRows, kDepth}));
-    };
-    nn::RandomWeights weights(1);
-    for (const Value result : quantiser(format, operand, {graph, weights})) {
-      graph.output(std::to_string(result.id()), slice(count(result), 1, 0, 1));
-    }
-  }
-};
 
 double time_ms(const Engine& engine, size_t entry, size_t last_steps_left_out) {
   const std::vector<StepTime> times = engine.executor().profile(entry);
@@ -181,7 +104,8 @@ void bench_quant(bool json, const EngineOptions& options) {
                      {"matmul_us", time_matmuls(options.cuda)}};
   if (json) return fmt::print("{}\n", result.dump());
   fmt::print("{} copies {:.0f} GB/s, read and written\n", cuda::card().name, copy / 1e6);
-  print(fmt::format("Quantisers of {}x{}, % of that", kRows, kDepth), result["percent_of_copy"]);
+  print(fmt::format("Quantisers of {}x{}, % of that", QuantiserGraph::kRows, QuantiserGraph::kDepth),
+        result["percent_of_copy"]);
   print(fmt::format("Matmuls by {}x{} weights from memory, µs", kOutputs, kDepth), result["matmul_us"]);
 }
 
