@@ -8,7 +8,9 @@
 #include "cli/flags.h"
 #include "cli/language_workload.h"
 #include "cli/picture_workload.h"
+#include "cli/workload.h"
 #include "core/error.h"
+#include "io/hub.h"
 
 namespace tachy::cli {
 namespace {
@@ -26,23 +28,26 @@ const ModelKind kClips{"Cosmos3", {"--tokens", "--chunk", "--frame", "--layers",
 const ModelKind kPictures{"FLUX", {"--tokens", "--frame", "--layers", "--steps"}};
 const ModelKind kQuant{"the quantisers", {}};
 
-const ModelKind& kind_of(const std::string& model) {
-  if (model == "quant") return kQuant;
-  if (is_picture_workload(model)) return kPictures;
-  if (is_clip_workload(model)) return kClips;
-  return is_language_workload(model) ? kLanguage : kPolicy;
+// Null for a model that is not found, which its loader reports.
+const ModelKind* kind_of(const std::string& model) {
+  if (model == "quant") return &kQuant;
+  if (is_picture_workload(model)) return &kPictures;
+  if (is_clip_workload(model)) return &kClips;
+  if (is_language_workload(model)) return &kLanguage;
+  return is_random_model(model) || io::find_model(model) ? &kPolicy : nullptr;
 }
 
 void refuse_foreign_flags(const CLI::App& command, const std::string& model) {
-  const ModelKind& own = kind_of(model);
+  const ModelKind* own = kind_of(model);
+  if (own == nullptr) return;
   for (const CLI::Option* given : command.parse_order()) {
     const auto takes = [&](const ModelKind& kind) { return std::ranges::count(kind.flags, given->get_name()) > 0; };
     std::vector<std::string_view> takers;
     for (const ModelKind* kind : {&kPolicy, &kLanguage, &kClips, &kPictures}) {
       if (takes(*kind)) takers.push_back(kind->name);
     }
-    if (!takers.empty() && !takes(own)) {
-      throw Error("{} is only for {}, which {} is not; leave it out", given->get_name(false, true),
+    if (!takers.empty() && !takes(*own)) {
+      throw Error("--{} is only for {}, which {} is not; leave it out", fmt::join(given->get_lnames(), " or --"),
                   fmt::join(takers, " or "), model);
     }
   }

@@ -111,6 +111,13 @@ def test_a_flag_that_the_model_would_ignore_is_refused(tachy, model, flag, taker
     assert f"{flag.split('=')[0]} is only for {takers}, which {model} is not" in result.stderr
 
 
+@pytest.mark.parametrize(("model", "words"), [("gemma4-26B", "is not a folder"), ("owner/absent", "hf download")])
+def test_a_missing_model_is_reported_before_its_flags(tachy, model, words):
+    result = tachy("plan", model, "--context=100")
+    assert result.returncode == 1
+    assert words in result.stderr
+
+
 def test_integers_with_leading_zeros_are_decimal(tachy, flux, tmp_path):
     flags = ["--size=032x016", "--steps", "010", "--tokens=019", "--requests=01", "--json"]
     report = json.loads(output(tachy("bench", flux("klein"), *flags)))
