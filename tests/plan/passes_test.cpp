@@ -19,14 +19,14 @@ namespace tachy::test {
 namespace {
 
 // `property` says whether its graph was a telling case. Returns the share that were.
-double for_random_graphs(const std::function<bool(const RandomGraph&)>& property) {
+double for_random_graphs(const std::function<bool(const RandomGraph&)>& property, Ending ending = Ending::whole) {
   setenv("RC_PARAMS", "seed=1 max_success=100 noshrink=1", /*replace=*/0);
   double cases = 0;
   double telling = 0;
   EXPECT_TRUE(rc::check([&] {
     const auto seed = *rc::gen::resize(rc::kNominalSize, rc::gen::arbitrary<uint32_t>());
     cases += 1;
-    telling += property(random_graph(seed)) ? 1 : 0;
+    telling += property(random_graph(seed, ending)) ? 1 : 0;
   }));
   testing::Test::RecordProperty("telling", std::to_string(telling / cases));
   return telling / cases;
@@ -62,6 +62,14 @@ int64_t row_steps(const Plan& plan) {
   });
 }
 
+int64_t moved_bytes(const Plan& plan) {
+  double bytes = 0;
+  for (const EntryPoint& entry : plan.entries) {
+    for (const Step& step : entry.steps) bytes += cost(step).bytes;
+  }
+  return static_cast<int64_t>(bytes);
+}
+
 int64_t scratch_bytes(const Plan& plan) { return plan.bytes(Region::scratch); }
 
 struct Pass {
@@ -69,9 +77,11 @@ struct Pass {
   bool PlanOptions::* enabled;
   int64_t (*cost)(const Plan&);  // What the pass is there to lower.
   double share;                  // Of the graphs in which it must, at least.
+  Ending ending = Ending::whole;
 };
 
 constexpr std::array kPasses{
+    Pass{"drop_rows", &PlanOptions::drop_rows, moved_bytes, 0.2, Ending::sliced},
     Pass{"drop_unused", &PlanOptions::drop_unused, steps, 0.3},
     Pass{"defer_norms", &PlanOptions::defer_norms, row_steps, 0.15},
     Pass{"merge_weights", &PlanOptions::merge_weights, matmuls, 0.5},
@@ -86,13 +96,13 @@ TEST_P(EachPass, LowersItsCostAndKeepsTheResult) {
   const Pass& pass = GetParam();
   PlanOptions options;
   options.*pass.enabled = false;
-  const double improved = for_random_graphs([&](const RandomGraph& random) {
+  const auto improves = [&](const RandomGraph& random) {
     const Runner with(random.graph, cpu::load);
     const Runner without(random.graph, cpu::load, options);
     RC_ASSERT(difference(random, with, without) <= 1e-5);
     return pass.cost(with.plan()) < pass.cost(without.plan());
-  });
-  EXPECT_GE(improved, pass.share);
+  };
+  EXPECT_GE(for_random_graphs(improves, pass.ending), pass.share);
 }
 
 INSTANTIATE_TEST_SUITE_P(, EachPass, testing::ValuesIn(kPasses), [](const auto& info) { return info.param.name; });

@@ -23,19 +23,26 @@ struct RandomGraph {
   std::vector<Inputs> inputs;  // For each entry point. Their padding rows hold NaN.
 };
 
+// Whether the result is all of the last value, or a few of its rows.
+enum class Ending : uint8_t { whole, sliced };
+
 // Writes one entry point. No expression draws twice, as compilers differ in the order in which they would.
 class RandomEntry {
  public:
   RandomEntry(Graph& graph, nn::WeightSource& weights, uint32_t seed)
       : graph_(graph), weights_(graph, weights), random_(seed) {}
 
-  Inputs build(bool few_rows) {
+  Inputs build(bool few_rows, Ending ending) {
     graph_.begin_entry(few_rows ? "few" : "many");
     batch_ = one_of({1, 1, 2, 3});
     const int64_t rows = few_rows ? one_of({1, 3, 10, 17}) : ceil_div(one_of({65, 70, 96, 130}), batch_);
     Value x = sequences(rows, any_width());
     for (int64_t steps = 3 + below(6); steps > 0; --steps) {
       x = step(keep(x));
+    }
+    if (ending == Ending::sliced && !x.node().length) {
+      const int64_t first = below(x.dim(1));
+      x = slice(x, 1, first, first + 1 + below(ceil_div(x.dim(1) - first, 2)));
     }
     graph_.output("y", x);
     return inputs_;
@@ -255,12 +262,12 @@ class RandomEntry {
 };
 
 // Its entry points have few rows or many; or there is one of each, sharing weights.
-inline RandomGraph random_graph(uint32_t seed) {
+inline RandomGraph random_graph(uint32_t seed, Ending ending = Ending::whole) {
   RandomGraph result;
   HostWeights weights;
   const uint32_t kind = random_bits(seed, 1) % 5;
-  if (kind != 0) result.inputs.push_back(RandomEntry(result.graph, weights, seed).build(true));
-  if (kind <= 1) result.inputs.push_back(RandomEntry(result.graph, weights, seed).build(false));
+  if (kind != 0) result.inputs.push_back(RandomEntry(result.graph, weights, seed).build(true, ending));
+  if (kind <= 1) result.inputs.push_back(RandomEntry(result.graph, weights, seed).build(false, ending));
   return result;
 }
 
