@@ -162,6 +162,15 @@ TEST(EncoderTokenizer, NamesWhatIsMissingOrUnsupported) {
   EXPECT_THAT([&] { EncoderTokenizer::t5(folder.path()); }, FailsWith("single_word"));
 }
 
+TEST(EncoderTokenizer, RefusesACharacterMapThatIsNotBase64) {
+  test::TemporaryFolder folder;
+  std::string file(map_file(fixture("t5/tokenizer.json")).bytes());
+  const std::string_view key = R"("precompiled_charsmap")";
+  file.at(file.find('"', file.find(key) + key.size()) + 5) = '!';
+  folder.write("tokenizer.json", file);
+  EXPECT_THAT([&] { EncoderTokenizer::t5(folder.path()); }, FailsWith("base 64"));
+}
+
 TEST(CharacterMap, NeverReadsPastItsTrie) {
   using namespace std::string_view_literals;
   EXPECT_THAT([] { CharacterMap("\x08\0\0\0four"sv, "map"); }, FailsWith("map has a damaged character map"));
