@@ -180,6 +180,7 @@ class Checks:
         bare = self.bench("pi05", *flags, f"--chunk={real['chunk']}", f"--tokens={real['max_tokens']}")
         print(json.dumps(real), json.dumps(bare), sep="\n", file=sys.stderr)
         yield "what a real request adds, ms", real["p50_ms"] - bare["p50_ms"], 0.4
+        yield "its p99 over its p50", real["p99_ms"] / real["p50_ms"], 1.10
         yield (
             "its compilations, captures and allocations",
             real["compilations"] + real["captures"] + real["allocations"],
