@@ -10,6 +10,10 @@ import numpy as np
 from harness import BASE, CHUNK, ROOT, STATE, WRIST, pack, write_tiny
 from PIL import Image
 
+import cosmos3_checkpoint
+import flux_checkpoint
+import replies
+from dinov2 import write_dinov2, write_dinov3
 from pi05_checkpoint import TEMPLATES
 from pi05_edit import read_tensors, write_tensors
 
@@ -109,6 +113,33 @@ def encoders(root):
     return replacements(root, sorted(root.glob("*/*")))
 
 
+def models(root):
+    shutil.rmtree(root, ignore_errors=True)
+    for name in ("like_26b", "like_e2b", "qwen3", "llama"):
+        replies.write_model(folder := root / "decoder" / name)
+        shutil.copy(ROOT / "tests/fixtures/decoder" / name / "config.json", folder)
+    sampling = {"do_sample": True, "temperature": 0.6, "top_k": 20, "top_p": 0.9, "repetition_penalty": 1.1}
+    write_json(folder / "generation_config.json", sampling | {"eos_token_id": [1, 2]})
+    (folder / "chat_template.jinja").unlink()
+    write_json(folder / "tokenizer_config.json", {"chat_template": [{"name": "default", "template": replies.CHATML}]})
+    for name in ("dev", "klein"):
+        flux_checkpoint.write_checkpoint(root / "flux" / name, name)
+    cosmos3_checkpoint.write_checkpoint(root / "cosmos3/edge")
+    for name, write in (("dinov2", write_dinov2), ("dinov3", write_dinov3)):
+        (folder := root / name / "tiny").mkdir(parents=True)
+        write(folder)
+    patterns = ("*config.json", "model_index.json", "*.jinja")
+    return replacements(root, sorted(file for pattern in patterns for file in root.rglob(pattern)))
+
+
+def reply_tokens(folder):
+    """For each family, its added tokens with text between them."""
+    shutil.copytree(ROOT / "tests/fixtures/chat", folder, dirs_exist_ok=True)
+    for index, name in enumerate(("gemma", "qwen", "llama")):
+        added = json.loads((folder / f"{name}.json").read_bytes())["added_tokens"]
+        yield bytes([4 * index + 1]) + np.array([[token["id"], 300, 90] for token in added], "<u2").tobytes()
+
+
 def loras(folder):
     square, wide, tall = (np.ones(shape, np.float32) for shape in ((2, 2), (1, 2), (6, 1)))
     modules = [*(f"transformer_blocks.0.attn.to_{part}" for part in "qkv"), "norm_out.linear"]
@@ -148,9 +179,11 @@ def main(folder):
         "encoder_tokenizer": encoders(folder / "encoders"),
         "lora": loras(folder),
         "message": map(pack, messages()),
+        "model_settings": models(folder / "models"),
         "npy": [saved(lambda file, array=array: np.save(file, array)) for array in arrays],
         "openai_request": [json.dumps(body).encode() for body in completions()],
         "recording": [(ROOT / "tests/fixtures/recording/000001.tachy").read_bytes()],
+        "reply": reply_tokens(folder / "chat"),
         "safetensors": [file.read_bytes() for file in (statistics[0], root / "sharded/1.safetensors")],
         "tokenizer": [file.read_bytes() for file in sorted(ROOT.glob("tests/fixtures/tokenizers/*.json"))],
         "tool_call": [bytes([index]) + call.encode() for index, call in enumerate(CALLS)],

@@ -1,0 +1,38 @@
+// The settings in the folders of language, picture, video and vision models, and chat templates.
+#include "chat/generation_config.h"
+#include "chat/template.h"
+#include "fuzz/fuzz.h"
+#include "models/cosmos3/config.h"
+#include "models/decoder/config.h"
+#include "models/flux/config.h"
+#include "models/vision/dinov2.h"
+#include "models/vision/dinov3.h"
+#include "runtime/image_processor.h"
+
+void tachy::fuzz::read(std::string_view input) {
+  static const std::filesystem::path root = workspace() / "models";
+  static const io::Tokenizer tokenizer(root / "decoder/llama/tokenizer.json");
+  static Replacer files(root);
+  if (input.empty()) return;
+  const std::filesystem::path file = files.replace(input).lexically_relative(root);  // FAMILY/MODEL/...
+  const std::filesystem::path& family = *file.begin();
+  const std::filesystem::path folder = root / family / *std::next(file.begin());
+  const auto json = [&](const char* name) { return io::Json::read(folder / name); };
+
+  if (family == "flux") {
+    flux::read_config(folder);
+  } else if (family == "cosmos3") {
+    cosmos3::read_config(folder);
+  } else if (family == "decoder") {
+    decoder::read_config(json("config.json"));
+    read_generation_config(folder, tokenizer);
+    const ChatRequest request{.messages = {{.role = "user", .content = "Go"}}};
+    read_chat_template(folder).format.write(read_conversation(request));
+  } else if (file.filename() == "preprocessor_config.json") {
+    const ImageProcessor processor(json("preprocessor_config.json"), {});
+  } else if (family == "dinov2") {
+    dinov2::read_config(json("config.json"));
+  } else {
+    dinov3::read_config(json("config.json"));
+  }
+}
