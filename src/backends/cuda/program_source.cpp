@@ -38,6 +38,16 @@ bool is_one_row(const Program& program, const Program::Load& load) {
   return !load.indices && row_offset(program.domain, load.view) == "0";
 }
 
+bool is_dense(const Program& program, const Program::Load& load) {
+  return load.view.dtype != DType::e2m1 && load.view.strides.back() == 1 && load.repeat == 1 &&
+         load.view.shape.back() >= program.domain.back();
+}
+
+// Whether each fragment reads memory of its own, whose place is known beforehand.
+bool is_streamed(const Program& program, const Program::Load& load) {
+  return !is_uniform(load) && is_dense(program, load) && !load.indices && !is_one_row(program, load);
+}
+
 class Writer {
  public:
   Writer(const Plan& plan, const Program& program, const std::optional<Length>& length, int64_t granule,
@@ -58,10 +68,11 @@ class Writer {
         "}}\n"
         "    TACHY_DEVICE void prefetch_constants(const Args& args, const F& f) {{\n{}    }}\n"
         "    TACHY_DEVICE void load_values(const Args& args, const F& f) {{\n{}    }}\n"
+        "    TACHY_DEVICE void prefetch_values(const Args& args, const F& f) {{\n{}    }}\n"
         "    template <bool kLoads = false>\n"
         "    TACHY_DEVICE void apply(const Args& args, const F& f, const float (&result0)[F::kSize],\n"
         "                            const float (&result1)[F::kSize]) {{\n{}    }}\n",
-        members_, constants_, prefetches_, loads_, body_);
+        members_, constants_, prefetches_, loads_, far_prefetches_, body_);
   }
 
  private:
@@ -182,8 +193,8 @@ class Writer {
         line(text, "{})", call);
       }
       line(loop_, "  if (kLoads) {}, at, F::kRun)", call);
-      if (early && view.dtype != DType::e2m1 && stride == 1 && load.repeat == 1 && period == 0)
-        line(prefetches_, "f.prefetch({})", row);
+      if (early && is_dense(program_, load)) line(prefetches_, "f.prefetch({})", row);
+      if (is_streamed(program_, load)) line(far_prefetches_, "f.prefetch_far({})", row);
     }
     return value;
   }
@@ -288,6 +299,7 @@ class Writer {
   std::string constants_;
   std::string prefetches_;
   std::string loads_;
+  std::string far_prefetches_;
   std::string body_;
   std::string loop_;
 };
@@ -307,6 +319,7 @@ Operands count_operands(const Program& program) {
   Operands count;
   for (const Program::Load& load : program.loads) {
     ++(is_uniform(load) ? count.by_row : is_one_row(program, load) ? count.by_column : count.by_element);
+    if (is_streamed(program, load)) count.column_bytes += size_of(load.view.dtype);
   }
   return count;
 }

@@ -15,6 +15,7 @@ struct Operands {
   int by_row = 0;
   int by_column = 0;
   int by_element = 0;
+  int64_t column_bytes = 0;  // Of those that `prefetch_values` asks for.
 };
 Operands count_operands(const Program& program);
 

@@ -19,6 +19,7 @@ struct Pieces {
   int64_t columns;
   int lanes = kWarp;
   int streamed_run = 0;
+  int64_t lead = 0;
 
   [[nodiscard]] int run() const { return streamed_run > 0 ? streamed_run : 4; }
 };
@@ -37,7 +38,8 @@ KernelWriter rows_writer(const Task& task, const Shape& domain, const Pieces& pi
               {"kRun", pieces.run()},
               {"kRuns", ceil_div(pieces.columns, pieces.run() * pieces.lanes)},
               {"kLanes", pieces.lanes},
-              {"kStreams", pieces.streamed_run > 0}});
+              {"kStreams", pieces.streamed_run > 0},
+              {"kLead", pieces.lead}});
   return writer;
 }
 
@@ -60,6 +62,15 @@ int resident_threads(const Program& program) {
   return stores_nibbles(program) && count_operands(program).by_element <= 1 && reductions <= 3 ? 1024 : 0;
 }
 
+// How many rows ahead to prefetch: enough to hide memory's latency. Four times as many would leave L2 before their use.
+// Streams run backwards, since L2 still holds the last rows of the step before, and the next step needs the first.
+// Beside four bits a value, that is not worth its few instructions.
+int64_t lead_of(const Program& program) {
+  constexpr int64_t kLeadBytes = 2 << 20;
+  const int64_t row_bytes = std::max<int64_t>(count_operands(program).column_bytes, 2) * program.domain.back();
+  return (stores_nibbles(program) ? kLeadBytes : -kLeadBytes) / row_bytes;
+}
+
 // Tiling: the lanes that share a piece; if it streams, the columns of a run.
 std::vector<Offer> offer_rows(const Task& task) {
   const auto* program = std::get_if<Program>(&task.step.work);
@@ -80,11 +91,12 @@ std::vector<Offer> offer_rows(const Task& task) {
 
 Launch write_rows(const Task& task, const Tiling& tiling) {
   const auto& program = std::get<Program>(task.step.work);
-  const Pieces pieces{piece_of(program, tiling[1] > 0), tiling[0], tiling[1]};
+  const bool streams = tiling[1] > 0;
+  const Pieces pieces{piece_of(program, streams), tiling[0], tiling[1], streams ? lead_of(program) : 0};
   KernelWriter writer = rows_writer(task, program.domain, pieces, ceil_div(program.domain.back(), pieces.columns));
   writer.set({{"kResults", 0}});
   writer.add_part(program, pieces.columns);
-  const bool is_capped = pieces.streamed_run > 0 && task.may_use_hopper();
+  const bool is_capped = streams && task.may_use_hopper();
   const int resident = is_capped ? resident_threads(program) / std::max(pieces.lanes, kThreads) : 0;
   return std::move(writer).finish("rows", std::max(resident, 1));
 }

@@ -3,6 +3,7 @@
 //   load_constants(args, fragment, twin)      may run before the previous kernel ends; a twin has the same columns
 //   prefetch_constants(args, fragment)        the same, but only as far as the cache
 //   load_values(args, fragment)               may not
+//   prefetch_values(args, fragment)           may not either, and goes only as far as L2
 //   apply(args, fragment, result0, result1)   computes and stores; `apply<true>` also loads, as it goes
 //
 // and each kernel gives it the Fragment that describes how its own registers map to columns. So one generator serves
@@ -121,6 +122,16 @@ struct Fragment {
   TACHY_DEVICE void prefetch(const T* from) const {
     TACHY_UNROLL for (int i = 0; i < kSize; i += 8) {
       asm volatile("prefetch.global.L1 [%0];" ::"l"(from + min(begin + i * kLanes + lane() * 8, end - 1)));
+    }
+  }
+
+  // The same into L2, a sector at a time.
+  template <class T>
+  TACHY_DEVICE void prefetch_far(const T* from) const {
+    constexpr int kSector = 32 / sizeof(T);
+    TACHY_UNROLL for (int i = 0; i < kSize; i += kSector) {
+      const int at = begin + i * kLanes + lane() * kSector;
+      if ((i + kSector <= kSize && !kRagged) || at < end) asm volatile("prefetch.global.L2 [%0];" ::"l"(from + at));
     }
   }
 
