@@ -76,7 +76,8 @@ class MatmulPacked {
     Runs ring[C::kAhead];
     TACHY_UNROLL for (int step = 0; step < C::kAhead; ++step) load(ring[step], step);
     wait_for_previous(args_);
-#pragma unroll 1
+    constexpr int kUnroll = kAcross == 1 && kSteps <= 8 ? kSteps : 1;  // With more rows it measured as a loss.
+#pragma unroll kUnroll
     for (int first = 0; first < kSteps; first += C::kAhead) {
       TACHY_UNROLL for (int i = 0; i < C::kAhead; ++i) {
         if (kSteps % C::kAhead != 0 && first + i >= kSteps) break;
@@ -90,10 +91,9 @@ class MatmulPacked {
     TACHY_UNROLL for (int first = 0; first < kValues; first += 8) {
       Pack<u32, 4> x[kAcross] = {};
       TACHY_UNROLL for (int n = 0; n < kAcross; ++n) {
-        const bf16* from =
-            pointer<const bf16>(args_, 0) + (own_.first + n * 8 + group()) * C::kXStride + column + first;
-        if (n * 8 + group() < C::kRows && !(kLastStepIsShort && column >= C::kDepth))
-          x[n] = *reinterpret_cast<const Pack<u32, 4>*>(from);
+        const int row = own_.first + min(n * 8 + group(), C::kRows - 1);  // Sums of the repeated rows are dropped.
+        const bf16* from = pointer<const bf16>(args_, 0) + row * C::kXStride + column + first;
+        if (!kLastStepIsShort || column < C::kDepth) x[n] = *reinterpret_cast<const Pack<u32, 4>*>(from);
       }
       TACHY_UNROLL for (int m = 0; m < kDown; ++m) {
         const Pack<u32, 4> upper = runs[2 * m].expand(first);
