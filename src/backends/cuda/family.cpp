@@ -36,7 +36,7 @@ std::vector<Candidate> candidates(const Task& task) {
   static const std::vector<std::vector<const Family*>> preferences{
       {&kRows, &kResize, &kRoutine, &kMatmulVendor, &kAttentionVendor},
       {&kMatmulFewRows, &kMatmulPacked, &kAttentionSplit},
-      {&kMatmulWgmma, &kAttentionWgmma},
+      {&kMatmulWgmma, &kAttentionWgmma, &kAttentionStacked},
       {&kMatmulMma, &kAttentionMma},
       {&kMatmulF32, &kAttentionF32}};
   std::vector<Candidate> found;

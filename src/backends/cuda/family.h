@@ -52,6 +52,7 @@ extern const Family kAttentionVendor;
 extern const Family kAttentionF32;
 extern const Family kAttentionMma;
 extern const Family kAttentionWgmma;
+extern const Family kAttentionStacked;
 extern const Family kAttentionSplit;
 
 // Runs an epilogue on dense bf16 results at the start of the step's own memory.

@@ -11,9 +11,14 @@
 namespace tachy::cuda {
 
 struct Launch {
+  // What stands in for a buffer: memory that only this step uses; and words that are zero between kernels, one for each
+  // warp that the card can hold.
+  static constexpr int kOwn = -1;
+  static constexpr int kFlags = -2;
+
   // These three become the fields of `device::Args`, in kernels/args.cuh.
   struct Address {
-    int buffer = -1;  // Without one, memory that only this step uses.
+    int buffer = kOwn;
     int64_t byte = 0;
   };
   struct Map {

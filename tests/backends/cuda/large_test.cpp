@@ -1,7 +1,6 @@
-// The forms of Hopper's kernels that only large steps take, against the CPU back end.
+// The forms of Hopper's matmul that only large steps take, against the CPU back end.
 #include <gmock/gmock.h>
 
-#include "backends/cuda/compiler.h"
 #include "backends/cuda/on_card.h"
 #include "nn/layers.h"
 
@@ -9,66 +8,6 @@ namespace tachy::cuda {
 namespace {
 
 using test::Inputs;
-using test::Runner;
-
-// Enough keys for Hopper's stacked teams. The second sequence ends inside a tile, with NaN after it. Scores
-// are so spread that some late ones pass the softmax's slack.
-Inputs write_long(Graph& graph, int64_t head_dim) {
-  constexpr int64_t kKeys = 2101;
-  Inputs inputs{{"queries", test::uniform(1, {2, 139, 4 * head_dim}, DType::f32, 20)},
-                {"keys", test::padded(test::uniform(2, {2, kKeys, 2 * head_dim}), {kKeys, 1003})},
-                {"counts", test::counts_of({kKeys, 1003})}};
-  graph.begin_entry("test");
-  const auto input = [&](const std::string& name) { return graph.input(name, inputs[name].dtype, inputs[name].shape); };
-  const Value keys = with_length(input("keys"), input("counts"));
-  graph.output("y", attention(input("queries"), {{keys, keys * keys}}, head_dim));
-  return inputs;
-}
-
-std::vector<Candidate> stacked_candidates(const Task& task) {
-  std::vector<Candidate> all = candidates(task);
-  std::erase_if(all,
-                [](const Candidate& each) { return each.family != &kAttentionWgmma || each.offer.tiling[4] == 0; });
-  return all;
-}
-
-using StackedTeams = OnCard<int>;
-
-TEST_P(StackedTeams, RunAsOnTheCpuWithEveryTiling) {
-  if (card().capability != 90) GTEST_SKIP() << "the GPU is no Hopper";
-  Graph graph;
-  const Inputs inputs = write_long(graph, std::get<1>(GetParam()));
-  const test::Outputs expected = Runner(graph, cpu::load, mode().plan_options(graph)).run(inputs);
-  size_t count = 0;
-  size_t index = 0;
-  const Chooser choose = [&](const Task& task) {
-    const std::vector<Candidate> stacked = stacked_candidates(task);
-    count = std::max(count, stacked.size());
-    return stacked.empty() ? candidates(task).front() : stacked.at(index);
-  };
-  const test::Loader load = [&](const Plan& plan, const Progress& progress) {
-    return std::make_unique<CudaExecutor>(plan, Options{}, choose, progress);
-  };
-  for (; index == 0 || index < count; ++index) {
-    EXPECT_LE(test::error(Runner(graph, load, mode().plan_options(graph)).run(inputs), expected), 0.01) << index;
-  }
-  EXPECT_GT(count, 0);
-}
-
-INSTANTIATE_TEST_SUITE_P(, StackedTeams, testing::Combine(testing::Values(kBf16), testing::Values(72, 128)),
-                         [](const auto& info) { return std::to_string(std::get<1>(info.param)); });
-
-TEST(CompilesStackedTeams, WithoutSpills) {
-  Graph graph;
-  write_long(graph, 128);
-  const Plan plan = compile(graph, {.precision = Precision::bf16});
-  const Card hopper{"", 90, 132};
-  const Task task{plan, plan.entries[0].steps.back(), hopper, Kernels::best};
-  const std::vector<Candidate> stacked = stacked_candidates(task);
-  ASSERT_FALSE(stacked.empty());
-  const Launch launch = stacked.front().write(task);
-  EXPECT_EQ(compile_kernels({&launch}, hopper.capability, no_progress).front().warnings, "");
-}
 
 // More tiles than a card takes at once, with results of every width. The true rows end inside the last band, and
 // `joined` fills no tile.

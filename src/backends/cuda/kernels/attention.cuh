@@ -42,8 +42,9 @@ struct Head {
   static constexpr int kValueWidth = kCoded ? 4 + C::kDim * C::kValueBits / 8 : C::kDim;
 
   const Args& args;
-  int sequence = blockIdx.y / C::kKeyHeads;
-  int key_head = blockIdx.y % C::kKeyHeads;
+  u32 number = blockIdx.y;  // Through all sequences' key heads.
+  int sequence = number / C::kKeyHeads;
+  int key_head = number % C::kKeyHeads;
   int queries = count(args.rows[0], sequence) * C::kGroup;
   int first_keys = count(args.rows[1], sequence);
   int keys = first_keys + (C::kWindow > 0 ? queries / C::kGroup : C::kSegments > 1 ? count(args.rows[2], sequence) : 0);

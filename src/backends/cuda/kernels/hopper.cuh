@@ -39,6 +39,43 @@ TACHY_DEVICE void signal_threads(int name) {
 // Unlike `threadIdx.x / 32`, the compiler knows this to be the same across a warp.
 TACHY_DEVICE int warp_index() { return __shfl_sync(~0U, threadIdx.x / 32, 0); }
 
+// It never hangs: it sets the error word and falls through, and once that is set every other long wait soon does too. A
+// trap would cost the callers registers.
+template <class Condition>
+TACHY_DEVICE void wait_until(const Args& args, Condition holds) {
+  constexpr u32 kTriesPerLook = 256;
+  u32 start = 0;
+  for (u32 tries = 1; !holds(); ++tries) {
+    if (tries % kTriesPerLook != 0) continue;
+    const auto now_us = static_cast<u32>(now_ns() >> 10);
+    if (tries == kTriesPerLook) start = now_us;
+    volatile u32* timed_out = args.timed_out;
+    if (now_us - start > args.patience_us) *timed_out = 1;
+    if (now_us - start > 100 && *timed_out) return;
+  }
+}
+
+// A word of global memory, by which one warp passes what it has written to a warp of any block.
+struct Flag {
+  u32* word;
+
+  TACHY_DEVICE void raise() const {
+    __syncwarp();
+    if (threadIdx.x % 32 == 0) asm volatile("st.release.gpu.global.u32 [%0], 1;" ::"l"(word) : "memory");
+  }
+
+  // Waits until it is raised.
+  TACHY_DEVICE void lower(const Args& args) const {
+    wait_until(args, [&] {
+      u32 raised;
+      asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(raised) : "l"(word) : "memory");
+      return raised != 0;
+    });
+    __syncwarp();
+    if (threadIdx.x % 32 == 0) *word = 0;
+  }
+};
+
 // A phase ends when its arrivals have come and the bytes that they announced have landed.
 struct Barrier {
   u32 address;
@@ -61,19 +98,9 @@ struct Barrier {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes) : "memory");
   }
 
-  // Waits for the end of phase number `phase`. It never hangs: it sets the error word and falls through, and once that
-  // is set every other long wait soon does too. A trap would cost the callers registers.
+  // For the end of phase number `phase`.
   TACHY_DEVICE void wait(const Args& args, int phase) const {
-    constexpr u32 kTriesPerLook = 256;
-    u32 start = 0;
-    for (u32 tries = 1; !has_ended(phase); ++tries) {
-      if (tries % kTriesPerLook != 0) continue;
-      const auto now_us = static_cast<u32>(now_ns() >> 10);
-      if (tries == kTriesPerLook) start = now_us;
-      volatile u32* timed_out = args.timed_out;
-      if (now_us - start > args.patience_us) *timed_out = 1;
-      if (now_us - start > 100 && *timed_out) return;
-    }
+    wait_until(args, [&] { return has_ended(phase); });
   }
 
  private:
@@ -193,7 +220,9 @@ TACHY_DEVICE void publish_shared(int name) {
 // Unless kRegisters is 0, the warpgroup that loads hands registers to the kGroups that multiply.
 template <int kRegisters, int kGroups>
 TACHY_DEVICE void give_up_registers() {
-  if constexpr (kRegisters > 0) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kGroups == 2 ? 40 : 32));
+  constexpr int kAtStart = 512 / (kGroups + 1) / 8 * 8;
+  constexpr int kLeft = kAtStart - kGroups * (kRegisters - kAtStart);
+  if constexpr (kRegisters > 0) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kLeft));
 }
 
 template <int kRegisters>
