@@ -23,6 +23,24 @@ std::vector<Value> column_parts(Value x) {
   return parts;
 }
 
+// The attention of which x is a run of rows, as when two streams attend as one; or else x. Its epilogue can round all
+// of them, where rounding each run would take a step.
+Value all_rows(Value x) {
+  const Node& node = x.node();
+  if (node.op != Op::view || x.input(0).node().op != Op::attention || x.rank() != 3) return x;
+  const Value whole = x.input(0);
+  const bool is_run = whole.dim(0) == 1 && x.dim(0) == 1 && x.dim(2) == whole.dim(2) && !whole.node().length &&
+                      node.ints[0] % x.dim(2) == 0 && node.ints[2] == x.dim(2) && node.ints[3] == 1;
+  return is_run ? whole : x;
+}
+
+// x's rows of what was made from `all_rows(x)`.
+Value own_rows(Value x, Value made) {
+  if (all_rows(x).id() == x.id()) return made;
+  const int64_t first = x.node().ints[0] / x.dim(2);
+  return slice(made, 1, first, first + x.dim(1));
+}
+
 // Unlike `quantize`, in blocks of any size and with one division fewer, for epilogues.
 Quantized to_eight_bits(Value x, int64_t block, Format format) {
   const FormatTraits& form = traits(format);
@@ -32,7 +50,7 @@ Quantized to_eight_bits(Value x, int64_t block, Format format) {
 
 // Activations have a scale for each row, or for each span of the epilogues that make them.
 int64_t scaled_columns(Value x, const Rounding& rounding) {
-  const std::vector<Value> parts = column_parts(x);
+  const std::vector<Value> parts = column_parts(all_rows(x));
   const std::optional<int64_t> span = epilogue_span_of(parts.front());
   const bool has_spans = span && std::ranges::all_of(parts, [&](Value part) {
                            return epilogue_span_of(part) == span && (parts.size() == 1 || part.dim(-1) % *span == 0);
@@ -80,7 +98,8 @@ Value block_scaled_matmul(Value x, Value w, Value scales, int64_t block, int64_t
 
 // Weights have a scale for each output. Only the scales of spans must be applied inside the sum.
 Value eight_bit_matmul(Value x, const Quantized& w, int64_t block) {
-  const Quantized rows = rows_to_eight_bits(x, block, w.format);
+  const Quantized all = rows_to_eight_bits(all_rows(x), block, w.format);
+  const Quantized rows{w.format, own_rows(x, all.codes), own_rows(x, all.scales)};
   const Value weight_scales = as_output_factors(w.scales);
   if (block == x.dim(-1)) return matmul(rows.codes, w.codes) * rows.scales * weight_scales;
   return block_scaled_matmul(rows.codes, w.codes, rows.scales, block, 0) * weight_scales;
@@ -183,7 +202,7 @@ Value quantized_matmul(Value x, const QuantizedWeights& weights, const Rounding&
 }  // namespace
 
 Value cast_parts(Value x, DType dtype) {
-  if (x.node().op != Op::concat) return cast(x, dtype);
+  if (x.node().op != Op::concat) return own_rows(x, cast(all_rows(x), dtype));
   std::vector<Value> parts;
   for (const NodeId part : x.node().inputs) parts.push_back(cast({x.graph(), part}, dtype));
   return concat(parts, x.node().ints[0]);

@@ -77,6 +77,30 @@ TEST(Fuse, BranchesThatAMatmulJoinsAreRoundedByTheirOwnSteps) {
   }
 }
 
+TEST(Fuse, AnAttentionRoundsTheRowsOfBothItsStreams) {
+  const auto write = [](Graph& graph, nn::WeightSource& source, bool as_one) {
+    const nn::Weights w(graph, source);
+    graph.begin_entry("test");
+    const Value x = graph.input("x", DType::f32, {1, 150, kWidth});
+    const auto attend = [&](Value queries) { return attention(queries, {{x, x}}, kHeadDim); };
+    for (const auto& [name, first, end] : {std::tuple{"text", 0, 70}, {"picture", 70, 150}}) {
+      const Value rows = as_one ? slice(attend(x), 1, first, end) : attend(slice(x, 1, first, end));
+      graph.output(name, nn::project(rows, w / name, kWidth));
+    }
+  };
+  HostWeights source;
+  Graph joined;
+  Graph apart;
+  write(joined, source, true);
+  write(apart, source, false);
+  const Inputs inputs{{"x", uniform(1, {1, 150, kWidth})}};
+  for (const Precision precision : {Precision::bf16, Precision::fp8, Precision::int8, Precision::mxfp4}) {
+    const Runner runner(joined, cpu::load, {.precision = precision});
+    EXPECT_EQ(runner.plan().entries[0].steps.size(), 4);  // The first rounds x.
+    EXPECT_LE(error(runner.run(inputs), Runner(apart, cpu::load, {.precision = precision}).run(inputs)), 1e-6);
+  }
+}
+
 TEST(Fuse, ADecoderLayerIsFiveStepsAndWithManyRowsTwoNormsMore) {
   for (const Precision precision : {Precision::fp32, Precision::bf16, Precision::fp8}) {
     EXPECT_EQ(steps_per_layer(10, precision), 5) << static_cast<int>(precision);

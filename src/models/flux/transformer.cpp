@@ -139,9 +139,9 @@ class Transformer {
       own[s] = own_heads(modulated(x[s], part_of(s, 0), part_of(s, 1)), w / "attn", kStreams[s], stream_rotary_[s]);
     }
     const auto joined = [&](size_t i) { return concat({own[0][i], own[1][i]}, 1); };
-    const KeyValues both{joined(1), joined(2)};
+    const Value both = attention(joined(0), {{joined(1), joined(2)}}, c_.head_dim);
     for (size_t s = 0; s < x.size(); ++s) {
-      const Value attended = attention(own[s][0], {both}, c_.head_dim);
+      const Value attended = s == 0 ? slice(both, 1, 0, text_rows_) : slice(both, 1, text_rows_, rows_);
       x[s] = x[s] + dense(attended, w / "attn" / kStreams[s].out, c_.width(), c_) * part_of(s, 2);
       x[s] = x[s] + mlp(modulated(x[s], part_of(s, 3), part_of(s, 4)), w / kStreams[s].mlp) * part_of(s, 5);
     }
