@@ -59,6 +59,8 @@ Value add_margin(Value x) { return pad(x, 1, 0, 1); }
 
 Value drop_margin(Value x) { return slice(x, 1, 0, x.dim(1) - 1); }
 
+Value as_long_rows(Value x) { return reshape(x, {x.dim(0), x.dim(1) * x.dim(2)}); }
+
 Value convolution(Value x, const Weights& w, int64_t width, int64_t size) {
   return filter(size == 1 ? x : x * mask(x.graph(), x.dim(1) - 1, 1, {x.dim(1), 1}), w, width, size);
 }

@@ -12,6 +12,9 @@ namespace tachy::nn {
 Value add_margin(Value x);
 Value drop_margin(Value x);
 
+// [height, width × channels], for an output: a GPU writes rows of three to the host ten times as slowly.
+Value as_long_rows(Value x);
+
 // To `width` channels, with a bias. The filter's `size` is 1 or 3, and the picture keeps its own.
 Value convolution(Value x, const Weights& w, int64_t width, int64_t size = 3);
 // The same, after each pixel has become 2×2.

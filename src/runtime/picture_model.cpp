@@ -10,6 +10,7 @@
 #include "models/flux/autoencoder.h"
 #include "models/flux/transformer.h"
 #include "nn/flow.h"
+#include "nn/image.h"
 #include "plan/passes.h"
 #include "runtime/picture_tiles.h"
 #include "runtime/ports.h"
@@ -35,7 +36,8 @@ void write_decoders(Graph& graph, nn::WeightSource& weights, const flux::Config&
   for (const auto& [height, width] : sizes) {
     graph.begin_entry(decoder_name(height, width));
     const Shape shape{height / kLatentPixels, width / kLatentPixels, config.transformer.token_width / 4};
-    graph.output("pixels", flux::decode(graph.input("latents", DType::f32, shape), weights, config.decoder));
+    const Value pixels = flux::decode(graph.input("latents", DType::f32, shape), weights, config.decoder);
+    graph.output("pixels", nn::as_long_rows(pixels));
   }
 }
 

@@ -8,6 +8,7 @@
 #include "io/hub.h"
 #include "io/safetensors.h"
 #include "models/vision/esrgan.h"
+#include "nn/image.h"
 #include "runtime/ports.h"
 
 namespace tachy {
@@ -67,7 +68,7 @@ Upscaled upscale(const std::string& model, const io::Image& picture, int64_t til
     Graph graph;
     graph.begin_entry("upscale");
     const Value levels = graph.input("levels", DType::f32, {down.size(), across.size(), 3});
-    graph.output("levels", esrgan::upscale(levels / 255, weights, *config) * 255);
+    graph.output("levels", nn::as_long_rows(esrgan::upscale(levels / 255, weights, *config) * 255));
     weights.refuse_unasked();
     return graph;
   };
