@@ -104,8 +104,8 @@ Node attention_over(const std::vector<KeyValues>& segments, Value queries, int64
 Value with_even_rows(Value x) {
   const Shape strides = layout_of(x).strides;
   bool even = strides.back() == 1;
-  const int64_t first = x.dim(0) == 1 ? 1 : 0;  // The stride of a batch of one is never used.
-  for (int64_t axis = first; axis + 2 < x.rank(); ++axis) even &= strides[axis] == strides[axis + 1] * x.dim(axis + 1);
+  if (even && x.rank() == 3 && x.dim(0) == 1 && x.dim(1) > 1) return x;  // One sequence, which no other need follow.
+  for (int64_t axis = 0; axis + 2 < x.rank(); ++axis) even &= strides[axis] == strides[axis + 1] * x.dim(axis + 1);
   return even ? x : convert(x, x.dtype());
 }
 

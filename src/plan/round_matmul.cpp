@@ -27,7 +27,7 @@ std::vector<Value> column_parts(Value x) {
 // of them, where rounding each run would take a step.
 Value all_rows(Value x) {
   const Node& node = x.node();
-  if (node.op != Op::view || x.input(0).node().op != Op::attention || x.rank() != 3) return x;
+  if (node.op != Op::view || node.length || x.input(0).node().op != Op::attention || x.rank() != 3) return x;
   const Value whole = x.input(0);
   const bool is_run = whole.dim(0) == 1 && x.dim(0) == 1 && x.dim(2) == whole.dim(2) && !whole.node().length &&
                       node.ints[0] % x.dim(2) == 0 && node.ints[2] == x.dim(2) && node.ints[3] == 1;

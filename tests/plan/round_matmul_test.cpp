@@ -41,6 +41,22 @@ Numbers in_nvfp4(Numbers values, size_t span, std::optional<float> range = {}) {
   return values;
 }
 
+TEST(RoundedAttention, KeepsALengthThatItsResultIsGiven) {
+  Graph graph;
+  graph.begin_entry("test");
+  const Value x = graph.input("x", DType::f32, {1, 40, kDepth});
+  const Value attended = attention(x, {{x, x}}, kDepth);
+  const Value keys = with_length(attended, graph.input("n", DType::i32, {1}));
+  const Value first = slice(attended, 1, 0, 5);
+  graph.output("counted", attention(x, {{keys, keys}}, kDepth));
+  graph.output("sliced", attention(x, {{first, first}}, kDepth));
+  for (const Precision precision : {Precision::fp32, Precision::bf16}) {
+    const Outputs outputs =
+        Runner(graph, cpu::load, {.precision = precision}).run({{"x", uniform(1, x.shape())}, {"n", counts_of({5})}});
+    EXPECT_THAT(outputs.at("counted"), testing::Pointwise(testing::DoubleNear(1e-6), outputs.at("sliced")));
+  }
+}
+
 // One matmul, whose last row is padding and holds NaN.
 class Rounded : public testing::Test {
  protected:

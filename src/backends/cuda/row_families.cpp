@@ -63,8 +63,8 @@ int resident_threads(const Program& program) {
 }
 
 // How many rows ahead to prefetch: enough to hide memory's latency. Four times as many would leave L2 before their use.
-// Streams run backwards, since L2 still holds the last rows of the step before, and the next step needs the first.
-// Beside four bits a value, that is not worth its few instructions.
+// A negative lead runs the rows backwards: L2 still holds the last rows of the step before, and the next step needs the
+// first. Programs that store nibbles cannot spare the few instructions which that order takes.
 int64_t lead_of(const Program& program) {
   constexpr int64_t kLeadBytes = 2 << 20;
   const int64_t row_bytes = std::max<int64_t>(count_operands(program).column_bytes, 2) * program.domain.back();

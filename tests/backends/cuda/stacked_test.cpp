@@ -89,8 +89,10 @@ TEST(CompilesStackedTeams, WithoutSpills) {
   const Card hopper{"", 90, 132};
   const std::vector<Candidate> stacked = stacked_candidates(plan, hopper);
   ASSERT_FALSE(stacked.empty());
-  const Launch launch = stacked.front().write({plan, plan.entries[0].steps.back(), hopper, Kernels::best});
-  EXPECT_EQ(compile_kernels({&launch}, hopper.capability, no_progress).front().warnings, "");
+  for (const Candidate& each : stacked) {
+    const Launch launch = each.write({plan, plan.entries[0].steps.back(), hopper, Kernels::best});
+    EXPECT_EQ(compile_kernels({&launch}, hopper.capability, no_progress).front().warnings, "") << each.name();
+  }
 }
 
 }  // namespace

@@ -1,7 +1,7 @@
 // What the attention kernels share: where a block's queries, keys and values are.
 //
-// Pointers: queries, then the keys and values of two segments. Block row y takes one key head of one sequence. The
-// query heads that share it count as rows of one attention, token by token, and the segments' true rows as one list.
+// Pointers: queries, then the keys and values of two segments. A Head is one key head of one sequence. The query
+// heads that share it count as rows of one attention, token by token, and the segments' true rows as one list.
 //
 // If kWindow, attention is causal: key j is position j, in a ring of kCapacity, and the first segment's count is the
 // first query's position. If kKeyBits, the rings are coded, and the second segment's pointers are their codebooks.

@@ -88,7 +88,7 @@ class AttentionStacked {
       const bool is_whole = job.number < whole_waves;
       const u32 other = last - (job.number - whole_waves);
       job.unit = is_whole ? job.number * clusters + cluster : whole_waves * clusters + other;
-      const int keys = head(job).keys;
+      const int keys = max(head(job).keys, 1);  // With none the result is NaN, which must be written too.
       const auto key_at = [&](u32 place) {
         const u32 part = min(place - min(place, other * clusters), clusters);
         return min(static_cast<int>(ceil_div(keys, C::kKeys) * part / clusters) * C::kKeys, keys);
@@ -132,7 +132,7 @@ class AttentionStacked {
       wait_for_copies<0>();
       publish_shared<128>(kOwnQueries + team);
 
-      int keys = job.end - job.begin;  // From the current tile on.
+      int keys = min(job.end, head(job).keys) - job.begin;  // From the current tile on.
       ring_.acquire(turn);
       ring_.start_scores(scores, queries, turn);
       ring_.template await<0>(scores, turn);

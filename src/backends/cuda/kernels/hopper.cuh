@@ -1,4 +1,4 @@
-// Hopper's instructions: barriers in shared memory, clusters, the copy engine (TMA) and warpgroup matmuls.
+// Hopper's instructions: barriers and flags, clusters, the copy engine (TMA) and warpgroup matmuls.
 #pragma once
 
 #include "common.cuh"
@@ -39,8 +39,8 @@ TACHY_DEVICE void signal_threads(int name) {
 // Unlike `threadIdx.x / 32`, the compiler knows this to be the same across a warp.
 TACHY_DEVICE int warp_index() { return __shfl_sync(~0U, threadIdx.x / 32, 0); }
 
-// It never hangs: it sets the error word and falls through, and once that is set every other long wait soon does too. A
-// trap would cost the callers registers.
+// Spins until `holds()`, but never hangs: it sets the error word and falls through, and once that is set every other
+// long wait soon does too. A trap would cost the callers registers.
 template <class Condition>
 TACHY_DEVICE void wait_until(const Args& args, Condition holds) {
   constexpr u32 kTriesPerLook = 256;
