@@ -67,7 +67,9 @@ int resident_threads(const Program& program) {
 // first. Programs that store nibbles cannot spare the few instructions which that order takes.
 int64_t lead_of(const Program& program) {
   constexpr int64_t kLeadBytes = 2 << 20;
-  const int64_t row_bytes = std::max<int64_t>(count_operands(program).column_bytes, 2) * program.domain.back();
+  const Operands operands = count_operands(program);
+  if (operands.by_element > 4) return 0;  // So many leave no registers for more addresses.
+  const int64_t row_bytes = std::max<int64_t>(operands.column_bytes, 2) * program.domain.back();
   return (stores_nibbles(program) ? kLeadBytes : -kLeadBytes) / row_bytes;
 }
 
