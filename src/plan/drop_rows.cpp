@@ -5,6 +5,7 @@
 #include "graph/building.h"
 #include "graph/ops.h"
 #include "plan/passes.h"
+#include "plan/sequence.h"
 
 namespace tachy {
 namespace {
@@ -15,8 +16,6 @@ struct Rows {
 
   [[nodiscard]] int64_t size() const { return end - begin; }
 };
-
-bool is_sequence(const Node& node) { return node.shape.size() == 3 && !node.length; }
 
 // Whether row r of the node needs only row r of that input.
 bool keeps_rows(const Graph& graph, NodeId id, size_t index) {
@@ -33,19 +32,6 @@ bool keeps_rows(const Graph& graph, NodeId id, size_t index) {
     case Op::attention: return index == 0 ? !node.is_causal() : index == 3 && node.is_biased();
     default: return false;
   }
-}
-
-// If the node is a slice of a sequence, its first row there.
-std::optional<int64_t> first_row(const Graph& graph, const Node& node) {
-  if (node.op != Op::view || !is_sequence(node)) return std::nullopt;
-  const Node& base = graph[node.inputs[0]];
-  const bool is_slice = is_sequence(base) && base.shape[0] == node.shape[0] &&
-                        std::ranges::equal(std::span(node.ints).subspan(1), dense_strides(base.shape));
-  if (!is_slice) return std::nullopt;
-  // Where an axis has one element, a transposed view has a slice's strides too.
-  const auto [row, column] = std::div(node.ints[0], base.shape[2]);
-  const bool is_inside = row + node.shape[1] <= base.shape[1] && column + node.shape[2] <= base.shape[2];
-  return is_inside ? std::optional(row) : std::nullopt;
 }
 
 // For each node, the rows to compute, if those are not all.

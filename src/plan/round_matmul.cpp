@@ -5,6 +5,7 @@
 #include "core/error.h"
 #include "graph/routines.h"
 #include "plan/epilogue.h"
+#include "plan/sequence.h"
 #include "quant/formats.h"
 
 namespace tachy {
@@ -26,19 +27,16 @@ std::vector<Value> column_parts(Value x) {
 // The attention of which x is a run of rows, as when two streams attend as one; or else x. Its epilogue can round all
 // of them, where rounding each run would take a step.
 Value all_rows(Value x) {
-  const Node& node = x.node();
-  if (node.op != Op::view || node.length || x.input(0).node().op != Op::attention || x.rank() != 3) return x;
+  if (!first_row(x.graph(), x.node())) return x;
   const Value whole = x.input(0);
-  const bool is_run = whole.dim(0) == 1 && x.dim(0) == 1 && x.dim(2) == whole.dim(2) && !whole.node().length &&
-                      node.ints[0] % x.dim(2) == 0 && node.ints[2] == x.dim(2) && node.ints[3] == 1;
+  const bool is_run = whole.node().op == Op::attention && whole.dim(0) == 1 && x.dim(2) == whole.dim(2);
   return is_run ? whole : x;
 }
 
 // x's rows of what was made from `all_rows(x)`.
 Value own_rows(Value x, Value made) {
-  if (all_rows(x).id() == x.id()) return made;
-  const int64_t first = x.node().ints[0] / x.dim(2);
-  return slice(made, 1, first, first + x.dim(1));
+  const std::optional<int64_t> first = first_row(x.graph(), x.node());
+  return first && all_rows(x).id() != x.id() ? slice(made, 1, *first, *first + x.dim(1)) : made;
 }
 
 // Unlike `quantize`, in blocks of any size and with one division fewer, for epilogues.
