@@ -58,6 +58,17 @@ TEST_F(Builder, ViewsOfViewsAreOneWindow) {
   EXPECT_THAT(window.node().ints, testing::ElementsAre(8, 1, 6));
 }
 
+TEST_F(Builder, AMatmulReadsSomeRowsOfOneSequenceInPlace) {
+  const Value rows = slice(input({1, 6, 4}), 1, 2, 5);
+  EXPECT_EQ(matmul(rows, input({3, 4})).input(0).id(), rows.id());
+}
+
+// Kernels take the stride of rows as it is, and that of a lone row may be less than its width.
+TEST_F(Builder, AMatmulCopiesALoneRowWithAnOddStride) {
+  const Value row = permute(input({1, 4, 1}), {0, 2, 1});
+  EXPECT_NE(matmul(row, input({3, 4})).input(0).id(), row.id());
+}
+
 TEST_F(Builder, LengthsFollowTheRows) {
   const Value x = ragged({2, 5, 4});
   const RowCount length = x.node().length.value();

@@ -77,6 +77,22 @@ TEST_P(StackedTeams, RunAsOnTheCpuWhereverTheKeysAreDivided) {
   EXPECT_FALSE(first_seen.empty());
 }
 
+TEST_P(StackedTeams, GiveNanAndNoEarlierResultWithoutKeys) {
+  if (card().capability != 90) GTEST_SKIP() << "the GPU is no Hopper";
+  const Case& sizes = std::get<1>(GetParam());
+  const Graph graph = write_attention(sizes);
+  const std::vector tokens{sizes.tokens, sizes.tokens};
+  for (const Candidate& stacked : stacked_candidates(compile(graph, mode().plan_options(graph)), card())) {
+    const Runner gpu(graph, load_with(stacked), mode().plan_options(graph));
+    const auto nans = [&](int32_t keys) {
+      const test::Outputs outputs = gpu.run(inputs_of(sizes, tokens, {keys, kKeys}));
+      return std::ranges::count_if(outputs.at("y"), [](double x) { return std::isnan(x); });
+    };
+    EXPECT_EQ(nans(kKeys), 0) << stacked.name();
+    EXPECT_EQ(nans(0), 4 * sizes.head_dim * sizes.tokens) << stacked.name();
+  }
+}
+
 // On an H100, these take part of a wave, one and a part, and two and a part.
 INSTANTIATE_TEST_SUITE_P(, StackedTeams,
                          testing::Combine(testing::Values(kBf16),
