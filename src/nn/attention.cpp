@@ -1,11 +1,9 @@
 #include "nn/attention.h"
 
-#include <algorithm>
 #include <cmath>
 
 #include "graph/building.h"
 #include "nn/axes.h"
-#include "nn/layers.h"
 
 namespace tachy::nn {
 namespace {
@@ -34,32 +32,6 @@ Value differences(Value numbers, int64_t window) {
 }
 
 }  // namespace
-
-Value rotate(Value x, Value angles, int64_t head_dim, Pairs pairs) {
-  const int64_t half = angles.dim(-1);
-  const auto spans = [](int64_t own, int64_t rows) { return own == 1 || own == rows; };
-  const bool fits = angles.rank() <= x.rank() &&
-                    std::equal(angles.shape().rbegin() + 1, angles.shape().rend(), x.shape().rbegin() + 1, spans);
-  expect(x.dim(-1) % head_dim == 0 && head_dim % 2 == 0 && 2 * half <= head_dim && fits, "rotate",
-         "needs whole heads of an even size, and at most an angle for each pair of each row", {x, angles});
-  if (pairs == Pairs::adjacent) {
-    const Value both = repeat(pad(angles, -1, 0, head_dim / 2 - half), 2, head_dim);
-    return turn_pairs(x, tile(turns_of(both), x.dim(-1)));
-  }
-  const auto by_head = [](Value row, int64_t width) {
-    Shape shape = row.shape();
-    shape.back() /= width;
-    shape.push_back(width);
-    return reshape(row, shape);
-  };
-  const Value heads = by_head(x, head_dim);
-  const Value turn = by_head(angles, half);
-  const Value a = slice(heads, -1, 0, half);
-  const Value b = slice(heads, -1, half, 2 * half);
-  std::vector<Value> parts{a * cos(turn) - b * sin(turn), b * cos(turn) + a * sin(turn)};
-  if (2 * half < head_dim) parts.push_back(cast(slice(heads, -1, 2 * half, head_dim), DType::f32));
-  return reshape(concat(parts, -1), x.shape());
-}
 
 Value band(Graph& graph, int64_t queries, int64_t keys, int64_t before, int64_t after) {
   const Value ahead =

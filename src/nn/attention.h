@@ -1,14 +1,9 @@
-// What surrounds an attention: rotated heads, masks and windows.
+// What surrounds an attention: masks and windows.
 #pragma once
 
 #include "graph/ops.h"
 
 namespace tachy::nn {
-
-// Which two of a head's columns turn together: neighbours, or one from each half of those that turn.
-enum class Pairs : uint8_t { adjacent, halves };
-// Turns each head of x [..., heads * head_dim] by `angles` [..., pairs]. Columns past twice that stay as they are.
-Value rotate(Value x, Value angles, int64_t head_dim, Pairs pairs);
 
 // A bias [1, 1, queries, keys] that hides the keys more than `before` behind a query or `after` ahead of it. The last
 // query stands at the last key.

@@ -7,6 +7,7 @@
 #include "nn/activations.h"
 #include "nn/axes.h"
 #include "nn/layers.h"
+#include "nn/rotary.h"
 
 namespace tachy::nn {
 namespace {

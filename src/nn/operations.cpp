@@ -13,6 +13,7 @@
 #include "nn/image.h"
 #include "nn/layers.h"
 #include "nn/resampling.h"
+#include "nn/rotary.h"
 
 namespace tachy::nn {
 namespace {

@@ -18,7 +18,7 @@ class WeightSource {
 
   // Throws if the weight is missing or has another shape.
   virtual Value load(Graph& graph, const std::string& name, const Shape& shape) = 0;
-  // What ties a calibration to these weights.
+  // What a calibration must match.
   virtual std::string fingerprint() { return "made up"; }
   // If some of the weights are stored quantised.
   [[nodiscard]] virtual std::optional<StoredPrecision> stored_precision() const { return std::nullopt; }

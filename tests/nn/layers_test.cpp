@@ -7,6 +7,7 @@
 
 #include "backends/cpu/cpu.h"
 #include "nn/flow.h"
+#include "nn/rotary.h"
 #include "nn/siglip.h"
 #include "support/reference.h"
 #include "support/run.h"

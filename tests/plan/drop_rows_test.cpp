@@ -2,6 +2,7 @@
 
 #include "backends/cpu/cpu.h"
 #include "nn/layers.h"
+#include "nn/rotary.h"
 #include "support/reference.h"
 #include "support/run.h"
 

@@ -14,6 +14,7 @@
 
 #include "graph/ops.h"
 #include "nn/layers.h"
+#include "nn/rotary.h"
 #include "support/tensors.h"
 
 namespace tachy::test {

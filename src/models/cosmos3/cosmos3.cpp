@@ -8,6 +8,7 @@
 #include "nn/cache.h"
 #include "nn/flow.h"
 #include "nn/layers.h"
+#include "nn/rotary.h"
 #include "nn/volume.h"
 
 namespace tachy::cosmos3 {

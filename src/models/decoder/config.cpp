@@ -5,37 +5,28 @@
 #include <map>
 #include <numbers>
 
+#include "models/common/settings.h"
+#include "nn/rotary.h"
+
 namespace tachy::decoder {
 namespace {
 
 using io::Json;
 
 constexpr int64_t kMostLayers = 512;
-constexpr int64_t kWidest = 1 << 18;
 constexpr int64_t kLongest = 1 << 24;  // Positions pass through float32, and so do tokens.
 constexpr auto kSliding = "sliding_attention";
 constexpr auto kFull = "full_attention";
 
-int64_t size_or(const Json& json, const std::string& key, int64_t otherwise, int64_t least = 1,
-                int64_t most = kWidest) {
-  const std::optional<Json> found = json.find(key);
-  return found ? found->integer(least, most) : otherwise;
+// Unlike a size, it may be 0.
+int64_t count_or(const Json& json, const std::string& key, int64_t usual, int64_t highest = kWidest) {
+  return json.find(key) ? json[key].integer(0, highest) : usual;
 }
 
 float positive(const Json& json) {
   const auto number = static_cast<float>(json.number());
   if (!std::isnormal(number) || number < 0) throw json.unexpected("a positive number");
   return number;
-}
-
-float positive_or(const Json& json, const std::string& key, float otherwise) {
-  const std::optional<Json> found = json.find(key);
-  return found ? positive(*found) : otherwise;
-}
-
-bool flag(const Json& json, const std::string& key, bool otherwise = false) {
-  const std::optional<Json> found = json.find(key);
-  return found ? found->boolean() : otherwise;
 }
 
 template <class Choice>
@@ -68,17 +59,18 @@ std::vector<float> read_frequencies(const Json& json, const std::string& layer_t
                                                  {"linear", Kind::linear},
                                                  {"proportional", Kind::proportional},
                                                  {"llama3", Kind::llama3}});
-  const float theta = positive_or(rope, "rope_theta", positive_or(json, "rope_theta", 10'000));
-  const float share = positive_or(rope, "partial_rotary_factor", positive_or(json, "partial_rotary_factor", 1));
+  const float theta = number_or(rope, "rope_theta", number_or(json, "rope_theta", 10'000));
+  const float share = number_or(rope, "partial_rotary_factor", number_or(json, "partial_rotary_factor", 1));
   if (share > 1 || (share < 1 && kind != Kind::proportional)) {
     throw rope.unexpected("a partial_rotary_factor of 1, or less with proportional RoPE");
   }
-  std::vector<float> frequencies(head_dim / 2);
+  const std::vector<float> plain = nn::rotary_frequencies(head_dim, theta);
+  std::vector<float> frequencies(plain.size());
   for (int64_t i = 0; i < static_cast<int64_t>(share * static_cast<float>(head_dim)) / 2; ++i) {
-    const float frequency = 1 / std::pow(theta, static_cast<float>(2 * i) / static_cast<float>(head_dim));
+    const float frequency = plain[i];
     frequencies[i] = kind == Kind::plain    ? frequency
                      : kind == Kind::llama3 ? stretch(frequency, rope)
-                                            : frequency / positive_or(rope, "factor", 1);
+                                            : frequency / number_or(rope, "factor", 1);
   }
   return frequencies;
 }
@@ -89,11 +81,12 @@ std::vector<bool> read_layer_types(const Json& json, Family family) {
   const std::optional<Json> types = family == Family::llama ? std::nullopt : json.find("layer_types");
   const std::vector<Json> listed = types ? types->items() : std::vector<Json>{};
   if (types && listed.size() != sliding.size()) throw types->unexpected("one for each of num_hidden_layers");
-  const bool windowed = family == Family::qwen3 && flag(json, "use_sliding_window") && json.find("sliding_window");
+  const bool windowed =
+      family == Family::qwen3 && flag_or(json, "use_sliding_window", false) && json.find("sliding_window");
   for (int64_t i = 0; i < std::ssize(sliding); ++i) {
     sliding[i] = types                      ? one_of<bool>(listed[i], {{kSliding, true}, {kFull, false}})
                  : family == Family::gemma4 ? (i + 1) % 6 != 0
-                                            : windowed && i >= size_or(json, "max_window_layers", 28, 0);
+                                            : windowed && i >= count_or(json, "max_window_layers", 28);
   }
   if (family == Family::gemma4) sliding.back() = false;
   return sliding;
@@ -115,7 +108,7 @@ void read_own_heads(const Json& json, int64_t index, Layer& layer) {
 }
 
 void share_caches(const Json& json, std::vector<Layer>& layers) {
-  const auto owners = layers.end() - size_or(json, "num_kv_shared_layers", 0, 0, std::ssize(layers));
+  const auto owners = layers.end() - count_or(json, "num_kv_shared_layers", 0, std::ssize(layers));
   for (Layer& layer : std::span(owners, layers.end())) {
     for (auto owner = layers.begin(); owner != owners; ++owner) {
       if (owner->window == layer.window) layer.cache_of = owner - layers.begin();
@@ -123,7 +116,7 @@ void share_caches(const Json& json, std::vector<Layer>& layers) {
     if (!layer.cache_of || layers[*layer.cache_of].head_dim != layer.head_dim) {
       throw json["num_kv_shared_layers"].unexpected("few enough that each has an earlier layer of its kind");
     }
-    if (flag(json, "use_double_wide_mlp")) layer.hidden *= 2;
+    if (flag_or(json, "use_double_wide_mlp", false)) layer.hidden *= 2;
   }
 }
 
@@ -134,7 +127,7 @@ void read_layers(const Json& json, Config& config) {
   for (const bool sliding : read_layer_types(json, config.family)) {
     Layer layer{.kv_heads = size_or(json, "num_key_value_heads", is_gemma ? 4 : config.heads),
                 .head_dim = size_or(json, "head_dim", usual_head),
-                .values_from_keys = is_gemma && !sliding && flag(json, "attention_k_eq_v"),
+                .values_from_keys = is_gemma && !sliding && flag_or(json, "attention_k_eq_v", false),
                 .hidden = json["intermediate_size"].integer(1, kWidest)};
     if (sliding) layer.window = json["sliding_window"].integer(1, kLongest);
     if (is_gemma) read_own_heads(json, std::ssize(config.layers), layer);
@@ -157,8 +150,8 @@ void read_gemma_options(const Json& json, Config& config) {
   }
   if (!json.find("rope_parameters")) throw json.unexpected("rope_parameters for each type of layer");
   if (const std::optional<Json> cap = json.find("final_logit_softcapping")) config.softcap = positive(*cap);
-  config.per_layer_width = size_or(json, "hidden_size_per_layer_input", 256, 0);
-  if (!flag(json, "enable_moe_block")) return;
+  config.per_layer_width = count_or(json, "hidden_size_per_layer_input", 256);
+  if (!flag_or(json, "enable_moe_block", false)) return;
   const int64_t experts = json["num_experts"].integer(1, 512);
   config.mixture = {experts, json["top_k_experts"].integer(1, std::min<int64_t>(experts, 16)),
                     json["moe_intermediate_size"].integer(1, kWidest)};
@@ -174,16 +167,16 @@ Config read_config(const Json& whole) {
   const bool is_gemma = family == Family::gemma4;
   const Json json = whole.find("text_config").value_or(whole);
   for (const char* key : {"attention_bias", "mlp_bias"}) {
-    if (flag(json, key)) throw json[key].unexpected("false; biases are not supported");
+    if (flag_or(json, key, false)) throw json[key].unexpected("false; biases are not supported");
   }
   Config config{.family = family,
                 .vocabulary = json["vocab_size"].integer(1, kLongest),
                 .context = json["max_position_embeddings"].integer(2, kLongest),
                 .width = json["hidden_size"].integer(1, kWidest),
                 .heads = json["num_attention_heads"].integer(1, 1024),
-                .epsilon = positive_or(json, "rms_norm_eps", 1e-6F),
+                .epsilon = number_or(json, "rms_norm_eps", 1e-6F),
                 .activation = is_gemma ? Fn::gelu_tanh : Fn::silu,
-                .tied_head = flag(whole, "tie_word_embeddings", is_gemma)};
+                .tied_head = flag_or(whole, "tie_word_embeddings", is_gemma)};
   if (const std::optional<Json> name = json.find(is_gemma ? "hidden_activation" : "hidden_act")) {
     config.activation =
         one_of<Fn>(*name, {{"silu", Fn::silu}, {"gelu", Fn::gelu_erf}, {"gelu_pytorch_tanh", Fn::gelu_tanh}});

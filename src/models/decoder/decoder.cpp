@@ -9,6 +9,7 @@
 #include "nn/cache.h"
 #include "nn/experts.h"
 #include "nn/layers.h"
+#include "nn/rotary.h"
 
 namespace tachy::decoder {
 namespace {
@@ -73,8 +74,8 @@ class Decoder {
     const int64_t all = each * std::ssize(c_.layers);
     const Value own = look_up((w_ / "embed_tokens_per_layer").weight({c_.vocabulary, all})) * root(each);
     const Value shared = nn::project(x, w_ / "per_layer_model_projection", all) * (1 / root(c_.width));
-    const Value scale = tile((w_ / "per_layer_projection_norm").weight({each}), all);
-    per_layer_ = (nn::rms(shared, c_.epsilon, each) * scale + own) * (1 / std::numbers::sqrt2_v<float>);
+    const Value normal = nn::rms_norm(shared, w_ / "per_layer_projection_norm", c_.epsilon, each);
+    per_layer_ = (normal + own) * (1 / std::numbers::sqrt2_v<float>);
     return x;
   }
 

@@ -5,6 +5,7 @@
 #include <array>
 
 #include "nn/layers.h"
+#include "nn/rotary.h"
 
 namespace tachy::flux {
 namespace {
@@ -107,7 +108,7 @@ class Transformer {
   [[nodiscard]] Heads heads(const auto& project, const Weights& w, const Stream& names,
                             const nn::Rotary& rotary) const {
     const auto turned = [&](Value x, const char* norm) {
-      return rotary.rotate(nn::rms(x, c_.epsilon, c_.head_dim) * tile((w / norm).weight({c_.head_dim}), c_.width()));
+      return rotary.rotate(nn::rms_norm(x, w / norm, c_.epsilon, c_.head_dim));
     };
     return {turned(project(0), names.query_norm), turned(project(1), names.key_norm), project(2)};
   }

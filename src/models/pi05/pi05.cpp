@@ -8,6 +8,7 @@
 #include "core/error.h"
 #include "nn/flow.h"
 #include "nn/layers.h"
+#include "nn/rotary.h"
 #include "nn/siglip.h"
 
 namespace tachy::pi05 {

@@ -4,6 +4,7 @@
 
 #include "models/common/settings.h"
 #include "nn/layers.h"
+#include "nn/rotary.h"
 
 namespace tachy::dinov3 {
 namespace {
@@ -27,11 +28,8 @@ Value layer(Value x, const nn::Weights& w, const nn::Rotary& rotary, const Confi
     return (c.biased.contains(name) ? nn::linear : nn::project)(in, w / part / name, width);
   };
   const auto rotated = [&](Value in, const std::string& name) {
-    const Value heads = rotary.project(in, w / "attention" / name, c.heads);
-    if (!c.biased.contains(name)) return heads;
-    // A rotation is linear, so the bias takes its own, once, with its pairs side by side as the projection's are.
-    const Value halves = reshape((w / "attention" / name).bias(c.width), {c.heads, 2, rotary.head_dim() / 2});
-    return heads + rotary.rotate(reshape(permute(halves, {0, 2, 1}), {c.width}));
+    const nn::Weights own = w / "attention" / name;
+    return c.biased.contains(name) ? rotary.linear(in, own, c.heads) : rotary.project(in, own, c.heads);
   };
 
   Value h = nn::layer_norm(x, w / "norm1", c.epsilon);

@@ -3,6 +3,7 @@
 
 #include "backends/cuda/on_card.h"
 #include "nn/layers.h"
+#include "nn/rotary.h"
 
 namespace tachy::cuda {
 namespace {
