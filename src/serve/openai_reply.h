@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "serve/openai_request.h"
+#include "serve/picture_order.h"
 
 namespace tachy::serve {
 

@@ -5,10 +5,9 @@
 #include <algorithm>
 #include <cctype>
 #include <map>
-#include <random>
 #include <set>
 
-#include "io/json.h"
+#include "serve/openai_parameters.h"
 
 namespace tachy::serve {
 namespace {
@@ -16,14 +15,10 @@ namespace {
 using io::Json;
 using Names = std::initializer_list<std::string_view>;
 
-constexpr auto kSubject = "the request";
-// Parsing takes time in the square of the longest list, so the body's size alone is no bound.
-constexpr int64_t kMaxValues = 32'768;
 constexpr size_t kMaxStops = 16;
 constexpr size_t kMaxStopBytes = 256;
 constexpr size_t kMaxNameBytes = 128;
 constexpr int64_t kUsualTextTokens = 16;
-constexpr int64_t kMaxPictures = 10;
 
 // These change no answer.
 const std::set<std::string_view> kHints{
@@ -45,46 +40,6 @@ const std::map<std::string_view, std::string_view> kOff{{"best_of", "1"},
                                                         {"suffix", R"("")"},
                                                         {"top_logprobs", "0"}};
 
-// Pictures are made in one way only, which these values name.
-const std::map<std::string_view, std::string_view> kPictureWays{
-    {"background", R"("auto")"}, {"output_format", R"("png")"},        {"partial_images", "0"},
-    {"quality", R"("auto")"},    {"response_format", R"("b64_json")"}, {"stream", "false"}};
-
-// Of JSON that has not been parsed yet: a value follows each comma and each opening bracket.
-void count_values(std::string_view text, int64_t& count) {
-  bool quoted = false;
-  for (size_t i = 0; i < text.size(); ++i) {
-    if (text[i] == '\\') {
-      ++i;
-    } else if (text[i] == '"') {
-      quoted = !quoted;
-    } else if (!quoted && (text[i] == ',' || text[i] == '[' || text[i] == '{')) {
-      ++count;
-    }
-  }
-  if (count > kMaxValues) throw Error("{} has more than {} JSON values", kSubject, kMaxValues);
-}
-
-// Gives `read` each parameter that is not null, and blames that one for an error. `read` says whether it knew the key.
-void read_parameters(std::string_view body, const char* required, int64_t& values,
-                     const std::function<bool(const std::string& key, const Json& value)>& read) {
-  std::string param;
-  try {
-    count_values(body, values);
-    const Json top = Json::parse(body, kSubject);
-    for (const auto& [key, value] : top.members()) {
-      param = key;
-      if (!value.is_null() && !read(key, value)) throw value.unexpected("none, as it is not supported");
-    }
-    param = required;
-    if (!top.find(param)) throw Error("{}: {} is missing", kSubject, param);
-  } catch (const ApiError&) {
-    throw;
-  } catch (const Error& error) {
-    throw ApiError(400, error.what(), param);
-  }
-}
-
 bool is_among(std::string_view name, Names names) { return std::ranges::count(names, name) > 0; }
 
 std::string one_of(const Json& value, Names choices) {
@@ -96,13 +51,6 @@ std::string one_of(const Json& value, Names choices) {
 void allow_only(const Json& object, Names keys) {
   for (const auto& [key, value] : object.members()) {
     if (!value.is_null() && !is_among(key, keys)) throw value.unexpected("none, as it is not supported");
-  }
-}
-
-void require_off(const Json& value, std::string_view off) {
-  const std::string text = value.text();
-  if (text != off && text != fmt::format("{}.0", off)) {
-    throw value.unexpected(fmt::format("{} or null; nothing else is supported", off));
   }
 }
 
@@ -275,65 +223,10 @@ class Reader {
   int64_t values_ = 0;  // Of the body, and of the JSON inside its strings.
 };
 
-// A count, or a list of the steps.
-std::string read_computed_steps(const Json& value) {
-  if (!value.is_list()) return std::to_string(value.integer(1, INT32_MAX));
-  std::vector<int64_t> steps;
-  for (const Json& step : value.items()) steps.push_back(step.integer(0, INT32_MAX));
-  if (std::ranges::count(steps, 0) == 0) throw value.unexpected("step 0 among them");
-  return steps.size() == 1 ? "1" : fmt::to_string(fmt::join(steps, ","));
-}
-
-// Says whether it knew the key.
-bool read_picture_parameter(const std::string& key, const Json& value, PictureOrder& order) {
-  PictureRequest& picture = order.first;
-  if (key == "prompt") {
-    picture.prompt = value.string();
-  } else if (key == "n") {
-    order.count = value.integer(1, kMaxPictures);
-  } else if (key == "size") {
-    if (value.string() != "auto") picture.size = picture_size_named(value.string());
-  } else if (key == "seed") {
-    picture.seed = value.integer(0, INT64_MAX - kMaxPictures);
-  } else if (key == "num_inference_steps") {
-    picture.steps = value.integer(1, INT32_MAX);
-  } else if (key == "guidance_scale") {
-    picture.guidance = value.number();
-  } else if (key == "compute_steps") {
-    picture.computed_steps = read_computed_steps(value);
-  } else if (const auto way = kPictureWays.find(key); way != kPictureWays.end()) {
-    require_off(value, way->second);
-  } else {
-    return key == "user";
-  }
-  return true;
-}
-
 }  // namespace
 
 ApiRequest read_request(Endpoint endpoint, std::string_view body, const std::string& served) {
   return Reader(endpoint, served).read(body);
-}
-
-PictureOrder read_order(std::string_view body, const std::string& served, PictureSize usual_size) {
-  PictureOrder order{.first = {.size = usual_size, .seed = std::random_device()()}};
-  int64_t values = 0;
-  read_parameters(body, "prompt", values, [&](const std::string& key, const Json& value) {
-    if (key != "model") return read_picture_parameter(key, value, order);
-    require_served(value.string(), served);
-    return true;
-  });
-  if (order.count > 1 && order.count * order.first.size.width * order.first.size.height > io::kMaxImagePixels) {
-    throw ApiError(
-        400, fmt::format("the pictures have more than {} pixels together; ask for fewer", io::kMaxImagePixels), "n");
-  }
-  return order;
-}
-
-void require_served(std::string_view model, const std::string& served) {
-  if (model == served) return;
-  throw ApiError(404, fmt::format("there is no model '{:.200}' here; expected '{}'", model, served), "model",
-                 "model_not_found");
 }
 
 }  // namespace tachy::serve

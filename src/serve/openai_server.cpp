@@ -10,6 +10,7 @@
 
 #include "serve/chat_work.h"
 #include "serve/listener.h"
+#include "serve/openai_parameters.h"
 #include "serve/openai_reply.h"
 #include "serve/picture_work.h"
 

@@ -6,7 +6,7 @@
 
 #include "runtime/painter.h"
 #include "serve/job_queue.h"
-#include "serve/openai_request.h"
+#include "serve/picture_order.h"
 
 namespace tachy::serve {
 

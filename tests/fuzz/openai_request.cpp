@@ -6,6 +6,7 @@
 
 #include "fuzz/fuzz.h"
 #include "serve/openai_reply.h"
+#include "serve/picture_order.h"
 
 void tachy::fuzz::read(std::string_view input) {
   const auto attempt = [](const auto& read_body) {
