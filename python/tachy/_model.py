@@ -4,9 +4,11 @@ import ctypes
 import queue
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
+
+import numpy as np
 
 from . import _native
 from ._errors import Error
@@ -72,8 +74,8 @@ def with_progress(answer: Callable[[object], Result], progress: Progress | None)
     return job.result()
 
 
-def steps_text(steps: object) -> object:
-    if isinstance(steps, str) or not isinstance(steps, Iterable):
+def steps_text(steps: Any) -> object:
+    if isinstance(steps, str) or not np.iterable(steps):
         return steps
     listed = list(steps)
     if 0 not in listed:

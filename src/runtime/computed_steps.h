@@ -7,7 +7,8 @@
 
 namespace tachy {
 
-// From a list such as "0,14,29", or a count such as "3", among `total` steps. Throws if it is neither.
+// From a list such as "0,14,29", or a count such as "3", among `total` steps. One number is always a count.
+// Throws if it is neither.
 std::vector<int64_t> computed_steps_named(std::string_view text, int64_t total);
 
 }  // namespace tachy

@@ -66,6 +66,8 @@ def test_a_prompt_that_is_cut_gives_a_warning(painter):
         ({"steps": -1}, "'steps' is -1"),
         ({"guidance": "high"}, "expected a number"),
         ({"compute_steps": 2}, "'2'"),
+        ({"compute_steps": np.array(2)}, "'2'"),
+        ({"compute_steps": 0}, "a count from 1"),
         ({"compute_steps": [1]}, "step 0"),
         ({"latents": np.zeros((128, 2))}, r"expected floats \[2, 128\]"),
         ({"latents": np.full((2, 128), np.inf)}, "infinity"),

@@ -109,6 +109,7 @@ def test_bad_request(model, given, message):
         ({"resolution": 300}, "300"),
         ({"fps": float("nan")}, "fps is 'nan'"),
         ({"compute_steps": 31}, "31"),
+        ({"compute_steps": 0}, "a count from 1"),
         ({"compute_steps": [3]}, "step 0"),
         ({"calibration": "absent.json"}, "absent.json"),
     ],
