@@ -5,7 +5,6 @@ import json
 import logging
 import os
 import time
-import weakref
 from collections.abc import Mapping
 from typing import Any, Literal
 
@@ -14,6 +13,7 @@ import numpy as np
 from . import _native
 from ._errors import Error
 from ._locate import locate
+from ._model import Model
 from ._policy import Policy
 from ._values import Observation, flatten
 
@@ -22,27 +22,19 @@ Precision = Literal[
 ]
 
 
-class LocalPolicy(Policy):
+class LocalPolicy(Model, Policy):
     def __init__(self, handle: ctypes.c_void_p) -> None:
-        # Every request holds the handle too, so `close` cannot free the policy under one. Nor may the process's end.
-        self._handle: ctypes.c_void_p | None = handle
-        weakref.finalize(handle, _native.library().tachy_policy_free, handle.value).atexit = False
-        super().__init__(json.loads(_native.library().tachy_policy_metadata(handle)))
+        Model.__init__(self, handle, _native.library().tachy_policy_free, "policy")
+        Policy.__init__(self, json.loads(_native.library().tachy_policy_metadata(handle)))
         self._shape = self.metadata["tachy"]["chunk"], self.metadata["tachy"]["action_width"]
-
-    def close(self) -> None:
-        self._handle = None
 
     def _answer(self, observation: Observation) -> dict[str, Any]:
         start = time.perf_counter()
-        if (handle := self._handle) is None:
-            raise Error("the policy is closed; load it again")
         values = flatten(observation)
         fields, _layouts = _native.to_fields(values)
         actions = np.empty(self._shape, np.float32)
-        status = _native.library().tachy_policy_act(handle, fields, len(fields), actions.ctypes.data, actions.size)
-        del handle  # A traceback would keep it, and the policy's memory with it.
-        warnings = _native.check(status)
+        act = _native.library().tachy_policy_act
+        warnings = self._call(act, fields, len(fields), actions.ctypes.data, actions.size)
         reply = {"actions": actions, "policy_timing": {"infer_ms": 1000 * (time.perf_counter() - start)}}
         return {**reply, "warnings": warnings} if warnings else reply
 

@@ -1,6 +1,5 @@
-#include <fmt/core.h>
-
 #include "capi/call.h"
+#include "capi/notices.h"
 #include "capi/options.h"
 #include "capi/turns.h"
 #include "chat/json.h"
@@ -13,8 +12,7 @@ struct tachy_chat {
  public:
   tachy_chat(const std::string& model, const ChatLoadOptions& options)
       : chat_(open_chat(model, options.language, options.engine, no_progress)), context_(chat_->context()) {
-    if (options.quiet) return;
-    for (const std::string& text : warnings()) std::fputs(fmt::format("tachy: warning: {}\n", text).c_str(), stderr);
+    Notices(options.quiet).show("warning", warnings());
   }
 
   Reply answer(const ChatRequest& request, const Chat::Listener& listener) {
