@@ -36,6 +36,10 @@ void check_output(const std::string& path, const std::vector<std::string>& pictu
 }
 
 void run(const EmbedArguments& arguments) {
+  // After `--out *.jpg`, it is the first picture.
+  if (const std::filesystem::path out = arguments.out; out.has_extension() && out.extension() != ".npy") {
+    throw Error("the features would be written to {}; expected a name that ends in .npy", arguments.out);
+  }
   check_output(arguments.out, arguments.request.pictures);
   const Features features = embed(arguments.request, arguments.engine, show_progress);
   io::write_npy(arguments.out, features.values, features.shape);

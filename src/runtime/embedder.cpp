@@ -36,12 +36,14 @@ Encoder read_encoder(const io::Json& json) {
   throw type.unexpected("dinov2 or dinov3_vit");
 }
 
-// transformers has DINOv3's layers both with this prefix and without.
-io::Tensors without_prefix(io::Tensors&& stored) {
+// transformers has DINOv3's layers both with this prefix and without, and an empty tensor where there are no registers.
+io::Tensors tidied(io::Tensors&& stored) {
   constexpr std::string_view kPrefix = "model.";
   io::Tensors tensors;
-  for (auto& [name, tensor] : stored)
+  for (auto& [name, tensor] : stored) {
+    if (element_count(tensor.shape) == 0) continue;
     tensors[name.substr(name.starts_with(kPrefix) ? kPrefix.size() : 0)] = std::move(tensor);
+  }
   return tensors;
 }
 
@@ -59,7 +61,7 @@ Features embed(const EmbedRequest& request, const EngineOptions& options, const 
   }
   for (const std::string& picture : request.pictures) io::map_file(picture);  // Finds a wrong path before the work.
   const std::filesystem::path file = io::find_weights(folder);
-  StoredWeights weights(file, without_prefix(io::read_weights(file, io::OtherTypes::convert)));
+  StoredWeights weights(file, tidied(io::read_weights(file, io::OtherTypes::convert)));
 
   const int64_t count = std::ssize(request.pictures);
   const int64_t most = ceil_div(kBatchPatches, size.width / encoder.patch * (size.height / encoder.patch));
@@ -69,7 +71,7 @@ Features embed(const EmbedRequest& request, const EngineOptions& options, const 
     graph.begin_entry("embed");
     const Value all = encoder.tokens(graph.input("pixels", DType::f32, {batch, size.height, size.width, 3}), weights);
     graph.output("features", request.all_tokens ? all : reshape(slice(all, 1, 0, 1), {batch, all.dim(2)}));
-    weights.refuse_unasked({"embeddings.mask_token", "embeddings.register_tokens"});
+    weights.refuse_unasked({"embeddings.mask_token"});
     return graph;
   };
   const Engine engine(write_graph, options, progress);

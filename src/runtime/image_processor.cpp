@@ -27,6 +27,7 @@ ImageProcessor::ImageProcessor(const io::Json& json, const std::optional<Size>& 
   if (!scales_levels_ && !type.string().starts_with("DINOv3ViTImageProcessor")) {
     throw type.unexpected("BitImageProcessor or DINOv3ViTImageProcessor");
   }
+  json.refuse_if_set({"do_pad"});
   const int64_t usual_filter = scales_levels_ ? 3 : 2;
   filter_ = (json.find("resample") ? json["resample"].integer(2, 3) : usual_filter) == 2 ? io::Filter::bilinear
                                                                                          : io::Filter::bicubic;

@@ -78,6 +78,7 @@ def test_pictures_are_converted_as_pillow_does(embed, mode):
         ("preprocessor_config", {"do_center_crop": False}, [], "give one with --size"),
         ("preprocessor_config", {"size": {"shortest_edge": 60}}, [], "scaled to 60x100 and cropped to 70x70"),
         ("preprocessor_config", {"image_std": [1, 0, 1]}, [], "image_std[1]"),
+        ("preprocessor_config", {"do_pad": True}, [], "do_pad"),
         ("preprocessor_config", {"resample": 1}, [], "resample"),
     ],
 )
@@ -88,6 +89,23 @@ def test_refusals(run, tmp_path, file, change, flags, message):
     assert result.returncode == 1
     assert message in result.stderr
     assert not (tmp_path / "out.npy").exists()
+
+
+def test_a_forgotten_name_after_out_costs_no_picture(tachy, tmp_path):
+    write_dinov2(tmp_path)
+    files = [tmp_path / "a.png", tmp_path / "b.png"]
+    for file in files:
+        picture(40, 67).save(file)
+    assert "ends in .npy" in tachy("embed", tmp_path, "--out", *files).stderr
+    assert files[0].read_bytes() == files[1].read_bytes()
+
+
+def test_registers_of_dinov2_are_not_dropped(run, tmp_path):
+    registers = {"embeddings.register_tokens": np.ones((1, 4, 128), np.float32)}
+    save_file(load_file(tmp_path / "model.safetensors") | registers, tmp_path / "model.safetensors")
+    result = run([picture(40, 67)], "--device=cpu")
+    assert result.returncode == 1
+    assert "register_tokens is not part of the model" in result.stderr
 
 
 def test_damaged_weights_give_no_features(run, tmp_path):
