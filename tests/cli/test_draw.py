@@ -7,6 +7,7 @@ import shutil
 
 import numpy as np
 import pytest
+from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 from flux_cases import CASES, answer, differences, read_pixels
@@ -83,6 +84,8 @@ def test_the_seed_decides_and_guidance_that_does_nothing_is_named(command, flux)
         (("--steps", 2**40), "expected 1 to"),
         (("--guidance", "nan"), "the guidance is nan"),
         (("--compute-steps", "0,1"), "'0,1'"),
+        (("--compute-steps", "0 1"), "commas between them"),
+        (("--compute-steps", 0), "a count from 1"),
         (("--tokens", 513), "expected 16 to 512"),
         (("--out", "picture.jpg"), "ends in .png"),
         (("--tile", 40), "multiple of 32"),
@@ -115,6 +118,7 @@ def test_bad_arguments_are_found_before_weights_load(command, flux, flags, messa
         ({"proj_out.lora_A.weight": (4, 256), "proj_out.lora_B.weight": (64, 8)}, "expected [rank, 256]"),
         ({"proj_out.lora_A.weight": (4, 256), "proj_out.lora_B.weight": (64, 4), "proj_out.alpha": (0,)}, "alpha"),
         ({"transformer_blocks.2.attn.to_q.lora_A.weight": (4, 256)}, "no layer of this model"),
+        ({"proj_out.lora_A.weight": (4, 256), "proj_out.lora_down.weight": (4, 256)}, "under two names"),
         ({"proj_out.dora_scale": (64,)}, "plain LoRA"),
     ],
 )
@@ -133,6 +137,20 @@ def test_an_adapter_that_peft_saved_takes_its_alpha_from_its_config(command, flu
     command.assert_refused("adapter_config.json", flux("schnell"), *flags)
     config = {"peft_type": "LORA", "r": 4, "lora_alpha": 6}
     (file / "adapter_config.json").write_text(json.dumps(config))
+    assert differences(command.pixels(flux("schnell"), *flags), answer("schnell_two_loras")).max() <= 1
+    renamed = (file / "adapter_model.safetensors").rename(file / "ink.safetensors")
+    command.assert_refused("name it adapter_model.safetensors", flux("schnell"), "--lora", renamed)
+
+
+def test_a_folder_of_diffusers_and_an_adapters_default_name(command, flux, tmp_path):
+    flags = CASES["schnell_two_loras"].write(tmp_path)
+    file = tmp_path / "peft_alpha.safetensors"
+    with safe_open(file, "numpy") as stored:
+        metadata = stored.metadata()
+    tensors = {name.replace(".weight", ".default.weight"): tensor for name, tensor in load_file(file).items()}
+    file.unlink()
+    file.mkdir()
+    save_file(tensors, file / "pytorch_lora_weights.safetensors", metadata)
     assert differences(command.pixels(flux("schnell"), *flags), answer("schnell_two_loras")).max() <= 1
 
 

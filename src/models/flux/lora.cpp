@@ -11,6 +11,7 @@ namespace tachy::flux {
 namespace {
 
 constexpr float kStrongest = 100;
+constexpr auto kDiffusersWeights = "pytorch_lora_weights.safetensors";
 
 struct Module {
   HostTensor down;
@@ -22,6 +23,8 @@ std::map<std::string, Module> read_modules(const std::filesystem::path& file) {
   constexpr auto kEndings =
       std::to_array<std::pair<std::string_view, HostTensor Module::*>>({{".lora_A.weight", &Module::down},
                                                                         {".lora_B.weight", &Module::up},
+                                                                        {".lora_A.default.weight", &Module::down},
+                                                                        {".lora_B.default.weight", &Module::up},
                                                                         {".lora_down.weight", &Module::down},
                                                                         {".lora_up.weight", &Module::up},
                                                                         {".lora.down.weight", &Module::down},
@@ -38,7 +41,9 @@ std::map<std::string, Module> read_modules(const std::filesystem::path& file) {
           "into the model",
           file.string(), name);
     }
-    modules[name.substr(0, name.size() - ending->first.size())].*ending->second = tensor;
+    HostTensor& part = modules[name.substr(0, name.size() - ending->first.size())].*ending->second;
+    if (part.data) throw Error("{}: tensor {:.200} is there under two names; keep one", file.string(), name);
+    part = tensor;
   }
   if (modules.empty()) throw Error("{} holds no LoRA factors", file.string());
   return modules;
@@ -56,13 +61,25 @@ float scale_of(const std::string& name, const Module& module, const std::optiona
                         *settings);
 }
 
+// A folder is PEFT's or diffusers'.
+std::filesystem::path file_of(const std::filesystem::path& path) {
+  std::error_code absent;
+  if (!is_directory(path, absent)) return path;
+  return path / (exists(path / kDiffusersWeights, absent) ? kDiffusersWeights : io::kAdapterWeights);
+}
+
 // PEFT itself keeps them beside the factors.
-std::optional<io::Json> read_settings(const std::filesystem::path& file) {
+std::optional<io::Json> read_settings(const std::filesystem::path& file, const std::map<std::string, Module>& modules) {
   if (const auto text = io::read_metadata(file, "lora_adapter_metadata")) {
     return io::Json::parse(*text, file.string() + "'s lora_adapter_metadata");
   }
-  if (file.filename() != io::kAdapterWeights) return std::nullopt;
-  return io::Json::read(file.parent_path() / io::kAdapterConfig);
+  const std::filesystem::path config = file.parent_path() / io::kAdapterConfig;
+  if (file.filename() == io::kAdapterWeights) return io::Json::read(config);
+  const auto& [name, module] = *modules.begin();
+  if (!name.starts_with(io::kAdapterPrefix) || module.alpha.data || !exists(config)) return std::nullopt;
+  throw Error(
+      "{} lies beside {}, which would set its strength. If the two belong together, name it {}; or else move it",
+      file.string(), io::kAdapterConfig, io::kAdapterWeights);
 }
 
 HostTensor rows_of(const HostTensor& matrix, int64_t first, int64_t count) {
@@ -105,12 +122,12 @@ Lora lora_named(const std::string& text) {
 
 Changes read_lora(const Lora& lora, const io::Tensors& weights, const TransformerConfig& config) {
   const LoraNames names(weights, config);
-  std::error_code absent;
-  const std::filesystem::path file = is_directory(lora.file, absent) ? lora.file / io::kAdapterWeights : lora.file;
-  const std::optional<io::Json> settings = read_settings(file);
+  const std::filesystem::path file = file_of(lora.file);
+  const std::map<std::string, Module> modules = read_modules(file);
+  const std::optional<io::Json> settings = read_settings(file, modules);
   if (settings) io::refuse_other_methods(*settings);
   Changes changes;
-  for (const auto& [name, module] : read_modules(file)) {
+  for (const auto& [name, module] : modules) {
     const std::string place = fmt::format("{}: {:.200}", file.string(), name);
     const LoraTarget* target = names.find(name);
     if (target == nullptr) throw Error("{} is no layer of this model; use a LoRA that was trained on it", place);
