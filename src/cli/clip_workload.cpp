@@ -9,6 +9,7 @@
 #include "models/cosmos3/checkpoint.h"
 #include "runtime/clip_fit.h"
 #include "runtime/clip_windows.h"
+#include "runtime/model_kind.h"
 #include "runtime/noise.h"
 
 namespace tachy::cli {
@@ -22,7 +23,7 @@ constexpr int64_t kUsualTokens = 125;  // Those of NVIDIA's caption for driving.
 bool is_clip_workload(const std::string& name) {
   if (name == kRandomModel) return true;
   const std::optional<std::filesystem::path> folder = io::find_model(name);
-  return folder && cosmos3::is_pipeline(*folder);
+  return folder && kind_of(*folder) == ModelKind::video;
 }
 
 ClipWorkload::ClipWorkload(const WorkloadArguments& arguments) : tier_(arguments.resolution) {

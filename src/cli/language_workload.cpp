@@ -4,13 +4,14 @@
 
 #include "io/hub.h"
 #include "models/decoder/checkpoint.h"
+#include "runtime/model_kind.h"
 
 namespace tachy::cli {
 
 bool is_language_workload(const std::string& name) {
   if (std::ranges::count(decoder::kPresetNames, name) > 0) return true;
   const std::optional<std::filesystem::path> folder = io::find_model(name);
-  return folder && is_language_model(*folder);
+  return folder && kind_of(*folder) == ModelKind::language;
 }
 
 LanguageWorkload::LanguageWorkload(const WorkloadArguments& arguments, int64_t decoded) : language(arguments.language) {

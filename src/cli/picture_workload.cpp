@@ -3,6 +3,7 @@
 #include "cli/terminal.h"
 #include "io/hub.h"
 #include "models/flux/checkpoint.h"
+#include "runtime/model_kind.h"
 #include "runtime/noise.h"
 
 namespace tachy::cli {
@@ -19,7 +20,7 @@ std::optional<flux::Family> random_family(const std::string& name) {
 bool is_picture_workload(const std::string& name) {
   if (random_family(name)) return true;
   const std::optional<std::filesystem::path> folder = io::find_model(name);
-  return folder && flux::is_pipeline(*folder);
+  return folder && kind_of(*folder) == ModelKind::pictures;
 }
 
 PictureWorkload::PictureWorkload(const WorkloadArguments& arguments) {

@@ -7,6 +7,7 @@
 #include "graph/quantize.h"
 #include "io/hub.h"
 #include "runtime/language_model.h"
+#include "runtime/model_kind.h"
 #include "runtime/quantize_checkpoint.h"
 
 namespace tachy::cli {
@@ -14,7 +15,7 @@ namespace {
 
 SavedCheckpoint save(const QuantizeArguments& arguments, const EngineOptions& options) {
   const std::optional<std::filesystem::path> folder = io::find_model(arguments.model);
-  if (!folder || !is_language_model(*folder)) {
+  if (!folder || kind_of(*folder) != ModelKind::language) {
     return quantize_checkpoint(read_policy(arguments.model, arguments.source), options, arguments.out, show_progress);
   }
   if (arguments.source.robot || arguments.source.tokenizer || options.calibration) {

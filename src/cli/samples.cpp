@@ -9,6 +9,7 @@
 #include "core/error.h"
 #include "io/hub.h"
 #include "runtime/checks.h"
+#include "runtime/model_kind.h"
 
 namespace tachy::cli {
 namespace {
@@ -86,7 +87,7 @@ Samples read_windows(const std::filesystem::path& folder, const DataArguments& d
 
 Samples read_samples(const DataArguments& data) {
   const std::optional<std::filesystem::path> folder = io::find_model(data.model);
-  return folder && cosmos3::is_pipeline(*folder) ? read_windows(*folder, data) : read_records(data);
+  return folder && kind_of(*folder) == ModelKind::video ? read_windows(*folder, data) : read_records(data);
 }
 
 }  // namespace tachy::cli

@@ -6,6 +6,7 @@
 #include "cli/serve.h"
 #include "core/error.h"
 #include "io/hub.h"
+#include "runtime/model_kind.h"
 
 namespace tachy::cli {
 namespace {
@@ -21,8 +22,9 @@ void run_server(const CLI::App& command, const ServeArguments& given, const Engi
   const std::optional<std::filesystem::path> folder = io::find_model(given.model);
   // Of a model that is missing, that is the thing to say.
   if (!folder && given.model != kDemo) return serve_policy(given, engine);
-  const bool paints = folder && is_picture_model(*folder);
-  const bool chats = folder && !paints && is_language_model(*folder);
+  const ModelKind kind = folder ? kind_of(*folder) : ModelKind::other;
+  const bool paints = kind == ModelKind::pictures;
+  const bool chats = kind == ModelKind::language;
   if (!paints)
     refuse_flags(command, {"--size", "--lora", "--tile", "--tokens"}, given.model, "not a text-to-image model");
   if (!chats) refuse_flags(command, {"--context", "--kv-bits"}, given.model, "not a language model");

@@ -14,9 +14,6 @@ struct LanguageOptions {
   float kv_bits = 0;               // 2, 3, 3.5 or 4 quantise the cache; 0 does not.
 };
 
-// Whether the folder's config.json names a language model, supported or not, and not a robot policy.
-bool is_language_model(const std::filesystem::path& folder);
-
 std::unique_ptr<TokenSource> load_language_model(const std::filesystem::path& folder, const LanguageOptions& language,
                                                  const EngineOptions& options, const Progress& progress);
 

@@ -7,6 +7,7 @@
 #include "models/flux/checkpoint.h"
 #include "runtime/checks.h"
 #include "runtime/computed_steps.h"
+#include "runtime/model_kind.h"
 #include "runtime/noise.h"
 #include "runtime/picture_model.h"
 #include "runtime/prompt.h"
@@ -57,8 +58,6 @@ PictureSize picture_size_named(std::string_view text) {
   check_size(size);
   return size;
 }
-
-bool is_picture_model(const std::filesystem::path& folder) { return flux::is_pipeline(folder); }
 
 struct Painter::Parts {
   Parts(const std::filesystem::path& folder, const PainterOptions& options, EngineOptions engine)
@@ -123,7 +122,9 @@ struct Painter::Parts {
 
 Painter::Painter(const std::string& model, const PainterOptions& options, const EngineOptions& engine) {
   if (engine.calibration) throw Error("a calibration is not for FLUX; leave it out");
-  parts_ = std::make_unique<Parts>(io::require_model(model), options, engine);
+  const std::filesystem::path folder = io::require_model(model);
+  refuse_other_kinds(folder, ModelKind::pictures);
+  parts_ = std::make_unique<Parts>(folder, options, engine);
 }
 
 Painter::~Painter() = default;

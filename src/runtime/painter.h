@@ -50,9 +50,6 @@ struct Painting {
   std::vector<std::string> warnings;
 };
 
-// Whether the folder holds a FLUX pipeline, sound or not.
-bool is_picture_model(const std::filesystem::path& folder);
-
 // One thread uses it at a time. After an error that is no DeviceError, it takes the next request as usual.
 class Painter {
  public:

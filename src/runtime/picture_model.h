@@ -38,8 +38,8 @@ EngineOptions for_pictures(EngineOptions options, const flux::Config& config);
 // Everything is compiled, captured and allocated when it is made. One thread uses it at a time.
 class PictureModel {
  public:
-  // From kDecode on, there is one for each size of tile.
-  enum Entry : size_t { kText, kModulate, kStep, kUnpack, kDecode };
+  // After these, there is a decoder for each size of tile.
+  enum Entry : size_t { kText, kModulate, kStep, kUnpack };
   using Run = std::function<void(size_t entry)>;
 
   PictureModel(nn::WeightSource& weights, const flux::Config& config, const PictureTask& task,

@@ -5,8 +5,8 @@
 
 #include "io/hub.h"
 #include "io/json.h"
-#include "runtime/language_model.h"
 #include "runtime/lerobot.h"
+#include "runtime/model_kind.h"
 #include "runtime/openpi.h"
 
 namespace tachy {
@@ -22,12 +22,7 @@ bool is_lerobots(const fs::path& folder) {
 PolicySpec read_folder(const fs::path& folder, const std::optional<std::string>& robot) {
   if (is_lerobots(folder)) return read_lerobot_folder(folder, robot);
   if (is_lerobots(folder / "pretrained_model")) return read_lerobot_folder(folder / "pretrained_model", robot);
-  if (is_language_model(folder)) {
-    throw Error(
-        "{} is a language model, and this takes a robot policy. Use `tachy chat`, `tachy serve` or `tachy.load_chat`, "
-        "whose precision quantises it as it loads",
-        folder.string());
-  }
+  refuse_other_kinds(folder, ModelKind::other);
   if (fs::exists(folder / "model.safetensors") || fs::exists(folder / "model.safetensors.index.json")) {
     return read_openpi_folder(folder, robot);
   }

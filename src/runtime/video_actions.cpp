@@ -6,6 +6,7 @@
 #include "core/error.h"
 #include "io/hub.h"
 #include "models/cosmos3/checkpoint.h"
+#include "runtime/model_kind.h"
 
 namespace tachy {
 namespace {
@@ -13,9 +14,7 @@ namespace {
 std::filesystem::path checked_folder(const std::string& model, const VideoTask& task) {
   check_task(task);
   std::filesystem::path folder = io::require_model(model);
-  if (!cosmos3::is_pipeline(folder)) {
-    throw Error("{} has no model_index.json; expected Cosmos3-Edge as diffusers saves it", folder.string());
-  }
+  refuse_other_kinds(folder, ModelKind::video);
   const cosmos3::Checkpoint checked(folder);
   return folder;
 }

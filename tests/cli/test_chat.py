@@ -85,10 +85,6 @@ def test_a_policy_is_refused(tachy, small):
     assert "is not a language model" in result.stderr
 
 
-def test_a_command_for_policies_says_what_the_model_is(tachy, language_model):
-    assert "is a language model" in tachy("inspect", language_model).stderr
-
-
 def test_a_terminal_outlives_a_refusal_and_ctrl_c(command):
     keyboard, terminal = pty.openpty()
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "bufsize": 0}

@@ -16,7 +16,7 @@ bool is_unused(std::string_view name) {
 }
 
 Config read_pipeline_config(const std::filesystem::path& folder) {
-  if (is_pipeline(folder)) return read_config(folder);
+  if (exists(folder / "model_index.json")) return read_config(folder);
   throw Error("{} has no model_index.json; expected Cosmos3-Edge as diffusers saves it", folder.string());
 }
 
@@ -27,8 +27,6 @@ io::Tensors read_tensors(const std::filesystem::path& folder) {
 }
 
 }  // namespace
-
-bool is_pipeline(const std::filesystem::path& folder) { return exists(folder / "model_index.json"); }
 
 Checkpoint::Checkpoint(const std::filesystem::path& folder) : Checkpoint(folder, read_pipeline_config(folder)) {}
 

@@ -7,9 +7,6 @@
 
 namespace tachy::cosmos3 {
 
-// Whether it is a diffusers pipeline at all.
-bool is_pipeline(const std::filesystem::path& folder);
-
 // A folder that diffusers saved. Its weights are named "transformer.NAME" and "vae.NAME".
 class Checkpoint final : public StoredWeights {
  public:

@@ -87,13 +87,6 @@ DecoderConfig read_decoder(const Json& file, const TransformerConfig& transforme
 
 }  // namespace
 
-bool is_pipeline(const std::filesystem::path& folder) {
-  const std::filesystem::path index = folder / "model_index.json";
-  if (!exists(index)) return false;
-  const std::optional<Json> name = Json::read(index).find("_class_name");
-  return name && name->string().starts_with("Flux");
-}
-
 Config read_config(const std::filesystem::path& folder) {
   if (!exists(folder / "model_index.json")) {
     throw Error("{} has no model_index.json; expected FLUX.1 or FLUX.2 klein as diffusers saves it", folder.string());

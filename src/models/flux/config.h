@@ -52,8 +52,6 @@ struct Config {
   double usual_guidance = 1;
 };
 
-// Whether a folder's model_index.json names one of FLUX's pipelines.
-bool is_pipeline(const std::filesystem::path& folder);
 // Of a diffusers folder. Throws, naming it, for whatever is neither FLUX.1's architecture nor klein's.
 Config read_config(const std::filesystem::path& folder);
 // FLUX.1 dev, or klein 4B.
