@@ -14,8 +14,7 @@ std::vector<int64_t> computed_steps_named(std::string_view text, int64_t total) 
   const auto refuse = [&] {
     return Error(
         "the computed steps are '{:.100}'; expected a count from 1 to {}, or steps that rise from 0 to at most {}, "
-        "with "
-        "commas between them",
+        "with commas between them",
         text, total, total - 1);
   };
   std::vector<int64_t> steps;
