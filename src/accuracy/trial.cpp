@@ -112,7 +112,7 @@ Trial::Trial(Subject& subject, const EngineOptions& options, Progress progress, 
   }
   sites_ = with_overrides(graph, std::move(sites_), options_.overrides);
   std::erase_if(sites_, [](const Site& site) { return site.weights.empty(); });
-  savings_ = tachy::fp8_savings_ms(graph, sites_);
+  savings_ = tachy::fp8_savings_ms(graph, sites_, cuda::gpu_named("h100").peaks);
 }
 
 Precision Trial::usual_precision(const Site& site) const {

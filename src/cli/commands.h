@@ -69,7 +69,7 @@ struct BenchArguments {
 void act(const ActArguments& arguments, const EngineOptions& options);
 void chat(const ChatArguments& arguments, const EngineOptions& options);
 void inspect(const std::string& model, const SourceOptions& source);
-void plan(const WorkloadArguments& arguments, const EngineOptions& options);
+void plan(const WorkloadArguments& arguments, const std::optional<std::string>& gpu, const EngineOptions& options);
 void bench(const WorkloadArguments& arguments, BenchArguments bench, const EngineOptions& options);
 void bench_quant(bool json, const EngineOptions& options);
 void bench_language(const WorkloadArguments& arguments, const BenchArguments& bench, const EngineOptions& options);

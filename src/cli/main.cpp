@@ -28,6 +28,7 @@ struct Arguments {
   BenchArguments bench;
   std::string inspected;
   SourceOptions inspected_source;
+  std::optional<std::string> gpu;
   bool all_lengths = false;
 };
 
@@ -123,7 +124,9 @@ void add_commands(CLI::App& app, Arguments& arguments) {
   add_vision_commands(app);
   add_inspect(app, arguments);
   add_workload_command(app, "plan", "List a request's steps with their shapes, FLOPs and bytes", arguments)
-      .callback([&] { plan(arguments.workload, arguments.engine); });
+      .callback([&] { plan(arguments.workload, arguments.gpu, arguments.engine); })
+      ->add_option("--gpu", arguments.gpu, "The floor's: h100 (default), a100, rtx4090, rtx5090, orin or thor")
+      ->type_name("NAME");
   add_bench(app, arguments);
   add_serving_commands(app);
   add_proving_commands(app);

@@ -20,11 +20,11 @@ struct Total {
   double bytes = 0;
   double floor_ms = 0;
 
-  void add(const Cost& step) {
+  void add(const Cost& step, const Peaks& peaks) {
     ++steps;
     flops += step.flops;
     bytes += step.bytes;
-    floor_ms += tachy::floor_ms(step);
+    floor_ms += tachy::floor_ms(step, peaks);
   }
 };
 
@@ -38,32 +38,34 @@ void print_steps(const EntryPoint& entry) {
   }
 }
 
-void print_totals(const EntryPoint& entry) {
+void print_totals(const EntryPoint& entry, const cuda::NamedGpu& gpu) {
   std::vector<Total> totals;
   Total all{"total"};
   for (const Step& step : entry.steps) {
     auto stage = std::ranges::find(totals, stage_of(step), &Total::name);
     if (stage == totals.end()) stage = totals.insert(stage, {stage_of(step)});
-    stage->add(cost(step));
-    all.add(cost(step));
+    stage->add(cost(step), gpu.peaks);
+    all.add(cost(step), gpu.peaks);
   }
   totals.push_back(all);
-  fmt::print("\n{:<12}{:>7}{:>11}{:>10}{:>15}\n", "stage", "steps", "GFLOP", "GB", "H100 floor ms");
+  fmt::print("\n{:<12}{:>7}{:>11}{:>10}{:>19}\n", "stage", "steps", "GFLOP", "GB", fmt::format("{} floor ms", gpu.title));
   for (const Total& total : totals) {
-    fmt::print("{:<12}{:>7}{:>11.2f}{:>10.3f}{:>15.3f}\n", total.name, total.steps, total.flops / 1e9,
+    fmt::print("{:<12}{:>7}{:>11.2f}{:>10.3f}{:>19.3f}\n", total.name, total.steps, total.flops / 1e9,
                total.bytes / 1e9, total.floor_ms);
   }
 }
 
-void print_plan(const Graph& graph, nn::WeightSource& weights, const EngineOptions& options) {
-  // Nothing runs, so --device cuda needs no card.
-  const bool on_gpu = options.device == Device::automatic ? !cuda::unavailable() : options.device == Device::cuda;
+void print_plan(const Graph& graph, nn::WeightSource& weights, const EngineOptions& options, const std::optional<std::string>& name) {
+  const cuda::NamedGpu& gpu = cuda::gpu_named(name.value_or("h100"));
+  // Nothing runs, so --device cuda needs no GPU.
+  const bool on_gpu = options.device == Device::automatic ? name || !cuda::unavailable() : options.device == Device::cuda;
   const PlanOptions chosen = plan_options(for_weights(options, weights), on_gpu);
   const Plan plan = compile(graph, chosen);
+  cuda::check_formats(plan, {std::string(gpu.title), gpu.capability, gpu.multiprocessors});
   for (const EntryPoint& entry : plan.entries) {
     fmt::print("{} in {}{}\n\n", entry.name, precision_name(chosen.precision), overrides_text(chosen.overrides));
     print_steps(entry);
-    print_totals(entry);
+    print_totals(entry, gpu);
     fmt::print("\n");
   }
   const auto gigabytes = [](int64_t bytes) { return static_cast<double>(bytes) / 1e9; };
@@ -74,20 +76,20 @@ void print_plan(const Graph& graph, nn::WeightSource& weights, const EngineOptio
 
 }  // namespace
 
-void plan(const WorkloadArguments& arguments, const EngineOptions& options) {
+void plan(const WorkloadArguments& arguments, const std::optional<std::string>& gpu, const EngineOptions& options) {
   if (is_picture_workload(arguments.model)) {
     const PictureWorkload workload(arguments);
     print_plan(write_picture_graph(*workload.weights, workload.config, workload.task), *workload.weights,
-               for_pictures(options, workload.config));
+               for_pictures(options, workload.config), gpu);
   } else if (is_clip_workload(arguments.model)) {
     const ClipWorkload workload(arguments);
-    print_plan(write_clip_graph(*workload.weights, workload.config, workload.task), *workload.weights, options);
+    print_plan(write_clip_graph(*workload.weights, workload.config, workload.task), *workload.weights, options, gpu);
   } else if (is_language_workload(arguments.model)) {
     const LanguageWorkload workload(arguments, 1);
-    print_plan(write_decoder_graph(*workload.weights, workload.config, workload.language), *workload.weights, options);
+    print_plan(write_decoder_graph(*workload.weights, workload.config, workload.language), *workload.weights, options, gpu);
   } else {
     const Workload workload(arguments);
-    print_plan(write_action_graph(*workload.weights, workload.config, workload.range), *workload.weights, options);
+    print_plan(write_action_graph(*workload.weights, workload.config, workload.range), *workload.weights, options, gpu);
   }
 }
 

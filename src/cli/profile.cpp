@@ -6,9 +6,17 @@
 #include <array>
 #include <nlohmann/json.hpp>
 
+#include "backends/cuda/architecture.h"
 #include "plan/cost.h"
 
 namespace tachy::cli {
+namespace {
+
+double h100_floor_ms(const Step& step, int64_t positions) {
+  return floor_ms(cost(step, positions), cuda::gpu_named("h100").peaks);
+}
+
+}  // namespace
 
 std::string stage_of(const Step& step) { return step.name.substr(0, step.name.find('/')); }
 
@@ -38,7 +46,7 @@ std::string Profile::table() const {
     if (group == groups.end()) group = groups.insert(group, {key});
     ++group->count;
     group->ms += times[i].ms;
-    group->floor_ms += floor_ms(cost(step, positions));
+    group->floor_ms += h100_floor_ms(step, positions);
   }
 
   std::string text = fmt::format("{:>6}{:>10}{:>10}{:>10}  {:<26}{:<30}{}\n", "count", "mean µs", "floor µs",
@@ -58,7 +66,7 @@ std::string Profile::trace() const {
     const nlohmann::ordered_json details{{"step", i},
                                          {"kernel", times[i].kernel},
                                          {"work", describe(step)},
-                                         {"floor_us", 1e3 * floor_ms(cost(step, positions))}};
+                                         {"floor_us", 1e3 * h100_floor_ms(step, positions)}};
     events.push_back({{"name", step.name},
                       {"cat", stage_of(step)},
                       {"ph", "X"},

@@ -104,10 +104,12 @@ std::string describe(const Step& step) {
                      program.domain.back());
 }
 
-double floor_ms(const Cost& cost) {
-  constexpr double kBytesPerMs = 3.0e9;
-  const double flops_per_ms = size_of(cost.operands) == 1 ? 1394e9 : cost.operands == DType::bf16 ? 794e9 : 67e9;
-  return std::max(cost.flops / flops_per_ms, cost.bytes / kBytesPerMs);
+double floor_ms(const Cost& cost, const Peaks& peaks) {
+  const double teraflops = cost.operands == DType::i8     ? peaks.int8_teraops
+                           : cost.operands == DType::e4m3 ? peaks.fp8_teraflops
+                           : cost.operands == DType::bf16 ? peaks.bf16_teraflops
+                                                          : peaks.f32_teraflops;
+  return std::max(cost.flops / (teraflops * 1e9), cost.bytes / (peaks.gigabytes * 1e6));
 }
 
 }  // namespace tachy

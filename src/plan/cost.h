@@ -13,11 +13,20 @@ struct Cost {
   DType operands = DType::f32;
 };
 
+// The most that a GPU moves and computes in a second.
+struct Peaks {
+  double gigabytes = 0;
+  double f32_teraflops = 0;
+  double bf16_teraflops = 0;
+  double fp8_teraflops = 0;
+  double int8_teraops = 0;
+};
+
 // A causal attention sees its whole window, or at most so many `positions`.
 Cost cost(const Step& step, int64_t positions = INT64_MAX);
 // Its kind and shapes, as "matmul 10x1024 -> 2048+256+256".
 std::string describe(const Step& step);
-// The time that the cost takes at an H100's measured peaks.
-double floor_ms(const Cost& cost);
+// The time that the cost takes at those peaks.
+double floor_ms(const Cost& cost, const Peaks& peaks);
 
 }  // namespace tachy

@@ -6,7 +6,6 @@
 #include <map>
 
 #include "core/error.h"
-#include "plan/cost.h"
 #include "plan/fuse.h"
 #include "plan/passes.h"
 
@@ -109,7 +108,7 @@ std::vector<std::optional<SiteUse>> find_uses(const Graph& graph, const std::vec
               unused.begin()->first);
 }
 
-std::vector<double> fp8_savings_ms(const Graph& graph, const std::vector<Site>& sites) {
+std::vector<double> fp8_savings_ms(const Graph& graph, const std::vector<Site>& sites, const Peaks& peaks) {
   std::vector<double> savings(sites.size());
   const std::vector<std::optional<SiteUse>> uses = find_uses(graph, sites);
   for (NodeId id = 0; id < graph.size(); ++id) {
@@ -117,7 +116,7 @@ std::vector<double> fp8_savings_ms(const Graph& graph, const std::vector<Site>& 
     if (!use || graph[graph[id].inputs[1]].shape[1] % kDepthMultiple != 0) continue;
     const auto weights = static_cast<double>(element_count(graph[graph[id].inputs[1]].shape));
     const double flops = 2 * weights * static_cast<double>(row_count(graph[id].shape));
-    savings[use->site] += floor_ms({flops, 2 * weights, DType::bf16}) - floor_ms({flops, weights, DType::e4m3});
+    savings[use->site] += floor_ms({flops, 2 * weights, DType::bf16}, peaks) - floor_ms({flops, weights, DType::e4m3}, peaks);
   }
   return savings;
 }

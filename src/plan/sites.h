@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "graph/graph.h"
+#include "plan/cost.h"
 #include "quant/precision.h"
 
 namespace tachy {
@@ -65,6 +66,6 @@ std::vector<Site> with_overrides(const Graph& graph, std::vector<Site> sites, co
 std::vector<std::optional<SiteUse>> find_uses(const Graph& graph, const std::vector<Site>& sites);
 
 // What a site could gain from FP8, by `floor_ms`, summed over the entry points; 0 if its depth rules FP8 out.
-std::vector<double> fp8_savings_ms(const Graph& graph, const std::vector<Site>& sites);
+std::vector<double> fp8_savings_ms(const Graph& graph, const std::vector<Site>& sites, const Peaks& peaks);
 
 }  // namespace tachy

@@ -73,14 +73,14 @@ struct Split {
 // Tiling: splits of the keys, tiles of 16 queries.
 std::vector<Offer> offer_split(const Task& task) {
   const auto* attention = std::get_if<Attention>(&task.step.work);
-  if (!attention || !task.may_use_hopper()) return {};
+  if (!attention || !task.architecture().wgmma) return {};
   const AttentionShape shape(*attention);
   if (!shape.is_plain() || shape.dim % 128 != 0 || shape.queries * shape.key_heads > 512) return {};
   std::vector<Offer> offers;
   for (const int splits : {4, 8}) {
     for (const int tiles : {1, 2}) {
       const Split split{shape, splits, tiles};
-      if (split.keys > 128 || split.shared_bytes > task.shared_limit()) continue;
+      if (splits > task.cluster_limit() || split.keys > 128 || split.shared_bytes > task.shared_limit()) continue;
       const int64_t waves = ceil_div(split.blocks * shape.key_heads, task.card.multiprocessors);
       offers.push_back({{splits, tiles}, waves * (1000.0 + tiles * (500 + 8 * split.keys))});
     }

@@ -7,6 +7,7 @@
 #include <mutex>
 #include <optional>
 
+#include "backends/cuda/architecture.h"
 #include "backends/cuda/cache.h"
 #include "backends/cuda/embedded.h"
 #include "backends/cuda/library.h"
@@ -59,7 +60,7 @@ std::optional<Binary> unpack(std::string_view file) {
 class Compiler {
  public:
   explicit Compiler(int capability)
-      : architecture_(fmt::format("--gpu-architecture=sm_{}{}", capability, capability == 90 ? "a" : "")) {
+      : architecture_("--gpu-architecture=" + architecture_of(capability).target()) {
     int major = 0;
     int minor = 0;
     nvrtc().version(&major, &minor);

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 
+#include "backends/cuda/architecture.h"
 #include "backends/executor.h"
 #include "core/progress.h"
 
@@ -14,7 +15,7 @@ namespace tachy::cuda {
 // Which kernels a plan may use.
 enum class Kernels : uint8_t {
   best,      // Whichever the tuning table names.
-  portable,  // Only those that every card from sm_80 on runs.
+  portable,  // Only those that fit in what sm_89 has.
   vendor,    // cuBLASLt and cuDNN wherever they apply: the baseline.
 };
 
@@ -28,7 +29,8 @@ struct Card {
   int capability = 0;  // 90 for sm_90.
   int multiprocessors = 0;
 
-  [[nodiscard]] bool has_fp8() const { return capability >= 89; }
+  [[nodiscard]] Architecture architecture() const { return architecture_of(capability); }
+  [[nodiscard]] bool has_fp8() const { return architecture().fp8; }
 };
 
 // Why there is no card to run on, or nothing if there is one.
@@ -37,6 +39,9 @@ std::optional<std::string> unavailable();
 Card card();
 // What the driver's own copy on the card reads and writes, as measured now.
 double copy_bytes_per_ms();
+
+// Throws if the plan uses a number format that the GPU lacks.
+void check_formats(const Plan& plan, const Card& card);
 
 // Compiles the plan's kernels or finds them on disk, runs its set-up, and captures a graph for each entry point.
 std::unique_ptr<Executor> load(const Plan& plan, const Options& options, const Progress& progress);

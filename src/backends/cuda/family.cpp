@@ -6,6 +6,17 @@
 #include "plan/cost.h"
 
 namespace tachy::cuda {
+namespace {
+
+void check_formats(const Step& step, const Card& card) {
+  for (const auto& views : {reads(step), writes(step)}) {
+    if (card.has_fp8() || std::ranges::find(views, DType::e4m3, &View::dtype) == views.end()) continue;
+    throw Error("{} (sm_{}) has no FP8, which starts at sm_89; use the precision bf16, int8 or mxfp4", card.name,
+                card.capability);
+  }
+}
+
+}  // namespace
 
 Launch::Rows Task::rows(const Shape& domain) const {
   // The true rows of a batch are not one run, so its padding is computed too.
@@ -26,12 +37,15 @@ Launch Candidate::write(const Task& task) const {
   return launch;
 }
 
-std::vector<Candidate> candidates(const Task& task) {
-  for (const auto& views : {reads(task.step), writes(task.step)}) {
-    if (task.card.has_fp8() || std::ranges::find(views, DType::e4m3, &View::dtype) == views.end()) continue;
-    throw Error("{} (sm_{}) has no FP8, which starts at sm_89; use the precision bf16, int8 or mxfp4", task.card.name,
-                task.card.capability);
+void check_formats(const Plan& plan, const Card& card) {
+  for (const Step& step : plan.setup) check_formats(step, card);
+  for (const EntryPoint& entry : plan.entries) {
+    for (const Step& step : entry.steps) check_formats(step, card);
   }
+}
+
+std::vector<Candidate> candidates(const Task& task) {
+  check_formats(task.step, task.card);
   // A later line is asked only if no earlier one can run the step.
   static const std::vector<std::vector<const Family*>> preferences{
       {&kRows, &kResize, &kRoutine, &kMatmulVendor, &kAttentionVendor},

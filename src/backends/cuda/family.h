@@ -1,6 +1,7 @@
 // A family is one kernel template: it offers the tilings with which it could run a step, and writes the chosen one.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <string>
 #include <string_view>
@@ -18,9 +19,13 @@ struct Task {
   const Card& card;
   Kernels kernels;
 
-  [[nodiscard]] bool may_use_hopper() const { return card.capability == 90 && kernels != Kernels::portable; }
-  // What one block may take. The portable figure is that of the smallest cards, sm_89 and sm_120.
-  [[nodiscard]] int64_t shared_limit() const { return (may_use_hopper() ? 227 : 99) * 1024; }
+  // What its kernels may use.
+  [[nodiscard]] Architecture architecture() const {
+    return kernels == Kernels::portable ? card.architecture().portable() : card.architecture();
+  }
+  [[nodiscard]] int64_t shared_limit() const { return architecture().shared_per_block(); }
+  // The most blocks of a cluster. A slice of a GPU may have fewer multiprocessors than a cluster's usual limit.
+  [[nodiscard]] int cluster_limit() const { return architecture().clusters ? std::min(8, card.multiprocessors) : 1; }
   // The rows of `domain` that the step must write.
   [[nodiscard]] Launch::Rows rows(const Shape& domain) const;
 };

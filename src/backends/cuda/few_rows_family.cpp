@@ -45,8 +45,8 @@ struct Tiles {
   }
 
   [[nodiscard]] double cycles(int multiprocessors) const {
-    const auto waves =
-        static_cast<double>(ceil_div(blocks * shape.products, splits > 2 ? multiprocessors - 4 : multiprocessors));
+    const int usable = multiprocessors - (splits > 2 ? multiprocessors / 33 : 0);  // Large clusters leave some over.
+    const auto waves = static_cast<double>(ceil_div(blocks * shape.products, usable));
     const double early = stages * tiles * 64.0 * kRowBytes / 200;  // Mostly hidden behind the kernels before.
     const double late = ((steps - stages) * tiles * 64.0 + steps * padded) * kRowBytes / 40;
     const double products = steps * tiles * (64.0 + padded) * (teams == 1 && tiles == 1 ? 1.2 : 1);
@@ -58,14 +58,14 @@ struct Tiles {
 // Tiling: splits of the depth, a block's tiles, the teams on a tile, stages.
 std::vector<Offer> offer(const Task& task) {
   const auto* matmul = std::get_if<Matmul>(&task.step.work);
-  if (!matmul || !task.may_use_hopper()) return {};
+  if (!matmul || !task.architecture().wgmma) return {};
   const MatmulShape shape(*matmul);
   if (shape.rows > kFewRows || shape.convolves || (matmul->routing && !shape.is_alone)) return {};
   if (!shape.suits_tensor_cores() || shape.is_packed || !shape.suits_fragments_of(64 / shape.results)) return {};
   if (shape.block % kRowBytes != 0 && kRowBytes % shape.block != 0) return {};
   std::vector<Offer> offers;
   for (const int splits : {1, 2, 4, 8}) {
-    if (shape.depth_bytes <= splits / 2 * kRowBytes) break;
+    if (splits > task.cluster_limit() || shape.depth_bytes <= splits / 2 * kRowBytes) break;
     for (const auto& [count, teams] : {std::pair{1, 1}, {1, 2}, {1, 4}, {2, 1}, {2, 2}}) {
       Tiles tiles{shape, splits, count, teams, 0};
       int64_t previous = 0;

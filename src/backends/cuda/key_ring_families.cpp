@@ -7,7 +7,7 @@ namespace {
 
 std::optional<AttentionShape> suitable_shape(const Task& task) {
   const auto* attention = std::get_if<Attention>(&task.step.work);
-  if (!attention || !task.may_use_hopper() || attention->segments.size() > 1) return std::nullopt;
+  if (!attention || !task.architecture().wgmma || attention->segments.size() > 1) return std::nullopt;
   const AttentionShape shape(*attention);
   const auto even = [&](const View& view) {
     return shape.batch == 1 || view.strides[0] == view.shape[1] * view.strides[1];
@@ -30,7 +30,7 @@ struct Rings {
   int64_t shared_bytes = ceil_div(shape.dim, 64) * 128 * (queries + count * slots * keys) + 16 * count * slots + 8;
 
   [[nodiscard]] bool fit(const Task& task) const {
-    return keys % (8 * share) == 0 && shared_bytes <= task.shared_limit();
+    return share <= task.cluster_limit() && keys % (8 * share) == 0 && shared_bytes <= task.shared_limit();
   }
 
   [[nodiscard]] KernelWriter writer(const Task& task, Launch launch) const {

@@ -98,7 +98,7 @@ Launch write_rows(const Task& task, const Tiling& tiling) {
   KernelWriter writer = rows_writer(task, program.domain, pieces, ceil_div(program.domain.back(), pieces.columns));
   writer.set({{"kResults", 0}});
   writer.add_part(program, pieces.columns);
-  const bool is_capped = streams && task.may_use_hopper();
+  const bool is_capped = streams && task.architecture().wgmma;
   const int resident = is_capped ? resident_threads(program) / std::max(pieces.lanes, kThreads) : 0;
   return std::move(writer).finish("rows", std::max(resident, 1));
 }

@@ -31,7 +31,7 @@ std::vector<Launch> schedule(const Plan& plan, const std::vector<Step>& steps, c
     launches[i] = choose(task).write(task);
   });
   // The set-up writes the constants that kernels read early.
-  if (options.dependent_launch && card.capability >= 90 && &steps != &plan.setup) allow_overlaps(steps, launches);
+  if (options.dependent_launch && card.architecture().dependent_launch && &steps != &plan.setup) allow_overlaps(steps, launches);
   return launches;
 }
 

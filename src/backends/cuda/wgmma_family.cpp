@@ -26,8 +26,8 @@ struct Tiles {
   int64_t stage_bytes = (rows + weight_rows) * kRowBytes;
   int64_t steps = ceil_div(shape.taps * ceil_div(shape.depth_bytes, kRowBytes), splits);
   int64_t clusters = ceil_div(shape.rows, rows* share_w) * ceil_div(shape.column_tiles(outputs), share_x);
-  // A cluster lies within one group of multiprocessors, and large ones leave some over.
-  int64_t at_once = (cluster > 2 ? multiprocessors - 12 : multiprocessors) / cluster;
+  // A cluster lies within one group of multiprocessors, and large ones leave some over: 12 of an H100's 132.
+  int64_t at_once = std::max((multiprocessors - (cluster > 2 ? multiprocessors / 11 : 0)) / cluster, 1);
   bool staged = splits > 1 || clusters <= at_once;  // Whether a block takes only one tile.
   // A fragment's columns. Fewer need fewer registers.
   int piece = outputs == 256 && (staged || shape.suits_fragments_of(128))                ? 128
@@ -87,7 +87,7 @@ struct Tiles {
     if (shape.is_packed && (share_w > 1 || stages < 3)) return false;
     if (shape.convolves && splits > 1) return false;
     if (shape.is_alone || !shape.suits_tiles_of(rows * share_w)) return false;
-    return cluster <= 8 && outputs % (8 * share_w) == 0 && rows % (8 * share_x) == 0 &&
+    return outputs % (8 * share_w) == 0 && rows % (8 * share_x) == 0 &&
            shape.suits_fragments_of(piece) && most_needed <= most_registers() &&
            stages >= std::min<int64_t>(3, steps) && (!staged || staged_bytes <= stages * stage_bytes) &&
            shape.rows > rows * (share_w - 1) && (splits == 1 || steps >= 4);
@@ -110,7 +110,7 @@ struct Tiles {
 // Tiling: warpgroups, a tile's outputs, the blocks that share w and x, splits of the depth, stages.
 std::vector<Offer> offer(const Task& task) {
   const auto* matmul = std::get_if<Matmul>(&task.step.work);
-  if (!matmul || !task.may_use_hopper()) return {};
+  if (!matmul || !task.architecture().wgmma) return {};
   const MatmulShape shape(*matmul);
   if (!shape.suits_tensor_cores() || shape.block % kRowBytes != 0) return {};
   std::vector<Offer> offers;
@@ -120,6 +120,7 @@ std::vector<Offer> offer(const Task& task) {
         for (const int splits : {1, 2, 3, 4}) {
           Tiles tiles{shape, task.card.multiprocessors, groups, weight_rows / shape.results, share_w, share_x, splits,
                       0};
+          if (tiles.cluster > task.cluster_limit()) continue;
           // A small ring leaves room for the next kernel's block to start early.
           int previous = 0;
           for (const int64_t room : {task.shared_limit(), task.shared_limit() / 2 - 1024}) {
