@@ -16,6 +16,28 @@ void check_formats(const Step& step, const Card& card) {
   }
 }
 
+using Families = std::vector<const Family*>;
+
+// A later line is asked only if no earlier one can run the step.
+const std::vector<Families>& preferences() {
+  static const std::vector<Families> lines{
+      {&kRows, &kResize, &kRoutine, &kMatmulVendor, &kAttentionVendor},
+      {&kMatmulFewRows, &kMatmulPacked, &kAttentionSplit},
+      {&kMatmulWgmma, &kAttentionWgmma, &kAttentionStacked},
+      {&kMatmulMma, &kAttentionMma},
+      {&kMatmulF32, &kAttentionF32}};
+  return lines;
+}
+
+std::vector<Candidate> offers_of(const Families& families, const Task& task) {
+  std::vector<Candidate> found;
+  for (const Family* family : families) {
+    for (const Offer& offer : family->offer(task)) found.push_back({family, offer});
+  }
+  std::ranges::stable_sort(found, {}, [](const Candidate& candidate) { return candidate.offer.cycles; });
+  return found;
+}
+
 }  // namespace
 
 Launch::Rows Task::rows(const Shape& domain) const {
@@ -46,22 +68,16 @@ void check_formats(const Plan& plan, const Card& card) {
 
 std::vector<Candidate> candidates(const Task& task) {
   check_formats(task.step, task.card);
-  // A later line is asked only if no earlier one can run the step.
-  static const std::vector<std::vector<const Family*>> preferences{
-      {&kRows, &kResize, &kRoutine, &kMatmulVendor, &kAttentionVendor},
-      {&kMatmulFewRows, &kMatmulPacked, &kAttentionSplit},
-      {&kMatmulWgmma, &kAttentionWgmma, &kAttentionStacked},
-      {&kMatmulMma, &kAttentionMma},
-      {&kMatmulF32, &kAttentionF32}};
-  std::vector<Candidate> found;
-  for (const auto& families : preferences) {
-    for (const Family* family : families) {
-      for (const Offer& offer : family->offer(task)) found.push_back({family, offer});
-    }
-    std::ranges::stable_sort(found, {}, [](const Candidate& candidate) { return candidate.offer.cycles; });
-    if (!found.empty()) return found;
+  for (const Families& families : preferences()) {
+    if (std::vector<Candidate> found = offers_of(families, task); !found.empty()) return found;
   }
   throw Error("no GPU kernel can run {} ({}); use --device cpu", task.step.name, describe(task.step));
+}
+
+std::vector<Candidate> candidates_and_fallbacks(const Task& task) {
+  std::vector<Candidate> all;
+  for (const Families& families : preferences()) std::ranges::copy(offers_of(families, task), std::back_inserter(all));
+  return all;
 }
 
 }  // namespace tachy::cuda

@@ -74,5 +74,7 @@ struct Candidate {
 
 // Every way to run the step, the most promising first. There is at least one.
 std::vector<Candidate> candidates(const Task& task);
+// The same, and then those of the slower and more general families.
+std::vector<Candidate> candidates_and_fallbacks(const Task& task);
 
 }  // namespace tachy::cuda
