@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 import tachy as package
-
-records = pytest.importorskip("tachy._recording", reason="needs packages/python-serve.txt")
+from tachy import _recording as records
 
 
 def answers(recording, **options):

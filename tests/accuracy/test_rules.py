@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import tachy as package
+from tachy import _recording as records
 
-records = pytest.importorskip("tachy._recording", reason="needs packages/python-serve.txt")
 sys.path.insert(0, str(Path(__file__).parents[1] / "serve"))
 
 import harness  # noqa: E402

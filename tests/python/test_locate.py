@@ -27,7 +27,6 @@ def run(*arguments):
 @pytest.fixture
 def hub(small, tmp_path, monkeypatch):
     """Serves the small checkpoint as lab/small, and lists the paths that it is asked for."""
-    pytest.importorskip("huggingface_hub")
     files = {file.name: file.read_bytes() for file in small.iterdir()} | {"training_state/optimizer.safetensors": b"0"}
     listing = {"id": "lab/small", "sha": COMMIT, "siblings": [{"rfilename": name} for name in files]}
     tree = [{"type": "file", "path": name, "size": len(data), "oid": "0"} for name, data in files.items()]

@@ -1,9 +1,11 @@
+import importlib
+
 import pytest
 
 
 @pytest.fixture(scope="session")
 def harness():
-    return pytest.importorskip("harness", reason="needs packages/python-serve.txt")
+    return importlib.import_module("harness")
 
 
 @pytest.fixture(scope="session")
@@ -36,7 +38,7 @@ def usual(harness, client):
 
 @pytest.fixture(scope="session")
 def scripted_model(harness):
-    return pytest.importorskip("scripted_model", reason="needs the openai package")
+    return importlib.import_module("scripted_model")
 
 
 @pytest.fixture(scope="session")

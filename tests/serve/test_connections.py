@@ -8,9 +8,6 @@ from contextlib import ExitStack, contextmanager
 
 import numpy as np
 import pytest
-
-pytest.importorskip("openpi_client")
-
 from harness import HOST, PATIENCE, Server, ask, observation, pack, receive, unpack, vanish, wait_until
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 

@@ -5,12 +5,8 @@ import signal
 import socket
 from contextlib import ExitStack
 
-import pytest
-
-pytest.importorskip("openpi_client")
-pytest.importorskip("openai")
-
 import openai
+import pytest
 from harness import wait_until
 from scripted_model import CHAT, END, HELLO, LONG_TOKEN, MODEL, Scripted, client_of, encoded, read_reply
 

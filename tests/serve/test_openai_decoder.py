@@ -1,10 +1,6 @@
 """`tachy serve` on a tiny decoder, against transformers' replies."""
 
 import pytest
-
-pytest.importorskip("openpi_client")
-pytest.importorskip("openai")
-
 from harness import Server
 from scripted_model import client_of
 

@@ -7,12 +7,8 @@ import socket
 from contextlib import ExitStack, contextmanager
 
 import numpy as np
-import pytest
-
-pytest.importorskip("openpi_client")
-pytest.importorskip("openai")
-
 import openai
+import pytest
 from harness import HOST, Server, wait_until
 from scripted_model import client_of, read_reply
 

@@ -2,12 +2,8 @@
 
 import json
 
-import pytest
-
-pytest.importorskip("openpi_client")
-pytest.importorskip("openai")
-
 import openai
+import pytest
 from scripted_model import CHAT, END, HELLO, MODEL, Scripted, encoded
 
 WEATHER = {"type": "function", "function": {"name": "weather", "parameters": {"type": "object"}}}

@@ -5,11 +5,8 @@ import shutil
 
 import numpy as np
 import pytest
-from PIL import Image
-
-pytest.importorskip("openpi_client")
-
 from harness import Server, observation
+from PIL import Image
 
 from pi05_edit import read_tensors, write_tensors
 

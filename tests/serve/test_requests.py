@@ -5,11 +5,9 @@ import json
 
 import numpy as np
 import pytest
-from PIL import Image
-
-pytest.importorskip("openpi_client")
-
 from harness import BASE, CHUNK, OTHER_WRIST, STATE, WRIST, Server, ask, observation, pack
+from openpi_client.action_chunk_broker import ActionChunkBroker
+from PIL import Image
 
 FRAME = observation()[BASE]
 
@@ -170,7 +168,7 @@ def test_an_error_carries_the_request_id(client):
 
 
 def test_every_reply_field_survives_openpis_broker(client):
-    broker = pytest.importorskip("openpi_client.action_chunk_broker").ActionChunkBroker(client, CHUNK)
+    broker = ActionChunkBroker(client, CHUNK)
     request = changed({"request_id": np.int64(3), WRIST: None})
     steps = [broker.infer(request) for _ in range(CHUNK)]
     np.testing.assert_array_equal([step["actions"] for step in steps], client.infer(request)["actions"])

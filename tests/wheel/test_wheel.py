@@ -27,8 +27,6 @@ policy = tachy.load(sys.argv[1], device="cpu")
 numpy.save("actions.npy", policy.act(images, fields["state"], fields["prompt"], numpy.load(case / "noise.npy")))
 """
 
-pytestmark = pytest.mark.skipif(WHEEL is None, reason="there is no wheel; run `make test-wheel`")
-
 
 class Environment:
     def __init__(self, folder, requirement):
@@ -51,13 +49,12 @@ class Environment:
 
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory):
+    assert WHEEL, "there is no wheel; run `make test-wheel`"
     return Environment(tmp_path_factory.mktemp("wheel"), f"{WHEEL}[cuda]")
 
 
 @pytest.fixture(scope="module")
 def git(tmp_path_factory):
-    if not (ROOT / ".git").exists():
-        pytest.skip("this is no git checkout")
     return Environment(tmp_path_factory.mktemp("git"), f"git+{ROOT.as_uri()}")
 
 
