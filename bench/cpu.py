@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Measure π0.5 on the CPU: tachy's error and memory on the oracle's cases, then a request's time beside LeRobot's.
 
-CHECKPOINT is the oracle's, of seed 1. It needs `lerobot[pi]==0.6.1`, `sentencepiece` and `protobuf`, and 15 GB of
-memory at full size. Both engines take every core that the process may use; `taskset` narrows that.
+CHECKPOINT is the oracle's, of seed 1. It needs `lerobot[pi]==0.7.1`, `protobuf`, and 15 GB of memory at full size.
+Both engines take every core that the process may use; `taskset` narrows that.
 """
 
 import argparse

@@ -1,5 +1,6 @@
-"""Times LeRobot's π0.5, from its unmodified package, in its bfloat16 mode (which keeps the vision tower in float32).
+"""Times LeRobot's π0.5, from its unmodified package, in its bfloat16 mode.
 
+That mode sends all cameras through the vision tower as one batch, and casts the tower's float32 weights as it goes.
 A request goes from uint8 frames, token ids and noise on the host to actions on the host. LeRobot's tokenizer and
 normalisers are left out, and it is given no absent camera or unused token to compute; all of that favours it.
 """
@@ -44,7 +45,8 @@ def random_request(shape: Shape) -> Request:
 def random_policy() -> PI05Policy:
     """Made on the device: a CPU takes minutes to initialise 3.6 billion parameters."""
     torch.manual_seed(0)
-    config = PI05Config(dtype="bfloat16", device=DEVICE)
+    torch.backends.cuda.matmul.allow_tf32 = True  # As LeRobot's commands set it.
+    config = PI05Config(dtype=torch.bfloat16, device=DEVICE)
     with torch.device(DEVICE):
         return PI05Policy(config)
 
@@ -68,7 +70,7 @@ def eager(inputs: Request) -> Forward:
 
 @contextmanager
 def constants_made_once(constants: dict[str, torch.Tensor]) -> Iterator[None]:
-    """LeRobot makes its masks and times with `torch.tensor`, a synchronous copy that a graph cannot hold.
+    """LeRobot makes its masks and empty caches with `torch.tensor`, a synchronous copy that a graph cannot hold.
 
     They depend on the shape alone and are never written to, so the capture can reuse those of the run before it.
     """

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Measure π0.5's latency in tachy and in LeRobot, in one run on one GPU, and write peers.json, .md and .svg.
 
-Weights are random and of full size. The LeRobot rows need `pip install 'lerobot[pi]==0.6.1'`. A measurement that fails
+Weights are random and of full size. The LeRobot rows need `pip install 'lerobot[pi]==0.7.1'`. A measurement that fails
 is reported as such and the others go on; the exit status is then 1.
 """
 
