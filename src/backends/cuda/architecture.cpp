@@ -17,17 +17,17 @@ constexpr bool kNo = false;
 // architecture.
 // clang-format off
 constexpr std::array<Architecture, 10> kArchitectures{{
-    // sm  shared     threads  NVRTC    FP8   dependent  clusters  wgmma  block-scaled
-    {80,   164 * kKB, 2048,    {12, 4}, kNo,  kNo,       kNo,      kNo,   kNo},   // A100
-    {86,   100 * kKB, 1536,    {12, 4}, kNo,  kNo,       kNo,      kNo,   kNo},   // RTX 30, A10
-    {87,   164 * kKB, 1536,    {12, 4}, kNo,  kNo,       kNo,      kNo,   kNo},   // Jetson Orin
-    {89,   100 * kKB, 1536,    {12, 4}, kYes, kNo,       kNo,      kNo,   kNo},   // RTX 40, L4, L40
-    {90,   228 * kKB, 2048,    {12, 9}, kYes, kYes,      kYes,     kYes,  kNo},   // H100, H200
-    {100,  228 * kKB, 2048,    {12, 8}, kYes, kYes,      kYes,     kNo,   kYes},  // B200
-    {103,  228 * kKB, 2048,    {12, 9}, kYes, kYes,      kYes,     kNo,   kYes},  // B300
-    {110,  228 * kKB, 1536,    {13, 0}, kYes, kYes,      kYes,     kNo,   kYes},  // Jetson Thor
-    {120,  100 * kKB, 1536,    {12, 8}, kYes, kYes,      kYes,     kNo,   kYes},  // RTX 50
-    {121,  100 * kKB, 1536,    {12, 9}, kYes, kYes,      kYes,     kNo,   kYes},  // DGX Spark
+    // sm  shared     threads  NVRTC    FP8   dependent  clusters  wgmma  block-scaled  mma
+    {80,   164 * kKB, 2048,    {12, 4}, kNo,  kNo,       kNo,      kNo,   kNo,          2},    // A100
+    {86,   100 * kKB, 1536,    {12, 4}, kNo,  kNo,       kNo,      kNo,   kNo,          8},    // RTX 30, A10
+    {87,   164 * kKB, 1536,    {12, 4}, kNo,  kNo,       kNo,      kNo,   kNo,          2},    // Jetson Orin
+    {89,   100 * kKB, 1536,    {12, 4}, kYes, kNo,       kNo,      kNo,   kNo,          8},    // RTX 40, L4, L40
+    {90,   228 * kKB, 2048,    {12, 9}, kYes, kYes,      kYes,     kYes,  kNo,          1.6},  // H100, H200
+    {100,  228 * kKB, 2048,    {12, 8}, kYes, kYes,      kYes,     kNo,   kYes,         2},    // B200
+    {103,  228 * kKB, 2048,    {12, 9}, kYes, kYes,      kYes,     kNo,   kYes,         2},    // B300
+    {110,  228 * kKB, 1536,    {13, 0}, kYes, kYes,      kYes,     kNo,   kYes,         2},    // Jetson Thor
+    {120,  100 * kKB, 1536,    {12, 8}, kYes, kYes,      kYes,     kNo,   kYes,         8},    // RTX 50
+    {121,  100 * kKB, 1536,    {12, 9}, kYes, kYes,      kYes,     kNo,   kYes,         8},    // DGX Spark
 }};
 
 // NVIDIA's published figures: dense, at the boost clock, and with float32 accumulators.

@@ -30,6 +30,8 @@ struct Architecture {
   bool clusters = false;
   bool wgmma = false;         // And the kernels that are built on it, which also use TMA.
   bool block_scaled = false;  // Tensor cores that apply the scales of NVFP4 and MXFP8.
+  // About what a multiprocessor takes for one `mma.sync` of bf16 with float32 accumulators, to rank tilings by.
+  double mma_cycles = 0;
 
   // The driver keeps 1 KB of a multiprocessor's shared memory for each block.
   [[nodiscard]] int64_t shared_per_block() const { return shared_per_multiprocessor - 1024; }
