@@ -53,8 +53,8 @@ typedef struct tachy_policy tachy_policy;
 
 // `model` is a checkpoint folder, "demo", or the id of a model in the hub's cache. `options` is NULL, or a list of
 // "name=value" that NULL ends: device, precision, override (any number, as "override=PATTERN=PRECISION"), calibration,
-// kernels, robot, tokenizer, rtc_schedule, rtc_max_guidance, quiet. Unless "quiet=true", what was chosen for the
-// checkpoint goes to stderr, and so does each warning, once.
+// kernels, robot, tokenizer, rtc_mode, rtc_schedule, rtc_max_guidance, quiet. Unless "quiet=true", what was chosen for
+// the checkpoint goes to stderr, and so does each warning, once.
 tachy_status tachy_policy_load(const char* model, const char* const* options, tachy_policy** policy);
 // Takes NULL too. No other call may be using the policy.
 void tachy_policy_free(tachy_policy* policy);
@@ -62,6 +62,8 @@ void tachy_policy_free(tachy_policy* policy);
 // A JSON object that describes the expected request, as the server's first message does. It lives as long as the
 // policy.
 const char* tachy_policy_metadata(const tachy_policy* policy);
+// The same without a load, and so without an identity. It lives until this thread calls this function again.
+tachy_status tachy_policy_describe(const char* model, const char* const* options, const char** metadata);
 size_t tachy_policy_chunk_size(const tachy_policy* policy);
 size_t tachy_policy_action_width(const tachy_policy* policy);
 

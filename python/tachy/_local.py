@@ -52,6 +52,15 @@ def option_list(given: Mapping[str, object], overrides: Mapping[str, Precision] 
     return (ctypes.c_char_p * (len(options) + 1))(*map(_native.to_text, options))
 
 
+def describe(folder: str, robot: str | os.PathLike[str] | None) -> dict[str, Any]:
+    """What a load's metadata would hold under "tachy", without reading the weights."""
+    options = option_list({"robot": robot and os.path.expanduser(robot)}, None)  # noqa: PTH111 (as in `load`)
+    text = ctypes.c_char_p()
+    _native.check(_native.library().tachy_policy_describe(_native.to_text(folder), options, ctypes.byref(text)))
+    described: dict[str, Any] = json.loads(text.value or b"")["tachy"]
+    return described
+
+
 def load(
     model: str | os.PathLike[str],
     *,
@@ -62,6 +71,7 @@ def load(
     robot: str | os.PathLike[str] | None = None,
     tokenizer: str | os.PathLike[str] | None = None,
     kernels: Literal["best", "portable", "vendor"] = "best",
+    rtc_mode: Literal["guided", "trained"] | None = None,
     rtc_schedule: Literal["linear", "exp", "ones", "zeros"] | None = None,
     rtc_max_guidance: float | None = None,
 ) -> Policy:
@@ -76,7 +86,8 @@ def load(
         robot: A preset's name or a robot file, for what the checkpoint does not say.
         tokenizer: PaliGemma's tokenizer.model, if the checkpoint has none.
         kernels: Which GPU kernels to use.
-        rtc_schedule: How real-time chunking's guidance fades along the chunk; by default the checkpoint's.
+        rtc_mode: The kind of real-time chunking; by default the checkpoint's.
+        rtc_schedule: How its guidance fades along the chunk; by default the checkpoint's.
         rtc_max_guidance: The cap on that guidance; by default the checkpoint's.
     """
     given = {
@@ -86,6 +97,7 @@ def load(
         "robot": robot and os.path.expanduser(robot),  # noqa: PTH111 (Path would drop the "./" that marks a file.)
         "tokenizer": tokenizer and os.path.expanduser(tokenizer),  # noqa: PTH111
         "kernels": kernels,
+        "rtc_mode": rtc_mode,
         "rtc_schedule": rtc_schedule,
         "rtc_max_guidance": rtc_max_guidance,
     }

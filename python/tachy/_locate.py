@@ -1,10 +1,12 @@
 """The two things that only Python can do for a model: download it, and read Orbax."""
 
+import contextlib
 import importlib.util
 import json
 import os
 import re
 from pathlib import Path
+from typing import Any
 
 from . import orbax
 from ._errors import Error
@@ -21,8 +23,8 @@ def locate(model: str | os.PathLike[str]) -> str:
     folder = os.path.expanduser(model)  # noqa: PTH111 (Path would drop the "./" that rules out a hub id.)
     if isinstance(model, str):
         folder = download(folder)
-    if base := adapter_base(Path(folder)):
-        download(base)  # The engine finds it in the cache.
+    if base := saved(folder, "adapter_config.json").get("base_model_name_or_path"):
+        download(str(base))  # The engine finds it in the cache.
     try:
         return str(orbax.convert(Path(folder))) if orbax.is_orbax(Path(folder)) else folder
     except (ImportError, OSError, ValueError) as error:
@@ -42,10 +44,9 @@ def download(name: str) -> str:
         raise Error(f"{name} is not a folder, and the hub did not give a model of that name: {error}") from error
 
 
-def adapter_base(folder: Path) -> str | None:
-    for file in (folder / "adapter_config.json", folder / "pretrained_model/adapter_config.json"):
-        try:
-            return str(json.loads(file.read_bytes())["base_model_name_or_path"])
-        except (OSError, ValueError, LookupError, TypeError, RecursionError):
-            continue  # It is no adapter, or the engine will say what is wrong with it.
-    return None
+def saved(folder: str | Path, name: str = "config.json") -> dict[str, Any]:
+    """A JSON file of a LeRobot checkpoint. Empty if it is absent or damaged: the engine will say what is wrong."""
+    for file in (Path(folder, name), Path(folder, "pretrained_model", name)):
+        with contextlib.suppress(OSError, ValueError, TypeError, RecursionError):
+            return dict(json.loads(file.read_bytes()))
+    return {}

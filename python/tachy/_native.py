@@ -47,6 +47,7 @@ SIGNATURES = {
     "tachy_policy_load": (c_int32, [c_char_p, POINTER(c_char_p), POINTER(c_void_p)]),
     "tachy_policy_free": (None, [c_void_p]),
     "tachy_policy_metadata": (c_char_p, [c_void_p]),
+    "tachy_policy_describe": (c_int32, [c_char_p, POINTER(c_char_p), POINTER(c_char_p)]),
     "tachy_policy_act": (c_int32, [c_void_p, POINTER(Field), c_size_t, c_void_p, c_size_t]),
     "tachy_chat_load": (c_int32, [c_char_p, POINTER(c_char_p), POINTER(c_void_p)]),
     "tachy_chat_free": (None, [c_void_p]),

@@ -64,6 +64,9 @@ void set(PolicyLoadOptions& options, std::string_view name, std::string_view val
     options.source.robot = value;
   } else if (name == "tokenizer") {
     options.source.tokenizer = value;
+  } else if (name == "rtc_mode") {
+    using enum ChunkingSettings::Mode;
+    options.rtc_mode = choose<ChunkingSettings::Mode>(name, value, {{"guided", guided}, {"trained", trained}});
   } else if (name == "rtc_schedule") {
     using enum ChunkingSettings::Schedule;
     options.rtc_schedule = choose<ChunkingSettings::Schedule>(
@@ -73,7 +76,7 @@ void set(PolicyLoadOptions& options, std::string_view name, std::string_view val
   } else {
     throw Error(
         "there is no option '{}'; expected device, precision, override, calibration, kernels, robot, tokenizer, "
-        "rtc_schedule, rtc_max_guidance or quiet",
+        "rtc_mode, rtc_schedule, rtc_max_guidance or quiet",
         name);
   }
 }

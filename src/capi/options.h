@@ -18,6 +18,7 @@ struct Options {
 
 struct PolicyLoadOptions : Options {
   SourceOptions source;
+  std::optional<ChunkingSettings::Mode> rtc_mode;
   std::optional<ChunkingSettings::Schedule> rtc_schedule;
   std::optional<float> rtc_max_guidance;
 };

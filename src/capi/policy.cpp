@@ -56,17 +56,42 @@ struct tachy_policy {
   std::mutex mutex_;
 };
 
+namespace {
+
+PolicySpec read_spec(const char* model, const PolicyLoadOptions& chosen) {
+  PolicySpec spec = read_policy(model, chosen.source);
+  if (chosen.rtc_mode == ChunkingSettings::Mode::trained && spec.trained_delay == 0) {
+    throw Error("rtc_mode is 'trained'; expected guided: the policy was not trained with an rtc_training_max_delay");
+  }
+  spec.chunking.mode = chosen.rtc_mode.value_or(spec.chunking.mode);
+  spec.chunking.schedule = chosen.rtc_schedule.value_or(spec.chunking.schedule);
+  spec.chunking.max_guidance = chosen.rtc_max_guidance.value_or(spec.chunking.max_guidance);
+  return spec;
+}
+
+}  // namespace
+
 tachy_status tachy_policy_load(const char* model, const char* const* options, tachy_policy** policy) {
   return call([&] {
     require(static_cast<const void*>(policy), "policy");
     *policy = nullptr;
     require(model, "model");
     const PolicyLoadOptions chosen = read_policy_options(options);
-    PolicySpec spec = read_policy(model, chosen.source);
-    spec.chunking.schedule = chosen.rtc_schedule.value_or(spec.chunking.schedule);
-    spec.chunking.max_guidance = chosen.rtc_max_guidance.value_or(spec.chunking.max_guidance);
-    *policy = new tachy_policy(std::move(spec), chosen);
+    *policy = new tachy_policy(read_spec(model, chosen), chosen);
     return (*policy)->warnings();
+  });
+}
+
+tachy_status tachy_policy_describe(const char* model, const char* const* options, const char** metadata) {
+  thread_local std::string last_metadata;
+  return call([&] {
+    require(static_cast<const void*>(metadata), "metadata");
+    *metadata = nullptr;
+    require(model, "model");
+    const PolicySpec spec = read_spec(model, read_policy_options(options));
+    last_metadata = describe_policy(spec);
+    *metadata = last_metadata.c_str();
+    return spec.warnings;
   });
 }
 

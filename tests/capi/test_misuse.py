@@ -1,6 +1,7 @@
 """Calls that only C can make. Each must fail with a message, and write nothing."""
 
 import ctypes
+import json
 
 import pytest
 
@@ -59,6 +60,18 @@ def test_bad_arguments(library, handle):
     ]:
         with pytest.raises(Error, match=message):
             check(library.tachy_policy_act(*arguments))
+
+
+def test_a_description_needs_no_load(library, handle, small):
+    text = ctypes.c_char_p()
+    check(library.tachy_policy_describe(bytes(small), None, text))
+    described, loaded = (json.loads(each)["tachy"] for each in (text.value, library.tachy_policy_metadata(handle)))
+    assert described | {"identity": None} == loaded | {"identity": None}
+    with pytest.raises(Error, match="not trained with an rtc_training_max_delay"):
+        check(library.tachy_policy_describe(bytes(small), (ctypes.c_char_p * 2)(b"rtc_mode=trained"), text))
+    assert text.value is None
+    with pytest.raises(Error, match="metadata is NULL"):
+        check(library.tachy_policy_describe(bytes(small), None, None))
 
 
 def test_a_failed_load_leaves_null(library):
