@@ -2,7 +2,7 @@
 find_package(Threads REQUIRED)
 find_package(OpenMP REQUIRED)
 
-set(cmake_packages Boost CLI11 fmt nlohmann_json PkgConfig PNG)
+set(cmake_packages Boost CLI11 fmt JPEG nlohmann_json PkgConfig PNG)
 if(TACHY_TESTS)
   list(APPEND cmake_packages GTest rapidcheck)
 endif()
@@ -13,7 +13,7 @@ foreach(package IN LISTS cmake_packages)
   endif()
 endforeach()
 
-foreach(module libhwy libpcre2-8 libturbojpeg libutf8proc libxxhash sentencepiece)
+foreach(module libexif libhwy libpcre2-8 libutf8proc libwebp libwebpdemux libxxhash sentencepiece)
   string(REGEX REPLACE "^lib" "" name ${module})
   if(PkgConfig_FOUND)
     pkg_check_modules(${name} QUIET IMPORTED_TARGET ${module})
@@ -29,10 +29,23 @@ if(NOT msgpack_INCLUDE_DIR)
   list(APPEND missing msgpack-cxx)
 endif()
 
+find_path(stb_INCLUDE_DIR stb/stb_image.h)
+if(NOT stb_INCLUDE_DIR)
+  list(APPEND missing stb)
+endif()
+
 if(missing)
   file(STRINGS ${PROJECT_SOURCE_DIR}/packages/debian.txt debian_packages)
   list(JOIN debian_packages " " debian_packages)
   list(JOIN missing ", " missing)
   message(FATAL_ERROR "Not found: ${missing}. On Debian or Ubuntu, run `make setup`, or:\n"
                       "  sudo apt-get install ${debian_packages}")
+endif()
+
+add_library(image_codecs INTERFACE)
+target_include_directories(image_codecs SYSTEM INTERFACE ${stb_INCLUDE_DIR})
+target_link_libraries(image_codecs INTERFACE JPEG::JPEG PNG::PNG PkgConfig::exif PkgConfig::webpdemux PkgConfig::webp)
+# stb_image leaves the unused part of a palette uninitialised, and a damaged file can point into it.
+if(CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 12)
+  set_source_files_properties(src/io/image_bmp.cpp PROPERTIES COMPILE_OPTIONS -ftrivial-auto-var-init=pattern)
 endif()

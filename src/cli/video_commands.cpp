@@ -27,7 +27,7 @@ void add_video_commands(CLI::App& app) {
   const auto engine = std::make_shared<EngineOptions>();
   command.add_option("MODEL", given->model, "Cosmos3-Edge: a diffusers folder, or the id of one in the hub's cache")
       ->required();
-  command.add_option("--video", given->video, "A video, or a folder of PNG or JPEG frames")
+  command.add_option("--video", given->video, "A video, or a folder of its frames as image files")
       ->type_name("FILE|DIR")
       ->required();
   command.add_option("--out", given->out, "Write the actions here")->type_name("FILE.npy")->required();

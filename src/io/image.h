@@ -10,7 +10,9 @@
 
 namespace tachy::io {
 
-// 4096 x 4096: it bounds what a small file can make us allocate.
+// 8192 x 8192, for an image that is read. It bounds what a small file can make us allocate.
+inline constexpr int64_t kMaxPhotoPixels = int64_t{1} << 26;
+// 4096 x 4096, for a video's frames, for generated images, and for each camera's share of the device's memory.
 inline constexpr int64_t kMaxImagePixels = int64_t{1} << 24;
 
 struct Image {
@@ -25,8 +27,10 @@ std::optional<std::pair<int64_t, int64_t>> size_named(std::string_view text);
 // From a robot's camera, a grey frame is a mistake.
 enum class Grey : uint8_t { refuse, accept };
 
-// A PNG or JPEG, as Pillow's `convert("RGB")` gives it: alpha, gamma and orientation are ignored.
-// Messages call it `name`.
+// Whether the first bytes are those of a format that `decode_image` reads.
+bool starts_as_image(std::string_view bytes);
+// A JPEG, PNG, WebP or BMP, as Pillow's `exif_transpose` and `convert("RGB")` give it: upright, and with alpha, gamma
+// and colour profiles ignored. Messages call it `name`.
 Image decode_image(std::string_view bytes, const std::string& name, Grey grey = Grey::refuse);
 Image read_image(const std::filesystem::path& path, Grey grey = Grey::refuse);
 std::string encode_png(const Image& image);

@@ -16,8 +16,8 @@ namespace fs = std::filesystem;
 bool is_frame(const fs::path& path) {
   std::string extension = path.extension();
   for (char& c : extension) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return !path.filename().string().starts_with('.') &&
-         (extension == ".png" || extension == ".jpg" || extension == ".jpeg");
+  static const std::set<std::string> kExtensions{".bmp", ".jfif", ".jpe", ".jpeg", ".jpg", ".png", ".webp"};
+  return !path.filename().string().starts_with('.') && kExtensions.contains(extension);
 }
 
 // Sorts numbers by their value.
@@ -38,7 +38,7 @@ std::vector<fs::path> list_frames(const fs::path& folder) {
     if (is_frame(path)) sorted.emplace(natural_key(path.filename().string()), path);
   }
   if (failure) throw Error("cannot read {}: {}", folder.string(), failure.message());
-  if (sorted.empty()) throw Error("{} holds no PNG or JPEG file; expected the frames of one video", folder.string());
+  if (sorted.empty()) throw Error("{} holds no JPEG, PNG, WebP or BMP file; expected the frames of one video", folder.string());
   std::vector<fs::path> paths;
   paths.reserve(sorted.size());
   for (const auto& [key, path] : sorted) paths.push_back(path);

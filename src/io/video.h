@@ -37,7 +37,7 @@ struct Video {
 
 // Through ffmpeg: upright, with square pixels, and evenly spaced at `fps` or else at its own rate.
 Video open_video_file(const std::filesystem::path& path, std::optional<double> fps);
-// Its PNG and JPEG files in natural order, so that 9.png comes before 10.png.
+// Its image files in natural order, so that 9.png comes before 10.png.
 Video open_frame_folder(const std::filesystem::path& folder);
 // Without a copy, so the pixels must outlive it.
 Video view_frames(const Frames& frames);

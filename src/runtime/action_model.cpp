@@ -36,6 +36,32 @@ struct InputWriter {
   }
 };
 
+// A photograph does not fit its share of the device's memory, and need not: the resize reads two rows for each of the
+// `scaled` that it makes, either side of row (i + 1/2) * height / scaled - 1/2. Leaving out 2 * n * scaled rows moves
+// that position by the whole number (2 * i + 1) * n, so the two weights stay the same.
+int64_t rows_to_send(const Frame& frame, int64_t scaled) {
+  if (frame.height * frame.width <= io::kMaxImagePixels) return frame.height;
+  return std::min(frame.height, 2 * scaled + frame.height % (2 * scaled));
+}
+
+FrameRow write_frame(const InputWriter& inputs, const Frame& frame, int64_t offset, int64_t image_size) {
+  FrameRow row = frame_row(frame, offset, image_size);
+  const int64_t scaled = row.scaled_height;
+  const int64_t rows = rows_to_send(frame, scaled);
+  if (rows == frame.height) {
+    inputs.write("pixels", frame.rgb, offset);
+    return row;
+  }
+  const int64_t n = (frame.height - rows) / (2 * scaled);
+  const int64_t pitch = frame.width * 3;
+  for (int64_t y = 0; y < rows; ++y) {
+    const int64_t i = (2 * y + 1) * scaled / (2 * rows);  // The scaled row that may read this one.
+    inputs.write("pixels", frame.rgb.subspan((y + (2 * i + 1) * n) * pitch, pitch), offset + y * pitch);
+  }
+  row.height = static_cast<int32_t>(rows);
+  return row;
+}
+
 // The sampler's starting point, and what steers it. A first chunk is steered by nothing.
 void write_sampler(const InputWriter& inputs, int64_t slot, const ActionRequest& request, const pi05::Config& config,
                    const ChunkingSettings& chunking) {
@@ -102,8 +128,8 @@ double error_limit(Precision precision) {
 }
 
 void check_frame(const Frame& frame, const std::string& name, const pi05::Config& config) {
-  if (frame.height < 1 || frame.width < 1 || frame.height > io::kMaxImagePixels / frame.width) {
-    throw Error("{} is {}x{}; expected from 1 to {} pixels", name, frame.width, frame.height, io::kMaxImagePixels);
+  if (frame.height < 1 || frame.width < 1 || frame.height > io::kMaxPhotoPixels / frame.width) {
+    throw Error("{} is {}x{}; expected from 1 to {} pixels", name, frame.width, frame.height, io::kMaxPhotoPixels);
   }
   if (std::ssize(frame.rgb) != frame.height * frame.width * 3) {
     throw Error("{} has {} bytes; expected {} for {}x{} RGB", name, frame.rgb.size(), frame.height * frame.width * 3,
@@ -113,6 +139,10 @@ void check_frame(const Frame& frame, const std::string& name, const pi05::Config
   if (row.scaled_height == 0 || row.scaled_width == 0) {
     throw Error("{} is {}x{}, which leaves no pixel when scaled to fit {}x{}; crop it", name, frame.width, frame.height,
                 config.image_size, config.image_size);
+  }
+  if (rows_to_send(frame, row.scaled_height) * frame.width > io::kMaxImagePixels) {
+    throw Error("{} is {}x{}; a policy that sees {}x{} takes at most {} pixels. Scale it down", name, frame.width,
+                frame.height, config.image_size, config.image_size, io::kMaxImagePixels);
   }
 }
 
@@ -227,9 +257,8 @@ size_t ActionModel::write_inputs(std::span<const ActionRequest> batch, Executor&
   for (int64_t slot = 0; slot < std::ssize(batch); ++slot) {
     const ActionRequest& request = batch[slot];
     for (const Frame& frame : request.frames) {
-      inputs.write("pixels", frame.rgb, offset);
-      frames.push_back(frame_row(frame, offset, config_.image_size));
-      offset += std::ssize(frame.rgb);
+      frames.push_back(write_frame(inputs, frame, offset, config_.image_size));
+      offset += frames.back().height * frame.width * 3;
     }
     inputs.fill("tokens", slot, request.tokens);
     inputs.fill("token_count", slot, std::vector{static_cast<int32_t>(request.tokens.size())});

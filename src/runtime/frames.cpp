@@ -34,9 +34,9 @@ ArrayView channels_last(const ArrayView& array, const std::string& name) {
     return Error("{} is {}; expected {}", name, describe(array), expected);
   };
   const ElementType& type = array.type;
-  if (!type.is_integer() && !type.is_real()) throw refuse("uint8, floats from 0 to 1, or the bytes of a JPEG or PNG");
-  const std::optional<int64_t> count = count_elements(array.shape, 3 * io::kMaxImagePixels);
-  if (!count) throw refuse(fmt::format("at most {} pixels. Scale it down", io::kMaxImagePixels));
+  if (!type.is_integer() && !type.is_real()) throw refuse("uint8, floats from 0 to 1, or an image file's bytes");
+  const std::optional<int64_t> count = count_elements(array.shape, 3 * io::kMaxPhotoPixels);
+  if (!count) throw refuse(fmt::format("at most {} pixels. Scale it down", io::kMaxPhotoPixels));
   if (count == 0) throw refuse("a frame that is not empty. Check that the camera has started");
 
   ArrayView frame = squeeze_to(array, 3);

@@ -136,7 +136,7 @@ std::optional<std::string_view> bytes_of(const Field& field) {
 }
 
 bool looks_like_image(const Field& field) {
-  if (const auto bytes = bytes_of(field)) return bytes->starts_with("\x89PNG") || bytes->starts_with("\xFF\xD8\xFF");
+  if (const auto bytes = bytes_of(field)) return io::starts_as_image(*bytes);
   return has_frame_shape(std::get<ArrayView>(field.value));
 }
 

@@ -14,6 +14,9 @@
 namespace tachy {
 namespace {
 
+// libpng writes at most 4 GB of pixels.
+constexpr int64_t kMaxResultPixels = int64_t{1} << 30;
+
 // How one side of a picture is cut into tiles of one size, which share a plan.
 class Side {
  public:
@@ -62,6 +65,10 @@ Upscaled upscale(const std::string& model, const io::Image& picture, int64_t til
   StoredWeights weights(file, io::read_weights(file, io::OtherTypes::convert));
   const std::optional<esrgan::Config> config = esrgan::find_config(weights);
   if (!config) throw Error("{} holds no RRDBNet; expected the weights of Real-ESRGAN, BSRGAN or ESRGAN", file);
+  if (picture.height * picture.width * config->scale() * config->scale() > kMaxResultPixels) {
+    throw Error("the result would be {}x{}; expected at most {} pixels. Crop the image",
+                picture.width * config->scale(), picture.height * config->scale(), kMaxResultPixels);
+  }
   const Side down(picture.height, tile, *config);
   const Side across(picture.width, tile, *config);
   const auto write_graph = [&] {

@@ -2,12 +2,26 @@
 
 #include <algorithm>
 #include <thread>
-#include "runtime/checks.h"
 
 #include "core/error.h"
+#include "io/image.h"
+#include "runtime/checks.h"
 
 namespace tachy::serve {
 namespace {
+
+// A small message can decode to hundreds of megabytes, so the limit on connections does not bound the queue's memory.
+constexpr int64_t kMaxWaitingPhotoBytes = int64_t{1} << 30;
+constexpr const char* kTooManyPhotos = "too many large images are waiting; send smaller ones, or try again";
+
+// Of its frames that are larger than any video's.
+int64_t photo_bytes(const Job& job) {
+  int64_t bytes = 0;
+  for (const auto& [name, frame] : job.observation->images) {
+    if (frame.height * frame.width > io::kMaxImagePixels) bytes += frame.height * frame.width * 3;
+  }
+  return bytes;
+}
 
 void fail(Job& job, const std::string& error) {
   job.status = Status::failed;
@@ -27,9 +41,11 @@ void settle(Job& job, Outcome outcome) {
 
 void Batcher::submit(Job& job, std::function<void()> done) {
   std::unique_lock lock(mutex_);
-  if (stopping_) {
+  int64_t waiting_photo_bytes = 0;
+  for (const Entry& entry : queue_) waiting_photo_bytes += photo_bytes(*entry.job);
+  if (stopping_ || (waiting_photo_bytes >= kMaxWaitingPhotoBytes && photo_bytes(job) > 0)) {
+    fail(job, stopping_ ? kStopping : kTooManyPhotos);
     lock.unlock();
-    fail(job, kStopping);
     done();
     return;
   }

@@ -60,10 +60,9 @@ def test_ambiguous_camera(act, folder):
         ("L", (8, 8), "frame.png", "grey"),
         ("L", (8, 8), "frame.jpg", "grey"),
         ("I;16", (8, 8), "frame.png", "depth"),
-        ("CMYK", (8, 8), "frame.jpg", "CMYK"),
-        ("RGB", (8, 8), "frame.bmp", "neither PNG nor JPEG"),
-        ("RGB", (4097, 4096), "frame.png", "4097x4096"),
-        ("RGB", (4097, 4096), "frame.jpg", "4097x4096"),
+        ("L", (8, 8), "frame.bmp", "grey"),
+        ("RGB", (8, 8), "frame.tiff", "not a JPEG, PNG, WebP or BMP"),
+        ("P", (8193, 8192), "frame.png", "8193x8192"),
         ("RGB", (300, 1), "frame.png", "leaves no pixel"),
     ],
 )

@@ -117,6 +117,13 @@ def test_windows_share_a_frame(command, clip_actions, tmp_path):
     np.testing.assert_array_equal(whole, np.concatenate([clip_actions, second, third[:2]]))
 
 
+def test_a_folder_may_mix_formats(command, clip_actions, tmp_path):
+    (folder := tmp_path / "mixed").mkdir()
+    for name, frame in zip(["0.png", "1.webp", "2.BMP", "3.WebP", "4.png"], FRAMES, strict=False):
+        Image.fromarray(frame).save(folder / name, lossless=True)
+    np.testing.assert_array_equal(command.actions(folder), clip_actions)
+
+
 def test_the_seed_and_the_prompt_count(command, clip, clip_actions):
     stock = "You are an autonomous vehicle planning system."
     np.testing.assert_array_equal(command.actions(clip, "--seed", 0, "--prompt", stock), clip_actions)
@@ -204,7 +211,7 @@ def test_what_is_no_video_is_refused(command, tmp_path, name, text, message):
 
 def test_what_has_no_frames_is_refused(command, tmp_path):
     command.assert_refused("No such file", tmp_path / "absent.mp4")
-    command.assert_refused("holds no PNG or JPEG", tmp_path)
+    command.assert_refused("holds no JPEG, PNG, WebP or BMP", tmp_path)
     command.assert_refused("has one frame", write_folder(tmp_path / "one", FRAMES[:1]))
     os.mkfifo(tmp_path / "pipe")
     command.assert_refused("not a regular file", tmp_path / "pipe")

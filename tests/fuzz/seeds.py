@@ -40,7 +40,11 @@ def saved(save):
 
 
 def messages():
-    png, jpeg = (saved(lambda file, kind=kind: Image.fromarray(PIXELS).save(file, kind)) for kind in ("PNG", "JPEG"))
+    image, tags = Image.fromarray(PIXELS), Image.Exif()
+    tags[0x0112] = 6  # The orientation.
+    kinds = ("PNG", "JPEG", "WEBP", "BMP")
+    png, jpeg, webp, bmp = (saved(lambda file, kind=kind: image.save(file, kind, exif=tags)) for kind in kinds)
+    yield {BASE: webp, WRIST: bmp, "state": STATE, "prompt": "go"}
     chunking = {"previous_actions": [np.zeros(7)] * 2, "inference_delay": np.int8(1), "execution_horizon": 2}
     yield {BASE: PIXELS, "observation.state": np.float16(STATE), "prompt": np.array("go 杯"), "request_id": "a"}
     yield {"observation": {"images": {"base_0_rgb": png}, "state": STATE}, "task": ["go"], "seed": 3, **chunking}

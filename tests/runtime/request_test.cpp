@@ -123,7 +123,7 @@ TEST_F(RequestTest, DecodesImageBytes) {
   set("observation.images.top", ArrayView{frame.type, {std::ssize(file.bytes()), 1}, {}, file.data.get()});
   EXPECT_TRUE(std::ranges::equal(read().images.at(0).second.rgb, pixels));
   set("observation.images.top", "top.png");
-  EXPECT_THAT(reading(), FailsWith("the image 'observation.images.top' is neither PNG nor JPEG"));
+  EXPECT_THAT(reading(), FailsWith("the image 'observation.images.top' is not a JPEG, PNG, WebP or BMP"));
 }
 
 TEST_F(RequestTest, RefusesWhatIsNoColourFrame) {
