@@ -32,7 +32,7 @@ const char* const* tachy_last_warnings(void);
 
 // Types of a field. Any other number type of NumPy's array interface works too, such as "<f2" or ">i4".
 #define TACHY_TEXT "text"    // UTF-8 that ends in NUL. Rank 0.
-#define TACHY_BYTES "bytes"  // UTF-8, or the contents of a JPEG or PNG file. Rank 1.
+#define TACHY_BYTES "bytes"  // UTF-8, or the contents of an image file. Rank 1.
 #define TACHY_UINT8 "|u1"
 #define TACHY_INT64 "<i8"
 #define TACHY_FLOAT32 "<f4"

@@ -31,7 +31,7 @@ class DeviceError : public Error {
 // Named fields. Setting a name again replaces its value.
 class Request {
  public:
-  // Copies text, or the contents of a JPEG or PNG file.
+  // Copies text, or the contents of an image file.
   Request& set(const std::string& name, std::string_view bytes) {
     return copy(name, TACHY_BYTES, bytes.data(), bytes.size(), {static_cast<int64_t>(bytes.size())});
   }

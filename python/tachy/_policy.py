@@ -37,7 +37,7 @@ class Policy(ABC):
         """A chunk of actions in robot units, [chunk, action width].
 
         Args:
-            images: Each camera's RGB frame: uint8 or floats from 0 to 1, channels first or last; or JPEG or PNG bytes.
+            images: Each camera's RGB frame: uint8 or floats from 0 to 1, channels first or last; or a file's bytes.
             state: In robot units.
             prompt: The task; by default the robot file's.
             noise: The sampler's starting point. Without it or a `seed`, every call draws afresh.
