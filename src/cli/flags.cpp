@@ -54,7 +54,8 @@ void add_engine_flags(CLI::App& command, EngineOptions& options) {
 }
 
 void add_source_flags(CLI::App& command, SourceOptions& options) {
-  command.add_option("--tokenizer", options.tokenizer, "Default: the folder's tokenizer.model")->type_name("FILE");
+  command.add_option("--tokenizer", options.tokenizer, "A tokenizer.model or .json, if the checkpoint has none")
+      ->type_name("FILE");
   command.add_option("--robot", options.robot, "What the checkpoint does not record: a preset, or a robot file")
       ->type_name("NAME|FILE");
 }

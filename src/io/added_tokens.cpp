@@ -4,6 +4,11 @@
 
 namespace tachy::io {
 
+void AddedTokens::add(const std::string& text, int32_t token) {
+  tokens_[text] = token;
+  if (!text.empty()) first_bytes_.set(static_cast<uint8_t>(text.front()));
+}
+
 std::optional<int32_t> AddedTokens::find(std::string_view text) const {
   const auto found = tokens_.find(text);
   return found == tokens_.end() ? std::nullopt : std::optional(found->second);
@@ -24,6 +29,7 @@ std::vector<AddedTokens::Part> AddedTokens::split(std::string_view text) const {
   std::vector<Part> parts;
   size_t done = 0;
   for (size_t at = 0; at < text.size(); at = std::max(at + 1, done)) {
+    if (!first_bytes_[static_cast<uint8_t>(text[at])]) continue;
     const Part added = longest_at(text.substr(at));
     if (!added.token) continue;
     parts.insert(parts.end(), {{text.substr(done, at - done)}, added});

@@ -18,21 +18,19 @@ Bpe::Bpe(Vocabulary vocabulary, const Merges& merges, Options options)
   for (int byte = 0; options_.byte_fallback && byte < 256; ++byte) {
     byte_tokens_.push_back(require(fmt::format("<0x{:02X}>", byte), "byte_fallback"));
   }
-  merges_.reserve(merges.size());
-  for (size_t rank = 0; const auto& [left, right] : merges) {
-    const uint64_t pair = pair_of(require(left, "a merge"), require(right, "a merge"));
-    const int32_t token = require(left + right, "a merge");
-    if (!options_.reserved.contains(token)) merges_[pair] = {rank++, token};
+  merges_.reserve(merges.lengths.size());
+  std::string_view text = merges.text;
+  for (uint32_t rank = 0; const auto& [left, right] : merges.lengths) {
+    const uint64_t pair =
+        pair_of(require(text.substr(0, left), "a merge"), require(text.substr(left, right), "a merge"));
+    const int32_t token = require(text.substr(0, left + right), "a merge");
+    if (!options_.reserved.contains(token)) merges_.set(pair, {rank++, token});
+    text.remove_prefix(left + right);
   }
 }
 
-std::optional<int32_t> Bpe::find(const std::string& piece) const {
-  const auto found = vocabulary_.find(piece);
-  return found == vocabulary_.end() ? std::nullopt : std::optional(found->second);
-}
-
-int32_t Bpe::require(const std::string& piece, std::string_view user) const {
-  if (const std::optional<int32_t> token = find(piece)) return *token;
+int32_t Bpe::require(std::string_view piece, std::string_view user) const {
+  if (const int32_t* token = vocabulary_.find(piece)) return *token;
   throw Error("in the tokenizer, {} needs the piece '{:.100}', which the vocabulary lacks", user, piece);
 }
 
@@ -41,7 +39,7 @@ std::vector<int32_t> Bpe::spell(std::string_view word) const {
   while (!word.empty()) {
     const std::string letter(word.substr(0, utf8proc_utf8class[static_cast<uint8_t>(word.front())]));
     word.remove_prefix(letter.size());
-    if (const std::optional<int32_t> token = find(word.empty() ? letter + options_.word_end : letter)) {
+    if (const int32_t* token = vocabulary_.find(word.empty() ? letter + options_.word_end : letter)) {
       symbols.push_back(*token);
     } else if (options_.byte_fallback) {
       for (const char byte : letter) symbols.push_back(byte_tokens_[static_cast<uint8_t>(byte)]);
@@ -54,20 +52,20 @@ std::vector<int32_t> Bpe::spell(std::string_view word) const {
 
 // A word may be a whole document, so the pairs wait in a heap, by rank and then from the left.
 void Bpe::encode(std::string_view word, std::vector<int32_t>& tokens) const {
-  const std::optional<int32_t> whole = options_.whole_words ? find(std::string(word)) : std::nullopt;
-  if (whole && !options_.reserved.contains(*whole)) return tokens.push_back(*whole);
+  const int32_t* whole = options_.whole_words ? vocabulary_.find(word) : nullptr;
+  if (whole != nullptr && !options_.reserved.contains(*whole)) return tokens.push_back(*whole);
   constexpr int32_t kMerged = -1;
   std::vector<int32_t> symbols = spell(word);
   const int64_t size = std::ssize(symbols);
   std::vector<int64_t> before(size);
   std::vector<int64_t> after(size);
   const auto merge_at = [&](int64_t at) {
-    return at < 0 || after[at] == size ? merges_.end() : merges_.find(pair_of(symbols[at], symbols[after[at]]));
+    return at < 0 || after[at] == size ? nullptr : merges_.find(pair_of(symbols[at], symbols[after[at]]));
   };
-  using Candidate = std::pair<size_t, int64_t>;
+  using Candidate = std::pair<uint32_t, int64_t>;
   std::priority_queue<Candidate, std::vector<Candidate>, std::greater<>> candidates;
   const auto offer = [&](int64_t at) {
-    if (const auto merge = merge_at(at); merge != merges_.end()) candidates.emplace(merge->second.rank, at);
+    if (const Merge* merge = merge_at(at)) candidates.emplace(merge->rank, at);
   };
   for (int64_t at = 0; at < size; ++at) {
     before[at] = at - 1;
@@ -78,9 +76,9 @@ void Bpe::encode(std::string_view word, std::vector<int32_t>& tokens) const {
   while (!candidates.empty()) {
     const auto [rank, at] = candidates.top();
     candidates.pop();
-    const auto merge = merge_at(at);
-    if (merge == merges_.end() || merge->second.rank != rank) continue;  // One of the pair has merged since.
-    symbols[at] = merge->second.token;
+    const Merge* merge = merge_at(at);
+    if (merge == nullptr || merge->rank != rank) continue;  // One of the pair has merged since.
+    symbols[at] = merge->token;
     symbols[after[at]] = kMerged;
     after[at] = after[after[at]];
     if (after[at] < size) before[after[at]] = at;

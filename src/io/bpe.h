@@ -5,16 +5,26 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <unordered_map>
 #include <unordered_set>
 #include <vector>
+
+#include "io/flat_map.h"
 
 namespace tachy::io {
 
 class Bpe {
  public:
-  using Vocabulary = std::unordered_map<std::string, int32_t>;
-  using Merges = std::vector<std::pair<std::string, std::string>>;
+  using Vocabulary = FlatMap<std::string, int32_t, std::string_view>;
+
+  struct Merges {
+    std::string text;                                // Each merge's two pieces, one after the other.
+    std::vector<std::pair<size_t, size_t>> lengths;  // Of those.
+
+    void add(std::string_view left, std::string_view right) {
+      text.append(left).append(right);
+      lengths.emplace_back(left.size(), right.size());
+    }
+  };
 
   struct Options {
     bool byte_fallback = false;            // A character that has no piece becomes pieces such as <0xE2>.
@@ -32,18 +42,17 @@ class Bpe {
 
  private:
   struct Merge {
-    size_t rank;
+    uint32_t rank;
     int32_t token;
   };
 
-  [[nodiscard]] std::optional<int32_t> find(const std::string& piece) const;
-  [[nodiscard]] int32_t require(const std::string& piece, std::string_view user) const;
+  [[nodiscard]] int32_t require(std::string_view piece, std::string_view user) const;
   [[nodiscard]] std::vector<int32_t> spell(std::string_view word) const;
 
   Vocabulary vocabulary_;
   Options options_;
-  std::vector<int32_t> byte_tokens_;            // Empty without the fallback.
-  std::unordered_map<uint64_t, Merge> merges_;  // By both tokens.
+  std::vector<int32_t> byte_tokens_;  // Empty without the fallback.
+  FlatMap<uint64_t, Merge> merges_;   // By both tokens.
 };
 
 }  // namespace tachy::io

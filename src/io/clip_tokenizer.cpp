@@ -28,8 +28,8 @@ EncoderTokenizer EncoderTokenizer::clip(const std::filesystem::path& folder) {
   }
 
   EncoderTokenizer clip(folder);
-  clip.normalizers_ = read_text_steps(Json::parse(kNormalizer, "CLIP's normalizer"));
-  clip.splitters_ = read_text_steps(Json::parse(kPreTokenizer, "CLIP's pre-tokenizer"));
+  clip.normalizers_ = read_normalizer(Json::parse(kNormalizer, "CLIP's normalizer"));
+  clip.splitters_ = read_pre_tokenizer(Json::parse(kPreTokenizer, "CLIP's pre-tokenizer"));
   clip.decode_ = read_decoder(Json::parse(kDecoder, "CLIP's decoder"));
   for (const auto& [piece, token] : vocabulary) clip.pieces_[token] = piece;
 

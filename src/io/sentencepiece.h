@@ -18,7 +18,8 @@ class SentencePiece {
  public:
   explicit SentencePiece(const std::filesystem::path& path);
 
-  // The start-of-text token, then the text's.
+  // The start-of-text token, which `encode` leaves out.
+  [[nodiscard]] int32_t start() const;
   [[nodiscard]] std::vector<int32_t> encode(std::string_view text) const;
   // The text of tokens from `encode`.
   [[nodiscard]] std::string decode(const std::vector<int32_t>& tokens) const;

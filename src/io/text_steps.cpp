@@ -161,7 +161,7 @@ std::vector<std::string> words_of(std::string_view text, const std::vector<TextS
   return words;
 }
 
-std::vector<TextStep> read_text_steps(const Json& file) {
+std::vector<TextStep> read_normalizer(const Json& file) {
   std::vector<TextStep> steps;
   for (const Json& step : steps_of(file.find("normalizer"), "normalizers")) {
     const std::string type = step["type"].string();
@@ -169,24 +169,34 @@ std::vector<TextStep> read_text_steps(const Json& file) {
       throw step["type"].unexpected("NFC, Lowercase or Replace");
     steps.push_back(rewriting(type == "NFC" ? composed : type == "Lowercase" ? lowercased : replacing(step)));
   }
+  return steps;
+}
+
+std::vector<TextStep> read_pre_tokenizer(const Json& file) {
+  std::vector<TextStep> steps;
   for (const Json& step : steps_of(file.find("pre_tokenizer"), "pretokenizers")) add_pre_tokenizer(step, steps);
   return steps;
 }
 
-std::vector<int32_t> read_first_tokens(const Json& file) {
-  std::vector<int32_t> tokens;
+std::pair<std::vector<int32_t>, std::vector<int32_t>> read_post_processor(const Json& file) {
+  std::vector<int32_t> before;
+  std::vector<int32_t> after;
   for (const Json& step : steps_of(file.find("post_processor"), "processors")) {
     if (step["type"].string() == "ByteLevel") continue;  // It only moves offsets.
     if (step["type"].string() != "TemplateProcessing") throw step["type"].unexpected("ByteLevel or TemplateProcessing");
+    std::vector<int32_t>* tokens = &before;
     for (const Json& part : step["single"].items()) {
       const auto special = part.find("SpecialToken");
-      if (!special) break;
+      if (!special) {
+        tokens = &after;
+        continue;
+      }
       for (const Json& token : step["special_tokens"][(*special)["id"].string()]["ids"].items()) {
-        tokens.push_back(static_cast<int32_t>(token.integer(0, INT32_MAX)));
+        tokens->push_back(static_cast<int32_t>(token.integer(0, INT32_MAX)));
       }
     }
   }
-  return tokens;
+  return {before, after};
 }
 
 Rewrite read_decoder(const Json& file) {

@@ -18,10 +18,10 @@ std::vector<std::string> words_of(std::string_view text, const std::vector<TextS
 std::vector<Json> steps_of(const std::optional<Json>& step, const char* key);
 
 // These throw, naming it, for a step that is not supported.
-// The file's normalizer, then its pre_tokenizer.
-std::vector<TextStep> read_text_steps(const Json& file);
-// The tokens that its post_processor puts before a text.
-std::vector<int32_t> read_first_tokens(const Json& file);
+std::vector<TextStep> read_normalizer(const Json& file);
+std::vector<TextStep> read_pre_tokenizer(const Json& file);
+// The tokens that the file's post_processor puts before a text, and after it.
+std::pair<std::vector<int32_t>, std::vector<int32_t>> read_post_processor(const Json& file);
 // From a piece to its bytes, by the file's decoder.
 std::function<std::string(const std::string&)> read_decoder(const Json& file);
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <tuple>
 
 #include "io/bpe_files.h"
 
@@ -25,26 +26,41 @@ Tokenizer::Tokenizer(const std::filesystem::path& path, std::span<const std::str
   Bpe::Merges merges;
   const Json file = read_bpe_file(path, vocabulary, merges);
   Bpe::Options options = read_options(file["model"]);
-  steps_ = read_text_steps(file);
+  normalizer_ = read_normalizer(file);
+  pre_tokenizer_ = read_pre_tokenizer(file);
   decode_ = read_decoder(file);
-  first_tokens_ = read_first_tokens(file);
+  std::tie(first_tokens_, last_tokens_) = read_post_processor(file);
 
+  size_ = std::ssize(vocabulary);
   pieces_.reserve(vocabulary.size());
-  for (const auto& [piece, token] : vocabulary) pieces_[token] = piece;
-  for (const Json& entry : file["added_tokens"].items()) {
-    entry.refuse_if_set({"single_word", "lstrip", "rstrip"});
-    if (file.find("normalizer")) entry.refuse_if_set({"normalized"});
-    const std::string text = entry["content"].string();
-    if (text.empty()) throw entry["content"].unexpected("some text");
-    const auto token = static_cast<int32_t>(entry["id"].integer(0, INT32_MAX));
-    if (entry["special"].boolean()) specials_.insert(token);
-    if (is_special(token) || std::ranges::count(controls, text) > 0) controls_.insert(token);
-    added_.add(text, token);
-    pieces_[token] = text;
-  }
+  for (const auto& [piece, token] : vocabulary) pieces_.set(token, piece);
+  for (const Json& entry : file["added_tokens"].items()) add(entry, controls);
   options.reserved = controls_;
   model_.emplace(std::move(vocabulary), merges, std::move(options));
 }
+
+void Tokenizer::add(const Json& entry, std::span<const std::string_view> controls) {
+  entry.refuse_if_set({"single_word", "lstrip", "rstrip"});
+  const std::string text = entry["content"].string();
+  if (text.empty()) throw entry["content"].unexpected("some text");
+  const auto token = static_cast<int32_t>(entry["id"].integer(0, INT32_MAX));
+  if (entry["special"].boolean()) specials_.insert(token);
+  if (is_special(token) || std::ranges::count(controls, text) > 0) controls_.insert(token);
+  pieces_.set(token, text);
+
+  if (entry.find_set("normalized") && !controls_.contains(token))
+    return added_when_normalized_.add(normalized(text), token);
+  // A control token is found before the text is normalised, which comes to the same unless that changes its spelling.
+  if (normalized(text) != text) entry.refuse_if_set({"normalized"});
+  added_.add(text, token);
+}
+
+std::optional<int32_t> Tokenizer::added_token(std::string_view text) const {
+  const std::optional<int32_t> token = added_.find(text);
+  return token ? token : added_when_normalized_.find(normalized(text));
+}
+
+std::string Tokenizer::normalized(std::string_view text) const { return words_of(text, normalizer_).front(); }
 
 std::vector<int32_t> Tokenizer::encode(std::string_view text, Specials specials) const {
   return encode(std::array{Passage{std::string(text), specials}});
@@ -87,12 +103,19 @@ void Tokenizer::encode_text(std::string_view text, std::vector<int32_t>& tokens)
 
 void Tokenizer::encode_plain(std::string_view text, std::vector<int32_t>& tokens) const {
   if (text.empty()) return;
-  for (const std::string& word : words_of(text, steps_)) model_->encode(word, tokens);
+  const std::string whole = normalized(text);
+  for (const auto& [part, token] : added_when_normalized_.split(whole)) {
+    if (token) {
+      tokens.push_back(*token);
+    } else if (!part.empty()) {
+      for (const std::string& word : words_of(part, pre_tokenizer_)) model_->encode(word, tokens);
+    }
+  }
 }
 
 std::string Tokenizer::bytes_of(int32_t token) const {
-  const auto piece = pieces_.find(token);
-  return piece == pieces_.end() ? "" : decode_(piece->second);
+  const std::string* piece = pieces_.find(token);
+  return piece == nullptr ? "" : decode_(*piece);
 }
 
 }  // namespace tachy::io

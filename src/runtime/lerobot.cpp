@@ -181,15 +181,26 @@ void read_widths(const Json& config, PolicySpec& spec) {
   }
 }
 
+// From release 0.7 on, the tokenizer is saved with the policy. Before, the step only names it.
+void read_tokenizer_place(const fs::path& folder, const LerobotPipeline& preprocessor, PolicySpec& spec) {
+  if (const auto saved = preprocessor.artifact("tokenizer_processor", "tokenizer_name")) {
+    spec.tokenizer_name.clear();
+    const auto file = find_tokenizer_in(*saved);
+    if (file || !fs::exists(spec.tokenizer)) spec.tokenizer = file.value_or(*saved / "tokenizer.json");
+  } else if (const auto name = preprocessor.setting("tokenizer_processor", "tokenizer_name")) {
+    spec.tokenizer_name = name->string();
+    if (fs::exists(spec.tokenizer) || fs::path(spec.tokenizer_name).is_absolute()) return;
+    spec.tokenizer = find_tokenizer_in(folder / spec.tokenizer_name).value_or(spec.tokenizer);
+  }
+}
+
 // From release 0.4 on, these files and not config.json decide how LeRobot processes.
 void read_processors(const fs::path& folder, const Json& config, const RobotFile& robot, PolicySpec& spec) {
   const auto preprocessor = LerobotPipeline::preprocessor(folder, spec.settings.variant);
   const auto postprocessor = LerobotPipeline::postprocessor(folder);
   const auto max_length = preprocessor.setting("tokenizer_processor", "max_length");
   spec.token_limit = max_length ? max_length->integer(1, kMaxTokens) : 512;
-  if (const auto name = preprocessor.setting("tokenizer_processor", "tokenizer_name")) {
-    spec.tokenizer_name = name->string();
-  }
+  read_tokenizer_place(folder, preprocessor, spec);
 
   const auto rename_map = preprocessor.setting("rename_observations_processor", "rename_map");
   spec.cameras = read_cameras(config["input_features"], rename_map);

@@ -79,6 +79,15 @@ std::optional<Json> LerobotPipeline::setting(const std::string& step, const std:
   return config ? config->find(key) : std::nullopt;
 }
 
+std::optional<fs::path> LerobotPipeline::artifact(const std::string& step, const std::string& key) const {
+  const auto artifacts = steps_.at(step).find("artifacts");
+  const auto place = artifacts ? artifacts->find(key) : std::nullopt;
+  if (!place) return std::nullopt;
+  const fs::path path = place->string();
+  if (path.is_absolute() || std::ranges::count(path, "..") > 0) throw place->unexpected("a path inside the checkpoint");
+  return file_.parent_path() / path;
+}
+
 bool LerobotPipeline::enabled(const std::string& step) const {
   const auto flag = setting(step, "enabled");
   return flag && flag->boolean();

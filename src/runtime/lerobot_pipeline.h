@@ -23,6 +23,8 @@ class LerobotPipeline {
   [[nodiscard]] bool has(const std::string& step) const { return steps_.contains(step); }
   // Nothing if the step or its setting is absent.
   [[nodiscard]] std::optional<io::Json> setting(const std::string& step, const std::string& key) const;
+  // Where a step has saved the value of a setting in the checkpoint, if it has.
+  [[nodiscard]] std::optional<std::filesystem::path> artifact(const std::string& step, const std::string& key) const;
   [[nodiscard]] bool enabled(const std::string& step) const;
 
   // Of the preprocessor.

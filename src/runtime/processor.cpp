@@ -9,6 +9,7 @@
 #include "runtime/aloha.h"
 #include "runtime/cameras.h"
 #include "runtime/checks.h"
+#include "runtime/tokenizer_source.h"
 
 namespace tachy {
 namespace {
@@ -16,19 +17,10 @@ namespace {
 // Training data lies within about 1 once normalised; degrees taken for radians land near 57.
 constexpr double kFarOutside = 10;
 
-std::filesystem::path checkpoint_tokenizer(const PolicySpec& spec) {
-  if (std::filesystem::exists(spec.tokenizer)) return spec.tokenizer;
-  throw Error(
-      "{} is missing, as in most checkpoints. Accept the licence at https://huggingface.co/google/paligemma-3b-pt-224 "
-      "and run `hf download google/paligemma-3b-pt-224 tokenizer.model`; or put the file there, or pass "
-      "--tokenizer FILE",
-      spec.tokenizer.string());
-}
-
 }  // namespace
 
 Processor::Processor(PolicySpec spec, const std::optional<std::filesystem::path>& tokenizer)
-    : spec_(std::move(spec)), tokenizer_(tokenizer ? *tokenizer : checkpoint_tokenizer(spec_)) {}
+    : spec_(std::move(spec)), tokenizer_(open_tokenizer(spec_, tokenizer)) {}
 
 ActionRequest Processor::prepare(const Observation& observation) const {
   const std::vector<const Frame*> frames = bind_cameras(observation.images, spec_);

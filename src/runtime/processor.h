@@ -8,7 +8,6 @@
 #include <utility>
 #include <vector>
 
-#include "io/sentencepiece.h"
 #include "runtime/action_model.h"
 #include "runtime/chunking.h"
 #include "runtime/policy_spec.h"
@@ -27,7 +26,7 @@ struct Observation {
 // Needs no weights, so it can find a bad observation before they are loaded.
 class Processor {
  public:
-  // Without a `tokenizer`, uses the checkpoint's.
+  // A `tokenizer` that the user names must agree with the spec's.
   Processor(PolicySpec spec, const std::optional<std::filesystem::path>& tokenizer);
 
   // Throws if the observation does not fit the policy.
@@ -50,7 +49,7 @@ class Processor {
   [[nodiscard]] std::vector<int32_t> tokenize(const std::string& prompt, std::span<const float> state) const;
 
   [[nodiscard]] const PolicySpec& spec() const { return spec_; }
-  [[nodiscard]] const io::SentencePiece& tokenizer() const { return tokenizer_; }
+  [[nodiscard]] const PolicyTokenizer& tokenizer() const { return tokenizer_; }
 
  private:
   // The rows of the previous chunk that `finish` keeps.
@@ -62,7 +61,7 @@ class Processor {
   [[nodiscard]] std::vector<double> action_anchors(std::span<const float> state) const;
 
   PolicySpec spec_;
-  io::SentencePiece tokenizer_;
+  PolicyTokenizer tokenizer_;
 };
 
 }  // namespace tachy

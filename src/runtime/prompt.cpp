@@ -37,14 +37,13 @@ void check_prompt(std::string_view text) {
   if (!io::is_utf8(text)) throw Error("the prompt is not valid UTF-8; encode it so");
 }
 
-std::vector<int32_t> prompt_tokens(const io::SentencePiece& tokenizer, PromptFormat format, std::string_view task,
+std::vector<int32_t> prompt_tokens(const PolicyTokenizer& tokenizer, PromptFormat format, std::string_view task,
                                    std::span<const double> state) {
   check_prompt(task);
   if (format == PromptFormat::task_and_state) return tokenizer.encode(task_and_state_text(task, state));
   if (format == PromptFormat::raw_task) return tokenizer.encode(std::string(task) + (task.ends_with('\n') ? "" : "\n"));
   std::vector<int32_t> tokens = tokenizer.encode(clean(task));
-  const std::vector<int32_t> newline = tokenizer.encode("\n");
-  tokens.insert(tokens.end(), newline.begin() + 1, newline.end());  // Without a second start token.
+  tokenizer.append("\n", tokens);
   return tokens;
 }
 

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "io/sentencepiece.h"
+#include "runtime/policy_tokenizer.h"
 
 namespace tachy {
 
@@ -26,7 +26,7 @@ void check_prompt(std::string_view text);
 std::string task_and_state_text(std::string_view task, std::span<const double> state);
 
 // Throws unless `task` is UTF-8 within the size above.
-std::vector<int32_t> prompt_tokens(const io::SentencePiece& tokenizer, PromptFormat format, std::string_view task,
+std::vector<int32_t> prompt_tokens(const PolicyTokenizer& tokenizer, PromptFormat format, std::string_view task,
                                    std::span<const double> state);
 
 }  // namespace tachy

@@ -59,6 +59,16 @@ void copy_description(const fs::path& from, const fs::path& to) {
   }
 }
 
+// `file` is relative to both. transformers needs the files beside it too.
+void copy_tokenizer(const fs::path& from, const fs::path& to, const fs::path& file) {
+  const fs::path folder = file.parent_path();
+  if (folder.empty() || *folder.begin() == "..") return;
+  fs::create_directories(to / folder);
+  for (const fs::directory_entry& entry : fs::directory_iterator(from / folder)) {
+    if (entry.is_regular_file()) fs::copy(entry.path(), to / folder, fs::copy_options::skip_existing);
+  }
+}
+
 // Whether loading would treat the site as it should from its stored weights alone.
 bool goes_without_saying(const Site& site, Precision precision, const std::map<std::string, Format>& stored) {
   if (site.weights.empty()) return true;
@@ -95,6 +105,7 @@ struct Original {
   std::optional<std::string> tied_head;
   // Loads the new folder, and gives its fingerprint.
   std::function<std::string(const fs::path&)> reopen;
+  fs::path tokenizer;  // Relative to `folder`, if it may be in a folder of its own.
 };
 
 SavedCheckpoint save(Original original, const Graph& graph, const PlanOptions& chosen, const fs::path& out,
@@ -146,6 +157,7 @@ SavedCheckpoint save(Original original, const Graph& graph, const PlanOptions& c
 
   write_folder(out, [&](const fs::path& folder) {
     copy_description(original.folder, folder);
+    copy_tokenizer(original.folder, folder, original.tokenizer);
     write_file(folder / io::kQuantizationFile, io::quantization_text(chosen.precision, !sites.empty()));
     io::write_safetensors(folder / "model.safetensors", tensors);
     const std::string fingerprint = original.reopen(folder);
@@ -170,7 +182,10 @@ SavedCheckpoint quantize_checkpoint(const PolicySpec& spec, const EngineOptions&
   const auto reopen = [&](const fs::path& folder) {
     return pi05::Checkpoint(folder / "model.safetensors", spec.settings).fingerprint();
   };
-  return save({spec.weights.parent_path(), checkpoint.tensors(), std::nullopt, reopen}, graph, chosen, out, progress);
+  const fs::path folder = spec.weights.parent_path();
+  const fs::path tokenizer =
+      spec.own_tokenizer ? spec.tokenizer.lexically_normal().lexically_relative(folder.lexically_normal()) : "";
+  return save({folder, checkpoint.tensors(), std::nullopt, reopen, tokenizer}, graph, chosen, out, progress);
 }
 
 SavedCheckpoint quantize_language_model(const fs::path& model, const EngineOptions& options, const fs::path& out,

@@ -8,6 +8,7 @@
 #include "runtime/lerobot.h"
 #include "runtime/model_kind.h"
 #include "runtime/openpi.h"
+#include "runtime/tokenizer_source.h"
 
 namespace tachy {
 namespace {
@@ -38,19 +39,6 @@ PolicySpec read_folder(const fs::path& folder, const std::optional<std::string>&
       folder.string());
 }
 
-// Few checkpoints hold PaliGemma's tokenizer, but a machine that has trained one has it in a cache.
-void look_for_tokenizer(PolicySpec& spec) {
-  const fs::path openpi = io::path_from_environment("OPENPI_DATA_HOME", "~/.cache/openpi");
-  std::vector<fs::path> copies{openpi / "big_vision/paligemma_tokenizer.model"};
-  if (const auto snapshot = io::find_model(kUsualTokenizer)) copies.push_back(*snapshot / "tokenizer.model");
-  for (const fs::path& copy : copies) {
-    if (std::error_code unreadable; !fs::exists(copy, unreadable)) continue;
-    spec.tokenizer = copy;
-    spec.choices.push_back(fmt::format("tokenizer: {} (the checkpoint has none)", copy.string()));
-    return;
-  }
-}
-
 // The library that holds this code, or else the program.
 fs::path own_file() {
   Dl_info info{};
@@ -75,12 +63,7 @@ fs::path demo_folder() {
 PolicySpec read_policy(const std::string& model, const SourceOptions& options) try {
   const bool is_demo = model == kDemo && !fs::is_directory(model);
   PolicySpec spec = read_folder(is_demo ? demo_folder() : io::require_model(model), options.robot);
-  spec.own_tokenizer = !options.tokenizer && fs::exists(spec.tokenizer);
-  if (options.tokenizer) {
-    spec.tokenizer = *options.tokenizer;
-  } else if (!spec.own_tokenizer && spec.tokenizer_name == kUsualTokenizer) {
-    look_for_tokenizer(spec);
-  }
+  choose_tokenizer(spec, options.tokenizer);
   return spec;
 } catch (const fs::filesystem_error& error) {
   throw Error("cannot read {:.300}: {}", error.path1().string(), error.code().message());

@@ -99,7 +99,7 @@ def test_tokenizer_of_a_larger_model(act, folder):
 def test_tokenizer_of_a_smaller_model_warns(act, folder):
     warning = "warning: the tokenizer has 768 pieces, but the model's vocabulary is 1024"
     assert warning not in act.run().stderr
-    act.flags["--tokenizer"] = folder.path / "tokenizer.model"
+    act.flags["--tokenizer"] = (folder.path / "tokenizer.model").rename(folder.path / "other.model")
     assert warning in act.run().stderr
 
 
