@@ -22,6 +22,7 @@ from numpy.typing import NDArray
 
 TEMPLATE = Path(__file__).parent / "template"
 TEMPLATES = {"pi05": TEMPLATE, "pi0": TEMPLATE.with_name("template_pi0")}
+TEMPLATE_0_7 = TEMPLATE.with_name("template_0.7")  # The files that LeRobot 0.7.1 saves differently for π0.5.
 HEADS, HEAD_DIM, PATCH, IMAGE_TOKENS, ACTION_DIM, BOS = 8, 256, 14, 256, 32, 2
 
 # Residual channels with a special job; see `decoder_layer` and `language_model`.

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 import torch
-import transformers
 from lerobot.configs import PreTrainedConfig
 from lerobot.policies.factory import get_policy_class, make_pre_post_processors
 from lerobot.policies.pretrained import PreTrainedPolicy
@@ -19,7 +18,6 @@ from lerobot.policies.rtc import RTCConfig, reanchor_relative_rtc_prefix
 from lerobot.policies.utils import prepare_observation_for_inference
 from lerobot.processor import NormalizerProcessorStep, RelativeActionsProcessorStep
 from numpy.typing import NDArray
-from packaging.version import Version
 from PIL import Image
 from safetensors import safe_open
 from torch import nn
@@ -78,8 +76,7 @@ def assign_weights(policy: PreTrainedPolicy, file: Path, names: Sequence[str]) -
     for name in names:
         if "gemma_expert.lm_head" in name:
             continue
-        # transformers 5.6 dropped one level from SigLIP's module tree.
-        path = name if hasattr(vlm.vision_tower, "vision_model") else name.replace(".vision_model", "")
+        path = name.replace(".vision_model", "")  # transformers 5.6 dropped this level.
         slot = policy.get_parameter(path)
         with safe_open(file, "pt") as stored:  # Reopened so that mapped pages do not pile up.
             value = stored.get_tensor(name).to(slot.dtype, copy=True)
@@ -93,12 +90,18 @@ def assign_weights(policy: PreTrainedPolicy, file: Path, names: Sequence[str]) -
         raise ValueError(f"{file} lacks {missing}")
 
 
+def read_observation(folder: Path) -> Any:
+    """A case, as LeRobot's preprocessor takes it."""
+    case = json.loads((folder / "case.json").read_text(encoding="utf-8"))
+    frame = {key: np.array(Image.open(folder / name).convert("RGB")) for key, name in case["images"].items()}
+    frame["observation.state"] = np.array(case["state"], dtype=np.float32)
+    return prepare_observation_for_inference(frame, torch.device("cpu"), case["prompt"])
+
+
 class Reference:
     def __init__(self, checkpoint: Path, dtype: str = "float32") -> None:
-        if Version(transformers.__version__) < Version("5.4"):
-            raise RuntimeError("transformers before 5.4 scales embeddings differently: results would be wrong")
         config = PreTrainedConfig.from_pretrained(checkpoint)
-        config.dtype, config.device, config.compile_model = dtype, "cpu", False
+        config.dtype, config.device, config.compile_model = getattr(torch, dtype), "cpu", False
         config.rtc_config = config.rtc_config or RTCConfig()  # Without a previous chunk it changes nothing.
         file = checkpoint / "model.safetensors"
         with safe_open(file, "pt") as stored:
@@ -118,9 +121,7 @@ class Reference:
         case = json.loads((folder / "case.json").read_text(encoding="utf-8"))
         if unknown := case["images"].keys() - self.policy.config.image_features.keys():
             raise ValueError(f"{folder}: the checkpoint has no camera {sorted(unknown)}")
-        frame = {key: np.array(Image.open(folder / name).convert("RGB")) for key, name in case["images"].items()}
-        frame["observation.state"] = np.array(case["state"], dtype=np.float32)
-        return dict(self.preprocess(prepare_observation_for_inference(frame, torch.device("cpu"), case["prompt"])))
+        return dict(self.preprocess(read_observation(folder)))
 
     def continuation(self, folder: Path) -> dict[str, Any]:
         """The arguments of real-time chunking. Call it after `batch`, which gives the processors the state."""
