@@ -102,7 +102,7 @@ Launch write_stacked(const Task& task, const Tiling& tiling) {
   const int64_t blocks = std::min<int64_t>(rings.blocks, task.card.multiprocessors / rings.share * rings.share);
   KernelWriter writer = rings.writer(task, {.threads = kMultipliers + 128,
                                             .persistent = true,
-                                            .pointers = {{Launch::kOwn}, {Launch::kFlags}},
+                                            .pointers = {{Launch::kOwn}, {Launch::kMailbox}},
                                             .own_bytes = blocks * kMultipliers * (shape.dim / 2 + 4) * 4});
   writer.set(
       {{"kHeadUnits", rings.head_clusters}, {"kUnits", rings.head_clusters * shape.key_heads}, {"kRegisters", 240}});

@@ -11,10 +11,11 @@
 namespace tachy::cuda {
 
 struct Launch {
-  // What stands in for a buffer: memory that only this step uses; and words that are zero between kernels, one for each
-  // warp that the card can hold.
+  // What stands in for a buffer: memory that only this step uses; and memory that is zero between kernels, of
+  // `kMailboxBytes` for each multiprocessor.
   static constexpr int kOwn = -1;
-  static constexpr int kFlags = -2;
+  static constexpr int kMailbox = -2;
+  static constexpr int64_t kMailboxBytes = 128 << 10;
 
   // These three become the fields of `device::Args`, in kernels/args.cuh.
   struct Address {

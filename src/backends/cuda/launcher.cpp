@@ -75,10 +75,9 @@ Launcher::Launcher(const Card& card, const Memory& memory, Handle stream, Alloca
       timed_out_(allocator.pinned(sizeof(unsigned))),
       patience_us_(patience_us()) {
   *static_cast<unsigned*>(timed_out_.get()) = 0;
-  constexpr int64_t kWarps = 64;  // Of a multiprocessor.
-  const int64_t bytes = kWarps * card.multiprocessors * size_of(DType::i32);
-  flags_ = allocator.on_card(bytes);
-  driver().fill(flags_.get(), 0, bytes, stream);
+  const int64_t bytes = Launch::kMailboxBytes * card.multiprocessors;
+  mailbox_ = allocator.on_card(bytes);
+  driver().fill(mailbox_.get(), 0, bytes, stream);
 }
 
 void Launcher::prepare(const Launch& launch) {
@@ -121,7 +120,7 @@ bool Launcher::is_clean(const Launch& launch) const {
 
 std::byte* Launcher::address(Launch::Address address) const {
   if (address.buffer >= 0) return memory_.address(address.buffer) + address.byte;
-  return static_cast<std::byte*>((address.buffer == Launch::kOwn ? own_memory_.back() : flags_).get()) + address.byte;
+  return static_cast<std::byte*>((address.buffer == Launch::kOwn ? own_memory_.back() : mailbox_).get()) + address.byte;
 }
 
 void Launcher::queue(const Launch& launch, uint64_t* stamp) const {

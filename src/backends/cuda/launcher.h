@@ -52,7 +52,7 @@ class Launcher {
   // Whichever step runs has the last. Graphs that were captured before it grew still use the others.
   std::vector<Owned> own_memory_;
   int64_t own_bytes_ = 0;
-  Owned flags_;
+  Owned mailbox_;
   std::unordered_map<std::string, Kernel> kernels_;  // By source.
   int64_t compilations_ = 0;
 };
