@@ -23,15 +23,39 @@ bool selects_a_variant(const std::string& key) {
   return key.starts_with("use_") || key.ends_with("_config") || std::ranges::count(kOthers, key) > 0;
 }
 
-fs::path find_base(const Json& config) {
+// The working directory of `lerobot-train`, if it recorded a relative output_dir and the adapter is still below that.
+std::optional<fs::path> training_directory(const fs::path& folder) {
+  const fs::path record = folder / "train_config.json";
+  const auto recorded = fs::exists(record) ? Json::read(record).find("output_dir") : std::nullopt;
+  if (!recorded || fs::path(recorded->string()).is_absolute()) return std::nullopt;
+  const fs::path run = fs::canonical(folder / "../../..");  // Above checkpoints/STEP/pretrained_model.
+  for (const fs::path& start : {fs::absolute(folder).lexically_normal(), run}) {
+    for (fs::path above = start; above.has_relative_path();) {
+      above = above.parent_path();
+      if (std::error_code absent; fs::equivalent(above / recorded->string(), run, absent)) return above;
+    }
+  }
+  return std::nullopt;
+}
+
+fs::path find_base(const Json& config, const fs::path& folder) {
   const Json name = config["base_model_name_or_path"];
-  const auto revision = config.find("revision");
+  const bool is_relative = fs::path(name.string()).is_relative();
+  const std::optional<fs::path> origin = is_relative ? training_directory(folder) : std::nullopt;
   std::error_code unreadable;
+  if (origin && fs::is_directory(*origin / name.string(), unreadable)) return find_weights(*origin / name.string());
+
+  const auto revision = config.find("revision");
   const bool pinned = revision && !fs::is_directory(name.string(), unreadable);
   try {
     return find_weights(require_model(pinned ? name.string() + "@" + revision->string() : name.string()));
   } catch (const Error& error) {
-    throw name.unexpected(fmt::format("the model that the adapter was trained on, but {}", error.what()));
+    const std::string advice = fmt::format(
+        ". If it is a path, it is relative to the working directory of training, and this one is {}: run from there, "
+        "or write the base's absolute path in this file",
+        fs::current_path(unreadable).string());
+    throw name.unexpected(
+        fmt::format("the model that the adapter was trained on, but {}{}", error.what(), is_relative ? advice : ""));
   }
 }
 
@@ -88,7 +112,7 @@ Adapter read_adapter(const fs::path& folder) {
   const Json config = Json::read(folder / kAdapterConfig);
   if (config["peft_type"].string() != "LORA") throw config["peft_type"].unexpected("\"LORA\"");
   refuse_other_methods(config);
-  Adapter adapter{find_base(config)};
+  Adapter adapter{find_base(config, folder)};
 
   std::map<std::string, LoraFactors> modules;
   for (const auto& [stored, tensor] : read_safetensors(folder / kAdapterWeights)) {

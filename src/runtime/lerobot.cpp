@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cctype>
 #include <map>
+#include <ranges>
 
 #include "io/json.h"
 #include "io/peft.h"
@@ -36,11 +37,33 @@ void refuse_other_models(const Json& config) {
   for (const char* key : {"adapt_to_pi_aloha", "use_delta_joint_actions_aloha"}) {
     if (is_set(config, key)) throw config[key].unexpected("false: LeRobot 0.3's ALOHA conversions are not supported");
   }
+  // LeRobot and its forks turn new mathematics on with such flags.
+  for (const auto& [key, value] : config.members()) {
+    const bool is_known = key == "use_amp" || key == "use_peft" || key == "use_relative_actions";
+    if (key.starts_with("use_") && !is_known && config.find_set(key)) {
+      throw value.unexpected("false: tachy does not know this setting. If it only affects training, set it to false");
+    }
+  }
+}
+
+// LeRobot casts the whole model to its dtype, the buffer of rotary frequencies included.
+bool is_bfloat16(const Json& config) {
+  const auto dtype = config.find("dtype");
+  std::string name = dtype ? dtype->string() : "float32";
+  if (name.starts_with("torch.")) name.erase(0, name.find('.') + 1);
+  if (name != "bfloat16" && name != "float32" && name != "float") throw dtype->unexpected(R"("float32" or "bfloat16")");
+  return name == "bfloat16";
 }
 
 fs::path find_weights(const fs::path& folder, const Json& config) {
   const fs::path adapter = folder / io::kAdapterWeights;
   const fs::path whole = io::find_weights(folder);
+  if (!fs::exists(adapter) && !fs::exists(whole) && fs::is_directory(folder / "pytorch_model_fsdp_0")) {
+    throw Error(
+        "{0} has its weights only as DCP shards, in pytorch_model_fsdp_0. Merge them with "
+        "`lerobot-convert-dcp --checkpoint_dir={0}`",
+        folder.string());
+  }
   if (!fs::exists(adapter) && is_set(config, "use_peft")) {
     throw config["use_peft"].unexpected(
         fmt::format("{} beside it; or false, if the adapter is merged into the weights", io::kAdapterWeights));
@@ -121,29 +144,93 @@ std::vector<Camera> read_cameras(const Json& features, const std::optional<Json>
   return cameras;
 }
 
-// Training lists the cameras in one order in both files. A tool that sorts config.json's keys changes the actions.
-bool lists_in_order(const Json& features, const std::vector<Camera>& cameras) {
-  std::vector<ptrdiff_t> places;
-  for (const auto& [key, feature] : features.members()) {
+// Training lists the cameras in one order in both files. A tool that sorts either's keys leaves it in doubt.
+void settle_camera_order(const LerobotPipeline& preprocessor, const RobotFile& robot, std::vector<Camera>& cameras) {
+  std::vector<size_t> places;  // In config.json, of the cameras as the preprocessor lists them.
+  const auto features = preprocessor.setting("normalizer_processor", "features");
+  for (const auto& [key, feature] : features ? features->members() : std::vector<std::pair<std::string, Json>>()) {
     const auto camera = std::ranges::find(cameras, key, &Camera::key);
     if (camera != cameras.end()) places.push_back(camera - cameras.begin());
   }
-  return std::ranges::is_sorted(places);
+  std::vector<size_t> slots = places;
+  std::ranges::sort(slots);
+  std::vector<Camera> reordered = cameras;
+  for (size_t i = 0; i < slots.size(); ++i) reordered[slots[i]] = cameras[places[i]];
+
+  if (const auto chosen = robot.find("camera_order")) {
+    if (chosen->string() == "preprocessor") {
+      cameras = reordered;
+    } else if (chosen->string() != "config") {
+      throw chosen->unexpected(R"("config" or "preprocessor")");
+    }
+  } else if (slots != places) {
+    throw Error(
+        "config.json and {} list the cameras in different orders, ({}) and ({}), and the order changes the actions. "
+        "The keys of one were probably sorted; train_config.json has the order of training. In a robot file, set "
+        "\"camera_order\" to \"config\" or \"preprocessor\"",
+        preprocessor.file(), fmt::join(cameras | std::views::transform(&Camera::key), ", "),
+        fmt::join(reordered | std::views::transform(&Camera::key), ", "));
+  }
 }
 
-std::vector<std::string> lowercase_strings(const std::optional<Json>& list) {
+// Release 0.4 padded images and π0.5's state otherwise, and saved the same files as 0.5.0.
+bool may_be_from_0_4(const fs::path& folder, const LerobotPipeline& preprocessor) {
+  // From 0.5.1 on this step is saved, enabled or not, unless the run took its steps from an older base model.
+  if (preprocessor.lists("relative_actions_processor")) return false;
+  if (preprocessor.artifact("tokenizer_processor", "tokenizer_name")) return false;
+  const fs::path record = folder / "train_config.json";
+  const auto policy = fs::exists(record) ? Json::read(record).find("policy") : std::nullopt;
+  return !policy || !policy->find("use_relative_actions");
+}
+
+void settle_release(const LerobotPipeline& preprocessor, RobotFile& robot, const PolicySpec& spec) {
+  const auto border = robot.find("border");
+  const bool has_state_text = spec.prompt_format == PromptFormat::task_and_state;
+  if (!border) {
+    throw Error(
+        "{} is from before LeRobot 0.5.1, and does not say which release trained the policy. Release 0.4 padded "
+        "images{} differently, which changes the actions. In a robot file, set \"border\": -3 if 0.4 trained it, or "
+        "\"border\": -1 if a later release did",
+        preprocessor.file(), has_state_text ? " and the state" : "");
+  }
+  if (border->number() == -3 && has_state_text) robot.add_defaults(R"({"pad_state_text": true})", "LeRobot 0.4");
+}
+
+// As Python iterates over a setting and prints its items: a string gives its letters.
+std::vector<std::string> lowercase_strings(const std::optional<Json>& setting) {
   std::vector<std::string> strings;
-  for (const Json& item : list ? list->items() : std::vector<Json>()) {
-    std::string& text = strings.emplace_back(item.string());
+  if (setting && setting->is_string()) {
+    for (const char letter : setting->string()) strings.emplace_back(1, letter);
+  } else if (setting) {
+    for (const Json& item : setting->items()) {
+      strings.push_back(item.is_string() ? item.string() : item.is_null() ? "" : item.text());
+    }
+  }
+  for (std::string& text : strings) {
     std::ranges::transform(text, text.begin(), [](unsigned char letter) { return std::tolower(letter); });
   }
   return strings;
 }
 
+PromptFormat read_prompt_format(const LerobotPipeline& preprocessor, Variant variant) {
+  const std::string writer = "pi05_prepare_state_tokenizer_processor_step";
+  const auto key_of = [&](const std::string& step) {
+    const auto key = preprocessor.setting(step, "task_key");
+    return key ? key->string() : "task";
+  };
+  if (key_of("tokenizer_processor") != key_of(writer)) {
+    throw Error("{}: the tokenizer's task_key is {:.100}, but the step before it writes {:.100}; expected the same",
+                preprocessor.file(), io::json_string(key_of("tokenizer_processor")), io::json_string(key_of(writer)));
+  }
+  if (variant == Variant::pi0) return PromptFormat::raw_task;
+  const auto with_state = preprocessor.setting(writer, "include_state_in_prompt");
+  return !with_state || is_on(*with_state) ? PromptFormat::task_and_state : PromptFormat::task_only;
+}
+
 std::vector<size_t> read_relative_dimensions(const LerobotPipeline& preprocessor, const LerobotPipeline& postprocessor,
                                              const PolicySpec& spec) {
-  const bool relative = preprocessor.enabled("relative_actions_processor");
-  if (relative != postprocessor.enabled("absolute_actions_processor")) {
+  const bool relative = preprocessor.has("relative_actions_processor");
+  if (relative != postprocessor.has("absolute_actions_processor")) {
     throw Error(
         "relative_actions_processor in {} and absolute_actions_processor in {} disagree; enable both or neither",
         preprocessor.file(), postprocessor.file());
@@ -167,15 +254,16 @@ std::vector<size_t> read_relative_dimensions(const LerobotPipeline& preprocessor
 
 void read_widths(const Json& config, PolicySpec& spec) {
   // A fine-tune's config.json can keep its base model's state width. LeRobot never looks at it: the statistics decide.
-  spec.state_width = spec.state.kind == Normalizer::Kind::identity
-                         ? read_width(config["input_features"]["observation.state"], kMaxWidth)
-                         : std::ssize(spec.state.first);
+  spec.state_width = spec.state.first.size() > 1 ? std::ssize(spec.state.first)
+                                                 : read_width(config["input_features"]["observation.state"], kMaxWidth);
+  broadcast(spec.state, spec.state_width);
   if (spec.settings.variant == Variant::pi0 && spec.state_width > spec.settings.state_width) {
     throw Error("the state has {} values, but max_state_dim in config.json is {}; use the files of one training run",
                 spec.state_width, spec.settings.state_width);
   }
   const Json action = config["output_features"]["action"];
   spec.action_width = read_width(action, spec.settings.action_width);
+  broadcast(spec.action, spec.action_width);
   if (spec.action.kind != Normalizer::Kind::identity && std::ssize(spec.action.first) != spec.action_width) {
     throw action["shape"].unexpected(fmt::format("[{}], as in the action's statistics", spec.action.first.size()));
   }
@@ -195,30 +283,17 @@ void read_tokenizer_place(const fs::path& folder, const LerobotPipeline& preproc
 }
 
 // From release 0.4 on, these files and not config.json decide how LeRobot processes.
-void read_processors(const fs::path& folder, const Json& config, const RobotFile& robot, PolicySpec& spec) {
+void read_processors(const fs::path& folder, const Json& config, RobotFile& robot, PolicySpec& spec) {
   const auto preprocessor = LerobotPipeline::preprocessor(folder, spec.settings.variant);
   const auto postprocessor = LerobotPipeline::postprocessor(folder);
   const auto max_length = preprocessor.setting("tokenizer_processor", "max_length");
   spec.token_limit = max_length ? max_length->integer(1, kMaxTokens) : 512;
   read_tokenizer_place(folder, preprocessor, spec);
+  spec.prompt_format = read_prompt_format(preprocessor, spec.settings.variant);
 
   const auto rename_map = preprocessor.setting("rename_observations_processor", "rename_map");
   spec.cameras = read_cameras(config["input_features"], rename_map);
   for (const Camera& camera : spec.cameras) preprocessor.check_unnormalized(camera.key);
-  const auto features = preprocessor.setting("normalizer_processor", "features");
-  if (features && !lists_in_order(*features, spec.cameras)) {
-    spec.warnings.push_back(
-        fmt::format("config.json and {} list the cameras in different orders. The model takes config.json's; if its "
-                    "keys were sorted, restore the order of the training run",
-                    preprocessor.file()));
-  }
-  // Every release from 0.5.1 on saves this step, enabled or not.
-  if (!preprocessor.has("relative_actions_processor") && !robot.find("border")) {
-    spec.warnings.push_back(fmt::format(
-        "{} is from before LeRobot 0.5.1. If 0.4 trained the policy, it needs a robot file with \"border\": -3{}; "
-        "if not, \"border\": -1 ends this warning",
-        preprocessor.file(), spec.settings.variant == Variant::pi05 ? " and \"pad_state_text\": true" : ""));
-  }
 
   for (const auto& [from, to] : rename_map ? rename_map->members() : std::vector<std::pair<std::string, Json>>()) {
     if (to.string() == "observation.state") spec.state_keys = {from};
@@ -227,10 +302,13 @@ void read_processors(const fs::path& folder, const Json& config, const RobotFile
   spec.action = postprocessor.action_normalizer();
   read_widths(config, spec);
   spec.relative_dimensions = read_relative_dimensions(preprocessor, postprocessor, spec);
+  settle_camera_order(preprocessor, robot, spec.cameras);
+  if (may_be_from_0_4(folder, preprocessor)) settle_release(preprocessor, robot, spec);
 }
 
 // Release 0.3 has no processors: the modes are in config.json, and the statistics among the weights.
 void read_0_3_processing(const Json& config, PolicySpec& spec) {
+  spec.prompt_format = PromptFormat::raw_task;
   spec.token_limit = config["tokenizer_max_length"].integer(1, kMaxTokens);
   spec.cameras = read_cameras(config["input_features"], std::nullopt);
   const Json modes = config["normalization_mapping"];
@@ -238,7 +316,7 @@ void read_0_3_processing(const Json& config, PolicySpec& spec) {
   const auto read_normalizer = [&](const std::string& type, const std::string& prefix) {
     Normalizer normalizer = read_mode(mode_of(modes, type));
     normalizer.arithmetic = Normalizer::Arithmetic::lerobot_0_3;
-    if (normalizer.kind != Normalizer::Kind::identity) read_statistics(spec.weights, prefix, normalizer);
+    if (normalizer.kind != Normalizer::Kind::identity) Statistics(spec.weights).fill(prefix, normalizer);
     return normalizer;
   };
   spec.state = read_normalizer("STATE", "normalize_inputs.buffer_observation_state");
@@ -268,7 +346,6 @@ PolicySpec read_lerobot_folder(const fs::path& folder, const std::optional<std::
   refuse_other_models(config);
   PolicySpec spec{find_weights(folder, config), folder / "tokenizer.model", read_settings(config)};
   const bool pi0 = spec.settings.variant == Variant::pi0;
-  spec.prompt_format = pi0 ? PromptFormat::raw_task : PromptFormat::task_and_state;
   const auto executed = config.find("n_action_steps");
   spec.executed_steps = executed ? executed->integer(1, spec.settings.chunk) : spec.settings.chunk;
   if (const auto delay = config.find("rtc_training_max_delay")) spec.trained_delay = delay->integer(0, kMaxChunk);
@@ -283,8 +360,8 @@ PolicySpec read_lerobot_folder(const fs::path& folder, const std::optional<std::
     read_processors(folder, config, robot, spec);
   }
   if (!pi0) robot.add_defaults(R"({"pad_state_text": false})", "default");
-  robot.add_defaults(R"({"truncate_prompts": false, "antialias": false, "border": -1, "bf16_frequencies": false})",
-                     "default");
+  robot.add_defaults(R"({"truncate_prompts": false, "antialias": false, "border": -1})", "default");
+  robot.add_defaults(fmt::format(R"({{"bf16_frequencies": {}}})", is_bfloat16(config)), "config.json's dtype");
   apply_robot_settings(robot, spec);
   return spec;
 }

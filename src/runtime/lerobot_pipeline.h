@@ -3,13 +3,14 @@
 #include <filesystem>
 #include <map>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
 
 #include "io/json.h"
 #include "models/pi05/pi05.h"
-#include "runtime/normalizer.h"
+#include "runtime/lerobot_statistics.h"
 
 namespace tachy {
 
@@ -20,12 +21,14 @@ class LerobotPipeline {
   static LerobotPipeline postprocessor(const std::filesystem::path& folder);
 
   [[nodiscard]] std::string file() const { return file_.string(); }
-  [[nodiscard]] bool has(const std::string& step) const { return steps_.contains(step); }
+  // Even if the step does nothing.
+  [[nodiscard]] bool lists(const std::string& step) const { return listed_.contains(step); }
   // Nothing if the step or its setting is absent.
   [[nodiscard]] std::optional<io::Json> setting(const std::string& step, const std::string& key) const;
   // Where a step has saved the value of a setting in the checkpoint, if it has.
   [[nodiscard]] std::optional<std::filesystem::path> artifact(const std::string& step, const std::string& key) const;
-  [[nodiscard]] bool enabled(const std::string& step) const;
+  // A step that is switched off, or that only moves data, counts as absent.
+  [[nodiscard]] bool has(const std::string& step) const { return steps_.contains(step); }
 
   // Of the preprocessor.
   [[nodiscard]] Normalizer observation_normalizer(const std::string& key) const;
@@ -37,17 +40,23 @@ class LerobotPipeline {
   struct Expected {
     std::string_view name;
     bool required = false;
+    bool on_text_alone = false;  // Then its place matters only among such steps.
   };
 
   LerobotPipeline(std::filesystem::path file, std::span<const Expected> order);
 
   // The entry of `norm_map` that applies to an observation, if one does.
   [[nodiscard]] std::optional<io::Json> observation_mode(const std::string& key) const;
+  [[nodiscard]] std::optional<Statistics> statistics(const std::string& step) const;
   [[nodiscard]] Normalizer read_normalizer(const std::string& step, const std::string& key,
                                            const std::optional<io::Json>& mode) const;
 
   std::filesystem::path file_;
   std::map<std::string, io::Json> steps_;
+  std::set<std::string> listed_;
 };
+
+// A switch of a step, which Python also takes as a number.
+bool is_on(const io::Json& flag);
 
 }  // namespace tachy

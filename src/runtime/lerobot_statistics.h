@@ -6,6 +6,7 @@
 #include <string>
 
 #include "io/json.h"
+#include "io/safetensors.h"
 #include "runtime/normalizer.h"
 
 namespace tachy {
@@ -25,7 +26,27 @@ void check_image_mode(const std::optional<io::Json>& mode);
 // A normaliser that has no statistics yet.
 Normalizer read_mode(const std::optional<io::Json>& mode);
 
-// Gives it the tensors "PREFIX.mean" and "PREFIX.std", or whichever two its mode needs.
-void read_statistics(const std::filesystem::path& file, const std::string& prefix, Normalizer& normalizer);
+// Repeats a statistic that is one value, as LeRobot's arithmetic does.
+void broadcast(Normalizer& normalizer, int64_t width);
+
+// The statistics of some features, under names such as "action.mean".
+class Statistics {
+ public:
+  // From a safetensors file.
+  explicit Statistics(const std::filesystem::path& file);
+  // From a step's own settings, in `file`: an object for each feature.
+  Statistics(const io::Json& features, std::string file);
+
+  [[nodiscard]] bool has(const std::string& feature) const;
+  // Gives the normaliser the feature's "mean" and "std", or whichever two its mode needs.
+  void fill(const std::string& feature, Normalizer& normalizer) const;
+
+ private:
+  [[nodiscard]] std::vector<double> row(const std::string& name) const;
+  [[nodiscard]] Error lacking(const std::string& name) const;
+
+  std::string file_;
+  io::Tensors tensors_;
+};
 
 }  // namespace tachy

@@ -35,9 +35,15 @@ ModelKind kind_of(const std::filesystem::path& folder) {
   const std::string pipeline = setting(folder / "model_index.json", "_class_name");
   if (pipeline.starts_with("Flux")) return ModelKind::pictures;
   if (pipeline.starts_with("Cosmos")) return ModelKind::video;
-  // transformers writes this key, and the trainers of policies do not.
+  // transformers writes this key, and LeRobot and openpi do not.
   const std::string type = setting(folder / "config.json", "model_type");
   if (type.empty() || !pipeline.empty()) return ModelKind::other;
+  if (type.starts_with("pi0")) {
+    throw Error(
+        "{} is transformers' own port of a robot policy (model_type {:.100}), which has other tensor names and is not "
+        "supported. Use the LeRobot or openpi checkpoint that it was converted from",
+        folder.string(), io::json_string(type));
+  }
   return type.starts_with("dino") ? ModelKind::features : ModelKind::language;
 }
 

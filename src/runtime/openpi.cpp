@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <ranges>
 #include <set>
 
 #include "models/pi05/checkpoint.h"
@@ -61,26 +62,52 @@ Normalizer read_normalizer(const Json& statistics, const Json& mode, int64_t wid
   return normalizer;
 }
 
-// Statistics may be padded, but padding does not vary.
-void warn_of_wider_data(const Json& statistics, const std::string& key, int64_t width, PolicySpec& spec) {
+// Statistics may be padded, but padding does not vary. openpi cuts off the rest too, so ones that are named may be
+// wider.
+void check_width(const Json& statistics, const std::string& key, int64_t width, const RobotFile& robot,
+                 PolicySpec& spec) {
   const std::vector<Json> deviations = statistics[key]["std"].items();
   const auto varies = [](const Json& deviation) { return deviation.number() != 0; };
   const int64_t varying = deviations.rend() - std::find_if(deviations.rbegin(), deviations.rend(), varies);
   if (varying <= width) return;
-  spec.warnings.push_back(
-      fmt::format("the statistics of {} vary in {} dimensions, but the robot has {}; check that "
-                  "they are this robot's",
-                  key, varying, width));
+  const std::string fact =
+      fmt::format("the statistics of {} vary in {} dimensions, but the robot has {}", key, varying, width);
+  if (!robot.find("statistics")) {
+    throw Error("{}. Correct the widths in the robot file; or, if training used these, name them as \"statistics\"",
+                fact);
+  }
+  spec.warnings.push_back(fact + "; check that they are this robot's");
 }
 
 void read_statistics(const fs::path& folder, const RobotFile& robot, PolicySpec& spec) {
   const fs::path file = find_statistics(folder, robot);
   const Json statistics = Json::read(file)["norm_stats"];
+  if (!statistics.find("state") || !statistics.find("actions")) {
+    const auto members = statistics.members();
+    throw Error("{} has statistics named {:.300}; expected state and actions. Rename them as training's transforms did",
+                file.string(), fmt::to_string(fmt::join(members | std::views::keys, ", ")));
+  }
   spec.state = read_normalizer(statistics["state"], robot["normalization"], spec.state_width);
   spec.action = read_normalizer(statistics["actions"], robot["normalization"], spec.action_width);
-  warn_of_wider_data(statistics, "state", spec.state_width, spec);
-  warn_of_wider_data(statistics, "actions", spec.action_width, spec);
+  check_width(statistics, "state", spec.state_width, robot, spec);
+  check_width(statistics, "actions", spec.action_width, robot, spec);
   if (!robot.find("statistics")) spec.choices.push_back(fmt::format("statistics: {} (the only ones)", file.string()));
+}
+
+// openpi saves and publishes a run under its configuration's name, which is all that tells offsets from positions.
+void check_against_path(const fs::path& folder, const RobotFile& robot, pi05::Config::Variant variant) {
+  if (!robot.is_from_preset("relative_dimensions")) return;
+  std::optional<std::string> named;
+  // In a converted Orbax checkpoint, `assets` leads back to the run.
+  for (const fs::path& part : fs::weakly_canonical(folder / "assets").parent_path()) {
+    if (is_preset_for(part.string(), variant)) named = part.string();
+  }
+  const Json chosen = robot["relative_dimensions"];
+  if (!named || RobotFile(named, variant)["relative_dimensions"].text() == chosen.text()) return;
+  throw chosen.unexpected(fmt::format(
+      "those of {0}, which the checkpoint's path names. Pass --robot {0}; or, if that did not train it, state "
+      "\"relative_dimensions\" in a robot file",
+      *named));
 }
 
 // openpi's converter leaves a config.json; its trainer does not.
@@ -117,13 +144,17 @@ PolicySpec read_openpi_folder(const fs::path& folder, const std::optional<std::s
   const bool pi0 = spec.settings.variant == pi05::Config::Variant::pi0;
 
   RobotFile robot(robot_name, spec.settings.variant);
+  if (const auto order = robot.find("camera_order")) throw order->unexpected("it only for a LeRobot checkpoint");
+  check_against_path(folder, robot, spec.settings.variant);
   read_config(folder / "config.json", robot);
   robot.add_defaults(pi0 ? R"({"normalization": "MEAN_STD", "state_in_prompt": false, "token_limit": 48})"
                          : R"({"normalization": "QUANTILES", "state_in_prompt": true, "token_limit": 200})",
                      fmt::format("openpi's default for {}", pi05::name_of(spec.settings.variant)));
   robot.add_defaults(R"({"state_keys": ["observation/state"], "denoising_steps": 10, "antialias": true,
-                         "truncate_prompts": false, "bf16_frequencies": false})",
+                         "truncate_prompts": false})",
                      "default");
+  robot.add_defaults(fmt::format(R"({{"bf16_frequencies": {}}})", spec.settings.bf16_frequencies),
+                     "the weights' types");
 
   spec.cameras = read_cameras(robot["cameras"]);
   spec.state_width = robot["state_width"].integer(1, pi0 ? spec.settings.state_width : kMaxWidth);

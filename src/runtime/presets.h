@@ -12,11 +12,14 @@ namespace tachy {
 struct Preset {
   io::Json settings;
   std::string origin;  // "preset NAME"
-  std::optional<std::string> warning;
 };
 
-// A name without its policy, such as "libero", stands for the `variant`'s.
+// A name without its policy, such as "libero", stands for the `variant`'s. Throws if it fits several that act
+// differently, or if it names a configuration of openpi's that cannot run.
 std::optional<Preset> find_preset(const std::string& name, pi05::Config::Variant variant);
+
+// By its whole name.
+bool is_preset_for(const std::string& name, pi05::Config::Variant variant);
 
 // With commas between them.
 std::string preset_names();

@@ -41,6 +41,7 @@ std::vector<int32_t> prompt_tokens(const PolicyTokenizer& tokenizer, PromptForma
                                    std::span<const double> state) {
   check_prompt(task);
   if (format == PromptFormat::task_and_state) return tokenizer.encode(task_and_state_text(task, state));
+  if (format == PromptFormat::task_only) return tokenizer.encode(fmt::format("Task: {};\nAction: ", clean(task)));
   if (format == PromptFormat::raw_task) return tokenizer.encode(std::string(task) + (task.ends_with('\n') ? "" : "\n"));
   std::vector<int32_t> tokens = tokenizer.encode(clean(task));
   tokenizer.append("\n", tokens);

@@ -12,6 +12,7 @@ namespace tachy {
 
 enum class PromptFormat : uint8_t {
   task_and_state,  // π0.5's.
+  task_only,       // LeRobot's π0.5 without the state.
   clean_task,      // openpi's π0, and its π0.5 without the state.
   raw_task,        // LeRobot's π0.
 };

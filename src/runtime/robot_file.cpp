@@ -16,30 +16,12 @@ using io::Json;
 constexpr int64_t kMaxFileBytes = 1 << 16;
 
 // In the order in which they are printed.
-constexpr auto kSettings = std::to_array<std::string_view>({"policy",
-                                                            "cameras",
-                                                            "ignored_cameras",
-                                                            "state_keys",
-                                                            "state_width",
-                                                            "action_width",
-                                                            "chunk",
-                                                            "executed_steps",
-                                                            "denoising_steps",
-                                                            "statistics",
-                                                            "normalization",
-                                                            "aloha",
-                                                            "state_in_prompt",
-                                                            "relative_dimensions",
-                                                            "token_limit",
-                                                            "default_prompt",
-                                                            "pad_state_text",
-                                                            "truncate_prompts",
-                                                            "antialias",
-                                                            "border",
-                                                            "bf16_frequencies",
-                                                            "rtc_config",
-                                                            "limits",
-                                                            "metadata"});
+constexpr auto kSettings = std::to_array<std::string_view>(
+    {"policy",      "cameras",          "camera_order",   "ignored_cameras",  "state_keys",
+     "state_width", "action_width",     "chunk",          "executed_steps",   "denoising_steps",
+     "statistics",  "normalization",    "aloha",          "state_in_prompt",  "relative_dimensions",
+     "token_limit", "default_prompt",   "pad_state_text", "truncate_prompts", "antialias",
+     "border",      "bf16_frequencies", "rtc_config",     "limits",           "metadata"});
 
 Json read_file(const std::string& name) {
   std::error_code absent;
@@ -61,26 +43,22 @@ RobotFile::RobotFile(const std::optional<std::string>& name, pi05::Config::Varia
   if (!name) return;
   std::optional<Preset> preset = find_preset(*name, variant);
   if (!preset) {
-    add(read_file(*name), *name);
+    file_ = read_file(*name);
+    add(*file_, *name);
     folder_ = fs::path(*name).parent_path();
   } else {
-    add(*preset);
+    add(preset->settings, preset->origin);
   }
   while (const auto base = layers_.back().settings.find("preset")) {
     preset = find_preset(base->string(), variant);
     if (!preset) throw base->unexpected("one of " + preset_names());
-    add(*preset);
+    add(preset->settings, preset->origin);
   }
   const std::string policy = variant == pi05::Config::Variant::pi0 ? "pi0" : "pi05";
   if (const auto stated = find("policy"); stated && stated->string() != policy) {
     throw stated->unexpected(
         fmt::format("\"{}\", which the weights are; name the configuration that trained them", policy));
   }
-}
-
-void RobotFile::add(const Preset& preset) {
-  add(preset.settings, preset.origin);
-  if (preset.warning) warnings_.push_back(*preset.warning);
 }
 
 void RobotFile::add_defaults(const std::string& settings, const std::string& origin) {
@@ -93,6 +71,8 @@ std::optional<Json> RobotFile::find(const std::string& key) const {
   }
   return std::nullopt;
 }
+
+bool RobotFile::is_from_preset(const std::string& key) const { return find(key) && !(file_ && file_->find(key)); }
 
 Json RobotFile::operator[](const std::string& key) const {
   if (auto value = find(key)) return *value;

@@ -8,7 +8,6 @@
 
 #include "io/json.h"
 #include "models/pi05/pi05.h"
-#include "runtime/presets.h"
 
 namespace tachy {
 
@@ -24,11 +23,12 @@ class RobotFile {
   [[nodiscard]] std::optional<io::Json> find(const std::string& key) const;
   // Throws if no layer has it.
   io::Json operator[](const std::string& key) const;
+  // Whether a preset gives it, and not the user's file. Ask before adding defaults.
+  [[nodiscard]] bool is_from_preset(const std::string& key) const;
   // Where the user's file is, for the paths in it.
   [[nodiscard]] const std::filesystem::path& folder() const { return folder_; }
   // "KEY: VALUE (ORIGIN)" for each setting in force.
   [[nodiscard]] std::vector<std::string> choices() const;
-  [[nodiscard]] const std::vector<std::string>& warnings() const { return warnings_; }
 
  private:
   struct Layer {
@@ -37,10 +37,9 @@ class RobotFile {
   };
 
   void add(const io::Json& settings, const std::string& origin);
-  void add(const Preset& preset);
 
   std::vector<Layer> layers_;
-  std::vector<std::string> warnings_;
+  std::optional<io::Json> file_;  // The user's.
   std::filesystem::path folder_;
 };
 

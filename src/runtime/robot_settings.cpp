@@ -160,7 +160,6 @@ void apply_robot_settings(const RobotFile& robot, PolicySpec& spec) {
   }
   const std::vector<std::string> choices = robot.choices();
   spec.choices.insert(spec.choices.begin(), choices.begin(), choices.end());
-  spec.warnings.insert(spec.warnings.end(), robot.warnings().begin(), robot.warnings().end());
 }
 
 }  // namespace tachy

@@ -22,7 +22,17 @@ bool is_lerobots(const fs::path& folder) {
 
 PolicySpec read_folder(const fs::path& folder, const std::optional<std::string>& robot) {
   if (is_lerobots(folder)) return read_lerobot_folder(folder, robot);
-  if (is_lerobots(folder / "pretrained_model")) return read_lerobot_folder(folder / "pretrained_model", robot);
+  const fs::path raw = folder / "pretrained_model";
+  const fs::path averaged = folder / "pretrained_model_ema";
+  if (is_lerobots(raw) && fs::is_directory(averaged)) {
+    throw Error(
+        "{} holds two policies: {} has the raw weights, and {} their moving average, which training evaluated. Name "
+        "the one to run",
+        folder.string(), raw.string(), averaged.string());
+  }
+  for (const fs::path& saved : {raw, averaged}) {
+    if (is_lerobots(saved)) return read_lerobot_folder(saved, robot);
+  }
   refuse_other_kinds(folder, ModelKind::other);
   if (fs::exists(folder / "model.safetensors") || fs::exists(folder / "model.safetensors.index.json")) {
     return read_openpi_folder(folder, robot);

@@ -190,11 +190,15 @@ class TestEarlyReleases:
             del tensors[name]
         request.assert_refused(name, "base model")
 
-    def test_0_4_warns_until_a_robot_file_decides(self, act, folder):
-        assert "0.5.1" not in act.run().stderr
+    def test_0_4_is_refused_until_a_robot_file_decides(self, act, folder, usual_actions):
+        act.use_robot(border=-3, pad_state_text=True)
+        as_in_0_4 = act.actions()
         for name in (PREPROCESSOR, POSTPROCESSOR):
             with folder.json(name) as pipeline:
                 pipeline["steps"] = [step for step in pipeline["steps"] if "_actions_" not in step["registry_name"]]
-        assert '"border": -3 and "pad_state_text": true' in act.run().stderr
+        act.use_robot()
+        act.assert_refused('"border": -3', '"border": -1')
+        act.use_robot(border=-3)
+        assert np.array_equal(act.actions(), as_in_0_4)
         act.use_robot(border=-1)
-        assert "0.5.1" not in act.run().stderr
+        assert np.array_equal(act.actions(), usual_actions)

@@ -8,7 +8,6 @@ from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
 from pi05_checkpoint import decode
-from pi05_edit import POSTPROCESSOR, PREPROCESSOR
 
 PALIGEMMA = "model.paligemma_with_expert.paligemma"
 
@@ -53,10 +52,7 @@ def test_training_step_folder_of_links(act, small, tmp_path, usual_actions):
     assert np.array_equal(act.actions(), usual_actions)
 
 
-def test_older_processor_files_and_newer_config(act, folder, usual_actions):
-    for name in (PREPROCESSOR, POSTPROCESSOR):
-        with folder.json(name) as pipeline:
-            pipeline["steps"] = [step for step in pipeline["steps"] if "_actions_" not in step["registry_name"]]
+def test_newer_config(act, folder, usual_actions):
     with folder.json() as config:
         config |= {"use_visual_memory": False, "optimizer_novelty": 3}
         config["input_features"]["observation.images.empty_camera_0"] = {"type": "VISUAL", "shape": [3, 224, 224]}

@@ -5,7 +5,6 @@
 #include <deque>
 
 #include "io/resize.h"
-#include "runtime/robot_file.h"
 #include "runtime/source.h"
 #include "support/files.h"
 #include "support/json.h"
@@ -92,7 +91,8 @@ void expect_as_in_openpi(const io::Json& example) {
 
 TEST(Presets, ProcessAsOpenpiDoes) {
   const std::vector<io::Json> examples = io::Json::read(fixture("processing.json")).items();
-  EXPECT_EQ(std::ssize(examples), std::ranges::count(preset_names(), ',') + 1);
+  // All but paligemma_diffusion_droid, whose transforms openpi itself cannot build.
+  EXPECT_EQ(std::ssize(examples), std::ranges::count(preset_names(), ','));
   for (const io::Json& example : examples) {
     SCOPED_TRACE(example["preset"].string());
     expect_as_in_openpi(example);
@@ -100,10 +100,16 @@ TEST(Presets, ProcessAsOpenpiDoes) {
 }
 
 TEST(Presets, ShortNamesFollowTheWeights) {
-  EXPECT_EQ(find_preset("droid", pi05::Config::Variant::pi0)->origin, "preset pi0_droid");
-  EXPECT_EQ(find_preset("droid", pi05::Config::Variant::pi05)->origin, "preset pi05_droid");
-  EXPECT_EQ(RobotFile("droid", pi05::Config::Variant::pi05).warnings().size(), 1);
-  EXPECT_EQ(RobotFile("pi05_droid", pi05::Config::Variant::pi05).warnings().size(), 0);
+  constexpr auto kPi0 = pi05::Config::Variant::pi0;
+  constexpr auto kPi05 = pi05::Config::Variant::pi05;
+  EXPECT_EQ(find_preset("libero", kPi0)->origin, "preset pi0_libero");
+  EXPECT_EQ(find_preset("libero", kPi05)->origin, "preset pi05_libero");
+  EXPECT_EQ(find_preset("aloha", kPi05)->origin, "preset pi05_aloha");
+  EXPECT_THAT([] { find_preset("aloha", kPi0); }, test::FailsWith("pi0_aloha_sim"));
+  EXPECT_THAT([] { find_preset("droid", kPi0); }, test::FailsWith("pi0_droid_jointpos_polaris"));
+  EXPECT_THAT([] { find_preset("droid", kPi05); }, test::FailsWith("fits several"));
+  EXPECT_THAT([] { find_preset("droid_finetune", kPi05); }, test::FailsWith("pi05_full_droid_finetune"));
+  EXPECT_THAT([] { find_preset("pi0_fast_droid", kPi0); }, test::FailsWith("π0-FAST"));
   EXPECT_FALSE(find_preset("aloha_sim", pi05::Config::Variant::pi05));
 }
 

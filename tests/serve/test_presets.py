@@ -19,7 +19,7 @@ ROBOTS = {
         ("image", "wrist_image"),
         8,
     ),
-    "droid": (
+    "pi05_droid": (
         {
             "observation/exterior_image_1_left": FIRST,
             "observation/exterior_image_2_left": UNUSED,

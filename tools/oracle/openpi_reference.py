@@ -91,7 +91,7 @@ def processing(preset: str, folder: Path) -> dict[str, Any]:
         mock.patch("openpi.shared.nnx_utils.module_jit"),
     ):
         policy = policy_config.create_trained_policy(config, folder)
-    given = request(preset, "images/cam_left_wrist" if "pen" in preset else None)
+    given = request(preset, "images/cam_left_wrist" if "sim" in preset else None)
     prompt = {} if getattr(config.data, "default_prompt", None) else {"prompt": PROMPT}
     inputs = policy._input_transform(observation(preset, given) | prompt)
     action = uniform(f"{preset} action", 1, 32)
@@ -170,7 +170,7 @@ def main() -> None:
         resized = [[*size, checksum(image_tools.resize_with_pad(frame(*size, 0), 224, 224))] for size in RESIZED]
         write_lines(args.output / "resized.json", resized)
         names = [config.name for config in configs._CONFIGS if config.name.startswith("pi0")]
-        presets = [name for name in names if "fast" not in name and "polaris" not in name]
+        presets = [name for name in names if "fast" not in name]
         write_lines(args.output / "processing.json", [processing(preset, scratch / preset) for preset in presets])
         results = {name: run_model(name, (args.keep or scratch).absolute() / "models" / name) for name in MODELS}
         write_lines(args.output / "shapes.json", [[name, shapes] for name, (shapes, _) in results.items()])

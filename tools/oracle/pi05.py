@@ -37,7 +37,7 @@ def score(actual: NDArray[np.floating], expected: NDArray[np.floating], model: s
 
 
 def checkpoint(args: argparse.Namespace) -> int:
-    fingerprint = write_checkpoint(args.folder, args.seed, SIZES[args.size], args.model)
+    fingerprint = write_checkpoint(args.folder, args.seed, SIZES[args.size], args.model, saved_by_0_7=args.layout == "0.7")
     print(f"{args.folder}: {args.model}, seed {args.seed}, size {args.size}, fingerprint {fingerprint}")
     return 0
 
@@ -69,6 +69,7 @@ def main() -> int:
     command.add_argument("--seed", type=int, required=True)
     command.add_argument("--size", choices=SIZES, default="full")
     command.add_argument("--model", choices=TEMPLATES, default="pi05")
+    command.add_argument("--layout", choices=("0.6", "0.7"), default="0.6", help="as this LeRobot saves a folder")
     command.set_defaults(run=checkpoint)
 
     command = commands.add_parser("expect", help="write each case's expected actions (needs lerobot)")

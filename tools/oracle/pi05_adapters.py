@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """PEFT adapters with seeded factors on the small checkpoints, and LeRobot's answers with them unmerged.
 
-Tests import `write_adapter`. Run as a script, with lerobot[pi]==0.6.1 and peft, it remakes what PEFT saves (each
+Tests import `write_adapter`. Run as a script, with lerobot[pi]==0.7.1 and peft, it remakes what PEFT saves (each
 adapter's configuration and its tensors' names and shapes) and the answers:
 
     python tools/oracle/pi05_adapters.py tests/fixtures/lerobot

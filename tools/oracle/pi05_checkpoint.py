@@ -244,25 +244,36 @@ def generate(tensor: Tensor, seed: int) -> NDArray[Any]:
     return values
 
 
-def write_checkpoint(folder: Path, seed: int, size: Size, model: str = "pi05") -> str:
-    """Write the folder and return a fingerprint of its weights, for comparing machines."""
+def write_checkpoint(folder: Path, seed: int, size: Size, model: str = "pi05", *, saved_by_0_7: bool = False) -> str:
+    """Write the folder and return a fingerprint of its weights, for comparing machines.
+
+    `saved_by_0_7` lays the same π0.5 out as LeRobot 0.7.1 saves it, in place of 0.6.1.
+    """
+    if saved_by_0_7 and model != "pi05":
+        raise ValueError("only π0.5 has LeRobot 0.7's layout")
     folder.mkdir(parents=True, exist_ok=True)
     for file in [*TEMPLATES[model].iterdir(), *TEMPLATE.glob("tokenizer*")]:
-        shutil.copyfile(file, folder / file.name)
+        if not (saved_by_0_7 and file.name.startswith("tokenizer")):
+            shutil.copyfile(file, folder / file.name)
 
-    tensors = all_tensors(size, model)
+    vlm = "model.paligemma_with_expert.paligemma"
+    head, table = f"{vlm}.lm_head.weight", f"{vlm}.model.language_model.embed_tokens.weight"
+    tensors, metadata = all_tensors(size, model), {table: head}
+    names = [tensor.name for tensor in tensors]
+    if saved_by_0_7:
+        shutil.copytree(TEMPLATE_0_7, folder, dirs_exist_ok=True)
+        tensors, metadata = [*tensors, tensors[names.index(head)]], {"format": "pt"}
+        names = [*(name.replace(".vision_model", "") for name in names), table]
     offsets = [0, *accumulate(tensor.nbytes for tensor in tensors)]
     index = {
-        t.name: {
+        names[i]: {
             "dtype": "F32" if t.is_float32 else "BF16",
             "shape": t.shape,
             "data_offsets": offsets[i : i + 2],
         }
         for i, t in enumerate(tensors)
     }
-    vlm = "model.paligemma_with_expert.paligemma"
-    tied = {f"{vlm}.model.language_model.embed_tokens.weight": f"{vlm}.lm_head.weight"}
-    text = json.dumps({"__metadata__": tied, **index}, separators=(",", ":")).encode()
+    text = json.dumps({"__metadata__": metadata, **index}, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
     header = len(text).to_bytes(8, "little") + text
     partial = folder / "model.safetensors.partial"

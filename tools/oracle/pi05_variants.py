@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Variations on the small checkpoint and on its requests, and LeRobot's answers to them.
 
-Tests import the variations. Run as a script, with lerobot[pi]==0.6.1, it remakes the answers:
+Tests import the variations. Run as a script, with lerobot[pi]==0.7.1, it remakes the answers:
 
     python tools/oracle/pi05_variants.py tests/fixtures/lerobot
 """
@@ -86,6 +86,8 @@ def state_not_normalised(folder: Folder) -> None:
 def cameras_reversed(folder: Folder) -> None:
     with folder.json() as config:
         config["input_features"] = dict(reversed(config["input_features"].items()))
+    with folder.step("normalizer_processor") as step:
+        step["config"]["features"] = dict(reversed(step["config"]["features"].items()))
 
 
 def cameras_renamed(folder: Folder) -> None:

@@ -82,6 +82,13 @@ Config settings_from_weights(const std::filesystem::path& file) {
     settings.variant = Variant::pi0;
     settings.state_width = inputs_of("state_proj.weight");
   }
+  // Only openpi's PyTorch trainer leaves this mix, by casting the model to bf16 and then Gemma's norms back. JAX's
+  // weights, converted or not, were trained with exact frequencies.
+  const auto is = [&](const std::string& name, DType dtype) {
+    return tensors.contains(name) && tensors.at(name).dtype == dtype;
+  };
+  settings.bf16_frequencies = is(std::string(kVisionLayers) + "0.layer_norm1.weight", DType::bf16) &&
+                              is(std::string(kLanguageLayers) + "0.input_layernorm.weight", DType::f32);
   return settings;
 }
 
