@@ -1,12 +1,15 @@
 """LeRobot's data sets as records, and its own answers to records."""
 
+import io
 from collections.abc import Iterator
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ._errors import Error
+from ._locate import saved
 from ._recording import Record, spread
 
 
@@ -44,17 +47,51 @@ def load_reference(folder: Path) -> tuple[Any, Any, Any]:
     """In float32, on a GPU if there is one."""
     import torch
     from lerobot.configs import PreTrainedConfig
-    from lerobot.policies.factory import get_policy_class, make_pre_post_processors
+    from lerobot.policies import make_pre_post_processors
 
     folder = folder / "pretrained_model" if (folder / "pretrained_model").is_dir() else folder
+    if "type" not in saved(folder):
+        raise Error(f"{folder} is not a folder that LeRobot saved; give its policy and processors as `lerobot`")
     config = PreTrainedConfig.from_pretrained(folder)
-    config.dtype, config.compile_model = "float32", False
+    trained_in, config.dtype, config.compile_model = config.dtype, torch.float32, False
     config.device = "cuda" if torch.cuda.is_available() else "cpu"
     overrides = {"device_processor": {"device": config.device}}
     if (folder / "tokenizer.model").exists():
         overrides["tokenizer_processor"] = {"tokenizer_name": str(folder)}
     preprocess, postprocess = make_pre_post_processors(config, str(folder), preprocessor_overrides=overrides)
-    return get_policy_class(config.type).from_pretrained(folder, config=config), preprocess, postprocess
+
+    if (folder / "adapter_model.safetensors").exists() and (
+        config.use_peft or not any(folder.glob("model*.safetensors"))
+    ):
+        from peft import PeftConfig, PeftModel
+
+        adapter = PeftConfig.from_pretrained(str(folder))
+        base = load_weights(find_base(adapter.base_model_name_or_path, folder), config, adapter.revision)
+        policy = PeftModel.from_pretrained(base, str(folder), config=adapter)
+    else:
+        policy = load_weights(str(folder), config)
+    for name, buffer in policy.named_buffers():
+        if name.endswith("inv_freq"):  # The rotary frequencies, which training rounded as it did the weights.
+            buffer.copy_(buffer.to(trained_in))
+    return policy.eval(), preprocess, postprocess
+
+
+def find_base(name: str, adapter: Path) -> str:
+    """A relative path starts where training ran: above the adapter, or else here. Anything else is a hub id."""
+    places = (start / name for start in (*adapter.absolute().parents, *adapter.resolve().parents, Path.cwd()))
+    return str(next((place for place in places if place.is_dir()), name))
+
+
+def load_weights(name: str, config: Any, revision: str | None = None) -> Any:
+    """Where weights are missing or do not fit, LeRobot only prints so, and carries on with random ones."""
+    from lerobot.policies import get_policy_class
+
+    with redirect_stdout(io.StringIO()) as printed:
+        policy = get_policy_class(config.type).from_pretrained(name, config=config, revision=revision)
+    if "All keys loaded successfully" not in printed.getvalue():
+        cause = printed.getvalue().rpartition("Could not load")[2].strip()
+        raise Error(f"LeRobot did not load the weights of {name}. It could not load {cause:.500}")
+    return policy
 
 
 def answered(record: Record, reference: tuple[Any, Any, Any]) -> Record:

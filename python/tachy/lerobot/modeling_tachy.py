@@ -1,37 +1,30 @@
-import json
 from collections import deque
-from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
 import torch
-from lerobot.policies.pretrained import PreTrainedPolicy
+from lerobot.policies import PreTrainedPolicy
 from lerobot.utils.constants import OBS_STATE, OBS_STR
+from lerobot.utils.feature_spec import FeatureSpec
 
 from .._errors import Error
 from .._local import load
-from .._locate import locate
 from .._policy import Policy
 from .configuration_tachy import TachyConfig
 
 
 class TachyPolicy(PreTrainedPolicy):
-    """Takes raw observations, and gives actions in robot units."""
+    """Takes raw observations under the policy's own keys, and gives actions in robot units."""
 
     config_class = TachyConfig
     name = "tachy"
 
     def __init__(self, config: TachyConfig, **_: Any) -> None:
         super().__init__(config)
-        self._folder = locate(str(config.model))
         self._policy = self._load()
-        described = self._policy.metadata["tachy"]
-        if config.n_action_steps is None:
-            config.n_action_steps = described["executed_steps"]
-        elif not 1 <= config.n_action_steps <= described["chunk"]:
-            raise Error(f"n_action_steps is {config.n_action_steps}; expected 1 to {described['chunk']}, the chunk")
-        config.action_feature_names = config.action_feature_names or action_names(Path(self._folder))
-        self._queue: deque[torch.Tensor] = deque()
+        self._names = request_names(self._policy.metadata["tachy"]["cameras"], config.saved_rename_map())
+        self._action_queue: deque[torch.Tensor] = deque()  # LeRobot empties it by this name when the task changes.
+        self._warming_up = False
 
     @classmethod
     def from_pretrained(cls, pretrained_name_or_path: object, *, config: TachyConfig, **_: Any) -> "TachyPolicy":
@@ -45,13 +38,22 @@ class TachyPolicy(PreTrainedPolicy):
         self._policy.close()
         self._policy = self._load()
 
+    def validate_chunk_input_features(self, features: tuple[FeatureSpec, ...]) -> None:
+        """LeRobot's server calls this, then warms the policy up with made-up observations, then calls `reset`."""
+        expected = (self._policy.metadata["tachy"]["state_width"],)
+        if {feature.name: tuple(feature.shape) for feature in features}.get(OBS_STATE) != expected:
+            raise Error(f"the server's features have no {OBS_STATE} of shape {list(expected)}, as the policy's is")
+        self._warming_up = True
+
     def reset(self) -> None:
-        self._queue.clear()
+        self._action_queue.clear()
+        self._warming_up = False
 
     def select_action(self, batch: dict[str, Any], **arguments: Any) -> torch.Tensor:
-        if not self._queue:
-            self._queue.extend(self.predict_action_chunk(batch, **arguments).unbind(1)[: self.config.n_action_steps])
-        return self._queue.popleft()
+        if not self._action_queue:
+            chunk = self.predict_action_chunk(batch, **arguments)
+            self._action_queue.extend(chunk.unbind(1)[: self.config.n_action_steps])
+        return self._action_queue.popleft()
 
     def predict_action_chunk(
         self,
@@ -63,15 +65,17 @@ class TachyPolicy(PreTrainedPolicy):
     ) -> torch.Tensor:
         """[batch, chunk, action width]"""
         described, states, tasks = self._policy.metadata["tachy"], batch[OBS_STATE], batch.get("task")
-        cameras = [key for key, value in batch.items() if key.startswith(OBS_STR) and getattr(value, "ndim", 0) == 4]
-        if noise is None:  # As LeRobot's own policies draw it, so that its --seed means the same.
+        if self._warming_up and tasks == ["warmup"] and not states.any():
+            # tachy needs no warm-up, and refuses a state of zeros where that is far outside the training data.
+            return states.new_zeros(len(states), described["chunk"], described["action_width"])
+        if noise is None:  # From torch's generator, as LeRobot's own policies draw it.
             noise = torch.normal(0.0, 1.0, (len(states), *described["noise_shape"]), device=states.device)
-        chunks = []
+        cameras, chunks = self._cameras(batch), []
         for index, state in enumerate(states):
             task = tasks[index] if isinstance(tasks, list | tuple) else tasks
             chunks.append(
                 self._policy.act(
-                    {key: batch[key][index] for key in cameras},
+                    {name: frames[index] for name, frames in cameras.items()},
                     state,
                     task or described["default_prompt"] or task,
                     noise[index],
@@ -85,38 +89,54 @@ class TachyPolicy(PreTrainedPolicy):
 
     get_optim_params = forward
 
+    def _rtc(self) -> Any:
+        rtc = self.config.rtc_config
+        return rtc if rtc is not None and rtc.enabled else None
+
     def _load(self) -> Policy:
-        config, rtc = self.config, self.config.rtc_config
-        return load(
-            self._folder,
+        config, rtc = self.config, self._rtc()
+        policy = load(
+            config.folder,
             device=config.runs_on,
             precision=config.precision,
             overrides=config.overrides,
             calibration=config.calibration,
             robot=config.robot,
             tokenizer=config.tokenizer,
+            rtc_mode=rtc and rtc.mode,
             rtc_schedule=rtc and rtc.prefix_attention_schedule.name.lower(),
             rtc_max_guidance=rtc and rtc.max_guidance_weight,
         )
+        config.identity = policy.metadata["tachy"]["identity"]
+        return policy
+
+    def _cameras(self, batch: dict[str, Any]) -> dict[str, torch.Tensor]:
+        cameras = {}
+        for key, value in batch.items():
+            if key.startswith(OBS_STR) and getattr(value, "ndim", 0) == 4:
+                if (name := self._names.get(key, key)) in cameras:
+                    raise Error(f"two cameras stand for the data set's {name}; give each a key in --rename_map")
+                cameras[name] = value
+        return cameras
 
     def _continuation(self, left_over: Any, index: int, delay: int | None, horizon: int | None) -> dict[str, Any]:
-        rtc = self.config.rtc_config
-        if left_over is None or rtc is None or not rtc.enabled:
+        if left_over is None or (rtc := self._rtc()) is None:
             return {}
-        rows = left_over[index] if left_over.ndim == 3 else left_over
-        # LeRobot pads the rows with zeros, which in robot units would be a pose to steer towards.
-        while len(rows) and not rows[-1].any():
-            rows = rows[:-1]
         return {
-            "previous_actions": rows,
+            "previous_actions": left_over[index] if left_over.ndim == 3 else left_over,
             "inference_delay": delay,
-            "execution_horizon": horizon or rtc.execution_horizon,
+            "execution_horizon": rtc.execution_horizon if horizon is None else horizon,
         }
 
 
-def action_names(folder: Path) -> list[str] | None:
-    for file in (folder / "config.json", folder / "pretrained_model/config.json"):
-        if file.exists():
-            names: list[str] | None = json.loads(file.read_bytes()).get("action_feature_names")
-            return names
-    return None
+def request_names(cameras: list[dict[str, Any]], rename_map: dict[str, str]) -> dict[str, str]:
+    """What a request must call each camera whose key the checkpoint's `rename_map` would send to another.
+
+    LeRobot has renamed the cameras already, and tachy applies that map to every request.
+    """
+    return {
+        camera["key"]: name
+        for camera in cameras
+        for name in camera["names"]
+        if camera["key"] not in camera["names"] and rename_map.get(name) == camera["key"]
+    }
