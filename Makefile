@@ -1,13 +1,14 @@
-# make              the program, build/tachy; the library; and the Python package, for PYTHONPATH=build/python
-# make demo         a small trained policy at a toy task
-# make test         the tests; none needs a GPU, and those that need LeRobot or Ray skip without them
-# make bundle       build/bundle, a folder that runs on other Linux machines
-# make wheel        build/dist/*.whl, which carries its shared libraries
-# make test-wheel   install that wheel, and the last commit through git, and use both
-# make reliability  fuzzers, sanitizers and a server under load
-# make lint         formatting, clang-tidy, ruff and mypy
-# make format       rewrite the sources as lint wants them
-# make setup        the packages that building needs
+# make                    the program, build/tachy; the library; and the Python package, for PYTHONPATH=build/python
+# make demo               a small trained policy at a toy task
+# make test               the tests; those that need a GPU skip without one, and any other skip fails
+# make test-integrations  the tests with the real LeRobot, Ray and Orbax; it needs micromamba, mamba or conda
+# make bundle             build/bundle, a folder that runs on other Linux machines
+# make wheel              build/dist/*.whl, which carries its shared libraries
+# make test-wheel         install that wheel, and the last commit through git, and use both
+# make reliability        fuzzers, sanitizers and a server under load
+# make lint               formatting, clang-tidy, ruff and mypy
+# make format             rewrite the sources as lint wants them
+# make setup              the packages that building needs
 #
 # On Debian and Ubuntu every target but the first installs what it lacks, from the lists in packages/.
 
@@ -18,7 +19,10 @@ VENV := $(abspath $(BUILD))/venv
 # The engine opens NVRTC at run time; NVIDIA's wheel of it lets the tests compile every kernel without the toolkit.
 NVRTC = $$(echo $(VENV)/lib/python3*/site-packages/nvidia/cu13/lib)
 IN_VENV = PATH="$(VENV)/bin:$$PATH" LD_LIBRARY_PATH="$(NVRTC)$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}"
-PYTEST = $(IN_VENV) TACHY=$(abspath $(BUILD))/tachy pytest -o pythonpath="tools/oracle $(BUILD)/python"
+PYTHON = $(VENV)/bin/python
+PYTEST = $(IN_VENV) TACHY=$(abspath $(BUILD))/tachy $(PYTHON) -m pytest -o pythonpath="tools/oracle $(BUILD)/python"
+INTEGRATIONS := $(abspath $(BUILD))/integrations
+CONDA ?= $(firstword $(foreach client,micromamba mamba conda,$(shell command -v $(client))))
 SOURCES = $(shell find examples include src tests tools -regex '.*\.\(c\|cpp\|cuh\|h\|hpp\)')
 
 # Packaging compiles a copy of the sources in a temporary folder. With that folder below this one, and the copy built in
@@ -26,7 +30,7 @@ SOURCES = $(shell find examples include src tests tools -regex '.*\.\(c\|cpp\|cu
 export CCACHE_BASEDIR := $(CURDIR)
 FROM_CCACHE = SKBUILD_BUILD_DIR=build CXX=$${CXX:-c++}
 
-.PHONY: tachy demo test bundle wheel test-wheel reliability lint format setup setup-lint configure
+.PHONY: tachy demo test test-integrations bundle wheel test-wheel reliability lint format setup setup-lint configure
 # Set-up comes before building; the build itself runs JOBS compilers.
 .NOTPARALLEL:
 
@@ -39,7 +43,11 @@ demo: setup $(VENV)/python.txt tachy
 test: setup $(VENV)/python.txt $(VENV)/python-serve.txt configure
 	cmake --build $(BUILD) --parallel $(JOBS)
 	$(IN_VENV) ctest --test-dir $(BUILD) --output-on-failure --no-tests=error
-	$(PYTEST) tests --ignore tests/wheel
+	$(PYTEST) tests
+
+test-integrations: PYTHON = $(INTEGRATIONS)/bin/python
+test-integrations: setup $(INTEGRATIONS)/python-integrations.txt tachy
+	$(PYTEST) tests/python/integrations
 
 bundle: setup tachy
 	tools/bundle.sh $(BUILD)
@@ -86,3 +94,12 @@ $(VENV)/%.txt: packages/%.txt
 	test -x $(VENV)/bin/pip || python3 -m venv $(VENV)
 	$(VENV)/bin/pip install --quiet --disable-pip-version-check $(PIP_FLAGS) --requirement $<
 	cp $< $@
+
+# LeRobot needs a newer Python than Debian 12 has, and PyPI's PyTorch comes with gigabytes of CUDA.
+$(INTEGRATIONS)/python-integrations.txt: packages/conda-integrations.txt packages/python-integrations.txt
+	$(if $(CONDA),,$(error make test-integrations needs micromamba, mamba or conda; install one, or name it as CONDA=))
+	rm -rf $(INTEGRATIONS)
+	$(CONDA) create --yes --quiet --prefix $(INTEGRATIONS) --override-channels --channel conda-forge --file $<
+	$(INTEGRATIONS)/bin/python -m pip install --quiet --disable-pip-version-check --no-deps --no-compile \
+	  --requirement packages/python-integrations.txt
+	cp packages/python-integrations.txt $@

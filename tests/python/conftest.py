@@ -1,14 +1,15 @@
 """Fixtures for the Python package's tests. Its warnings are errors here, unless a test expects them."""
 
 import json
+import shutil
 import warnings
-from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
-import tachy
+from openpi_cases import MODELS, PROMPT, frame, parameter, request, uniform
+from pi05_checkpoint import TEMPLATE
 from tachy import PolicyWarning, load
 
 
@@ -54,21 +55,37 @@ def usual(policy, given):
     return policy.act(**given)
 
 
-@pytest.fixture(scope="module")
-def local_ray(tmp_path_factory):
-    """With two cores. Its workers search the folder that this gives for programs, before the PATH."""
-    home = tmp_path_factory.getbasetemp() / "home"  # One for the process: only its first Ray saves a token there.
-    home.mkdir(exist_ok=True)
-    # Even with its statistics off, Ray asks the clouds' metadata services where it runs, unless this file says.
-    (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("HOME", str(home))
-        patch.setenv("PATH", str(home), prepend=":")
-        patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
-        patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # Keeps it on loopback, on Linux too.
-        patch.setenv("PYTHONPATH", str(Path(tachy.__file__).parents[1]))
-        import ray
+@pytest.fixture
+def arrays_of(fixtures):
+    """Under the names and in the shapes that openpi's model has."""
+    shapes = dict(json.loads((fixtures / "openpi/shapes.json").read_text(encoding="utf-8")))
+    return lambda name: {path: parameter(path, shape) for path, shape in shapes[name].items()}
 
-        ray.init(address="local", num_cpus=2, num_gpus=0, include_dashboard=False, object_store_memory=2**28)
-        yield home
-        ray.shutdown()
+
+@pytest.fixture
+def step(tmp_path, fixtures):
+    """A training step's folder, as yet without its parameters."""
+    for asset in ("physical-intelligence/libero", "droid", "trossen"):
+        (tmp_path / "step/assets" / asset).mkdir(parents=True)
+        shutil.copy(fixtures / "openpi/norm_stats.json", tmp_path / "step/assets" / asset)
+    shutil.copy(TEMPLATE / "tokenizer.model", tmp_path / "step")
+    return tmp_path / "step"
+
+
+@pytest.fixture
+def assert_as_in_openpi(make_request, fixtures, tmp_path):
+    def check(name, converted, device="cpu"):
+        expected = np.load(fixtures / "openpi/actions.npz")[name]
+        given = request(MODELS[name].preset, MODELS[name].absent_camera)
+        files = {key: f"{size[2]}.png" for key, size in given["images"].items()}
+        for key, size in given["images"].items():
+            Image.fromarray(frame(*size)).save(tmp_path / files[key])
+        state = [value for part in given["state"].values() for value in part]
+        (tmp_path / "case.json").write_text(json.dumps({"images": files, "state": state, "prompt": PROMPT}))
+        np.save(tmp_path / "noise.npy", uniform("noise", len(expected), 32))
+        act = make_request(converted, tmp_path)
+        act.flags |= {"--robot": MODELS[name].preset, "--device": device, "--precision": "fp32"}
+        errors = np.linalg.norm(act.actions() - expected, axis=0)
+        assert np.all(errors <= 1e-4 * np.linalg.norm(expected - expected.mean(axis=0), axis=0))
+
+    return check

@@ -2,21 +2,18 @@
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
+import tensorstore
 
 import tachy
-from openpi_cases import MODELS, PROMPT, frame, parameter, request, uniform
-from pi05_checkpoint import TEMPLATE
+from openpi_cases import MODELS, PROMPT, frame, request, uniform
 from tachy.orbax import convert, is_orbax
 
-tensorstore = pytest.importorskip("tensorstore")
 NORM = "PaliGemma/llm/final_norm/scale"
 
 
@@ -35,18 +32,6 @@ def save_like_orbax(params, arrays, suffix=("value",), zarr3=False):
     (params / "_METADATA").write_text(json.dumps(metadata))
 
 
-def save_with_orbax(params, arrays):
-    orbax = pytest.importorskip("orbax.checkpoint")
-    tree = {}
-    for path, array in arrays.items():
-        node = tree
-        for key in path.split("/"):
-            node = node.setdefault(key, {})
-        node["value"] = array
-    with orbax.PyTreeCheckpointer() as checkpointer:
-        checkpointer.save(params, {"params": tree})
-
-
 def largest_file(step):
     return max((step / "params/d").iterdir(), key=lambda file: file.stat().st_size)
 
@@ -55,42 +40,6 @@ def largest_file(step):
 def conversions(tmp_path, monkeypatch):
     monkeypatch.setenv("TACHY_CACHE", str(tmp_path / "cache"))
     return tmp_path / "cache"
-
-
-@pytest.fixture
-def arrays_of(fixtures):
-    """Under the names and in the shapes that openpi's model has."""
-    shapes = dict(json.loads((fixtures / "openpi/shapes.json").read_text(encoding="utf-8")))
-    return lambda name: {path: parameter(path, shape) for path, shape in shapes[name].items()}
-
-
-@pytest.fixture
-def step(tmp_path, fixtures):
-    """A training step's folder, as yet without its parameters."""
-    for asset in ("physical-intelligence/libero", "droid", "trossen"):
-        (tmp_path / "step/assets" / asset).mkdir(parents=True)
-        shutil.copy(fixtures / "openpi/norm_stats.json", tmp_path / "step/assets" / asset)
-    shutil.copy(TEMPLATE / "tokenizer.model", tmp_path / "step")
-    return tmp_path / "step"
-
-
-@pytest.fixture
-def assert_as_in_openpi(make_request, fixtures, tmp_path):
-    def check(name, converted, device="cpu"):
-        expected = np.load(fixtures / "openpi/actions.npz")[name]
-        given = request(MODELS[name].preset, MODELS[name].absent_camera)
-        files = {key: f"{size[2]}.png" for key, size in given["images"].items()}
-        for key, size in given["images"].items():
-            Image.fromarray(frame(*size)).save(tmp_path / files[key])
-        state = [value for part in given["state"].values() for value in part]
-        (tmp_path / "case.json").write_text(json.dumps({"images": files, "state": state, "prompt": PROMPT}))
-        np.save(tmp_path / "noise.npy", uniform("noise", len(expected), 32))
-        act = make_request(converted, tmp_path)
-        act.flags |= {"--robot": MODELS[name].preset, "--device": device, "--precision": "fp32"}
-        errors = np.linalg.norm(act.actions() - expected, axis=0)
-        assert np.all(errors <= 1e-4 * np.linalg.norm(expected - expected.mean(axis=0), axis=0))
-
-    return check
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -115,11 +64,6 @@ def test_the_package_and_its_command_convert_by_themselves(step, arrays_of, fixt
     (step / "params/_METADATA").write_text("{")
     with pytest.raises(tachy.Error, match="_METADATA is not Orbax's"):
         tachy.load(step, robot=preset)
-
-
-def test_saved_by_orbax_itself(step, arrays_of, assert_as_in_openpi):
-    save_with_orbax(step / "params", arrays_of("pi05_lora"))
-    assert_as_in_openpi("pi05_lora", convert(step))
 
 
 def test_bfloat16_in_zarr3_without_the_value_level(step, arrays_of, assert_as_in_openpi):

@@ -1,9 +1,5 @@
-"""The Ray Serve application on a local Ray with two CPU replicas, through the unmodified openpi client.
+"""The Ray Serve application on a local Ray with two CPU replicas, through the unmodified openpi client."""
 
-Needs tachy's `ray` extra. Some of Ray's own agents listen on every interface; `unshare --net` keeps them to themselves.
-"""
-
-import importlib.util
 import os
 import signal
 import socket
@@ -13,12 +9,14 @@ import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import psutil
 import pytest
+from openpi_client.websocket_client_policy import WebsocketClientPolicy
+from ray import serve
+from ray.serve.context import _get_global_client
 
 import tachy
-
-pytestmark = pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="Ray is not installed")
-openpi = pytest.importorskip("openpi_client.websocket_client_policy")
+from tachy.ray import application
 
 CLIENTS, REQUESTS = 4, 6
 
@@ -28,10 +26,6 @@ def port(small, local_ray):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    from ray import serve
-
-    from tachy.ray import application
-
     try:
         serve.start(http_options={"host": "127.0.0.1", "port": port})
         serve.run(application({"model": small, "replicas": "2", "device": "cpu", "api_key": "secret"}))
@@ -41,21 +35,17 @@ def port(small, local_ray):
 
 
 def connect(port, api_key="secret"):
-    return openpi.WebsocketClientPolicy("127.0.0.1", port, api_key)
+    return WebsocketClientPolicy("127.0.0.1", port, api_key)
 
 
 def engines():
     """The process ids of the replicas that are running."""
-    from ray.serve.context import _get_global_client
-
     deployments = _get_global_client().get_serve_details()["applications"]["default"]["deployments"]
     return {replica["pid"] for replica in deployments["Engine"]["replicas"] if replica["state"] == "RUNNING"}
 
 
 def wait_until_busy(pid):
     """Ray itself retries a request that has not begun, so the kill must fall in the middle of one."""
-    import psutil  # Ray brings it.
-
     process = psutil.Process(pid)
     for _ in range(1200):
         before = process.cpu_times().user
@@ -83,6 +73,13 @@ def test_protocol(port, policy, observation, usual):
         assert page.read() == b"OK\n"
     with pytest.raises(Exception, match="403"):
         connect(port, "wrong")
+
+
+def test_ray_listens_only_on_loopback(port):
+    sockets = [found for process in psutil.Process().children(recursive=True) for found in process.net_connections()]
+    listening = {found.laddr for found in sockets if found.status == psutil.CONN_LISTEN}
+    assert ("127.0.0.1", port) in listening
+    assert {address.ip.removeprefix("::ffff:") for address in listening} <= {"127.0.0.1", "::1"}
 
 
 def test_no_client_notices_a_replica_being_killed_under_load(port, policy, observation):
@@ -115,7 +112,5 @@ def test_no_client_notices_a_replica_being_killed_under_load(port, policy, obser
 
 @pytest.mark.parametrize("arguments", [{}, {"model": "m", "replicas": "0"}, {"model": "m", "presicion": "fp8"}])
 def test_bad_arguments(port, arguments):
-    from tachy.ray import application
-
     with pytest.raises(tachy.Error, match="expected model"):
         application(arguments)

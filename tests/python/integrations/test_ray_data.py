@@ -1,9 +1,5 @@
-"""`tachy.ray_data` on a local Ray with CPU engines, and the tiny synthetic Cosmos3.
+"""`tachy.ray_data` on a local Ray with CPU engines, and the tiny synthetic Cosmos3."""
 
-Needs tachy's `ray` extra. Some of Ray's own agents listen on every interface; `unshare --net` keeps them to themselves.
-"""
-
-import importlib.util
 import json
 import os
 import shutil
@@ -15,8 +11,7 @@ import pytest
 import tachy
 from cosmos3_cases import Case
 from cosmos3_checkpoint import write_checkpoint
-
-pytestmark = pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="Ray is not installed")
+from tachy.ray_data import infer_actions
 
 OPTIONS = {"device": "cpu", "domain": "umi", "chunk": 4, "resolution": 256}
 FFMPEG = shutil.which("ffmpeg")
@@ -48,8 +43,6 @@ def out(tmp_path):
 
 @pytest.fixture
 def infer(local_ray, checkpoint, videos, out):
-    from tachy.ray_data import infer_actions
-
     return lambda **given: infer_actions(**{"model": checkpoint, "videos": videos, "out": out} | OPTIONS | given)
 
 
