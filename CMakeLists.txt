@@ -29,6 +29,11 @@ add_custom_command(
   DEPENDS ${embedded} cmake/embed.cmake
   VERBATIM)
 
+if(TACHY_TESTS)
+  add_library(test_main STATIC tests/support/main.cpp)
+  target_link_libraries(test_main PUBLIC GTest::gmock)
+endif()
+
 # One library for each folder of src/, and one test program for the folder of tests/ that mirrors it.
 function(tachy_folder folder)
   cmake_parse_arguments(PARSE_ARGV 1 ARG "" "" "GENERATED;USES;TESTS_USE")
@@ -41,7 +46,7 @@ function(tachy_folder folder)
   if(TACHY_TESTS AND tests)
     add_executable(${name}_tests ${tests})
     target_include_directories(${name}_tests PRIVATE tests)
-    target_link_libraries(${name}_tests PRIVATE tachy_${name} ${ARG_TESTS_USE} GTest::gmock_main)
+    target_link_libraries(${name}_tests PRIVATE tachy_${name} ${ARG_TESTS_USE} test_main)
     add_test(NAME ${name} COMMAND ${name}_tests)
   endif()
 endfunction()
@@ -76,7 +81,7 @@ file(CREATE_LINK ${PROJECT_SOURCE_DIR}/share ${PROJECT_BINARY_DIR}/share SYMBOLI
 
 if(TACHY_TESTS)
   add_executable(cli_tests tests/cli/quantiser_graph_test.cpp src/cli/quantiser_graph.cpp)
-  target_link_libraries(cli_tests PRIVATE tachy_plan tachy_nn GTest::gmock_main)
+  target_link_libraries(cli_tests PRIVATE tachy_plan tachy_nn test_main)
   add_test(NAME cli COMMAND cli_tests)
   add_executable(decode_image tests/support/decode_image.cpp)
   target_link_libraries(decode_image PRIVATE tachy_io)

@@ -18,6 +18,23 @@ ROOT = Path(__file__).parents[1]
 PROGRAM = Path(os.environ.get("TACHY", ROOT / "build/tachy")).absolute()
 
 
+def fail_unless_for_a_gpu(report):
+    """Only the want of a GPU, or of a kind of GPU, may skip a test. Any other skip hides a test that never runs."""
+    if report.skipped and isinstance(report.longrepr, tuple) and "GPU" not in (reason := report.longrepr[2]):
+        report.outcome, report.longrepr = "failed", f"only a missing GPU may skip a test. {reason}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_make_collect_report():
+    return fail_unless_for_a_gpu((yield))
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+    return fail_unless_for_a_gpu((yield))
+
+
 def run(*arguments):
     # The limit only turns a hang into a failure.
     command = [PROGRAM, *map(str, arguments)]
