@@ -13,38 +13,45 @@
 namespace tachy {
 namespace {
 
-using Bytes = std::vector<std::byte>;
+// Reads each buffer of an executor once.
+class Copies {
+ public:
+  Copies(const Plan& plan, Executor& executor) : plan_(plan), executor_(executor) {}
 
-Bytes contents(const Plan& plan, Executor& executor, int buffer) {
-  Bytes bytes(plan.buffers[buffer].bytes);
-  executor.read(buffer, 0, bytes);
-  return bytes;
-}
+  const std::vector<std::byte>& of(int buffer) {
+    const auto [copy, is_new] = copies_.try_emplace(buffer, plan_.buffers[buffer].bytes);
+    if (is_new) executor_.read(buffer, 0, copy->second);
+    return copy->second;
+  }
+  Contents contents() {
+    return [this](int buffer) { return of(buffer).data(); };
+  }
 
-int64_t count(Executor& executor, const Length& length, int64_t sequence) {
-  int32_t value = 0;
-  executor.read(length.counts, sequence * int64_t{sizeof(value)}, std::as_writable_bytes(std::span(&value, 1)));
-  return length.base + value;
-}
+ private:
+  const Plan& plan_;
+  Executor& executor_;
+  std::map<int, std::vector<std::byte>> copies_;
+};
 
-// The offsets of the elements that a store must write.
-std::vector<int64_t> written(const Step& step, const Shape& domain, const Program::Store& store, Executor& inputs) {
-  const View& view = store.view;
+WrittenRows rows_of(const Step& step, const Shape& domain, const View& view, const std::optional<Length>& position,
+                    const Contents& inputs, std::span<const int64_t> sample) {
+  const auto count = [&](const Length& length, int64_t sequence) {
+    return length.base + reinterpret_cast<const int32_t*>(inputs(length.counts))[sequence];
+  };
   const auto* matmul = std::get_if<Matmul>(&step.work);
   const Matmul::Routing* routing = matmul && matmul->routing ? &*matmul->routing : nullptr;
-  std::vector<int64_t> offsets;
+  WrittenRows written{&view};
   Shape at(domain.size() - 1);
-  for (int64_t row = 0; row < row_count(domain); ++row) {
+  for (int64_t i = 0; i < (sample.empty() ? row_count(domain) : std::ssize(sample)); ++i) {
+    const int64_t row = sample.empty() ? i : sample[i];
     for (int64_t axis = std::ssize(at) - 1, rest = row; axis >= 0; rest /= domain[axis--])
       at[axis] = rest % domain[axis];
-    if (step.length && at.size() == 2 && at[1] >= count(inputs, *step.length, at[0])) continue;
-    if (routing && count(inputs, {routing->groups.buffer}, routing->groups.offset + row) < 0) continue;
-    if (store.position) at[1] = (at[1] + count(inputs, *store.position, at[0])) % view.shape[1];
-    const int64_t first = std::inner_product(at.begin(), at.end(), view.strides.begin(), view.offset);
-    for (int64_t column = 0; column < view.shape.back(); ++column)
-      offsets.push_back(first + column * view.strides.back());
+    if (step.length && at.size() == 2 && at[1] >= count(*step.length, at[0])) continue;
+    if (routing && count({routing->groups.buffer}, routing->groups.offset + row) < 0) continue;
+    if (position) at[1] = (at[1] + count(*position, at[0])) % view.shape[1];
+    written.starts.push_back(std::inner_product(at.begin(), at.end(), view.strides.begin(), view.offset));
   }
-  return offsets;
+  return written;
 }
 
 // What the order of a sum and the width of its partial results may change, relative to an element plus a typical one.
@@ -67,60 +74,90 @@ double spacing_at(DType dtype, double size) {
   }
 }
 
-std::optional<std::string> difference(DType dtype, std::vector<int64_t> offsets, const Bytes& expected,
-                                      const Bytes& actual, double slack) {
-  // Where an input was padding, the reference may hold anything.
-  const auto unknown =
-      std::erase_if(offsets, [&](int64_t at) { return !std::isfinite(load_element(dtype, expected.data(), at)); });
-  if (offsets.empty() && unknown > 0) return "the reference has no finite value";
-  double squares = 0;
-  for (const int64_t at : offsets) squares += std::pow(load_element(dtype, expected.data(), at), 2);
-  const double typical = std::sqrt(squares / static_cast<double>(offsets.size()));
-  int64_t wrong = 0;
-  std::string first;
-  for (const int64_t at : offsets) {
-    const double want = load_element(dtype, expected.data(), at);
-    const double got = load_element(dtype, actual.data(), at);
-    if (std::abs(got - want) <= spacing_at(dtype, std::abs(want)) + slack * (std::abs(want) + typical)) continue;
-    if (wrong++ == 0) first = fmt::format("element {} is {:.6g} instead of {:.6g}", at, got, want);
-  }
-  if (wrong == 0) return std::nullopt;
-  return fmt::format("{} of {} {} values are off; {}, and {:.3g} is typical", wrong, offsets.size(), to_string(dtype),
-                     first, typical);
+// Whether the step computes with a value that it has rounded or compared, as a block format's codes follow their
+// scale. Two right results then lie far apart wherever the last bit before that rounding tips it.
+bool has_jumps(const Step& step) {
+  using Kind = Program::Instruction::Kind;
+  return std::ranges::any_of(programs(step), [](const Program* program) {
+    const auto jumps = [&](int index) {
+      if (index < 0 || program->code[index].kind != Kind::apply) return false;
+      return program->code[index].fn == Fn::less || program->code[index].fn > Fn::to_f32;
+    };
+    return std::ranges::any_of(program->code, [&](const Program::Instruction& each) {
+      return (each.kind == Kind::apply || each.kind == Kind::reduce) && (jumps(each.a) || jumps(each.b));
+    });
+  });
 }
 
-std::optional<std::string> compare_and_align(const Plan& plan, const Step& step, Executor& reference, Executor& other) {
-  std::map<int, std::pair<Bytes, Bytes>> results;
-  for (const View* view : writes(step)) {
-    results[view->buffer] = {contents(plan, reference, view->buffer), contents(plan, other, view->buffer)};
-  }
-  const auto check = [&](const Shape& domain, const Program::Store& store) {
-    const auto& [expected, actual] = results.at(store.view.buffer);
-    return difference(store.view.dtype, written(step, domain, store, reference), expected, actual, slack_of(step));
-  };
-  if (programs(step).empty()) {
-    const View& result = *writes(step).front();
-    if (auto found = check(result.shape, {.view = result})) return found;
-  }
-  for (const Program* program : programs(step)) {
-    for (const Program::Store& store : program->stores) {
-      if (auto found = check(program->domain, store)) return found;
+std::optional<std::string> view_difference(const Step& step, const WrittenRows& rows, const std::byte* expected,
+                                           const std::byte* actual) {
+  const View& view = *rows.view;
+  std::vector<std::pair<int64_t, double>> wanted;
+  double squares = 0;
+  for (const int64_t start : rows.starts) {
+    for (int64_t column = 0; column < view.shape.back(); ++column) {
+      const int64_t at = start + column * view.strides.back();
+      const double want = load_element(view.dtype, expected, at);
+      if (!std::isfinite(want)) continue;  // Where an input was padding, the reference may hold anything.
+      wanted.emplace_back(at, want);
+      squares += want * want;
     }
   }
-  for (const auto& [buffer, both] : results) other.write(buffer, 0, both.first);
-  return std::nullopt;
+  if (wanted.empty()) return rows.starts.empty() ? std::nullopt : std::optional("the reference has no finite value");
+  const double typical = std::sqrt(squares / static_cast<double>(wanted.size()));
+  const double slack = slack_of(step);
+  size_t wrong = 0;
+  bool all_finite = true;
+  std::string first;
+  for (const auto& [at, want] : wanted) {
+    const double got = load_element(view.dtype, actual, at);
+    if (std::abs(got - want) <= spacing_at(view.dtype, std::abs(want)) + slack * (std::abs(want) + typical)) continue;
+    all_finite = all_finite && std::isfinite(got);
+    if (wrong++ == 0) first = fmt::format("element {} is {:.6g} instead of {:.6g}", at, got, want);
+  }
+  constexpr size_t kValuesPerJump = 100;
+  if (wrong <= (all_finite && has_jumps(step) ? wanted.size() / kValuesPerJump : 0)) return std::nullopt;
+  return fmt::format("{} of {} {} values are off; {}, and {:.3g} is typical", wrong, wanted.size(),
+                     to_string(view.dtype), first, typical);
 }
 
 }  // namespace
 
+std::vector<WrittenRows> written_rows(const Step& step, const Contents& inputs, std::span<const int64_t> sample) {
+  if (programs(step).empty()) {
+    const View& result = *writes(step).front();
+    return {rows_of(step, result.shape, result, std::nullopt, inputs, sample)};
+  }
+  std::vector<WrittenRows> all;
+  for (const Program* program : programs(step)) {
+    for (const Program::Store& store : program->stores) {
+      all.push_back(rows_of(step, program->domain, store.view, store.position, inputs, sample));
+    }
+  }
+  return all;
+}
+
+std::optional<std::string> difference(const Step& step, const std::vector<WrittenRows>& rows, const Contents& expected,
+                                      const Contents& actual) {
+  for (const WrittenRows& each : rows) {
+    if (auto found = view_difference(step, each, expected(each.view->buffer), actual(each.view->buffer))) return found;
+  }
+  return std::nullopt;
+}
+
 std::optional<std::string> first_difference(const Plan& plan, size_t entry, Executor& reference, Executor& other) {
   const std::vector<Step>& steps = plan.entries.at(entry).steps;
   for (size_t i = 0; i < steps.size(); ++i) {
+    const Step& step = steps[i];
     reference.run_step(entry, i);
     other.run_step(entry, i);
-    if (const auto found = compare_and_align(plan, steps[i], reference, other)) {
-      return fmt::format("in step {} ({}, {}), {}", i, steps[i].name, describe(steps[i]), *found);
+    Copies expected(plan, reference);
+    Copies actual(plan, other);
+    if (auto found =
+            difference(step, written_rows(step, expected.contents()), expected.contents(), actual.contents())) {
+      return fmt::format("in step {} ({}, {}), {}", i, step.name, describe(step), *found);
     }
+    for (const View* view : writes(step)) other.write(view->buffer, 0, expected.of(view->buffer));
   }
   return std::nullopt;
 }

@@ -71,6 +71,7 @@ void chat(const ChatArguments& arguments, const EngineOptions& options);
 void inspect(const std::string& model, const SourceOptions& source);
 void plan(const WorkloadArguments& arguments, const std::optional<std::string>& gpu, const EngineOptions& options);
 void bench(const WorkloadArguments& arguments, BenchArguments bench, const EngineOptions& options);
+void doctor();
 void bench_quant(bool json, const EngineOptions& options);
 void bench_language(const WorkloadArguments& arguments, const BenchArguments& bench, const EngineOptions& options);
 void bench_clips(const WorkloadArguments& arguments, const BenchArguments& bench, const EngineOptions& options);

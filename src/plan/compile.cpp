@@ -20,6 +20,7 @@ Plan compile(const Graph& graph, const PlanOptions& given) {
   current = taps ? tap_sites(set_precision(current, {}), options) : set_precision(current, options);
   if (options.drop_unused) current = drop_unused(current);
   if (options.merge_weights) current = merge_weights(current);
+  if (options.block_arithmetic) current = drop_unused(use_block_arithmetic(current));
   Plan plan = lower(current, options);
   place(plan, options.share_memory);
   return plan;

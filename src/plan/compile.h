@@ -32,6 +32,7 @@ struct PlanOptions {
   std::vector<Site> sites;
   std::vector<Override> overrides;
   Instrument instrument = Instrument::none;
+  bool block_arithmetic = false;  // Whether matmuls may take both operands in a block format, as on Blackwell.
 
   // None of these changes more than the rounding of a result. Tests turn them off.
   bool drop_rows = true;

@@ -106,6 +106,7 @@ std::string describe(const Step& step) {
 
 double floor_ms(const Cost& cost, const Peaks& peaks) {
   const double teraflops = cost.operands == DType::i8     ? peaks.int8_teraops
+                           : cost.operands == DType::e2m1 ? 2 * peaks.fp8_teraflops
                            : cost.operands == DType::e4m3 ? peaks.fp8_teraflops
                            : cost.operands == DType::bf16 ? peaks.bf16_teraflops
                                                           : peaks.f32_teraflops;

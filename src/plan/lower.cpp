@@ -136,8 +136,9 @@ class Sequence {
       matmul.w = view_of(stack_of(graph_, node.inputs[1]).first);
       if (node.has_weight_scales()) {
         matmul.w_scales = view_of(stack_of(graph_, node.inputs[2]).first);
-      } else if (node.inputs.size() == 3) {
+      } else if (node.inputs.size() >= 3) {
         matmul.x_scales = as_matrix(input(2));
+        if (node.inputs.size() == 4) matmul.w_scales = input(3);  // See `use_block_arithmetic`.
       }
       matmul.block = node.ints.empty() ? 0 : node.ints[0];
       matmul.routing = routing_of(graph_[stack_of(graph_, node.inputs[1]).first]);

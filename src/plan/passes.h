@@ -26,6 +26,8 @@ Graph tap_sites(const Graph& graph, const PlanOptions& options);
 Graph drop_unused(const Graph& graph);
 // Stacks the weights of matmuls that share an input, so that one step can run them all.
 Graph merge_weights(const Graph& graph);
+// Gives the matmuls that simulate NVFP4 or MXFP8 their input's codes and scales instead, and swizzles the weights'.
+Graph use_block_arithmetic(const Graph& graph);
 
 // The nodes that depend on no request, in the order in which the set-up should compute them.
 std::vector<NodeId> fold(const Graph& graph);

@@ -128,7 +128,7 @@ struct Matmul {
   View x;                        // [rows, depth]
   View w;                        // [outputs, depth]
   std::optional<View> x_scales;  // f32 [rows, ceil(depth / block)]: x stands for x times its block's scale.
-  std::optional<View> w_scales;  // Or else the same for w, dense, in e4m3 or e8m0.
+  std::optional<View> w_scales;  // The same for w, dense, in e4m3 or e8m0. With both, x's are too, and w's `swizzle`d.
   int64_t block = 0;
   std::vector<Part> parts;
   std::optional<Routing> routing;

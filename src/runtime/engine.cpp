@@ -29,6 +29,12 @@ bool choose_gpu(const EngineOptions& options) {
   return true;
 }
 
+bool simulates(const PlanOptions& options) {
+  return is_simulated(coarsest(options.precision, options.overrides)) ||
+         std::ranges::any_of(options.sites,
+                             [](const Site& site) { return site.precision && is_simulated(*site.precision); });
+}
+
 }  // namespace
 
 bool has_fp8(Device device) { return device == Device::cpu || cuda::unavailable() || cuda::card().has_fp8(); }
@@ -110,6 +116,18 @@ Engine::Engine(const std::function<Graph()>& write_graph, const EngineOptions& o
   if (driver_busy && options.device != Device::cpu) make_plan(plan_options(options, true));
   is_on_gpu_ = on_gpu.get();
   const PlanOptions chosen = plan_options(options, is_on_gpu_);
+  if (is_on_gpu_ && simulates(chosen) && cuda::has_block_arithmetic(options.cuda)) {
+    PlanOptions native = chosen;
+    native.block_arithmetic = true;
+    make_plan(native);
+    progress("Planning", 1, 1);
+    try {
+      executor_ = cuda::load(*plan_, options.cuda, progress);
+      return;
+    } catch (const cuda::NoRightKernel&) {
+      plan_.reset();  // The simulation runs instead, and its load reports the fault.
+    }
+  }
   if (!plan_ || precision_ != chosen.precision) make_plan(chosen);
   progress("Planning", 1, 1);
 

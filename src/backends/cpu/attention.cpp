@@ -135,8 +135,11 @@ std::vector<float> attend(const PackedRows& queries, const auto& row, const Cont
   return mixed;
 }
 
-void run_sequence(const Attention& attention, int64_t sequence, int64_t rows, const Memory& memory) {
-  const Context context(attention, sequence, rows, memory);
+// `wanted` are rising rows of the sequence.
+void run_sequence(const Attention& attention, int64_t sequence, const std::vector<int64_t>& wanted,
+                  const Memory& memory) {
+  const int64_t rows = std::ssize(wanted);
+  const Context context(attention, sequence, wanted.back() + 1, memory);
   if (context.size() == 0) throw Error("attention: sequence {} has no keys, but needs at least one", sequence);
   const View& view = attention.queries;
   const int64_t width = view.shape.back();
@@ -149,7 +152,8 @@ void run_sequence(const Attention& attention, int64_t sequence, int64_t rows, co
 #pragma omp for collapse(2) schedule(dynamic)
     for (int64_t kv_head = 0; kv_head < attention.kv_heads; ++kv_head) {
       for (int64_t top = 0; top < rows * group; top += kTileQueries) {
-        const auto row = [&](int64_t query) { return (top + query) / group; };
+        const auto index = [&](int64_t query) { return (top + query) / group; };
+        const auto row = [&](int64_t query) { return wanted[index(query)]; };
         const auto head = [&](int64_t query) { return kv_head * group + (top + query) % group; };
         const auto column = [&](int64_t query) { return head(query) * head_dim; };
         const auto read = [&](int64_t query, int64_t first, int64_t count, float* out) {
@@ -162,15 +166,15 @@ void run_sequence(const Attention& attention, int64_t sequence, int64_t rows, co
         const PackedRows queries(std::min(kTileQueries, rows * group - top), head_dim, read);
         const std::vector<float> mixed = attend(queries, row, context, kv_head, to_shares);
         for (int64_t query = 0; query < queries.rows(); ++query) {
-          std::copy_n(&mixed[query * head_dim], head_dim, &result[row(query) * width + column(query)]);
+          std::copy_n(&mixed[query * head_dim], head_dim, &result[index(query) * width + column(query)]);
         }
       }
     }
 
     Interpreter epilogue(attention.epilogue, memory, width);
 #pragma omp for
-    for (int64_t row = 0; row < rows; ++row) {
-      epilogue.run(sequence * view.shape[1] + row, 0, std::array<const float*, 1>{&result[row * width]});
+    for (int64_t i = 0; i < rows; ++i) {
+      epilogue.run(sequence * view.shape[1] + wanted[i], 0, std::array<const float*, 1>{&result[i * width]});
     }
   }
 }
@@ -179,9 +183,11 @@ void run_sequence(const Attention& attention, int64_t sequence, int64_t rows, co
 
 void run(const Attention& attention, const std::optional<Length>& length, const Memory& memory) {
   const Shape& shape = attention.queries.shape;
+  const TrueRows rows(shape, length, memory);
+  std::vector<std::vector<int64_t>> wanted(shape[0]);
+  for (int64_t i = 0; i < rows.size(); ++i) wanted[rows[i] / shape[1]].push_back(rows[i] % shape[1]);
   for (int64_t sequence = 0; sequence < shape[0]; ++sequence) {
-    const int64_t rows = memory.true_count(length, sequence, shape[1]);
-    if (rows > 0) run_sequence(attention, sequence, rows, memory);
+    if (!wanted[sequence].empty()) run_sequence(attention, sequence, wanted[sequence], memory);
   }
 }
 

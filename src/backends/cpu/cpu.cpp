@@ -27,12 +27,16 @@ std::string processor_name() {
   return "CPU";  // Arm kernels give no name.
 }
 
+void execute(const Step& step, const Memory& memory) {
+  std::visit([&](const auto& work) { cpu::run(work, step.length, memory); }, step.work);
+}
+
 class CpuExecutor final : public Executor {
  public:
   CpuExecutor(const Plan& plan, const Progress& progress) : plan_(plan), memory_(plan) {
     int64_t done = 0;
     for (const Step& step : plan.setup) {
-      execute(step);
+      execute(step, memory_);
       progress("Preparing weights", ++done, std::ssize(plan.setup));
     }
     memory_.end_setup();
@@ -50,16 +54,16 @@ class CpuExecutor final : public Executor {
   }
 
   void run(size_t entry) override {
-    for (const Step& step : steps(entry)) execute(step);
+    for (const Step& step : steps(entry)) execute(step, memory_);
   }
 
-  void run_step(size_t entry, size_t step) override { execute(steps(entry).at(step)); }
+  void run_step(size_t entry, size_t step) override { execute(steps(entry).at(step), memory_); }
 
   std::vector<StepTime> profile(size_t entry) override {
     std::vector<StepTime> times;
     for (const Step& step : steps(entry)) {
       const auto start = std::chrono::steady_clock::now();
-      execute(step);
+      execute(step, memory_);
       const std::chrono::duration<double, std::milli> time = std::chrono::steady_clock::now() - start;
       times.push_back({kKernelNames.at(step.work.index()), time.count()});
     }
@@ -71,10 +75,6 @@ class CpuExecutor final : public Executor {
 
  private:
   [[nodiscard]] const std::vector<Step>& steps(size_t entry) const { return plan_.entries.at(entry).steps; }
-
-  void execute(const Step& step) {
-    std::visit([&](const auto& work) { cpu::run(work, step.length, memory_); }, step.work);
-  }
 
   void check_range(int index, int64_t offset, int64_t bytes) const {
     const Buffer& buffer = plan_.buffers.at(index);
@@ -93,6 +93,10 @@ class CpuExecutor final : public Executor {
 
 std::unique_ptr<Executor> load(const Plan& plan, const Progress& progress) {
   return std::make_unique<CpuExecutor>(plan, progress);
+}
+
+void run_step(const Plan& plan, const Step& step, std::vector<std::byte*> places, std::span<const int64_t> sample) {
+  execute(step, Memory(plan, std::move(places), sample));
 }
 
 }  // namespace tachy::cpu

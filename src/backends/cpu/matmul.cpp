@@ -76,11 +76,24 @@ std::vector<Run> runs_of(const Matmul& matmul, const TrueRows& rows, const Memor
   const auto* groups = reinterpret_cast<const int32_t*>(memory.contents(matmul.routing->groups));
   std::vector<Run> runs;
   for (int64_t row = 0; row < rows.size(); ++row) {
-    if (groups[row] < 0) continue;
-    if (row == 0 || groups[row] != groups[row - 1]) runs.push_back({row, row, groups[row] * matmul.routing->stride});
+    const int32_t group = groups[rows[row]];
+    if (group < 0) continue;
+    if (row == 0 || group != groups[rows[row - 1]]) runs.push_back({row, row, group * matmul.routing->stride});
     ++runs.back().end;
   }
   return runs;
+}
+
+// So many rows of the weights' swizzled scales, as a dense matrix.
+std::vector<std::byte> unswizzle(const Matmul& matmul, const Memory& memory, int64_t first, int64_t rows) {
+  const int64_t blocks = matmul.w.shape[1] / matmul.block;
+  const std::byte* tiles = memory.contents(matmul.w_scales.value());
+  std::vector<std::byte> dense;
+  for (int64_t row = first; row < first + rows; ++row) {
+    const std::byte* start = tiles + row / 128 * 128 * round_up(blocks, 4) + row % 32 * 16 + row % 128 / 32 * 4;
+    for (int64_t block = 0; block < blocks; ++block) dense.push_back(start[block / 4 * 512 + block % 4]);
+  }
+  return dense;
 }
 
 // `x` holds `rows[top]` and those after it.
@@ -96,8 +109,15 @@ void run_tile(const PackedRows& x, const TrueRows& rows, int64_t top, int64_t sh
       return Matrix{memory.contents(view, (shift + first_row + tile.first) * view.strides[0]), view.dtype, columns,
                     view.strides[0]};
     };
-    const std::optional<View>& scales = matmul.w_scales;
-    multiply(x, {rows_of(matmul.w), scales ? rows_of(*scales) : Matrix{}, scales ? matmul.block : 0}, product);
+    Weights weights{rows_of(matmul.w), {}, matmul.w_scales ? matmul.block : 0};
+    std::vector<std::byte> unswizzled;
+    if (matmul.w_scales && matmul.x_scales) {
+      unswizzled = unswizzle(matmul, memory, first_row + tile.first, columns);
+      weights.scales = {unswizzled.data(), matmul.w_scales->dtype, columns, std::ssize(unswizzled) / columns};
+    } else if (matmul.w_scales) {
+      weights.scales = rows_of(*matmul.w_scales);
+    }
+    multiply(x, weights, product);
     results.push_back(product);
   }
   Interpreter epilogue(part.epilogue, memory, tile.width);

@@ -34,7 +34,13 @@ Memory::Memory(const Plan& plan) : plan_(plan) {
         needed / 1e9, total / 1e9);
   }
   std::ranges::transform(plan.region_bytes, regions_.begin(), map_zeros);
+  for (const Buffer& buffer : plan.buffers) {
+    places_.push_back(regions_.at(static_cast<size_t>(buffer.region)).get() + buffer.offset);
+  }
 }
+
+Memory::Memory(const Plan& plan, std::vector<std::byte*> places, std::span<const int64_t> sample)
+    : plan_(plan), places_(std::move(places)), sample_(sample), in_setup_(false) {}
 
 void Memory::end_setup() {
   regions_.at(static_cast<size_t>(Region::setup)).reset();
@@ -47,10 +53,7 @@ void Memory::end_setup() {
   in_setup_ = false;
 }
 
-std::byte* Memory::place(int buffer) const {
-  const Buffer& placed = plan_.buffers[buffer];
-  return regions_[static_cast<size_t>(placed.region)].get() + placed.offset;
-}
+std::byte* Memory::place(int buffer) const { return places_[buffer]; }
 
 const std::byte* Memory::contents(int buffer) const {
   const std::byte* source = plan_.buffers[buffer].source.get();
@@ -71,9 +74,13 @@ TrueRows::TrueRows(const Shape& shape, const std::optional<Length>& length, cons
   for (int64_t sequence = 0; sequence < sequences; ++sequence) {
     starts_.push_back(starts_.back() + memory.true_count(length, sequence, rows_));
   }
+  if (memory.sample().empty()) return;
+  std::ranges::copy_if(memory.sample(), std::back_inserter(sampled_.emplace()),
+                       [&](int64_t row) { return row % rows_ < starts_[row / rows_ + 1] - starts_[row / rows_]; });
 }
 
 int64_t TrueRows::operator[](int64_t index) const {
+  if (sampled_) return (*sampled_)[index];
   const auto start = std::ranges::upper_bound(starts_, index) - 1;
   return (start - starts_.begin()) * rows_ + index - *start;
 }

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "plan/plan.h"
@@ -17,6 +18,8 @@ namespace tachy::cpu {
 class Memory {
  public:
   explicit Memory(const Plan& plan);
+  // The caller's memory, by buffer. Only the rows in `sample`, which rises, are computed; all if it is empty.
+  Memory(const Plan& plan, std::vector<std::byte*> places, std::span<const int64_t> sample);
 
   // Copies the weights that requests read, as a mapped file changes with whoever writes to it.
   void end_setup();
@@ -37,24 +40,28 @@ class Memory {
   [[nodiscard]] int64_t count(const Length& length, int64_t sequence) const;
   // How many of a sequence's `rows` are not padding.
   [[nodiscard]] int64_t true_count(const std::optional<Length>& length, int64_t sequence, int64_t rows) const;
+  [[nodiscard]] std::span<const int64_t> sample() const { return sample_; }
 
  private:
   const Plan& plan_;
   std::array<std::shared_ptr<std::byte>, kRegions> regions_;
+  std::vector<std::byte*> places_;
+  std::span<const int64_t> sample_;
   bool in_setup_ = true;
 };
 
-// The rows of a shape that are not padding, numbered as in row-major order.
+// The rows of a shape that are not padding, and are in the sample if there is one, numbered as in row-major order.
 class TrueRows {
  public:
   TrueRows(const Shape& shape, const std::optional<Length>& length, const Memory& memory);
 
-  [[nodiscard]] int64_t size() const { return starts_.back(); }
+  [[nodiscard]] int64_t size() const { return sampled_ ? std::ssize(*sampled_) : starts_.back(); }
   [[nodiscard]] int64_t operator[](int64_t index) const;
 
  private:
   int64_t rows_;                    // Of one sequence, with its padding.
   std::vector<int64_t> starts_{0};  // How many true rows come before each sequence; then how many there are.
+  std::optional<std::vector<int64_t>> sampled_;
 };
 
 }  // namespace tachy::cpu

@@ -1,7 +1,9 @@
 #include "backends/cuda/cache.h"
 
+#include <fmt/core.h>
 #include <pwd.h>
 #include <unistd.h>
+#include <xxhash.h>
 
 #include <cstdlib>
 #include <fstream>
@@ -35,6 +37,26 @@ void write_cached(const fs::path& path, const std::string& bytes) {
   std::error_code ignored;  // Writing then fails, and says why.
   fs::create_directories(path.parent_path(), ignored);
   write_file(path, bytes);
+}
+
+std::string digest(std::string_view bytes) {
+  const XXH128_hash_t hash = XXH3_128bits(bytes.data(), bytes.size());
+  return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
+}
+
+std::optional<std::string> read_checksummed(const fs::path& path) {
+  const std::string file = read_cached(path);
+  std::string rest = file.substr(std::min(file.size(), digest("").size()));
+  return file.starts_with(digest(rest)) ? std::optional(std::move(rest)) : std::nullopt;
+}
+
+bool write_checksummed(const fs::path& path, const std::string& bytes) {
+  try {
+    write_cached(path, digest(bytes) + bytes);
+    return true;
+  } catch (const std::runtime_error&) {
+    return false;
+  }
 }
 
 }  // namespace tachy::cuda

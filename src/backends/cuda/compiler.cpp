@@ -1,70 +1,50 @@
 #include "backends/cuda/compiler.h"
 
-#include <xxhash.h>
-
 #include <algorithm>
 #include <array>
+#include <map>
 #include <mutex>
 #include <optional>
 
 #include "backends/cuda/architecture.h"
 #include "backends/cuda/cache.h"
 #include "backends/cuda/embedded.h"
-#include "backends/cuda/library.h"
+#include "backends/cuda/nvrtc.h"
 #include "backends/cuda/parallel.h"
 #include "core/error.h"
 
 namespace tachy::cuda {
 namespace {
 
-struct Nvrtc {
-  Library library{{"libnvrtc.so.13", "libnvrtc.so.12"},
-                  "install the CUDA toolkit, 12.4 or later, or put the folder that holds NVRTC on LD_LIBRARY_PATH",
-                  [](const Library& nvrtc, int status) -> std::string {
-                    return reinterpret_cast<const char* (*)(int)>(nvrtc.find("nvrtcGetErrorString"))(status);
-                  }};
-  Function<int*, int*> version{library, "nvrtcVersion"};
-  Function<void**, const char*, const char*, int, const char* const*, const char* const*> create{library,
-                                                                                                 "nvrtcCreateProgram"};
-  Function<void*, int, const char* const*> compile{library, "nvrtcCompileProgram"};
-  Function<void*, size_t*> log_size{library, "nvrtcGetProgramLogSize"};
-  Function<void*, char*> log{library, "nvrtcGetProgramLog"};
-  Function<void*, size_t*> code_size{library, "nvrtcGetCUBINSize"};
-  Function<void*, char*> code{library, "nvrtcGetCUBIN"};
-  Function<void**> destroy{library, "nvrtcDestroyProgram"};
+// Files that the disk would not take, so that this process at least compiles each kernel once.
+class Unsaved {
+ public:
+  void keep(const std::string& key, std::string file) {
+    const std::scoped_lock lock(mutex_);
+    files_[key] = std::move(file);
+  }
+  std::optional<std::string> find(const std::string& key) {
+    const std::scoped_lock lock(mutex_);
+    const auto found = files_.find(key);
+    return found == files_.end() ? std::nullopt : std::optional(found->second);
+  }
+
+ private:
+  std::mutex mutex_;
+  std::map<std::string, std::string> files_;
 };
 
-const Nvrtc& nvrtc() {
-  static const Nvrtc instance;
-  return instance;
-}
-
-std::string digest(std::string_view bytes) {
-  const XXH128_hash_t hash = XXH3_128bits(bytes.data(), bytes.size());
-  return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
-}
-
-// A cached file is a digest of the rest, the warnings, a zero byte, and the code.
-std::string pack(const Binary& binary) {
-  const std::string rest = binary.warnings + '\0' + binary.code;
-  return digest(rest) + rest;
-}
-
-std::optional<Binary> unpack(std::string_view file) {
-  const std::string_view rest = file.substr(std::min(file.size(), digest("").size()));
-  if (!file.starts_with(digest(rest))) return std::nullopt;
-  const size_t zero = rest.find('\0');
-  return Binary{std::string(rest.substr(zero + 1)), std::string(rest.substr(0, zero))};
+std::string first_error(const std::string& log) {
+  const size_t line_break = log.rfind('\n', log.find("error"));
+  const size_t start = line_break == std::string::npos || line_break + 1 == log.size() ? 0 : line_break + 1;
+  return log.substr(start, log.find('\n', start) - start);
 }
 
 class Compiler {
  public:
   explicit Compiler(int capability)
-      : architecture_("--gpu-architecture=" + architecture_of(capability).target()) {
-    int major = 0;
-    int minor = 0;
-    nvrtc().version(&major, &minor);
-    std::string everything = fmt::format("{}.{}", major, minor);
+      : nvrtc_(nvrtc_for(capability)), architecture_("--gpu-architecture=" + architecture_of(capability).target()) {
+    std::string everything = nvrtc_.version().text();
     for (const char* option : options_) everything += option;
     for (const auto& [name, text] : embedded_files()) {
       if (!name.ends_with(".cuh")) continue;
@@ -75,23 +55,27 @@ class Compiler {
     setting_ = digest(everything);
   }
 
+  [[nodiscard]] const std::string& setting() const { return setting_; }
+
+  // A cached file is the warnings, a zero byte, and the code. If it fails, there is no code, and the first error.
   [[nodiscard]] Binary find_or_compile(const std::string& source) const {
-    const std::filesystem::path path = cache_folder() / "kernels" / digest(setting_ + source);
-    if (std::optional<Binary> found = unpack(read_cached(path))) return std::move(*found);
+    static Unsaved unsaved;
+    const std::string key = digest(setting_ + source);
+    const std::filesystem::path path = cache_folder() / "kernels" / key;
+    std::optional<std::string> file = read_checksummed(path);
+    if (!file) file = unsaved.find(key);
+    if (file) return {file->substr(file->find('\0') + 1), file->substr(0, file->find('\0'))};
     Binary binary = compile(source);
-    try {
-      write_cached(path, pack(binary));
-    } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch)
-      // A robot with a read-only disk must still start.
-    }
+    file = binary.warnings + '\0' + binary.code;
+    if (!binary.code.empty() && !write_checksummed(path, *file)) unsaved.keep(key, std::move(*file));
     return binary;
   }
 
  private:
   [[nodiscard]] Binary compile(const std::string& source) const {
     void* program = nullptr;
-    nvrtc().create(&program, source.c_str(), "kernel.cu", static_cast<int>(headers_.size()), headers_.data(),
-                   header_names_.data());
+    nvrtc_.create(&program, source.c_str(), "kernel.cu", static_cast<int>(headers_.size()), headers_.data(),
+                  header_names_.data());
     const auto fetch = [&](const auto& get_size, const auto& get) {
       size_t size = 0;
       get_size(program, &size);
@@ -99,14 +83,15 @@ class Compiler {
       get(program, text.data());
       return text;
     };
-    const bool failed = nvrtc().compile.attempt(program, static_cast<int>(options_.size()), options_.data()) != 0;
-    Binary binary{failed ? "" : fetch(nvrtc().code_size, nvrtc().code), fetch(nvrtc().log_size, nvrtc().log)};
-    nvrtc().destroy(&program);
+    const bool failed = nvrtc_.compile.attempt(program, static_cast<int>(options_.size()), options_.data()) != 0;
+    Binary binary{failed ? "" : fetch(nvrtc_.code_size, nvrtc_.code), fetch(nvrtc_.log_size, nvrtc_.log)};
+    nvrtc_.destroy(&program);
     std::erase(binary.warnings, '\0');
-    if (failed) throw Error("NVRTC could not compile this kernel:\n{}\n{}", source, binary.warnings);
+    if (failed) binary.warnings = first_error(binary.warnings);
     return binary;
   }
 
+  const Nvrtc& nvrtc_;
   std::string architecture_;
   std::array<const char*, 5> options_{architecture_.c_str(), "--std=c++20", "--device-as-default-execution-space",
                                       "--ptxas-options=--warn-on-spills",
@@ -116,20 +101,38 @@ class Compiler {
   std::string setting_;  // A digest of all but the source that decides the code.
 };
 
+// Calls `compile(compiler, i)` for each launch.
+void for_each_kernel(size_t count, int capability, const Progress& progress, const auto& compile) {
+  if (count == 0) return;
+  const Compiler compiler(capability);
+  const auto total = static_cast<int64_t>(count);
+  std::mutex reporting;
+  int64_t done = 0;
+  parallel_for(total, [&](int64_t i) {
+    compile(compiler, i);
+    const std::scoped_lock lock(reporting);
+    progress("Compiling kernels", ++done, total);
+  });
+}
+
 }  // namespace
 
 std::vector<Binary> compile_kernels(const std::vector<const Launch*>& launches, int capability,
                                     const Progress& progress) {
-  const Compiler compiler(capability);
   std::vector<Binary> binaries(launches.size());
-  std::mutex reporting;
-  int64_t done = 0;
-  parallel_for(std::ssize(launches), [&](int64_t i) {
+  for_each_kernel(launches.size(), capability, progress, [&](const Compiler& compiler, int64_t i) {
     binaries[i] = compiler.find_or_compile(launches[i]->source);
-    const std::scoped_lock lock(reporting);
-    progress("Compiling kernels", ++done, std::ssize(launches));
+    if (binaries[i].code.empty()) throw Error("{} does not compile: {}", launches[i]->kernel, binaries[i].warnings);
   });
   return binaries;
 }
+
+void compile_ahead(const std::vector<const Launch*>& launches, int capability, const Progress& progress) {
+  for_each_kernel(launches.size(), capability, progress, [&](const Compiler& compiler, int64_t i) {
+    std::ignore = compiler.find_or_compile(launches[i]->source);
+  });
+}
+
+std::string compiler_digest(int capability) { return Compiler(capability).setting(); }
 
 }  // namespace tachy::cuda

@@ -191,6 +191,19 @@ std::vector<Shape> key_of(const Launch::VendorAttention& call) {
 
 }  // namespace
 
+size_t Cudnn::version() {
+  try {
+    // One that was built for a later CUDA than the driver's cannot run.
+    const auto ask = [](const char* name) { return reinterpret_cast<size_t (*)()>(api().library.find(name))(); };
+    const Version needed{static_cast<int>(ask("cudnnGetCudartVersion") / 1000)};
+    constexpr size_t kOldest = 91'000;
+    const size_t version = ask("cudnnGetVersion");
+    return driver_version() >= needed && version >= kOldest ? version : 0;
+  } catch (const Error&) {
+    return 0;
+  }
+}
+
 Cudnn::Cudnn(Handle stream, Allocator& allocator) : allocator_(allocator) {
   Handle handle = nullptr;
   api().create_handle(&handle);

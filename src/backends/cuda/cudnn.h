@@ -12,6 +12,9 @@ namespace tachy::cuda {
 
 class Cudnn {
  public:
+  // Zero if the library is not installed, is older than 9.10, or does not suit the driver.
+  static size_t version();
+
   Cudnn(Handle stream, Allocator& allocator);
 
   // Compiles for such a call, which cannot be done while a graph is being captured.

@@ -25,6 +25,16 @@ const Driver& driver() {
   return instance;
 }
 
+std::optional<Version> driver_version() {
+  try {
+    int number = 0;
+    driver().version(&number);
+    return Version{number / 1000, number % 1000 / 10};
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
 Owned own(Handle handle, const Function<Handle>& release) {
   // After a kernel's fault every call fails, and that fault has been reported already.
   return {handle, [&release, &api = driver()](Handle owned) {
@@ -40,11 +50,13 @@ Card card() {
     return value;
   };
   constexpr int kMultiprocessors = 16;
+  constexpr int kIntegrated = 18;
   constexpr int kMajor = 75;
   constexpr int kMinor = 76;
   std::array<char, 256> name{};
   driver().device_name(name.data(), name.size(), 0);
-  return {name.data(), 10 * attribute(kMajor) + attribute(kMinor), attribute(kMultiprocessors)};
+  return {name.data(), 10 * attribute(kMajor) + attribute(kMinor), attribute(kMultiprocessors),
+          attribute(kIntegrated) != 0};
 }
 
 std::optional<std::string> unavailable() {

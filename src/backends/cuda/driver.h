@@ -5,7 +5,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 
+#include "backends/cuda/architecture.h"
 #include "backends/cuda/library.h"
 
 namespace tachy::cuda {
@@ -36,6 +38,7 @@ struct Driver {
 
   Library library;
   Function<unsigned> init{library, "cuInit"};
+  Function<int*> version{library, "cuDriverGetVersion"};
   Function<char*, int, int> device_name{library, "cuDeviceGetName"};
   Function<int*, int, int> device_attribute{library, "cuDeviceGetAttribute"};
   Function<Handle*, int> retain_context{library, "cuDevicePrimaryCtxRetain"};
@@ -76,6 +79,9 @@ struct Driver {
 
 // Starts the driver on first use, and makes its context the calling thread's. Throws if there is no card.
 const Driver& driver();
+
+// The newest release of CUDA that the driver supports, if there is a GPU.
+std::optional<Version> driver_version();
 
 Owned own(Handle handle, const Function<Handle>& release);
 

@@ -6,15 +6,15 @@
 
 namespace tachy::cuda {
 
-Library::Library(std::initializer_list<const char*> files, const char* fix, Explain explain)
+Library::Library(const std::vector<std::string>& files, const char* fix, Explain explain)
     : fix_(fix), explain_(explain) {
-  for (const char* file : files) {
-    for (const std::string folder : {"", "/usr/local/cuda/lib64/"}) {
+  for (const std::string& file : files) {
+    for (const std::string folder : {"", kToolkitFolder}) {
       handle_ = dlopen((folder + file).c_str(), RTLD_NOW | RTLD_LOCAL);
       if (handle_) return;
     }
   }
-  throw Error("{} was not found; {}", *files.begin(), fix);
+  throw Error("{} was not found; {}", files.front(), fix);
 }
 
 void* Library::find(const char* name) const {

@@ -2,10 +2,12 @@
 // needs no toolkit, and the program starts where there is none.
 #pragma once
 
-#include <initializer_list>
 #include <string>
+#include <vector>
 
 namespace tachy::cuda {
+
+inline constexpr auto kToolkitFolder = "/usr/local/cuda/lib64/";
 
 // It stays open until the process ends.
 class Library {
@@ -13,7 +15,7 @@ class Library {
   using Explain = std::string (*)(const Library&, int status);
 
   // Opens the first of `files` that the loader or the toolkit's folder has. `fix` ends the message if there is none.
-  Library(std::initializer_list<const char*> files, const char* fix, Explain explain);
+  Library(const std::vector<std::string>& files, const char* fix, Explain explain);
 
   [[nodiscard]] void* find(const char* name) const;
   [[noreturn]] void fail(const char* name, int status) const;

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <cstring>
-#include <utility>
+#include <fstream>
+#include <limits>
 
+#include "backends/cuda/cuda.h"
 #include "backends/cuda/parallel.h"
 #include "backends/out_of_memory.h"
 
@@ -18,15 +20,22 @@ std::byte* start_of(const Owned& memory) { return static_cast<std::byte*>(memory
 // memory and on from there would.
 bool is_gathered(const Buffer& buffer) { return buffer.region == Region::input && buffer.bytes <= 100'000; }
 
+int64_t available_on_host() {
+  std::ifstream info("/proc/meminfo");
+  int64_t kilobytes = 0;
+  for (std::string name; info >> name >> kilobytes; info.ignore(std::numeric_limits<int>::max(), '\n')) {
+    if (name == "MemAvailable:") return kilobytes * 1024;
+  }
+  return 0;
+}
+
 void check_free(const Plan& plan) {
   constexpr int64_t kForKernels = 100'000'000;
   const int64_t needed = plan.resident_bytes() + plan.bytes(Region::setup) + kForKernels;
-  size_t free = 0;
-  size_t total = 0;
-  driver().memory_info(&free, &total);
-  if (std::cmp_greater(needed, free)) {
+  const auto [free, total] = memory_info();
+  if (needed > free) {
     throw OutOfMemory(
-        "too little GPU memory: loading needs {:.2f} GB, and {:.2f} of the card's {:.2f} GB are free. Stop other "
+        "too little GPU memory: loading needs {:.2f} GB, and {:.2f} of the GPU's {:.2f} GB are free. Stop other "
         "programs on it, choose a narrower --precision, or use --device cpu",
         static_cast<double>(needed) / 1e9, static_cast<double>(free) / 1e9, static_cast<double>(total) / 1e9);
   }
@@ -34,9 +43,24 @@ void check_free(const Plan& plan) {
 
 }  // namespace
 
+MemoryInfo memory_info() {
+  size_t free = 0;
+  size_t total = 0;
+  driver().memory_info(&free, &total);
+  MemoryInfo info{static_cast<int64_t>(free), static_cast<int64_t>(total)};
+  if (card().is_integrated) info.free = std::clamp(available_on_host(), info.free, info.total);
+  return info;
+}
+
 Owned Allocator::on_card(int64_t bytes) {
+  constexpr int kOutOfMemory = 2;
   void* address = nullptr;
-  driver().allocate(&address, std::max<int64_t>(bytes, 1));
+  const int status = driver().allocate.attempt(&address, std::max<int64_t>(bytes, 1));
+  if (status == kOutOfMemory) {
+    throw OutOfMemory("too little GPU memory for {:.2f} GB more. Stop other programs, or choose a narrower --precision",
+                      static_cast<double>(bytes) / 1e9);
+  }
+  if (status != 0) driver().library.fail("cuMemAlloc", status);
   ++count_;
   return own(address, driver().free);
 }

@@ -9,6 +9,14 @@
 
 namespace tachy::cuda {
 
+struct MemoryInfo {
+  int64_t free = 0;
+  int64_t total = 0;
+};
+
+// Where the GPU shares the host's memory, the page cache counts as free, since the system gives it up on demand.
+MemoryInfo memory_info();
+
 // Counts what it hands out, to show that requests allocate nothing.
 class Allocator {
  public:

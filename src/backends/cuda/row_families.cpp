@@ -3,7 +3,9 @@
 #include <bit>
 #include <numeric>
 
+#include "backends/cuda/cublaslt.h"
 #include "backends/cuda/family.h"
+#include "backends/cuda/kernels/scale_tiles.cuh"
 #include "backends/cuda/matmul_shape.h"
 
 namespace tachy::cuda {
@@ -106,15 +108,31 @@ Launch write_rows(const Task& task, const Tiling& tiling) {
 // Tiling: the columns of a piece.
 std::vector<Offer> offer_vendor(const Task& task) {
   const auto* matmul = std::get_if<Matmul>(&task.step.work);
-  if (!matmul || matmul->routing || !matmul->taps.empty() || task.kernels != Kernels::vendor) return {};
+  if (!matmul || matmul->routing || !matmul->taps.empty()) return {};
   const MatmulShape shape(*matmul);
-  if (!shape.suits_tensor_cores() || shape.is_packed || shape.is_integer || shape.block > 0 ||
-      matmul->w.shape[0] % 16 != 0)
-    return {};
+  const bool is_plain = shape.suits_tensor_cores() && !shape.is_packed && !shape.is_integer && shape.block == 0;
+  // No kernel of tachy's own multiplies two block formats.
+  const bool suits = matmul->x_scales && matmul->w_scales ? task.architecture().block_scaled
+                                                          : is_plain && task.kernels == Kernels::vendor;
+  if (!suits || matmul->w.shape[0] % 16 != 0) return {};
   for (const int piece : {256, 128, 64, 32}) {
     if (shape.suits_fragments_of(piece)) return {{{piece}}};
   }
   return {};
+}
+
+// Makes the launch start by laying x's scales out as cuBLASLt takes them, in its own memory.
+void add_swizzle(const Task& task, const View& scales, Launch& launch) {
+  const int words = device::scale_words(static_cast<int>(scales.shape[0]), static_cast<int>(scales.shape[1]));
+  KernelWriter writer(task.plan, task.step,
+                      {.grid = {ceil_div(words, kThreads), 1},
+                       .threads = kThreads,
+                       .pointers = {address_of(scales), {Launch::kOwn, launch.own_bytes}},
+                       .rows = launch.rows});
+  writer.set({{"kWords", words}, {"kBlocks", scales.shape[1]}});
+  writer.set_strides({{"kStride", scales.strides[0]}});
+  launch.before.push_back(std::move(writer).finish("swizzle_scales"));
+  launch.own_bytes += words * size_of(DType::i32);
 }
 
 Launch write_vendor(const Task& task, const Tiling& tiling) {
@@ -131,7 +149,8 @@ Launch write_vendor(const Task& task, const Tiling& tiling) {
   writer.add_parts(shape.matmul);
   Launch launch = std::move(writer).finish("rows");
   launch.vendor = &shape.matmul;
-  launch.own_bytes = shape.rows * shape.matmul.w.shape[0] * size_of(DType::bf16);
+  launch.own_bytes = products_bytes(shape.matmul);
+  if (shape.matmul.x_scales) add_swizzle(task, *shape.matmul.x_scales, launch);
   return launch;
 }
 

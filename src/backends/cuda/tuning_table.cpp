@@ -54,6 +54,11 @@ TuningTable::TuningTable(const Card& card) {
   user_ = parse(read_cached(path_), path_.string());
 }
 
+std::optional<std::string> TuningTable::users_choice(const std::string& signature) const {
+  const auto line = user_.find(signature);
+  return line == user_.end() ? std::nullopt : std::optional(line->second);
+}
+
 Candidate TuningTable::choose(const Task& task) const {
   const std::vector<Candidate> all = candidates(task);
   for (const std::string& start : {signature(task), product_of(task.step)}) {

@@ -17,6 +17,11 @@ class TuningTable {
  public:
   explicit TuningTable(const Card& card);
 
+  // Whether tachy has been run and tuned on this model of GPU.
+  [[nodiscard]] bool is_shipped() const { return !shipped_.empty(); }
+  // The candidate that the user's table names for exactly this signature.
+  [[nodiscard]] std::optional<std::string> users_choice(const std::string& signature) const;
+
   [[nodiscard]] Candidate choose(const Task& task) const;
   void set(const std::string& signature, const std::string& candidate) { user_[signature] = candidate; }
   // Writes the user's table, and returns its path.
