@@ -14,6 +14,7 @@ SWITCHES = {
     "--continued",
     "--greedy",
     "--json",
+    "--no-api-key",
     "--no-dependent-launch",
     "--profile",
     "--raw",

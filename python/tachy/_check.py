@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import subprocess
 import tempfile
 import warnings
@@ -13,6 +12,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ._errors import Error, PolicyWarning
+from ._files import copy_privately, refuse_inputs_as_outputs
 from ._local import Precision, load, override_texts
 from ._locate import PROGRAM, locate
 
@@ -65,13 +65,20 @@ def check(
     if against == "recorded" and is_dataset(data):
         raise Error("a data set holds no answers of the policy; compare against fp32, or with lerobot=True")
 
+    # The program sees neither the original of converted data, nor where its recording is kept.
+    outputs = {
+        name: Path(file).expanduser() for name, file in (("out", out), ("save_recording", save_recording)) if file
+    }
+    source = data if isinstance(data, Path) else getattr(data, "root", None)
+    inputs = model, folder, source, calibration, robot, tokenizer
+    refuse_inputs_as_outputs(outputs, (Path(file).expanduser() for file in inputs if file))
+
     with tempfile.TemporaryDirectory() as temporary:
         if lerobot or is_dataset(data):
             recording = Path(temporary, "lerobot.tachy")
             convert(folder, data, lerobot, samples, flags, recording)
             if save_recording:
-                kept = Path(save_recording).expanduser()
-                Path(shutil.copy(recording, f"{kept}.partial")).replace(kept)
+                copy_privately(recording, outputs["save_recording"])
             data = recording
         flags = {"out": f"{temporary}/page.html", "data": str(data)} | flags
         command = [
@@ -86,7 +93,9 @@ def check(
         result = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace", check=False)
     report: dict[str, Any] = json.loads(result.stdout or "{}")
     if result.returncode != 0 and report.get("passed", True):
-        raise Error(result.stderr.rpartition("error: ")[2].strip() or f"tachy ended with status {result.returncode}")
+        raise Error(
+            f"\n{result.stderr}".rpartition("\nerror: ")[2].strip() or f"tachy ended with status {result.returncode}"
+        )
     for text in report["warnings"]:
         warnings.warn(text, PolicyWarning, stacklevel=2)
     return report

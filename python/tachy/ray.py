@@ -5,7 +5,7 @@ that it had is given to another.
 """
 
 import asyncio
-import hmac
+import logging
 import os
 import time
 from collections.abc import Mapping
@@ -15,11 +15,12 @@ from ray import serve
 from ray.exceptions import RayActorError
 from ray.serve.exceptions import BackPressureError
 from starlette.applications import Starlette
+from starlette.requests import HTTPConnection
 from starlette.responses import PlainTextResponse
 from starlette.routing import Route, WebSocketRoute
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
-from . import _wire
+from . import _access, _wire
 from ._errors import DeviceError, Error
 from ._local import load
 
@@ -69,20 +70,26 @@ class Engine:
 
 
 class Front:
-    def __init__(self, engines: Any, api_key: str | None) -> None:
+    def __init__(self, engines: Any, access: _access.Access) -> None:
         self._engines = engines
-        self._authorization = f"Api-Key {api_key}".encode() if api_key else None
+        self._access = access
 
     def __serve_build_asgi_app__(self) -> Starlette:
         return Starlette(routes=[WebSocketRoute("/", self._converse), Route("/healthz", self._health)])
 
-    async def _health(self, _request: object) -> PlainTextResponse:
+    def _refusal(self, request: HTTPConnection, *, needs_key: bool) -> str | None:
+        address, _port = request.scope.get("server") or ("", None)
+        return self._access.refusal(request.headers, address, needs_key=needs_key)
+
+    async def _health(self, request: HTTPConnection) -> PlainTextResponse:
+        if refusal := self._refusal(request, needs_key=False):
+            return PlainTextResponse(f"{refusal}\n", 403)
         metadata = await self._ask(self._engines.metadata)
         return PlainTextResponse(f"{metadata}\n", 503) if isinstance(metadata, str) else PlainTextResponse("OK\n")
 
     async def _converse(self, socket: WebSocket) -> None:
-        given = socket.headers.get("authorization", "").encode("latin-1")
-        if self._authorization is not None and not hmac.compare_digest(given, self._authorization):
+        if refusal := self._refusal(socket, needs_key=True):
+            logging.getLogger("ray.serve").warning("refused: %s", refusal)  # The client sees only the status.
             await socket.close()  # Before it is accepted, this answers 403.
             return
         try:
@@ -125,17 +132,17 @@ async def deliver(socket: WebSocket, reply: dict[str, Any] | str) -> None:
 
 
 def application(arguments: Mapping[str, Any]) -> Any:
-    """Takes `model`, `replicas`, `api_key` and the options of `tachy.load`.
+    """Takes `model`, `replicas`, `api_key`, `api_key_file`, `no_api_key`, `allow_origin` and `tachy.load`'s options.
 
     The key's default is $TACHY_API_KEY. Each replica takes a GPU, or with device=cpu a core.
     """
     options = {"device": "cuda", **arguments}
     model, replicas = options.pop("model", None), str(options.pop("replicas", 1))
-    api_key = options.pop("api_key", os.environ.get("TACHY_API_KEY"))
+    access = _access.Access({name: options.pop(name, None) for name in _access.OPTIONS})
     if model is None or not replicas.isdecimal() or int(replicas) < 1 or not options.keys() <= LOAD_OPTIONS:
         raise Error(
             f"the arguments are {sorted(arguments)}; expected model, and optionally a positive number of replicas, "
-            f"api_key and {', '.join(sorted(LOAD_OPTIONS))}"
+            f"and {', '.join(sorted(_access.OPTIONS | LOAD_OPTIONS))}"
         )
     engines = serve.deployment(
         Engine,
@@ -147,4 +154,4 @@ def application(arguments: Mapping[str, Any]) -> Any:
     )
     # Every open connection counts as an ongoing request.
     front = serve.deployment(serve.ingress()(Front), ray_actor_options={"num_cpus": 0}, max_ongoing_requests=1024)
-    return front.bind(engines.bind(os.fspath(model), options), api_key)
+    return front.bind(engines.bind(os.fspath(model), options), access)

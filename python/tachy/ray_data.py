@@ -5,6 +5,7 @@ import json
 import logging
 import os
 import re
+import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ import pyarrow
 import pyarrow.parquet
 import ray.data
 
-from ._errors import DeviceError, Error
+from ._errors import DeviceError, Error, printable
 from ._video import Outcome, load_video_model
 
 __all__ = ["Report", "infer_actions"]
@@ -50,12 +51,14 @@ class Job:
         return self.out / f"{hashlib.sha256(name).hexdigest()[:16]}-{hint}.parquet"
 
     def publish(self, path: Path, write: Callable[[BinaryIO], object]) -> None:
-        """The file appears whole or not at all."""
+        """The file appears whole or not at all. One that is replaced keeps its mode."""
         partial = self.scratch / os.urandom(8).hex()
         with partial.open("wb") as file:
             write(file)
             file.flush()
             os.fsync(file.fileno())
+        if path.exists():
+            shutil.copymode(path, partial)
         partial.replace(path)
 
 
@@ -217,7 +220,7 @@ def infer_actions(
         left = [name for name in names if not job.file_of(name).exists()]
         failed = {}
         for name, cause in run(job, left, engines) if left else ():
-            logging.getLogger("tachy").warning("skipped %s: %s", name, cause)
+            logging.getLogger("tachy").warning("skipped %s: %s", printable(name), cause)
             failed[name] = cause
         job.publish(out / "_failed.json", lambda file: file.write(to_json(failed)))
     return Report(len(left) - len(failed), len(names) - len(left), failed)

@@ -5,6 +5,7 @@
 #include <new>
 
 #include "core/error.h"
+#include "io/printable.h"
 
 namespace tachy::capi {
 namespace {
@@ -18,7 +19,7 @@ struct Outcome {
 thread_local Outcome last;
 
 tachy_status fail(tachy_status status, const char* message) {
-  last = {.error = message};
+  last = {.error = io::printable(message)};
   return status;
 }
 
@@ -30,7 +31,10 @@ tachy_status call(const std::function<Warnings()>& body) noexcept {
       throw Error("tachy cannot run in a fork of a process that has used it; start workers with spawn, or load later");
     }
     last = {.warnings = body()};
-    for (const std::string& text : last.warnings) last.warning_list.insert(last.warning_list.end() - 1, text.c_str());
+    for (std::string& text : last.warnings) {
+      text = io::printable(text);
+      last.warning_list.insert(last.warning_list.end() - 1, text.c_str());
+    }
     return TACHY_OK;
   } catch (const DeviceError& error) {
     return fail(TACHY_DEVICE_ERROR, error.what());

@@ -8,6 +8,8 @@
 #include <string_view>
 #include <vector>
 
+#include "io/printable.h"
+
 namespace tachy::capi {
 
 // Writes each of a model's choices and warnings to stderr, once.
@@ -18,7 +20,7 @@ class Notices {
   void show(std::string_view kind, const std::vector<std::string>& texts) {
     for (const std::string& text : texts) {
       if (quiet_ || shown_.size() >= kMaxShown || !shown_.insert(text).second) continue;
-      std::fputs(fmt::format("tachy: {}: {}\n", kind, text).c_str(), stderr);
+      std::fputs(fmt::format("tachy: {}: {}\n", kind, io::printable(text)).c_str(), stderr);
     }
   }
 

@@ -44,7 +44,7 @@ void print(const Score& score, const serve::Run& run, const DemoArguments& argum
   fmt::print("latency    p50 {:.2f} ms, p99 {:.2f} ms, over {} requests in {} on {}\n", p50, p99, requests,
              run.precision, run.device);
   if (!run.calibration.empty()) fmt::print("saturated  {} requests\n", score.saturated);
-  fmt::print("animation  {} (open it in a browser)\n", arguments.out);
+  print_line("animation  {} (open it in a browser)", arguments.out);
 }
 
 }  // namespace
@@ -83,6 +83,7 @@ void run_demo(const DemoArguments& arguments, const EngineOptions& options) {
     if (shown.size() < demo::kAnimatedEpisodes) shown.push_back(std::move(episode));
     show_progress("Playing", score.episodes + 1, arguments.episodes);
   }
+  if (recorder) recorder->finish();
   write_file(arguments.out, demo::animate(shown));
   print(score, run, arguments);
 }

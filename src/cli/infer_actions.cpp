@@ -8,24 +8,13 @@
 #include "runtime/video_actions.h"
 
 namespace tachy::cli {
-namespace {
-
-void check_output(const std::string& path, const InferActionsArguments& arguments) {
-  check_writable(path);
-  if (std::error_code absent; std::filesystem::equivalent(path, arguments.video, absent)) {
-    throw Error("{} is the video; write to another file", path);
-  }
-}
-
-}  // namespace
 
 void infer_actions(const InferActionsArguments& arguments, const EngineOptions& options) {
-  check_output(arguments.out, arguments);
+  check_writable(arguments.out);
   VideoActions model(arguments.model, arguments.task, options);
   const cosmos3::Domain domain = model.domain();
   if (arguments.plot) {
-    check_output(*arguments.plot, arguments);
-    if (arguments.plot == arguments.out) throw Error("--plot and --out are both {}; expected two files", arguments.out);
+    check_writable(*arguments.plot);
     if (!has_path(domain)) throw Error("--plot draws the path of av or camera_pose, and the domain is {}", domain.name);
   }
   VideoRequest request{arguments.video, arguments.prompt, static_cast<uint64_t>(arguments.seed)};

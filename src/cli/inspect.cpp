@@ -12,7 +12,7 @@ namespace tachy::cli {
 namespace {
 
 void print_model(const PolicySpec& spec, const pi05::Config& config) {
-  fmt::print("model      {}, {}\n", pi05::name_of(config.variant), spec.weights.string());
+  print_line("model      {}, {}", pi05::name_of(config.variant), spec.weights.string());
   for (const auto& [name, stack] :
        {std::pair{"vision", config.vision}, {"language", config.language}, {"expert", config.expert}}) {
     fmt::print("  {:<9}{} layers, {} wide, MLP {}\n", name, stack.depth, stack.width, stack.hidden);
@@ -24,10 +24,10 @@ void print_cameras(const PolicySpec& spec) {
   for (const Camera& camera : spec.cameras) {
     const bool renamed = camera.names != std::vector{camera.key};
     constexpr std::array kPresence{"", ", optional", ", required"};
-    fmt::print("  {}{}{}{}\n", camera.key, renamed ? fmt::format(", given as {}", fmt::join(camera.names, " or ")) : "",
+    print_line("  {}{}{}{}", camera.key, renamed ? fmt::format(", given as {}", fmt::join(camera.names, " or ")) : "",
                kPresence.at(static_cast<size_t>(camera.presence)), camera.bgr ? ", BGR" : "");
   }
-  for (const std::string& name : spec.ignored_cameras) fmt::print("  {}, ignored\n", name);
+  for (const std::string& name : spec.ignored_cameras) print_line("  {}, ignored", name);
 }
 
 void print_statistics(const Normalizer& normalizer) {
@@ -76,13 +76,14 @@ void inspect(const std::string& model, const SourceOptions& source) {
   print_cameras(spec);
   fmt::print("prompt     at most {} tokens {} the state, from a vocabulary of {}\n", spec.token_limit,
              spec.prompt_format == PromptFormat::task_and_state ? "with" : "without", checkpoint.config().vocabulary);
-  fmt::print("tokenizer  {}\n", exists(spec.tokenizer) ? spec.tokenizer.string() : "none; `act` needs --tokenizer");
-  fmt::print("state      [{}], normalised by {}; given as {}\n", spec.state_width, spec.state.mode,
+  print_line("tokenizer  {}", exists(spec.tokenizer) ? spec.tokenizer.string() : "none; `act` needs --tokenizer");
+  print_line("state      [{}], normalised by {}; given as {}", spec.state_width, spec.state.mode,
              fmt::join(spec.state_keys, " then "));
   print_statistics(spec.state);
   print_actions(spec);
   print_chunking(spec.chunking);
-  fmt::print("choices    what the checkpoint leaves open, and who chose\n  {}\n", fmt::join(spec.choices, "\n  "));
+  fmt::print("choices    what the checkpoint leaves open, and who chose\n");
+  for (const std::string& choice : spec.choices) print_line("  {}", choice);
   for (const std::string& warning : spec.warnings) notify("warning", warning);
   print_memory(write_action_graph(checkpoint, checkpoint.config(), every_request(spec)), checkpoint);
 }

@@ -2,10 +2,13 @@
 #include <fmt/core.h>
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <cstdio>
+#include <cstring>
 
 #include "cli/commands.h"
 #include "cli/flags.h"
+#include "cli/outputs.h"
 #include "cli/picture_commands.h"
 #include "cli/proving.h"
 #include "cli/serving.h"
@@ -154,6 +157,18 @@ void read_integers_as_decimal(CLI::App& command) {
   for (CLI::App* inner : command.get_subcommands([](CLI::App*) { return true; })) read_integers_as_decimal(*inner);
 }
 
+// In reverse, as CLI11 takes them. Every user of a machine can read its processes' arguments, so a key is wiped there.
+std::vector<std::string> take_arguments(int argc, char** argv) {
+  constexpr std::string_view kJoined = "--api-key=";
+  std::vector<std::string> texts;
+  for (int i = argc - 1; i > 0; --i) {
+    const std::string& text = texts.emplace_back(argv[i]);
+    if (std::strcmp(argv[i - 1], "--api-key") == 0) std::fill_n(argv[i], text.size(), '*');
+    if (text.starts_with(kJoined)) std::fill(argv[i] + kJoined.size(), argv[i] + text.size(), '*');
+  }
+  return texts;
+}
+
 int run(int argc, char** argv) {
   Arguments arguments;
   CLI::App app("Low-latency inference for robot policies.", "tachy");
@@ -161,8 +176,14 @@ int run(int argc, char** argv) {
   app.require_subcommand(0, 1);  // With none required, a misspelt command is named.
   add_commands(app, arguments);
   read_integers_as_decimal(app);
+  app.parse_complete_callback([&] {
+    for (const CLI::App* command : app.get_subcommands()) refuse_inputs_as_outputs(*command);
+  });
+  app.failure_message([](const CLI::App* /*app*/, const CLI::Error& error) {
+    return io::printable(error.what()) + "\nRun with --help for more information.\n";
+  });
   try {
-    app.parse(argc, argv);  // Runs the command.
+    app.parse(take_arguments(argc, argv));  // Runs the command.
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kBadUsage;
   }

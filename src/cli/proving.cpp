@@ -38,7 +38,7 @@ void add_demo(CLI::App& app) {
   command.add_option("--episodes", given->episodes, "How many (default: 200)")->check(CLI::Range(1, 100'000));
   command.add_option("--seed", given->seed, "Of the tables and the noise (default: 0)")
       ->check(CLI::Range(int64_t{0}, INT64_MAX).description(""));
-  command.add_option("--out", given->out, "The animation (default: tachy-demo.svg)")->type_name("FILE.svg");
+  command.add_option("--out", given->out, "The animation")->type_name("FILE.svg")->capture_default_str();
   command.add_option("--record", given->record, "Keep every request here, as `serve` does")->type_name("DIR");
   command.add_option("--model", given->model, "Another policy that was trained on this task")->type_name("MODEL");
   command.add_flag("--json", given->json, "Print the result as JSON");
@@ -84,7 +84,7 @@ void add_check(CLI::App& app) {
       ->check(CLI::IsMember({"fp32", "recorded"}));
   command.add_option("--probes", given->probes, "Rank the matmuls on so many records (default: 4; for Cosmos3, 0)")
       ->check(CLI::Range(0, 100'000));
-  command.add_option("--out", given->out, "The report (default: tachy-check.html)")->type_name("FILE.html");
+  command.add_option("--out", given->out, "The report")->type_name("FILE.html")->capture_default_str();
   command.add_flag("--json", given->json, "Print the result as JSON");
   add_engine_flags(command, *engine);
   command.callback([data, given, engine] { check(*data, *given, *engine); });

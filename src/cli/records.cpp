@@ -2,7 +2,6 @@
 
 #include "cli/terminal.h"
 #include "core/error.h"
-#include "serve/printable.h"
 
 namespace tachy::cli {
 
@@ -17,8 +16,7 @@ void for_each_record(const std::vector<fs::path>& files, const Visit& visit) {
       try {
         visit(name, reader.run(), *record);
       } catch (const Error& error) {
-        throw Error("record {}, served by {}: {}", name, serve::printable(reader.run().model),
-                    serve::printable(error.what()));
+        throw Error("record {}, served by {}: {}", name, reader.run().model, error.what());
       }
     }
     if (reader.cut_short()) {

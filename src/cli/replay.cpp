@@ -10,7 +10,6 @@
 #include "cli/serve.h"
 #include "cli/terminal.h"
 #include "core/error.h"
-#include "serve/printable.h"
 #include "serve/seen.h"
 
 namespace tachy::cli {
@@ -22,7 +21,7 @@ using serve::Run;
 
 // A run's precision is a name, and after it any overrides.
 std::pair<Precision, std::vector<Override>> rounding_of(const Run& run) {
-  std::istringstream words(serve::printable(run.precision));
+  std::istringstream words(run.precision);
   std::string word;
   words >> word;
   std::pair rounding(precision_named(word, "the recording's precision"), std::vector<Override>());
@@ -34,8 +33,8 @@ double error_limit_of(const Run& run) { return error_limit(std::apply(coarsest, 
 
 std::string engine_of(const Run& run) {
   const std::string calibration = run.calibration.empty() ? "" : " with calibration " + run.calibration;
-  return serve::printable(
-      fmt::format("tachy {}, {}, {}{}, {} kernels", run.version, run.device, run.precision, calibration, run.kernels));
+  return fmt::format("tachy {} (build {}), {}, {}{}, {} kernels", run.version,
+                     run.build.empty() ? "unknown" : run.build, run.device, run.precision, calibration, run.kernels);
 }
 
 // Counts verdicts, and keeps the largest difference of each dimension.
@@ -62,15 +61,16 @@ class Comparison {
     const double limit = std::max(error_limit_of(run), error_limit_of(replaying_));
     const bool close = (record.batch > 1 || !same_engine) && error <= limit;
     ++(close ? close_ : different_);
-    if (!close) fmt::print("{} differs: relative error {:.2e}, served in a batch of {}\n", name, error, record.batch);
+    if (!close) print_line("{} differs: relative error {:.2e}, served in a batch of {}", name, error, record.batch);
   }
 
   void report() const {
     fmt::print("identical  {}\nclose      {}\ndifferent  {}\n", identical_, close_, different_);
     fmt::print("largest difference of each dimension, in robot units: {:.3g}\n", fmt::join(worst_, " "));
     if (different_ == 0) return;
-    throw Error("{} of {} answers differ; check that the checkpoint, --robot and --tokenizer are the server's",
-                different_, identical_ + close_ + different_);
+    throw Error(
+        "{} of {} answers differ; check that the checkpoint, --robot, --tokenizer and --calibration are the server's",
+        different_, identical_ + close_ + different_);
   }
 
  private:
@@ -106,7 +106,7 @@ void replay(const ReplayArguments& arguments, const EngineOptions& options) {
     for_each_record(files, [&](const std::string& name, const Run& /*run*/, const Record& record) {
       const fs::path folder = fs::path(*arguments.show) / name;
       serve::write_what_was_seen(record.observation, processor, folder);
-      fmt::print("{}\n", folder.string());
+      print_line("{}", folder.string());
     });
     return;
   }

@@ -4,26 +4,18 @@
 #include <malloc.h>
 #include <xxhash.h>
 
-#include <algorithm>
 #include <array>
 #include <csignal>
 #include <cstdlib>
 
 #include "chat/open_chat.h"
+#include "cli/build_digest.h"
 #include "cli/terminal.h"
-#include "core/error.h"
 #include "models/pi05/checkpoint.h"
 #include "serve/openai_server.h"
 
 namespace tachy::cli {
 namespace {
-
-void check_api_key(const std::string& key) {
-  if (key.empty() || !std::ranges::all_of(key, [](char c) { return c > ' ' && c <= '~'; })) {
-    throw Error("the API key is {}; expected letters, digits and punctuation of ASCII",
-                key.empty() ? "empty" : "not fit for an HTTP header");
-  }
-}
 
 std::string identity_of(const Policy& policy, const serve::Run& run) {
   const PolicySpec& spec = policy.processor().spec();
@@ -70,12 +62,12 @@ serve::Run describe_run(const std::string& model, const Policy& policy, int64_t 
           .precision = std::string(precision_name(engine.precision())) + overrides_text(options.overrides),
           .kernels = kKernels.at(static_cast<size_t>(options.cuda.kernels)),
           .max_batch = max_batch,
-          .calibration = options.calibration ? digest_of(*options.calibration) : ""};
+          .calibration = options.calibration ? digest_of(*options.calibration) : "",
+          .build = build_digest()};
 }
 
 void serve_policy(const ServeArguments& arguments, const EngineOptions& options) {
   prepare_process();
-  if (arguments.server.api_key) check_api_key(*arguments.server.api_key);
   Processor processor = open_policy(arguments.model, arguments.source);
   if (arguments.record) serve::prepare_recording_folder(*arguments.record);
   for (const std::string& choice : processor.spec().choices) notify("using", choice);
@@ -88,8 +80,8 @@ void serve_policy(const ServeArguments& arguments, const EngineOptions& options)
     if (!service.is_open()) std::_Exit(0);
     service.stop();
   };
-  serve::Server server(service, listening);
-  notify("listening", server.url());
+  std::optional<serve::Server> server(std::in_place, service, listening);
+  notify("listening", server->url());
 
   Policy policy(std::move(processor), options, show_progress, {.max_batch = arguments.max_batch});
   for (const std::string& warning : policy.warnings()) service.log_once("warning", warning);
@@ -99,21 +91,21 @@ void serve_policy(const ServeArguments& arguments, const EngineOptions& options)
   auto recorder = arguments.record ? std::make_unique<serve::Recorder>(*arguments.record, run) : nullptr;
   if (recorder) notify("recording", recorder->path().string());
   service.open(std::move(recorder), identity_of(policy, run));
-  server.greet();
+  server->greet();
   notify("ready", fmt::format("{} on {}", run.precision, run.device));
   service.run(act);
+  server.reset();  // The last replies, and so the last records, are written meanwhile.
+  service.close();
 }
 
 void serve_language_model(const ServeArguments& arguments, const EngineOptions& options) {
   prepare_process();
-  if (arguments.server.api_key) check_api_key(*arguments.server.api_key);
   const auto load = [&] { return open_chat(arguments.model, arguments.language, options, show_progress); };
   serve::run_openai_server(arguments.server, arguments.name.value_or(served_name(arguments.model)), load, notify);
 }
 
 void serve_painter(const ServeArguments& arguments, const EngineOptions& options) {
   prepare_process();
-  if (arguments.server.api_key) check_api_key(*arguments.server.api_key);
   const PictureSize size = picture_size_named(arguments.size);
   Painter painter(arguments.model, arguments.painter, options);
   const std::string name = arguments.name.value_or(served_name(arguments.model));

@@ -1,5 +1,8 @@
 #include "cli/serving.h"
 
+#include <cerrno>
+#include <cstring>
+#include <fstream>
 #include <memory>
 
 #include "cli/picture_commands.h"
@@ -37,6 +40,35 @@ void run_server(const CLI::App& command, const ServeArguments& given, const Engi
   paints ? serve_painter(given, engine) : serve_language_model(given, engine);
 }
 
+// It may be a pipe, as from a password manager. Editors add a byte order mark and a line's end.
+std::string read_key(const std::string& file) {
+  constexpr size_t kMaxBytes = 4096;
+  std::ifstream stream(file, std::ios::binary);
+  std::string text(kMaxBytes + 1, '\0');
+  text.resize(stream.read(text.data(), std::ssize(text)).gcount());
+  if (!stream.is_open() || stream.bad()) throw Error("cannot read {}: {}", file, std::strerror(errno));
+  if (text.size() > kMaxBytes) throw Error("{} has more than {} bytes; expected only the API key", file, kMaxBytes);
+  return CLI::detail::trim_copy(text.substr(text.starts_with("\xEF\xBB\xBF") ? 3 : 0));
+}
+
+void add_access_flags(CLI::App& command, serve::ServerOptions& options) {
+  command.add_option("--host", options.host, "Listen here; 0.0.0.0 lets other machines in (default: 127.0.0.1)");
+  command.add_option("--port", options.port, "0 takes a free one (default: 8000)")->check(CLI::Range(0, 65535));
+  auto* file = command.add_option_function<std::string>(
+      "--api-key-file", [&options](const std::string& name) { options.api_key = read_key(name); },
+      "Refuse clients without the key that this holds (default: $TACHY_API_KEY is the key)");
+  // An optional would take an empty key, as from an unset shell variable, for no key.
+  auto* key = command.add_option_function<std::string>(
+      "--api-key", [&options](const std::string& text) { options.api_key = text; },
+      "The key itself, which other users can see while the program starts");
+  file->type_name("FILE")->excludes(key);
+  command.add_flag("--no-api-key", options.no_api_key, "Answer anyone who can reach the port, whatever the --host")
+      ->excludes(file, key);
+  command.add_option("--allow-origin", options.allowed_origins, "Answer the web pages at this origin; once for each")
+      ->type_name("URL")
+      ->allow_extra_args(false);
+}
+
 void add_serve(CLI::App& app) {
   CLI::App& command = *app.add_subcommand(
       "serve", "Serve a policy over openpi's websocket, or a language model or FLUX over OpenAI's API");
@@ -46,12 +78,7 @@ void add_serve(CLI::App& app) {
       .add_option("MODEL", given->model,
                   "A policy, a language model or FLUX: a folder, an id in the hub's cache, or demo")
       ->required();
-  command.add_option("--host", given->server.host, "Listen here; 0.0.0.0 lets other machines in (default: 127.0.0.1)");
-  command.add_option("--port", given->server.port, "0 takes a free one (default: 8000)")->check(CLI::Range(0, 65535));
-  // An optional would take an empty key, as from an unset shell variable, for no key.
-  command.add_option_function<std::string>(
-      "--api-key", [given](const std::string& key) { given->server.api_key = key; },
-      "Refuse clients without this key (default: $TACHY_API_KEY)");
+  add_access_flags(command, given->server);
   command.add_option("--max-batch", given->max_batch, "The most of a policy's requests that run together (default: 8)")
       ->check(CLI::Range(int64_t{1}, kMaxBatch));
   command.add_option("--record", given->record, "Keep a policy's answers and requests here")->type_name("DIR");
@@ -64,7 +91,7 @@ void add_serve(CLI::App& app) {
   add_engine_flags(command, *engine);
   command.callback([&command, given, engine] {
     const char* key = std::getenv("TACHY_API_KEY");
-    if (!given->server.api_key && key != nullptr) given->server.api_key = key;
+    if (!given->server.api_key && !given->server.no_api_key && key != nullptr) given->server.api_key = key;
     run_server(command, *given, *engine);
   });
 }

@@ -31,7 +31,7 @@ void show_progress(std::string_view task, int64_t done, int64_t total) {
 }
 
 void notify(std::string_view kind, std::string_view message) {
-  std::fputs(fmt::format("{}{}: {}\n", on_terminal() ? kEraseLine : "", kind, message).c_str(), stderr);
+  std::fputs(fmt::format("{}{}: {}\n", on_terminal() ? kEraseLine : "", kind, io::printable(message)).c_str(), stderr);
 }
 
 }  // namespace tachy::cli

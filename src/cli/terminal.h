@@ -1,15 +1,26 @@
-// What the commands say on stderr.
+// What the commands say to a person. Text from a file or an argument stays text: see `io::printable`.
 #pragma once
+
+#include <fmt/core.h>
 
 #include <cstdint>
 #include <string_view>
+#include <utility>
+
+#include "io/printable.h"
 
 namespace tachy::cli {
 
 // A `Progress`. A terminal gets a bar that fills up and then disappears; a log gets one line for each task.
 void show_progress(std::string_view task, int64_t done, int64_t total);
 
-// Prints "KIND: MESSAGE".
+// Prints "KIND: MESSAGE" on stderr.
 void notify(std::string_view kind, std::string_view message);
+
+// Prints one line of a result on stdout.
+template <class... Args>
+void print_line(fmt::format_string<Args...> format, Args&&... args) {
+  fmt::print("{}\n", io::printable(fmt::format(format, std::forward<Args>(args)...)));
+}
 
 }  // namespace tachy::cli

@@ -26,21 +26,12 @@ struct UpscaleArguments {
   EngineOptions engine;
 };
 
-void check_output(const std::string& path, const std::vector<std::string>& pictures) {
-  check_writable(path);
-  for (const std::string& picture : pictures) {
-    if (std::error_code absent; std::filesystem::equivalent(path, picture, absent)) {
-      throw Error("{} is a picture to be read; write to another file", path);
-    }
-  }
-}
-
 void run(const EmbedArguments& arguments) {
   // After `--out *.jpg`, it is the first picture.
   if (const std::filesystem::path out = arguments.out; out.has_extension() && out.extension() != ".npy") {
     throw Error("the features would be written to {}; expected a name that ends in .npy", arguments.out);
   }
-  check_output(arguments.out, arguments.request.pictures);
+  check_writable(arguments.out);
   const Features features = embed(arguments.request, arguments.engine, show_progress);
   io::write_npy(arguments.out, features.values, features.shape);
   notify("wrote", fmt::format("{}, float32 {}", arguments.out, to_string(features.shape)));
@@ -48,7 +39,6 @@ void run(const EmbedArguments& arguments) {
 
 void run(const UpscaleArguments& arguments) {
   io::check_png_path(arguments.out);
-  check_output(arguments.out, {arguments.picture});
   const auto [image, tiles] = upscale(arguments.model, io::read_image(arguments.picture, io::Grey::accept),
                                       arguments.tile, arguments.engine, show_progress);
   io::write_png(arguments.out, image);

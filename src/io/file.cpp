@@ -7,6 +7,7 @@
 
 #include <cerrno>
 #include <cstring>
+#include <vector>
 
 #include "core/error.h"
 
@@ -14,7 +15,23 @@ namespace tachy::io {
 
 namespace fs = std::filesystem;
 
+namespace {
+
+std::vector<fs::path> outputs;
+
+void refuse_output(const fs::path& path) {
+  for (const fs::path& output : outputs) {
+    if (std::error_code absent; !fs::equivalent(path, output, absent)) continue;
+    throw Error("the output {} would overwrite the input {}; write to another file", output.string(), path.string());
+  }
+}
+
+}  // namespace
+
+void mark_as_output(const fs::path& path) { outputs.push_back(path); }
+
 MappedFile map_file(const fs::path& path) {
+  refuse_output(path);
   const auto unreadable = [&](const char* reason) { return Error("cannot read {}: {}", path.string(), reason); };
   struct stat status{};
   if (stat(path.c_str(), &status) != 0) throw unreadable(std::strerror(errno));

@@ -19,4 +19,8 @@ struct MappedFile {
 // Throws if the file is missing, empty, or only a Git LFS pointer to the real one.
 MappedFile map_file(const std::filesystem::path& path);
 
+// From now on `map_file` refuses this file under any name, because the program is going to replace it. Call it before
+// any thread starts.
+void mark_as_output(const std::filesystem::path& path);
+
 }  // namespace tachy::io

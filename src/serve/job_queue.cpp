@@ -2,13 +2,11 @@
 
 #include <algorithm>
 
-#include "serve/printable.h"
-
 namespace tachy::serve {
 
 Histogram histogram_of_waits() { return Histogram({0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300}); }
 
-void JobQueue::submit(Job job) {
+void JobQueue::submit(ApiJob job) {
   const std::scoped_lock lock(mutex_);
   if (stopping_) throw ApiError(503, kStopping);
   if (queue_.size() >= kMaxWaiting) {
@@ -21,22 +19,22 @@ void JobQueue::submit(Job job) {
 void JobQueue::abandon(int64_t number) {
   const std::scoped_lock lock(mutex_);
   if (running_ == number) abandoned_ = true;
-  if (std::erase_if(queue_, [&](const Job& job) { return job.number == number; }) > 0) {
+  if (std::erase_if(queue_, [&](const ApiJob& job) { return job.number == number; }) > 0) {
     requests_.add(Status::abandoned);
   }
 }
 
 void JobQueue::run() {
-  while (const std::optional<Job> job = take()) answer(*job);
+  while (const std::optional<ApiJob> job = take()) answer(*job);
 }
 
 void JobQueue::stop() {
   std::unique_lock lock(mutex_);
   stopping_ = true;
-  const std::deque<Job> waiting = std::exchange(queue_, {});
+  const std::deque<ApiJob> waiting = std::exchange(queue_, {});
   lock.unlock();
   changed_.notify_one();
-  for (const Job& job : waiting) fail(job, {503, kStopping});
+  for (const ApiJob& job : waiting) fail(job, {503, kStopping});
 }
 
 void JobQueue::count(Status status) {
@@ -56,24 +54,24 @@ std::string JobQueue::metrics() const {
          total_.text("tachy_request_seconds", "From an answered request's arrival to the end of the model's work.");
 }
 
-std::optional<Job> JobQueue::take() {
+std::optional<ApiJob> JobQueue::take() {
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [&] { return stopping_ || !queue_.empty(); });
   if (stopping_) return std::nullopt;
-  Job job = std::move(queue_.front());
+  ApiJob job = std::move(queue_.front());
   queue_.pop_front();
   running_ = job.number;
   abandoned_ = false;
   return job;
 }
 
-void JobQueue::answer(const Job& job) {
+void JobQueue::answer(const ApiJob& job) {
   // A device that has failed once may answer with what an earlier request left in its memory.
   if (!device_failure_.empty()) return fail(job, {503, device_failure_});
 
   const Clock::time_point started = Clock::now();
   try {
-    const Job::Send send = job.work({job.received, [this] { return !abandoned_ && !stopping_; }});
+    const ApiJob::Send send = job.work({job.received, [this] { return !abandoned_ && !stopping_; }});
     if (!send && stopping_) return fail(job, {503, kStopping});
     if (!send || abandoned_) return count(Status::abandoned);
     std::unique_lock lock(mutex_);
@@ -88,16 +86,16 @@ void JobQueue::answer(const Job& job) {
     std::unique_lock lock(mutex_);
     device_failure_ = fmt::format("{}: {}", kDeviceFailed, error.what());
     lock.unlock();
-    log_("error", printable(device_failure_));
+    log_("error", device_failure_);
     fail(job, {503, device_failure_});
   } catch (const std::exception& error) {
     const std::string failure = fmt::format("the server could not run the request: {}", error.what());
-    log_("error", printable(failure));
+    log_("error", failure);
     fail(job, {500, failure});
   }
 }
 
-void JobQueue::fail(const Job& job, const ApiError& error) {
+void JobQueue::fail(const ApiJob& job, const ApiError& error) {
   count(error.outcome());
   job.on_error(error);
 }

@@ -19,7 +19,7 @@ struct Turn {
   std::function<bool()> is_wanted;  // Once it is not, the work should end.
 };
 
-struct Job {
+struct ApiJob {
   using Send = std::function<void()>;
 
   int64_t number = 0;  // No two are the same.
@@ -40,7 +40,7 @@ class JobQueue {
   explicit JobQueue(Log log) : log_(std::move(log)) {}
 
   // Throws an ApiError if the queue is full or has stopped.
-  void submit(Job job);
+  void submit(ApiJob job);
   // Takes the job off the queue, or tells it that it is not wanted.
   void abandon(int64_t number);
   // Works on this thread until `stop` has been called.
@@ -56,14 +56,14 @@ class JobQueue {
 
  private:
   // Nothing only at the end.
-  std::optional<Job> take();
-  void answer(const Job& job);
-  void fail(const Job& job, const ApiError& error);
+  std::optional<ApiJob> take();
+  void answer(const ApiJob& job);
+  void fail(const ApiJob& job, const ApiError& error);
 
   const Log log_;
   mutable std::mutex mutex_;
   std::condition_variable changed_;
-  std::deque<Job> queue_;
+  std::deque<ApiJob> queue_;
   std::optional<int64_t> running_;
   std::atomic<bool> abandoned_ = false;  // Whether the running job is.
   std::atomic<bool> stopping_ = false;

@@ -17,13 +17,6 @@ constexpr int kThreads = 4;
 constexpr size_t kMaxSockets = 256;
 constexpr auto kClosingTime = 2s;
 
-// Takes the same time wherever the two differ.
-bool same_secret(std::string_view given, std::string_view secret) {
-  size_t difference = given.size() ^ secret.size();
-  for (size_t i = 0; i < given.size(); ++i) difference |= static_cast<uint8_t>(given[i] ^ secret[i % secret.size()]);
-  return difference == 0;
-}
-
 // A client's kernel answers these probes even while its program is stopped, which a websocket's ping cannot count on.
 // So a client may idle for ever, and one that has lost power or its cable is dropped after a minute.
 void tune(tcp::socket& socket) {
@@ -45,12 +38,9 @@ Listener::Connection::~Connection() {
   listener_.left_.notify_all();
 }
 
-Listener::Listener(ServerOptions options, std::string_view subject, Log log, Connect connect)
-    : api_key_(std::move(options.api_key)), log_(std::move(log)), connect_(std::move(connect)), context_(kThreads) {
-  listen(options.host, options.port);
-  if (!api_key_ && !endpoint_.address().is_loopback()) {
-    log_("warning", fmt::format("anyone who can reach this port can use the {}; --api-key prevents that", subject));
-  }
+Listener::Listener(ServerOptions options, std::string_view scheme, Log log, Connect connect)
+    : log_(std::move(log)), connect_(std::move(connect)), context_(kThreads) {
+  listen(options, scheme);
   if (options.on_signal) watch_signals(std::move(options.on_signal));
   accept();
   for (int i = 0; i < kThreads; ++i) {
@@ -84,22 +74,21 @@ void Listener::lend_thread() {
   if (!context_.get_executor().running_in_this_thread()) run_handlers(&asio::io_context::poll_one);
 }
 
-bool Listener::admits(std::string_view authorization, std::string_view scheme) const {
-  return !api_key_ || same_secret(authorization, fmt::format("{} {}", scheme, *api_key_));
-}
-
 std::string Listener::address() const {
   const std::string host = endpoint_.address().to_string();
   return fmt::format("{}:{}", endpoint_.address().is_v6() ? "[" + host + "]" : host, endpoint_.port());
 }
 
-void Listener::listen(const std::string& host, uint16_t port) {
+void Listener::listen(const ServerOptions& options, std::string_view scheme) {
   try {
-    const tcp::endpoint wanted = tcp::resolver(context_).resolve(host, std::to_string(port)).begin()->endpoint();
+    const tcp::endpoint wanted =
+        tcp::resolver(context_).resolve(options.host, std::to_string(options.port)).begin()->endpoint();
+    access_.emplace(options, scheme, wanted.address().is_loopback());
     acceptor_ = tcp::acceptor(strand_, wanted);
     endpoint_ = acceptor_.local_endpoint();
   } catch (const boost::system::system_error& error) {
-    throw Error("cannot listen on {} port {}: {}; choose another --host or --port", host, port, error.code().message());
+    throw Error("cannot listen on {} port {}: {}; choose another --host or --port", options.host, options.port,
+                error.code().message());
   }
 }
 

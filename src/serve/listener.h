@@ -15,6 +15,7 @@
 #include <thread>
 #include <vector>
 
+#include "serve/access.h"
 #include "serve/common.h"
 
 namespace tachy::serve {
@@ -47,8 +48,8 @@ class Listener {
 
   using Connect = std::function<std::shared_ptr<Connection>(Listener&, int64_t number, tcp::socket)>;
 
-  // `subject` is what the port gives access to, such as "policy". `log` is called from any thread.
-  Listener(ServerOptions options, std::string_view subject, Log log, Connect connect);
+  // `scheme` is as for `Access`. `log` is called from any thread.
+  Listener(ServerOptions options, std::string_view scheme, Log log, Connect connect);
   // Stops listening, wakes every connection, and gives them a moment to send what is due.
   ~Listener();
 
@@ -57,19 +58,18 @@ class Listener {
   void lend_thread();
 
   [[nodiscard]] bool is_closing() const { return closing_; }
-  // Whether there is no key, or `authorization` is the scheme, a space and the key.
-  [[nodiscard]] bool admits(std::string_view authorization, std::string_view scheme) const;
+  [[nodiscard]] const Access& access() const { return *access_; }
   // Such as "127.0.0.1:8000".
   [[nodiscard]] std::string address() const;
 
  private:
-  void listen(const std::string& host, uint16_t port);
+  void listen(const ServerOptions& options, std::string_view scheme);
   void watch_signals(std::function<void()> on_signal);
   void accept();
   void admit(tcp::socket socket);
   void run_handlers(size_t (asio::io_context::*run)());
 
-  const std::optional<std::string> api_key_;
+  std::optional<Access> access_;
   const Log log_;
   const Connect connect_;
   std::atomic<bool> closing_ = false;

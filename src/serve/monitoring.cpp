@@ -4,12 +4,12 @@
 
 #include <algorithm>
 
-#include "serve/printable.h"
+#include "io/printable.h"
 
 namespace tachy::serve {
 
 Page health_page(const std::string& trouble) {
-  return trouble.empty() ? Page{200, "OK\n"} : Page{503, printable(trouble) + "\n"};
+  return trouble.empty() ? Page{200, "OK\n"} : Page{503, io::printable(trouble) + "\n"};
 }
 
 Page metrics_page(std::string metrics) { return {200, std::move(metrics), "text/plain; version=0.0.4"}; }

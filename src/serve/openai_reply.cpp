@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 #include <random>
 
-#include "serve/printable.h"
+#include "io/printable.h"
 
 namespace tachy::serve {
 namespace {
@@ -42,9 +42,9 @@ std::string to_base64(std::string_view bytes) {
 }
 
 Json describe(const ApiError& error) {
-  const auto or_null = [](const std::string& text) { return text.empty() ? Json() : Json(printable(text)); };
+  const auto or_null = [](const std::string& text) { return text.empty() ? Json() : Json(io::printable(text)); };
   return {{"error",
-           {{"message", printable(error.what())},
+           {{"message", io::printable(error.what())},
             {"type", error.outcome() == Status::failed ? "server_error" : "invalid_request_error"},
             {"param", or_null(error.param)},
             {"code", or_null(error.code)}}}};

@@ -82,7 +82,7 @@ class Connection : public Listener::Connection, public std::enable_shared_from_t
 
  private:
   enum class Stage : uint8_t { reading, queued, streaming, ending, sent };
-  using Work = decltype(Job::work);
+  using Work = decltype(ApiJob::work);
   using ReadWork = Work (Connection::*)(std::string_view body);
 
   template <class Method, class... Arguments>
@@ -94,7 +94,7 @@ class Connection : public Listener::Connection, public std::enable_shared_from_t
     asio::post(strand_, then(method, std::move(arguments)...));
   }
   template <class Method, class... Arguments>
-  Job::Send sender(Method method, Arguments... arguments) {
+  ApiJob::Send sender(Method method, Arguments... arguments) {
     return
         [this, handler = then(method, std::move(arguments)...)]() mutable { asio::post(strand_, std::move(handler)); };
   }
@@ -108,10 +108,24 @@ class Connection : public Listener::Connection, public std::enable_shared_from_t
 
   void on_header(error_code failure, size_t /*bytes*/) try {
     if (!has_arrived(failure)) return;
+    const Caller caller = caller_of(request());
+    const Access& access = listener_.access();
+    if (const std::string refusal = access.refusal(caller); !refusal.empty()) throw ApiError(403, refusal);
+    if (access.is_allowed_page(caller)) {
+      fields_ = fmt::format("Access-Control-Allow-Origin: {}\r\nVary: Origin\r\n", caller.origin);
+      if (request().method() == http::verb::options) return answer_preflight();
+    }
     const std::string target(request().target());
-    route(unescaped(target.substr(0, target.find('?'))));
+    route(unescaped(target.substr(0, target.find('?'))), access.admits(caller));
   } catch (const ApiError& error) {
     refuse(error);
+  }
+
+  // A browser asks this, without the key, before it sends a page's request.
+  void answer_preflight() {
+    fields_ += fmt::format("Access-Control-Allow-Methods: GET, POST\r\nAccess-Control-Allow-Headers: {}\r\n",
+                           std::string(request()[http::field::access_control_request_headers]));
+    respond({});
   }
 
   // False if the client has gone, and an ApiError if what it sent is at fault.
@@ -129,11 +143,11 @@ class Connection : public Listener::Connection, public std::enable_shared_from_t
     return !failure;
   }
 
-  void route(const std::string& path) {
+  void route(const std::string& path, bool is_admitted) {
     constexpr std::string_view kModel = "/v1/models/";
     if (path == "/healthz") return show(health_page(hub_.trouble()));
     if (path == "/metrics") return show(metrics_page(hub_.metrics()));
-    if (!listener_.admits(std::string(request()[http::field::authorization]), "Bearer")) {
+    if (!is_admitted) {
       throw ApiError(401, "expected the header 'Authorization: Bearer KEY' with the server's key", "",
                      "invalid_api_key");
     }
@@ -154,7 +168,7 @@ class Connection : public Listener::Connection, public std::enable_shared_from_t
 
   void require_method(bool is_right, const char* expected) {
     if (is_right) return;
-    fields_ = fmt::format("Allow: {}\r\n", expected);
+    fields_ += fmt::format("Allow: {}\r\n", expected);
     throw ApiError(405,
                    fmt::format("the method is {:.20}; expected {}", std::string(request().method_string()), expected));
   }
@@ -192,7 +206,7 @@ class Connection : public Listener::Connection, public std::enable_shared_from_t
 
   Work completion_work(ApiRequest asked) {
     writer_.emplace(asked.delivery, hub_.name);
-    return [self = shared_from_this(), &hub = hub_, asked = std::move(asked)](const Turn& turn) -> Job::Send {
+    return [self = shared_from_this(), &hub = hub_, asked = std::move(asked)](const Turn& turn) -> ApiJob::Send {
       auto reply = hub.chat_work.answer(*hub.chat, asked.chat, turn, [&](const ReplyPiece& piece) {
         if (asked.delivery.stream)
           self->post(&Connection::on_text, std::string(piece.content), std::string(piece.reasoning));
@@ -204,7 +218,7 @@ class Connection : public Listener::Connection, public std::enable_shared_from_t
   Work picture_work(std::string_view body) {
     PictureOrder order = read_order(body, hub_.name, hub_.usual_size);
     check_order(*hub_.painter, order);
-    return [self = shared_from_this(), order = std::move(order)](const Turn& turn) -> Job::Send {
+    return [self = shared_from_this(), order = std::move(order)](const Turn& turn) -> ApiJob::Send {
       auto paintings = draw_order(*self->hub_.painter, order, turn);
       return paintings ? self->sender(&Connection::on_pictures, order, *std::move(paintings)) : nullptr;
     };
@@ -219,7 +233,7 @@ class Connection : public Listener::Connection, public std::enable_shared_from_t
   void on_text(const std::string& content, const std::string& reasoning) {
     if (stage_ == Stage::queued) {
       stage_ = Stage::streaming;
-      fields_ = "Cache-Control: no-cache\r\nX-Accel-Buffering: no\r\n";
+      fields_ += "Cache-Control: no-cache\r\nX-Accel-Buffering: no\r\n";
       add_header(200, "text/event-stream", has_chunks() ? "Transfer-Encoding: chunked\r\n" : "");
       add_events(writer_->opening());
     }
@@ -247,7 +261,7 @@ class Connection : public Listener::Connection, public std::enable_shared_from_t
 
   void refuse(const ApiError& error) {
     hub_.queue.count(error.outcome());
-    if (error.status == 401) fields_ = "WWW-Authenticate: Bearer\r\n";
+    if (error.status == 401) fields_ += "WWW-Authenticate: Bearer\r\n";
     respond(error_page(error));
   }
 
@@ -344,7 +358,7 @@ void run(Hub& hub, ServerOptions options, const std::function<std::string()>& lo
     hub.queue.stop();
   };
   // It listens before the weights load, so that an early client waits instead of being refused.
-  Listener listener(std::move(options), "model", log, [&hub](Listener& owner, int64_t number, tcp::socket socket) {
+  Listener listener(std::move(options), "Bearer", log, [&hub](Listener& owner, int64_t number, tcp::socket socket) {
     return std::make_shared<Connection>(owner, number, std::move(socket), hub);
   });
   log("listening", fmt::format("http://{}/v1", listener.address()));

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -15,6 +16,8 @@ namespace tachy::serve {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr auto kDeleted = "its file has been deleted";
 
 Error cannot_record(const fs::path& path) {
   return Error("cannot record in {}: {}", path.string(), std::strerror(errno));
@@ -38,8 +41,7 @@ class FolderLock {
 }  // namespace
 
 void prepare_recording_folder(const fs::path& folder) {
-  std::error_code failure;
-  fs::create_directories(folder, failure);
+  const std::error_code failure = create_private_folder(folder);
   if (failure) throw Error("cannot record in {}: {}; expected a folder", folder.string(), failure.message());
   check_writable(run_file(folder, 1));
 }
@@ -51,27 +53,63 @@ Recorder::Recorder(const fs::path& folder, const Run& run) {
   for (const fs::path& file : fs::directory_iterator(folder)) last = std::max(last, run_number(file).value_or(0));
   path_ = run_file(folder, last + 1);
   if (fs::exists(path_)) throw Error("cannot record in {}: its files have used up the numbers", folder.string());
-  write_file(path_, encode_head(run));
+  const std::string head = encode_head(run);
+  write_file(path_, head, Readers::owner);
+  size_ = std::ssize(head);
   descriptor_ = open(path_.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC);
   if (descriptor_ < 0) throw cannot_record(path_);
 }
 
-Recorder::~Recorder() {
-  fsync(descriptor_);
-  close(descriptor_);
-}
+Recorder::~Recorder() { close(descriptor_); }
 
 void Recorder::write(const Record& record) {
-  if (!working_) return;
-  const std::string bytes = encode_record(record);
   const std::scoped_lock lock(mutex_);
-  for (std::string_view rest = bytes; working_ && !rest.empty();) {
-    const ssize_t written = ::write(descriptor_, rest.data(), rest.size());
-    if (written < 0 && errno != EINTR) {
-      working_ = false;
-      throw cannot_record(path_);
-    }
-    rest.remove_prefix(std::max<ssize_t>(written, 0));
+  try {
+    if (failure_ == nullptr) append(encode_record(record));
+  } catch (const std::bad_alloc&) {
+    failure_ = "out of memory";
+  }
+  check_file();
+  if (failure_ == nullptr) return;
+  ++unwritten_;
+  throw Error("cannot record in {}: {}", path_.string(), failure_.load());
+}
+
+void Recorder::finish() {
+  const std::scoped_lock lock(mutex_);
+  if (fsync(descriptor_) != 0 && failure_ == nullptr) failure_ = std::strerror(errno);
+  check_file();
+  if (failure_ == nullptr) return;
+  throw Error("the recording {} is incomplete: {}{}", path_.string(), failure_.load(),
+              unwritten_ > 0 ? fmt::format("; answers since then: {}", unwritten_) : "");
+}
+
+std::string Recorder::trouble() const {
+  const char* failure = failure_;
+  if (struct stat file{}; failure == nullptr && fstat(descriptor_, &file) == 0 && file.st_nlink == 0)
+    failure = kDeleted;
+  return failure != nullptr ? fmt::format("the recording has stopped: {}", failure) : "";
+}
+
+void Recorder::append(std::string_view bytes) {
+  while (failure_ == nullptr && !bytes.empty()) {
+    const ssize_t written = ::write(descriptor_, bytes.data(), bytes.size());
+    if (written < 0 && errno != EINTR) failure_ = std::strerror(errno);
+    if (written <= 0) continue;
+    bytes.remove_prefix(written);
+    size_ += written;
+  }
+}
+
+// Writes to a file that has been deleted or emptied go on succeeding. One that has only been moved is still whole.
+void Recorder::check_file() {
+  if (failure_ != nullptr) return;
+  if (struct stat file{}; fstat(descriptor_, &file) != 0) {
+    failure_ = std::strerror(errno);
+  } else if (file.st_nlink == 0) {
+    failure_ = kDeleted;
+  } else if (file.st_size != size_) {
+    failure_ = "another program has changed its file";
   }
 }
 

@@ -100,7 +100,8 @@ Run decode_run(const Block& block) {
           block.text("precision"),
           block.text("kernels"),
           block.natural("max_batch", 1, kMaxBatch),
-          block.has("calibration") ? block.text("calibration") : ""};
+          block.has("calibration") ? block.text("calibration") : "",
+          block.has("build") ? block.text("build") : ""};
 }
 
 Record decode_record(const Block& block, const std::shared_ptr<const void>& owner) {
@@ -132,7 +133,7 @@ Record decode_record(const Block& block, const std::shared_ptr<const void>& owne
 
 std::string encode_head(const Run& run) {
   MessageWriter writer = start_block();
-  writer.map(6 + !run.calibration.empty())
+  writer.map(6 + !run.calibration.empty() + !run.build.empty())
       .text("version")
       .text(run.version)
       .text("model")
@@ -146,6 +147,7 @@ std::string encode_head(const Run& run) {
       .text("max_batch")
       .integer(run.max_batch);
   if (!run.calibration.empty()) writer.text("calibration").text(run.calibration);
+  if (!run.build.empty()) writer.text("build").text(run.build);
   return fmt::format("{}{}{}", kMagic, kVersion, finish_block(writer));
 }
 

@@ -21,6 +21,7 @@ struct Run {
   std::string kernels;
   int64_t max_batch = 1;
   std::string calibration;  // Its digest, if there was one.
+  std::string build;        // A digest of all else that decides an answer's bits. Empty if that is not known.
 };
 
 struct Record {

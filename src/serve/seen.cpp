@@ -44,8 +44,7 @@ void write_what_was_seen(const Observation& observation, const Processor& proces
                          const std::filesystem::path& folder) {
   const PolicySpec& spec = processor.spec();
   const ActionRequest request = processor.prepare(observation);
-  std::error_code failure;
-  create_directories(folder, failure);
+  const std::error_code failure = create_private_folder(folder);
   if (failure) throw Error("cannot create {}: {}", folder.string(), failure.message());
 
   const std::vector<const Frame*> bound = bind_cameras(observation.images, spec);

@@ -7,6 +7,7 @@
 #include <deque>
 
 #include "core/error.h"
+#include "io/printable.h"
 #include "serve/listener.h"
 
 namespace tachy::serve {
@@ -69,15 +70,23 @@ class Connection : public Listener::Connection, public std::enable_shared_from_t
     deadline_.async_wait([weak = weak_from_this()](error_code cancelled) {
       if (const auto self = weak.lock(); self && !cancelled) self->drop();
     });
-    http::async_read(stream_.next_layer(), incoming_.buffer, request_, then(&Connection::route));
+    http::async_read(stream_.next_layer(), incoming_.buffer, parser_, then(&Connection::route));
   }
 
   void route(error_code failure, size_t /*bytes*/) {
     using enum http::status;
     if (stage_ == Stage::closed) return;
     stage_ = Stage::responding;
+    const Caller caller = caller_of(request_);
+    if (const std::string refusal = listener_.access().refusal(caller); !refusal.empty()) {
+      // A websocket's client sees only the status.
+      hub_.service.log_once("refused", refusal);
+      return respond(forbidden, io::printable(refusal));
+    }
     if (failure) return respond(bad_request, "expected a GET request with a short header and no body");
-    if (websocket::is_upgrade(request_)) return upgrade();
+    if (listener_.access().is_allowed_page(caller))
+      response_.set(http::field::access_control_allow_origin, caller.origin);
+    if (websocket::is_upgrade(request_)) return upgrade(caller);
     if (request_.method() != http::verb::get && request_.method() != http::verb::head) {
       return respond(method_not_allowed, "expected GET");
     }
@@ -101,9 +110,8 @@ class Connection : public Listener::Connection, public std::enable_shared_from_t
     http::async_write(stream_.next_layer(), response_, [self = shared_from_this()](error_code, size_t) {});
   }
 
-  void upgrade() {
-    const auto given = request_[http::field::authorization];
-    if (!listener_.admits({given.data(), given.size()}, "Api-Key")) {
+  void upgrade(const Caller& caller) {
+    if (!listener_.access().admits(caller)) {
       return respond(http::status::unauthorized,
                      "expected the header 'Authorization: Api-Key KEY' with the server's key");
     }
@@ -235,7 +243,8 @@ class Connection : public Listener::Connection, public std::enable_shared_from_t
   bool counted_ = false;
 
   asio::steady_timer deadline_;
-  http::request<http::empty_body> request_;
+  http::request_parser<http::empty_body> parser_;
+  const http::request<http::empty_body>& request_ = parser_.get();  // Its header is there even if its body is at fault.
   http::response<http::string_body> response_;
 
   bool reading_ = false;
@@ -255,7 +264,7 @@ struct Server::Parts {
   Parts(Service& service, ServerOptions options)
       : hub{service},
         listener(
-            std::move(options), "policy",
+            std::move(options), "Api-Key",
             [&](std::string_view kind, std::string_view text) { service.log_once(kind, std::string(text)); },
             [this](Listener& owner, int64_t number, tcp::socket socket) {
               return std::make_shared<Connection>(owner, number, std::move(socket), hub);

@@ -4,9 +4,9 @@
 #include <nlohmann/json.hpp>
 
 #include "core/error.h"
+#include "io/printable.h"
 #include "runtime/metadata.h"
 #include "runtime/noise.h"
-#include "serve/printable.h"
 
 namespace tachy::serve {
 namespace {
@@ -60,6 +60,10 @@ void Service::open(std::unique_ptr<Recorder> recorder, const std::string& identi
   open_ = true;
 }
 
+void Service::close() {
+  if (recorder_) recorder_->finish();
+}
+
 void Service::begin(Exchange& exchange, std::function<void()> done) {
   Job& job = exchange.job;
   try {
@@ -93,17 +97,21 @@ Reply Service::finish(Exchange& exchange) {
     if (job.status == Status::failed) log_once("error", job.outcome.error);
     const bool has_id = exchange.message && !exchange.message->packed_id().empty();
     const std::string prefix = has_id ? fmt::format("{} {}: ", kRequestId, exchange.message->id()) : "";
-    reply = {printable(prefix + job.outcome.error), true};
+    reply = {io::printable(prefix + job.outcome.error), true};
   }
   metrics_.count(job, exchange.received, Clock::now());
   return reply;
 }
 
-std::string Service::trouble() const { return open_ ? batcher_.trouble() : "the policy is loading"; }
+std::string Service::trouble() const {
+  if (!open_) return "the policy is loading";
+  const std::string trouble = batcher_.trouble();
+  return trouble.empty() && recorder_ ? recorder_->trouble() : trouble;
+}
 
 std::string Service::metrics(int64_t connections) const {
   return metrics_.text({.healthy = trouble().empty(),
-                        .recording = open_ && recorder_ && recorder_->working(),
+                        .recording = open_ && recorder_ && recorder_->trouble().empty(),
                         .connections = connections,
                         .waiting = batcher_.waiting()});
 }
@@ -112,11 +120,11 @@ void Service::log_once(std::string_view kind, const std::string& message) {
   const std::scoped_lock lock(log_mutex_);
   // Errors are the server's own, so no number of warnings may silence them.
   if (logged_.size() >= (kind == "error" ? 2 : 1) * kMaxLogged || !logged_.insert(message).second) return;
-  log_(kind, printable(message));
+  log_(kind, message);
   if (logged_.size() == kMaxLogged) log_("warning", "no more warnings are logged; replies still carry them");
 }
 
-void Service::record(const Exchange& exchange) {
+void Service::record(Exchange& exchange) {
   const Job& job = exchange.job;
   const auto arrival = std::chrono::system_clock::now() - (Clock::now() - exchange.received);
   try {
@@ -130,6 +138,7 @@ void Service::record(const Exchange& exchange) {
   } catch (const std::exception& error) {
     // A full disk is no reason to stop an arm in mid-air.
     log_once("error", fmt::format("{}; the server goes on without recording", error.what()));
+    exchange.warnings.push_back(recorder_->trouble());
   }
 }
 
@@ -149,7 +158,7 @@ std::string Service::answer(const Exchange& exchange) const {
   if (exchange.previous_total) writer.text("prev_total_ms").real(milliseconds(*exchange.previous_total));
   if (!id.empty()) writer.text(kRequestId).packed(id);
   if (!exchange.warnings.empty()) writer.text("warnings").list(exchange.warnings.size());
-  for (const std::string& warning : exchange.warnings) writer.text(printable(warning));
+  for (const std::string& warning : exchange.warnings) writer.text(io::printable(warning));
   return writer.take();
 }
 

@@ -51,6 +51,8 @@ class Service {
   // Works on this thread until `stop` has been called and every exchange that was begun is done.
   void run(const Act& act) { batcher_.run(act); }
   void stop() { batcher_.stop(); }
+  // Comes after the last exchange. Throws if the recording lacks an answer.
+  void close();
 
   // A request has begun to arrive.
   void expect() { batcher_.expect(); }
@@ -60,7 +62,7 @@ class Service {
 
   [[nodiscard]] bool is_open() const { return open_; }
   [[nodiscard]] bool is_idle() const { return batcher_.waiting() == 0; }
-  // Why requests cannot be answered now, or empty.
+  // Why requests cannot be answered now, or are not recorded; or empty.
   [[nodiscard]] std::string trouble() const;
   // The first message of a connection, once it is open.
   [[nodiscard]] const std::string& metadata() const { return metadata_; }
@@ -70,7 +72,7 @@ class Service {
   void log_once(std::string_view kind, const std::string& message);
 
  private:
-  void record(const Exchange& exchange);
+  void record(Exchange& exchange);
   [[nodiscard]] std::string answer(const Exchange& exchange) const;
 
   const Processor processor_;

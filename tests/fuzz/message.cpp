@@ -2,12 +2,12 @@
 #include "serve/message.h"
 
 #include "fuzz/fuzz.h"
+#include "io/printable.h"
 #include "runtime/source.h"
-#include "serve/printable.h"
 
 void tachy::fuzz::read(std::string_view input) {
   static const Processor processor = open_policy(workspace() / "checkpoints/lerobot", {});
-  require(serve::printable(input).find('\n') == std::string::npos);
+  require(io::printable(input).find('\n') == std::string::npos);
   const serve::Message message(input);
   const Request request(message.fields(), processor.spec());
   std::ignore = processor.warnings(request.observation());

@@ -67,7 +67,7 @@ class Server:
         self._changed = threading.Condition()
         self._reader = threading.Thread(target=self._read_log, daemon=True)
         self._reader.start()
-        self.port = int(self.wait_for(rf"listening: \w+://{HOST}:(\d+)")[1])
+        self.port = int(self.wait_for(r"listening: \w+://[\d.]+:(\d+)")[1])
         if ready:
             self.wait_for("ready: ")
 

@@ -1,6 +1,6 @@
 #include "serve/message.h"
 
-#include "serve/printable.h"
+#include "io/printable.h"
 #include "support/files.h"
 
 namespace tachy::serve {
@@ -50,9 +50,10 @@ TEST(Message, HasLimits) {
 }
 
 TEST(Printable, KeepsTextAndEscapesTheRest) {
-  EXPECT_EQ(printable("é 杯 🤖"), "é 杯 🤖");
-  EXPECT_EQ(printable("\x1B[2J\n\xC0\x80\xED\xA0\x80\xE6\x9D"), R"(\x1b[2J\x0a\xc0\x80\xed\xa0\x80\xe6\x9d)");
-  EXPECT_LT(printable(std::string(100'000, '\xFF')).size(), 5000);
+  EXPECT_EQ(io::printable("é 杯 🤖"), "é 杯 🤖");
+  EXPECT_EQ(io::printable("\x1B[2J\n\xC0\x80\xED\xA0\x80\xE6\x9D"), R"(\x1b[2J\x0a\xc0\x80\xed\xa0\x80\xe6\x9d)");
+  EXPECT_EQ(io::printable("\u009B\u2028"), R"(\xc2\x9b\xe2\x80\xa8)");
+  EXPECT_LT(io::printable(std::string(100'000, '\xFF')).size(), 5000);
 }
 
 }  // namespace

@@ -1,10 +1,12 @@
 """`serve --record` and `replay`. The weights are synthetic."""
 
 import io
+import os
 import resource
 import shutil
 import signal
 import struct
+import subprocess
 import threading
 
 import numpy as np
@@ -13,7 +15,7 @@ from PIL import Image
 
 pytest.importorskip("openpi_client")
 
-from harness import BASE, SIDE, WRIST, Server, ask, observation, pack, receive, unpack
+from harness import BASE, SIDE, WRIST, Server, ask, observation, unpack
 from websockets.exceptions import ConnectionClosed
 
 from pi05_edit import Folder
@@ -103,11 +105,25 @@ def test_a_joint_of_wide_range_hides_no_other(recorded, replay, tiny, tmp_path):
     assert verdicts(replay(recorded[0], "--precision", "bf16", model=other.path)) == (0, 0, 3)
 
 
-def test_version_1_stays_readable(replay, fixtures):
-    # Another processor recorded it, so its bits are not demanded.
-    result = replay(fixtures / "recording", "--precision", "bf16")
-    assert result.returncode == 0, result.stderr
+def test_another_build_need_only_be_close(recorded, tiny, program, tmp_path):
+    other = Folder(tiny, tmp_path / "other")
+    with other.tensors() as tensors:
+        tensors["model.action_out_proj.bias"][0] += 1e-5  # As another compiler's rounding might.
+    rebuilt = shutil.copy(program, program.with_name(f"rebuilt-{os.getpid()}"))  # Beside it, to find its libraries.
+    try:
+        with rebuilt.open("ab") as file:
+            file.write(b"\0")
+        command = [rebuilt, "replay", other.path, recorded[0], "--device", "cpu"]
+        result = subprocess.run(command, capture_output=True, text=True, timeout=600, check=True)
+    finally:
+        rebuilt.unlink()
     assert verdicts(result) == (0, 3, 0)
+
+
+def test_a_recording_and_what_it_shows_are_private(recorded, replay, tmp_path):
+    assert replay(recorded[0], "--show", tmp_path).returncode == 0
+    paths = recorded[0], recorded[0] / "000001.tachy", tmp_path / "000001/000001"
+    assert [path.stat().st_mode & 0o777 for path in paths] == [0o700, 0o600, 0o700]
 
 
 def test_show_writes_what_the_model_saw(replay, tiny, tmp_path):
@@ -152,15 +168,48 @@ def test_every_answer_survives_kill_9(replay, tiny, tmp_path):
     assert identical >= 3 + sum(record["batch"] == 1 for record in records)
 
 
+def assert_goes_on_and_says(server, websocket, cause):
+    for seed in range(3):
+        reply = ask(websocket, observation(seed))
+        assert "actions" in reply
+        assert reply["warnings"] == [f"the recording has stopped: {cause}"]
+    assert server.get("/healthz") == (503, f"the recording has stopped: {cause}\n")
+    assert server.metrics()["tachy_recording"] == 0
+    assert server.stop() == 1
+    assert server.log.count("goes on without recording") == 1
+    assert server.log.endswith(f"000001.tachy is incomplete: {cause}; answers since then: 3\n")
+
+
+@pytest.mark.parametrize(
+    ("harm", "cause"),
+    [
+        (shutil.rmtree, "its file has been deleted"),
+        (lambda folder: os.truncate(folder / "000001.tachy", 0), "another program has changed its file"),
+    ],
+)
+def test_a_lost_recording_shows(tiny, tmp_path, harm, cause):
+    with Server(tiny, "--record", tmp_path / "run") as server, server.socket() as websocket:
+        assert "warnings" not in ask(websocket, observation())
+        moved = (tmp_path / "run").rename(tmp_path / "moved")
+        assert "warnings" not in ask(websocket, observation())
+        harm(moved)
+        assert_goes_on_and_says(server, websocket, cause)
+
+
+def test_a_loss_after_the_last_request_shows(tiny, tmp_path):
+    with Server(tiny, "--record", tmp_path) as server:
+        server.client().infer(observation())
+        (tmp_path / "000001.tachy").unlink()
+        assert server.get("/healthz")[0] == 503
+        assert server.stop() == 1
+
+
 def test_a_full_disk_ends_the_recording_but_not_the_service(replay, tiny, tmp_path):
     with Server(tiny, "--record", tmp_path) as server, server.socket() as websocket:
         resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (20_000, 20_000))
+        assert not any("warnings" in ask(websocket, observation(seed)) for seed in range(2))
         assert server.metrics()["tachy_recording"] == 1
-        for seed in range(5):
-            websocket.send(pack(observation(seed)))
-            assert "actions" in receive(websocket)
-        assert server.metrics()["tachy_recording"] == 0
-    assert server.log.count("goes on without recording") == 1
+        assert_goes_on_and_says(server, websocket, "File too large")
     result = replay(tmp_path)
     assert verdicts(result) == (2, 0, 0)
     assert "unfinished record" in result.stderr

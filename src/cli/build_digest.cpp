@@ -1,0 +1,47 @@
+#include "cli/build_digest.h"
+
+#include <fmt/format.h>
+#include <hwy/targets.h>
+#include <link.h>
+#include <xxhash.h>
+
+#include <algorithm>
+#include <array>
+#include <filesystem>
+#include <set>
+
+#include "backends/cuda/cache.h"
+#include "io/file.h"
+
+namespace tachy::cli {
+namespace {
+
+namespace fs = std::filesystem;
+using Parts = std::set<std::string>;
+
+std::string digest(std::string_view bytes) { return fmt::format("{:016x}", XXH3_64bits(bytes.data(), bytes.size())); }
+
+// NVIDIA's are too large to read, and their size tells two releases apart.
+int add_library(dl_phdr_info* library, size_t /*size*/, void* parts) {
+  constexpr std::array kComputing{"libm.so", "libnvrtc.so", "libcublasLt.so", "libcudnn.so"};
+  const std::string name = fs::path(library->dlpi_name).filename();
+  if (std::ranges::any_of(kComputing, [&](const char* start) { return name.starts_with(start); })) {
+    std::error_code gone;
+    static_cast<Parts*>(parts)->insert(fmt::format("{} {}", name, fs::file_size(library->dlpi_name, gone)));
+  }
+  return 0;
+}
+
+}  // namespace
+
+std::string build_digest() {
+  Parts parts{digest(io::map_file("/proc/self/exe").bytes()), std::to_string(hwy::SupportedTargets())};
+  dl_iterate_phdr(add_library, &parts);
+  std::error_code absent;
+  for (const fs::path& table : fs::directory_iterator(cuda::cache_folder() / "tuning", absent)) {
+    parts.insert(digest(cuda::read_cached(table)));
+  }
+  return digest(fmt::format("{}", fmt::join(parts, ";")));
+}
+
+}  // namespace tachy::cli

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace tachy::io {
+
+// A message that may quote a file's name, its contents or a client, made safe for a terminal, a log and a websocket's
+// text frame: one line of valid UTF-8, of a few thousand bytes at most. Control characters and stray bytes become
+// "\xNN". It is applied where a message leaves the program or the library, so whoever writes one need not think of it.
+std::string printable(std::string_view text);
+
+}  // namespace tachy::io
