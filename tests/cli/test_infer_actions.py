@@ -242,7 +242,7 @@ def test_only_a_file_needs_ffmpeg(command, clip, tmp_path, monkeypatch):
         (("--noise", "nan.npy"), "NaN"),
         (("--plot", "path.svg", "--domain", "pusht"), "av or camera_pose"),
         (("--plot", "absent/path.svg"), "absent/path.svg"),
-        (("--video", "nan.npy", "--out", "./nan.npy"), "is the video"),
+        (("--video", "nan.npy", "--out", "./nan.npy"), "would overwrite"),
     ],
 )
 def test_bad_arguments_are_found_before_weights_load(command, clip, tmp_path, monkeypatch, flags, message):
