@@ -69,6 +69,7 @@ tachy_folder(backends/cpu USES tachy_backends PkgConfig::hwy OpenMP::OpenMP_CXX 
 tachy_folder(backends/cuda USES tachy_backends PkgConfig::xxhash Threads::Threads ${CMAKE_DL_LIBS}
              GENERATED embedded.cpp TESTS_USE tachy_runtime)
 tachy_folder(runtime USES tachy_pi05 tachy_decoder tachy_cosmos3 tachy_flux tachy_vision tachy_cpu tachy_cuda)
+set_source_files_properties(src/runtime/identity.cpp PROPERTIES COMPILE_DEFINITIONS TACHY_VERSION="${PROJECT_VERSION}")
 tachy_folder(accuracy USES tachy_runtime)
 tachy_folder(demo USES tachy_runtime)
 tachy_folder(chat USES tachy_runtime)

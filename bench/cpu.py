@@ -49,6 +49,7 @@ def act(program: Path, checkpoint: Path, case: Path, precision: str, expected: s
         command = [str(program), "act", str(checkpoint), "--device=cpu", f"--precision={precision}", f"--out={out}"]
         command += [f"--image={key}={case / file}" for key, file in fields["images"].items()]
         command += [f"--state={fields['state']}", f"--prompt={fields['prompt']}", f"--noise={case / 'noise.npy'}"]
+        command += [f"--robot={ROOT / 'tools/oracle/optional_wrists.json'}"]
         start = time.perf_counter()
         peak = peak_private_bytes(command)
         seconds = time.perf_counter() - start

@@ -15,6 +15,7 @@ from pi05_checkpoint import SIZES, write_checkpoint
 from pi05_edit import Folder
 
 ROOT = Path(__file__).parents[1]
+OPTIONAL_WRISTS = ROOT / "tools/oracle/optional_wrists.json"
 PROGRAM = Path(os.environ.get("TACHY", ROOT / "build/tachy")).absolute()
 
 
@@ -41,6 +42,11 @@ def run(*arguments):
     return subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace", timeout=600, check=False)
 
 
+def is_three_camera(model):
+    config = Path(model, "config.json")
+    return config.exists() and all(f'{side}_wrist_0_rgb"'.encode() in config.read_bytes() for side in ("left", "right"))
+
+
 class Request:
     """The arguments of `tachy act` for a case, for a test to change before it runs them."""
 
@@ -49,6 +55,9 @@ class Request:
         self.model = model
         self.images = [(key, case / file) for key, file in fields["images"].items()]
         self.overrides = []
+        # The synthetic checkpoints have three cameras, and most cases two.
+        lacks_a_wrist = len(self.images) < 3 and is_three_camera(model)
+        self.robot = json.loads(OPTIONAL_WRISTS.read_bytes()) if lacks_a_wrist else {}
         self.flags = {
             "--state": ",".join(map(str, fields["state"])),
             "--prompt": fields["prompt"],
@@ -58,13 +67,15 @@ class Request:
         }
 
     def run(self):
+        if self.robot and self.flags.get("--robot") is None:
+            self.use_robot()
         images = [part for name, file in self.images for part in ("--image", f"{name}={file}")]
         flags = [part for flag in self.flags.items() if flag[1] is not None for part in flag]
         return run("act", self.model, *images, *flags, *(f"--override={text}" for text in self.overrides))
 
     def use_robot(self, **settings):
         file = Path(self.flags["--out"]).with_name("robot.json")
-        file.write_text(json.dumps({"version": 1, **settings}), encoding="utf-8")
+        file.write_text(json.dumps({"version": 1, **self.robot, **settings}), encoding="utf-8")
         self.flags["--robot"] = file
 
     def actions(self):

@@ -28,6 +28,7 @@ from pi05_checkpoint import SIZES, write_checkpoint  # noqa: E402
 
 CASES = sorted((ROOT / "tests/fixtures/pi05").iterdir())
 ERROR_LIMITS = {"fp32": 1e-4, "bf16": 0.02, "fp8": 0.10}
+OPTIONAL_WRISTS = ROOT / "tools/oracle/optional_wrists.json"  # Most cases have two of three cameras.
 SHAPES = {"A": ["--views=2", "--tokens=48", "--chunk=10"], "B": ["--views=3", "--tokens=200", "--chunk=50"]}
 P50_LIMITS_MS = {("A", "fp8"): 7.0, ("B", "fp8"): 10.5, ("A", "bf16"): 10.5, ("B", "bf16"): 15.0}
 DECODE_TARGETS = [("gemma4-26b", "bf16", 250), ("gemma4-26b", "fp8", 350), ("gemma4-31b", "bf16", 42)]  # Tokens/s.
@@ -85,7 +86,7 @@ class Checks:
             request += [f"--previous={case / fields['previous']}", f"--delay={fields['delay']}"]
             request += [f"--horizon={fields['horizon']}"]
         images = [f"--image={key}={case / file}" for key, file in fields["images"].items()]
-        return [self.tachy, "act", checkpoint, "--device=cuda", *request, *images, *flags]
+        return [self.tachy, "act", checkpoint, "--device=cuda", f"--robot={OPTIONAL_WRISTS}", *request, *images, *flags]
 
     def bench(self, *flags: str) -> dict[str, float]:
         result: dict[str, float] = json.loads(run(self.tachy, "bench", "--device=cuda", "--json", *flags))
