@@ -24,7 +24,10 @@ def locate(model: str | os.PathLike[str]) -> str:
     if isinstance(model, str):
         folder = download(folder)
     if base := saved(folder, "adapter_config.json").get("base_model_name_or_path"):
-        download(str(base))  # The engine finds it in the cache.
+        # It may be a path from the working directory of training, which the engine works out.
+        is_path = any((above / str(base)).is_dir() for above in Path(folder).resolve().parents)
+        if not is_path:
+            download(str(base))  # The engine finds it in the cache.
     try:
         return str(orbax.convert(Path(folder))) if orbax.is_orbax(Path(folder)) else folder
     except (ImportError, OSError, ValueError) as error:

@@ -3,6 +3,7 @@
 #include <utf8proc.h>
 
 #include <queue>
+#include <utility>
 
 #include "core/error.h"
 
@@ -18,15 +19,22 @@ Bpe::Bpe(Vocabulary vocabulary, const Merges& merges, Options options)
   for (int byte = 0; options_.byte_fallback && byte < 256; ++byte) {
     byte_tokens_.push_back(require(fmt::format("<0x{:02X}>", byte), "byte_fallback"));
   }
-  merges_.reserve(merges.lengths.size());
+  // These lookups miss the cache. So a piece that several merges in a row give is sought once, and the table is filled
+  // in a loop of its own, where the misses overlap.
+  std::vector<std::pair<uint64_t, int32_t>> pairs;
+  pairs.reserve(merges.lengths.size());
   std::string_view text = merges.text;
-  for (uint32_t rank = 0; const auto& [left, right] : merges.lengths) {
-    const uint64_t pair =
-        pair_of(require(text.substr(0, left), "a merge"), require(text.substr(left, right), "a merge"));
-    const int32_t token = require(text.substr(0, left + right), "a merge");
-    if (!options_.reserved.contains(token)) merges_.set(pair, {rank++, token});
-    text.remove_prefix(left + right);
+  std::string_view merged;
+  int32_t token = 0;
+  for (const auto& [left, right] : merges.lengths) {
+    const std::string_view both = text.substr(0, left + right);
+    const uint64_t pair = pair_of(require(both.substr(0, left), "a merge"), require(both.substr(left), "a merge"));
+    if (std::exchange(merged, both) != both || both.empty()) token = require(both, "a merge");
+    if (!options_.reserved.contains(token)) pairs.emplace_back(pair, token);
+    text.remove_prefix(both.size());
   }
+  merges_.reserve(pairs.size());
+  for (uint32_t rank = 0; const auto& [pair, result] : pairs) merges_.set(pair, {rank++, result});
 }
 
 int32_t Bpe::require(std::string_view piece, std::string_view user) const {

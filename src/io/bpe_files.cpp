@@ -22,6 +22,18 @@ void add_joined_merge(const fs::path& path, std::string_view both, Bpe::Merges& 
   merges.add(both.substr(0, space), both.substr(space + 1));
 }
 
+// Indentation is half of a tokenizer.json, and the parser is slow to skip it. No JSON string holds a line break.
+std::string without_indentation(std::string_view text) {
+  std::string rest;
+  rest.reserve(text.size());
+  for (size_t start = 0; start < text.size();) {
+    const size_t end = std::min(text.find('\n', start), text.size() - 1) + 1;
+    rest += text.substr(start, end - start);
+    start = text.find_first_not_of(' ', end);
+  }
+  return rest;
+}
+
 // Fills model.vocab and model.merges straight from the parser's events, as they have a million strings between them.
 class TableReader final : public nlohmann::json_sax<nlohmann::json> {
  public:
@@ -30,6 +42,9 @@ class TableReader final : public nlohmann::json_sax<nlohmann::json> {
 
   // Returns the file with both tables left empty.
   Json read() {
+    // Memory that is only reserved costs nothing, while growing would touch it twice.
+    merges_.text.reserve(stream_.view().size());
+    merges_.lengths.reserve(stream_.view().size() / 8);
     nlohmann::json::sax_parse(stream_, this);
     return Json::parse(rest_.append(stream_.view().substr(copied_)), path_.string());
   }
@@ -124,7 +139,7 @@ class TableReader final : public nlohmann::json_sax<nlohmann::json> {
 }  // namespace
 
 Json read_bpe_file(const fs::path& path, Bpe::Vocabulary& vocabulary, Bpe::Merges& merges) {
-  return TableReader(path, std::string(map_file(path).bytes()), vocabulary, merges).read();
+  return TableReader(path, without_indentation(map_file(path).bytes()), vocabulary, merges).read();
 }
 
 void read_older_bpe_files(const fs::path& folder, Bpe::Vocabulary& vocabulary, Bpe::Merges& merges) {
