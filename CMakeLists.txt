@@ -66,7 +66,7 @@ tachy_folder(models/flux USES tachy_common tachy_decoder)
 tachy_folder(plan USES tachy_graph TESTS_USE tachy_cpu tachy_nn rapidcheck)
 tachy_folder(backends USES tachy_plan TESTS_USE tachy_cpu tachy_nn)
 tachy_folder(backends/cpu USES tachy_backends PkgConfig::hwy OpenMP::OpenMP_CXX TESTS_USE tachy_io tachy_nn)
-tachy_folder(backends/cuda USES tachy_backends PkgConfig::xxhash Threads::Threads ${CMAKE_DL_LIBS}
+tachy_folder(backends/cuda USES tachy_cpu PkgConfig::xxhash Threads::Threads ${CMAKE_DL_LIBS}
              GENERATED embedded.cpp TESTS_USE tachy_runtime)
 tachy_folder(runtime USES tachy_pi05 tachy_decoder tachy_cosmos3 tachy_flux tachy_vision tachy_cpu tachy_cuda)
 set_source_files_properties(src/runtime/identity.cpp PROPERTIES COMPILE_DEFINITIONS TACHY_VERSION="${PROJECT_VERSION}")
@@ -94,5 +94,8 @@ if(TACHY_TESTS)
   target_link_libraries(run_prompt PRIVATE tachy_runtime CLI11::CLI11)
 endif()
 
+if(TACHY_TESTS)
+  include(cmake/stand_in.cmake)
+endif()
 include(cmake/serve.cmake)
 include(cmake/library.cmake)

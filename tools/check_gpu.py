@@ -167,6 +167,23 @@ class Checks:
             run(*act, TACHY_CACHE=cache.name, CUDA_CACHE_DISABLE="1")
             yield f"start to actions with {caches} caches, s", time.perf_counter() - begin, limit
 
+    def first_load(self) -> Iterator[Figure]:
+        """As on a GPU that has never been run. The checkpoint has an entry point for each camera count and bucket."""
+        bench = [self.tachy, "bench", self.checkpoint("full", "pi05"), "--views=2", "--tokens=64", "--precision=fp8"]
+        with tempfile.TemporaryDirectory() as cache:
+            new = {"TACHY_CACHE": cache, "TACHY_CHECK_KERNELS": "always"}
+            first, again = (json.loads(run(*bench, "--json", **new)) for _ in range(2))
+            tuned = json.loads(run(*bench, "--json", TACHY_CACHE=cache))
+            yield "a first load with empty caches, s", first["load_s"], 120
+            yield "the next load, s", again["load_s"], 10
+            yield f"its p50 over the shipped table's {tuned['p50_ms']} ms", again["p50_ms"] / tuned["p50_ms"], 1.10
+            run(self.tachy, "doctor", **new)  # It fails if a kernel has disagreed.
+
+            planted = new | {"TACHY_PLANT_FAULT": "matmul_few_rows", "TACHY_TUNING_S": "0"}
+            yield "uses of a planted faulty kernel", run(*bench, "--profile", **planted).count("matmul_few_rows"), 0
+            doctor = subprocess.run([self.tachy, "doctor"], capture_output=True, text=True, env=os.environ | planted)
+            yield "doctor's failures to report it", "never used  matmul_few_rows" not in doctor.stdout, 0
+
     def speed(self) -> Iterator[Figure]:
         for (shape, precision), limit in P50_LIMITS_MS.items():
             result = self.bench("pi05", *SHAPES[shape], f"--precision={precision}", f"--requests={self.requests}")
@@ -260,7 +277,8 @@ class Checks:
 
 
 def main() -> int:
-    names = ["kernels", "parity", "parity_pi0", "lengths", "memcheck", "racecheck", "start", "speed", "real_requests"]
+    names = ["kernels", "parity", "parity_pi0", "lengths", "memcheck", "racecheck", "start", "first_load"]
+    names += ["speed", "real_requests"]
     names += ["chunking", "formats", "demo", "language", "clips", "clips_peer", "pictures", "pictures_peer"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=names, default=names, help="default: all")

@@ -139,6 +139,7 @@ void add_commands(CLI::App& app, Arguments& arguments) {
   add_workload_command(app, "verify", "Check the GPU's results against the CPU's, step by step", arguments)
       .callback([&] { verify(arguments.workload, arguments.all_lengths, arguments.engine); })
       ->add_flag("--all-lengths", arguments.all_lengths, "Whole requests instead, at every length and camera count");
+  app.add_subcommand("doctor", "Check the GPU, its driver and NVRTC, and say what to install")->callback(doctor);
 }
 
 // CLI11 would read an integer with a leading zero as octal.

@@ -51,7 +51,8 @@ INSTANTIATE_TEST_SUITE_P(, Compiles,
                                          Target{80, Precision::bf16, false}, Target{89, Precision::fp8, true},
                                          Target{90, Precision::int8, true}, Target{80, Precision::int8, false},
                                          Target{90, Precision::nvfp4, false}, Target{110, Precision::fp8, false},
-                                         Target{120, Precision::fp8, true}),
+                                         Target{120, Precision::fp8, true}, Target{87, Precision::int8, false},
+                                         Target{100, Precision::bf16, false}),
                          [](const auto& info) {
                            return fmt::format("sm{}_{}_{}", info.param.capability, precision_name(info.param.precision),
                                               info.param.large ? "large" : "small");
@@ -110,6 +111,17 @@ TEST(CompilesSimulations, WithEveryRuleOfTheInput) {
     EXPECT_NO_THROW(
         warnings(graph, {.precision = Precision::nvfp4_simulated, .sites = sites, .instrument = instrument}, 90));
   }
+}
+
+TEST(CompilesBlockArithmetic, WithoutSpillsOrWarnings) {
+  Graph graph;
+  nn::RandomWeights source(1);
+  graph.begin_entry("layer");
+  graph.output("y", nn::project(nn::rms(graph.input("x", DType::f32, {1, 80, 1024}), 1e-6F),
+                                nn::Weights(graph, source) / "w", 256));
+  const PlanOptions options{.overrides = {{"*", Precision::nvfp4_simulated}}, .block_arithmetic = true};
+  ASSERT_TRUE(std::get<Matmul>(compile(graph, options).entries[0].steps.back().work).x_scales);
+  EXPECT_THAT(warnings(graph, options, 120), testing::IsEmpty());
 }
 
 TEST(CompilesNoFp8, ForACardWithoutIt) {
