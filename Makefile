@@ -4,7 +4,9 @@
 # make test-integrations  the tests with the real LeRobot, Ray and Orbax; it needs micromamba, mamba or conda
 # make bundle             build/bundle, a folder that runs on other Linux machines
 # make wheel              build/dist/*.whl, which carries its shared libraries
-# make test-wheel         install that wheel, and the last commit through git, and use both
+# make test-wheel         install that wheel, and the last commit through git, and use both; it needs conda too
+# make arm-wheel          a wheel for Jetson and other 64-bit Arm machines, cross-compiled on Debian 12
+# make test-arm-wheel     run the demo and the parity cases from that wheel, under QEMU
 # make reliability        fuzzers, sanitizers and a server under load
 # make lint               formatting, clang-tidy, ruff and mypy
 # make format             rewrite the sources as lint wants them
@@ -23,6 +25,9 @@ PYTHON = $(VENV)/bin/python
 PYTEST = $(IN_VENV) TACHY=$(abspath $(BUILD))/tachy $(PYTHON) -m pytest -o pythonpath="tools/oracle $(BUILD)/python"
 INTEGRATIONS := $(abspath $(BUILD))/integrations
 CONDA ?= $(firstword $(foreach client,micromamba mamba conda,$(shell command -v $(client))))
+CONDA_CREATE = $(or $(CONDA),$(error this needs micromamba, mamba or conda; install one, or name it as CONDA=)) \
+  create --yes --quiet --override-channels --channel conda-forge --file $<
+ARM := $(abspath $(BUILD))/aarch64
 SOURCES = $(shell find examples include src tests tools -regex '.*\.\(c\|cpp\|cuh\|h\|hpp\)')
 
 # Packaging compiles a copy of the sources in a temporary folder. With that folder below this one, and the copy built in
@@ -30,7 +35,8 @@ SOURCES = $(shell find examples include src tests tools -regex '.*\.\(c\|cpp\|cu
 export CCACHE_BASEDIR := $(CURDIR)
 FROM_CCACHE = SKBUILD_BUILD_DIR=build CXX=$${CXX:-c++}
 
-.PHONY: tachy demo test test-integrations bundle wheel test-wheel reliability lint format setup setup-lint configure
+.PHONY: tachy demo test test-integrations bundle wheel test-wheel arm-wheel test-arm-wheel
+.PHONY: reliability lint format setup setup-arm setup-lint configure
 # Set-up comes before building; the build itself runs JOBS compilers.
 .NOTPARALLEL:
 
@@ -53,13 +59,25 @@ bundle: setup tachy
 	tools/bundle.sh $(BUILD)
 
 wheel: bundle $(VENV)/python-wheel.txt
-	rm -rf $(BUILD)/dist $(BUILD)/unrepaired
+	rm -rf $(BUILD)/dist/*$$(uname -m).whl $(BUILD)/unrepaired
 	$(FROM_CCACHE) TMPDIR=$(abspath $(BUILD)) $(VENV)/bin/pyproject-build --outdir $(BUILD)/unrepaired \
 	  --config-setting cmake.define.TACHY_NOTICES=$(abspath $(BUILD))/bundle/licenses
 	$(IN_VENV) auditwheel repair --wheel-dir $(BUILD)/dist $(BUILD)/unrepaired/*.whl
 
-test-wheel: wheel $(VENV)/python.txt
-	$(FROM_CCACHE) $(PYTEST) tests/wheel
+test-wheel: wheel $(VENV)/python.txt $(BUILD)/x86_64/conda-x86_64.txt
+	$(FROM_CCACHE) $(PYTEST) tests/wheel -k 'not aarch64'
+
+arm-wheel: setup-arm $(ARM)/debian.txt $(VENV)/python-wheel.txt
+	rm -rf $(BUILD)/dist/*aarch64.whl $(ARM)/unrepaired
+	TACHY_SYSROOT=$(ARM)/sysroot _PYTHON_HOST_PLATFORM=linux-aarch64 CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) \
+	  $(VENV)/bin/pyproject-build --wheel --outdir $(ARM)/unrepaired --config-setting build-dir=$(ARM)/objects \
+	  --config-setting cmake.define.CMAKE_TOOLCHAIN_FILE=$(CURDIR)/cmake/aarch64.cmake \
+	  --config-setting cmake.define.TACHY_NOTICES=$(ARM)/licenses
+	$(IN_VENV) auditwheel repair --wheel-dir $(BUILD)/dist $(ARM)/unrepaired/*.whl \
+	  --ldpaths $(ARM)/sysroot/lib/aarch64-linux-gnu:$(ARM)/sysroot/usr/lib/aarch64-linux-gnu
+
+test-arm-wheel: arm-wheel $(VENV)/python.txt $(ARM)/conda-aarch64.txt
+	$(PYTEST) tests/wheel/test_ubuntu_22_04.py -k aarch64 -rP
 
 reliability: setup $(VENV)/python.txt $(VENV)/python-serve.txt tachy
 	$(IN_VENV) tools/reliability.sh $(BUILD)
@@ -83,6 +101,9 @@ setup:
 setup-lint: setup $(VENV)/python.txt $(VENV)/python-serve.txt $(VENV)/python-lint.txt
 	@tools/install-debian.sh packages/debian-lint.txt
 
+setup-arm: setup
+	@tools/install-debian.sh packages/debian-arm.txt
+
 configure:
 	CMAKE_GENERATOR=Ninja cmake -S . -B $(BUILD) --log-level=WARNING
 
@@ -95,11 +116,23 @@ $(VENV)/%.txt: packages/%.txt
 	$(VENV)/bin/pip install --quiet --disable-pip-version-check $(PIP_FLAGS) --requirement $<
 	cp $< $@
 
+$(ARM)/debian.txt: packages/debian.txt tools/arm-sysroot.sh
+	tools/arm-sysroot.sh $(ARM)
+	cp $< $@
+
+# An old Linux for each wheel to run on.
+$(BUILD)/x86_64/conda-x86_64.txt: packages/conda-x86_64.txt
+	CONDA_SUBDIR=linux-64 $(CONDA_CREATE) --prefix $(abspath $(@D))/system
+	cp $< $@
+
+$(ARM)/conda-aarch64.txt: packages/conda-aarch64.txt
+	CONDA_SUBDIR=linux-aarch64 CONDA_OVERRIDE_GLIBC=2.34 $(CONDA_CREATE) --prefix $(@D)/system
+	cp $< $@
+
 # LeRobot needs a newer Python than Debian 12 has, and PyPI's PyTorch comes with gigabytes of CUDA.
 $(INTEGRATIONS)/python-integrations.txt: packages/conda-integrations.txt packages/python-integrations.txt
-	$(if $(CONDA),,$(error make test-integrations needs micromamba, mamba or conda; install one, or name it as CONDA=))
 	rm -rf $(INTEGRATIONS)
-	$(CONDA) create --yes --quiet --prefix $(INTEGRATIONS) --override-channels --channel conda-forge --file $<
+	$(CONDA_CREATE) --prefix $(INTEGRATIONS)
 	$(INTEGRATIONS)/bin/python -m pip install --quiet --disable-pip-version-check --no-deps --no-compile \
 	  --requirement packages/python-integrations.txt
 	cp packages/python-integrations.txt $@

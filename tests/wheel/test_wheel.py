@@ -9,23 +9,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from wheels import ACT, HOSTS_OWN, ROOT
 
 import tachy
 from pi05 import score
 
-ROOT = Path(__file__).parents[2]
 BUILD = Path(tachy.__file__).parents[2]
-WHEEL = next(BUILD.glob("dist/*.whl"), None)
-# What manylinux leaves to the host.
-HOSTS_OWN = re.compile(r"lib(c|dl|gcc_s|m|mvec|pthread|rt|stdc\+\+|z)\.so")
-ACT = """
-import json, pathlib, sys, numpy, tachy
-case = pathlib.Path(sys.argv[2])
-fields = json.loads((case / "case.json").read_bytes())
-images = {key: (case / file).read_bytes() for key, file in fields["images"].items()}
-policy = tachy.load(sys.argv[1], device="cpu")
-numpy.save("actions.npy", policy.act(images, fields["state"], fields["prompt"], numpy.load(case / "noise.npy")))
-"""
+WHEEL = next(BUILD.glob(f"dist/*{os.uname().machine}.whl"), None)
 
 
 class Environment:
