@@ -46,7 +46,7 @@ void add_act(CLI::App& app, Arguments& arguments) {
   CLI::App& command = *app.add_subcommand("act", "Turn camera images, a state and a prompt into actions");
   ActArguments& given = arguments.act;
   command.add_option("MODEL", given.model, kModelHelp)->required();
-  command.add_option("--image", given.images, "A camera's key, or its last part, and a PNG or JPEG; once for each")
+  command.add_option("--image", given.images, "A camera's key, or its last part, and an image file; once for each")
       ->type_name("NAME=FILE")
       ->allow_extra_args(false);
   command.add_option("--state", given.state, "In robot units")->type_name("X,Y,...")->required();

@@ -59,7 +59,7 @@ void add_embed(CLI::App& app) {
       .add_option("MODEL", request.model,
                   "DINOv2 or DINOv3: a Hugging Face folder, or the id of one in the hub's cache")
       ->required();
-  command.add_option("PICTURE", request.pictures, "PNG or JPEG files")->required();
+  command.add_option("PICTURE", request.pictures, "JPEG, PNG, WebP or BMP files")->required();
   command.add_option("--out", given->out, "Write the features here")->type_name("FILE.npy")->required();
   command.add_flag("--all-tokens", request.all_tokens, "Every token's features, not only the class token's");
   const auto read_size = [&request](const std::string& text) {
@@ -78,7 +78,7 @@ void add_upscale(CLI::App& app) {
   CLI::App& command = *app.add_subcommand("upscale", "Enlarge a picture");
   const auto given = std::make_shared<UpscaleArguments>();
   command.add_option("MODEL", given->model, "Real-ESRGAN, BSRGAN or ESRGAN: a safetensors file")->required();
-  command.add_option("PICTURE", given->picture, "A PNG or JPEG file")->required();
+  command.add_option("PICTURE", given->picture, "A JPEG, PNG, WebP or BMP file")->required();
   command.add_option("--out", given->out, "Write the result here")->type_name("FILE.png")->required();
   command.add_option("--tile", given->tile,
                      "Cut a larger picture into tiles of at most this side; 0 for none (default: 512)");
