@@ -18,7 +18,7 @@ constexpr int64_t kDepth = 4096;
 constexpr int64_t kOutputs = 16384;
 // So many that no weight is still in L2 when its turn comes again.
 constexpr int64_t kMatrices = 16;
-constexpr std::array kMatmulRows{1, 16, 1024};
+constexpr std::array kMatmulRows{1, 16, 50, 1024};
 
 double time_ms(const Engine& engine, size_t entry, size_t last_steps_left_out) {
   const std::vector<StepTime> times = engine.executor().profile(entry);

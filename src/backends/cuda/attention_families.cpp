@@ -1,5 +1,4 @@
-// Tilings of the attention kernels, but for those that take many queries on tensor cores.
-#include <algorithm>
+// Attention without our tensor core kernels: cuDNN's, and ordinary arithmetic.
 #include <utility>
 
 #include "backends/cuda/attention_shape.h"
@@ -58,51 +57,9 @@ Launch write_f32(const Task& task, const Tiling& /*tiling*/) {
   return shape.writer(task, {.grid = {ceil_div(shape.queries, 4)}, .threads = 128}).finish("attention_f32");
 }
 
-struct Split {
-  const AttentionShape& shape;
-  int splits;
-  int tiles;
-
-  int64_t keys = round_up(ceil_div(shape.keys(), splits), 16);
-  int64_t queries = 16 * tiles;
-  int64_t blocks = ceil_div(shape.queries, queries) * splits;
-  int64_t shared_bytes =
-      2 * keys * (shape.dim + 8) + queries * (2 * (shape.dim + 32) + 2 * (keys + 8) + 64 + 4 * (shape.dim + 8)) + 16;
-};
-
-// Tiling: splits of the keys, tiles of 16 queries.
-std::vector<Offer> offer_split(const Task& task) {
-  const auto* attention = std::get_if<Attention>(&task.step.work);
-  if (!attention || !task.architecture().wgmma) return {};
-  const AttentionShape shape(*attention);
-  if (!shape.is_plain() || shape.dim % 128 != 0 || shape.queries * shape.key_heads > 512) return {};
-  std::vector<Offer> offers;
-  for (const int splits : {4, 8}) {
-    for (const int tiles : {1, 2}) {
-      const Split split{shape, splits, tiles};
-      if (splits > task.cluster_limit() || split.keys > 128 || split.shared_bytes > task.shared_limit()) continue;
-      const int64_t waves = ceil_div(split.blocks * shape.key_heads, task.card.multiprocessors);
-      offers.push_back({{splits, tiles}, waves * (1000.0 + tiles * (500 + 8 * split.keys))});
-    }
-  }
-  return offers;
-}
-
-Launch write_split(const Task& task, const Tiling& tiling) {
-  const AttentionShape shape(std::get<Attention>(task.step.work));
-  const Split split{shape, tiling[0], tiling[1]};
-  Launch launch{.grid = {split.blocks}, .threads = 256, .cluster = split.splits, .shared_bytes = split.shared_bytes};
-  const std::vector<Attention::Segment>& segments = shape.attention.segments;
-  if (segments.size() > 1) launch.early_reads = {segments[0].keys.buffer, segments[0].values.buffer};
-  KernelWriter writer = shape.writer(task, std::move(launch));
-  writer.set({{"kSplits", split.splits}, {"kTiles", split.tiles}, {"kKeys", split.keys}});
-  return std::move(writer).finish("attention_split", split.tiles == 1 ? 2 : 1);
-}
-
 }  // namespace
 
 const Family kAttentionVendor{"cudnn", offer_vendor, write_vendor};
 const Family kAttentionF32{"attention_f32", offer_f32, write_f32};
-const Family kAttentionSplit{"attention_split", offer_split, write_split};
 
 }  // namespace tachy::cuda

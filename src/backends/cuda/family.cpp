@@ -20,12 +20,11 @@ using Families = std::vector<const Family*>;
 
 // A later line is asked only if no earlier one can run the step.
 const std::vector<Families>& preferences() {
-  static const std::vector<Families> lines{
-      {&kRows, &kResize, &kRoutine, &kMatmulVendor, &kAttentionVendor},
-      {&kMatmulFewRows, &kMatmulPacked, &kAttentionSplit},
-      {&kMatmulWgmma, &kAttentionWgmma, &kAttentionStacked},
-      {&kMatmulMma, &kAttentionMma},
-      {&kMatmulF32, &kAttentionF32}};
+  static const std::vector<Families> lines{{&kRows, &kResize, &kRoutine, &kMatmulVendor, &kAttentionVendor},
+                                           {&kMatmulFewRows, &kMatmulPacked, &kAttentionSplit},
+                                           {&kMatmulWgmma, &kAttentionWgmma, &kAttentionStacked},
+                                           {&kMatmulMma, &kAttentionMma, &kAttentionSplitL2},
+                                           {&kMatmulF32, &kAttentionF32}};
   return lines;
 }
 

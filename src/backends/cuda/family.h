@@ -31,7 +31,7 @@ struct Task {
 };
 
 // Each family says what the numbers mean.
-using Tiling = std::array<int, 6>;
+using Tiling = std::array<int, 8>;
 
 struct Offer {
   Tiling tiling{};
@@ -59,6 +59,7 @@ extern const Family kAttentionMma;
 extern const Family kAttentionWgmma;
 extern const Family kAttentionStacked;
 extern const Family kAttentionSplit;
+extern const Family kAttentionSplitL2;
 
 // Runs an epilogue on dense bf16 results at the start of the step's own memory.
 Launch write_vendor_epilogue(const Task& task, const Program& epilogue);

@@ -42,6 +42,11 @@ void KernelWriter::set_table(std::string_view name, const std::vector<int64_t>& 
   config_ += fmt::format("  static TACHY_DEVICE int {}(int i) {{ return {}0; }}\n", name, choices);
 }
 
+int64_t KernelWriter::add_pointer(Launch::Address address) {
+  launch_.pointers.push_back(address);
+  return std::ssize(launch_.pointers) - 1;
+}
+
 void KernelWriter::add_part(const Program& program, int64_t granule, const std::vector<int64_t>& first_rows) {
   part_names_.push_back(fmt::format("Part{}", part_names_.size()));
   parts_ += fmt::format(

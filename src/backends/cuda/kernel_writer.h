@@ -26,6 +26,9 @@ class KernelWriter {
   // A function from an index to its value, or else to 0.
   void set_table(std::string_view name, const std::vector<int64_t>& values);
 
+  // Returns its index.
+  int64_t add_pointer(Launch::Address address);
+
   // Parts of its second. Fragments start at multiples of `granule` columns.
   void add_part(const Program& program, int64_t granule, const std::vector<int64_t>& first_rows = {});
   void add_parts(const Matmul& matmul);

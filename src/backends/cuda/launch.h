@@ -70,6 +70,9 @@ struct Launch {
   std::vector<Launch> before;
   int64_t own_bytes = 0;
 
+  // Started early, its blocks would crowd onto the multiprocessors that fall idle first, which costs more than it
+  // saves.
+  bool would_crowd = false;
   bool overlaps = false;  // Whether it may start before the previous kernel ends; the schedule decides.
 
   [[nodiscard]] bool calls_vendor() const { return vendor.index() > 0; }

@@ -5,8 +5,8 @@
 namespace tachy::cuda {
 namespace {
 
-// With more, reading x costs more than reading the weights.
-constexpr int64_t kMostRows = 32;
+// With more, x is better shared through shared memory.
+constexpr int64_t kMostRows = 8;
 constexpr int64_t kRegisterFile = 1 << 16;
 
 // In a lane's 16 bytes.

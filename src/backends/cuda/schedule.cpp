@@ -14,7 +14,7 @@ void allow_overlaps(const std::vector<Step>& steps, std::vector<Launch>& launche
   std::set<int> unfinished;
   for (size_t i = 0; i < steps.size(); ++i) {
     Launch& launch = launches[i];
-    launch.overlaps = i > 0 && !launch.calls_vendor() &&
+    launch.overlaps = i > 0 && !launch.calls_vendor() && !launch.would_crowd &&
                       std::ranges::none_of(launch.early_reads, [&](int buffer) { return unfinished.contains(buffer); });
     if (!launch.overlaps) unfinished.clear();
     for (const View* view : writes(steps[i])) unfinished.insert(view->buffer);
@@ -31,7 +31,8 @@ std::vector<Launch> schedule(const Plan& plan, const std::vector<Step>& steps, c
     launches[i] = choose(task).write(task);
   });
   // The set-up writes the constants that kernels read early.
-  if (options.dependent_launch && card.architecture().dependent_launch && &steps != &plan.setup) allow_overlaps(steps, launches);
+  if (options.dependent_launch && card.architecture().dependent_launch && &steps != &plan.setup)
+    allow_overlaps(steps, launches);
   return launches;
 }
 

@@ -1,6 +1,7 @@
 // Tilings of kernels/matmul_wgmma.cuh.
 #include "backends/cuda/family.h"
 #include "backends/cuda/matmul_shape.h"
+#include "plan/epilogue.h"
 
 namespace tachy::cuda {
 namespace {
@@ -87,10 +88,10 @@ struct Tiles {
     if (shape.is_packed && (share_w > 1 || stages < 3)) return false;
     if (shape.convolves && splits > 1) return false;
     if (shape.is_alone || !shape.suits_tiles_of(rows * share_w)) return false;
-    return outputs % (8 * share_w) == 0 && rows % (8 * share_x) == 0 &&
-           shape.suits_fragments_of(piece) && most_needed <= most_registers() &&
-           stages >= std::min<int64_t>(3, steps) && (!staged || staged_bytes <= stages * stage_bytes) &&
-           shape.rows > rows * (share_w - 1) && (splits == 1 || steps >= 4);
+    return outputs % (8 * share_w) == 0 && rows % (8 * share_x) == 0 && shape.suits_fragments_of(piece) &&
+           most_needed <= most_registers() && stages >= std::min<int64_t>(3, steps) &&
+           (!staged || staged_bytes <= stages * stage_bytes) && shape.rows > rows * (share_w - 1) &&
+           (splits == 1 || steps >= 4);
   }
 
   [[nodiscard]] double cycles() const {
@@ -113,6 +114,8 @@ std::vector<Offer> offer(const Task& task) {
   if (!matmul || !task.architecture().wgmma) return {};
   const MatmulShape shape(*matmul);
   if (!shape.suits_tensor_cores() || shape.block % kRowBytes != 0) return {};
+  if (shape.is_packed && shape.rows <= kFewRows)
+    return {};  // matmul_mma expands them without a trip through shared memory.
   std::vector<Offer> offers;
   for (const int groups : {1, 2, 3}) {
     for (const int weight_rows : {48, 64, 72, 80, 96, 112, 128, 144, 160, 192, 256}) {

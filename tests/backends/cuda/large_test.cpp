@@ -35,9 +35,9 @@ Inputs write_wide(Graph& graph, nn::WeightSource& source) {
 
 Filter large_tiles(int groups) {
   return [=](const Candidate& each) {
-    const auto& [own_groups, outputs, share_w, share_x, splits, stages] = each.offer.tiling;
-    return each.family == &kMatmulWgmma && own_groups == groups && outputs % 64 == 0 && share_w * share_x > 1 &&
-           splits == 1;
+    const Tiling& sizes = each.offer.tiling;
+    const auto [own_groups, outputs, sharers, splits] = std::array{sizes[0], sizes[1], sizes[2] * sizes[3], sizes[4]};
+    return each.family == &kMatmulWgmma && own_groups == groups && outputs % 64 == 0 && sharers > 1 && splits == 1;
   };
 }
 

@@ -61,6 +61,7 @@ using SumOf = Either<kSame<T, i8>, i32, f32>;
 
 constexpr int ceil_div(int value, int divisor) { return (value + divisor - 1) / divisor; }
 constexpr int least(int a, int b) { return a < b ? a : b; }
+constexpr int most(int a, int b) { return a > b ? a : b; }
 
 // N elements that move in as few instructions as can be.
 template <class T, int N>
@@ -164,6 +165,15 @@ TACHY_DEVICE T narrow(float x) {
   }
 }
 
+// As `narrow<i8>`, the first in the lowest byte.
+TACHY_DEVICE u32 four_to_i8(const float* values) {
+  const auto code = [&](int i) { return max(__float2int_rn(values[i]), -127); };
+  u32 codes;
+  asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, 0;" : "=r"(codes) : "r"(code(3)), "r"(code(2)));
+  asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, %0;" : "+r"(codes) : "r"(code(1)), "r"(code(0)));
+  return codes;
+}
+
 template <class T>
 TACHY_DEVICE T* pointer(const Args& args, int index) {
   T* address = static_cast<T*>(args.pointers[index]);
@@ -184,6 +194,25 @@ TACHY_DEVICE u64 now_ns() {
 }
 
 TACHY_DEVICE u32 shared_address(const void* address) { return static_cast<u32>(__cvta_generic_to_shared(address)); }
+
+// Unlike `threadIdx.x / 32`, the compiler knows this to be the same across a warp.
+TACHY_DEVICE int warp_index() { return __shfl_sync(~0U, threadIdx.x / 32, 0); }
+
+// Spins until `holds()`, but never hangs: it sets the error word and falls through, and once that is set every other
+// long wait soon does too. A trap would cost the callers registers.
+template <class Condition>
+TACHY_DEVICE void wait_until(const Args& args, Condition holds) {
+  constexpr u32 kTriesPerLook = 256;
+  u32 start = 0;
+  for (u32 tries = 1; !holds(); ++tries) {
+    if (tries % kTriesPerLook != 0) continue;
+    const auto now_us = static_cast<u32>(now_ns() >> 10);
+    if (tries == kTriesPerLook) start = now_us;
+    volatile u32* timed_out = args.timed_out;
+    if (now_us - start > args.patience_us) *timed_out = 1;
+    if (now_us - start > 100 && *timed_out) return;
+  }
+}
 
 // With dependent launch a kernel starts while those before it still run. Until `wait_for_previous` it may read only
 // constants, inputs, and what its Launch lists as early reads, and it may write no global memory. Some thread of every

@@ -244,6 +244,10 @@ struct Fragment {
       Pack<decltype(pair(0)), N / 2> run;
       TACHY_UNROLL for (int i = 0; i < N / 2; ++i) run.at[i] = pair(i);
       *reinterpret_cast<decltype(run)*>(to) = run;
+    } else if constexpr (N >= 4 && kSame<T, i8>) {
+      Pack<u32, N / 4> run;
+      TACHY_UNROLL for (int i = 0; i < N / 4; ++i) run.at[i] = four_to_i8(values + 4 * i);
+      *reinterpret_cast<decltype(run)*>(to) = run;
     } else {
       Pack<T, N> run;
       TACHY_UNROLL for (int i = 0; i < N; ++i) run.at[i] = narrow<T>(values[i]);

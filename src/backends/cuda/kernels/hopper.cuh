@@ -36,25 +36,6 @@ TACHY_DEVICE void signal_threads(int name) {
   asm volatile("bar.arrive %0, %1;" ::"r"(name), "n"(kThreads) : "memory");
 }
 
-// Unlike `threadIdx.x / 32`, the compiler knows this to be the same across a warp.
-TACHY_DEVICE int warp_index() { return __shfl_sync(~0U, threadIdx.x / 32, 0); }
-
-// Spins until `holds()`, but never hangs: it sets the error word and falls through, and once that is set every other
-// long wait soon does too. A trap would cost the callers registers.
-template <class Condition>
-TACHY_DEVICE void wait_until(const Args& args, Condition holds) {
-  constexpr u32 kTriesPerLook = 256;
-  u32 start = 0;
-  for (u32 tries = 1; !holds(); ++tries) {
-    if (tries % kTriesPerLook != 0) continue;
-    const auto now_us = static_cast<u32>(now_ns() >> 10);
-    if (tries == kTriesPerLook) start = now_us;
-    volatile u32* timed_out = args.timed_out;
-    if (now_us - start > args.patience_us) *timed_out = 1;
-    if (now_us - start > 100 && *timed_out) return;
-  }
-}
-
 // A word of global memory, by which one warp passes what it has written to a warp of any block.
 struct Flag {
   u32* word;

@@ -1,155 +1,242 @@
-// x w^T for bf16, FP8, INT8 or packed weights on any card from sm_80 on.
+// x w^T for any number of rows of bf16, FP8, INT8 or packed weights, on any GPU from sm_80 on.
 //
-// Pointers: x, w, x's scales if kBlock or w's if kWeightBlock.
-// Requires: Rows of whole, aligned 16-byte pieces; kBlock % 32 == 0.
-// Method:   Eight warps, kWarpRows of them down a tile, multiply from a ring that cp.async fills. Sums are kept in
-//           units of the current block's scale. Packed weights are expanded on their way into the ring.
-// Ordering: The first stages' weights load before the previous kernel ends.
+// Pointers: Those of matmul_stage.cuh, and the mailbox at kMailboxAt.
+// Requires: Rows of whole, aligned 16-byte pieces; kBlock % 32 == 0. With splits, one round.
+// Bound:    With many rows, L2, a little before the tensor cores. With few, memory or latency: a block's weights are
+// then
+//           in shared memory before the previous kernel ends.
+// Roles:    All warps fill a ring of kStages by cp.async, and multiply from it as warp_product.cuh says. kTeams sets of
+//           warps divide each step of K, and kSplits neighbouring blocks divide the steps.
+// Epilogue: The accumulators pass through the idle ring, in kRounds rounds. The tile's rows are dealt out to the
+// splits,
+//           which post each other their partial sums and add them up in a fixed order. If kEarly there are registers to
+//           load the epilogue's operands before the products.
+// Ordering: The first stages' weights load before the previous kernel ends, and L2 is asked for kPrefetched more.
 #pragma once
 
-#include "mma.cuh"
-#include "packed.cuh"
-#include "row_tile.cuh"
+#include "mailbox.cuh"
 #include "tile_epilogue.cuh"
+#include "warp_product.cuh"
 
 namespace tachy::device {
 
 template <class C, class P>
-TACHY_DEVICE void matmul_mma(const Args& args) {
-  using T = typename C::X;
-  constexpr int kWeightRows = C::kOutputs * C::kResults;
-  constexpr int kDown = C::kRows / C::kWarpRows / 16;
-  constexpr int kAcross = kWeightRows / (8 / C::kWarpRows) / 8;
-  constexpr int kPitch = C::kStepBytes + 16;  // The padding spreads a matrix's rows over all banks.
-  constexpr int kStageBytes = (C::kRows + kWeightRows) * kPitch;
-  constexpr int kPieces = C::kStepBytes / 16;
-  constexpr int kDepthBytes = C::kDepth * sizeof(T);
-  constexpr int kTapSteps = ceil_div(kDepthBytes, C::kStepBytes);
-  constexpr int kSteps = C::kTaps * kTapSteps;
-  extern __shared__ __align__(1024) u8 shared[];
+class MatmulMma {
+  using Stage = MatmulStage<C, P>;
+  using Product = WarpProduct<C, P>;
+  static constexpr int kSteps = ceil_div(C::kTaps * Stage::kTapSteps, C::kSplits);
+  static constexpr bool kRefills = kSteps > C::kStages;
+  static constexpr int kAhead = kRefills ? C::kStages - 1 : kSteps;
+  // A round takes so many groups of eight rows from each warp.
+  static constexpr int kRoundAcross = ceil_div(Product::kAcross, C::kRounds);
+  static constexpr int kRoundRows = C::kWarpsX * kRoundAcross * 8;
+  static constexpr int kOwnRows = ceil_div(kRoundRows, C::kSplits);
+  static constexpr int kQuads = Stage::kWeightRows / 4;  // A letter holds four sums.
+  static constexpr int kOthers = C::kSplits - 1;
 
-  let_next_start();
-  const RowTile<C> own{args, blockIdx.x};
-  const int rows = own.end();
-  const int first_row = own.first;
-  if (first_row >= rows) return wait_for_previous(args);
-  const int lane = threadIdx.x % 32;
-  const int warp_row = threadIdx.x / 32 % C::kWarpRows * kDown * 16;
-  const int warp_column = threadIdx.x / 32 / C::kWarpRows * kAcross * 8;
-  const int weight_rows[2] = {own.shift() + P::template weight_row<C::kOutputs>(blockIdx.y, 0),
-                              own.shift() + P::template weight_row<C::kOutputs>(blockIdx.y, 1)};
+  template <class Part>
+  using Epilogue = TileEpilogue<Part, kOwnRows, C::kOutputs, C::kThreads, P::template kRagged<C::kOutputs>>;
 
-  const auto tap_of = [](int step) { return C::kConvolves ? step / kTapSteps : 0; };
-  const auto load = [&](int step, int first, int count, auto row_at, auto exists) {
-    for (int i = threadIdx.x; step < kSteps && i < count * kPieces; i += C::kThreads) {
-      const int byte = (step - tap_of(step) * kTapSteps) * C::kStepBytes + i % kPieces * 16;
-      copy_async(
-          shared_address(shared) + step % C::kStages * kStageBytes + (first + i / kPieces) * kPitch + i % kPieces * 16,
-          reinterpret_cast<const u8*>(row_at(i / kPieces)) + min(byte, kDepthBytes - 16),
-          byte < kDepthBytes && exists(i / kPieces));
-    }
-  };
-  const auto load_x = [&](int step) {
-    const int top = first_row + C::tap(tap_of(step));
-    load(
-        step, 0, C::kRows, [&](int i) { return pointer<const T>(args, 0) + clamp_row<C>(top + i, rows) * C::kXStride; },
-        [&](int i) { return is_read<C>(top + i, rows); });
-  };
-  const auto weight_row = [&](int j) {
-    return min((j < C::kOutputs ? weight_rows[0] : weight_rows[1]) + j % C::kOutputs, C::kAllWeightRows - 1);
-  };
-  const auto load_w = [&](int step) {
-    if constexpr (C::kWeightBlock == 0) {
-      const T* tap = pointer<const T>(args, 1) + tap_of(step) * C::kDepth;
-      load(
-          step, C::kRows, kWeightRows, [&](int j) { return tap + weight_row(j) * C::kWStride; },
-          [](int) { return true; });
-    } else if (step < kSteps) {
-      using Tile = PackedTile<C, kWeightRows, C::kStepBytes / 2, C::kThreads>;
-      Tile(args, threadIdx.x, step, weight_row).expand(threadIdx.x, [&](int j, int piece) {
-        return shared + step % C::kStages * kStageBytes + (C::kRows + j) * kPitch + piece * 16;
+ public:
+  // The padding spreads a warp's stores over all banks.
+  using Staged = float[C::kTeams][kRoundRows][Stage::kWeightRows + 4];
+
+  TACHY_DEVICE MatmulMma(const Args& args, u8* shared)
+      : args_(args), ring_(shared_address(shared)), staged_(*reinterpret_cast<Staged*>(shared)) {}
+
+  TACHY_DEVICE void run() {
+    if (own_.first >= rows_) return wait_for_previous(args_);
+    const Stage source(args_, own_.first, rows_, tile_.y);
+    TACHY_UNROLL for (int step = 0; step < kAhead; ++step) source.load_w(stage(step), first_step() + step);
+    if constexpr (C::kPrefetched > 0) source.template prefetch_w<C::kPrefetched>(first_step() + kAhead);
+
+    Product product;
+    if constexpr (C::kEarly) {
+      visit([&]<class Part>(Part, int begin) {
+        Epilogue<Part> epilogue = epilogue_of<Part>(begin, 0);
+        epilogue.load_constants(args_);
+        start_x(source);
+        epilogue.load_values(args_);
+        multiply(product, source);
+        leave_sums(product, 0);
+        finish(epilogue);
+      });
+    } else {
+      visit([&]<class Part>(Part, int begin) { epilogue_of<Part>(begin, 0).prefetch_constants(args_); });
+      start_x(source);
+      multiply(product, source);
+      visit([&]<class Part>(Part, int begin) {
+        TACHY_UNROLL for (int round = 0; round < C::kRounds; ++round) {
+          leave_sums(product, round);
+          Epilogue<Part> epilogue = epilogue_of<Part>(begin, round);
+          epilogue.load_constants(args_);
+          epilogue.load_values(args_);
+          finish(epilogue);
+        }
       });
     }
-  };
-  for (int step = 0; step < C::kStages - 1; ++step) load_w(step);
-  wait_for_previous(args);
-  for (int step = 0; step < C::kStages - 1; ++step) {
-    load_x(step);
-    commit_copies();
   }
 
-  float sums[kDown][kAcross][4] = {};
-  int integers[kDown][kAcross][4] = {};  // INT8's products since the last change of units.
-  float units[kDown * 2];
-  TACHY_UNROLL for (float& unit : units) unit = 1;
-  const auto add_integers = [&] {
-    TACHY_UNROLL for (int i = 0; kSame<T, i8> && i < kDown * kAcross * 4; ++i) {
-      int& integer = integers[i / 4 / kAcross][i / 4 % kAcross][i % 4];
-      sums[i / 4 / kAcross][i / 4 % kAcross][i % 4] += widen(integer);
-      integer = 0;
+ private:
+  // Blocks take a band of kBand tiles down the rows, column by column, so that those running together share x as well
+  // as weights. With a kBand of 0, all rows are one band.
+  static TACHY_DEVICE uint2 place() {
+    if constexpr (C::kBand == 0) {
+      return {blockIdx.x / C::kSplits, blockIdx.y};
+    } else {
+      const u32 row_tiles = gridDim.x / C::kSplits;
+      const u32 top = tile_number() / (C::kBand * gridDim.y) * C::kBand;
+      const u32 height = min(u32{C::kBand}, row_tiles - top);
+      const u32 within = tile_number() - top * gridDim.y;
+      return {top + within % height, within / height};
     }
-  };
-  const auto change_units = [&](int block) {  // Past the last block, to 1.
-    add_integers();
-    TACHY_UNROLL for (int i = 0; i < kDown * 2; ++i) {
-      const int row = min(first_row + warp_row + i * 8 + lane / 4, rows - 1);
-      const float unit =
-          block * C::kBlock < C::kDepth ? pointer<const float>(args, 2)[row * C::kScaleStride + block] : 1;
-      const float ratio = __fdividef(units[i], unit);
-      units[i] = unit;
-      TACHY_UNROLL for (int n = 0; n < kAcross * 2; ++n) sums[i / 2][n / 2][i % 2 * 2 + n % 2] *= ratio;
-    }
-  };
+  }
+  static TACHY_DEVICE u32 tile_number() { return blockIdx.y * (gridDim.x / C::kSplits) + blockIdx.x / C::kSplits; }
+  static TACHY_DEVICE int split() { return blockIdx.x % C::kSplits; }
+  static TACHY_DEVICE int first_step() { return split() * kSteps; }
+  TACHY_DEVICE u32 stage(u32 step) const { return ring_ + step % C::kStages * C::kStageBytes; }
 
-  for (int step = 0; step < kSteps; ++step) {
-    wait_for_copies<C::kStages - 2>();
+  template <class Body>
+  TACHY_DEVICE void visit(Body body) const {
+    P::template visit<C::kOutputs>(tile_.y, body);
+  }
+
+  // The result's row that staged row i of a round stands for; `rows_` or more if there is none.
+  TACHY_DEVICE int row_of(int i, int round = 0) const {
+    const int in_warp = round * kRoundAcross * 8 + i % (kRoundAcross * 8);
+    const bool exists = i < kRoundRows && in_warp < Product::kAcross * 8;
+    return exists ? own_.first + i / (kRoundAcross * 8) * Product::kAcross * 8 + in_warp : rows_;
+  }
+
+  template <class Part>
+  TACHY_DEVICE Epilogue<Part> epilogue_of(int begin, int round) const {
+    return {static_cast<int>(threadIdx.x), begin, rows_,
+            [&](int i) { return row_of(i * C::kSplits + split(), round); }};
+  }
+
+  TACHY_DEVICE void start_x(const Stage& source) const {
+    wait_for_previous(args_);
+    TACHY_UNROLL for (int step = 0; step < kAhead; ++step) {
+      source.load_x(stage(step), first_step() + step);
+      commit_copies();
+    }
+  }
+
+  TACHY_DEVICE void multiply(Product& product, const Stage& source) const {
+#pragma unroll 1
+    for (int step = 0; step < kSteps; ++step) {
+      wait_for_copies<kAhead - 1>();
+      __syncthreads();
+      const int later = step + kAhead;
+      product.add(source, stage(step), first_step() + step, [&](int half) {
+        if (kRefills && half == 0) source.load_w(stage(later), first_step() + later, later < kSteps);
+        if (kRefills && half == 1) source.load_x(stage(later), first_step() + later, later < kSteps);
+        if (half == 1) commit_copies();
+      });
+    }
+    wait_for_copies<0>();
+  }
+
+  TACHY_DEVICE void leave_sums(const Product& product, int round) const {
     __syncthreads();
-    load_w(step + C::kStages - 1);
-    load_x(step + C::kStages - 1);
-    commit_copies();
-    const u32 stage = shared_address(shared) + step % C::kStages * kStageBytes;
-    TACHY_UNROLL for (int byte = 0; byte < C::kStepBytes; byte += 64) {
-      u32 b[kAcross][4];
-      TACHY_UNROLL for (int n = 0; n < kAcross; ++n) {
-        load_matrices(b[n], stage + (C::kRows + warp_column + n * 8 + lane % 8) * kPitch + byte + lane / 8 * 16);
-      }
-      TACHY_UNROLL for (int half = 0; half < 2; ++half) {
-        if constexpr (C::kBlock > 0) {
-          const int k = step * C::kStepBytes + byte + half * 32;
-          if (k % C::kBlock == 0) change_units(k / C::kBlock);
-        }
-        TACHY_UNROLL for (int m = 0; m < kDown; ++m) {
-          u32 a[4];
-          load_matrices(a, stage + (warp_row + m * 16 + lane % 16) * kPitch + byte + half * 32 + lane / 16 * 16);
-          TACHY_UNROLL for (int n = 0; n < kAcross; ++n) {
-            mma<T>(either<kSame<T, i8>>(integers, sums)[m][n], a, b[n][half * 2], b[n][half * 2 + 1]);
-          }
-        }
+    const int first_row = Product::row_group() * kRoundAcross * 8 + threadIdx.x % 4 * 2;
+    const int first_column = Product::first_weight_row() + threadIdx.x % 32 / 4;
+    TACHY_UNROLL for (int n = 0; n < kRoundAcross; ++n) {
+      if (round * kRoundAcross + n >= Product::kAcross) break;
+      TACHY_UNROLL for (int i = 0; i < Product::kDown * 4; ++i) {
+        staged_[Product::team()][first_row + n * 8 + i % 2][first_column + i / 2 * 8] =
+            product.sum(i / 4, round * kRoundAcross + n, i % 4);
       }
     }
-  }
-  if constexpr (C::kBlock > 0) {
-    change_units(ceil_div(C::kDepth, C::kBlock));
-  } else {
-    add_integers();
   }
 
-  __syncthreads();
-  auto* tile = reinterpret_cast<float(*)[kWeightRows + 8]>(shared);
-  TACHY_UNROLL for (int m = 0; m < kDown; ++m) {
-    TACHY_UNROLL for (int i = 0; i < kAcross * 4; ++i) {
-      tile[warp_row + m * 16 + i % 4 / 2 * 8 + lane / 4][warp_column + i / 4 * 8 + lane % 4 * 2 + i % 2] =
-          sums[m][i / 4][i % 4];
+  template <class Finisher>
+  TACHY_DEVICE void finish(Finisher& epilogue) const {
+    __syncthreads();
+    if constexpr (C::kSplits > 1) {
+      post_sums();
+      collect_sums();
+      __syncthreads();
+    }
+    epilogue.template apply<C::kResults>(args_, [&](int i, int j) {
+      if constexpr (C::kSplits > 1) return staged_[0][min(i * C::kSplits + split(), kRoundRows - 1)][j];
+      float total = staged_[0][i][j];
+      TACHY_UNROLL for (int team = 1; team < C::kTeams; ++team) total += staged_[team][i][j];
+      return total;
+    });
+  }
+
+  // Four neighbouring sums of a staged row, added up over the teams.
+  TACHY_DEVICE Pack<u32, 4> own_sums(int i, int quad) const {
+    Pack<float, 4> total = reinterpret_cast<const Pack<float, 4>*>(staged_[0][i])[quad];
+    TACHY_UNROLL for (int team = 1; team < C::kTeams; ++team) {
+      const Pack<float, 4> more = reinterpret_cast<const Pack<float, 4>*>(staged_[team][i])[quad];
+      TACHY_UNROLL for (int j = 0; j < 4; ++j) total.at[j] += more.at[j];
+    }
+    return reinterpret_cast<Pack<u32, 4>&>(total);
+  }
+
+  // The mailbox is [tiles][kRoundRows][the splits but the row's own][kQuads] letters. This is the first split's.
+  TACHY_DEVICE Pack<u32, 4>* slots(int i, int quad) const {
+    return pointer<Pack<u32, 4>>(args_, C::kMailboxAt) + (tile_number() * kRoundRows * kOthers * kQuads + quad) +
+           i * kOthers * kQuads;
+  }
+
+  TACHY_DEVICE bool is_true_row(int i) const { return i < min(kRoundRows, rows_ - own_.first); }
+
+  TACHY_DEVICE void post_sums() const {
+    const int quad = threadIdx.x % kQuads;
+#pragma unroll 8
+    for (int first = 0; first < kRoundRows; first += C::kThreads / kQuads) {
+      const u32 i = first + threadIdx.x / kQuads;
+      const int owner = i % C::kSplits;
+      const Letter<4> letter{slots(i, quad) + (split() - (split() > owner)) * kQuads,
+                             is_true_row(i) && owner != split()};
+      letter.post(own_sums(min(i, kRoundRows - 1), quad));
     }
   }
-  __syncthreads();
-  P::template visit<C::kOutputs>(blockIdx.y, [&]<class Part>(Part, int begin) {
-    TileEpilogue<Part, C::kRows, C::kOutputs, C::kThreads, P::template kRagged<C::kOutputs>> epilogue(
-        threadIdx.x, begin, rows, [&](int i) { return first_row + i; });
-    epilogue.load_constants(args);
-    epilogue.load_values(args);
-    epilogue.template apply<C::kResults>(args, [&](int i, int j) { return tile[i][j] * kShortfall<C>; });
-  });
+
+  // Leaves the totals of this split's rows in place of the first team's sums.
+  TACHY_DEVICE void collect_sums() const {
+    constexpr int kPasses = ceil_div(kOwnRows * kQuads, C::kThreads);
+    const int quad = threadIdx.x % kQuads;
+    const auto row = [&](int pass) {
+      return (pass * (C::kThreads / kQuads) + threadIdx.x / kQuads) * C::kSplits + split();
+    };
+    if (!is_true_row(row(0))) return;
+    Pack<u32, 4> theirs[kPasses * kOthers];
+    Letter<4>::collect(args_, theirs, [&](int i) {
+      const int pass = i / kOthers;
+      return Letter<4>{slots(row(0), quad) + ((row(pass) - row(0)) * kOthers + i % kOthers) * kQuads,
+                       pass == 0 || is_true_row(row(pass))};
+    });
+    TACHY_UNROLL for (int pass = 0; pass < kPasses; ++pass) {
+      const int i = is_true_row(row(pass)) ? row(pass) : row(0);
+      Pack<u32, 4> total = own_sums(i, quad);
+      TACHY_UNROLL for (int j = 0; j < kOthers * 4; ++j) {
+        u32& sum = total.at[j % 4];
+        sum = __float_as_uint(__uint_as_float(sum) + __uint_as_float(theirs[pass * kOthers + j / 4].at[j % 4]));
+      }
+      if (is_true_row(row(pass))) reinterpret_cast<Pack<u32, 4>*>(staged_[0][i])[quad] = total;
+    }
+  }
+
+  const Args& args_;
+  u32 ring_;
+  Staged& staged_;
+  uint2 tile_ = place();
+  RowTile<C> own_{args_, tile_.x};
+  int rows_ = own_.end();
+};
+
+template <class C, class P>
+TACHY_DEVICE void matmul_mma(const Args& args) {
+  using Kernel = MatmulMma<C, P>;
+  static_assert(sizeof(typename Kernel::Staged) <= C::kSharedBytes && C::kStages * C::kStageBytes <= C::kSharedBytes);
+  static_assert(C::kRounds == 1 || (C::kSplits == 1 && !C::kEarly));
+  extern __shared__ __align__(1024) u8 shared[];
+  let_next_start();
+  Kernel(args, shared).run();
 }
 
 }  // namespace tachy::device

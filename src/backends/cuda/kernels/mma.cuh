@@ -37,9 +37,39 @@ TACHY_DEVICE void load_matrices_transposed(u32 (&to)[4], u32 row) {
                : "memory");
 }
 
-// Starts copying 16 bytes to shared memory or, unless `real`, zeros.
+// N words of shared memory, from an address that is a multiple of their size.
+template <int N>
+TACHY_DEVICE Pack<u32, N> load_shared(u32 address) {
+  return *static_cast<const Pack<u32, N>*>(__cvta_shared_to_generic(address));
+}
+
+// How a copy uses L2.
+enum class Fetch {
+  as_asked,
+  ahead,  // It also brings in the rest of the 256 bytes around it, since memory is faster in long pieces.
+  once,   // The same, and they are the first to leave again.
+};
+
+// Starts copying 4, 8 or 16 bytes to shared memory. Unless `real` it writes zeros, and `from` may point anywhere.
+template <Fetch kFetch = Fetch::as_asked, int kBytes = 16>
 TACHY_DEVICE void copy_async(u32 to, const void* from, bool real) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(real ? 16 : 0) : "memory");
+  u64 policy = 0;
+#define TACHY_COPY(form, last)                                                                        \
+  asm volatile("{ .reg .pred p; setp.eq.u32 p, %2, 0; cp.async." form " [%0], [%1], %3, p" last "; }" \
+               :                                                                                      \
+               : "r"(to), "l"(from), "r"(u32{real}), "n"(kBytes), "l"(policy)                         \
+               : "memory")
+  if constexpr (kBytes < 16) {
+    TACHY_COPY("ca.shared.global.L2::128B", "");  // Only whole pieces of 16 bytes can pass L1 by.
+  } else if constexpr (kFetch == Fetch::once) {
+    asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+    TACHY_COPY("cg.shared.global.L2::cache_hint.L2::256B", ", %4");
+  } else if constexpr (kFetch == Fetch::ahead) {
+    TACHY_COPY("cg.shared.global.L2::256B", "");
+  } else {
+    TACHY_COPY("cg.shared.global", "");
+  }
+#undef TACHY_COPY
 }
 
 TACHY_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }

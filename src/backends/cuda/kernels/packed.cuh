@@ -7,22 +7,26 @@
 
 namespace tachy::device {
 
-// NVFP4's scales are small enough to take in nearly all of the difference between e2m1's exponent and bf16's, which
-// saves a multiplication for each pair of weights. Sums of products must be multiplied by the rest.
+// A scale takes in most of the difference between the codes' exponent and bf16's, which saves a multiplication for each
+// pair of weights. Sums of products must be multiplied by the rest. For MX formats that leaves scales up to 2^33; a
+// larger one gives infinite weights.
 template <class C>
-inline constexpr float kShortfall = kSame<typename C::Scale, e4m3> ? 0x1p8F : 1;
+inline constexpr float kShortfall = C::kWeightBlock == 0             ? 1
+                                    : kSame<typename C::Scale, e4m3> ? 0x1p8F
+                                                                     : 0x1p32F;
 
 // `kValues` neighbouring weights of one row. If `kRagged` they may lie past the depth, and are then zeros.
 template <class C, int kValues, bool kRagged = true>
 class PackedRun {
   static constexpr int kPerByte = kSame<typename C::W, e2m1> ? 2 : 1;
   static constexpr float kBias = kPerByte == 2 ? 0x1p126F : 0x1p120F;
-  static constexpr bool kScaleTakesBias = kShortfall<C> != 1;
+
+ public:
   using Codes = Pack<u32, kValues / kPerByte / 4>;
   using Scales = Pack<typename C::Scale, ceil_div(kValues, C::kWeightBlock)>;
 
- public:
   PackedRun() = default;
+  TACHY_DEVICE PackedRun(Codes codes, Scales scales) : codes_(codes), scales_(scales) {}
 
   TACHY_DEVICE PackedRun(const Args& args, int row, u32 column) : codes_{}, scales_{} {
     if (kRagged && column >= C::kDepth) return;
@@ -34,13 +38,9 @@ class PackedRun {
 
   // The eight from `first` on, as pairs of bf16, and divided by `kShortfall`.
   TACHY_DEVICE Pack<u32, 4> expand(int first) const {
-    const float wide_scale = widen(scales_, first / C::kWeightBlock) * (kScaleTakesBias ? kBias / kShortfall<C> : 1);
-    const u32 scale = twice(wide_scale);
+    const u32 scale = biased_scale(first / C::kWeightBlock);
     Pack<u32, 4> pairs;
-    TACHY_UNROLL for (int i = 0; i < 4; ++i) {
-      const u32 pair = place(first / 2 + i);
-      pairs.at[i] = times(kScaleTakesBias ? pair : times(pair, twice(kBias)), scale);
-    }
+    TACHY_UNROLL for (int i = 0; i < 4; ++i) pairs.at[i] = times(place(first / 2 + i), scale);
     return pairs;
   }
 
@@ -61,8 +61,15 @@ class PackedRun {
     return low;
   }
 
-  // Of a number that bf16 holds exactly.
-  static TACHY_DEVICE u32 twice(float x) { return __byte_perm(__float_as_uint(x), 0, 0x3232); }
+  // Scale i times kBias / kShortfall, twice, in bf16.
+  TACHY_DEVICE u32 biased_scale(int i) const {
+    constexpr float kFactor = kBias / kShortfall<C>;
+    if constexpr (kSame<typename C::Scale, e8m0>) {
+      return min(scales_.at[i].bits + ((__float_as_uint(kFactor) >> 23) - 127), 255U) * 0x00800080;
+    } else {
+      return __byte_perm(__float_as_uint(widen(scales_, i) * kFactor), 0, 0x3232);
+    }
+  }
 
   static TACHY_DEVICE u32 times(u32 pair, u32 factors) {
     constexpr u32 kMinusZeros = 0x80008000;

@@ -31,6 +31,8 @@ class TileEpilogue {
     }
   }
 
+  TACHY_DEVICE void prefetch_constants(const Args& args) { programs_[0].prefetch_constants(args, fragments_[0]); }
+
   TACHY_DEVICE void load_values(const Args& args) {
     TACHY_UNROLL for (int pass = 0; pass < kPasses; ++pass) programs_[pass].load_values(args, fragments_[pass]);
   }
@@ -40,7 +42,8 @@ class TileEpilogue {
   TACHY_DEVICE void apply(const Args& args, Sum sum) {
     TACHY_UNROLL for (int pass = 0; pass < kPasses; ++pass) {
       const F& fragment = fragments_[pass];
-      if (!__any_sync(~0U, fragment.live)) continue;
+      // Only the last pass may be skipped, so that the others' instructions can interleave.
+      if (pass == kPasses - 1 && !__any_sync(~0U, fragment.live)) return;
       float results[2][kRun];
       TACHY_UNROLL for (int i = 0; i < kResults * kRun; ++i) {
         const int j = i / kRun * kOutputs + fragment.lane() * kRun + i % kRun;
