@@ -81,7 +81,6 @@ Launcher::Launcher(const Card& card, const Memory& memory, Handle stream, Alloca
 }
 
 void Launcher::prepare(const Launch& launch) {
-  own_bytes_ = std::max(own_bytes_, launch.own_bytes);
   if (std::holds_alternative<Launch::VendorMatmul>(launch.vendor) && !cublaslt_) cublaslt_.emplace(allocator_);
   if (const auto* call = std::get_if<Launch::VendorAttention>(&launch.vendor)) {
     if (!cudnn_) cudnn_.emplace(stream_, allocator_);
@@ -90,9 +89,13 @@ void Launcher::prepare(const Launch& launch) {
 }
 
 void Launcher::load(const std::vector<std::vector<Launch>>& lists, const Progress& progress) {
-  const int64_t allocated = own_bytes_;
-  for (const Launch& launch : lists | std::views::join) prepare(launch);
-  if (own_bytes_ > allocated) own_memory_.push_back(allocator_.on_card(own_bytes_));
+  int64_t own_bytes = own_bytes_;  // The tuner goes on after a failure here.
+  for (const Launch& launch : lists | std::views::join) {
+    prepare(launch);
+    own_bytes = std::max(own_bytes, launch.own_bytes);
+  }
+  if (own_bytes > own_bytes_) own_memory_.push_back(allocator_.on_card(own_bytes));
+  own_bytes_ = own_bytes;
   std::vector<const Launch*> missing = distinct_kernels(lists);
   std::erase_if(missing, [&](const Launch* launch) { return kernels_.contains(launch->source); });
   const std::vector<Binary> binaries = compile_kernels(missing, capability_, progress);
