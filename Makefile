@@ -133,6 +133,6 @@ $(ARM)/conda-aarch64.txt: packages/conda-aarch64.txt
 $(INTEGRATIONS)/python-integrations.txt: packages/conda-integrations.txt packages/python-integrations.txt
 	rm -rf $(INTEGRATIONS)
 	$(CONDA_CREATE) --prefix $(INTEGRATIONS)
-	$(INTEGRATIONS)/bin/python -m pip install --quiet --disable-pip-version-check --no-deps --no-compile \
+	$(INTEGRATIONS)/bin/python -m pip install --quiet --disable-pip-version-check --no-deps \
 	  --requirement packages/python-integrations.txt
 	cp packages/python-integrations.txt $@

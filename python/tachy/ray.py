@@ -35,6 +35,7 @@ LOAD_OPTIONS = {
     "robot",
     "tokenizer",
     "kernels",
+    "rtc_mode",
     "rtc_schedule",
     "rtc_max_guidance",
 }
@@ -48,8 +49,8 @@ class Engine:
     async def metadata(self) -> dict[str, Any]:
         return self._policy.metadata
 
-    async def answer(self, message: bytes) -> dict[str, Any] | str:
-        """The reply, or what was wrong."""
+    async def answer(self, message: bytes, identity: str) -> dict[str, Any] | str:
+        """The reply, or what was wrong. `identity` is that of the policy that greeted the client."""
         echo = {}
         try:
             request = _wire.unpack(message)
@@ -57,6 +58,8 @@ class Engine:
                 if not isinstance(request_id, int | str):
                     raise Error("'request_id' is neither an integer nor a string; expected one of them")
                 echo["request_id"] = request_id
+            if identity != self._policy.metadata["tachy"]["identity"]:  # A new replica may have read other files.
+                raise Error("this replica has another policy than the connection began with; restart the application")
             return await asyncio.to_thread(self._policy.infer, request) | echo
         except Error as error:
             if isinstance(error, DeviceError):
@@ -94,14 +97,18 @@ class Front:
             return
         try:
             await socket.accept()
-            await deliver(socket, await self._ask(self._engines.metadata))
+            greeting = await self._ask(self._engines.metadata)
+            await deliver(socket, greeting)
+            if isinstance(greeting, str):
+                await socket.close()
+                return
             before: dict[str, float] = {}
             while (message := await socket.receive())["type"] == "websocket.receive":
                 if message.get("bytes") is None:
                     await socket.send_text("the message is text; expected a binary msgpack map")
                     continue
                 start = time.perf_counter()
-                reply = await self._ask(self._engines.answer, message["bytes"])
+                reply = await self._ask(self._engines.answer, message["bytes"], greeting["tachy"]["identity"])
                 if not isinstance(reply, str):
                     reply["server_timing"] = {"infer_ms": 1000 * (time.perf_counter() - start), **before}
                 await deliver(socket, reply)
@@ -109,7 +116,7 @@ class Front:
         except WebSocketDisconnect:
             pass
 
-    async def _ask(self, method: Any, *arguments: bytes) -> dict[str, Any] | str:
+    async def _ask(self, method: Any, *arguments: bytes | str) -> dict[str, Any] | str:
         """No request changes an engine, so asking again is safe."""
         deadline = time.monotonic() + DEADLINE_S
         for _ in range(ATTEMPTS):

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from lerobot.envs import EnvConfig
 from lerobot.robots import Robot, RobotConfig
+
 from lerobot_small import shrink
 
 shrink()

@@ -1,14 +1,15 @@
 """`tachy.check` on LeRobot's data sets, and against its policy. The weights of the runs are synthetic."""
 
-import shutil
+import json
 from pathlib import Path
 
 import numpy as np
 import pytest
 from lerobot.datasets.lerobot_dataset import LeRobotDataset
-from lerobot_runs import write_run
 
 import tachy as package
+from lerobot_runs import write_run
+from pi05_edit import read_tensors
 from pi05_reference import Reference
 from rig import CAMERAS, FRAME, JOINTS, STATE, TASK, observation
 from tachy import _recording as records
@@ -54,13 +55,14 @@ def test_lerobot_is_loaded_from_the_same_folder(dataset, name, tmp_path):
     assert 0 < package.check(step, data, precision="fp32", lerobot=True, samples=2, probes=0)["error"] < 1e-4
 
 
-def test_weights_that_lerobot_does_not_load_are_not_compared_with(dataset, save, tmp_path):
+def test_weights_that_lerobot_does_not_load_are_not_compared_with(dataset, tmp_path):
     """It would carry on with random ones."""
-    run = write_run("pi05", tmp_path).path
-    quantised = Path(shutil.copytree(run, tmp_path / "copy"))
-    shutil.copytree(save(run, "--precision", "fp8"), quantised, dirs_exist_ok=True)
+    run = write_run("pi05", tmp_path)
+    (run.path / "model.safetensors").rename(run.path / "shard.safetensors")
+    index = {"weight_map": dict.fromkeys(read_tensors(run.path / "shard.safetensors"), "shard.safetensors")}
+    (run.path / "model.safetensors.index.json").write_text(json.dumps(index))
     with pytest.raises(package.Error, match="LeRobot did not load the weights"):
-        package.check(quantised, dataset, lerobot=True)
+        package.check(run.path, dataset, lerobot=True)
 
 
 def test_a_recording_against_a_given_policy(tachy, tmp_path):

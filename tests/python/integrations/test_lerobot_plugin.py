@@ -15,9 +15,9 @@ from lerobot.processor import NormalizerProcessorStep, RelativeActionsProcessorS
 from lerobot.remote_inference import ServerConfig, load_deployment
 from lerobot.rollout import context
 from lerobot.scripts import lerobot_eval, lerobot_rollout
-from lerobot_runs import write_run
 
 import tachy
+from lerobot_runs import write_run
 from rig import BENCH, CAMERAS, FRAME, JOINTS, SENSORS, TASK, assert_close, observation
 from tachy.lerobot import TachyConfig
 

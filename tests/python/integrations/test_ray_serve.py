@@ -1,5 +1,6 @@
 """The Ray Serve application on a local Ray with two CPU replicas, through the unmodified openpi client."""
 
+import asyncio
 import os
 import signal
 import socket
@@ -16,7 +17,8 @@ from ray import serve
 from ray.serve.context import _get_global_client
 
 import tachy
-from tachy.ray import application
+from tachy import _wire
+from tachy.ray import Engine, application
 
 CLIENTS, REQUESTS = 4, 6
 
@@ -67,12 +69,22 @@ def test_protocol(port, policy, observation, usual):
     assert reply["request_id"] == 5
     assert list(reply["policy_timing"]) == ["infer_ms"]
     assert list(reply["server_timing"]) == ["infer_ms", "prev_total_ms"]
-    assert "far outside" in client.infer(observation | {"observation.state": [1000] * 8})["warnings"][0]
+    with pytest.raises(RuntimeError, match="far_state"):
+        client.infer(observation | {"observation.state": [1000] * 8})
 
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"http://127.0.0.1:{port}/healthz") as page:
+    opener, health = urllib.request.build_opener(urllib.request.ProxyHandler({})), f"http://127.0.0.1:{port}/healthz"
+    with opener.open(health) as page:
         assert page.read() == b"OK\n"
+    with pytest.raises(OSError, match="403"):
+        opener.open(urllib.request.Request(health, headers={"Origin": "https://page.example"}))
     with pytest.raises(Exception, match="403"):
         connect(port, "wrong")
+
+
+def test_a_replica_with_another_policy_does_not_answer(small, policy, observation):
+    engine = Engine(small, {"device": "cpu", "precision": "bf16"})
+    reply = asyncio.run(engine.answer(_wire.pack(observation), policy.metadata["tachy"]["identity"]))
+    assert "another policy" in reply
 
 
 def test_ray_listens_only_on_loopback(port):
