@@ -29,8 +29,19 @@ from pi05_checkpoint import SIZES, write_checkpoint  # noqa: E402
 CASES = sorted((ROOT / "tests/fixtures/pi05").iterdir())
 ERROR_LIMITS = {"fp32": 1e-4, "bf16": 0.02, "fp8": 0.10}
 OPTIONAL_WRISTS = ROOT / "tools/oracle/optional_wrists.json"  # Most cases have two of three cameras.
-SHAPES = {"A": ["--views=2", "--tokens=48", "--chunk=10"], "B": ["--views=3", "--tokens=200", "--chunk=50"]}
+SHAPES = {
+    "A": ["--views=2", "--tokens=48", "--chunk=10"],
+    "B": ["--views=3", "--tokens=200", "--chunk=50"],
+    "C": ["--views=2", "--tokens=64", "--chunk=50"],
+}
 P50_LIMITS_MS = {("A", "fp8"): 7.0, ("B", "fp8"): 10.5, ("A", "bf16"): 10.5, ("B", "bf16"): 15.0}
+# With dependent launch, and without.
+PORTABLE_LIMITS_MS = {
+    ("A", "int8"): (10, 12),
+    ("C", "int8"): (11.5, 13.5),
+    ("A", "bf16"): (14, 16),
+    ("C", "bf16"): (16, 18),
+}
 DECODE_TARGETS = [("gemma4-26b", "bf16", 250), ("gemma4-26b", "fp8", 350), ("gemma4-31b", "bf16", 42)]  # Tokens/s.
 CLIP_LIMITS_S = {
     ("fp8", 30): {"denoise_s": 1.15, "total_s": 1.6},
@@ -47,6 +58,7 @@ SANITIZED = [
     ("bf16", "best"),
     ("fp32", "best"),
     ("fp8", "portable"),
+    ("int8", "portable"),
     ("int8", "best"),
     ("nvfp4", "best"),
 ]
@@ -191,6 +203,23 @@ class Checks:
             yield f"{shape}, {precision}: p50, ms", result["p50_ms"], limit
             yield f"{shape}, {precision}: p99 over p50, of {self.requests}", result["p99_ms"] / result["p50_ms"], 1.03
 
+    def portable(self) -> Iterator[Figure]:
+        """The kernels that every GPU but Hopper runs."""
+        only = "--kernels=portable"
+        for (shape, precision), limits in PORTABLE_LIMITS_MS.items():
+            for flags, limit in zip(([], ["--no-dependent-launch"]), limits, strict=True):
+                result = self.bench("pi05", only, *SHAPES[shape], f"--precision={precision}", "--requests=200", *flags)
+                yield " ".join([f"portable, {shape}, {precision}: p50, ms", *flags]), result["p50_ms"], limit
+        rate = self.bench("gemma4-26b", only, "--precision=bf16")["decode_tokens_per_s"]
+        yield "portable, gemma4-26b, bf16: a token, ms", 1e3 / rate, 1e3 / 240
+        step_ms = self.bench("flux2-klein", only, "--precision=int8", "--requests=3")["step_ms"]
+        yield "portable, flux2-klein, int8: a step, ms", step_ms, 75
+        times = json.loads(run(self.tachy, "bench", "quant", only, "--json"))["matmul_us"]
+        print(json.dumps(times), file=sys.stderr)
+        for (rows, limit), name in product([(16, 1 / 1.4), (50, 1)], ["nvfp4", "mxfp4"]):
+            row = times[f"rows: {rows}"]
+            yield f"portable, {rows} rows in {name}, over int8's time", row[name] / row["int8"], limit
+
     def real_requests(self) -> Iterator[Figure]:
         """The checkpoint has a chunk of 50. Lengths vary within one bucket, up to the benchmark's."""
         flags = ["--views=2", "--precision=fp8", "--requests=500"]
@@ -278,7 +307,7 @@ class Checks:
 
 def main() -> int:
     names = ["kernels", "parity", "parity_pi0", "lengths", "memcheck", "racecheck", "start", "first_load"]
-    names += ["speed", "real_requests"]
+    names += ["speed", "portable", "real_requests"]
     names += ["chunking", "formats", "demo", "language", "clips", "clips_peer", "pictures", "pictures_peer"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=names, default=names, help="default: all")

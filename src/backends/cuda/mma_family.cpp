@@ -1,5 +1,7 @@
 // Tilings of kernels/matmul_mma.cuh.
-#include <bit>
+#include <algorithm>
+#include <iterator>
+#include <utility>
 
 #include "backends/cuda/mma_tiles.h"
 #include "plan/epilogue.h"
@@ -10,7 +12,7 @@ namespace {
 // Offers that differ only in their warps and rings run much alike, and would crowd other tiles out of a tuning.
 constexpr size_t kOffersOfATile = 5;
 constexpr int kMostStages = 8;
-// Of row tiles; kernels/matmul_mma.cuh says what it is.
+// The row tiles of a band, which kernels/matmul_mma.cuh describes.
 constexpr int kBand = 12;
 
 struct Tile {
@@ -19,28 +21,32 @@ struct Tile {
   int splits;
 };
 
-// The best few ways to run a tile.
-void add_offers(const MmaProblem& problem, const Tile& tile, std::vector<Offer>& all) {
+// With the deepest ring that fits, and with one that leaves room for another block, of this kernel or the next.
+void add_rings(MmaTiles tiles, std::vector<Offer>& offers) {
+  const MatmulShape& shape = tiles.shape;
+  const int64_t all_steps = shape.taps * ceil_div(shape.depth_bytes, tiles.step_bytes);
+  const bool has_idle_split = tiles.steps * (tiles.splits - 1) >= all_steps;
+  const bool is_too_long = tiles.step_bytes > 1024 || (tiles.step_bytes > 128 * tiles.teams &&
+                                                       tiles.step_bytes * tiles.splits > shape.depth_bytes);
+  // Memory gives half lines at half its rate.
+  const bool is_too_short = shape.rows <= kFewRows && tiles.step_bytes < 128 && shape.depth_bytes > 64;
+  if (has_idle_split || is_too_long || is_too_short) return;
+  int previous = 0;
+  for (const int64_t room : {tiles.problem.shared_limit, tiles.problem.shared_limit / 2 - 1024}) {
+    tiles.stages = static_cast<int>(std::min<int64_t>({room / tiles.stage_bytes(), tiles.steps, kMostStages}));
+    if (tiles.stages == std::exchange(previous, tiles.stages)) continue;
+    if (tiles.stages < std::min<int64_t>(tiles.steps, 2)) continue;
+    const MmaTiles::Resources used = tiles.resources();
+    if (used.rounds > 0) offers.push_back({tiles.tiling(), tiles.cycles(used)});
+  }
+}
+
+// The best few ways to run a tile. A warp takes `across` times 8 rows of x, `down` times 16 of w, and `share` bytes of
+// a step.
+std::vector<Offer> offers_for(const MmaProblem& problem, const Tile& tile) {
   const MatmulShape& shape = problem.shape;
   const bool is_few = shape.rows <= kFewRows;
   std::vector<Offer> offers;
-  const auto add_rings = [&](int warps_x, int warps_w, int teams, int share) {
-    MmaTiles tiles{problem, tile.rows, tile.weight_rows, warps_x, warps_w, teams, share * teams, 0, tile.splits};
-    if (is_few && tiles.step_bytes < 128 && shape.depth_bytes > 64) return;
-    if (tiles.step_bytes > 1024 || (share > 128 && tiles.step_bytes * tile.splits > shape.depth_bytes)) return;
-    if (tile.splits > 1 &&
-        tiles.steps * (tile.splits - 1) >= shape.taps * ceil_div(shape.depth_bytes, tiles.step_bytes))
-      return;
-    // A small ring leaves room for another block, of this kernel or the next.
-    int previous = 0;
-    for (const int64_t room : {problem.shared_limit, problem.shared_limit / 2 - 1024}) {
-      tiles.stages = static_cast<int>(std::min<int64_t>({room / tiles.stage_bytes(), tiles.steps, kMostStages}));
-      if (tiles.stages == std::exchange(previous, tiles.stages) || tiles.stages < std::min<int64_t>(tiles.steps, 2))
-        continue;
-      const MmaTiles::Resources used = tiles.resources();
-      if (used.rounds > 0) offers.push_back({tiles.tiling(), tiles.cycles(used)});
-    }
-  };
   for (const int warps_x : {1, 2, 3, 4}) {
     const int across = tile.rows / 8 / warps_x;
     if (tile.rows % (8 * warps_x) != 0 || across > 12 || (warps_x > 1 && across < (is_few ? 2 : 4))) continue;
@@ -50,18 +56,19 @@ void add_offers(const MmaProblem& problem, const Tile& tile, std::vector<Offer>&
       for (const int teams : {1, 2, 4, 8}) {
         const int warps = warps_x * warps_w * teams;
         if (warps % 4 != 0 || warps > (teams > 1 ? 8 : 12)) continue;
-        for (const int share : {64, 128, 256}) {
-          if (share > 64 || !shape.is_packed) add_rings(warps_x, warps_w, teams, share);
+        for (int share = shape.is_packed ? 128 : 64; share <= 256; share *= 2) {
+          add_rings({problem, tile.rows, tile.weight_rows, warps_x, warps_w, teams, share * teams, 0, tile.splits},
+                    offers);
         }
       }
     }
   }
   std::ranges::stable_sort(offers, {}, &Offer::cycles);
   offers.resize(std::min(offers.size(), kOffersOfATile));
-  all.insert(all.end(), offers.begin(), offers.end());
+  return offers;
 }
 
-// A tile's rows: of those that make equally many tiles, only the least that four, three, two or one warps can divide.
+// A tile's rows. Of those that make equally many tiles, the taller ones would mostly add padding.
 std::vector<int> heights(const MatmulShape& shape) {
   std::vector<int> found;
   for (const int rows : {8, 16, 24, 32, 40, 48, 56, 64, 72, 80, 96, 112, 128, 144, 160, 192, 256}) {
@@ -94,7 +101,8 @@ std::vector<Offer> offer(const Task& task) {
         const bool can_split =
             tiles * splits <= 2 * problem.multiprocessors && 2 * splits <= problem.multiprocessors &&
             tiles * splits * rows * weight_rows * 4 <= Launch::kMailboxBytes * problem.multiprocessors;
-        if (splits == 1 || can_split) add_offers(problem, {rows, weight_rows, splits}, offers);
+        if (splits > 1 && !can_split) continue;
+        std::ranges::copy(offers_for(problem, {rows, weight_rows, splits}), std::back_inserter(offers));
       }
     }
   }

@@ -4,6 +4,7 @@
 #include "backends/cuda/compiler.h"
 #include "backends/cuda/on_card.h"
 #include "nn/layers.h"
+#include "plan/cost.h"
 #include "support/files.h"
 #include "support/random_graph.h"
 
@@ -78,6 +79,14 @@ TEST_P(AwkwardSizes, RunAsOnTheCpuWithAnyTiling) {
   for (uint32_t round = 0; round < (mode().kernels == Kernels::best ? 3 : 1); ++round) {
     expect_as_on_cpu(graph, {inputs}, mode(), round + sizes.rows);
   }
+  if (mode().kernels != Kernels::portable) return;
+  // Once with and once without letters between blocks.
+  for (const bool posts : {true, false}) {
+    expect_as_on_cpu(graph, {inputs}, mode(), sizes.heads, [=](const Candidate& each) {
+      return posts ==
+             (each.family == &kAttentionSplitL2 || (each.family == &kMatmulMma && each.offer.tiling.back() > 1));
+    });
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(
@@ -88,6 +97,26 @@ INSTANTIATE_TEST_SUITE_P(
                                      Sizes{63, 50, 8, 1, 256, 900}, Sizes{65, 65, 6, 6, 72, 0},
                                      Sizes{601, 389, 4, 1, 256, 0})),
     [](const auto& info) { return fmt::format("{}_{}", std::get<0>(info.param).name, std::get<1>(info.param).rows); });
+
+// Ordinary arithmetic would give the same results, many times more slowly.
+TEST(CompilesAnyRows, ToTensorCoresOnAnySizeOfGpu) {
+  for (const int64_t rows : {1, 8, 9, 17, 33, 64, 65, 129, 1025, 5000}) {
+    Graph graph;
+    nn::RandomWeights weights(1);
+    write_transformer(graph, weights, {rows, 1, 2, 1, 128, 0});
+    for (const Precision precision : {Precision::bf16, Precision::int8, Precision::nvfp4}) {
+      const Plan plan = compile(graph, {.precision = precision});
+      for (const Step& step : plan.entries[0].steps) {
+        if (cost(step).operands == DType::f32) continue;
+        for (const Card& card : {Card{"", 89, 1}, Card{"", 110, 20}, Card{"", 120, 170}}) {
+          EXPECT_THAT(candidates({plan, step, card, Kernels::best}).front().name(),
+                      testing::Not(testing::HasSubstr("f32")))
+              << describe(step);
+        }
+      }
+    }
+  }
+}
 
 // Keys that fill no tile, some of them hidden or padding, and query heads that share them.
 Inputs write_scored(Graph& graph, int64_t head_dim) {

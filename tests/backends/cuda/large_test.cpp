@@ -1,4 +1,4 @@
-// The forms of Hopper's matmul that only large steps take, against the CPU back end.
+// The forms of the matmuls that only large steps take, against the CPU back end.
 #include <gmock/gmock.h>
 
 #include "backends/cuda/on_card.h"
@@ -76,6 +76,23 @@ INSTANTIATE_TEST_SUITE_P(, ManyTiles, testing::Combine(testing::Values(kBf16, kF
                          [](const auto& info) {
                            return fmt::format("{}_{}", std::get<0>(info.param).name, std::get<1>(info.param));
                          });
+
+using ManyPortableTiles = OnCard<int>;
+
+// In bands, and with so many accumulators that the epilogue takes several rounds.
+TEST_P(ManyPortableTiles, RunAsOnTheCpu) {
+  Graph graph;
+  test::HostWeights weights;
+  const Inputs inputs = write_wide(graph, weights);
+  expect_as_on_cpu(graph, {inputs}, mode(), std::get<1>(GetParam()), [](const Candidate& each) {
+    return each.family == &kMatmulMma && each.offer.tiling[0] * each.offer.tiling[1] > 128 * 128;
+  });
+}
+
+INSTANTIATE_TEST_SUITE_P(, ManyPortableTiles,
+                         testing::Combine(testing::Values(kPortableBf16, kPortableInt8, kPortableMxfp4),
+                                          testing::Values(0)),
+                         [](const auto& info) { return std::get<0>(info.param).name; });
 
 }  // namespace
 }  // namespace tachy::cuda

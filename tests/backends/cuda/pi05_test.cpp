@@ -4,10 +4,12 @@
 
 #include <numeric>
 
-#include "backends/cuda/family.h"
+#include "backends/cuda/embedded.h"
+#include "backends/cuda/tuning_table.h"
 #include "models/pi05/checkpoint.h"
 #include "nn/layers.h"
 #include "plan/cost.h"
+#include "plan/epilogue.h"
 #include "runtime/noise.h"
 #include "runtime/policy.h"
 #include "runtime/source.h"
@@ -65,10 +67,32 @@ TEST(CompilesForHopper, NoLargeStepToAGeneralKernel) {
     const Plan plan = compile(three_layers(false), {.precision = precision});
     for (const Step& step : plan.entries[0].steps) {
       if (cost(step).operands == DType::f32) continue;
-      EXPECT_THAT(candidates({plan, step, card, Kernels::best}).front().name(),
-                  testing::Not(testing::ContainsRegex("_(f32|mma)")))
-          << describe(step);
+      const std::string first = candidates({plan, step, card, Kernels::best}).front().name();
+      const auto* matmul = std::get_if<Matmul>(&step.work);
+      if (matmul && matmul->w_scales && matmul->x.shape[0] <= kFewRows) {
+        EXPECT_THAT(first, testing::StartsWith("matmul_mma")) << describe(step);
+      } else {
+        EXPECT_THAT(first, testing::Not(testing::ContainsRegex("_(f32|mma)"))) << describe(step);
+      }
     }
+  }
+}
+
+// A line whose tiling is not offered is ignored, so a change to a family's estimates could lose the tuning unseen.
+TEST(CompilesPortably, WithTheTilingsThatTheTableNames) {
+  const Card card{"", 90, 132};
+  const std::string& table = embedded_files().at("sm90x132.txt");
+  for (const Precision precision : {Precision::bf16, Precision::int8}) {
+    const Plan plan = compile(three_layers(false), {.precision = precision});
+    int tuned = 0;
+    for (const Step& step : plan.entries[0].steps) {
+      const Task task{plan, step, card, Kernels::portable};
+      if (table.find(signature(task) + " = ") == std::string::npos) continue;
+      ++tuned;
+      const std::string line = fmt::format("{} = {}\n", signature(task), TuningTable(card).choose(task).name());
+      EXPECT_NE(table.find(line), std::string::npos) << line;
+    }
+    EXPECT_GE(tuned, 30);
   }
 }
 
