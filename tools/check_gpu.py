@@ -235,6 +235,12 @@ class Checks:
         )
         yield "its GPU memory, GB", real["gpu_bytes"] / 1e9, 5
 
+    def served(self) -> Iterator[Figure]:
+        from check_served import check  # Only this check needs openpi's client.
+
+        self.folder.mkdir(parents=True, exist_ok=True)
+        return check(self.tachy, self.folder, "cuda", "full", 300)
+
     def chunking(self) -> Iterator[Figure]:
         flags = [*SHAPES["A"], "--precision=fp8", "--requests=300"]
         plain = self.bench("pi05", *flags)["p50_ms"]
@@ -308,7 +314,7 @@ class Checks:
 def main() -> int:
     names = ["kernels", "parity", "parity_pi0", "lengths", "memcheck", "racecheck", "start", "first_load"]
     names += ["speed", "portable", "real_requests"]
-    names += ["chunking", "formats", "demo", "language", "clips", "clips_peer", "pictures", "pictures_peer"]
+    names += ["served", "chunking", "formats", "demo", "language", "clips", "clips_peer", "pictures", "pictures_peer"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=names, default=names, help="default: all")
     parser.add_argument("--programs", type=Path, default=Path("build"), help="the folder of tachy and cuda_tests")

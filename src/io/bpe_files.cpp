@@ -76,6 +76,7 @@ class TableReader final : public nlohmann::json_sax<nlohmann::json> {
   bool start_object(size_t /*size*/) override { return other("an object") && open(Table::vocabulary, "vocab"); }
   bool start_array(size_t /*size*/) override {
     if (table_ != Table::merges || depth_ != kTableDepth) other("a list");
+    if (depth_ + 1 == kTableDepth && in_model_ && key_ == "vocab") throw wrong(path_, "a list of pieces");
     pieces_ = 0;
     return open(Table::merges, "merges");
   }

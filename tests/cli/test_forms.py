@@ -188,7 +188,7 @@ class TestEarlyReleases:
         request.assert_refused(name, "finite")
         with folder.tensors() as tensors:
             del tensors[name]
-        request.assert_refused(name, "base model")
+        request.assert_refused(name, "has only that feature's mean")
 
     def test_0_4_is_refused_until_a_robot_file_decides(self, act, folder, usual_actions):
         act.use_robot(border=-3, pad_state_text=True)

@@ -114,14 +114,6 @@ def half_statistics(folder: Folder) -> None:
             tensors |= {key: tensor.astype(np.float16) for key, tensor in tensors.items()}
 
 
-def images_without_statistics(folder: Folder) -> None:
-    with folder.step("normalizer_processor") as step:
-        step["config"]["norm_map"]["VISUAL"] = "MEAN_STD"
-    with folder.statistics("normalizer_processor") as tensors:
-        for key in [key for key in tensors if "images" in key]:
-            del tensors[key]
-
-
 def state_typed_as_action(folder: Folder) -> None:
     with folder.step("normalizer_processor") as step:
         step["config"]["features"][STATE]["type"] = "ACTION"
@@ -147,7 +139,6 @@ SHAPES: dict[str, tuple[str, Callable[[Folder], None]]] = {
     "inline_statistics_and_file": ("pi05", partial(inline_statistics, True)),
     "scalar_statistics": ("pi05", scalar_statistics),
     "half_statistics": ("pi05", half_statistics),
-    "images_without_statistics": ("pi05", images_without_statistics),
     "state_typed_as_action": ("pi05", state_typed_as_action),
     "one_key_to_normalise": ("pi05", partial(configure, "normalizer_processor", {"normalize_observation_keys": STATE})),
     "switched_by_numbers": ("pi05", switched_by_numbers),

@@ -37,7 +37,9 @@ def score(actual: NDArray[np.floating], expected: NDArray[np.floating], model: s
 
 
 def checkpoint(args: argparse.Namespace) -> int:
-    fingerprint = write_checkpoint(args.folder, args.seed, SIZES[args.size], args.model, saved_by_0_7=args.layout == "0.7")
+    fingerprint = write_checkpoint(
+        args.folder, args.seed, SIZES[args.size], args.model, saved_by_0_7=args.layout == "0.7"
+    )
     print(f"{args.folder}: {args.model}, seed {args.seed}, size {args.size}, fingerprint {fingerprint}")
     return 0
 
