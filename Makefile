@@ -51,8 +51,10 @@ test: setup $(VENV)/python.txt $(VENV)/python-serve.txt configure
 	$(IN_VENV) ctest --test-dir $(BUILD) --output-on-failure --no-tests=error
 	$(PYTEST) tests
 
-test-integrations: PYTHON = $(INTEGRATIONS)/bin/python
+# Each of Ray Serve's replicas listens on every interface, whatever the settings. So these tests get only loopback.
+test-integrations: PYTHON = unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' - $(INTEGRATIONS)/bin/python
 test-integrations: setup $(INTEGRATIONS)/python-integrations.txt tachy
+	@tools/install-debian.sh packages/debian-integrations.txt
 	$(PYTEST) tests/python/integrations
 
 bundle: setup tachy

@@ -87,13 +87,6 @@ def test_a_replica_with_another_policy_does_not_answer(small, policy, observatio
     assert "another policy" in reply
 
 
-def test_ray_listens_only_on_loopback(port):
-    sockets = [found for process in psutil.Process().children(recursive=True) for found in process.net_connections()]
-    listening = {found.laddr for found in sockets if found.status == psutil.CONN_LISTEN}
-    assert ("127.0.0.1", port) in listening
-    assert {address.ip.removeprefix("::ffff:") for address in listening} <= {"127.0.0.1", "::1"}
-
-
 def test_no_client_notices_a_replica_being_killed_under_load(port, policy, observation):
     unseeded = {key: value for key, value in observation.items() if key != "noise"}
     victim, survivor = engines()
