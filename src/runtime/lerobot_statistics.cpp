@@ -66,7 +66,7 @@ Statistics::Statistics(const fs::path& file)
 Statistics::Statistics(const Json& features, std::string file) : file_(std::move(file)) {
   for (const auto& [feature, statistics] : features.members()) {
     for (const auto& [name, value] : statistics.members()) {
-      if (!value.is_null()) tensors_[feature + "." + name] = read_tensor(value);
+      if (!value.is_null()) tensors_[fmt::format("{}.{}", feature, name)] = read_tensor(value);
     }
   }
 }
