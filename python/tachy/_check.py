@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ._errors import Error, PolicyWarning
+from ._errors import Error, PolicyWarning, printable
 from ._files import copy_privately, refuse_inputs_as_outputs
 from ._local import Precision, load, override_texts
 from ._locate import PROGRAM, locate
@@ -97,7 +97,7 @@ def check(
             f"\n{result.stderr}".rpartition("\nerror: ")[2].strip() or f"tachy ended with status {result.returncode}"
         )
     for text in report["warnings"]:
-        warnings.warn(text, PolicyWarning, stacklevel=2)
+        warnings.warn(printable(text), PolicyWarning, stacklevel=2)
     return report
 
 

@@ -46,7 +46,7 @@ def convert(folder: Path, *, lora_scales: tuple[float, float] | None = None) -> 
     if not (params / "_METADATA").is_file():
         raise _BadCheckpoint(f"{folder} has no params/_METADATA; expected an openpi checkpoint saved by Orbax")
     slot = _cache_folder() / "orbax" / _digest([_VERSION, str(params), lora_scales])
-    slot.mkdir(parents=True, exist_ok=True)
+    slot.mkdir(0o700, parents=True, exist_ok=True)  # The weights may be private.
     with slot.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         converted = slot / _fingerprint(params)
@@ -63,6 +63,7 @@ def convert(folder: Path, *, lora_scales: tuple[float, float] | None = None) -> 
             # Links, so that statistics and a tokenizer are always the checkpoint's present ones.
             for name in ("assets", "tokenizer.model"):
                 (partial / name).symlink_to(params.parent / name)
+            (partial / "original").symlink_to(params)  # So that no output of the program may overwrite it.
             return partial.rename(converted)
         finally:
             shutil.rmtree(partial, ignore_errors=True)

@@ -1,0 +1,42 @@
+// A user's table from a release; see tests/fixtures/released. Needs no GPU.
+#include "backends/cuda/tuning_table.h"
+
+#include <set>
+#include <sstream>
+
+#include "backends/cuda/cache.h"
+#include "plan/compile.h"
+#include "runtime/action_model.h"
+#include "support/files.h"
+
+namespace tachy::cuda {
+namespace {
+
+TEST(TuningTable, OfVersion1ChoosesItsKernelsAndIsWrittenAlike) {
+  const std::string text = read_cached(test::repository() / "tests/fixtures/released/tuning_table.txt");
+  const test::TemporaryFolder cache;
+  const std::string usual_cache = cache_folder();
+  setenv("TACHY_CACHE", cache.path().c_str(), 1);
+  const Card card{"", 90, 130};  // No table ships for it, so only the user's can choose.
+  write_cached(cache.path() / "tuning/sm90x130.txt", text);
+  const TuningTable table(card);
+  setenv("TACHY_CACHE", usual_cache.c_str(), 1);
+  EXPECT_EQ(read_cached(table.save()), text);
+
+  pi05::Config config{.chunk = 10, .steps = 2};
+  config.vision.depth = config.language.depth = config.expert.depth = 3;
+  nn::RandomWeights weights(1);
+  const Graph graph =
+      write_action_graph(weights, config, {.min_cameras = 2, .max_cameras = 2, .min_tokens = 48, .max_tokens = 48});
+  const Plan plan = compile(graph, {.precision = Precision::bf16});
+  std::set<std::string> chosen;
+  for (const Step& step : plan.entries[0].steps) {
+    const Task task{plan, step, card, Kernels::best};
+    chosen.insert(signature(task) + " = " + table.choose(task).name());
+  }
+  std::istringstream lines(text.substr(text.find('\n') + 1));
+  for (std::string line; std::getline(lines, line);) EXPECT_THAT(chosen, testing::Contains(line));
+}
+
+}  // namespace
+}  // namespace tachy::cuda

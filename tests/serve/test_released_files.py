@@ -1,0 +1,79 @@
+"""Files that a release wrote open whole, and give the actions that it gave. See tests/fixtures/released/README.md."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def released(fixtures, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(fixtures / "released", tmp_path / "released"))
+
+
+@pytest.fixture
+def error_of(tachy):
+    """The relative error against a recording's actions."""
+
+    def check(model, recording, *flags):
+        usual = "--against=recorded", "--probes=0", "--max-error=1e9", "--device=cpu", "--json"
+        result = tachy("check", model, "--data", recording, *usual, *flags)
+        assert result.returncode == 0, result.stderr
+        return json.loads(result.stdout)["error"]
+
+    return check
+
+
+def assert_replays(tachy, count, *arguments):
+    result = tachy("replay", *arguments, "--device=cpu")
+    assert result.returncode == 0, result.stdout + result.stderr
+    counts = dict(line.split() for line in result.stdout.splitlines()[:3])
+    assert int(counts["identical"]) + int(counts["close"]) == count
+    return result
+
+
+def test_a_recording(tachy):
+    assert_replays(tachy, 3, "policy", "policy.tachy")
+
+
+def test_a_recording_from_another_processor_with_absent_cameras(tachy, tiny, fixtures):
+    assert_replays(tachy, 3, tiny, fixtures / "recording")
+
+
+@pytest.mark.parametrize(("version", "precision"), [(1, "fp8"), (2, "nvfp4-simulated")])
+def test_a_calibration(tachy, error_of, version, precision):
+    file, recording = Path(f"calibration_{version}.json"), Path(f"calibration_{version}.tachy")
+    assert json.loads(file.read_bytes())["version"] == version
+    # Another processor rounds a few values the other way, which is little beside what the calibration changes.
+    uncalibrated = error_of("policy", recording, "--precision", precision)
+    assert error_of("policy", recording, "--calibration", file) < uncalibrated / 3
+    # Both runs are named with a digest of every value that was read from the file.
+    log = assert_replays(tachy, 1, "policy", recording, "--calibration", file).stderr
+    recorded, replayed = re.findall(r"with calibration (\w+)", log)
+    assert recorded == replayed
+
+
+def test_a_quantized_checkpoint(tachy, error_of):
+    assert_replays(tachy, 1, "quantized", "quantized.tachy")
+    assert error_of("quantized", "quantized.tachy") < error_of("policy", "quantized.tachy", "--precision=fp32") / 3
+
+
+def test_a_robot_file(tachy):
+    Path("openpi").mkdir()
+    for name in ("model.safetensors", "tokenizer.model"):
+        shutil.copy(f"policy/{name}", "openpi")
+    assert_replays(tachy, 2, "openpi", "robot.tachy", "--robot=robot.json")
+    shown = tachy("inspect", "openpi", "--robot=robot.json").stdout
+    read = {
+        key: json.loads(value) for key, value in re.findall(r"^  (\w+): (.*) \(robot\.json\)$", shown, re.MULTILINE)
+    }
+    assert read | {"version": 1, "preset": "pi05_aloha"} == json.loads(Path("robot.json").read_bytes())
+    for line in (
+        "execute the first 3",
+        "floor, ignored",
+        "given as hand or right, optional, BGR",
+        "joints then gripper",
+    ):
+        assert line in shown
