@@ -7,10 +7,14 @@ from pathlib import Path
 
 import pytest
 
+AS_RELEASED = "--robot=as_released.json"
+
 
 @pytest.fixture(autouse=True)
 def released(fixtures, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(fixtures / "released", tmp_path / "released"))
+    # The changelog's upgrade step: that release did not round the rotary frequencies of a bfloat16 checkpoint.
+    Path("as_released.json").write_text('{"version": 1, "bf16_frequencies": false}', encoding="utf-8")
 
 
 @pytest.fixture
@@ -19,7 +23,7 @@ def error_of(tachy):
 
     def check(model, recording, *flags):
         usual = "--against=recorded", "--probes=0", "--max-error=1e9", "--device=cpu", "--json"
-        result = tachy("check", model, "--data", recording, *usual, *flags)
+        result = tachy("check", model, "--data", recording, AS_RELEASED, *usual, *flags)
         assert result.returncode == 0, result.stderr
         return json.loads(result.stdout)["error"]
 
@@ -35,7 +39,7 @@ def assert_replays(tachy, count, *arguments):
 
 
 def test_a_recording(tachy):
-    assert_replays(tachy, 3, "policy", "policy.tachy")
+    assert_replays(tachy, 3, "policy", "policy.tachy", AS_RELEASED)
 
 
 def test_a_recording_from_another_processor_with_absent_cameras(tachy, tiny, fixtures):
@@ -50,13 +54,13 @@ def test_a_calibration(tachy, error_of, version, precision):
     uncalibrated = error_of("policy", recording, "--precision", precision)
     assert error_of("policy", recording, "--calibration", file) < uncalibrated / 3
     # Both runs are named with a digest of every value that was read from the file.
-    log = assert_replays(tachy, 1, "policy", recording, "--calibration", file).stderr
+    log = assert_replays(tachy, 1, "policy", recording, "--calibration", file, AS_RELEASED).stderr
     recorded, replayed = re.findall(r"with calibration (\w+)", log)
     assert recorded == replayed
 
 
 def test_a_quantized_checkpoint(tachy, error_of):
-    assert_replays(tachy, 1, "quantized", "quantized.tachy")
+    assert_replays(tachy, 1, "quantized", "quantized.tachy", AS_RELEASED)
     assert error_of("quantized", "quantized.tachy") < error_of("policy", "quantized.tachy", "--precision=fp32") / 3
 
 
