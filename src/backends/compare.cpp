@@ -106,12 +106,20 @@ std::optional<std::string> view_difference(const Step& step, const WrittenRows& 
   if (wanted.empty()) return rows.starts.empty() ? std::nullopt : std::optional("the reference has no finite value");
   const double typical = std::sqrt(squares / static_cast<double>(wanted.size()));
   const double slack = slack_of(step);
+  // A neighbour in these types is up to twice as large, so only a few values may have tipped to one.
+  const bool is_coarse = view.dtype == DType::e2m1 || view.dtype == DType::e8m0;
+  size_t may_tip = is_coarse ? wanted.size() / 8 + 1 : wanted.size();
   size_t wrong = 0;
   bool all_finite = true;
   std::string first;
   for (const auto& [at, want] : wanted) {
     const double got = load_element(view.dtype, actual, at);
-    if (std::abs(got - want) <= spacing_at(view.dtype, std::abs(want)) + slack * (std::abs(want) + typical)) continue;
+    if (got == want) continue;
+    const double allowed = spacing_at(view.dtype, std::abs(want)) + slack * (std::abs(want) + typical);
+    if (std::abs(got - want) <= allowed && may_tip > 0) {
+      --may_tip;
+      continue;
+    }
     all_finite = all_finite && std::isfinite(got);
     if (wrong++ == 0) first = fmt::format("element {} is {:.6g} instead of {:.6g}", at, got, want);
   }

@@ -2,6 +2,7 @@
 // are the CPU back end, with noise or with a fault. Weights are SYNTHETIC.
 #include <gmock/gmock.h>
 
+#include <cmath>
 #include <set>
 
 #include "backends/compare.h"
@@ -9,6 +10,7 @@
 #include "backends/cuda/kernel_check.h"
 #include "backends/cuda/tuning_table.h"
 #include "plan/cost.h"
+#include "quant/formats.h"
 #include "runtime/action_model.h"
 #include "runtime/clip_model.h"
 #include "runtime/decoder_model.h"
@@ -50,6 +52,14 @@ Step with_noise(const Step& step) {
   return noisy;
 }
 
+// Padding and masks hold only zeros and infinities, which the fault leaves as they are.
+bool has_values(const WrittenRows& rows, const Contents& contents) {
+  const View& view = *rows.view;
+  return std::ranges::any_of(rows.starts, [&](int64_t start) {
+    return std::isnormal(load_element(view.dtype, contents(view.buffer), start));
+  });
+}
+
 void expect_a_fair_check(const Graph& graph, const PlanOptions& options) {
   const Plan plan = compile(graph, options);
   Patterns patterns;
@@ -68,7 +78,7 @@ void expect_a_fair_check(const Graph& graph, const PlanOptions& options) {
     const std::vector<WrittenRows> rows = written_rows(step, expected, sample);
     const std::string name = step.name + ", " + describe(step);
     EXPECT_EQ(difference(step, rows, expected, results_of(with_noise(step))), std::nullopt) << name;
-    if (size > 0) {
+    if (size > 0 && has_values(rows.front(), expected)) {
       EXPECT_NE(difference(step, rows, expected, results_of(with_fault(step))), std::nullopt) << name;
     }
   };
