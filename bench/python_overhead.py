@@ -7,7 +7,6 @@ Requests have shape A's two 224x224 frames. Put the package on PYTHONPATH, or in
 import argparse
 import json
 import time
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -56,10 +55,9 @@ def main() -> None:
     parser.add_argument("--torch", action="store_true", help="also time requests made of torch tensors")
     arguments = parser.parse_args()
 
-    warnings.simplefilter("ignore", tachy.PolicyWarning)  # About the absent third camera.
     policy = tachy.load(arguments.model, device=arguments.device, precision=arguments.precision)
     described, random, prompt = policy.metadata["tachy"], np.random.default_rng(0), "pick up the red block"
-    images = {c["names"][0]: random.integers(256, size=(224, 224, 3), dtype=np.uint8) for c in described["cameras"][:2]}
+    images = {c["names"][0]: random.integers(256, size=(224, 224, 3), dtype=np.uint8) for c in described["cameras"]}
     state = np.zeros(described["state_width"], np.float32)
     requests: dict[str, Callable[[], object]] = {
         "act": lambda: policy.act(images, state, prompt),

@@ -69,8 +69,9 @@ def make_request(metadata: dict[str, Any]) -> dict[str, Any]:
     expects = metadata["tachy"]
     random = np.random.default_rng(0)
     request: dict[str, Any] = {"state": np.zeros(expects["state_width"], np.float32), "prompt": "pick up the block"}
-    for camera in expects["cameras"][:2]:
-        request[camera["names"][0]] = random.integers(0, 256, (224, 224, 3), np.uint8)
+    for place, camera in enumerate(expects["cameras"]):
+        if place < 2 or camera["presence"] == "required":  # Shape A has two.
+            request[camera["names"][0]] = random.integers(0, 256, (224, 224, 3), np.uint8)
     return request
 
 

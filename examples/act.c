@@ -6,14 +6,17 @@
 enum { kHeight = 480, kWidth = 640, kJoints = 8 };
 
 static tachy_status print_actions(tachy_policy* policy) {
-  // A robot reads these from its camera and its joints.
+  // A robot reads these from its cameras and its joints.
   static uint8_t frame[kHeight * kWidth * 3];
   for (size_t i = 0; i < sizeof frame; ++i) frame[i] = (uint8_t)(i % 251);
+  const int64_t shape[] = {kHeight, kWidth, 3};
   const float state[kJoints] = {-0.21f, 0.05f, 0.93f, 3.05f, -0.31f, 0.12f, 0.031f, -0.029f};
   const int64_t seed = 7;
 
   const tachy_field request[] = {
-      {.name = "base_0_rgb", .type = TACHY_UINT8, .data = frame, .rank = 3, .shape = (int64_t[]){kHeight, kWidth, 3}},
+      {.name = "base_0_rgb", .type = TACHY_UINT8, .data = frame, .rank = 3, .shape = shape},
+      {.name = "left_wrist_0_rgb", .type = TACHY_UINT8, .data = frame, .rank = 3, .shape = shape},
+      {.name = "right_wrist_0_rgb", .type = TACHY_UINT8, .data = frame, .rank = 3, .shape = shape},
       {.name = "state", .type = TACHY_FLOAT32, .data = state, .rank = 1, .shape = (int64_t[]){kJoints}},
       {.name = "prompt", .type = TACHY_TEXT, .data = "pick up the red block"},
       {.name = "seed", .type = TACHY_INT64, .data = &seed},

@@ -15,13 +15,15 @@ void print(const tachy::Actions& actions) {
 }
 
 void print_actions(const tachy::Policy& policy) {
-  // A robot reads these from its camera and its joints.
+  // A robot reads these from its cameras and its joints.
   std::vector<uint8_t> frame(kHeight * kWidth * 3);
   for (size_t i = 0; i < frame.size(); ++i) frame[i] = i % 251;
   const std::vector<double> state = {-0.21, 0.05, 0.93, 3.05, -0.31, 0.12, 0.031, -0.029};
 
   tachy::Request request;
-  request.view("base_0_rgb", frame.data(), {kHeight, kWidth, 3});
+  for (const char* camera : {"base_0_rgb", "left_wrist_0_rgb", "right_wrist_0_rgb"}) {
+    request.view(camera, frame.data(), {kHeight, kWidth, 3});
+  }
   request.set("state", state).set("prompt", "pick up the red block").set("seed", 7);
   const tachy::Actions first = policy.act(request);
   print(first);

@@ -53,8 +53,8 @@ typedef struct tachy_policy tachy_policy;
 
 // `model` is a checkpoint folder, "demo", or the id of a model in the hub's cache. `options` is NULL, or a list of
 // "name=value" that NULL ends: device, precision, override (any number, as "override=PATTERN=PRECISION"), calibration,
-// kernels, robot, tokenizer, rtc_mode, rtc_schedule, rtc_max_guidance, quiet. Unless "quiet=true", what was chosen for
-// the checkpoint goes to stderr, and so does each warning, once.
+// kernels, robot, tokenizer, rtc_mode, rtc_schedule, rtc_max_guidance, quiet. Unless "quiet=true", one line about the
+// policy goes to stderr, and so does each warning, once.
 tachy_status tachy_policy_load(const char* model, const char* const* options, tachy_policy** policy);
 // Takes NULL too. No other call may be using the policy.
 void tachy_policy_free(tachy_policy* policy);
@@ -99,8 +99,8 @@ tachy_status tachy_chat_answer(tachy_chat* chat, const char* request, tachy_chat
 typedef struct tachy_video_model tachy_video_model;
 
 // `model` is a diffusers folder, or the id of a model in the hub's cache. `options` is as for a policy: device,
-// precision, override, calibration, kernels, domain, viewpoint, fps, chunk, resolution, compute_steps, quiet. The
-// weights are loaded by the first video, and again by one whose frames are fitted to another size than the last's.
+// precision, override, calibration, kernels, domain, viewpoint, fps, chunk, resolution, compute_steps, allow_clipping,
+// quiet. The first video loads the weights, and so does one whose frames are fitted to another size than the last's.
 tachy_status tachy_video_model_load(const char* model, const char* const* options, tachy_video_model** video_model);
 // Takes NULL too. No other call may be using the model.
 void tachy_video_model_free(tachy_video_model* video_model);

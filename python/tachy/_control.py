@@ -65,6 +65,7 @@ class ControlLoop:
         self._tick = 0
         self._chunk: Chunk | None = None
         self._request: Request | None = None
+        self._prompt: list[Any] = []  # Of the latest request.
         self._failure: Exception | None = None  # Of the link, since the last chunk came.
 
     def ticks(self) -> Iterator[int]:
@@ -86,7 +87,7 @@ class ControlLoop:
             chunk = self._start(observation) if self._chunk is None else self._latest(self._chunk)
             row = self._tick - chunk.tick
             self._check(chunk, row)
-            if self._request is None and self._is_due(chunk, row):
+            if self._request is None and (self._is_due(chunk, row) or prompt_of(observation) != self._prompt):
                 self._request = self._ask(observation, chunk.actions[row:])
         except BaseException:
             self.reset()
@@ -166,6 +167,7 @@ class ControlLoop:
     def _ask(self, observation: Observation, unexecuted: NDArray[np.float32] | None) -> Request:
         # A camera's driver writes its next frame over this one.
         now, request, delay = time.monotonic(), plain(observation, copy=True), 0
+        self._prompt = prompt_of(observation)
         described = self._policy.metadata.get("tachy", {})
         if unexecuted is not None:
             delay = min(self._expected_delay(), len(unexecuted), described.get("max_inference_delay", len(unexecuted)))
@@ -174,6 +176,11 @@ class ControlLoop:
             if 2 * delay > described.get("execution_horizon", 0):
                 request.setdefault("execution_horizon", 2 * delay)
         return Request(self._worker.submit(self._policy.infer, request), self._tick, now, delay)
+
+
+def prompt_of(observation: Observation) -> list[Any]:
+    """In a form that compares by value, whether it is text, bytes, a list or an array."""
+    return [np.ravel(observation.get(key, ())).tolist() for key in ("prompt", "task")]
 
 
 def actions_of(reply: Mapping[str, Any]) -> NDArray[np.float32]:

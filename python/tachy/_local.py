@@ -105,8 +105,6 @@ def load(
     folder = _native.to_text(locate(model))
     warnings = _native.check(_native.library().tachy_policy_load(folder, options, ctypes.byref(handle)))
     policy = LocalPolicy(handle)
-    for choice in policy.metadata["tachy"]["choices"]:
-        # At this level they are shown by default: a wrong choice moves the arm wrongly, with no other sign.
-        logging.getLogger("tachy").warning("using: %s", choice)
+    logging.getLogger("tachy").warning("using: %s", policy.metadata["tachy"]["summary"])  # So it shows by default.
     policy._warn(warnings)
     return policy

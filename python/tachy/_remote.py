@@ -27,6 +27,7 @@ class RemotePolicy(Policy):
         self._connection: Connection | None = None
         self._closed = False
         super().__init__(self._connect())
+        self._identity = identity_of(self.metadata)
 
     def close(self) -> None:
         with self._turn:
@@ -40,7 +41,7 @@ class RemotePolicy(Policy):
         with self._turn:
             if self._closed:
                 raise Error("the policy is closed; connect again")
-            if self._connection is None and describe(self._connect()) != describe(self.metadata):
+            if self._connection is None and identity_of(self._connect()) != self._identity:
                 self._disconnect()
                 raise Error(f"{self._url} now serves another policy, or has other settings; connect again to accept it")
             request_id = next(self._ids)
@@ -124,10 +125,11 @@ class RemotePolicy(Policy):
             connection.close()
 
 
-def describe(metadata: dict[str, Any]) -> list[Any]:
-    """What must stay the same when a server starts again."""
-    keys = "identity", "choices", "cameras", "state_width", "action_width", "chunk"
-    return [metadata.get("tachy", {}).get(key) for key in keys]
+def identity_of(metadata: dict[str, Any]) -> object:
+    """What must stay the same when a server starts again. Of another server than tachy's, that is all that it says."""
+    from . import _wire
+
+    return metadata.get("tachy", {}).get("identity") or _wire.pack(metadata)
 
 
 def connect(url: str, *, api_key: str | None = None, timeout: float = 5.0) -> Policy:

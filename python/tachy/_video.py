@@ -86,6 +86,7 @@ def load_video_model(
     precision: Precision | None = None,
     overrides: Mapping[str, Precision] | None = None,
     calibration: str | os.PathLike[str] | None = None,
+    allow_clipping: bool = False,
     kernels: Literal["best", "portable", "vendor"] = "best",
 ) -> VideoModel:
     """Checks a model of inverse dynamics. The first video loads it, as does one fitted to another size than the last.
@@ -103,6 +104,7 @@ def load_video_model(
         precision: Of the large matmuls; by default "bf16" on a GPU and "fp32" on the CPU.
         overrides: Other precisions for the weights whose names match these globs. The last match wins.
         calibration: A file of `tachy calibrate`. The precision is then the file's.
+        allow_clipping: Warn of a value past its calibrated range, instead of failing the video.
         kernels: Which GPU kernels to use.
     """
     given = {
@@ -115,6 +117,7 @@ def load_video_model(
         "device": device,
         "precision": precision,
         "calibration": calibration and os.path.expanduser(calibration),  # noqa: PTH111
+        "allow_clipping": str(allow_clipping).lower(),
         "kernels": kernels,
     }
     options, handle = option_list(given, overrides), ctypes.c_void_p()

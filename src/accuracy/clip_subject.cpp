@@ -20,7 +20,7 @@ Subject::Reply ClipSubject::answer(const Question& question) {
     executor.run(entry);
     question.after(ports);
   });
-  return {{outcome.actions, outcome.actions}, !outcome.warnings.empty()};
+  return {{outcome.actions, outcome.actions}, outcome.saturated};
 }
 
 }  // namespace tachy::accuracy

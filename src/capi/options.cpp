@@ -107,10 +107,12 @@ void set(VideoLoadOptions& options, std::string_view name, std::string_view valu
     options.task.resolution = positive<int32_t>(name, value);
   } else if (name == "compute_steps") {
     options.task.computed_steps = computed_steps_named(value, kClipSteps);
+  } else if (name == "allow_clipping") {
+    options.task.allow_clipping = choose<bool>(name, value, {{"true", true}, {"false", false}});
   } else {
     throw Error(
         "a video model has no option '{}'; expected device, precision, override, calibration, kernels, domain, "
-        "viewpoint, fps, chunk, resolution, compute_steps or quiet",
+        "viewpoint, fps, chunk, resolution, compute_steps, allow_clipping or quiet",
         name);
   }
 }

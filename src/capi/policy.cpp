@@ -16,10 +16,11 @@ using namespace tachy::capi;
 struct tachy_policy {
  public:
   tachy_policy(PolicySpec spec, const PolicyLoadOptions& options)
-      : policy_(Processor(std::move(spec), options.source.tokenizer), options.engine),
-        metadata_(describe_policy(this->spec())),
+      : policy_(Processor(std::move(spec), options.source.tokenizer), options.engine, no_progress,
+                {.with_identity = true}),
+        metadata_(describe_policy(this->spec(), policy_.identity())),
         notices_(options.quiet) {
-    notices_.show("using", this->spec().choices);
+    notices_.show("using", {summary_of(this->spec())});
     notices_.show("warning", warnings());
   }
 

@@ -13,6 +13,7 @@
 #include "core/write_file.h"
 #include "io/image.h"
 #include "io/npy.h"
+#include "runtime/metadata.h"
 #include "runtime/noise.h"
 #include "runtime/policy.h"
 
@@ -42,7 +43,7 @@ void act(const ActArguments& arguments, const EngineOptions& options) {
   if (arguments.out) check_writable(*arguments.out);
   Processor processor = open_policy(arguments.model, arguments.source);
   const PolicySpec spec = processor.spec();
-  for (const std::string& choice : spec.choices) notify("using", choice);
+  notify("using", summary_of(spec));
 
   const std::optional<std::string> prompt = arguments.prompt ? arguments.prompt : spec.default_prompt;
   if (!prompt) throw Error("--prompt is required, unless a robot file gives a default_prompt");
@@ -73,7 +74,6 @@ void act(const ActArguments& arguments, const EngineOptions& options) {
   warn(processor.warnings(observation));
 
   Policy policy(std::move(processor), options, show_progress);
-  warn(policy.warnings());
   const Outcome outcome = policy.answer(observation);
   const std::vector<float>& actions = outcome.actions;
   warn(outcome.warnings());

@@ -125,7 +125,8 @@ void bench_random_weights(const WorkloadArguments& arguments, const BenchArgumen
 }
 
 void bench_checkpoint(const WorkloadArguments& arguments, const BenchArguments& bench, const EngineOptions& options) {
-  const Processor processor = open_policy(arguments.model, arguments.source);
+  Processor processor = open_policy(arguments.model, arguments.source);
+  processor.allow_every_risk();
   const Workload workload(arguments, Workload::Lengths::all);
   const RequestRange& range = workload.range;
   RandomInputs inputs(arguments, workload);

@@ -53,7 +53,9 @@ void run_demo(const DemoArguments& arguments, const EngineOptions& options) {
   const demo::Goal asked = arguments.prompt ? demo::goal_of(*arguments.prompt) : demo::Goal{};
   check_writable(arguments.out);
   if (arguments.record) serve::prepare_recording_folder(*arguments.record);
-  Policy policy(open_policy(arguments.model ? *arguments.model : demo_folder().string(), {}), options, show_progress);
+  Processor processor = open_policy(arguments.model ? *arguments.model : demo_folder().string(), {});
+  processor.allow_every_risk();  // The robot is simulated, and the score shows any harm.
+  Policy policy(std::move(processor), options, show_progress);
   const serve::Run run = describe_run(arguments.model.value_or(kDemo), policy, 1);
   const auto recorder = arguments.record ? std::make_unique<serve::Recorder>(*arguments.record, run) : nullptr;
 

@@ -6,6 +6,7 @@
 #include "cli/commands.h"
 #include "cli/terminal.h"
 #include "models/pi05/checkpoint.h"
+#include "runtime/metadata.h"
 #include "runtime/policy.h"
 
 namespace tachy::cli {
@@ -23,9 +24,8 @@ void print_cameras(const PolicySpec& spec) {
   fmt::print("cameras    {0}, each scaled and padded to {1}x{1}\n", spec.cameras.size(), spec.settings.image_size);
   for (const Camera& camera : spec.cameras) {
     const bool renamed = camera.names != std::vector{camera.key};
-    constexpr std::array kPresence{"", ", optional", ", required"};
     print_line("  {}{}{}{}", camera.key, renamed ? fmt::format(", given as {}", fmt::join(camera.names, " or ")) : "",
-               kPresence.at(static_cast<size_t>(camera.presence)), camera.bgr ? ", BGR" : "");
+               camera.optional ? ", optional" : ", required", camera.bgr ? ", BGR" : "");
   }
   for (const std::string& name : spec.ignored_cameras) print_line("  {}, ignored", name);
 }
@@ -81,6 +81,9 @@ void inspect(const std::string& model, const SourceOptions& source) {
              fmt::join(spec.state_keys, " then "));
   print_statistics(spec.state);
   print_actions(spec);
+  if (const std::vector<std::string> still = still_joints(spec); !still.empty()) {
+    fmt::print("still      {} never moved in training\n", fmt::join(still, ", "));
+  }
   print_chunking(spec.chunking);
   fmt::print("choices    what the checkpoint leaves open, and who chose\n");
   for (const std::string& choice : spec.choices) print_line("  {}", choice);

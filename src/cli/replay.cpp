@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <set>
 #include <sstream>
 
 #include "accuracy/trial.h"
@@ -10,6 +11,7 @@
 #include "cli/serve.h"
 #include "cli/terminal.h"
 #include "core/error.h"
+#include "runtime/metadata.h"
 #include "serve/seen.h"
 
 namespace tachy::cli {
@@ -101,7 +103,8 @@ void replay(const ReplayArguments& arguments, const EngineOptions& options) {
   const std::vector<fs::path> files = serve::run_files(arguments.recording);
   const Run first = serve::RecordingReader(files.front()).run();
   Processor processor = open_policy(arguments.model, arguments.source);
-  for (const std::string& choice : processor.spec().choices) notify("using", choice);
+  processor.allow_every_risk();
+  notify("using", summary_of(processor.spec()));
   if (arguments.show) {
     for_each_record(files, [&](const std::string& name, const Run& /*run*/, const Record& record) {
       const fs::path folder = fs::path(*arguments.show) / name;
@@ -120,8 +123,12 @@ void replay(const ReplayArguments& arguments, const EngineOptions& options) {
   }
   Policy policy(std::move(processor), engine, show_progress, {.max_batch = first.max_batch});
   Comparison comparison(describe_run(arguments.model, policy, first.max_batch), policy.processor());
+  std::set<std::string> shown;
   notify("replaying", fmt::format("{} file{}", files.size(), files.size() == 1 ? "" : "s"));
   for_each_record(files, [&](const std::string& name, const Run& run, const Record& record) {
+    for (const std::string& warning : policy.processor().warnings(record.observation)) {
+      if (shown.insert(warning).second) notify("warning", warning);
+    }
     comparison.add(name, run, record, policy.act(record.observation));
   });
   comparison.report();

@@ -9,6 +9,7 @@
 #include "core/error.h"
 #include "io/hub.h"
 #include "runtime/checks.h"
+#include "runtime/metadata.h"
 #include "runtime/model_kind.h"
 
 namespace tachy::cli {
@@ -27,8 +28,9 @@ void warn(Samples& samples, const std::vector<std::string>& warnings) {
 
 Samples read_records(const DataArguments& data) {
   if (data.has_video_flags) throw Error("{} is no Cosmos3 pipeline; leave out the flags for videos", data.model);
-  const Processor processor = open_policy(data.model, data.source);
-  for (const std::string& choice : processor.spec().choices) notify("using", choice);
+  Processor processor = open_policy(data.model, data.source);
+  processor.allow_every_risk();
+  notify("using", summary_of(processor.spec()));
   const std::vector<std::filesystem::path> files = serve::run_files(data.data);
   size_t total = 0;
   for (const std::filesystem::path& file : files) {

@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 #include <malloc.h>
-#include <xxhash.h>
 
 #include <array>
 #include <csignal>
@@ -11,24 +10,11 @@
 #include "chat/open_chat.h"
 #include "cli/build_digest.h"
 #include "cli/terminal.h"
-#include "models/pi05/checkpoint.h"
+#include "runtime/metadata.h"
 #include "serve/openai_server.h"
 
 namespace tachy::cli {
 namespace {
-
-std::string identity_of(const Policy& policy, const serve::Run& run) {
-  const PolicySpec& spec = policy.processor().spec();
-  // A calibration's digest covers the fingerprint, which loading has checked; finding that again reads every weight.
-  std::string text =
-      run.calibration.empty() ? pi05::Checkpoint(spec.weights, spec.settings).fingerprint() : run.calibration;
-  text += overrides_text(policy.model().options().overrides);
-  for (const Normalizer* normalizer : {&spec.state, &spec.action}) {
-    text += fmt::format(";{};{};{}", normalizer->mode, fmt::join(normalizer->first, " "),
-                        fmt::join(normalizer->second, " "));
-  }
-  return fmt::format("{:016x}", XXH3_64bits(text.data(), text.size()));
-}
 
 // The Python package's `tachy` passes a downloaded model as its folder: .../models--OWNER--NAME/snapshots/COMMIT.
 std::string served_name(const std::string& model) {
@@ -70,7 +56,7 @@ void serve_policy(const ServeArguments& arguments, const EngineOptions& options)
   prepare_process();
   Processor processor = open_policy(arguments.model, arguments.source);
   if (arguments.record) serve::prepare_recording_folder(*arguments.record);
-  for (const std::string& choice : processor.spec().choices) notify("using", choice);
+  notify("using", summary_of(processor.spec()));
 
   // It listens before the weights load, so that an early client waits instead of being refused.
   serve::Service service(processor, arguments.max_batch, notify);
@@ -83,14 +69,14 @@ void serve_policy(const ServeArguments& arguments, const EngineOptions& options)
   std::optional<serve::Server> server(std::in_place, service, listening);
   notify("listening", server->url());
 
-  Policy policy(std::move(processor), options, show_progress, {.max_batch = arguments.max_batch});
-  for (const std::string& warning : policy.warnings()) service.log_once("warning", warning);
+  Policy policy(std::move(processor), options, show_progress,
+                {.max_batch = arguments.max_batch, .with_identity = true});
   const serve::Act act = [&](std::span<const Observation> batch) { return policy.act_together(batch); };
-  service.warm_up(act);
+  policy.warm_up();
   const serve::Run run = describe_run(arguments.model, policy, arguments.max_batch);
   auto recorder = arguments.record ? std::make_unique<serve::Recorder>(*arguments.record, run) : nullptr;
   if (recorder) notify("recording", recorder->path().string());
-  service.open(std::move(recorder), identity_of(policy, run));
+  service.open(std::move(recorder), policy.identity());
   server->greet();
   notify("ready", fmt::format("{} on {}", run.precision, run.device));
   service.run(act);

@@ -37,6 +37,8 @@ void add_video_commands(CLI::App& app) {
       "--prompt", [given](const std::string& text) { given->prompt = text; },
       "What happens in the video (default: NVIDIA's sentence for av, else nothing)");
   add_video_task_flags(command, given->task);
+  command.add_flag("--allow-clipping", given->task.allow_clipping,
+                   "Warn of a value past its calibrated range, instead of failing");
   auto* noise = command.add_option("--noise", given->noise, "Every window's starting point")->type_name("FILE.npy");
   command.add_option("--seed", given->seed, "Of the noise (default: 0)")
       ->check(CLI::Range(int64_t{0}, INT64_MAX).description(""))

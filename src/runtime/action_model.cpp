@@ -83,7 +83,7 @@ void write_sampler(const InputWriter& inputs, int64_t slot, const ActionRequest&
 
 std::vector<std::string> Outcome::warnings() const {
   if (saturated.empty()) return {};
-  return {kSaturationWarning};
+  return {kClipped};
 }
 
 FrameRow frame_row(const Frame& frame, int64_t offset, int64_t image_size) {

@@ -64,11 +64,6 @@ std::vector<const Frame*> bind_cameras(Images images, const PolicySpec& spec) {
     throw Error("there is no image; expected at least one of {}. Received: {}", expected_names(spec),
                 received_names(images));
   }
-  for (size_t i = 0; i < frames.size(); ++i) {
-    if (frames[i] != nullptr || spec.cameras[i].presence != Camera::Presence::required) continue;
-    throw Error("camera {} is required, and has no image; expected {}. Received: {}", spec.cameras[i].names.front(),
-                expected_names(spec), received_names(images));
-  }
   return frames;
 }
 

@@ -106,7 +106,7 @@ ClipOutcome ClipModel::answer(const ClipRequest& request) {
     if (entry != kText || !is_cached) executor.run(entry);
   });
   // A caption that saturated must say so each time.
-  if (outcome.warnings.empty()) cached_tokens_ = request.tokens;
+  if (!outcome.saturated) cached_tokens_ = request.tokens;
   return outcome;
 }
 
@@ -116,7 +116,7 @@ ClipOutcome ClipModel::answer(const ClipRequest& request, Executor& executor,
   const auto ports = [&](Entry entry) { return Ports{engine_.plan().entries[entry], executor}; };
   ClipOutcome outcome{.actions = std::vector<float>(request.noise.size())};
   const auto launch = [&](Entry entry) {
-    if (!ports(entry).watch([&] { run(entry); }).empty()) outcome.warnings = {kSaturationWarning};
+    if (!ports(entry).watch([&] { run(entry); }).empty()) outcome.saturated = true;
   };
   const std::array zero{int32_t{0}};
   const std::array count{static_cast<int32_t>(request.tokens.size())};

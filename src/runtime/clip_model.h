@@ -43,8 +43,8 @@ struct ClipRequest {
 };
 
 struct ClipOutcome {
-  std::vector<float> actions;         // Finite, and shaped as the noise.
-  std::vector<std::string> warnings;  // About static scales that were too small.
+  std::vector<float> actions;  // Finite, and shaped as the noise.
+  bool saturated = false;      // Whether a static scale was too small.
   double denoise_ms = 0;
 };
 

@@ -22,6 +22,7 @@ struct VideoTask {
   // A file is resampled to it, and other frames are taken to be at it. By default 10 for av, and else a file's own.
   std::optional<double> fps;
   std::vector<int64_t> computed_steps;  // As `computed_steps_named` gives them; empty for all.
+  bool allow_clipping = false;          // Or else a value past its calibrated range fails the video.
 };
 
 // Throws, naming it, for whatever no video could run with.

@@ -13,6 +13,7 @@
 #include "runtime/lerobot_pipeline.h"
 #include "runtime/lerobot_statistics.h"
 #include "runtime/robot_settings.h"
+#include "runtime/training_data.h"
 
 namespace tachy {
 namespace {
@@ -301,6 +302,10 @@ void read_processors(const fs::path& folder, const Json& config, RobotFile& robo
   spec.state = preprocessor.observation_normalizer("observation.state");
   spec.action = postprocessor.action_normalizer();
   read_widths(config, spec);
+  const io::Tensors statistics = preprocessor.all_statistics();
+  find_untrained_cameras(statistics, spec.cameras);
+  read_extremes(statistics, "observation.state", spec.state_width, spec.state);
+  read_extremes(postprocessor.all_statistics(), "action", spec.action_width, spec.action);
   spec.relative_dimensions = read_relative_dimensions(preprocessor, postprocessor, spec);
   settle_camera_order(preprocessor, robot, spec.cameras);
   if (may_be_from_0_4(folder, preprocessor)) settle_release(preprocessor, robot, spec);

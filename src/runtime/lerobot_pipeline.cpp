@@ -139,6 +139,11 @@ std::optional<fs::path> LerobotPipeline::artifact(const std::string& step, const
   return file_.parent_path() / path;
 }
 
+io::Tensors LerobotPipeline::all_statistics() const {
+  const std::optional<Statistics> held = statistics(has(kNormalizer) ? kNormalizer : kUnnormalizer);
+  return held ? held->tensors() : io::Tensors();
+}
+
 Normalizer LerobotPipeline::observation_normalizer(const std::string& key) const {
   // LeRobot passes an unlisted feature through. But a list without any is a base model's, which has seen no robot.
   if (steps_.at(kNormalizer)["config"]["features"].members().empty()) {

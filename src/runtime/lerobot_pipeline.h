@@ -30,6 +30,9 @@ class LerobotPipeline {
   // A step that is switched off, or that only moves data, counts as absent.
   [[nodiscard]] bool has(const std::string& step) const { return steps_.contains(step); }
 
+  // All those of its normaliser or unnormaliser, if it has any.
+  [[nodiscard]] io::Tensors all_statistics() const;
+
   // Of the preprocessor.
   [[nodiscard]] Normalizer observation_normalizer(const std::string& key) const;
   void check_unnormalized(const std::string& camera) const;

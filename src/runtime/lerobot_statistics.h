@@ -37,6 +37,7 @@ class Statistics {
   // From a step's own settings, in `file`: an object for each feature.
   Statistics(const io::Json& features, std::string file);
 
+  [[nodiscard]] const io::Tensors& tensors() const { return tensors_; }
   [[nodiscard]] bool has(const std::string& feature) const;
   // Gives the normaliser the feature's "mean" and "std", or whichever two its mode needs.
   void fill(const std::string& feature, Normalizer& normalizer) const;

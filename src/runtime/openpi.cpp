@@ -10,6 +10,7 @@
 #include "runtime/action_model.h"
 #include "runtime/presets.h"
 #include "runtime/robot_settings.h"
+#include "runtime/training_data.h"
 
 namespace tachy {
 namespace {
@@ -59,6 +60,7 @@ Normalizer read_normalizer(const Json& statistics, const Json& mode, int64_t wid
   normalizer.epsilon = 1e-6;
   normalizer.first = read_row(statistics[normalizer.first_name], width);
   normalizer.second = read_row(statistics[normalizer.second_name], width);
+  bound_extremes(statistics, normalizer);
   return normalizer;
 }
 

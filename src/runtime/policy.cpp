@@ -1,19 +1,41 @@
 #include "runtime/policy.h"
 
+#include <future>
+
 #include "core/error.h"
 #include "models/pi05/checkpoint.h"
+#include "runtime/identity.h"
+#include "runtime/noise.h"
+#include "runtime/ports.h"
 
 namespace tachy {
 namespace {
 
+// A token table may be padded to a round size.
+constexpr int64_t kMaxSpareRows = 256;
+
+void check_vocabulary(const Processor& processor, int64_t vocabulary) {
+  const PolicySpec& spec = processor.spec();
+  const int64_t pieces = processor.tokenizer().size();
+  if (pieces <= vocabulary && (spec.own_tokenizer || vocabulary - pieces <= kMaxSpareRows)) return;
+  const std::string cause = fmt::format(
+      "the tokenizer has {} pieces, but the model's vocabulary is {}; use the one it was trained with, not {}", pieces,
+      vocabulary, spec.tokenizer.string());
+  if (pieces > vocabulary) throw Error("{}", cause);
+  refuse_unless_allowed(Risk::smaller_tokenizer, spec.allowed, cause);
+}
+
 ActionModel load_model(const Processor& processor, const EngineOptions& options, const Progress& progress,
-                       const PolicyOptions& ready_for) {
+                       const PolicyOptions& ready_for, std::string& identity) {
   pi05::Checkpoint checkpoint(processor.spec().weights, processor.spec().settings);
-  if (processor.tokenizer().size() > checkpoint.config().vocabulary) {
-    throw Error("the tokenizer has {} pieces, but the model's vocabulary is {}; use the tokenizer it was trained with",
-                processor.tokenizer().size(), checkpoint.config().vocabulary);
-  }
-  return {checkpoint, checkpoint.config(), every_request(processor.spec(), ready_for), options, progress};
+  check_vocabulary(processor, checkpoint.config().vocabulary);
+  // To check a calibration, loading finds the fingerprint itself.
+  const bool in_parallel = ready_for.with_identity && !options.calibration && !checkpoint.stored_precision();
+  std::future<std::string> fingerprint =
+      std::async(in_parallel ? std::launch::async : std::launch::deferred, [&] { return checkpoint.fingerprint(); });
+  ActionModel model(checkpoint, checkpoint.config(), every_request(processor.spec(), ready_for), options, progress);
+  if (ready_for.with_identity) identity = identity_of(fingerprint.get(), processor, model);
+  return model;
 }
 
 }  // namespace
@@ -27,11 +49,11 @@ RequestRange every_request(const PolicySpec& spec, const PolicyOptions& ready_fo
 
 Policy::Policy(Processor processor, const EngineOptions& options, const Progress& progress,
                const PolicyOptions& ready_for)
-    : processor_(std::move(processor)), model_(load_model(processor_, options, progress, ready_for)) {}
+    : processor_(std::move(processor)), model_(load_model(processor_, options, progress, ready_for, identity_)) {}
 
 Outcome Policy::answer(const Observation& observation) {
   Outcome outcome = model_.answer(processor_.prepare(observation));
-  outcome.actions = processor_.finish(outcome.actions, observation.state, observation.continuation);
+  finish(outcome, observation);
   return outcome;
 }
 
@@ -50,29 +72,47 @@ std::vector<Outcome> Policy::act_together(std::span<const Observation> observati
   std::vector<Outcome> normalized = model_.act_together(requests);
   for (size_t i = 0; i < origins.size(); ++i) {
     Outcome& outcome = outcomes[origins[i]] = std::move(normalized[i]);
+    // A launch reports clipping for all of its requests together, and none may fail for another's values.
+    if (!outcome.saturated.empty() && outcome.batch > 1 && !processor_.spec().allowed.contains(Risk::clipping)) {
+      outcome = std::move(model_.act_together({&requests[i], 1}).front());
+    }
     if (outcome.actions.empty()) continue;
     try {
-      const Observation& observation = observations[origins[i]];
-      outcome.actions = processor_.finish(outcome.actions, observation.state, observation.continuation);
+      finish(outcome, observations[origins[i]]);
     } catch (const Error& error) {
-      outcome = {.error = error.what(), .batch = outcome.batch};
+      outcome.actions.clear();
+      outcome.error = error.what();
     }
   }
   return outcomes;
 }
 
-std::vector<std::string> Policy::warnings() const {
-  const PolicySpec& spec = processor_.spec();
-  std::vector<std::string> warnings = spec.warnings;
-  // A token table may have spare rows, so this is no error; and a checkpoint's own tokenizer is trusted.
-  const int64_t pieces = processor_.tokenizer().size();
-  if (!spec.own_tokenizer && pieces < model_.config().vocabulary) {
-    warnings.push_back(
-        fmt::format("the tokenizer has {} pieces, but the model's vocabulary is {}; check that it is the one the model "
-                    "was trained with",
-                    pieces, model_.config().vocabulary));
+void Policy::warm_up() {
+  Processor lenient = processor_;
+  lenient.allow_every_risk();
+  const PolicySpec& spec = lenient.spec();
+  const int64_t side = spec.settings.image_size;
+  const std::vector<uint8_t> grey(side * side * 3, 128);
+  Observation observation{.state = std::vector<float>(spec.state_width),
+                          .prompt = "go",
+                          .noise = seeded_noise(0, spec.settings.chunk * spec.settings.action_width)};
+  for (const Camera& camera : spec.cameras) {
+    observation.images.emplace_back(camera.names.front(), Frame{side, side, grey});
   }
-  return warnings;
+  for (size_t i = 0; i < observation.state.size(); ++i) observation.state[i] = spec.state.unnormalize(0, i);
+  try {
+    std::ignore = lenient.finish(model_.act(lenient.prepare(observation)), observation.state);
+  } catch (const Error& error) {
+    throw Error("the policy fails on its warm-up request: {}", error.what());
+  }
+}
+
+void Policy::finish(Outcome& outcome, const Observation& observation) const {
+  if (!outcome.saturated.empty()) {
+    refuse_unless_allowed(Risk::clipping, processor_.spec().allowed,
+                          fmt::format("at {}, {}", outcome.saturated.front(), kClipped));
+  }
+  outcome.actions = processor_.finish(outcome.actions, observation.state, observation.continuation);
 }
 
 }  // namespace tachy

@@ -10,6 +10,7 @@ namespace tachy {
 // What a policy must be ready for, besides single observations.
 struct PolicyOptions {
   int64_t max_batch = 1;
+  bool with_identity = false;  // It takes reading every weight once more, on another thread.
 };
 
 // Every camera count and prompt length that the policy allows.
@@ -32,13 +33,22 @@ class Policy {
   // limit, or else its own error. Only a DeviceError is thrown.
   std::vector<Outcome> act_together(std::span<const Observation> observations);
 
-  // About the checkpoint and its tokenizer, whatever the requests.
-  [[nodiscard]] std::vector<std::string> warnings() const;
+  // Runs a made-up request, so that no real one is the slow one. Throws if the model fails.
+  void warm_up();
+
+  // About the checkpoint, whatever the requests.
+  [[nodiscard]] const std::vector<std::string>& warnings() const { return processor_.spec().warnings; }
+  // See identity.h. It is empty unless the options asked for it.
+  [[nodiscard]] const std::string& identity() const { return identity_; }
   [[nodiscard]] const Processor& processor() const { return processor_; }
   [[nodiscard]] const ActionModel& model() const { return model_; }
 
  private:
+  // From the model's outcome to the robot's. Throws if its actions must not reach the robot.
+  void finish(Outcome& outcome, const Observation& observation) const;
+
   Processor processor_;
+  std::string identity_;  // Loading the model sets it.
   ActionModel model_;
 };
 

@@ -10,22 +10,21 @@
 #include "runtime/limits.h"
 #include "runtime/normalizer.h"
 #include "runtime/prompt.h"
+#include "runtime/risks.h"
 
 namespace tachy {
 
 inline constexpr auto kUsualTokenizer = "google/paligemma-3b-pt-224";
 
 struct Camera {
-  // Without its image, a request gets a warning, no warning, or an error.
-  enum class Presence : uint8_t { expected, optional, required };
-
   std::string key;                 // The model's name for it.
   std::vector<std::string> names;  // What an observation may call it: its key, and keys that are renamed to it.
-  Presence presence = Presence::expected;
+  bool optional = false;           // Whether a request may lack its image.
   bool bgr = false;
 };
 
-// All that a checkpoint and a robot file say about a policy, apart from the weights.
+// All that a checkpoint and a robot file say about a policy, apart from the weights. A new field goes into
+// identity.cpp too.
 struct PolicySpec {
   std::filesystem::path weights;    // For `pi05::Checkpoint`.
   std::filesystem::path tokenizer;  // Where it is, or else where it would be; most checkpoints have none.
@@ -56,7 +55,9 @@ struct PolicySpec {
 
   // The keys of a request whose values, one after another, are the state.
   std::vector<std::string> state_keys{"observation.state"};
+  std::vector<std::string> ignored_keys;  // They look like misspelt keys of a request, and are not.
   std::optional<std::string> default_prompt;
+  Risks allowed;
   std::string metadata = "{}";  // A JSON object for a server to hand its clients.
 
   std::vector<std::string> choices;   // Each setting that the files leave open: what was chosen, and by whom.

@@ -10,8 +10,8 @@
 
 namespace tachy {
 
-inline constexpr auto kSaturationWarning =
-    "a value was past its calibrated range, and was clipped; if that is frequent, calibrate on more varied data";
+inline constexpr auto kClipped =
+    "a value was past its calibrated range, and was clipped; calibrate on more varied data, or with a larger --margin";
 
 struct Ports {
   const EntryPoint& entry;

@@ -9,15 +9,11 @@
 #include "runtime/aloha.h"
 #include "runtime/cameras.h"
 #include "runtime/checks.h"
+#include "runtime/doubts.h"
 #include "runtime/tokenizer_source.h"
+#include "runtime/training_terms.h"
 
 namespace tachy {
-namespace {
-
-// Training data lies within about 1 once normalised; degrees taken for radians land near 57.
-constexpr double kFarOutside = 10;
-
-}  // namespace
 
 Processor::Processor(PolicySpec spec, const std::optional<std::filesystem::path>& tokenizer)
     : spec_(std::move(spec)), tokenizer_(open_tokenizer(spec_, tokenizer)) {}
@@ -52,6 +48,9 @@ ActionRequest Processor::prepare(const Observation& observation) const {
                   request.delay, spec_.trained_delay);
     }
   }
+  for (const Doubt& doubt : find_doubts(observation, spec_)) {
+    refuse_unless_allowed(doubt.risk, spec_.allowed, fmt::format("{}. {}", doubt.cause, doubt.detail));
+  }
   // The references mask an absent camera and give it no positions, so leaving it out is exact.
   for (size_t i = 0; i < frames.size(); ++i) {
     if (frames[i] != nullptr) request.frames.push_back(frame_for_model(*frames[i], spec_.cameras[i], spec_));
@@ -61,7 +60,7 @@ ActionRequest Processor::prepare(const Observation& observation) const {
 
 std::vector<float> Processor::finish(std::span<const float> actions, std::span<const float> state,
                                      const std::optional<Continuation>& continuation) const {
-  const std::vector<double> anchors = action_anchors(state);
+  const std::vector<double> anchors = action_anchors(state, spec_);
   std::vector<float> result(spec_.settings.chunk * spec_.action_width);
   for (size_t at = 0; at < result.size(); ++at) {
     const size_t i = at % spec_.action_width;
@@ -87,17 +86,7 @@ std::span<const float> Processor::kept_rows(const std::optional<Continuation>& c
 
 std::vector<std::string> Processor::warnings(const Observation& observation) const {
   std::vector<std::string> warnings = spec_.warnings;
-  const std::vector<const Frame*> frames = bind_cameras(observation.images, spec_);
-  for (size_t i = 0; i < frames.size(); ++i) {
-    if (frames[i] != nullptr || spec_.cameras[i].presence == Camera::Presence::optional) continue;
-    warnings.push_back(fmt::format("camera {} has no image; the policy acts without it", spec_.cameras[i].key));
-  }
-  const std::vector<double> state = normalize_state(observation.state);
-  const auto far = std::ranges::find_if(state, [](double value) { return std::abs(value) > kFarOutside; });
-  if (far != state.end()) {
-    warnings.push_back(fmt::format("state[{}] is far outside the training data; check its units (degrees or radians)",
-                                   far - state.begin()));
-  }
+  for (Doubt& doubt : find_doubts(observation, spec_)) warnings.push_back(std::move(doubt.cause));
   if (spec_.truncate_prompts && std::ssize(tokenize(observation.prompt, observation.state)) > spec_.token_limit) {
     warnings.push_back(fmt::format("the prompt is over the limit of {} tokens, and loses its end", spec_.token_limit));
   }
@@ -119,42 +108,22 @@ std::vector<int32_t> Processor::tokenize(const std::string& prompt, std::span<co
   return prompt_tokens(tokenizer_, spec_.prompt_format, prompt, normalized);
 }
 
-double Processor::model_state(std::span<const float> state, size_t dimension) const {
-  return spec_.aloha ? aloha::state_to_model(state[dimension], dimension) : state[dimension];
-}
-
 std::vector<double> Processor::normalize_state(std::span<const float> state) const {
-  if (std::ssize(state) != spec_.state_width) {
-    throw Error("the state has {} values; expected {}, as in the policy's training data", state.size(),
-                spec_.state_width);
-  }
-  std::vector<double> normalized(state.size());
+  std::vector<double> normalized = state_in_training_terms(state, spec_);
   for (size_t i = 0; i < state.size(); ++i) {
-    if (!std::isfinite(state[i])) throw Error("state[{}] is {}; expected a finite number", i, state[i]);
-    normalized[i] = spec_.state.normalize(model_state(state, i), i);
+    normalized[i] = spec_.state.normalize(normalized[i], i);
     if (std::isnan(normalized[i])) throw Error("state[{}] normalises to NaN; check its statistics and their eps", i);
   }
   return normalized;
 }
 
-std::vector<double> Processor::action_anchors(std::span<const float> state) const {
-  std::vector<double> anchors(spec_.action_width);
-  for (const size_t i : spec_.relative_dimensions) anchors[i] = model_state(state, i);
-  return anchors;
-}
-
 std::vector<float> Processor::normalize_actions(std::span<const float> actions, std::span<const float> state) const {
-  if (actions.size() % spec_.action_width != 0 || std::ssize(actions) > spec_.settings.chunk * spec_.action_width) {
-    throw Error("the previous chunk has {} values; expected at most {} rows of {}", actions.size(),
-                spec_.settings.chunk, spec_.action_width);
-  }
-  const std::vector<double> anchors = action_anchors(state);
+  const std::vector<double> terms = actions_in_training_terms(actions, state, spec_);
   std::vector<float> result(actions.size() / spec_.action_width * spec_.settings.action_width);
   for (size_t at = 0; at < actions.size(); ++at) {
     const size_t i = at % spec_.action_width;
-    const double value = (spec_.aloha ? aloha::action_to_model(actions[at], i) : actions[at]) - anchors[i];
     result[at / spec_.action_width * spec_.settings.action_width + i] =
-        static_cast<float>(spec_.action.normalize(value, i));
+        static_cast<float>(spec_.action.normalize(terms[at], i));
   }
   return result;
 }

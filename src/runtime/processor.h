@@ -15,7 +15,7 @@
 namespace tachy {
 
 struct Observation {
-  // In any order, each under a camera's name or that name's last part. Cameras may be absent, but not all.
+  // In any order, each under a camera's name or that name's last part. Optional cameras may be absent.
   std::vector<std::pair<std::string, Frame>> images;
   std::vector<float> state;  // In robot units.
   std::string prompt;
@@ -29,14 +29,17 @@ class Processor {
   // A `tokenizer` that the user names must agree with the spec's.
   Processor(PolicySpec spec, const std::optional<std::filesystem::path>& tokenizer);
 
-  // Throws if the observation does not fit the policy.
+  // For tools that move no arm, and must take whatever was recorded or made up.
+  void allow_every_risk() { spec_.allowed = every_risk(); }
+
+  // Throws if the observation does not fit the policy, or takes a risk that is not allowed.
   [[nodiscard]] ActionRequest prepare(const Observation& observation) const;
   // The model's padded, normalised actions as [chunk, action_width] in robot units.
   // Under a limit on steps, the rows that a continued chunk's robot executes meanwhile stay as they were, and the
   // others go on from them.
   [[nodiscard]] std::vector<float> finish(std::span<const float> actions, std::span<const float> state,
                                           const std::optional<Continuation>& continuation = {}) const;
-  // The inverse of `finish`, for any number of rows.
+  // The inverse of `finish`, for any number of rows, but for what `actions_in_training_terms` replaces.
   [[nodiscard]] std::vector<float> normalize_actions(std::span<const float> actions,
                                                      std::span<const float> state) const;
   // What is allowed but probably a mistake, in an observation that `prepare` takes. No text holds a request's values,
@@ -54,11 +57,7 @@ class Processor {
  private:
   // The rows of the previous chunk that `finish` keeps.
   [[nodiscard]] std::span<const float> kept_rows(const std::optional<Continuation>& continuation) const;
-  // In the terms of the training data, not yet normalised.
-  [[nodiscard]] double model_state(std::span<const float> state, size_t dimension) const;
   [[nodiscard]] std::vector<double> normalize_state(std::span<const float> state) const;
-  // What each dimension of an action is measured from: the state if it is relative, or else zero.
-  [[nodiscard]] std::vector<double> action_anchors(std::span<const float> state) const;
 
   PolicySpec spec_;
   PolicyTokenizer tokenizer_;

@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cctype>
+#include <numeric>
 #include <random>
 
 #include "core/error.h"
@@ -45,6 +47,49 @@ const Field* find(Fields fields, std::string_view key) {
   return found;
 }
 
+// A robot file may give only the last part of the key, and so may a request.
+bool is_among(std::string_view key, const std::vector<std::string>& names) {
+  return std::ranges::any_of(names, [&](const std::string& name) {
+    return same_key(key, name) || ends_key(key, name) || ends_key(name, key);
+  });
+}
+
+// Levenshtein's, with capitals taken for small letters.
+size_t edit_distance(std::string_view typed, std::string_view meant) {
+  std::vector<size_t> row(meant.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const unsigned char letter : typed) {
+    size_t diagonal = row[0]++;
+    for (size_t i = 1; i < row.size(); ++i) {
+      const size_t replaced = diagonal + (std::tolower(letter) == meant[i - 1] ? 0 : 1);
+      diagonal = std::exchange(row[i], std::min({replaced, row[i] + 1, row[i - 1] + 1}));
+    }
+  }
+  return row.back();
+}
+
+// Other keys are ignored, and so a request that lacks the optional key `absent` would be answered without it. This
+// throws if one of them ends in a misspelling of a name in `meant`.
+void refuse_lookalikes(Fields fields, std::string_view absent, std::initializer_list<std::string_view> meant,
+                       const PolicySpec& spec) {
+  const bool is_text = absent == keys::kPrompt;
+  for (const Field& field : fields) {
+    const auto* array = std::get_if<ArrayView>(&field.value);
+    if (is_text != (array == nullptr || array->type.is_text())) continue;
+    const std::string_view last = std::string_view(field.key).substr(field.key.find_last_of("./") + 1);
+    const auto resembles = [&](std::string_view name) {
+      const size_t slips = name.size() > 5 ? 2 : 1;
+      return last.size() <= name.size() + slips && edit_distance(last, name) <= slips;
+    };
+    if (std::ranges::none_of(meant, resembles)) continue;
+    if (is_among(field.key, spec.ignored_keys) || is_among(field.key, spec.state_keys)) continue;
+    throw Error(
+        "the request has no '{0}', but has '{1}', which is not read; rename it. If it means something else, put "
+        R"("ignored_keys": ["{1}"] in a robot file)",
+        absent, field.key);
+  }
+}
+
 std::vector<float> read_state(Fields fields, const PolicySpec& spec) {
   std::vector<const Field*> parts;
   parts.reserve(spec.state_keys.size());
@@ -72,7 +117,11 @@ std::string read_prompt(Fields fields, const PolicySpec& spec) {
     throw Error("the request's 'prompt' and 'task' differ; send only one of them");
   }
   if (prompt != nullptr || task != nullptr) return text_of(prompt != nullptr ? *prompt : *task);
-  if (spec.default_prompt) return *spec.default_prompt;
+  if (spec.default_prompt) {
+    refuse_lookalikes(fields, keys::kPrompt,
+                      {keys::kPrompt, keys::kTask, "instruction", "language_instruction", "task_description"}, spec);
+    return *spec.default_prompt;
+  }
   throw Error("the request has no 'prompt' or 'task', and the policy has no default prompt. Its keys are {}",
               list_keys(fields));
 }
@@ -109,13 +158,6 @@ std::vector<const Camera*> cameras_called(std::string_view key, const std::vecto
     }
   }
   return found;
-}
-
-bool is_ignored(std::string_view key, const PolicySpec& spec) {
-  // A robot file may give only the last part of the key, and so may a request.
-  return std::ranges::any_of(spec.ignored_cameras, [&](const std::string& name) {
-    return same_key(key, name) || ends_key(key, name) || ends_key(name, key);
-  });
 }
 
 std::string list_names(const std::vector<Camera>& cameras) {
@@ -179,7 +221,7 @@ void Request::read_images(Fields fields, const PolicySpec& spec) {
     const std::vector<const Camera*> cameras = cameras_called(field.key, spec.cameras);
     if (cameras.size() > 1) throw refuse(fmt::format("camera '{}' is ambiguous", field.key));
     if (cameras.empty()) {
-      if (stray == nullptr && looks_like_image(field) && !is_ignored(field.key, spec)) stray = &field;
+      if (stray == nullptr && looks_like_image(field) && !is_among(field.key, spec.ignored_cameras)) stray = &field;
       continue;
     }
     const Field*& slot = bound[cameras[0] - spec.cameras.data()];
@@ -202,14 +244,23 @@ void Request::read_images(Fields fields, const PolicySpec& spec) {
 
 void Request::read_continuation(Fields fields, const PolicySpec& spec) {
   Continuation continuation;
-  if (const Field* delay = find(fields, keys::kDelay)) continuation.delay = natural_of(*delay, INT32_MAX);
-  if (const Field* horizon = find(fields, keys::kHorizon)) continuation.horizon = natural_of(*horizon, INT32_MAX);
+  const Field* delay = find(fields, keys::kDelay);
+  const Field* horizon = find(fields, keys::kHorizon);
+  if (delay != nullptr) continuation.delay = natural_of(*delay, INT32_MAX);
+  if (horizon != nullptr) continuation.horizon = natural_of(*horizon, INT32_MAX);
   const Field* previous = find(fields, keys::kPrevious);
   if (previous == nullptr) {
+    // The last is LeRobot's name for it.
+    refuse_lookalikes(fields, keys::kPrevious, {keys::kPrevious, "prev_actions", "prev_chunk_left_over"}, spec);
     if (continuation.delay == 0) return;
-    warnings_.push_back(fmt::format("'{}' is ignored without '{}'", keys::kDelay, keys::kPrevious));
+    // The robot would skip that many rows of a chunk that was not steered to join its last.
+    warnings_.push_back(fmt::format("'{}' does nothing without '{}'; for a first chunk, leave it out or send no rows",
+                                    keys::kDelay, keys::kPrevious));
+    refuse_unless_allowed(Risk::delay_without_previous_actions, spec.allowed, warnings_.back());
     return;
   }
+  if (delay == nullptr) refuse_lookalikes(fields, keys::kDelay, {keys::kDelay, "delay"}, spec);
+  if (horizon == nullptr) refuse_lookalikes(fields, keys::kHorizon, {keys::kHorizon, "horizon"}, spec);
   const std::string expected = fmt::format("[rows, {}]: the last chunk's unexecuted actions", spec.action_width);
   const ArrayView rows = numbers_of(*previous, 2, expected);
   if (element_count(rows.shape) == 0) return;

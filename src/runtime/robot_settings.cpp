@@ -56,7 +56,8 @@ void apply_cameras(const RobotFile& robot, PolicySpec& spec) {
     if (const auto names = entry.find("names")) camera.names = read_names(*names, 1);
     if (const auto bgr = entry.find("bgr")) camera.bgr = bgr->boolean();
     if (const auto presence = entry.find("presence")) {
-      camera.presence = read_choice<Camera::Presence>(*presence, {"expected", "optional", "required"});
+      enum class Presence : uint8_t { expected, optional, required };  // The first means the same as the last.
+      camera.optional = read_choice<Presence>(*presence, {"expected", "optional", "required"}) == Presence::optional;
     }
   }
   const auto ignored = robot.find("ignored_cameras");
@@ -146,6 +147,11 @@ void apply_robot_settings(const RobotFile& robot, PolicySpec& spec) {
   apply_cameras(robot, spec);
   apply_switches(robot, spec);
   if (const auto keys = robot.find("state_keys")) spec.state_keys = read_names(*keys, 1);
+  if (const auto keys = robot.find("ignored_keys")) spec.ignored_keys = read_names(*keys, 0);
+  if (const auto risks = robot.find("allow")) {
+    for (const Json& risk : risks->items())
+      spec.allowed.insert(read_choice<Risk>(risk, {kRiskNames.begin(), kRiskNames.end()}));
+  }
   if (const auto steps = robot.find("executed_steps")) spec.executed_steps = steps->integer(1, spec.settings.chunk);
   if (const auto steps = robot.find("denoising_steps")) spec.settings.steps = steps->integer(1, kMaxSteps);
   if (const auto prompt = robot.find("default_prompt")) spec.default_prompt = prompt->string();

@@ -1,12 +1,12 @@
 #include "runtime/video_actions.h"
 
-#include <algorithm>
 #include <future>
 
 #include "core/error.h"
 #include "io/hub.h"
 #include "models/cosmos3/checkpoint.h"
 #include "runtime/model_kind.h"
+#include "runtime/ports.h"
 
 namespace tachy {
 namespace {
@@ -45,16 +45,20 @@ VideoOutcome VideoActions::infer(ClipWindows& windows, const Progress& progress)
     model_.emplace(checkpoint, checkpoint.config(), windows.task(), options_, progress);
   }
 
+  bool saturated = false;
   for (int64_t window = 0; window < windows.count(); ++window) {
     progress(kInferring, window, windows.count());
     auto ahead = std::async(std::launch::async, [&] { windows.next(requests_[(window + 1) % 2]); });
     const ClipOutcome clip = model_->answer(requests_[window % 2]);
     ahead.get();
     outcome.actions.insert(outcome.actions.end(), clip.actions.begin(), clip.actions.end());
-    for (const std::string& warning : clip.warnings) {
-      if (std::ranges::count(outcome.warnings, warning) == 0) outcome.warnings.push_back(warning);
+    if (clip.saturated && !task_.allow_clipping) {
+      throw Error("in window {}, {}. To accept that, pass --allow-clipping, or allow_clipping to a library", window + 1,
+                  kClipped);
     }
+    saturated = saturated || clip.saturated;
   }
+  if (saturated) outcome.warnings.emplace_back(kClipped);
   progress(kInferring, windows.count(), windows.count());
   outcome.actions.resize(windows.transitions() * domain().width);
   return outcome;

@@ -11,13 +11,13 @@ Histogram Metrics::of_seconds() {
 void Metrics::count(const Job& job, Clock::time_point received, Clock::time_point replied) {
   const std::scoped_lock lock(mutex_);
   requests_.add(job.status);
+  saturated_ += job.outcome.saturated.empty() ? 0 : 1;
+  for (const std::string& matmul : job.outcome.saturated) ++saturated_by_matmul_[matmul];
   if (job.status != Status::answered) return;
   total_.add(replied - received);
   queued_.add(job.started - received);
   inference_.add(job.finished - job.started);
   batch_.add(static_cast<double>(job.outcome.batch));
-  saturated_ += job.outcome.saturated.empty() ? 0 : 1;
-  for (const std::string& matmul : job.outcome.saturated) ++saturated_by_matmul_[matmul];
 }
 
 std::string Metrics::text(const Gauges& gauges) const {
@@ -27,7 +27,7 @@ std::string Metrics::text(const Gauges& gauges) const {
                      gauge("tachy_queued_requests", gauges.waiting, "Requests that wait for the device.");
   const std::scoped_lock lock(mutex_);
   text += requests_.text() +
-          counter("tachy_saturated_requests_total", saturated_, "Answers for which a static scale was too small.") +
+          counter("tachy_saturated_requests_total", saturated_, "Requests for which a static scale was too small.") +
           heading("tachy_saturations_total", "counter", "The same, for each matmul at which it has happened.");
   for (const auto& [matmul, count] : saturated_by_matmul_) {
     text += fmt::format("tachy_saturations_total{{matmul=\"{}\"}} {}\n", matmul, count);

@@ -6,7 +6,6 @@
 #include "core/error.h"
 #include "io/printable.h"
 #include "runtime/metadata.h"
-#include "runtime/noise.h"
 
 namespace tachy::serve {
 namespace {
@@ -16,10 +15,9 @@ constexpr int kProtocol = 1;
 constexpr size_t kMaxLogged = 256;
 
 std::string pack_metadata(const PolicySpec& spec, int64_t max_batch, const std::string& identity) {
-  auto metadata = nlohmann::ordered_json::parse(describe_policy(spec));
+  auto metadata = nlohmann::ordered_json::parse(describe_policy(spec, identity));
   metadata["tachy"].update({{"protocol", kProtocol},
                             {"version", TACHY_VERSION},
-                            {"identity", identity},
                             {"max_batch", max_batch},
                             {"max_message_bytes", kMaxMessageBytes}});
   std::string packed;
@@ -38,20 +36,6 @@ void append(std::vector<std::string>& to, const std::vector<std::string>& more) 
 Service::Service(Processor processor, int64_t max_batch, Log log)
     : processor_(std::move(processor)), max_batch_(max_batch), batcher_(max_batch), log_(std::move(log)) {
   for (const std::string& warning : processor_.spec().warnings) log_once("warning", warning);
-}
-
-void Service::warm_up(const Act& act) const {
-  const PolicySpec& spec = processor_.spec();
-  const int64_t side = spec.settings.image_size;
-  const std::vector<uint8_t> grey(side * side * 3, 128);
-  Observation observation{.state = std::vector<float>(spec.state_width),
-                          .prompt = "go",
-                          .noise = seeded_noise(0, spec.settings.chunk * spec.settings.action_width)};
-  for (const Camera& camera : spec.cameras)
-    observation.images.emplace_back(camera.names.front(), Frame{side, side, grey});
-  for (size_t i = 0; i < observation.state.size(); ++i) observation.state[i] = spec.state.unnormalize(0, i);
-  const std::string error = act({&observation, 1}).front().error;
-  if (!error.empty()) throw Error("the policy fails on its warm-up request: {}", error);
 }
 
 void Service::open(std::unique_ptr<Recorder> recorder, const std::string& identity) {

@@ -44,8 +44,6 @@ class Service {
   // Calls of `log` never overlap.
   Service(Processor processor, int64_t max_batch, Log log);
 
-  // Runs a first request, so that no client's is the slow one. Throws if it fails.
-  void warm_up(const Act& act) const;
   // Comes before any exchange. Without a recorder nothing is recorded. `identity` tells clients which policy it is.
   void open(std::unique_ptr<Recorder> recorder, const std::string& identity);
   // Works on this thread until `stop` has been called and every exchange that was begun is done.

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 import tachy as package
+from tachy import _recording as records
 
-records = pytest.importorskip("tachy._recording", reason="needs packages/python-serve.txt")
 sys.path.insert(0, str(Path(__file__).parents[1] / "serve"))
 
-import harness  # noqa: E402
+import harness
 
 SATURATED = "past its calibrated range"
 
@@ -76,7 +76,9 @@ def test_a_server_counts_saturations_and_replays(calibrate, tachy, recording, de
     calibration["matmuls"][-1]["range"] /= 100
     save(calibration)
     with harness.Server("demo", "--calibration", "c.json", device=device) as server:
-        assert all(SATURATED in server.client().infer(request)["warnings"][0] for request in requests)
+        for request in requests:
+            with pytest.raises(RuntimeError, match=rf'layers.2.mlp.down_proj.*{SATURATED}.*"allow": \["clipping"\]'):
+                server.client().infer(request)
         counts = {name: count for name, count in server.metrics().items() if "satur" in name}
     assert counts == {
         "tachy_saturated_requests_total": 3,
@@ -84,13 +86,18 @@ def test_a_server_counts_saturations_and_replays(calibrate, tachy, recording, de
     }
 
 
-def test_python_warns_of_each_request_that_saturates(calibrate, recording):
+def test_a_request_that_saturates_fails_unless_clipping_is_allowed(calibrate, recording):
     (record,) = records.read(recording, 1)
-    calibrate("--max-error", 9, "--samples", 1)
+    calibrate("--max-error", 9, "--samples", 1, "--margin", 1.1)
+    loud = request_of(record) | {"noise": np.full_like(record["noise"], 9)}
     with package.load("demo", calibration="c.json", device="cpu") as policy:
-        with pytest.warns(package.PolicyWarning, match=SATURATED):
-            policy.infer(request_of(record) | {"noise": record["noise"] * 30})
+        with pytest.raises(package.Error, match=SATURATED):
+            policy.infer(loud)
         assert "warnings" not in policy.infer(request_of(record))
+    Path("robot.json").write_text('{"version": 1, "allow": ["clipping"]}', encoding="utf-8")
+    policy = package.load("demo", calibration="c.json", device="cpu", robot="robot.json")
+    with policy, pytest.warns(package.PolicyWarning, match=SATURATED):
+        policy.infer(loud)
 
 
 @pytest.mark.parametrize("model", ["small", "small_pi0"])

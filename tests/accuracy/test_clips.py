@@ -78,7 +78,10 @@ def test_calibrated_scales_hold_and_say_when_they_do_not(on_clip, tmp_path):
         calibration = json.loads(text)
         next(site for site in calibration["matmuls"] if tower in site["weights"][0])["range"] = 0.01
         (tmp_path / "tight.json").write_text(json.dumps(calibration), encoding="utf-8")
-        assert "calibrated range" in on_clip("infer-actions", *flags, "--calibration=tight.json", "--out=a.npy").stderr
+        tight = ["infer-actions", *flags, "--calibration=tight.json", "--out=tight.npy"]
+        assert "--allow-clipping" in on_clip(*tight, status=1).stderr
+        assert not (tmp_path / "tight.npy").exists()
+    assert "warning: a value was past its calibrated range" in on_clip(*tight, "--allow-clipping").stderr
 
 
 @pytest.mark.parametrize(

@@ -18,8 +18,6 @@ from cosmos3_checkpoint import write_checkpoint
 ROOT = Path(__file__).parents[2]
 BUILD = Path(tachy.__file__).parents[2]
 
-pytestmark = pytest.mark.skipif(not (BUILD / "cmake_install.cmake").exists(), reason="there is no build to install")
-
 
 def run(*command):
     return subprocess.run(command, capture_output=True, text=True, timeout=600, check=False)
@@ -53,8 +51,9 @@ def examples(prefix, tmp_path_factory):
 def chunks(small):
     """The examples' requests, made from Python, which its own tests hold to LeRobot's answers."""
     frame = (np.arange(480 * 640 * 3) % 251).astype(np.uint8).reshape(480, 640, 3)
-    request = {"base_0_rgb": frame}, [-0.21, 0.05, 0.93, 3.05, -0.31, 0.12, 0.031, -0.029], "pick up the red block"
-    with tachy.load(small, device="cpu") as policy, pytest.warns(tachy.PolicyWarning):
+    images = dict.fromkeys(("base_0_rgb", "left_wrist_0_rgb", "right_wrist_0_rgb"), frame)
+    request = images, [-0.21, 0.05, 0.93, 3.05, -0.31, 0.12, 0.031, -0.029], "pick up the red block"
+    with tachy.load(small, device="cpu") as policy:
         first = policy.act(*request, seed=7)
         return first, policy.act(*request, seed=8, previous_actions=first[25:], inference_delay=2)
 
@@ -64,8 +63,7 @@ def test_example(examples, small, chunks, name, count):
     result = run(examples / name, small, "device=cpu")
     assert result.returncode == 0, result.stderr
     assert np.array_equal(np.loadtxt(io.StringIO(result.stdout), np.float32), np.concatenate(chunks[:count]))
-    assert "tachy: using: " in result.stderr
-    assert len(re.findall("tachy: warning: .*left_wrist_0_rgb", result.stderr)) == 1
+    assert result.stderr == "tachy: using: π0.5, 3 cameras, state [8], actions [50, 7]\n"
 
 
 @pytest.mark.parametrize("name", ["act_c", "act_cpp"])
@@ -132,7 +130,7 @@ def test_the_library_exports_the_header_and_nothing_else(prefix):
     headers = "".join(header.read_text() for header in prefix.glob("include/tachy/*.h"))
     declared = re.findall(r"^\w.* (tachy_\w+)\(", headers, re.MULTILINE)
     symbols = output("nm", "--dynamic", "--defined-only", "--just-symbols", next(prefix.glob("lib*/libtachy.so.1")))
-    assert {symbol.partition("@")[0] for symbol in symbols.split()} == {*declared, "TACHY_1"}
+    assert {symbol.partition("@")[0] for symbol in symbols.split()} == {*declared, "TACHY_1", "TACHY_2"}
 
 
 def test_the_command_is_installed(prefix):

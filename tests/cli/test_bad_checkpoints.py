@@ -96,13 +96,6 @@ def test_tokenizer_of_a_larger_model(act, folder):
     act.assert_refused("tokenizer", "vocabulary is 300")
 
 
-def test_tokenizer_of_a_smaller_model_warns(act, folder):
-    warning = "warning: the tokenizer has 768 pieces, but the model's vocabulary is 1024"
-    assert warning not in act.run().stderr
-    act.flags["--tokenizer"] = (folder.path / "tokenizer.model").rename(folder.path / "other.model")
-    assert warning in act.run().stderr
-
-
 @pytest.mark.parametrize(
     ("key", "value", "words"),
     [

@@ -102,16 +102,6 @@ def test_cuda_without_a_gpu(act, no_gpu):
     act.assert_refused("no GPU", "--device cpu")
 
 
-def test_likely_mistakes_only_warn(act):
-    act.flags["--state"] = "0,0,0,180,0,0,0,0"
-    result = act.run()
-    assert result.returncode == 0
-    assert "Planning" in result.stderr
-    absent, far = (line for line in result.stderr.splitlines() if line.startswith("warning: "))
-    assert "observation.images.right_wrist_0_rgb" in absent
-    assert "state[3] is far outside" in far
-
-
 def test_reordered_cameras_warn(act, folder):
     assert "different orders" not in act.run().stderr
     with folder.json() as config:

@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import pytest
 
+from pi05_checkpoint import decode, encode
 from pi05_edit import read_tensors, write_tensors
 
 LIBERO = "physical-intelligence/libero"
@@ -34,12 +35,13 @@ def statistics(act, folder):
         lerobots.unlink()
     weights = folder.path / "model.safetensors"
     write_tensors(weights, {name.removeprefix("model."): tensor for name, tensor in read_tensors(weights).items()})
+    act.robot = {}
     act.images = [(key.rpartition(".")[2], image) for key, image in act.images]
     return file
 
 
 def test_same_model_as_in_lerobots_folder(act, statistics, usual_actions):
-    act.use_robot(**CUSTOM, antialias=False)
+    act.use_robot(**CUSTOM, antialias=False, bf16_frequencies=False)
     np.testing.assert_allclose(act.actions(), usual_actions, atol=1e-5, rtol=1e-5)
     assert "warning" not in act.run().stderr
 
@@ -51,7 +53,7 @@ def test_choices_have_origins(tachy, act, folder, statistics):
         f"chunk: 12 ({act.flags['--robot']})",
         "state_in_prompt: false (preset pi05_libero)",
         'normalization: "QUANTILES" (openpi\'s default for π0.5)',
-        "bf16_frequencies: false (default)",
+        "bf16_frequencies: true (the weights' types)",
         "observation/wrist_image, required",
     ):
         assert line in text
@@ -105,9 +107,34 @@ def test_statistics_without_quantiles(act, folder, statistics):
     act.assert_refused("norm_stats.state.q01 is missing")
 
 
-def test_statistics_of_a_wider_robot_warn(act, statistics):
+def test_statistics_of_a_wider_robot_must_be_named(act, statistics):
     act.use_robot(**CUSTOM | {"action_width": 6})
-    assert "actions vary in 7 dimensions, but the robot has 6" in act.run().stderr
+    act.assert_refused("actions vary in 7 dimensions, but the robot has 6", '"statistics"')
+    act.use_robot(**CUSTOM | {"action_width": 6}, statistics=LIBERO)
+    assert act.actions().shape == (50, 6)
+
+
+def test_statistics_under_other_names(act, folder, statistics):
+    with folder.json(statistics.relative_to(folder.path)) as contents:
+        contents["norm_stats"]["action"] = contents["norm_stats"].pop("actions")
+    act.use_robot(**CUSTOM)
+    act.assert_refused("named state, action; expected state and actions")
+
+
+@pytest.mark.parametrize("is_float32", [True, False])
+def test_only_pytorchs_bf16_runs_round_the_frequencies(tachy, folder, statistics, is_float32):
+    """JAX's weights, and what openpi's converter makes of them, have one type throughout."""
+    with folder.tensors() as tensors:
+        tensors |= {name: encode(decode(tensor), is_float32) for name, tensor in tensors.items()}
+    assert "bf16_frequencies: false" in tachy("inspect", folder.path, "--robot", "pi05_libero").stdout
+
+
+def test_preset_against_the_checkpoints_path(tachy, act, folder, statistics, tmp_path):
+    (tmp_path / "pi05_full_droid_finetune").mkdir()
+    model = folder.path.rename(tmp_path / "pi05_full_droid_finetune/29999")
+    assert "Pass --robot pi05_full_droid_finetune" in tachy("inspect", model, "--robot", "pi05_libero").stderr
+    act.use_robot(preset="pi05_libero", relative_dimensions=[])
+    assert tachy("inspect", model, "--robot", act.flags["--robot"]).returncode == 0
 
 
 def test_converters_config_gives_the_chunk(act, folder, statistics):

@@ -48,12 +48,13 @@ def test_default_prompt(act, usual_actions):
         ("denoising_steps", 3, "3"),
     ],
 )
-def test_switch_acts_and_is_printed(make_request, small, fixtures, key, value, shown):
+def test_switch_acts_and_is_listed(tachy, make_request, small, fixtures, key, value, shown):
     case = fixtures / "pi05/non_square"
     request = make_request(small, case)
     request.use_robot(**{key: value})
-    assert f"using: {key}: {shown} ({request.flags['--robot']})" in request.run().stderr
-    assert not np.allclose(np.load(request.flags["--out"]), np.load(case / "expected_small.npy"), rtol=1e-3)
+    robot = request.flags["--robot"]
+    assert f"{key}: {shown} ({robot})" in tachy("inspect", small, "--robot", robot).stdout
+    assert not np.allclose(request.actions(), np.load(case / "expected_small.npy"), rtol=1e-3)
 
 
 def test_long_prompt_is_cut_on_request(act):
@@ -66,7 +67,7 @@ def test_long_prompt_is_cut_on_request(act):
 
 
 def test_a_limit_on_steps_holds_across_a_join(act, usual_actions, tmp_path):
-    previous = usual_actions[:6] + 5  # Far from the state, as when the arm lags.
+    previous = usual_actions[:6] + 0.5  # Far from the state, as when the arm lags.
     np.save(tmp_path / "previous.npy", previous)
     act.use_robot(limits={"step": [0.125] * 7})
     act.flags |= {"--previous": tmp_path / "previous.npy", "--delay": 3}

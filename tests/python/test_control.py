@@ -53,14 +53,14 @@ class World:
         except Exception as error:
             future.set_exception(error)
 
-    def run(self, loop, ticks):
+    def run(self, loop, ticks, **more):
         """Every action must be the one meant for its tick. Returns the requests that they came from."""
         sources = []
         for _ in range(ticks):
             for due, future, request in self.under_way:
                 if due == self.tick and not future.done():
                     self.finish(future, request)
-            meant_for, source = loop.step({"tick": self.tick})
+            meant_for, source = loop.step({"tick": self.tick, **more})
             assert meant_for == self.tick
             sources.append(int(source))
             self.tick += 1
@@ -88,6 +88,13 @@ def test_chunks_follow_each_other(world, loop):
     assert second["previous_actions"].tolist() == [[tick, 0] for tick in range(10, 20)]
     assert second["inference_delay"] == 3
     assert "execution_horizon" not in second
+
+
+@pytest.mark.parametrize(("key", "form"), [("prompt", str), ("task", lambda text: np.array([text]))])
+def test_a_new_prompt_is_asked_for_at_once(world, loop, key, form):
+    assert world.run(loop, 2, **{key: form("lift")}) == [0, 0]
+    assert world.run(loop, 8, **{key: form("stop")}) == [0] * 2 + [1] * 6
+    assert world.requests[1][key] == form("stop")
 
 
 def test_the_delay_stays_within_what_the_policy_was_trained_with(world, loop):

@@ -72,15 +72,6 @@ def test_bytes(policy, given, usual, case):
     assert np.array_equal(policy.act(files, state, given["prompt"].encode(), given["noise"]), usual)
 
 
-def test_torch(policy, given, usual, device):
-    torch = pytest.importorskip("torch")
-    tensors = with_images(given, lambda frame: torch.tensor(frame, device=device).permute(2, 0, 1) / 255)
-    tensors["state"] = torch.tensor(given["state"], device=device, requires_grad=True)
-    assert np.array_equal(policy.act(**tensors), usual)
-    noise = torch.tensor(given["noise"], device=device).bfloat16()
-    assert np.array_equal(*(policy.act(**given | {"noise": form}) for form in (noise, noise.float().tolist())))
-
-
 def test_chunking_steers_towards_the_previous_actions(small, policy, given, usual):
     previous = policy.act(**given | {"noise": None}, seed=1)[20:]
     continued = {"previous_actions": previous, "inference_delay": 4, "execution_horizon": 12}
@@ -145,23 +136,22 @@ def test_bad_options(small, options, message):
 
 
 def test_a_warning_is_shown_once_at_the_callers_line(small, given):
-    fewer = given | {"images": dict(list(given["images"].items())[:1])}
+    more = given | {"images": given["images"] | {"side": np.zeros((8, 8, 3), np.uint8)}}
     with tachy.load(small, device="cpu") as policy:
         for _ in range(2):
             with pytest.raises(tachy.PolicyWarning):  # As an error it holds every time.
-                policy.act(**fewer)
+                policy.act(**more)
         with pytest.warns(tachy.PolicyWarning) as shown:
-            policy.act(**fewer)
-            policy.act(**fewer)
-    assert [warning.filename for warning in shown] == [__file__] * 2
-    assert "left_wrist_0_rgb" in str(shown[0].message)
+            policy.act(**more)
+            policy.act(**more)
+    assert [warning.filename for warning in shown] == [__file__]
+    assert "'side' is ignored" in str(shown[0].message)
 
 
-def test_choices_are_logged(small, caplog):
+def test_a_load_logs_one_line_and_keeps_the_choices(small, caplog):
     with tachy.load(small, device="cpu") as policy:
-        choices = policy.metadata["tachy"]["choices"]
-    assert choices
-    assert caplog.messages == [f"using: {choice}" for choice in choices]
+        assert "antialias: false (default)" in policy.metadata["tachy"]["choices"]
+    assert caplog.messages == ["using: π0.5, 3 cameras, state [8], actions [50, 7]"]
 
 
 def test_threads_get_their_own_answers(policy, given):
@@ -235,7 +225,7 @@ def test_overwriting_a_checkpoint_changes_no_loaded_policy(folder, given, usual)
 def test_a_camera_may_be_named_after_a_part_of_the_state(small, given, tmp_path):
     robot = tmp_path / "robot.json"
     robot.write_text('{"version": 1, "state_keys": ["base_0_rgb"]}', encoding="utf-8")
-    request = {"observation.images.base_0_rgb": np.zeros((8, 8, 3), np.uint8), "prompt": "go", "seed": 1}
-    with tachy.load(small, device="cpu", robot=robot) as policy, pytest.warns(tachy.PolicyWarning, match="no image"):
+    request = {**given["images"], "prompt": "go", "seed": 1}
+    with tachy.load(small, device="cpu", robot=robot) as policy:
         by_name, whole = (policy.infer(request | {key: given["state"]}) for key in ("base_0_rgb", "state"))
     assert np.array_equal(by_name["actions"], whole["actions"])

@@ -10,11 +10,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from openpi_client import msgpack_numpy as openpi
+from websockets.sync import server as websockets
 
 import tachy
-
-websockets = pytest.importorskip("websockets.sync.server")
-openpi = pytest.importorskip("openpi_client.msgpack_numpy")
 
 PATIENT = 600  # Only turns a hang into a failure.
 
@@ -42,14 +41,20 @@ def test_a_server_answers_as_a_local_policy_does(small, policy, given, usual):
             tachy.connect(url, timeout=PATIENT)
         with tachy.connect(url, api_key="secret", timeout=PATIENT) as remote:
             assert remote.metadata["tachy"].items() >= policy.metadata["tachy"].items()
-            for bad in ({"state": [1, 2]}, {"state": object()}, {"prompt": None}):
+            for bad in (
+                {"state": [1, 2]},
+                {"state": object()},
+                {"prompt": None},
+                {"state": [1000] * 8},
+                {"prompt": ""},
+            ):
                 with pytest.raises(tachy.Error) as locally:
                     policy.act(**given | bad)
                 with pytest.raises(tachy.Error, match="^" + re.escape(str(locally.value).partition("Its keys")[0])):
                     remote.act(**given | bad)
             assert np.array_equal(remote.act(**given), usual)
-            with pytest.warns(tachy.PolicyWarning, match="far outside"):
-                remote.act(**given | {"state": [1000] * 8})
+            with pytest.warns(tachy.PolicyWarning, match="'side' is ignored"):
+                remote.act(**given | {"images": given["images"] | {"side": np.zeros((8, 8, 3), np.uint8)}})
     with pytest.raises(tachy.Error, match="closed"):
         remote.act(**given)
 
@@ -147,12 +152,15 @@ def test_another_policy_at_the_same_address_is_refused():
                 remote.infer({})
 
 
-def test_other_weights_at_the_same_address_are_refused(small, folder, given):
-    with folder.tensors() as tensors:
-        tensors["model.action_out_proj.bias"] += 1
+def test_a_server_may_come_back_only_with_the_same_actions(small, folder, given, usual):
     with serving(small) as url:
         remote = tachy.connect(url, timeout=PATIENT)
-    with serving(folder.path, port=url.rpartition(":")[2]), remote:
+    port = url.rpartition(":")[2]
+    with serving(folder.path, "--max-batch=1", port=port):
+        with pytest.raises(ConnectionError):
+            remote.act(**given)
+        assert np.array_equal(remote.act(**given), usual)
+    with serving(small, "--precision=bf16", port=port), remote:
         with pytest.raises(ConnectionError):
             remote.act(**given)
         with pytest.raises(tachy.Error, match="another policy"):

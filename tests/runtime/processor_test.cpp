@@ -52,12 +52,17 @@ PolicySpec template_spec(const std::string& name) {
 
 Observation any_observation() {
   static constexpr std::array<uint8_t, 3> kPixel{1, 2, 3};
-  return {{{"base_0_rgb", {1, 1, kPixel}}}, std::vector<float>(8), "go", std::vector<float>(50 * 32)};
+  const Frame frame{1, 1, kPixel};
+  return {{{"base_0_rgb", frame}, {"left_wrist_0_rgb", frame}, {"right_wrist_0_rgb", frame}},
+          std::vector<float>(8),
+          "go",
+          std::vector<float>(50 * 32)};
 }
 
 TEST(Processor, TokenizesAndTruncatesAsLerobotsPi0) {
   PolicySpec spec = template_spec("template_pi0");
   spec.truncate_prompts = true;
+  spec.allowed = {Risk::empty_prompt};
   const Processor processor(spec, std::nullopt);
   Observation observation = any_observation();
   for (const io::Json& example :
@@ -72,6 +77,7 @@ TEST(Processor, ReanchorsThePreviousChunkAsLerobotDoes) {
   const auto example = io::Json::read(test::repository() / "tests/fixtures/lerobot/reanchoring.json");
   PolicySpec spec = template_spec("template");
   spec.relative_dimensions = {0, 1, 2, 4, 5, 6};
+  spec.allowed = {Risk::far_previous_actions};
   Observation observation = any_observation();
   observation.state = numbers<float>(example["state"]);
   observation.continuation = {numbers<float>(example["previous"]), 1, 2};
@@ -98,7 +104,8 @@ TEST(Processor, PadsTheStateTextWithZeros) {
 }
 
 TEST(Processor, WarningsHoldNoValuesOfTheRequest) {
-  const Processor processor(template_spec("template"), std::nullopt);
+  Processor processor(template_spec("template"), std::nullopt);
+  processor.allow_every_risk();
   Observation observation = any_observation();
   observation.state[0] = 90;
   const std::vector<std::string> first = processor.warnings(observation);

@@ -271,10 +271,38 @@ TEST_F(RequestTest, NoiseIsGivenOrSeededOrFresh) {
   EXPECT_THAT(reading(), FailsWith("'noise' is float32 [3, 2]; expected floats [2, 3]"));
 }
 
+TEST_F(RequestTest, NamesAKeyThatLooksMeantForAnAbsentOne) {
+  const auto expect_refused = [&](const std::string& key, const decltype(Field::value)& value, const char* meant) {
+    set(key, value);
+    EXPECT_THAT(reading(), FailsWith(fmt::format("no '{}', but has '{}'", meant, key)));
+    spec.ignored_keys = {key};
+    EXPECT_NO_THROW(read());
+    remove(key);
+  };
+  spec.default_prompt = "wait";
+  remove("prompt");
+  for (const char* key : {"promt", "Prompt", "tasks", "observation/task", "instruction"}) {
+    expect_refused(key, "go", "prompt");
+  }
+  const ArrayView rows = blank("<f4", {1, 2});
+  for (const char* key : {"previous_action", "previousActions", "prev_chunk_left_over", "rtc/previous_actions"}) {
+    expect_refused(key, rows, "previous_actions");
+  }
+  set("previous_actions", rows);
+  for (const char* key : {"inference_dealy", "delay"}) expect_refused(key, integer(1), "inference_delay");
+  expect_refused("execution_horizont", integer(1), "execution_horizon");
+
+  for (const char* key : {"mask", "task_index", "actions", "previous_action"}) set(key, rows);
+  EXPECT_EQ(read().prompt, "wait");
+}
+
 TEST_F(RequestTest, ReadsAContinuation) {
   set("inference_delay", integer(1));
+  EXPECT_THAT(reading(), FailsWith(R"("allow": ["delay_without_previous_actions"])"));
+  spec.allowed = {Risk::delay_without_previous_actions};
   EXPECT_FALSE(read().continuation);
   EXPECT_THAT(request->warnings(), ElementsAre(HasSubstr("without 'previous_actions'")));
+  spec.allowed = {};
   set("previous_actions", blank("<f4", {0, 2}));
   EXPECT_FALSE(read().continuation);
   set("previous_actions", array<double>("<f8", {1, 2}, {3, 4}));

@@ -22,6 +22,7 @@ from pi05_edit import Folder
 
 ROOT = Path(__file__).parents[2]
 PROGRAM = Path(os.environ.get("TACHY", ROOT / "build/tachy")).absolute()
+OPTIONAL_WRISTS = ROOT / "tools/oracle/optional_wrists.json"
 HOST = "127.0.0.1"
 BASE, WRIST, OTHER_WRIST = (f"observation.images.{name}_0_rgb" for name in ("base", "left_wrist", "right_wrist"))
 STATE = [-0.21, 0.05, 0.93, 3.05, -0.31, 0.12, 0.031, -0.029]

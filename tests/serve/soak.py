@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-from harness import PATIENCE, WRIST, Server, ask, observation, pack, receive, vanish, write_tiny
+from harness import OPTIONAL_WRISTS, PATIENCE, WRIST, Server, ask, observation, pack, receive, vanish, write_tiny
 from websockets.exceptions import ConnectionClosed
 
 POOL = 64
@@ -152,7 +152,7 @@ def main():
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         flags = ["--record", Path(folder) / "recording"] if arguments.sanitized else []
-        with Server(write_tiny(Path(folder) / "model"), *flags) as server:
+        with Server(write_tiny(Path(folder) / "model"), "--robot", OPTIONAL_WRISTS, *flags) as server:
             soak(server, arguments)
 
 

@@ -1,6 +1,7 @@
 """`serve --record` and `replay`. The weights are synthetic."""
 
 import io
+import json
 import os
 import resource
 import shutil
@@ -15,7 +16,7 @@ from PIL import Image
 
 pytest.importorskip("openpi_client")
 
-from harness import BASE, SIDE, WRIST, Server, ask, observation, unpack
+from harness import BASE, OPTIONAL_WRISTS, OTHER_WRIST, SIDE, WRIST, Server, ask, observation, unpack
 from websockets.exceptions import ConnectionClosed
 
 from pi05_edit import Folder
@@ -40,7 +41,10 @@ def record_three(model, folder, device="cpu", seed=None):
     """Fresh noise or a seed's, a continuation, and a PNG with two cameras absent. It made tests/fixtures/recording."""
     png = io.BytesIO()
     Image.fromarray(observation(2)[WRIST]).save(png, "PNG")
-    with Server(model, "--record", folder, device=device) as server, server.socket() as websocket:
+    robot = {"version": 1, "cameras": [{"key": key, "presence": "optional"} for key in (BASE, OTHER_WRIST)]}
+    (model / "robot.json").write_text(json.dumps(robot), encoding="utf-8")
+    flags = ["--record", folder, "--robot", model / "robot.json"]
+    with Server(model, *flags, device=device) as server, server.socket() as websocket:
         first = ask(websocket, observation(0, request_id="first") | {"seed": seed})
         chunking = {"previous_actions": first["actions"][1:], "inference_delay": 1, "execution_horizon": 2}
         second = ask(websocket, observation(1, **chunking))
@@ -67,15 +71,23 @@ def test_replay_is_bit_for_bit(tachy, tiny, tmp_path, device):
     assert verdicts(result) == (3, 0, 0)
 
 
-def test_a_record_is_a_request_with_its_answer(recorded, client):
+def test_a_record_is_a_request_with_its_answer(recorded, tiny):
     folder, replies = recorded
     head, *records = blocks(folder / "000001.tachy")
     assert (head["precision"], head["max_batch"]) == ("fp32", 8)
     assert records[0]["request_id"] == b"first"
     np.testing.assert_array_equal(records[2]["images"][WRIST], observation(2)[WRIST])
-    for record, reply in zip(records, replies, strict=True):
-        np.testing.assert_array_equal(record["actions"], reply["actions"])
-        np.testing.assert_array_equal(client.infer(record | record.pop("images"))["actions"], reply["actions"])
+    with Server(tiny, "--robot", tiny / "robot.json") as server:
+        for record, reply in zip(records, replies, strict=True):
+            np.testing.assert_array_equal(record["actions"], reply["actions"])
+            again = server.client().infer(record | record.pop("images"))
+            np.testing.assert_array_equal(again["actions"], reply["actions"])
+
+
+def test_requests_that_a_policy_would_refuse_are_replayed_with_a_warning(recorded, replay):
+    result = replay(recorded[0])
+    assert verdicts(result) == (3, 0, 0)
+    assert f"warning: cameras {BASE} and {OTHER_WRIST} are required" in result.stderr
 
 
 def test_replay_notices_another_checkpoint(recorded, replay, tiny, tmp_path):
@@ -129,7 +141,7 @@ def test_a_recording_and_what_it_shows_are_private(recorded, replay, tmp_path):
 def test_show_writes_what_the_model_saw(replay, tiny, tmp_path):
     frame = np.random.default_rng(0).integers(1, 256, (SIDE // 2, SIDE, 3), np.uint8)
     doubled = frame.repeat(2, 0).repeat(2, 1)
-    with Server(tiny, "--record", tmp_path / "recording") as server:
+    with Server(tiny, "--record", tmp_path / "recording", "--robot", OPTIONAL_WRISTS) as server:
         server.client().infer({WRIST: frame, BASE: doubled, "state": np.zeros(8), "task": "wipe_the table "})
     result = replay(tmp_path / "recording", "--show", tmp_path / "seen")
     seen = tmp_path / "seen/000001/000001"

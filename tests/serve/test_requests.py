@@ -5,7 +5,7 @@ import json
 
 import numpy as np
 import pytest
-from harness import BASE, CHUNK, OTHER_WRIST, STATE, WRIST, Server, ask, observation, pack
+from harness import BASE, CHUNK, OPTIONAL_WRISTS, OTHER_WRIST, STATE, WRIST, Server, ask, observation, pack
 from openpi_client.action_chunk_broker import ActionChunkBroker
 from PIL import Image
 
@@ -28,7 +28,7 @@ def test_gives_lerobots_actions(small, fixtures, device):
     fields = json.loads((case / "case.json").read_text(encoding="utf-8"))
     request = {key: np.asarray(Image.open(case / file).convert("RGB")) for key, file in fields["images"].items()}
     request |= {"observation.state": fields["state"], "task": fields["prompt"], "noise": np.load(case / "noise.npy")}
-    with Server(small, "--precision", "fp32", "--max-batch", 1, device=device) as server:
+    with Server(small, "--precision", "fp32", "--max-batch", 1, "--robot", OPTIONAL_WRISTS, device=device) as server:
         actions = server.client().infer(request)["actions"]
     expected = np.load(case / "expected_small.npy")
     assert np.linalg.norm(actions - expected) < 1e-4 * np.linalg.norm(expected)
@@ -121,6 +121,11 @@ def test_a_continuation_draws_the_chunk_towards_the_last(client, usual):
 REFUSED = {
     "misspelt camera": ({WRIST: None, "left_wrist": FRAME}, "camera 'left_wrist' is unknown", WRIST),
     "no camera": ({BASE: None, WRIST: None, OTHER_WRIST: None}, "there is no image", "observation.state"),
+    "a camera that is nil": ({WRIST: None}, f"camera {WRIST} is required", '"presence": "optional"'),
+    "degrees": ({"observation.state": np.degrees(STATE)}, "state[0], state[1], state[2], state[3]", "far_state"),
+    "empty prompt": ({"prompt": ""}, "the prompt is empty"),
+    "huge continuation": ({"previous_actions": np.full((2, 7), 1000.0)}, "previous_actions[:, 6] are far outside"),
+    "misspelt continuation": ({"previous_action": np.zeros((2, 7))}, "no 'previous_actions', but has"),
     "grey": ({BASE: FRAME[..., 0]}, BASE, "uint8 [24, 32]"),
     "floats to 255": ({BASE: FRAME.astype(np.float32)}, "floats from 0 to 1"),
     "truncated jpeg": ({BASE: encoded(FRAME, "JPEG")[:-200]}, "damaged"),
@@ -169,20 +174,21 @@ def test_an_error_carries_the_request_id(client):
 
 def test_every_reply_field_survives_openpis_broker(client):
     broker = ActionChunkBroker(client, CHUNK)
-    request = changed({"request_id": np.int64(3), WRIST: None})
+    request = changed({"request_id": np.int64(3), "spare": FRAME})
     steps = [broker.infer(request) for _ in range(CHUNK)]
     np.testing.assert_array_equal([step["actions"] for step in steps], client.infer(request)["actions"])
     assert steps[-1]["request_id"] == 3
-    assert WRIST in steps[-1]["warnings"][0]
+    assert "spare" in steps[-1]["warnings"][0]
 
 
-def test_each_warning_is_logged_once(tiny):
-    with Server(tiny) as server:
+def test_each_warning_is_logged_once(tiny, tmp_path):
+    (tmp_path / "robot.json").write_text('{"version": 1, "allow": ["far_state"]}', encoding="utf-8")
+    with Server(tiny, "--robot", tmp_path / "robot.json") as server:
         for degrees in (500, 600, 700):
-            reply = server.client().infer(changed({WRIST: None, "observation.state": [degrees, *STATE[1:]]}))
+            reply = server.client().infer(changed({"spare": FRAME, "observation.state": [degrees, *STATE[1:]]}))
             assert len(reply["warnings"]) == 2
-    assert server.log.count(f"warning: camera {WRIST}") == 1
-    assert server.log.count("radians") == 1
+    assert server.log.count("spare") == 1
+    assert server.log.count("state[0] is far") == 1
 
 
 def test_a_client_cannot_flood_the_log(tiny):
