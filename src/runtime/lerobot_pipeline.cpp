@@ -153,10 +153,7 @@ Normalizer LerobotPipeline::observation_normalizer(const std::string& key) const
 }
 
 void LerobotPipeline::check_unnormalized(const std::string& camera) const {
-  const std::optional<Json> mode = observation_mode(camera);
-  if (!mode || mode->string() == "IDENTITY") return;
-  // LeRobot passes through what it has no statistics for.
-  if (const auto held = statistics(kNormalizer); !held || held->has(camera)) check_image_mode(mode);
+  check_image_mode(observation_mode(camera));
 }
 
 Normalizer LerobotPipeline::action_normalizer() const {

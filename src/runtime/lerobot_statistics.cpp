@@ -71,10 +71,6 @@ Statistics::Statistics(const Json& features, std::string file) : file_(std::move
   }
 }
 
-bool Statistics::has(const std::string& feature) const {
-  return std::ranges::count(tensors_ | std::views::keys, feature, feature_of) > 0;
-}
-
 void Statistics::fill(const std::string& feature, Normalizer& normalizer) const {
   normalizer.first = row(feature + "." + normalizer.first_name);
   normalizer.second = row(feature + "." + normalizer.second_name);

@@ -38,7 +38,6 @@ class Statistics {
   Statistics(const io::Json& features, std::string file);
 
   [[nodiscard]] const io::Tensors& tensors() const { return tensors_; }
-  [[nodiscard]] bool has(const std::string& feature) const;
   // Gives the normaliser the feature's "mean" and "std", or whichever two its mode needs.
   void fill(const std::string& feature, Normalizer& normalizer) const;
 

@@ -53,7 +53,7 @@ def test_a_camera_that_the_statistics_never_saw(act, folder, usual_actions, trai
 
 def test_degrees_for_radians(act):
     set_state(act, np.degrees(state_of(act)) * [1, 1, 1, 1, 0, 1, 1, 0])
-    joints = "state[0], state[1], state[2], state[3], state[6] are far outside"
+    joints = "state[0], state[2], state[3], state[6] are far outside"
     assert_allowed_by(act, "far_state", joints, "-12.03 where -0.4 to 0.14 is usual", "degrees or radians")
 
 

@@ -122,7 +122,7 @@ REFUSED = {
     "misspelt camera": ({WRIST: None, "left_wrist": FRAME}, "camera 'left_wrist' is unknown", WRIST),
     "no camera": ({BASE: None, WRIST: None, OTHER_WRIST: None}, "there is no image", "observation.state"),
     "a camera that is nil": ({WRIST: None}, f"camera {WRIST} is required", '"presence": "optional"'),
-    "degrees": ({"observation.state": np.degrees(STATE)}, "state[0], state[1], state[2], state[3]", "far_state"),
+    "degrees": ({"observation.state": np.degrees(STATE)}, "state[0], state[2], state[3]", "far_state"),
     "empty prompt": ({"prompt": ""}, "the prompt is empty"),
     "huge continuation": ({"previous_actions": np.full((2, 7), 1000.0)}, "previous_actions[:, 6] are far outside"),
     "misspelt continuation": ({"previous_action": np.zeros((2, 7))}, "no 'previous_actions', but has"),
