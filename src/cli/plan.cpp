@@ -48,17 +48,20 @@ void print_totals(const EntryPoint& entry, const cuda::NamedGpu& gpu) {
     all.add(cost(step), gpu.peaks);
   }
   totals.push_back(all);
-  fmt::print("\n{:<12}{:>7}{:>11}{:>10}{:>19}\n", "stage", "steps", "GFLOP", "GB", fmt::format("{} floor ms", gpu.title));
+  fmt::print("\n{:<12}{:>7}{:>11}{:>10}{:>19}\n", "stage", "steps", "GFLOP", "GB",
+             fmt::format("{} floor ms", gpu.title));
   for (const Total& total : totals) {
     fmt::print("{:<12}{:>7}{:>11.2f}{:>10.3f}{:>19.3f}\n", total.name, total.steps, total.flops / 1e9,
                total.bytes / 1e9, total.floor_ms);
   }
 }
 
-void print_plan(const Graph& graph, nn::WeightSource& weights, const EngineOptions& options, const std::optional<std::string>& name) {
+void print_plan(const Graph& graph, nn::WeightSource& weights, const EngineOptions& options,
+                const std::optional<std::string>& name) {
   const cuda::NamedGpu& gpu = cuda::gpu_named(name.value_or("h100"));
   // Nothing runs, so --device cuda needs no GPU.
-  const bool on_gpu = options.device == Device::automatic ? name || !cuda::unavailable() : options.device == Device::cuda;
+  const bool on_gpu =
+      options.device == Device::automatic ? name || !cuda::unavailable() : options.device == Device::cuda;
   const PlanOptions chosen = plan_options(for_weights(options, weights), on_gpu);
   const Plan plan = compile(graph, chosen);
   cuda::check_formats(plan, {std::string(gpu.title), gpu.capability, gpu.multiprocessors});
@@ -86,7 +89,8 @@ void plan(const WorkloadArguments& arguments, const std::optional<std::string>& 
     print_plan(write_clip_graph(*workload.weights, workload.config, workload.task), *workload.weights, options, gpu);
   } else if (is_language_workload(arguments.model)) {
     const LanguageWorkload workload(arguments, 1);
-    print_plan(write_decoder_graph(*workload.weights, workload.config, workload.language), *workload.weights, options, gpu);
+    print_plan(write_decoder_graph(*workload.weights, workload.config, workload.language), *workload.weights, options,
+               gpu);
   } else {
     const Workload workload(arguments);
     print_plan(write_action_graph(*workload.weights, workload.config, workload.range), *workload.weights, options, gpu);

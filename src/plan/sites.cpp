@@ -116,7 +116,8 @@ std::vector<double> fp8_savings_ms(const Graph& graph, const std::vector<Site>& 
     if (!use || graph[graph[id].inputs[1]].shape[1] % kDepthMultiple != 0) continue;
     const auto weights = static_cast<double>(element_count(graph[graph[id].inputs[1]].shape));
     const double flops = 2 * weights * static_cast<double>(row_count(graph[id].shape));
-    savings[use->site] += floor_ms({flops, 2 * weights, DType::bf16}, peaks) - floor_ms({flops, weights, DType::e4m3}, peaks);
+    savings[use->site] +=
+        floor_ms({flops, 2 * weights, DType::bf16}, peaks) - floor_ms({flops, weights, DType::e4m3}, peaks);
   }
   return savings;
 }

@@ -46,7 +46,9 @@ constexpr std::array<NamedGpu, 6> kNamedGpus{{
 
 std::string Version::text() const { return fmt::format("{}.{}", major, minor); }
 
-std::string Architecture::target() const { return fmt::format("sm_{}{}", capability, wgmma || block_scaled ? "a" : ""); }
+std::string Architecture::target() const {
+  return fmt::format("sm_{}{}", capability, wgmma || block_scaled ? "a" : "");
+}
 
 Architecture Architecture::portable() const {
   Architecture held = architecture_of(89);

@@ -64,6 +64,7 @@ std::vector<StepTime> CudaExecutor::profile(size_t entry) {
   const std::vector<Launch>& launches = entries_.at(entry).launches;
   const std::vector<std::vector<double>> samples = gpu_.time_ms(launches, kRuns);
   std::vector<StepTime> medians;
+  medians.reserve(launches.size());
   for (size_t i = 0; i < launches.size(); ++i) medians.push_back({launches[i].name, samples[i][kRuns / 2]});
   return medians;
 }

@@ -85,7 +85,7 @@ std::shared_ptr<std::byte> Patterns::map(const Pattern& pattern, int64_t bytes, 
   const int64_t size = round_up(start + bytes + 1, kPeriod);
   void* reserved = mmap(nullptr, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (reserved == MAP_FAILED) fail();
-  const std::shared_ptr<std::byte> all(static_cast<std::byte*>(reserved), [size](std::byte* at) { munmap(at, size); });
+  std::shared_ptr<std::byte> all(static_cast<std::byte*>(reserved), [size](std::byte* at) { munmap(at, size); });
   for (int64_t at = 0; at < size; at += kPeriod) {
     constexpr int kFlags = MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE;
     if (mmap(all.get() + at, kPeriod, PROT_READ | PROT_WRITE, kFlags, *file, 0) == MAP_FAILED) fail();

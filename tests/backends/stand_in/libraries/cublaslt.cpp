@@ -91,7 +91,6 @@ int check(Operation operation, const Layout& a, const Layout& b, const Layout& d
 
 }  // namespace
 
-// NOLINTBEGIN(readability-identifier-naming, misc-use-internal-linkage)
 extern "C" {
 
 size_t cublasLtGetVersion() { return 130100; }
@@ -162,4 +161,3 @@ int cublasLtMatmul(void* /*handle*/, const Operation* given, const float* alpha,
   return 0;
 }
 }
-// NOLINTEND(readability-identifier-naming, misc-use-internal-linkage)

@@ -1,9 +1,7 @@
 // libcudnn.so.9, as one that is installed and broken: it has a version, and no other function.
 #include <cstddef>
 
-// NOLINTBEGIN(readability-identifier-naming, misc-use-internal-linkage)
 extern "C" {
 size_t cudnnGetVersion() { return 91400; }
 size_t cudnnGetCudartVersion() { return 13000; }
 }
-// NOLINTEND(readability-identifier-naming, misc-use-internal-linkage)

@@ -119,7 +119,6 @@ void enqueue(std::function<int64_t()> work) {
   state().capturing->push_back(std::move(work));
 }
 
-// NOLINTBEGIN(readability-identifier-naming, misc-use-internal-linkage)
 extern "C" {
 
 int cuInit(unsigned /*flags*/) { return 0; }
@@ -274,6 +273,5 @@ int cuGraphLaunch(Graph* instance, void* /*stream*/) {
   return 0;
 }
 }
-// NOLINTEND(readability-identifier-naming, misc-use-internal-linkage)
 
 }  // namespace stand_in

@@ -12,7 +12,6 @@ constexpr std::array kArchitectures{80, 86, 87, 88, 89, 90, 100, 103, 110, 120, 
 
 }  // namespace
 
-// NOLINTBEGIN(readability-identifier-naming, misc-use-internal-linkage)
 extern "C" {
 
 const char* nvrtcGetErrorString(int /*status*/) { return "the stand-in failed"; }
@@ -68,4 +67,3 @@ int nvrtcDestroyProgram(std::string** program) {
   return 0;
 }
 }
-// NOLINTEND(readability-identifier-naming, misc-use-internal-linkage)
