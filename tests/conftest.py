@@ -55,6 +55,7 @@ class Request:
         self.model = model
         self.images = [(key, case / file) for key, file in fields["images"].items()]
         self.overrides = []
+        self.robot_file = Path(out).with_name("robot.json")
         # The synthetic checkpoints have three cameras, and most cases two.
         lacks_a_wrist = len(self.images) < 3 and is_three_camera(model)
         self.robot = json.loads(OPTIONAL_WRISTS.read_bytes()) if lacks_a_wrist else {}
@@ -74,9 +75,8 @@ class Request:
         return run("act", self.model, *images, *flags, *(f"--override={text}" for text in self.overrides))
 
     def use_robot(self, **settings):
-        file = Path(self.flags["--out"]).with_name("robot.json")
-        file.write_text(json.dumps({"version": 1, **self.robot, **settings}), encoding="utf-8")
-        self.flags["--robot"] = file
+        self.robot_file.write_text(json.dumps({"version": 1, **self.robot, **settings}), encoding="utf-8")
+        self.flags["--robot"] = self.robot_file
 
     def actions(self):
         result = self.run()

@@ -102,10 +102,8 @@ def test_cuda_without_a_gpu(act, no_gpu):
     act.assert_refused("no GPU", "--device cpu")
 
 
-def test_reordered_cameras_warn(act, folder):
+def test_reordered_cameras(act, folder):
     assert "different orders" not in act.run().stderr
     with folder.json() as config:
         config["input_features"] = dict(reversed(config["input_features"].items()))
-    result = act.run()
-    assert result.returncode == 0
-    assert "list the cameras in different orders" in result.stderr
+    assert_refused_early(act, "list the cameras in different orders", '"camera_order"')
