@@ -104,5 +104,6 @@ def test_plan_gives_a_named_gpus_floor(tachy, small):
 def test_jetpack_6s_nvrtc_compiles_for_orin(program, use_gpu, monkeypatch):
     use_gpu(87, cuda=12060, nvrtc=["12.6"])
     monkeypatch.delenv("TACHY_CACHE")  # Compiling is slow, so the usual cache keeps the kernels.
-    result = subprocess.run([program.parent / "cuda_tests", "--gtest_filter=*sm87*"], capture_output=True, text=True)
-    assert "PASSED  ] 1 test" in result.stdout, result.stdout
+    command = [program.parent / "cuda_tests", "--gtest_filter=*sm87*"]
+    result = subprocess.run(command, capture_output=True, text=True, cwd=program.parent)
+    assert "PASSED  ] 1 test" in result.stdout, result.stdout + result.stderr
