@@ -63,6 +63,8 @@ class Comparison {
     const double limit = std::max(error_limit_of(run), error_limit_of(replaying_));
     const bool close = (record.batch > 1 || !same_engine) && error <= limit;
     ++(close ? close_ : different_);
+    // A recording without a build is from a release that left them unrounded unless a robot file said otherwise.
+    rounds_otherwise_ |= !close && run.build.empty() && processor_.spec().settings.bf16_frequencies;
     if (!close) print_line("{} differs: relative error {:.2e}, served in a batch of {}", name, error, record.batch);
   }
 
@@ -70,9 +72,11 @@ class Comparison {
     fmt::print("identical  {}\nclose      {}\ndifferent  {}\n", identical_, close_, different_);
     fmt::print("largest difference of each dimension, in robot units: {:.3g}\n", fmt::join(worst_, " "));
     if (different_ == 0) return;
-    throw Error(
-        "{} of {} answers differ; check that the checkpoint, --robot, --tokenizer and --calibration are the server's",
-        different_, identical_ + close_ + different_);
+    throw Error("{} of {} answers differ; {}", different_, identical_ + close_ + different_,
+                rounds_otherwise_
+                    ? "the release that recorded them did not round rotary frequencies to bf16 by default. To do as it "
+                      "did, put \"bf16_frequencies\": false in a robot file"
+                    : "check that the checkpoint, --robot, --tokenizer and --calibration are the server's");
   }
 
  private:
@@ -95,6 +99,7 @@ class Comparison {
   int64_t identical_ = 0;
   int64_t close_ = 0;
   int64_t different_ = 0;
+  bool rounds_otherwise_ = false;
 };
 
 }  // namespace

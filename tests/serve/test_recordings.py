@@ -12,11 +12,8 @@ import threading
 
 import numpy as np
 import pytest
-from PIL import Image
-
-pytest.importorskip("openpi_client")
-
 from harness import BASE, OPTIONAL_WRISTS, OTHER_WRIST, SIDE, WRIST, Server, ask, observation, unpack
+from PIL import Image
 from websockets.exceptions import ConnectionClosed
 
 from pi05_edit import Folder

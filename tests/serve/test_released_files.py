@@ -38,6 +38,12 @@ def assert_replays(tachy, count, *arguments):
     return result
 
 
+def test_a_recording_that_differs_by_the_rotary_frequencies_says_so(tachy):
+    result = tachy("replay", "policy", "policy.tachy", "--device=cpu")
+    assert result.returncode == 1
+    assert '"bf16_frequencies": false' in result.stderr
+
+
 def test_a_recording(tachy):
     assert_replays(tachy, 3, "policy", "policy.tachy", AS_RELEASED)
 
