@@ -78,8 +78,7 @@ std::vector<Offer> offer_through_l2(const Task& task) {
       const int64_t mailbox_bytes = blocks * split.queries * kSlots * shape.dim / 16;
       if (!split.is_valid() || split.share_bytes > task.shared_limit()) continue;
       if (mailbox_bytes > Launch::kMailboxBytes * multiprocessors) continue;
-      // A block mostly waits, for its loads and its letters, and its neighbours on a multiprocessor hide little of
-      // that.
+      // A block mostly waits for its loads and its letters, and other blocks hide little of that.
       const double waits = (6000 + 250.0 * splits) * std::max(1.0, 0.3 + 0.9 * blocks / multiprocessors);
       const double work = split.keys * shape.dim / 64.0 * (1.5 + tiles * task.card.architecture().mma_cycles);
       offers.push_back({{split.splits, tiles}, waits + ceil_div(blocks, multiprocessors) * work});

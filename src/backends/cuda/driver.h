@@ -17,6 +17,8 @@ using Handle = void*;
 // A handle or memory, and the call that releases it.
 using Owned = std::shared_ptr<void>;
 
+inline constexpr int kOutOfMemory = 2;  // A status.
+
 struct LaunchAttribute {
   enum Id : uint8_t { cluster = 4, dependent_launch = 6 };
 

@@ -182,15 +182,20 @@ class FirstLoad {
     tell(fmt::format("checking and timing this model's kernels on {}, once; it takes up to two minutes", card_.name));
     check_all(gpu);
     // Timing again at every load could choose other kernels, and so give other bits.
-    if (!can_save) {
-      return warn(
-          fmt::format("{} cannot be written, so kernels are checked at every load and never timed. Set "
-                      "TACHY_CACHE to a folder that can",
-                      record_.path().parent_path().string()));
-    }
-    time_all(gpu, allowed - std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+    if (!can_save) return warn_of_cache();
+    // A slow host may have spent it all on checking, and would then stay untuned for good.
+    const double spent = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    time_all(gpu, std::max(allowed - spent, allowed / 3));
+    std::ignore = gpu.recover();  // From whatever an unchecked candidate has left in the mailbox.
     pick_all();
     check_all(gpu);
+  }
+
+  void warn_of_cache() const {
+    warn(
+        fmt::format("{} cannot be written or stays locked, so kernels are checked at every load and run untuned. Set "
+                    "TACHY_CACHE to a folder that can be written",
+                    record_.path().parent_path().string()));
   }
 
   // Until every step's kernel has passed.
@@ -217,7 +222,8 @@ class FirstLoad {
     }
   }
 
-  void check(PlanOnGpu& gpu, const Pick& pick, const Launch& launch) {
+  // An error may be a passing one, such as a wait that ran out on a busy GPU, so it takes two to blame the kernel.
+  void check(PlanOnGpu& gpu, const Pick& pick, const Launch& launch, bool is_retry = false) {
     const auto blame = [&](std::string_view what) {
       return record_.faults[pick.key] =
                  fmt::format("{} for {} ({}): {}", launch.name, pick.step->name, describe(*pick.step), what);
@@ -225,11 +231,12 @@ class FirstLoad {
     try {
       const std::optional<std::string> difference = check_kernel(gpu, *pick.step, launch, patterns_);
       record_.faults[pick.key] = difference ? blame(*difference) : "";
+      if (difference) std::ignore = gpu.recover();
     } catch (const OutOfMemory&) {
       throw;
     } catch (const Error& error) {
       const std::string fault = blame(error.what());
-      if (gpu.recover()) return;
+      if (gpu.recover()) return is_retry ? void() : check(gpu, pick, launch, true);
       std::ignore = record_.save();
       throw DeviceError("a kernel has stopped the GPU for this process: {}. Start again, and it is passed over", fault);
     }
@@ -263,12 +270,14 @@ class FirstLoad {
       for (const std::string& key : open) record_.rankings.try_emplace(key);
       if (record_.save()) return;
       for (const std::string& key : open) record_.rankings.erase(key);  // The disk has filled up.
+      warn_of_cache();
     };
     try {
       record_.rankings.merge(rank_candidates(gpu, entries, {incumbent, contenders, prepare, seconds, true}, progress_));
     } catch (const DeviceError& error) {
       // One of several candidates is at fault, so the steps keep the kernels that have passed.
-      warn(fmt::format("a candidate failed while it was timed, so kernels stay untuned: {}", error.what()));
+      warn(fmt::format("a candidate failed while it was timed, so kernels stay untuned until you run `tachy tune`: {}",
+                       error.what()));
       if (!gpu.recover()) {
         settle();
         throw DeviceError("a kernel has stopped the GPU for this process. Start again, and it is passed over");

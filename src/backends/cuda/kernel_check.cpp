@@ -33,7 +33,7 @@ void download(PlanOnGpu& gpu, const WrittenRows& rows, std::byte* to) {
 
 }  // namespace
 
-// It has both ends, where tiles are partial, and between them rows at every place within a tile.
+// It has both ends, where tiles are partial, and rows at random places between them.
 std::vector<int64_t> sample_rows(const Step& step) {
   constexpr double kFlops = 2e9;  // A tenth of a second on one core of a Jetson.
   constexpr double kValues = 2e5;
@@ -48,7 +48,7 @@ std::vector<int64_t> sample_rows(const Step& step) {
   if (rows <= count) return {};
   std::set<int64_t> sample{0};
   for (int64_t row = rows - kAtTheEnd; row < rows; ++row) sample.insert(row);
-  // One from each stretch, so that no tile of rows is passed over.
+  // One from each of equally long stretches.
   const int64_t stretches = count - std::ssize(sample);
   for (int64_t i = 0; i < stretches; ++i) {
     sample.insert((i * rows + random_bits(static_cast<uint32_t>(domain.back()), i) % rows) / stretches);
@@ -65,6 +65,7 @@ std::optional<std::string> check_kernel(PlanOnGpu& gpu, const Step& step, const 
   }
   gpu.launcher().load({{launch}}, no_progress);
   gpu.run_alone(launch);
+  if (!gpu.launcher().is_mailbox_clear()) return "it leaves letters in the mailbox, which the next kernel would read";
 
   const std::vector<int64_t> sample = sample_rows(step);
   const Contents expected = [&](int buffer) { return places[buffer]; };

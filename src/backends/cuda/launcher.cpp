@@ -9,7 +9,7 @@
 #include "backends/cuda/compiler.h"
 #include "backends/cuda/kernel_writer.h"
 #include "backends/cuda/kernels/args.cuh"
-#include "core/error.h"
+#include "backends/out_of_memory.h"
 
 namespace tachy::cuda {
 namespace {
@@ -73,11 +73,11 @@ Launcher::Launcher(const Card& card, const Memory& memory, Handle stream, Alloca
       stream_(stream),
       allocator_(allocator),
       timed_out_(allocator.pinned(sizeof(unsigned))),
-      patience_us_(patience_us()) {
+      patience_us_(patience_us()),
+      mailbox_bytes_(Launch::kMailboxBytes * card.multiprocessors),
+      mailbox_(allocator.on_card(mailbox_bytes_)) {
   *static_cast<unsigned*>(timed_out_.get()) = 0;
-  const int64_t bytes = Launch::kMailboxBytes * card.multiprocessors;
-  mailbox_ = allocator.on_card(bytes);
-  driver().fill(mailbox_.get(), 0, bytes, stream);
+  driver().fill(mailbox_.get(), 0, mailbox_bytes_, stream);
 }
 
 void Launcher::prepare(const Launch& launch) {
@@ -105,15 +105,23 @@ void Launcher::load(const std::vector<std::vector<Launch>>& lists, const Progres
   constexpr int kSharedPercent = 9;
   for (size_t i = 0; i < missing.size(); ++i) {
     Handle module = nullptr;
-    driver().load_module(&module, binaries[i].code.data());
+    const int status = driver().load_module.attempt(&module, binaries[i].code.data());
+    if (status == kOutOfMemory) throw OutOfMemory("too little GPU memory to load a kernel. Stop other programs");
+    if (status != 0) driver().library.fail("cuModuleLoadData", status);
     Kernel kernel{.module = own(module, driver().unload_module), .clean = binaries[i].warnings.empty()};
     driver().find_kernel(&kernel.function, module, missing[i]->kernel.c_str());
     driver().set_kernel_attribute(kernel.function, kSharedBytes, static_cast<int>(missing[i]->shared_bytes));
     // Kernels that divide L1 and shared memory differently cannot overlap on a multiprocessor.
-
     driver().set_kernel_attribute(kernel.function, kSharedPercent, 100);
     kernels_[missing[i]->source] = std::move(kernel);
   }
+}
+
+bool Launcher::is_mailbox_clear() const {
+  std::vector<uint64_t> words(mailbox_bytes_ / sizeof(uint64_t));
+  driver().copy(words.data(), mailbox_.get(), mailbox_bytes_, stream_);
+  finish();
+  return std::ranges::all_of(words, [](uint64_t word) { return word == 0; });
 }
 
 bool Launcher::is_clean(const Launch& launch) const {

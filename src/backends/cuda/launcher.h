@@ -26,6 +26,9 @@ class Launcher {
   // Waits for all that is queued. Throws if a kernel failed, or has ever given up waiting: state may be garbage since.
   void finish() const;
 
+  // Whether the mailbox is all zeros, as every kernel must leave it.
+  [[nodiscard]] bool is_mailbox_clear() const;
+
   // Whether a loaded kernel compiled without a warning, such as for a spill.
   [[nodiscard]] bool is_clean(const Launch& launch) const;
   [[nodiscard]] int64_t compilations() const { return compilations_; }
@@ -52,6 +55,7 @@ class Launcher {
   // Whichever step runs has the last. Graphs that were captured before it grew still use the others.
   std::vector<Owned> own_memory_;
   int64_t own_bytes_ = 0;
+  int64_t mailbox_bytes_;
   Owned mailbox_;
   std::unordered_map<std::string, Kernel> kernels_;  // By source.
   int64_t compilations_ = 0;

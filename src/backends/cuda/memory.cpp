@@ -53,7 +53,6 @@ MemoryInfo memory_info() {
 }
 
 Owned Allocator::on_card(int64_t bytes) {
-  constexpr int kOutOfMemory = 2;
   void* address = nullptr;
   const int status = driver().allocate.attempt(&address, std::max<int64_t>(bytes, 1));
   if (status == kOutOfMemory) {

@@ -133,7 +133,6 @@ Launch write(const Task& task, const Tiling& tiling) {
               {"kScalesAreAligned", tiles.scales_are_aligned()},
               {"kStageBytes", tiles.stage_bytes()},
               {"kWPiece", problem.piece_bytes},
-              {"kReadsOnce", problem.shape.rows <= rows},
               {"kPrefetched", tiles.prefetched_steps()},
               {"kBand", tiles.row_tiles > kBand && !problem.shape.is_alone ? kBand : 0},
               {"kRounds", used.rounds},

@@ -72,7 +72,7 @@ MmaTiles::Resources MmaTiles::resources() const {
     // As kernels/tile_epilogue.cuh deals a round out to the threads.
     const int64_t own_rows = ceil_div(round_rows, splits);
     const int64_t each = ceil_div(own_rows * outputs, threads);
-    const int run = each > 4 ? 8 : each > 2 || outputs > 64 ? 4 : 2;
+    const int run = each > 4 || outputs > 128 ? 8 : each > 2 || outputs > 64 ? 4 : 2;
     const auto passes = static_cast<int>(ceil_div(own_rows * outputs, threads * run));
     const Operands& loads = problem.operands;
     const int operands = passes * (run * loads.by_element + 4 * loads.by_row + 1) + run * loads.by_column;

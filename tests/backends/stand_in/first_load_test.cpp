@@ -118,7 +118,8 @@ TEST_F(FirstLoad, TakesTheVendorsKernelOnlyIfItIsFasterAndRight) {
 }
 
 TEST_F(FirstLoad, NeverUsesAFaultyKernelAndReportsItAtEveryLoad) {
-  for (const Fault fault : {Fault::wrong_column, Fault::no_last_row, Fault::no_effect, Fault::gives_up}) {
+  for (const Fault fault :
+       {Fault::wrong_column, Fault::no_last_row, Fault::no_effect, Fault::leaves_a_letter, Fault::gives_up}) {
     for (const size_t rank : {0, 1}) {
       if (fault == Fault::gives_up && rank > 0) continue;
       std::filesystem::remove_all(cache_ / "checks");
@@ -169,6 +170,18 @@ TEST_F(FirstLoad, PassesOverAKernelThatHasStoppedTheGpu) {
     EXPECT_GT(starts, 1);
     EXPECT_THAT(used, testing::AllOf(Not(testing::IsEmpty()), Not(Contains(candidate(rank)))));
   }
+}
+
+TEST_F(FirstLoad, DoesNotBlameAKernelForAnErrorThatPasses) {
+  make_fastest(candidate(0));
+  bool has_failed = false;
+  gpu_->fault = [&, first = candidate(0), failing = int64_t{-1}](const std::string& name) mutable {
+    if (name == first && !std::exchange(has_failed, true)) failing = gpu_->launches;
+    return gpu_->launches == failing ? Fault::gives_up : Fault::none;
+  };
+  EXPECT_EQ(kernels().back(), candidate(0));
+  EXPECT_TRUE(has_failed);
+  EXPECT_THAT(warnings_, Not(HasSubstr("warning")));
 }
 
 TEST_F(FirstLoad, ChecksEvenWithNoTimeToTune) {

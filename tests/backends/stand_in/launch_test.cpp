@@ -29,7 +29,7 @@ TEST_F(Launches, FitEveryArchitectureAndSize) {
   for (const Precision precision : {Precision::bf16, Precision::int8, Precision::mxfp4}) {
     const Plan plan = two_layers(precision);
     for (const int capability : {80, 86, 87, 88, 89, 90, 100, 103, 110, 120, 121}) {
-      for (const int multiprocessors : {1, 4, 12, 16, 132}) {
+      for (const int multiprocessors : {1, 4, 12, 20, 132, 170}) {
         use_gpu(capability, multiprocessors);
         EXPECT_NO_THROW(load(plan, {}, no_progress)->run(0)) << capability << " x " << multiprocessors;
       }

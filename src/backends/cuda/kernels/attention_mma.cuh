@@ -1,15 +1,13 @@
-// Fused bf16 attention for any card from sm_80 on.
+// Fused bf16 attention for any GPU from sm_80 on.
 //
 // Requires: kDim % 8 == 0, and rows aligned to 16 bytes. Heads are padded to a multiple of 16 with zeros.
 // Method:   A warp takes 16 kDown queries through the keys, kKeys at a time, from a ring that cp.async fills. Coded
-// keys are
-//           decoded on their way into the ring. If kHoldsQueries, the queries stay in registers.
+//           keys are decoded on their way into the ring. If kHoldsQueries, the queries stay in registers.
 // Roles:    kParts warps have the same queries and scores, and some of the values' columns each: a wide head's sums
-//           would not fit one warp's registers. kSplits blocks divide the keys, so that a few queries occupy the card.
+//           would not fit one warp's registers. kSplits blocks divide the keys, so that a few queries occupy the GPU.
 //           With more than one of either there is no epilogue, and join_splits.cuh follows.
-// Layout:   Scores and sums are `mma`'s results side by side: element i of lane l is row l / 4 + 8 (i / 2 % 2) of a
-// tile of
-//           16 queries, and column 8 (i / 4) + 2 (l % 4) + i % 2.
+// Layout:   Scores and sums are `mma`'s results side by side. In lane l, element i is row l / 4 + 8 (i / 2 % 2) of a
+//           tile of 16 queries, and column 8 (i / 4) + 2 (l % 4) + i % 2.
 // Bound:    Shared memory, since every warp reads all keys; with a kDown of 2, the tensor cores.
 // Ordering: With splits, L2 is asked for the first keys before the previous kernel ends.
 #pragma once

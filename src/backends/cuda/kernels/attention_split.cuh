@@ -3,8 +3,7 @@
 // Requires: As key_share.cuh; kSplits divides 8.
 // Bound:    Latency.
 // Method:   Each block of a cluster takes a share of the keys. The blocks then deal out the queries, and each merges
-// its
-//           own queries' partial results in a fixed order.
+//           its own queries' partial results in a fixed order.
 #pragma once
 
 #include "hopper.cuh"

@@ -4,8 +4,7 @@
 // Requires: As key_share.cuh; kSplits <= 32.
 // Bound:    Latency.
 // Method:   Each of kSplits neighbouring blocks takes a share of the keys, and posts its partial results. The queries
-// are
-//           dealt out to their warps, which merge them in a fixed order.
+//           are dealt out to their warps, which merge them in a fixed order.
 #pragma once
 
 #include "key_share.cuh"

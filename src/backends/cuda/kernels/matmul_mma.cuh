@@ -2,15 +2,13 @@
 //
 // Pointers: Those of matmul_stage.cuh, and the mailbox at kMailboxAt.
 // Requires: Rows of whole, aligned 16-byte pieces; kBlock % 32 == 0. With splits, one round.
-// Bound:    With many rows, L2, a little before the tensor cores. With few, memory or latency: a block's weights are
-// then
-//           in shared memory before the previous kernel ends.
+// Bound:    With many rows, the tensor cores. With few, memory or latency: a block's weights are then in shared
+//           memory before the previous kernel ends.
 // Roles:    All warps fill a ring of kStages by cp.async, and multiply from it as warp_product.cuh says. kTeams sets of
 //           warps divide each step of K, and kSplits neighbouring blocks divide the steps.
 // Epilogue: The accumulators pass through the idle ring, in kRounds rounds. The tile's rows are dealt out to the
-// splits,
-//           which post each other their partial sums and add them up in a fixed order. If kEarly there are registers to
-//           load the epilogue's operands before the products.
+//           splits, which post each other their partial sums and add them up in a fixed order. If kEarly there are
+//           registers to load the epilogue's operands before the products.
 // Ordering: The first stages' weights load before the previous kernel ends, and L2 is asked for kPrefetched more.
 #pragma once
 

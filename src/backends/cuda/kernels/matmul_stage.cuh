@@ -45,7 +45,7 @@ class MatmulStage {
 
   TACHY_DEVICE void load_w(u32 stage, int step, bool wanted = true) const {
     TACHY_UNROLL for (int i = 0; i < C::kResults; ++i) {
-      W::template load<C::kOutputs, C::kThreads, C::kReadsOnce ? Fetch::once : Fetch::ahead, C::kWPiece, !kRagged>(
+      W::template load<C::kOutputs, C::kThreads, Fetch::ahead, C::kWPiece, !kRagged>(
           stage + kWAt, i * C::kOutputs,
           {weights(weight_rows_[i], step), kWStrideBytes, bytes_left(step, wanted) / kPacking, weight_rows_[i],
            C::kAllWeightRows});

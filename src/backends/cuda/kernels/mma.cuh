@@ -43,31 +43,26 @@ TACHY_DEVICE Pack<u32, N> load_shared(u32 address) {
   return *static_cast<const Pack<u32, N>*>(__cvta_shared_to_generic(address));
 }
 
-// How a copy uses L2.
+// How a copy uses L2. None gives it a replacement policy: from sm_90 on, NVRTC before 13.4 can miscompile that form.
 enum class Fetch {
   as_asked,
   ahead,  // It also brings in the rest of the 256 bytes around it, since memory is faster in long pieces.
-  once,   // The same, and they are the first to leave again.
 };
 
 // Starts copying 4, 8 or 16 bytes to shared memory. Unless `real` it writes zeros, and `from` may point anywhere.
 template <Fetch kFetch = Fetch::as_asked, int kBytes = 16>
 TACHY_DEVICE void copy_async(u32 to, const void* from, bool real) {
-  u64 policy = 0;
-#define TACHY_COPY(form, last)                                                                        \
-  asm volatile("{ .reg .pred p; setp.eq.u32 p, %2, 0; cp.async." form " [%0], [%1], %3, p" last "; }" \
-               :                                                                                      \
-               : "r"(to), "l"(from), "r"(u32{real}), "n"(kBytes), "l"(policy)                         \
+#define TACHY_COPY(form)                                                                      \
+  asm volatile("{ .reg .pred p; setp.eq.u32 p, %2, 0; cp.async." form " [%0], [%1], %3, p; }" \
+               :                                                                              \
+               : "r"(to), "l"(from), "r"(u32{real}), "n"(kBytes)                              \
                : "memory")
   if constexpr (kBytes < 16) {
-    TACHY_COPY("ca.shared.global.L2::128B", "");  // Only whole pieces of 16 bytes can pass L1 by.
-  } else if constexpr (kFetch == Fetch::once) {
-    asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
-    TACHY_COPY("cg.shared.global.L2::cache_hint.L2::256B", ", %4");
+    TACHY_COPY("ca.shared.global.L2::128B");  // Only whole pieces of 16 bytes can pass L1 by.
   } else if constexpr (kFetch == Fetch::ahead) {
-    TACHY_COPY("cg.shared.global.L2::256B", "");
+    TACHY_COPY("cg.shared.global.L2::256B");
   } else {
-    TACHY_COPY("cg.shared.global", "");
+    TACHY_COPY("cg.shared.global");
   }
 #undef TACHY_COPY
 }

@@ -19,7 +19,7 @@ TACHY_DEVICE int weight_shift(const Args& args, int row) {
   }
 }
 
-// Past x's ends a convolution reads zeros. Other matmuls read its last row again, for results that go nowhere.
+// Past x's ends a convolution reads zeros. Other matmuls may read its last row again, for results that go nowhere.
 template <class C>
 TACHY_DEVICE bool is_read(int row, int rows) {
   return !C::kConvolves || (row >= 0 && row < rows);

@@ -1,5 +1,4 @@
-// A matrix of `kRows` rows of `kBytes` bytes in shared memory, as cp.async fills it and tensor cores' operands are
-// read.
+// A matrix of `kRows` rows of `kBytes` bytes in shared memory, laid out for cp.async and for tensor cores' operands.
 //
 // Layout: Panels up to 128 bytes wide lie one after another. Within a panel, a row's pieces of `kUnit` bytes are
 //         permuted by an exclusive or with the row's number, so that neighbouring rows put the same piece in different

@@ -9,8 +9,9 @@ namespace tachy::device {
 template <class Part, int kRows, int kOutputs, int kThreads, bool kRagged>
 class TileEpilogue {
   static constexpr int kPerThread = ceil_div(kRows * kOutputs, kThreads);
-  static constexpr int kRun = kPerThread > 4 ? 8 : kPerThread > 2 || kOutputs > 64 ? 4 : 2;
+  static constexpr int kRun = kPerThread > 4 || kOutputs > 128 ? 8 : kPerThread > 2 || kOutputs > 64 ? 4 : 2;
   static constexpr int kLanes = kOutputs / kRun;
+  static_assert(kLanes <= 32, "a Fragment takes more lanes to be the whole block");
   static constexpr int kRowsPerPass = kThreads / kLanes;
   static constexpr int kPasses = ceil_div(kRows, kRowsPerPass);
   using F = Fragment<kRun, 1, kLanes, kRagged>;

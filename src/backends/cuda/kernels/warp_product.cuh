@@ -1,11 +1,9 @@
 // A warp's part of matmul_mma.cuh's tile: its accumulators, and the products that it adds to them from a stage.
 //
-// Layout: The weights are `mma`'s tall operand, so x pads to a multiple of 8 rows instead of 16. Accumulator [m][n][i]
-// of
-//         lane l is the warp's weight row 16 m + 8 (i / 2) + l / 4, times its row 8 n + 2 (l % 4) + i % 2 of x.
-// Method: A warp holds a slice of kSliceBytes of all its weight rows in registers, and runs eight rows of x at a time
-// past
-//         them. The products of a run of x that has one scale start afresh, and are scaled as they are added.
+// Layout: The weights are `mma`'s tall operand, so x pads to a multiple of 8 rows instead of 16. In lane l, accumulator
+//         [m][n][i] is the warp's weight row 16 m + 8 (i / 2) + l / 4, times its row 8 n + 2 (l % 4) + i % 2 of x.
+// Method: A warp holds a slice of kSliceBytes of all its weight rows in registers, and multiplies it by eight rows of x
+//         at a time. The products of a run of x that has one scale start afresh, and are scaled as they are added.
 #pragma once
 
 #include "matmul_stage.cuh"
