@@ -60,8 +60,8 @@ struct Tiles {
     const double products = down * keys * padded_dim / 16.0 * card.architecture().mma_cycles;
     const double softmax = down * (keys * 5.0 + 100) + keys * padded_dim / 4.0 / warps;
     const double shared = resident * (keys * (warps + 1.5) + (holds_queries ? 0 : 8 * query_tiles)) * padded_dim / 32.0;
-    const double tile =
-        std::hypot(in_quarter * products + softmax + (in_quarter - 1) * softmax / 2, shared) + (stages > 2 ? 200 : 400);
+    const double issued = in_quarter * products + softmax + (in_quarter - 1) * softmax / 2;
+    const double tile = std::sqrt(issued * issued + shared * shared) + (stages > 2 ? 200 : 400);
     return ceil_div(each, resident) * (ceil_div(shape.keys(), keys) * tile + 2500);
   }
 };

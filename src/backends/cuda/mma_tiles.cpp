@@ -142,8 +142,9 @@ double MmaTiles::cycles(const Resources& used) const {
   const int64_t waves = ceil_div(blocks_each(), used.capacity);
   // A ring must also hold enough to keep memory busy.
   const double trips = row_tiles > 4 * shape.products ? 0 : waves * (steps > stages ? steps / (stages - 1.0) : 1);
-  return std::hypot(slowest({blocks_each() * busy, waves * alone}),
-                    slowest({weight_bytes / kFromMemory / problem.multiprocessors, trips * kMemoryLatency}));
+  const double computing = slowest({blocks_each() * busy, waves * alone});
+  const double loading = slowest({weight_bytes / kFromMemory / problem.multiprocessors, trips * kMemoryLatency});
+  return std::sqrt(computing * computing + loading * loading);
 }
 
 bool MmaTiles::would_crowd(const Resources& used) const {
