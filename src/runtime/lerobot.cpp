@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <cctype>
 #include <map>
 #include <ranges>
@@ -38,10 +39,10 @@ void refuse_other_models(const Json& config) {
   for (const char* key : {"adapt_to_pi_aloha", "use_delta_joint_actions_aloha"}) {
     if (is_set(config, key)) throw config[key].unexpected("false: LeRobot 0.3's ALOHA conversions are not supported");
   }
-  // LeRobot and its forks turn new mathematics on with such flags.
+  // LeRobot and its forks turn new mathematics on with such flags. Release 0.3 saves use_cache, which is on by default.
+  constexpr auto kKnown = std::to_array<std::string_view>({"use_amp", "use_cache", "use_peft", "use_relative_actions"});
   for (const auto& [key, value] : config.members()) {
-    const bool is_known = key == "use_amp" || key == "use_peft" || key == "use_relative_actions";
-    if (key.starts_with("use_") && !is_known && config.find_set(key)) {
+    if (key.starts_with("use_") && std::ranges::count(kKnown, key) == 0 && config.find_set(key)) {
       throw value.unexpected("false: tachy does not know this setting. If it only affects training, set it to false");
     }
   }
