@@ -11,6 +11,7 @@ from ._locate import PROGRAM, locate
 SWITCHES = {
     "--all-lengths",
     "--all-tokens",
+    "--allow-clipping",
     "--continued",
     "--greedy",
     "--json",
