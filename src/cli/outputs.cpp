@@ -15,14 +15,21 @@ namespace {
 namespace fs = std::filesystem;
 using Names = std::set<std::string>;
 
-// Any other argument is taken for an input, so that a new flag is safe without being listed.
 const Names kOutputFlags{"--out", "--plot", "--trace"};
-const Names kTextFlags{"--prompt", "--system"};
+// Results are often sorted into folders named after these, as in `--precision fp8 --out fp8/calibration.json`.
+const Names kSettingFlags{"--device", "--domain", "--kernels", "--precision", "--prompt", "--size", "--system"};
 const Names kModelFlags{"MODEL", "--model"};
 // No checkpoint, recording or video is made of these, so a result that is kept beside one may be written again.
 const Names kResultExtensions{".html", ".npy", ".svg"};
 // Below a model's folder: params/ or assets/OWNER/ROBOT/, in a training step's folder. Links may form a loop.
 constexpr int kModelDepth = 4;
+
+// Any argument but an output, a setting or a number, so that a new flag is safe without being listed.
+bool may_name_an_input(const CLI::Option& option) {
+  const std::string type = option.get_type_name();
+  const bool is_number = type.starts_with("INT") || type.starts_with("UINT") || type.starts_with("FLOAT");
+  return !is_number && !kOutputFlags.contains(option.get_name()) && !kSettingFlags.contains(option.get_name());
+}
 
 bool is_same_file(const fs::path& one, const fs::path& other) {
   std::error_code absent;
@@ -77,8 +84,7 @@ void refuse_inputs_as_outputs(const CLI::App& command) {
     }
     if (!fs::is_regular_file(output, unreadable)) continue;
     for (const CLI::Option* other : command.get_options()) {
-      if (is_output(other) || kTextFlags.contains(other->get_name())) continue;
-      refuse_if_input(option->get_name(), output, *other);
+      if (may_name_an_input(*other)) refuse_if_input(option->get_name(), output, *other);
     }
     io::mark_as_output(output);
   }

@@ -97,6 +97,15 @@ def test_a_result_beside_a_checkpoint_is_written_again_and_keeps_its_mode(act, u
     assert out.stat().st_mode & 0o777 == mode
 
 
+@pytest.mark.parametrize(("flag", "value"), [("--precision", "fp32"), ("--seed", "1")])
+def test_a_folder_named_after_a_setting_is_no_input(act, flag, value):
+    out = Path(value, "actions")
+    out.parent.mkdir()
+    out.write_bytes(b"old")
+    act.flags |= {"--noise": None, flag: value, "--out": out}
+    assert act.actions().shape == (50, 7)
+
+
 def test_a_folder_that_is_filled_keeps_its_mode(save, tmp_path):
     (tmp_path / "saved").mkdir(0o700)
     assert save("demo", "--precision", "fp8").stat().st_mode & 0o777 == 0o700
