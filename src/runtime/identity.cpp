@@ -121,8 +121,9 @@ class Description {
 std::string identity_of(const std::string& weights, const Processor& processor, const ActionModel& model) {
   const Engine& engine = model.engine();
   Description description;
+  // One GPU differs from another only as two tunings do, by rounding, and a cluster's replicas may have either.
   description.add(std::string_view(TACHY_VERSION), weights, processor.spec(), model.options(), engine.precision(),
-                  engine.executor().usage().device);
+                  engine.is_on_gpu());
   return description.digest();
 }
 
