@@ -9,7 +9,7 @@ namespace tachy::accuracy {
 struct CalibrationOptions {
   double max_error = 0.05;
   double percentile = 100;    // Of the observations' largest magnitudes, by nearest rank.
-  double margin = 1.25;       // What that is multiplied by.
+  double margin = 2.5;        // What that is multiplied by. Room costs FP8 little, and a clipped request fails.
   size_t probes = 8;          // The observations on which rules are tried, and matmuls ranked if some must stay wider.
   std::optional<bool> rules;  // Whether to try them. By default, in every precision but fp8.
 };

@@ -102,7 +102,7 @@ void add_calibrate(CLI::App& app) {
       ->check(any_error());
   command.add_option("--percentile", wanted->percentile, "Of the records' largest values at a matmul (default: 100)")
       ->check(between(50, 100));
-  command.add_option("--margin", wanted->margin, "What that is multiplied by (default: 1.25)")->check(between(1, 1000));
+  command.add_option("--margin", wanted->margin, "What that is multiplied by (default: 2.5)")->check(between(1, 1000));
   command.add_option("--probes", wanted->probes, "Try rules and rank matmuls on so many records (default: 8)")
       ->check(CLI::Range(1, 100'000));
   command.add_flag_function(

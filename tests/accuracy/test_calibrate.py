@@ -64,6 +64,15 @@ def test_ranges_are_a_percentile_of_the_records_times_the_margin(calibrate, reco
     assert ranges("--samples", 4, "--margin", 1, "--percentile", 75) == pytest.approx(np.sort(alone, 0)[2])
 
 
+def test_the_default_margin_has_room_for_other_episodes(calibrate, as_json):
+    def saturated(*flags):
+        calibrate("--max-error", 9, "--samples", 4, *flags)
+        return as_json("demo", "--calibration", "c.json", "--seed", 7, "--episodes", 10, "--device", "cpu")["saturated"]
+
+    assert saturated("--margin", 1.25) > 0
+    assert saturated() == 0
+
+
 def test_a_server_counts_saturations_and_replays(calibrate, tachy, recording, device):
     calibration = calibrate("--max-error", 9, "--margin", 4, device=device)
     requests = list(map(request_of, records.read(recording, 3)))

@@ -115,7 +115,7 @@ def test_a_saved_checkpoint_is_calibrated_afresh(tachy, as_json, recording):
     Path("c.json").write_text(json.dumps(first), encoding="utf-8")
     assert tachy("quantize", "demo", "--calibration", "c.json", "--out", "saved").returncode == 0
 
-    again = {site["weights"][0]: site for site in calibrate("saved", "--margin", 2.5)["matmuls"]}
+    again = {site["weights"][0]: site for site in calibrate("saved", "--margin", 5)["matmuls"]}
     assert again[last["weights"][0]]["range"] == pytest.approx(2 * 64 * last["range"], rel=0.3)
     assert {site["precision"] for name, site in again.items() if "vision" in name} == {"bf16"}
     assert {site["precision"] for name, site in again.items() if "language" in name and "mlp" in name} == {"nvfp4"}
