@@ -77,7 +77,7 @@ TEST(Processor, ReanchorsThePreviousChunkAsLerobotDoes) {
   const auto example = io::Json::read(test::repository() / "tests/fixtures/lerobot/reanchoring.json");
   PolicySpec spec = template_spec("template");
   spec.relative_dimensions = {0, 1, 2, 4, 5, 6};
-  spec.allowed = {Risk::far_previous_actions};
+  spec.allowed = {Risk::far_state, Risk::far_previous_actions};
   Observation observation = any_observation();
   observation.state = numbers<float>(example["state"]);
   observation.continuation = {numbers<float>(example["previous"]), 1, 2};

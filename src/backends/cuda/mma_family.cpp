@@ -21,7 +21,7 @@ struct Tile {
   int splits;
 };
 
-// With the deepest ring that fits, and with one that leaves room for another block, of this kernel or the next.
+// With the deepest ring that fits, and with those that leave room for more blocks, of this kernel or the next.
 void add_rings(MmaTiles tiles, std::vector<Offer>& offers) {
   const MatmulShape& shape = tiles.shape;
   const int64_t all_steps = shape.taps * ceil_div(shape.depth_bytes, tiles.step_bytes);
@@ -31,8 +31,10 @@ void add_rings(MmaTiles tiles, std::vector<Offer>& offers) {
   // Memory gives half lines at half its rate.
   const bool is_too_short = shape.rows <= kFewRows && tiles.step_bytes < 128 && shape.depth_bytes > 64;
   if (has_idle_split || is_too_long || is_too_short) return;
+  const int64_t most = tiles.problem.shared_limit;
+  const int64_t for_two = tiles.problem.architecture.shared_per_multiprocessor / 2 - 1024;
   int previous = 0;
-  for (const int64_t room : {tiles.problem.shared_limit, tiles.problem.shared_limit / 2 - 1024}) {
+  for (const int64_t room : {most, std::min(most, for_two), most / 2 - 1024}) {
     tiles.stages = static_cast<int>(std::min<int64_t>({room / tiles.stage_bytes(), tiles.steps, kMostStages}));
     if (tiles.stages == std::exchange(previous, tiles.stages)) continue;
     if (tiles.stages < std::min<int64_t>(tiles.steps, 2)) continue;

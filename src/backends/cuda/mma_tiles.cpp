@@ -57,8 +57,9 @@ MmaTiles::Resources MmaTiles::resources() const {
                           (shape.is_packed ? 16 : 0) + (shape.convolves ? 44 : 36);
   const int64_t ring_bytes = stages * stage_bytes();
   // Past these counts of accumulators the compiler often spills, whatever else the loop holds.
-  if (sums > (shape.block > 0 ? 72 : 144) || multiplying > registers_with(warps) || ring_bytes > problem.shared_limit)
-    return {};
+  // Some GPUs widen FP8 operands in registers.
+  const int most_sums = shape.block > 0 ? 72 : shape.matmul.x.dtype == DType::e4m3 ? 112 : 144;
+  if (sums > most_sums || multiplying > registers_with(warps) || ring_bytes > problem.shared_limit) return {};
 
   for (int rounds = sums > 128 || (sums > 96 && splits == 1) ? 2 : 1; rounds <= (splits > 1 ? 1 : across); ++rounds) {
     const int round_across = static_cast<int>(ceil_div(across, rounds));

@@ -11,12 +11,12 @@ struct MmaProblem {
       : shape(std::get<Matmul>(task.step.work)),
         multiprocessors(task.card.multiprocessors),
         architecture(task.card.architecture()),
-        shared_limit(task.shared_limit()) {}
+        shared_limit(architecture.portable().shared_per_block()) {}
 
   MatmulShape shape;
   int multiprocessors;
   Architecture architecture;
-  int64_t shared_limit;
+  int64_t shared_limit;  // The same on every GPU, so that all run the forms that have been tested.
   Operands operands = shape.epilogue_operands();
   // The bytes of x for one byte of w.
   int packing = !shape.is_packed ? 1 : shape.matmul.w.dtype == DType::e2m1 ? 4 : 2;

@@ -22,10 +22,9 @@ struct Tiles {
   int outputs = weight_rows / shape.results;
   int64_t blocks = shape.column_tiles(outputs) * shape.products;
   int64_t steps = ceil_div(shape.depth, 4 * values_of(shape) * warps);
-  int64_t across = ceil_div(shape.rows, 8);
   int64_t shared_bytes = warps * shape.rows * (weight_rows + 4) * 4;
   // For the ring and its addresses, the sums, x, and the rest.
-  int64_t registers = (ahead * 6 + 2) * weight_rows / 8 + across * (weight_rows / 4 + 8) + 24;
+  int64_t registers = (ahead * 6 + 2) * weight_rows / 8 + weight_rows / 4 + 32;
   // How many of them a thread would lack; the compiler can often do without a few.
   int64_t shortage = registers - std::min<int64_t>(kRegisterFile / (32 * warps * resident) / 8 * 8, 255);
 

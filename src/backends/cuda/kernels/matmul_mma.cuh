@@ -190,7 +190,8 @@ class MatmulMma {
       const int owner = i % C::kSplits;
       const Letter<4> letter{slots(i, quad) + (split() - (split() > owner)) * kQuads,
                              is_true_row(i) && owner != split()};
-      letter.post(own_sums(min(i, kRoundRows - 1), quad));
+      // Without a letter it reads a row of another split, which no thread of this block writes any more.
+      letter.post(own_sums(letter.exists ? i : (split() + 1) % C::kSplits, quad));
     }
   }
 

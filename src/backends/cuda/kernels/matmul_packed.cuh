@@ -1,4 +1,4 @@
-// x w^T for a few rows of bf16 and packed weights, on any card from sm_80 on.
+// x w^T for up to eight rows of bf16 and packed weights, on any GPU from sm_80 on.
 //
 // Pointers: x, w, w's scales.
 // Requires: Rows of w in whole, aligned 16-byte pieces.
@@ -20,14 +20,13 @@ template <class C, class P>
 class MatmulPacked {
   static constexpr int kWeightRows = C::kOutputs * C::kResults;
   static constexpr int kDown = kWeightRows / 16;
-  static constexpr int kAcross = ceil_div(C::kRows, 8);
   static constexpr int kWarps = C::kThreads / 32;
   static constexpr int kValues = kSame<typename C::W, e2m1> ? 32 : 16;
   static constexpr int kSteps = ceil_div(C::kDepth, 4 * kValues * kWarps);
   static constexpr bool kLastStepIsShort = C::kDepth % (4 * kValues * kWarps) != 0;
   using Run = PackedRun<C, kValues, kLastStepIsShort>;
   using Runs = Run[2 * kDown];  // Of weight rows `group()`, and every eighth after it.
-  using Sums = float[kDown][kAcross][4];
+  using Sums = float[kDown][4];
 
  public:
   using Shared = float[kWarps][C::kRows][kWeightRows + 4];
@@ -37,10 +36,9 @@ class MatmulPacked {
   TACHY_DEVICE void run() const {
     Sums sums = {};
     multiply(sums);
-    TACHY_UNROLL for (int i = 0; i < kDown * kAcross * 4; ++i) {
-      const int row = i / 4 % kAcross * 8 + threadIdx.x % 4 * 2 + i % 2;
-      const int weight_row = i / 4 / kAcross * 16 + i % 4 / 2 * 8 + group();
-      if (row < C::kRows) shared_[threadIdx.x / 32][row][weight_row] = sums[i / 4 / kAcross][i / 4 % kAcross][i % 4];
+    TACHY_UNROLL for (int i = 0; i < kDown * 4; ++i) {
+      const int row = threadIdx.x % 4 * 2 + i % 2;
+      if (row < C::kRows) shared_[threadIdx.x / 32][row][i / 2 * 8 + group()] = sums[i / 4][i % 4];
     }
     P::template visit<C::kOutputs>(blockIdx.x, [&]<class Part>(Part, int begin) {
       TileEpilogue<Part, C::kRows, C::kOutputs, C::kThreads, P::template kRagged<C::kOutputs>> epilogue(
@@ -76,7 +74,7 @@ class MatmulPacked {
     Runs ring[C::kAhead];
     TACHY_UNROLL for (int step = 0; step < C::kAhead; ++step) load(ring[step], step);
     wait_for_previous(args_);
-    constexpr int kUnroll = kAcross == 1 && kSteps <= 8 ? kSteps : 1;  // With more rows it measured as a loss.
+    constexpr int kUnroll = kSteps <= 8 ? kSteps : 1;
 #pragma unroll kUnroll
     for (int first = 0; first < kSteps; first += C::kAhead) {
       TACHY_UNROLL for (int i = 0; i < C::kAhead; ++i) {
@@ -88,19 +86,18 @@ class MatmulPacked {
   }
 
   TACHY_DEVICE void add_step(Sums& sums, const Runs& runs, u32 column) const {
+    const int row = own_.first + min(group(), C::kRows - 1);  // Sums of the repeated rows are dropped.
+    const auto* from =
+        reinterpret_cast<const Pack<u32, 4>*>(pointer<const bf16>(args_, 0) + row * C::kXStride + column);
     TACHY_UNROLL for (int first = 0; first < kValues; first += 8) {
-      Pack<u32, 4> x[kAcross] = {};
-      TACHY_UNROLL for (int n = 0; n < kAcross; ++n) {
-        const int row = own_.first + min(n * 8 + group(), C::kRows - 1);  // Sums of the repeated rows are dropped.
-        const bf16* from = pointer<const bf16>(args_, 0) + row * C::kXStride + column + first;
-        if (!kLastStepIsShort || column < C::kDepth) x[n] = *reinterpret_cast<const Pack<u32, 4>*>(from);
-      }
+      Pack<u32, 4> x = {};
+      if (!kLastStepIsShort || column < C::kDepth) x = from[first / 8];
       TACHY_UNROLL for (int m = 0; m < kDown; ++m) {
         const Pack<u32, 4> upper = runs[2 * m].expand(first);
         const Pack<u32, 4> lower = runs[2 * m + 1].expand(first);
         TACHY_UNROLL for (int i = 0; i < 4; i += 2) {
           const u32 w[4] = {upper.at[i], lower.at[i], upper.at[i + 1], lower.at[i + 1]};
-          TACHY_UNROLL for (int n = 0; n < kAcross; ++n) mma<bf16>(sums[m][n], w, x[n].at[i], x[n].at[i + 1]);
+          mma<bf16>(sums[m], w, x.at[i], x.at[i + 1]);
         }
       }
     }
