@@ -53,12 +53,13 @@ MmaTiles::Resources MmaTiles::resources() const {
   const int threads = 32 * warps;
   const int sums = down * across * 4;
   // Beside the accumulators: a slice of w, two of x, a run's products or an expansion's temporaries, and addresses.
-  const int multiplying = sums + (down + 1) * slice_bytes() / 8 + (shape.block > 0 ? 8 * down + 4 : 0) +
+  // Some GPUs hold FP8 operands widened.
+  const int operand_bytes = slice_bytes() * (shape.matmul.x.dtype == DType::e4m3 ? 2 : 1);
+  const int multiplying = sums + (down + 1) * operand_bytes / 8 + (shape.block > 0 ? 8 * down + 4 : 0) +
                           (shape.is_packed ? 16 : 0) + (shape.convolves ? 44 : 36);
   const int64_t ring_bytes = stages * stage_bytes();
   // Past these counts of accumulators the compiler often spills, whatever else the loop holds.
-  // Some GPUs widen FP8 operands in registers.
-  const int most_sums = shape.block > 0 ? 72 : shape.matmul.x.dtype == DType::e4m3 ? 112 : 144;
+  const int most_sums = shape.block == 0 ? 144 : shape.is_integer ? 72 : 56;
   if (sums > most_sums || multiplying > registers_with(warps) || ring_bytes > problem.shared_limit) return {};
 
   for (int rounds = sums > 128 || (sums > 96 && splits == 1) ? 2 : 1; rounds <= (splits > 1 ? 1 : across); ++rounds) {

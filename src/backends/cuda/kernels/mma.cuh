@@ -5,6 +5,19 @@
 
 namespace tachy::device {
 
+// Hopper, B200 and Thor have FP8 only in other instructions. The compiler's stand-in for this one takes so many
+// registers that it spills.
+inline constexpr bool kHasFp8Mma = __CUDA_ARCH__ == 890 || __CUDA_ARCH__ >= 1200;
+
+struct f16;
+
+// A pair of e4m3, exactly.
+TACHY_DEVICE u32 to_f16(u16 pair) {
+  u32 wide;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(wide) : "h"(pair));
+  return wide;
+}
+
 // sums[16, 8] += a[16, 32 bytes] b[8, 32 bytes]^T. Lane l holds columns 2 (l % 4) and the next, of rows l / 4 and 8 on.
 template <class T>
 TACHY_DEVICE void mma(SumOf<T> (&sums)[4], const u32 (&a)[4], u32 b0, u32 b1) {
@@ -14,8 +27,19 @@ TACHY_DEVICE void mma(SumOf<T> (&sums)[4], const u32 (&a)[4], u32 b0, u32 b1) {
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
   if constexpr (kSame<T, i8>) {
     TACHY_MMA("m16n8k32.row.col.s32.s8.s8.s32", "+r");
-  } else if constexpr (kSame<T, e4m3>) {
+  } else if constexpr (kSame<T, f16>) {
+    TACHY_MMA("m16n8k16.row.col.f32.f16.f16.f32", "+f");
+  } else if constexpr (kSame<T, e4m3> && kHasFp8Mma) {
     TACHY_MMA("m16n8k32.row.col.f32.e4m3.e4m3.f32", "+f");
+  } else if constexpr (kSame<T, e4m3>) {
+    // Both operands take the terms in the same other order, and calls with the same operand share its conversion.
+    TACHY_UNROLL for (int half = 0; half < 2; ++half) {
+      const u32 b = half == 0 ? b0 : b1;
+      const u32 upper = a[2 * half];
+      const u32 lower = a[2 * half + 1];
+      mma<f16>(sums, {to_f16(upper), to_f16(lower), to_f16(upper >> 16), to_f16(lower >> 16)}, to_f16(b),
+               to_f16(b >> 16));
+    }
   } else {
     TACHY_MMA("m16n8k16.row.col.f32.bf16.bf16.f32", "+f");
   }
