@@ -92,11 +92,12 @@ def test_refusals(run, tmp_path, file, change, flags, message):
 
 
 def test_a_forgotten_name_after_out_costs_no_picture(tachy, tmp_path):
-    write_dinov2(tmp_path)
+    (model := tmp_path / "model").mkdir()
+    write_dinov2(model)
     files = [tmp_path / "a.png", tmp_path / "b.png"]
     for file in files:
         picture(40, 67).save(file)
-    assert "ends in .npy" in tachy("embed", tmp_path, "--out", *files).stderr
+    assert "ends in .npy" in tachy("embed", model, "--out", *files).stderr
     assert files[0].read_bytes() == files[1].read_bytes()
 
 

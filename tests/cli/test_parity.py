@@ -31,6 +31,8 @@ def test_variant(make_request, small, fixtures, tmp_path, device, name):
     write_variant(name, small, folder)
     request = make_request(folder, folder)
     request.flags |= {"--device": device, "--precision": "fp32"}
+    if name in ("cameras_renamed", "one_camera"):  # The slot of the base camera, or of its name, stays empty.
+        request.robot["cameras"].insert(0, {"key": "base_0_rgb", "presence": "optional"})
     actions, expected = request.actions(), np.load(fixtures / "lerobot/variants.npz")[name]
     assert actions.shape == expected.shape
     # Joint by joint and about each one's mean, so that no joint's units or offset can hide another's error.
