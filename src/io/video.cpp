@@ -38,7 +38,8 @@ std::vector<fs::path> list_frames(const fs::path& folder) {
     if (is_frame(path)) sorted.emplace(natural_key(path.filename().string()), path);
   }
   if (failure) throw Error("cannot read {}: {}", folder.string(), failure.message());
-  if (sorted.empty()) throw Error("{} holds no JPEG, PNG, WebP or BMP file; expected the frames of one video", folder.string());
+  if (sorted.empty())
+    throw Error("{} holds no JPEG, PNG, WebP or BMP file; expected the frames of one video", folder.string());
   std::vector<fs::path> paths;
   paths.reserve(sorted.size());
   for (const auto& [key, path] : sorted) paths.push_back(path);

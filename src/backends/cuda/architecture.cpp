@@ -13,8 +13,8 @@ constexpr int64_t kKB = 1024;
 constexpr bool kYes = true;
 constexpr bool kNo = false;
 
-// Before 12.9, NVRTC serialises the `wgmma` of some kernels for sm_90. The other releases are the first that know the
-// architecture.
+// Before 12.9, NVRTC serialises the `wgmma` of some kernels for sm_90. For the other architectures, the release is the
+// first that knows them.
 // clang-format off
 constexpr std::array<Architecture, 10> kArchitectures{{
     // sm  shared     threads  NVRTC    FP8   dependent  clusters  wgmma  block-scaled  mma

@@ -70,8 +70,7 @@ struct Launch {
   std::vector<Launch> before;
   int64_t own_bytes = 0;
 
-  // Started early, its blocks would crowd onto the multiprocessors that fall idle first, which costs more than it
-  // saves.
+  // Started early, its blocks would crowd onto the multiprocessors that fall idle first, and take longer.
   bool would_crowd = false;
   bool overlaps = false;  // Whether it may start before the previous kernel ends; the schedule decides.
 

@@ -43,8 +43,8 @@ void add_rings(MmaTiles tiles, std::vector<Offer>& offers) {
   }
 }
 
-// The best few ways to run a tile. A warp takes `across` times 8 rows of x, `down` times 16 of w, and `share` bytes of
-// a step.
+// The best few ways to run a tile. A warp takes `across` times 8 rows of x, `down` times 16 rows of w, and `share`
+// bytes of each step.
 std::vector<Offer> offers_for(const MmaProblem& problem, const Tile& tile) {
   const MatmulShape& shape = problem.shape;
   const bool is_few = shape.rows <= kFewRows;

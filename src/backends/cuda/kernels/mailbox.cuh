@@ -18,8 +18,7 @@ struct Letter {
   Words* slot;
   bool exists;  // If not, posting it does nothing, and it reads as zeros.
 
-  // The words are floats or pairs of bf16. They travel inverted, and the one NaN that would then be zero becomes
-  // another.
+  // The words are floats or pairs of bf16. They travel inverted; the one NaN that would be zero becomes another.
   TACHY_DEVICE void post(Words words) const {
     TACHY_UNROLL for (u32& word : words.at) word = max(~word, 1U);
     write(words);
