@@ -67,12 +67,15 @@ class Request:
             "--device": "cpu",
         }
 
-    def run(self):
+    def arguments(self):
         if self.robot and self.flags.get("--robot") is None:
             self.use_robot()
         images = [part for name, file in self.images for part in ("--image", f"{name}={file}")]
         flags = [part for flag in self.flags.items() if flag[1] is not None for part in flag]
-        return run("act", self.model, *images, *flags, *(f"--override={text}" for text in self.overrides))
+        return ["act", self.model, *images, *flags, *(f"--override={text}" for text in self.overrides)]
+
+    def run(self):
+        return run(*self.arguments())
 
     def use_robot(self, **settings):
         self.robot_file.write_text(json.dumps({"version": 1, **self.robot, **settings}), encoding="utf-8")

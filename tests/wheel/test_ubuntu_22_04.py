@@ -56,9 +56,7 @@ class System:
         return subprocess.check_output([*launcher, *command], cwd=self.folder, env=variables, text=True, timeout=1200)
 
     def act(self, request, cpu="orin"):
-        images = [f"--image={name}={file}" for name, file in request.images]
-        flags = [f"{flag}={value}" for flag, value in request.flags.items()]
-        self.run(self.program, "act", request.model, *images, *flags, cpu=cpu)
+        self.run(self.program, *request.arguments(), cpu=cpu)
         return np.load(request.flags["--out"])
 
 

@@ -60,8 +60,7 @@ def test_python_and_the_command_give_lerobots_actions(installed, small, fixtures
     assert score(actions, np.load(case / "expected_small.npy"))[1] <= 1e-4
 
     request = make_request(small, case)
-    images = [f"--image={name}={file}" for name, file in request.images]
-    installed.run("tachy", "act", small, *images, *(f"{flag}={value}" for flag, value in request.flags.items()))
+    installed.run("tachy", *request.arguments())
     assert np.array_equal(np.load(request.flags["--out"]), actions)
 
 
