@@ -38,8 +38,10 @@ std::string build_digest() {
   Parts parts{digest(io::map_file("/proc/self/exe").bytes()), std::to_string(hwy::SupportedTargets())};
   dl_iterate_phdr(add_library, &parts);
   std::error_code absent;
-  for (const fs::path& table : fs::directory_iterator(cuda::cache_folder() / "tuning", absent)) {
-    parts.insert(digest(cuda::read_cached(table)));
+  for (const char* choices : {"tuning", "checks"}) {
+    for (const fs::path& file : fs::directory_iterator(cuda::cache_folder() / choices, absent)) {
+      parts.insert(digest(cuda::read_cached(file)));
+    }
   }
   return digest(fmt::format("{}", fmt::join(parts, ";")));
 }

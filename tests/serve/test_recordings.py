@@ -129,6 +129,17 @@ def test_another_build_need_only_be_close(recorded, tiny, program, tmp_path):
     assert verdicts(result) == (0, 3, 0)
 
 
+@pytest.mark.parametrize("choices", ["tuning", "checks"])
+def test_other_choices_of_kernels_need_only_be_close(recorded, replay, tiny, tmp_path, monkeypatch, choices):
+    other = Folder(tiny, tmp_path / "other")
+    with other.tensors() as tensors:
+        tensors["model.action_out_proj.bias"][0] += 1e-5  # As another kernel's rounding might.
+    (tmp_path / choices).mkdir()
+    (tmp_path / choices / "sm89x128").write_text("other kernels", encoding="utf-8")
+    monkeypatch.setenv("TACHY_CACHE", str(tmp_path))
+    assert verdicts(replay(recorded[0], model=other.path)) == (0, 3, 0)
+
+
 def test_a_recording_and_what_it_shows_are_private(recorded, replay, tmp_path):
     assert replay(recorded[0], "--show", tmp_path).returncode == 0
     paths = recorded[0], recorded[0] / "000001.tachy", tmp_path / "000001/000001"
