@@ -47,5 +47,5 @@ target_include_directories(image_codecs SYSTEM INTERFACE ${stb_INCLUDE_DIR})
 target_link_libraries(image_codecs INTERFACE JPEG::JPEG PNG::PNG PkgConfig::exif PkgConfig::webpdemux PkgConfig::webp)
 # stb_image leaves the unused part of a palette uninitialised, and a damaged file can point into it.
 if(CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 12)
-  set_source_files_properties(src/io/image_bmp.cpp PROPERTIES COMPILE_OPTIONS -ftrivial-auto-var-init=pattern)
+  set_source_files_properties(src/io/image/bmp.cpp PROPERTIES COMPILE_OPTIONS -ftrivial-auto-var-init=pattern)
 endif()

@@ -1,7 +1,6 @@
 # The server and its recordings. Only the program links them.
 tachy_folder(serve USES tachy_chat tachy_runtime Boost::headers PkgConfig::xxhash Threads::Threads)
-target_include_directories(tachy_serve SYSTEM PRIVATE ${msgpack_INCLUDE_DIR})
-target_compile_definitions(tachy_serve PRIVATE MSGPACK_NO_BOOST TACHY_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(tachy_serve PRIVATE TACHY_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tachy PRIVATE tachy_serve)
 
 if(TACHY_TESTS)

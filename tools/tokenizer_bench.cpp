@@ -5,7 +5,7 @@
 #include <ctime>
 
 #include "io/json.h"
-#include "runtime/policy_tokenizer.h"
+#include "tasks/policy/processing/policy_tokenizer.h"
 
 namespace {
 

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "accuracy/subject.h"
 #include "models/cosmos3/checkpoint.h"
-#include "runtime/clip_model.h"
+#include "models/cosmos3/network.h"
+#include "tools/accuracy/subject.h"
 
 namespace tachy::accuracy {
 

@@ -1,6 +1,6 @@
 #include "accuracy/policy_subject.h"
 
-#include "runtime/noise.h"
+#include "engine/noise.h"
 
 namespace tachy::accuracy {
 

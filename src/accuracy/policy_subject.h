@@ -1,8 +1,8 @@
 #pragma once
 
-#include "accuracy/subject.h"
 #include "models/pi05/checkpoint.h"
-#include "runtime/policy.h"
+#include "tasks/policy/policy.h"
+#include "tools/accuracy/subject.h"
 
 namespace tachy::accuracy {
 

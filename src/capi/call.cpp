@@ -5,7 +5,7 @@
 #include <new>
 
 #include "core/error.h"
-#include "io/printable.h"
+#include "io/text/printable.h"
 
 namespace tachy::capi {
 namespace {

@@ -2,8 +2,8 @@
 #include "capi/notices.h"
 #include "capi/options.h"
 #include "capi/turns.h"
-#include "chat/json.h"
 #include "chat/open_chat.h"
+#include "tasks/chat/json.h"
 
 using namespace tachy;
 using namespace tachy::capi;

@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "runtime/request.h"
+#include "tasks/policy/request.h"
 
 namespace tachy::capi {
 

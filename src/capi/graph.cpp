@@ -2,10 +2,10 @@
 
 #include "capi/call.h"
 #include "capi/fields.h"
+#include "engine/fields.h"
 #include "graph/ops.h"
 #include "io/hub.h"
 #include "nn/operations.h"
-#include "runtime/field_values.h"
 
 using namespace tachy;
 using namespace tachy::capi;

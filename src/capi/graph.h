@@ -4,8 +4,8 @@
 
 #include <memory>
 
+#include "engine/checkpoint.h"
 #include "graph/graph.h"
-#include "models/common/stored_weights.h"
 
 struct tachy_graph {
   tachy::Graph graph;

@@ -6,8 +6,8 @@
 #include "capi/graph.h"
 #include "capi/notices.h"
 #include "capi/options.h"
-#include "runtime/field_values.h"
-#include "runtime/ports.h"
+#include "engine/fields.h"
+#include "engine/ports.h"
 
 using namespace tachy;
 using namespace tachy::capi;

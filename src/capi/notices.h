@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "io/printable.h"
+#include "io/text/printable.h"
 
 namespace tachy::capi {
 

@@ -3,11 +3,11 @@
 
 #include <optional>
 
-#include "runtime/clip_windows.h"
-#include "runtime/engine.h"
+#include "engine/engine.h"
+#include "models/cosmos3/windows.h"
 #include "runtime/language_model.h"
-#include "runtime/painter.h"
 #include "runtime/source.h"
+#include "tasks/image/generator.h"
 
 namespace tachy::capi {
 

@@ -1,4 +1,4 @@
-#include "runtime/painter.h"
+#include "tasks/image/generator.h"
 
 #include <algorithm>
 
@@ -7,7 +7,7 @@
 #include "capi/notices.h"
 #include "capi/options.h"
 #include "capi/turns.h"
-#include "runtime/field_values.h"
+#include "engine/fields.h"
 
 using namespace tachy;
 using namespace tachy::capi;

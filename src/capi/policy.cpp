@@ -1,4 +1,4 @@
-#include "runtime/policy.h"
+#include "tasks/policy/policy.h"
 
 #include <algorithm>
 #include <mutex>
@@ -8,7 +8,7 @@
 #include "capi/notices.h"
 #include "capi/options.h"
 #include "core/error.h"
-#include "runtime/metadata.h"
+#include "tasks/policy/metadata.h"
 
 using namespace tachy;
 using namespace tachy::capi;

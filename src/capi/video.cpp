@@ -5,8 +5,8 @@
 #include "capi/notices.h"
 #include "capi/options.h"
 #include "capi/turns.h"
-#include "runtime/field_values.h"
-#include "runtime/video_actions.h"
+#include "engine/fields.h"
+#include "tasks/video/inverse_dynamics.h"
 
 using namespace tachy;
 using namespace tachy::capi;

@@ -4,8 +4,8 @@
 #include <memory>
 #include <string>
 
-#include "chat/chat.h"
 #include "runtime/language_model.h"
+#include "tasks/chat/chat.h"
 
 namespace tachy {
 

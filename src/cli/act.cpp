@@ -11,11 +11,11 @@
 #include "cli/terminal.h"
 #include "core/error.h"
 #include "core/write_file.h"
-#include "io/image.h"
-#include "io/npy.h"
-#include "runtime/metadata.h"
-#include "runtime/noise.h"
-#include "runtime/policy.h"
+#include "engine/noise.h"
+#include "io/image/image.h"
+#include "io/tensors/npy.h"
+#include "tasks/policy/metadata.h"
+#include "tasks/policy/policy.h"
 
 namespace tachy::cli {
 namespace {

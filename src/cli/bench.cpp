@@ -9,14 +9,14 @@
 #include "cli/commands.h"
 #include "cli/language_workload.h"
 #include "cli/picture_workload.h"
-#include "cli/profile.h"
 #include "cli/report.h"
 #include "cli/terminal.h"
 #include "cli/workload.h"
 #include "core/error.h"
 #include "core/percentile.h"
 #include "core/write_file.h"
-#include "runtime/policy.h"
+#include "tasks/policy/policy.h"
+#include "tools/profile.h"
 
 namespace tachy::cli {
 namespace {

@@ -4,10 +4,10 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/commands.h"
-#include "cli/quantiser_graph.h"
 #include "cli/terminal.h"
 #include "core/error.h"
 #include "nn/layers.h"
+#include "tools/quant/quantiser_graph.h"
 
 namespace tachy::cli {
 namespace {

@@ -4,12 +4,12 @@
 #include <cstdio>
 #include <iostream>
 
-#include "chat/format.h"
 #include "chat/open_chat.h"
 #include "cli/commands.h"
 #include "cli/terminal.h"
 #include "core/error.h"
-#include "io/spaces.h"
+#include "io/text/spaces.h"
+#include "tasks/chat/formats/format.h"
 
 namespace tachy::cli {
 namespace {

@@ -4,11 +4,11 @@
 
 #include <cstdio>
 
-#include "accuracy/report.h"
 #include "cli/samples.h"
 #include "cli/terminal.h"
 #include "core/error.h"
 #include "core/write_file.h"
+#include "tools/accuracy/report.h"
 
 namespace tachy::cli {
 namespace {

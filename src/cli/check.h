@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "accuracy/calibrate.h"
-#include "runtime/clip_windows.h"
+#include "models/cosmos3/windows.h"
 #include "runtime/source.h"
+#include "tools/accuracy/calibrate.h"
 
 namespace tachy::cli {
 

@@ -5,12 +5,12 @@
 #include "cli/terminal.h"
 #include "cli/workload.h"
 #include "core/error.h"
+#include "engine/noise.h"
 #include "io/hub.h"
 #include "models/cosmos3/checkpoint.h"
-#include "runtime/clip_fit.h"
-#include "runtime/clip_windows.h"
+#include "models/cosmos3/fit.h"
+#include "models/cosmos3/windows.h"
 #include "runtime/model_kind.h"
-#include "runtime/noise.h"
 
 namespace tachy::cli {
 namespace {

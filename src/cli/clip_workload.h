@@ -5,7 +5,7 @@
 #include <random>
 
 #include "cli/commands.h"
-#include "runtime/clip_model.h"
+#include "models/cosmos3/network.h"
 
 namespace tachy::cli {
 

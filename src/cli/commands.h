@@ -6,10 +6,10 @@
 #include <string>
 #include <vector>
 
-#include "chat/chat.h"
-#include "runtime/engine.h"
+#include "engine/engine.h"
 #include "runtime/language_model.h"
 #include "runtime/source.h"
+#include "tasks/chat/chat.h"
 
 namespace tachy::cli {
 

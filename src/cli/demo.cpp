@@ -10,7 +10,7 @@
 #include "core/percentile.h"
 #include "core/write_file.h"
 #include "demo/animation.h"
-#include "serve/recorder.h"
+#include "tasks/policy/recording/recorder.h"
 
 namespace tachy::cli {
 namespace {

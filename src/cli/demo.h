@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "runtime/engine.h"
+#include "engine/engine.h"
 
 namespace tachy::cli {
 

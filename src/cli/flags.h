@@ -3,7 +3,7 @@
 
 #include <CLI/CLI.hpp>
 
-#include "runtime/engine.h"
+#include "engine/engine.h"
 #include "runtime/language_model.h"
 #include "runtime/source.h"
 

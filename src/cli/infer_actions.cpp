@@ -1,11 +1,11 @@
 #include "cli/infer_actions.h"
 
-#include "cli/path_plot.h"
 #include "cli/terminal.h"
 #include "core/error.h"
 #include "core/write_file.h"
-#include "io/npy.h"
-#include "runtime/video_actions.h"
+#include "io/tensors/npy.h"
+#include "tasks/video/inverse_dynamics.h"
+#include "tasks/video/path_plot.h"
 
 namespace tachy::cli {
 

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "runtime/clip_windows.h"
+#include "models/cosmos3/windows.h"
 
 namespace tachy::cli {
 

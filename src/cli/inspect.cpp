@@ -6,8 +6,8 @@
 #include "cli/commands.h"
 #include "cli/terminal.h"
 #include "models/pi05/checkpoint.h"
-#include "runtime/metadata.h"
-#include "runtime/policy.h"
+#include "tasks/policy/metadata.h"
+#include "tasks/policy/policy.h"
 
 namespace tachy::cli {
 namespace {

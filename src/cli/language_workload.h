@@ -4,7 +4,7 @@
 #include <random>
 
 #include "cli/commands.h"
-#include "runtime/decoder_model.h"
+#include "models/decoder/model.h"
 
 namespace tachy::cli {
 

@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "cli/terminal.h"
-#include "io/npy.h"
+#include "io/tensors/npy.h"
 
 namespace tachy::cli {
 namespace {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/flags.h"
-#include "runtime/painter.h"
+#include "tasks/image/generator.h"
 
 namespace tachy::cli {
 

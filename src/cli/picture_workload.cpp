@@ -1,10 +1,10 @@
 #include "cli/picture_workload.h"
 
 #include "cli/terminal.h"
+#include "engine/noise.h"
 #include "io/hub.h"
 #include "models/flux/checkpoint.h"
 #include "runtime/model_kind.h"
-#include "runtime/noise.h"
 
 namespace tachy::cli {
 namespace {

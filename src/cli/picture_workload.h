@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "cli/commands.h"
-#include "runtime/picture_model.h"
+#include "models/flux/model.h"
 
 namespace tachy::cli {
 

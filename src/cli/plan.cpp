@@ -6,9 +6,9 @@
 #include "cli/commands.h"
 #include "cli/language_workload.h"
 #include "cli/picture_workload.h"
-#include "cli/profile.h"
 #include "cli/workload.h"
 #include "plan/cost.h"
+#include "tools/profile.h"
 
 namespace tachy::cli {
 namespace {

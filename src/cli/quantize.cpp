@@ -8,7 +8,7 @@
 #include "io/hub.h"
 #include "runtime/language_model.h"
 #include "runtime/model_kind.h"
-#include "runtime/quantize_checkpoint.h"
+#include "tools/quantize.h"
 
 namespace tachy::cli {
 namespace {

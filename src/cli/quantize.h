@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "runtime/engine.h"
+#include "engine/engine.h"
 #include "runtime/source.h"
 
 namespace tachy::cli {

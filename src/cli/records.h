@@ -4,7 +4,7 @@
 #include <functional>
 #include <string>
 
-#include "serve/recording.h"
+#include "tasks/policy/recording/recording.h"
 
 namespace tachy::cli {
 

@@ -6,13 +6,13 @@
 #include <set>
 #include <sstream>
 
-#include "accuracy/trial.h"
 #include "cli/records.h"
 #include "cli/serve.h"
 #include "cli/terminal.h"
 #include "core/error.h"
-#include "runtime/metadata.h"
-#include "serve/seen.h"
+#include "tasks/policy/metadata.h"
+#include "tasks/policy/recording/seen.h"
+#include "tools/accuracy/trial.h"
 
 namespace tachy::cli {
 namespace {

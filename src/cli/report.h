@@ -6,7 +6,7 @@
 #include <nlohmann/json_fwd.hpp>
 
 #include "cli/commands.h"
-#include "cli/profile.h"
+#include "tools/profile.h"
 
 namespace tachy::cli {
 

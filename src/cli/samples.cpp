@@ -7,10 +7,10 @@
 #include "cli/records.h"
 #include "cli/terminal.h"
 #include "core/error.h"
+#include "engine/checks.h"
 #include "io/hub.h"
-#include "runtime/checks.h"
-#include "runtime/metadata.h"
 #include "runtime/model_kind.h"
+#include "tasks/policy/metadata.h"
 
 namespace tachy::cli {
 namespace {

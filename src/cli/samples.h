@@ -3,8 +3,8 @@
 
 #include <memory>
 
-#include "accuracy/subject.h"
 #include "cli/check.h"
+#include "tools/accuracy/subject.h"
 
 namespace tachy::cli {
 

@@ -10,8 +10,8 @@
 #include "chat/open_chat.h"
 #include "cli/build_digest.h"
 #include "cli/terminal.h"
-#include "runtime/metadata.h"
-#include "serve/openai_server.h"
+#include "serve/openai/server.h"
+#include "tasks/policy/metadata.h"
 
 namespace tachy::cli {
 namespace {

@@ -6,11 +6,11 @@
 #include <string>
 
 #include "runtime/language_model.h"
-#include "runtime/painter.h"
-#include "runtime/policy.h"
 #include "runtime/source.h"
-#include "serve/recording.h"
-#include "serve/server.h"
+#include "serve/openpi/server.h"
+#include "tasks/image/generator.h"
+#include "tasks/policy/policy.h"
+#include "tasks/policy/recording/recording.h"
 
 namespace tachy::cli {
 

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <utility>
 
-#include "io/printable.h"
+#include "io/text/printable.h"
 
 namespace tachy::cli {
 

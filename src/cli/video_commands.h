@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/flags.h"
-#include "runtime/clip_windows.h"
+#include "models/cosmos3/windows.h"
 
 namespace tachy::cli {
 

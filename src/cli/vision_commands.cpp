@@ -5,9 +5,9 @@
 #include "cli/terminal.h"
 #include "cli/workload.h"
 #include "core/write_file.h"
-#include "io/npy.h"
-#include "runtime/embedder.h"
-#include "runtime/upscaler.h"
+#include "io/tensors/npy.h"
+#include "tasks/vision/embedder.h"
+#include "tasks/vision/upscaler.h"
 
 namespace tachy::cli {
 namespace {

@@ -5,10 +5,10 @@
 
 #include "cli/terminal.h"
 #include "core/error.h"
-#include "io/image.h"
+#include "engine/noise.h"
+#include "io/image/image.h"
 #include "models/pi05/checkpoint.h"
-#include "runtime/batching.h"
-#include "runtime/noise.h"
+#include "tasks/policy/batching.h"
 
 namespace tachy::cli {
 namespace {

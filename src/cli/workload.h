@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "cli/commands.h"
-#include "runtime/action_model.h"
-#include "runtime/processor.h"
+#include "tasks/policy/action_model.h"
+#include "tasks/policy/processing/processor.h"
 
 namespace tachy::cli {
 

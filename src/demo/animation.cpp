@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "demo/picture.h"
-#include "io/markup.h"
+#include "io/text/markup.h"
 
 namespace tachy::demo {
 namespace {

@@ -9,7 +9,7 @@
 
 #include "core/error.h"
 #include "demo/picture.h"
-#include "runtime/noise.h"
+#include "engine/noise.h"
 
 namespace tachy::demo {
 namespace {

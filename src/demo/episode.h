@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "demo/world.h"
-#include "runtime/processor.h"
+#include "tasks/policy/processing/processor.h"
 
 namespace tachy::demo {
 

@@ -6,7 +6,7 @@
 #include <fstream>
 
 #include "core/error.h"
-#include "io/safetensors.h"
+#include "io/tensors/safetensors.h"
 
 namespace tachy::io {
 namespace {

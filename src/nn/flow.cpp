@@ -52,9 +52,9 @@ Value embed_time(Graph& graph, float time, int64_t width, double min_period, dou
                       HostTensor::from(DType::f32, {1, width}, std::move(waves)));
 }
 
-std::vector<float> timestep_waves(float timestep) {
-  constexpr int64_t kHalf = kTimestepWaves / 2;
-  std::vector<float> waves(kTimestepWaves);
+std::vector<float> timestep_embedding(float timestep) {
+  constexpr int64_t kHalf = kTimestepWidth / 2;
+  std::vector<float> waves(kTimestepWidth);
   for (int64_t i = 0; i < kHalf; ++i) {
     const double angle = timestep * std::pow(1e4, -static_cast<double>(i) / kHalf);
     waves[i] = static_cast<float>(std::cos(angle));

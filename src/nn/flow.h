@@ -11,8 +11,8 @@ namespace tachy::nn {
 Value embed_time(Graph& graph, float time, int64_t width, double min_period, double max_period);
 
 // As diffusers embeds a timestep: cosines, then sines, at frequencies that fall geometrically from 1.
-inline constexpr int64_t kTimestepWaves = 256;
-std::vector<float> timestep_waves(float timestep);
+inline constexpr int64_t kTimestepWidth = 256;
+std::vector<float> timestep_embedding(float timestep);
 
 // At x and t. A sampler calls it once for each step, in order.
 using Velocity = std::function<Value(Value, float)>;

@@ -1,7 +1,7 @@
 #include "runtime/language_model.h"
 
 #include "models/decoder/checkpoint.h"
-#include "runtime/decoder_model.h"
+#include "models/decoder/model.h"
 
 namespace tachy {
 

@@ -4,8 +4,8 @@
 #include <filesystem>
 #include <memory>
 
-#include "runtime/engine.h"
-#include "runtime/token_source.h"
+#include "engine/engine.h"
+#include "tasks/chat/token_source.h"
 
 namespace tachy {
 

@@ -5,10 +5,10 @@
 
 #include "io/hub.h"
 #include "io/json.h"
-#include "runtime/lerobot.h"
 #include "runtime/model_kind.h"
-#include "runtime/openpi.h"
-#include "runtime/tokenizer_source.h"
+#include "tasks/policy/formats/lerobot.h"
+#include "tasks/policy/formats/openpi.h"
+#include "tasks/policy/formats/tokenizer_source.h"
 
 namespace tachy {
 namespace {

@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "runtime/processor.h"
+#include "tasks/policy/processing/processor.h"
 
 namespace tachy {
 

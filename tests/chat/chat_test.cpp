@@ -1,5 +1,5 @@
 // Prompts are checked against transformers' `apply_chat_template`; tools/oracle/chat.py remakes its answers.
-#include "chat/chat.h"
+#include "tasks/chat/chat.h"
 
 #include <fmt/chrono.h>
 
@@ -7,9 +7,9 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "chat/json.h"
-#include "chat/template.h"
 #include "support/files.h"
+#include "tasks/chat/formats/template.h"
+#include "tasks/chat/json.h"
 
 namespace tachy {
 namespace {

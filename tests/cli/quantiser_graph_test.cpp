@@ -1,4 +1,4 @@
-#include "cli/quantiser_graph.h"
+#include "tools/quant/quantiser_graph.h"
 
 #include <gtest/gtest.h>
 

@@ -1,4 +1,4 @@
-#include "runtime/calibration.h"
+#include "engine/calibration.h"
 
 #include "fuzz/fuzz.h"
 

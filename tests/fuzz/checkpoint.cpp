@@ -4,10 +4,10 @@
 #include <vector>
 
 #include "fuzz/fuzz.h"
-#include "io/peft.h"
-#include "io/quantized_weights.h"
-#include "runtime/metadata.h"
+#include "io/tensors/peft.h"
+#include "io/tensors/quantized_weights.h"
 #include "runtime/source.h"
+#include "tasks/policy/metadata.h"
 
 namespace tachy::fuzz {
 namespace {

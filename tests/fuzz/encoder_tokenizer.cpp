@@ -1,5 +1,5 @@
 // The files of CLIP's and T5's tokenizers, new and old.
-#include "io/encoder_tokenizer.h"
+#include "io/tokenizers/encoder_tokenizer.h"
 
 #include "fuzz/fuzz.h"
 

@@ -1,8 +1,8 @@
 // A client's bytes, all the way to the model's inputs: msgpack, arrays, images, prompts.
-#include "serve/message.h"
+#include "engine/message.h"
 
 #include "fuzz/fuzz.h"
-#include "io/printable.h"
+#include "io/text/printable.h"
 #include "runtime/source.h"
 
 void tachy::fuzz::read(std::string_view input) {

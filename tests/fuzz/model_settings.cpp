@@ -1,13 +1,13 @@
 // The settings in the folders of language, picture, video and vision models, and chat templates.
-#include "chat/generation_config.h"
-#include "chat/template.h"
 #include "fuzz/fuzz.h"
 #include "models/cosmos3/config.h"
 #include "models/decoder/config.h"
+#include "models/dinov2/dinov2.h"
+#include "models/dinov3/dinov3.h"
 #include "models/flux/config.h"
-#include "models/vision/dinov2.h"
-#include "models/vision/dinov3.h"
-#include "runtime/image_processor.h"
+#include "tasks/chat/formats/template.h"
+#include "tasks/chat/generation_config.h"
+#include "tasks/vision/image_processor.h"
 
 void tachy::fuzz::read(std::string_view input) {
   static const std::filesystem::path root = workspace() / "models";

@@ -1,12 +1,12 @@
 // The body of a request for a completion or for pictures. Whatever it holds, the refusal is JSON that a client can
 // read.
-#include "serve/openai_request.h"
+#include "serve/openai/chat_request.h"
 
 #include <nlohmann/json.hpp>
 
 #include "fuzz/fuzz.h"
-#include "serve/openai_reply.h"
-#include "serve/picture_order.h"
+#include "serve/openai/chat_reply.h"
+#include "serve/openai/image_request.h"
 
 void tachy::fuzz::read(std::string_view input) {
   const auto attempt = [](const auto& read_body) {

@@ -1,4 +1,4 @@
-#include "serve/recording.h"
+#include "tasks/policy/recording/recording.h"
 
 #include <xxhash.h>
 

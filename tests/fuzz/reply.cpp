@@ -1,5 +1,5 @@
 // Any tokens as a model's reply. It is never refused, and its streamed pieces add up to its whole text, in UTF-8.
-#include "chat/reply.h"
+#include "tasks/chat/reply.h"
 
 #include "fuzz/fuzz.h"
 

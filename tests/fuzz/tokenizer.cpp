@@ -1,4 +1,4 @@
-#include "io/tokenizer.h"
+#include "io/tokenizers/tokenizer.h"
 
 #include "fuzz/fuzz.h"
 

@@ -1,8 +1,8 @@
 // What a model writes in the brackets of a call. Whatever is accepted has a name, and a JSON object for arguments.
 #include <nlohmann/json.hpp>
 
-#include "chat/format.h"
 #include "fuzz/fuzz.h"
+#include "tasks/chat/formats/format.h"
 
 void tachy::fuzz::read(std::string_view input) {
   static const std::array formats{gemma_format(""), qwen_format(""), llama_format("")};

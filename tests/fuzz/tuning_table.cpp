@@ -1,4 +1,4 @@
-#include "backends/cuda/tuning_table.h"
+#include "backends/cuda/tuning/tuning_table.h"
 
 #include "fuzz/fuzz.h"
 

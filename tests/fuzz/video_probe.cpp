@@ -1,5 +1,5 @@
 // What ffprobe says of a video. The ffprobe of seeds.py says the input.
-#include "io/video_probe.h"
+#include "io/video/probe.h"
 
 #include <algorithm>
 #include <cmath>

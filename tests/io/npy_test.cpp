@@ -1,4 +1,4 @@
-#include "io/npy.h"
+#include "io/tensors/npy.h"
 
 #include "io/file.h"
 #include "support/files.h"

@@ -1,12 +1,12 @@
 // Against the `tokenizers` library; bpe.py and encoder_tokenizers.py in tools/oracle remake its answers.
-#include "io/tokenizer.h"
+#include "io/tokenizers/tokenizer.h"
 
 #include <nlohmann/json.hpp>
 
-#include "io/added_tokens.h"
-#include "io/character_map.h"
-#include "io/encoder_tokenizer.h"
 #include "io/file.h"
+#include "io/tokenizers/added_tokens.h"
+#include "io/tokenizers/character_map.h"
+#include "io/tokenizers/encoder_tokenizer.h"
 #include "support/files.h"
 
 namespace tachy::io {

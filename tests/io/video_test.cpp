@@ -1,8 +1,8 @@
-#include "io/video.h"
+#include "io/video/video.h"
 
 #include <gtest/gtest.h>
 
-#include "io/image.h"
+#include "io/image/image.h"
 #include "io/process.h"
 #include "support/files.h"
 

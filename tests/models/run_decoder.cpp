@@ -10,9 +10,9 @@
 #include <sstream>
 
 #include "cli/flags.h"
-#include "io/npy.h"
+#include "io/tensors/npy.h"
 #include "models/decoder/checkpoint.h"
-#include "runtime/decoder_model.h"
+#include "models/decoder/model.h"
 
 namespace tachy {
 namespace {

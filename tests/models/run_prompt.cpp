@@ -7,11 +7,11 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/flags.h"
-#include "io/npy.h"
-#include "io/safetensors.h"
-#include "runtime/engine.h"
-#include "runtime/picture_prompt.h"
-#include "runtime/ports.h"
+#include "engine/engine.h"
+#include "engine/ports.h"
+#include "io/tensors/npy.h"
+#include "io/tensors/safetensors.h"
+#include "models/flux/prompt.h"
 
 namespace tachy {
 namespace {

@@ -1,10 +1,10 @@
-#include "runtime/action_model.h"
+#include "tasks/policy/action_model.h"
 
 #include <cmath>
 #include <limits>
 #include <numeric>
 
-#include "runtime/noise.h"
+#include "engine/noise.h"
 #include "support/files.h"
 #include "support/tensors.h"
 

@@ -1,4 +1,4 @@
-#include "runtime/batching.h"
+#include "tasks/policy/batching.h"
 
 #include <gmock/gmock.h>
 

@@ -1,5 +1,5 @@
 // The expected texts are those of diffusers' `_build_action_json_prompt`.
-#include "runtime/caption.h"
+#include "models/cosmos3/caption.h"
 
 #include <gtest/gtest.h>
 

@@ -1,4 +1,4 @@
-#include "runtime/clip_fit.h"
+#include "models/cosmos3/fit.h"
 
 #include <gtest/gtest.h>
 

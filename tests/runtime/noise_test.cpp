@@ -1,4 +1,4 @@
-#include "runtime/noise.h"
+#include "engine/noise.h"
 
 #include <gmock/gmock.h>
 

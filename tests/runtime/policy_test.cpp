@@ -1,9 +1,9 @@
-#include "runtime/policy.h"
+#include "tasks/policy/policy.h"
 
 #include <cmath>
 
+#include "engine/noise.h"
 #include "models/pi05/checkpoint.h"
-#include "runtime/noise.h"
 #include "runtime/source.h"
 #include "support/files.h"
 

@@ -1,10 +1,10 @@
 // Against the answers of openpi's own configurations and transforms, on synthetic statistics.
-#include "runtime/presets.h"
+#include "tasks/policy/formats/robot_presets.h"
 
 #include <algorithm>
 #include <deque>
 
-#include "io/resize.h"
+#include "io/image/resize.h"
 #include "runtime/source.h"
 #include "support/files.h"
 #include "support/json.h"

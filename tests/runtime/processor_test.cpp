@@ -1,11 +1,11 @@
-#include "runtime/processor.h"
+#include "tasks/policy/processing/processor.h"
 
 #include "io/file.h"
 #include "io/json.h"
-#include "runtime/lerobot.h"
-#include "runtime/prompt.h"
 #include "support/files.h"
 #include "support/json.h"
+#include "tasks/policy/formats/lerobot.h"
+#include "tasks/policy/processing/prompt.h"
 
 namespace tachy {
 namespace {

@@ -1,14 +1,14 @@
-#include "runtime/request.h"
+#include "tasks/policy/request.h"
 
 #include <algorithm>
 #include <array>
 #include <cmath>
 #include <random>
 
+#include "engine/noise.h"
 #include "io/file.h"
-#include "io/image.h"
+#include "io/image/image.h"
 #include "quant/formats.h"
-#include "runtime/noise.h"
 #include "support/files.h"
 
 namespace tachy {

@@ -1,4 +1,4 @@
-#include "serve/batcher.h"
+#include "serve/openpi/batcher.h"
 
 #include <gmock/gmock.h>
 

@@ -1,6 +1,6 @@
-#include "serve/message.h"
+#include "engine/message.h"
 
-#include "io/printable.h"
+#include "io/text/printable.h"
 #include "support/files.h"
 
 namespace tachy::serve {

@@ -1,7 +1,7 @@
-#include "serve/recording.h"
+#include "tasks/policy/recording/recording.h"
 
-#include "serve/recorder.h"
 #include "support/files.h"
+#include "tasks/policy/recording/recorder.h"
 
 namespace tachy::serve {
 namespace {

@@ -1,5 +1,5 @@
 // What a real policy does not do on demand: a device that fails, and a queue that fills before it is served.
-#include "serve/service.h"
+#include "serve/openpi/service.h"
 
 #include <arpa/inet.h>
 #include <unistd.h>
@@ -10,7 +10,7 @@
 #include <thread>
 
 #include "runtime/source.h"
-#include "serve/server.h"
+#include "serve/openpi/server.h"
 #include "support/files.h"
 
 namespace tachy::serve {

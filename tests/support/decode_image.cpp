@@ -4,7 +4,7 @@
 #include <cstdio>
 #include <exception>
 
-#include "io/image.h"
+#include "io/image/image.h"
 
 int main(int argc, char** argv) try {
   if (argc != 2) return 2;

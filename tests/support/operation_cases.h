@@ -3,7 +3,7 @@
 
 #include "graph/ops.h"
 #include "io/json.h"
-#include "io/safetensors.h"
+#include "io/tensors/safetensors.h"
 #include "nn/operations.h"
 #include "support/files.h"
 #include "support/tensors.h"

@@ -1,8 +1,8 @@
 // An entry point for each of cli/producers.h, in their order, and inputs that serve them all.
 #pragma once
 
-#include "cli/producers.h"
 #include "support/tensors.h"
+#include "tools/quant/producers.h"
 
 namespace tachy::test {
 

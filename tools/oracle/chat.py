@@ -2,7 +2,7 @@
 """Remakes tests/fixtures/chat: tiny tokenizers, conversations, and the ids that `apply_chat_template` gives for them.
 
 Its argument is a folder of the models' templates, as TRL 1.20.0 has them in trl/chat_templates. Needs transformers and
-xxhash. It prints the hashes for src/chat/template.cpp.
+xxhash. It prints the hashes for src/tasks/chat/formats/template.cpp.
 """
 
 import json

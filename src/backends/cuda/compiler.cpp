@@ -9,7 +9,7 @@
 #include "backends/cuda/architecture.h"
 #include "backends/cuda/cache.h"
 #include "backends/cuda/embedded.h"
-#include "backends/cuda/nvrtc.h"
+#include "backends/cuda/libraries/nvrtc.h"
 #include "backends/cuda/parallel.h"
 #include "core/error.h"
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "backends/cuda/first_load.h"
-#include "backends/cuda/nvrtc.h"
+#include "backends/cuda/libraries/nvrtc.h"
+#include "backends/cuda/tuning/first_load.h"
 #include "core/error.h"
 
 namespace tachy::cuda {

@@ -1,9 +1,9 @@
 #include "backends/cuda/executor.h"
 
 #include "backends/cuda/compiler.h"
-#include "backends/cuda/first_load.h"
-#include "backends/cuda/tuner.h"
-#include "backends/cuda/tuning_table.h"
+#include "backends/cuda/tuning/first_load.h"
+#include "backends/cuda/tuning/tuner.h"
+#include "backends/cuda/tuning/tuning_table.h"
 
 namespace tachy::cuda {
 namespace {

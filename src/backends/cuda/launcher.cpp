@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "backends/cuda/compiler.h"
-#include "backends/cuda/kernel_writer.h"
+#include "backends/cuda/families/kernel_writer.h"
 #include "backends/cuda/kernels/args.cuh"
 #include "backends/out_of_memory.h"
 

@@ -6,10 +6,10 @@
 #include <unordered_map>
 #include <vector>
 
-#include "backends/cuda/cublaslt.h"
 #include "backends/cuda/cuda.h"
-#include "backends/cuda/cudnn.h"
 #include "backends/cuda/launch.h"
+#include "backends/cuda/libraries/cublaslt.h"
+#include "backends/cuda/libraries/cudnn.h"
 #include "backends/cuda/memory.h"
 
 namespace tachy::cuda {

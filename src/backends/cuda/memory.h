@@ -4,7 +4,7 @@
 #include <array>
 #include <span>
 
-#include "backends/cuda/driver.h"
+#include "backends/cuda/libraries/driver.h"
 #include "plan/plan.h"
 
 namespace tachy::cuda {

@@ -4,7 +4,7 @@
 #include <functional>
 #include <vector>
 
-#include "backends/cuda/family.h"
+#include "backends/cuda/families/family.h"
 
 namespace tachy::cuda {
 

@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "models/common/stored_weights.h"
+#include "engine/checkpoint.h"
 #include "models/cosmos3/config.h"
 
 namespace tachy::cosmos3 {

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "models/common/settings.h"
+#include "engine/settings.h"
 
 namespace tachy::cosmos3 {
 namespace {

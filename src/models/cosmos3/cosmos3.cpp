@@ -36,9 +36,9 @@ nn::Rotary three_axis_rotary(Value positions, const Config& c) {
 
 Value embed_time(Graph& graph, float time, const Weights& w, const Config& c) {
   // The model knows whole thousandths.
-  const std::vector<float> waves = nn::timestep_waves(std::floor(time * 1000) * c.timestep_scale);
+  const std::vector<float> waves = nn::timestep_embedding(std::floor(time * 1000) * c.timestep_scale);
   const Value hidden =
-      nn::linear(reshape(nn::constant(graph, waves), {1, nn::kTimestepWaves}), w / "linear_1", c.width);
+      nn::linear(reshape(nn::constant(graph, waves), {1, nn::kTimestepWidth}), w / "linear_1", c.width);
   return nn::linear(silu(hidden), w / "linear_2", c.width);
 }
 

@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <set>
 
-#include "io/quantized_weights.h"
+#include "io/tensors/quantized_weights.h"
 #include "models/decoder/decoder.h"
 
 namespace tachy::decoder {

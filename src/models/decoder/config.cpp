@@ -5,7 +5,7 @@
 #include <map>
 #include <numbers>
 
-#include "models/common/settings.h"
+#include "engine/settings.h"
 #include "nn/rotary.h"
 
 namespace tachy::decoder {

@@ -30,7 +30,7 @@ Checkpoint::Checkpoint(const std::filesystem::path& folder, const Config& config
   Graph graph;
   graph.begin_entry("check");
   const Prompt prompt = encode_prompt(graph, *this, config.text);
-  const Value waves = graph.input("waves", DType::f32, {1, 1, nn::kTimestepWaves});
+  const Value waves = graph.input("waves", DType::f32, {1, 1, nn::kTimestepWidth});
   const Step step{.tokens = graph.input("latents", DType::f32, {1, 1, config.transformer.token_width}),
                   .across = 1,
                   .text = prompt.rows,

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "models/common/stored_weights.h"
+#include "engine/checkpoint.h"
 #include "models/flux/config.h"
 #include "models/flux/lora.h"
 

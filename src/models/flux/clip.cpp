@@ -1,6 +1,6 @@
 #include "models/flux/clip.h"
 
-#include "models/common/settings.h"
+#include "engine/settings.h"
 #include "nn/attention.h"
 #include "nn/encoder.h"
 #include "nn/layers.h"

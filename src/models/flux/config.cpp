@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "models/common/settings.h"
+#include "engine/settings.h"
 
 namespace tachy::flux {
 namespace {

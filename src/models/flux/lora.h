@@ -5,7 +5,7 @@
 #include <map>
 #include <string>
 
-#include "io/peft.h"
+#include "io/tensors/peft.h"
 #include "models/flux/config.h"
 
 namespace tachy::flux {

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "models/common/settings.h"
+#include "engine/settings.h"
 #include "nn/flow.h"
 
 namespace tachy::flux {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "models/common/settings.h"
+#include "engine/settings.h"
 #include "nn/layers.h"
 
 namespace tachy::flux {

@@ -4,7 +4,7 @@
 #include <array>
 #include <charconv>
 
-#include "models/common/settings.h"
+#include "engine/settings.h"
 #include "models/decoder/decoder.h"
 #include "nn/attention.h"
 #include "nn/axes.h"

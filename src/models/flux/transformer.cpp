@@ -180,13 +180,13 @@ class Transformer {
 }  // namespace
 
 Modulations modulate(const Conditions& given, nn::WeightSource& source, const TransformerConfig& config) {
-  const Weights w = Weights(given.level_waves.graph(), source) / "transformer";
+  const Weights w = Weights(given.timesteps.graph(), source) / "transformer";
   const auto embed = [&](Value x, const char* name) {
     const Weights own = w / (is_klein(config) ? "time_guidance_embed" : "time_text_embed") / name;
     return dense(silu(dense(x, own / "linear_1", config.width(), config)), own / "linear_2", config.width(), config);
   };
-  Value sum = embed(given.level_waves, "timestep_embedder");
-  if (config.embeds_guidance) sum = sum + embed(given.guidance_waves, "guidance_embedder");
+  Value sum = embed(given.timesteps, "timestep_embedder");
+  if (config.embeds_guidance) sum = sum + embed(given.guidance_embedding, "guidance_embedder");
   if (!is_klein(config)) sum = sum + embed(given.pooled, "text_embedder");
 
   Modulations modulations;

@@ -10,11 +10,11 @@
 
 namespace tachy::flux {
 
-// What a step is told besides the prompt's rows. Waves are `nn::timestep_waves` of a thousand times the number.
+// What a step is told besides the prompt's rows. Waves are `nn::timestep_embedding` of a thousand times the number.
 struct Conditions {
-  Value level_waves;     // [1, steps, waves]
-  Value guidance_waves;  // [1, 1, waves], if the model embeds guidance.
-  Value pooled;          // [1, 1, width], for FLUX.1.
+  Value timesteps;           // [1, steps, waves]
+  Value guidance_embedding;  // [1, 1, waves], if the model embeds guidance.
+  Value pooled;              // [1, 1, width], for FLUX.1.
 };
 
 // Shifts, scales and gates side by side, [1, steps, columns], by the name of the layer that makes them.

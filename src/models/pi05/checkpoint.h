@@ -5,8 +5,8 @@
 #include <set>
 #include <string>
 
-#include "io/peft.h"
-#include "io/quantized_weights.h"
+#include "io/tensors/peft.h"
+#include "io/tensors/quantized_weights.h"
 #include "models/pi05/pi05.h"
 
 namespace tachy::pi05 {

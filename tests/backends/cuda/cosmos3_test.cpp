@@ -3,7 +3,7 @@
 
 #include "backends/cuda/on_card.h"
 #include "graph/ops.h"
-#include "runtime/clip_model.h"
+#include "models/cosmos3/network.h"
 
 namespace tachy::cuda {
 namespace {

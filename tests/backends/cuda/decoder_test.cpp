@@ -2,9 +2,9 @@
 #include <gmock/gmock.h>
 
 #include "backends/cuda/on_card.h"
+#include "models/decoder/model.h"
 #include "nn/cache.h"
 #include "nn/experts.h"
-#include "runtime/decoder_model.h"
 #include "support/sampling.h"
 
 namespace tachy::cuda {

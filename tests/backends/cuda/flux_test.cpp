@@ -1,7 +1,7 @@
 // FLUX at its published widths, with SYNTHETIC weights. These tests need NVRTC, but no card.
 #include <gmock/gmock.h>
 
-#include "runtime/picture_model.h"
+#include "models/flux/model.h"
 
 namespace tachy::cuda {
 namespace {

@@ -7,8 +7,8 @@
 #include "backends/compare.h"
 #include "backends/cpu/cpu.h"
 #include "backends/cuda/executor.h"
-#include "runtime/action_model.h"
 #include "support/run.h"
+#include "tasks/policy/action_model.h"
 
 namespace tachy::cuda {
 

@@ -5,16 +5,16 @@
 #include <numeric>
 
 #include "backends/cuda/embedded.h"
-#include "backends/cuda/tuning_table.h"
+#include "backends/cuda/tuning/tuning_table.h"
+#include "engine/noise.h"
 #include "models/pi05/checkpoint.h"
 #include "nn/layers.h"
 #include "plan/cost.h"
 #include "plan/epilogue.h"
-#include "runtime/noise.h"
-#include "runtime/policy.h"
 #include "runtime/source.h"
 #include "support/files.h"
 #include "support/tensors.h"
+#include "tasks/policy/policy.h"
 
 namespace tachy::cuda {
 namespace {

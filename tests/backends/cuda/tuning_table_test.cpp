@@ -1,13 +1,13 @@
 // A user's table from a release; see tests/fixtures/released. Needs no GPU.
-#include "backends/cuda/tuning_table.h"
+#include "backends/cuda/tuning/tuning_table.h"
 
 #include <set>
 #include <sstream>
 
 #include "backends/cuda/cache.h"
 #include "plan/compile.h"
-#include "runtime/action_model.h"
 #include "support/files.h"
+#include "tasks/policy/action_model.h"
 
 namespace tachy::cuda {
 namespace {

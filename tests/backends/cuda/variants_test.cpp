@@ -2,7 +2,7 @@
 #include <gmock/gmock.h>
 
 #include "backends/cuda/cuda.h"
-#include "runtime/action_model.h"
+#include "tasks/policy/action_model.h"
 
 namespace tachy::cuda {
 namespace {

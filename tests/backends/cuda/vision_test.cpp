@@ -1,10 +1,10 @@
 // The vision models at their smallest published widths, with SYNTHETIC weights. These tests need NVRTC, but no card.
 #include <gmock/gmock.h>
 
-#include "models/vision/dinov2.h"
-#include "models/vision/dinov3.h"
-#include "models/vision/esrgan.h"
-#include "runtime/engine.h"
+#include "engine/engine.h"
+#include "models/dinov2/dinov2.h"
+#include "models/dinov3/dinov3.h"
+#include "models/esrgan/esrgan.h"
 
 namespace tachy::cuda {
 namespace {

@@ -4,8 +4,8 @@
 #include "backends/cpu/cpu.h"
 #include "backends/stand_in/emulator.h"
 #include "nn/layers.h"
-#include "runtime/action_model.h"
 #include "support/run.h"
+#include "tasks/policy/action_model.h"
 
 namespace tachy::cuda {
 namespace {

@@ -9,8 +9,8 @@
 #include "backends/cpu/cpu.h"
 #include "backends/cpu/interpreter.h"
 #include "backends/cpu/vectors.h"
-#include "backends/cuda/kernel_check.h"
 #include "backends/cuda/kernels/scale_tiles.cuh"
+#include "backends/cuda/tuning/kernel_check.h"
 
 namespace tachy::cuda {
 namespace {

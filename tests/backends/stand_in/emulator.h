@@ -8,7 +8,7 @@
 #include <filesystem>
 #include <map>
 
-#include "backends/cuda/family.h"
+#include "backends/cuda/families/family.h"
 #include "backends/stand_in/libraries/stand_in.h"
 
 namespace tachy::cuda {

@@ -1,5 +1,5 @@
 // The first load on a GPU for which no tuning table ships, `tune` and `verify`. Weights are SYNTHETIC.
-#include "backends/cuda/first_load.h"
+#include "backends/cuda/tuning/first_load.h"
 
 #include <gmock/gmock.h>
 

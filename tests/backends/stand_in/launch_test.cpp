@@ -5,10 +5,10 @@
 
 #include "backends/cuda/compiler.h"
 #include "backends/cuda/plan_on_gpu.h"
-#include "backends/cuda/tuning_table.h"
+#include "backends/cuda/tuning/tuning_table.h"
 #include "backends/stand_in/emulator.h"
-#include "runtime/action_model.h"
 #include "support/files.h"
+#include "tasks/policy/action_model.h"
 
 namespace tachy::cuda {
 namespace {

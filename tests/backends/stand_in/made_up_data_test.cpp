@@ -7,14 +7,14 @@
 
 #include "backends/compare.h"
 #include "backends/cpu/cpu.h"
-#include "backends/cuda/kernel_check.h"
-#include "backends/cuda/tuning_table.h"
+#include "backends/cuda/tuning/kernel_check.h"
+#include "backends/cuda/tuning/tuning_table.h"
+#include "models/cosmos3/network.h"
+#include "models/decoder/model.h"
+#include "models/flux/model.h"
 #include "plan/cost.h"
 #include "quant/formats.h"
-#include "runtime/action_model.h"
-#include "runtime/clip_model.h"
-#include "runtime/decoder_model.h"
-#include "runtime/picture_model.h"
+#include "tasks/policy/action_model.h"
 
 namespace tachy::cuda {
 namespace {

@@ -12,8 +12,8 @@
 #include <thread>
 
 #include "core/error.h"
-#include "io/tokenizer.h"
-#include "serve/openai_server.h"
+#include "io/tokenizers/tokenizer.h"
+#include "serve/openai/server.h"
 
 namespace tachy {
 namespace {

@@ -1,0 +1,82 @@
+#include "backends/cuda/families/family.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "plan/cost.h"
+
+namespace tachy::cuda {
+namespace {
+
+void check_formats(const Step& step, const Card& card) {
+  for (const auto& views : {reads(step), writes(step)}) {
+    if (card.has_fp8() || std::ranges::find(views, DType::e4m3, &View::dtype) == views.end()) continue;
+    throw Error("{} (sm_{}) has no FP8, which starts at sm_89; use the precision bf16, int8 or mxfp4", card.name,
+                card.capability);
+  }
+}
+
+using Families = std::vector<const Family*>;
+
+// A later line is asked only if no earlier one can run the step.
+const std::vector<Families>& preferences() {
+  static const std::vector<Families> lines{{&kRows, &kResize, &kRoutine, &kMatmulVendor, &kAttentionVendor},
+                                           {&kMatmulFewRows, &kMatmulPacked, &kAttentionSplit},
+                                           {&kMatmulWgmma, &kAttentionWgmma, &kAttentionStacked},
+                                           {&kMatmulMma, &kAttentionMma, &kAttentionSplitL2},
+                                           {&kMatmulF32, &kAttentionF32}};
+  return lines;
+}
+
+std::vector<Candidate> offers_of(const Families& families, const Task& task) {
+  std::vector<Candidate> found;
+  for (const Family* family : families) {
+    for (const Offer& offer : family->offer(task)) found.push_back({family, offer});
+  }
+  std::ranges::stable_sort(found, {}, [](const Candidate& candidate) { return candidate.offer.cycles; });
+  return found;
+}
+
+}  // namespace
+
+Launch::Rows Task::rows(const Shape& domain) const {
+  // The true rows of a batch are not one run, so its padding is computed too.
+  return {domain.front() == 1 ? step.length : std::nullopt, row_count(domain)};
+}
+
+std::string Candidate::name() const {
+  std::string text(family->name);
+  for (const int size : offer.tiling) {
+    if (size > 0) text += fmt::format(" {}", size);
+  }
+  return text;
+}
+
+Launch Candidate::write(const Task& task) const {
+  Launch launch = family->write(task, offer.tiling);
+  launch.name = name();
+  return launch;
+}
+
+void check_formats(const Plan& plan, const Card& card) {
+  for (const Step& step : plan.setup) check_formats(step, card);
+  for (const EntryPoint& entry : plan.entries) {
+    for (const Step& step : entry.steps) check_formats(step, card);
+  }
+}
+
+std::vector<Candidate> candidates(const Task& task) {
+  check_formats(task.step, task.card);
+  for (const Families& families : preferences()) {
+    if (std::vector<Candidate> found = offers_of(families, task); !found.empty()) return found;
+  }
+  throw Error("no GPU kernel can run {} ({}); use --device cpu", task.step.name, describe(task.step));
+}
+
+std::vector<Candidate> candidates_and_fallbacks(const Task& task) {
+  std::vector<Candidate> all;
+  for (const Families& families : preferences()) std::ranges::copy(offers_of(families, task), std::back_inserter(all));
+  return all;
+}
+
+}  // namespace tachy::cuda

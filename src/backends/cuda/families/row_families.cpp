@@ -1,0 +1,189 @@
+// Kernels without tensor cores: programs by themselves, the tail of a vendor's matmul, and resizing.
+#include <algorithm>
+#include <bit>
+#include <numeric>
+
+#include "backends/cuda/families/family.h"
+#include "backends/cuda/families/matmul_shape.h"
+#include "backends/cuda/kernels/scale_tiles.cuh"
+#include "backends/cuda/libraries/cublaslt.h"
+
+namespace tachy::cuda {
+namespace {
+
+constexpr int kWarp = 32;
+constexpr int kThreads = 128;
+// From so many elements on, a program is bound by memory.
+constexpr int64_t kStreamed = int64_t{1} << 22;
+
+// How the threads share a row.
+struct Pieces {
+  int64_t columns;
+  int lanes = kWarp;
+  int streamed_run = 0;
+  int64_t lead = 0;
+
+  [[nodiscard]] int run() const { return streamed_run > 0 ? streamed_run : 4; }
+};
+
+int64_t piece_of(const Program& program, bool streams = false) {
+  const bool is_free = program.span == 0 || is_short_span(program.span);
+  return std::min(is_free ? (streams ? 1024 : 256) : program.span, program.domain.back());
+}
+
+KernelWriter rows_writer(const Task& task, const Shape& domain, const Pieces& pieces, int64_t count) {
+  Launch launch{.threads = pieces.lanes > kWarp ? pieces.lanes : kThreads, .rows = {task.rows(domain)}};
+  launch.grid[0] = ceil_div(row_count(domain) * count, launch.threads / pieces.lanes);
+  launch.pointers.resize(std::holds_alternative<Program>(task.step.work) ? 0 : 1);
+  KernelWriter writer(task.plan, task.step, std::move(launch));
+  writer.set({{"kPiece", pieces.columns},
+              {"kRun", pieces.run()},
+              {"kRuns", ceil_div(pieces.columns, pieces.run() * pieces.lanes)},
+              {"kLanes", pieces.lanes},
+              {"kStreams", pieces.streamed_run > 0},
+              {"kLead", pieces.lead}});
+  return writer;
+}
+
+bool stores_nibbles(const Program& program) {
+  return std::ranges::any_of(program.stores,
+                             [](const Program::Store& store) { return store.view.dtype == DType::e2m1; });
+}
+
+// Beside four bits a value, instructions are the limit. Each run works out its block's scale, so those runs are long.
+int streamed_run(const Program& program) {
+  if (!stores_nibbles(program)) return 8;
+  return program.span == 32 && program.domain.back() > 32 ? 32 : 16;
+}
+
+// For the same reason a simple such program, of 32 values a thread, is better off with more warps than the compiler
+// would leave room for. On older cards it would spill.
+int resident_threads(const Program& program) {
+  const auto reductions =
+      std::ranges::count(program.code, Program::Instruction::Kind::reduce, &Program::Instruction::kind);
+  return stores_nibbles(program) && count_operands(program).by_element <= 1 && reductions <= 3 ? 1024 : 0;
+}
+
+// How many rows ahead to prefetch: enough to hide memory's latency. Four times as many would leave L2 before their use.
+// A negative lead runs the rows backwards: L2 still holds the last rows of the step before, and the next step needs the
+// first. Programs that store nibbles cannot spare the few instructions which that order takes.
+int64_t lead_of(const Program& program) {
+  constexpr int64_t kLeadBytes = 2 << 20;
+  const Operands operands = count_operands(program);
+  if (operands.by_element > 4) return 0;  // So many leave no registers for more addresses.
+  const int64_t row_bytes = std::max<int64_t>(operands.column_bytes, 2) * program.domain.back();
+  return (stores_nibbles(program) ? kLeadBytes : -kLeadBytes) / row_bytes;
+}
+
+// Tiling: the lanes that share a piece; if it streams, the columns of a run.
+std::vector<Offer> offer_rows(const Task& task) {
+  const auto* program = std::get_if<Program>(&task.step.work);
+  // Kernels count rows and columns in an int, and elements in 64 bits.
+  if (!program || std::max(row_count(program->domain), program->domain.back()) > 1 << 30) return {};
+  const bool streams = element_count(program->domain) >= kStreamed;
+  const Pieces pieces{.columns = piece_of(*program, streams), .streamed_run = streams ? streamed_run(*program) : 0};
+  const int64_t runs = ceil_div(pieces.columns, pieces.run());
+  std::vector<Offer> offers;
+  for (const int each : pieces.run() >= 16 ? std::vector{32 / pieces.run()} : std::vector{4, 2, 1, 3, 8}) {
+    const auto wanted = static_cast<unsigned>(std::min<int64_t>(ceil_div(runs, runs <= kWarp ? 1 : each), 1024));
+    const Tiling tiling{static_cast<int>(wanted <= kWarp ? std::bit_ceil(wanted) : round_up(wanted, kWarp)),
+                        pieces.streamed_run};
+    if (std::ranges::find(offers, tiling, &Offer::tiling) == offers.end()) offers.push_back({tiling});
+  }
+  return offers;
+}
+
+Launch write_rows(const Task& task, const Tiling& tiling) {
+  const auto& program = std::get<Program>(task.step.work);
+  const bool streams = tiling[1] > 0;
+  const Pieces pieces{piece_of(program, streams), tiling[0], tiling[1], streams ? lead_of(program) : 0};
+  KernelWriter writer = rows_writer(task, program.domain, pieces, ceil_div(program.domain.back(), pieces.columns));
+  writer.set({{"kResults", 0}});
+  writer.add_part(program, pieces.columns);
+  const bool is_capped = streams && task.architecture().wgmma;
+  const int resident = is_capped ? resident_threads(program) / std::max(pieces.lanes, kThreads) : 0;
+  return std::move(writer).finish("rows", std::max(resident, 1));
+}
+
+// Tiling: the columns of a piece.
+std::vector<Offer> offer_vendor(const Task& task) {
+  const auto* matmul = std::get_if<Matmul>(&task.step.work);
+  if (!matmul || matmul->routing || !matmul->taps.empty()) return {};
+  const MatmulShape shape(*matmul);
+  const bool is_plain = shape.suits_tensor_cores() && !shape.is_packed && !shape.is_integer && shape.block == 0;
+  // No kernel of tachy's own multiplies two block formats.
+  const bool suits = matmul->x_scales && matmul->w_scales ? task.architecture().block_scaled
+                                                          : is_plain && task.kernels == Kernels::vendor;
+  if (!suits || matmul->w.shape[0] % 16 != 0) return {};
+  for (const int piece : {256, 128, 64, 32}) {
+    if (shape.suits_fragments_of(piece)) return {{{piece}}};
+  }
+  return {};
+}
+
+// Makes the launch start by laying x's scales out as cuBLASLt takes them, in its own memory.
+void add_swizzle(const Task& task, const View& scales, Launch& launch) {
+  const int words = device::scale_words(static_cast<int>(scales.shape[0]), static_cast<int>(scales.shape[1]));
+  KernelWriter writer(task.plan, task.step,
+                      {.grid = {ceil_div(words, kThreads), 1},
+                       .threads = kThreads,
+                       .pointers = {address_of(scales), {Launch::kOwn, launch.own_bytes}},
+                       .rows = launch.rows});
+  writer.set({{"kWords", words}, {"kBlocks", scales.shape[1]}});
+  writer.set_strides({{"kStride", scales.strides[0]}});
+  launch.before.push_back(std::move(writer).finish("swizzle_scales"));
+  launch.own_bytes += words * size_of(DType::i32);
+}
+
+Launch write_vendor(const Task& task, const Tiling& tiling) {
+  const MatmulShape shape(std::get<Matmul>(task.step.work));
+  int64_t aligned = 8;
+  for (const Matmul::Part& part : shape.matmul.parts) {
+    aligned = std::gcd(aligned, part.epilogue.domain.back());
+    for (const int64_t row : part.first_rows) aligned = std::gcd(aligned, row);
+  }
+  KernelWriter writer = rows_writer(task, shape.domain(), {tiling[0]}, shape.column_tiles(tiling[0]));
+  writer.set({{"kResults", shape.results}, {"kResultAlign", aligned}});
+  writer.set_strides({{"kResultStride", shape.matmul.w.shape[0]}});
+  writer.set_type("Result", DType::bf16);
+  writer.add_parts(shape.matmul);
+  Launch launch = std::move(writer).finish("rows");
+  launch.vendor = &shape.matmul;
+  launch.own_bytes = products_bytes(shape.matmul);
+  if (shape.matmul.x_scales) add_swizzle(task, *shape.matmul.x_scales, launch);
+  return launch;
+}
+
+std::vector<Offer> offer_resize(const Task& task) {
+  return std::vector<Offer>(std::holds_alternative<Resize>(task.step.work) ? 1 : 0);
+}
+
+Launch write_resize(const Task& task, const Tiling& /*tiling*/) {
+  const auto& [pixels, frames, images, border, centred] = std::get<Resize>(task.step.work);
+  KernelWriter writer(task.plan, task.step,
+                      {.grid = {ceil_div(images.shape[1] * images.shape[2], kThreads), images.shape[0]},
+                       .threads = kThreads,
+                       .pointers = {address_of(pixels), address_of(frames), address_of(images)}});
+  writer.set({{"kHeight", images.shape[1]}, {"kWidth", images.shape[2]}, {"kSides", centred ? 2 : 1}});
+  writer.set_float("kBorder", border);
+  return std::move(writer).finish("resize");
+}
+
+}  // namespace
+
+Launch write_vendor_epilogue(const Task& task, const Program& epilogue) {
+  const int64_t width = epilogue.domain.back();
+  const int64_t piece = epilogue.span > 0 ? epilogue.span : piece_of(epilogue);
+  KernelWriter writer = rows_writer(task, epilogue.domain, {piece}, ceil_div(width, piece));
+  writer.set({{"kResults", 1}, {"kResultAlign", std::gcd(std::gcd(width, piece), 8)}});
+  writer.set_strides({{"kResultStride", width}});
+  writer.set_type("Result", DType::bf16);
+  writer.add_part(epilogue, piece);
+  return std::move(writer).finish("rows");
+}
+
+const Family kRows{"rows", offer_rows, write_rows};
+const Family kMatmulVendor{"cublaslt", offer_vendor, write_vendor};
+const Family kResize{"resize", offer_resize, write_resize};
+
+}  // namespace tachy::cuda

@@ -1,0 +1,21 @@
+// A GPU that tachy has never been run on proves itself. Before a plan first loads there, its steps' candidates are
+// timed, and each kernel that it will use is checked against the CPU. The outcome is cached.
+#pragma once
+
+#include "backends/cuda/schedule.h"
+#include "backends/cuda/tuning/check_record.h"
+#include "backends/cuda/tuning/tuning_table.h"
+
+namespace tachy::cuda {
+
+// Unless $TACHY_CHECK_KERNELS says otherwise, whether no tuning table ships for the GPU.
+bool must_check_kernels(const TuningTable& table);
+
+// The fastest kernels that agree with the CPU, for this plan's own steps; the user's table comes first. Reports those
+// that disagree on stderr, and throws if a step has no other.
+Chooser checked_kernels(const Plan& plan, const Options& options, const TuningTable& table, const Progress& progress);
+
+// The record that loads on this GPU read and add to.
+CheckRecord record_for(const Card& card);
+
+}  // namespace tachy::cuda

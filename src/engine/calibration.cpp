@@ -1,0 +1,167 @@
+#include "engine/calibration.h"
+
+#include <fmt/format.h>
+#include <xxhash.h>
+
+#include <algorithm>
+#include <array>
+#include <nlohmann/json.hpp>
+#include <sstream>
+
+#include "engine/engine.h"
+#include "graph/quantize.h"
+#include "io/json.h"
+
+namespace tachy {
+namespace {
+
+constexpr auto kFormat = "tachy calibration";
+constexpr int64_t kVersion = 2;
+
+float read_magnitude(const io::Json& json) {
+  if (json.number() < kSmallestStaticRange || json.number() > kLargestStaticRange) {
+    throw json.unexpected(fmt::format("a number from {} to {}", kSmallestStaticRange, kLargestStaticRange));
+  }
+  return static_cast<float>(json.number());
+}
+
+void read_rules(const io::Json& json, Site& site) {
+  if (const auto name = json.find("rule")) {
+    const std::optional<Rule> rule = find_rule(name->string());
+    if (!rule) throw name->unexpected(fmt::format("one of {}", fmt::join(kRuleNames, ", ")));
+    site.rule = *rule;
+  }
+  if (const auto factors = json.find("smoothing")) {
+    std::ranges::transform(factors->items(), std::back_inserter(site.smoothing), read_magnitude);
+  }
+  if (const auto columns = json.find("outliers")) {
+    for (const io::Json& column : columns->items()) site.outliers.push_back(column.integer(0, INT32_MAX));
+    std::ranges::sort(site.outliers);
+    if (site.outliers.size() > kMostOutliers || std::ranges::adjacent_find(site.outliers) != site.outliers.end()) {
+      throw columns->unexpected(fmt::format("at most {} different columns", kMostOutliers));
+    }
+  }
+}
+
+void read_input_rule(const io::Json& json, Site& site) {
+  if (const auto name = json.find("input_rule")) {
+    const auto* found = std::ranges::find(kInputRuleNames, name->string());
+    if (found == kInputRuleNames.end())
+      throw name->unexpected(fmt::format("one of {}", fmt::join(kInputRuleNames, ", ")));
+    site.input_rule = static_cast<InputRule>(found - kInputRuleNames.begin());
+  }
+  if (site.input_rule >= InputRule::fixed) {
+    std::ranges::transform(json["block_ranges"].items(), std::back_inserter(site.block_ranges), read_magnitude);
+    site.before_norm = json["before_norm"].boolean();
+  } else if (const auto ranges = json.find("block_ranges")) {
+    throw ranges->unexpected("none, without the input_rule static or clipped");
+  }
+}
+
+Site read_site(const io::Json& json, int64_t version) {
+  std::vector<std::string_view> keys{"weights", "precision", "range", "before_norm"};
+  if (version > 1) keys.insert(keys.end(), {"rule", "smoothing", "outliers", "input_rule", "block_ranges"});
+  json.allow_only(keys);
+  Site site{.precision = precision_named(json["precision"].string(), "a precision of the calibration")};
+  for (const io::Json& weight : json["weights"].items()) site.weights.push_back(weight.string());
+  if (site.weights.empty()) throw json["weights"].unexpected("at least one tensor's name");
+  if (const auto range = json.find("range")) {
+    site.range = read_magnitude(*range);
+    site.before_norm = json["before_norm"].boolean();
+  }
+  if (version == 1 && site.precision > Precision::fp8) site.range.reset();  // There, only FP8 had static scales.
+  read_rules(json, site);
+  read_input_rule(json, site);
+  return site;
+}
+
+bool fits_version_1(const Site& site) {
+  return !site.has_rules() && site.input_rule == InputRule::max && !(site.range && site.precision > Precision::fp8);
+}
+
+std::string site_text(const Site& site, Precision usual) {
+  std::string text = fmt::format(R"({{"precision": "{}", )", precision_name(site.precision.value_or(usual)));
+  if (site.range) text += fmt::format(R"("range": {}, )", *site.range);
+  if (site.range || !site.block_ranges.empty()) text += fmt::format(R"("before_norm": {}, )", site.before_norm);
+  if (site.input_rule != InputRule::max) {
+    text += fmt::format(R"("input_rule": "{}", )", kInputRuleNames.at(static_cast<size_t>(site.input_rule)));
+  }
+  if (site.rule != Rule::max) text += fmt::format(R"("rule": "{}", )", kRuleNames.at(static_cast<size_t>(site.rule)));
+  text += fmt::format(R"("weights": {})", nlohmann::json(site.weights).dump());
+  if (!site.outliers.empty()) text += fmt::format(R"(, "outliers": [{}])", fmt::join(site.outliers, ","));
+  if (!site.smoothing.empty()) text += fmt::format(R"(, "smoothing": [{}])", fmt::join(site.smoothing, ","));
+  if (!site.block_ranges.empty()) text += fmt::format(R"(, "block_ranges": [{}])", fmt::join(site.block_ranges, ","));
+  return text + "}";
+}
+
+std::vector<std::string> telling_parts(const std::string& tensor) {
+  constexpr std::array<std::string_view, 6> kFiller{"paligemma_with_expert", "paligemma", "model",
+                                                    "vision_model",          "encoder",   "weight"};
+  std::vector<std::string> parts;
+  std::istringstream stream(tensor);
+  for (std::string part; std::getline(stream, part, '.');) {
+    if (std::ranges::find(kFiller, part) == kFiller.end()) parts.push_back(part);
+  }
+  return parts;
+}
+
+}  // namespace
+
+Calibration read_calibration(const std::filesystem::path& file) {
+  const io::Json json = io::Json::read(file);
+  if (const auto format = json.find("format"); !format || format->text() != nlohmann::json(kFormat).dump()) {
+    throw Error("{} is not a calibration; expected a file that `tachy calibrate` wrote", file.string());
+  }
+  const int64_t version = json["version"].integer(1, INT32_MAX);
+  if (version > kVersion) {
+    throw json["version"].unexpected("1 or 2; read it with the release that wrote it, or a later one");
+  }
+  std::vector<std::string_view> keys{"format", "version", "checkpoint", "measured", "matmuls"};
+  if (version > 1) keys.emplace_back("precision");
+  json.allow_only(keys);
+  Calibration calibration{.checkpoint = json["checkpoint"].string()};
+  if (version > 1) calibration.precision = precision_named(json["precision"].string(), "the calibration's precision");
+  if (const auto measured = json.find("measured")) calibration.measured = measured->text();
+  for (const io::Json& site : json["matmuls"].items()) calibration.sites.push_back(read_site(site, version));
+  return calibration;
+}
+
+std::string calibration_text(const Calibration& calibration) {
+  std::vector<std::string> sites(calibration.sites.size());
+  std::ranges::transform(calibration.sites, sites.begin(),
+                         [&](const Site& site) { return site_text(site, calibration.precision); });
+  const std::string version =
+      calibration.precision == Precision::fp8 && std::ranges::all_of(calibration.sites, fits_version_1)
+          ? "1"
+          : fmt::format("{},\n  \"precision\": \"{}\"", kVersion, precision_name(calibration.precision));
+  return fmt::format(
+      "{{\n  \"format\": \"{}\",\n  \"version\": {},\n  \"checkpoint\": {},\n  \"measured\": {},\n"
+      "  \"matmuls\": [\n    {}\n  ]\n}}\n",
+      kFormat, version, nlohmann::json(calibration.checkpoint).dump(), calibration.measured,
+      fmt::join(sites, ",\n    "));
+}
+
+void check_calibration(const Calibration& calibration, nn::WeightSource& weights) {
+  if (calibration.checkpoint == weights.fingerprint()) return;
+  throw Error(
+      "the calibration is for checkpoint {:.40}, and this one is {}: their weights, chunk size, image size or "
+      "denoising steps differ. Run `tachy calibrate` on this one",
+      calibration.checkpoint, weights.fingerprint());
+}
+
+std::string digest_of(const Calibration& calibration) {
+  const std::string text = calibration_text({calibration.checkpoint, calibration.sites, calibration.precision});
+  return fmt::format("{:016x}", XXH3_64bits(text.data(), text.size()));
+}
+
+std::string short_name(const Site& site) {
+  std::string name;
+  for (const std::string& weight : site.weights) {
+    const std::vector<std::string> parts = telling_parts(weight);
+    if (parts.empty()) continue;
+    name += name.empty() ? fmt::format("{}", fmt::join(parts, ".")) : "+" + parts.back();
+  }
+  return name;
+}
+
+}  // namespace tachy

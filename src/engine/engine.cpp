@@ -1,0 +1,137 @@
+#include "engine/engine.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <chrono>
+#include <future>
+
+#include "backends/cpu/cpu.h"
+#include "core/error.h"
+#include "graph/quantize.h"
+
+namespace tachy {
+namespace {
+
+// Whether to run on a GPU. Throws if the options ask for what this machine lacks.
+bool choose_gpu(const EngineOptions& options) {
+  if (options.device == Device::cpu) return false;
+  if (const auto reason = cuda::unavailable()) {
+    if (options.device == Device::cuda) throw Error("there is no GPU to run on: {}. Use --device cpu", *reason);
+    return false;
+  }
+  const cuda::Card card = cuda::card();
+  const auto is_static_int8 = [](const Site& site) { return site.precision == Precision::int8 && site.range; };
+  if (!card.has_fp8() && std::ranges::any_of(plan_options(options, true).sites, is_static_int8)) {
+    throw Error("{} (sm_{}) has no FP8, in which static ranges are watched; run `tachy calibrate` on this card",
+                card.name, card.capability);
+  }
+  return true;
+}
+
+bool simulates(const PlanOptions& options) {
+  return is_simulated(coarsest(options.precision, options.overrides)) ||
+         std::ranges::any_of(options.sites,
+                             [](const Site& site) { return site.precision && is_simulated(*site.precision); });
+}
+
+}  // namespace
+
+bool has_fp8(Device device) { return device == Device::cpu || cuda::unavailable() || cuda::card().has_fp8(); }
+
+std::string_view precision_name(Precision precision) { return kPrecisionNames.at(static_cast<size_t>(precision)); }
+
+Precision precision_named(std::string_view name, std::string_view what) {
+  const auto* found = std::ranges::find(kPrecisionNames, name);
+  if (found != kPrecisionNames.end()) return static_cast<Precision>(found - kPrecisionNames.begin());
+  throw Error("{} is '{:.40}'; expected one of {}", what, name, fmt::join(kPrecisionNames, ", "));
+}
+
+Override override_named(std::string_view text) {
+  const size_t equals = text.rfind('=');
+  if (equals == std::string_view::npos || std::ranges::any_of(text, [](char c) { return c <= ' ' || c > '~'; })) {
+    throw Error("the override is '{:.200}'; expected PATTERN=PRECISION without spaces, such as '*down_proj*=bf16'",
+                text);
+  }
+  return {std::string(text.substr(0, equals)), precision_named(text.substr(equals + 1), "an override's precision")};
+}
+
+std::string overrides_text(const std::vector<Override>& overrides) {
+  std::string text;
+  for (const Override& each : overrides) text += fmt::format(" {}={}", each.pattern, precision_name(each.precision));
+  return text;
+}
+
+Precision coarsest(Precision precision, const std::vector<Override>& overrides) {
+  for (const Override& each : overrides) precision = std::max(precision, each.precision);
+  return precision;
+}
+
+EngineOptions for_weights(EngineOptions options, nn::WeightSource& weights) {
+  if (options.calibration && !options.precision) options.precision = options.calibration->precision;
+  if (const std::optional<StoredPrecision> stored = weights.stored_precision()) {
+    const Precision precision = options.precision.value_or(stored->precision);
+    options.precision = precision;
+    options.as_stored = format_of(precision) && format_of(precision) == format_of(stored->precision);
+    if (options.as_stored && stored->calibration && !options.calibration) {
+      // The precision may be the stored one's simulation.
+      options.calibration = read_calibration(*stored->calibration);
+      options.calibration->precision = precision;
+      for (Site& site : options.calibration->sites) {
+        if (site.precision == stored->precision) site.precision = precision;
+      }
+    }
+  }
+  if (options.calibration) check_calibration(*options.calibration, weights);
+  return options;
+}
+
+PlanOptions plan_options(const EngineOptions& options, bool on_gpu) {
+  const std::optional<Calibration>& calibration = options.calibration;
+  const Precision usual = on_gpu ? Precision::bf16 : Precision::fp32;
+  const Precision precision = options.precision.value_or(calibration ? calibration->precision : usual);
+  if (calibration && precision != calibration->precision) {
+    throw Error("a calibration is for {}, and the precision is {}; leave one of them out",
+                precision_name(calibration->precision), precision_name(precision));
+  }
+  return {.precision = precision,
+          .block_scales = options.cuda.kernels != cuda::Kernels::vendor,
+          .as_stored = options.as_stored,
+          .sites = calibration ? calibration->sites : std::vector<Site>{},
+          .overrides = options.overrides,
+          .instrument = options.instrument};
+}
+
+Engine::Engine(const std::function<Graph()>& write_graph, const EngineOptions& options, const Progress& progress) {
+  const std::shared_future<bool> on_gpu = std::async(std::launch::async, choose_gpu, options);
+  progress("Planning", 0, 1);
+  const Graph graph = write_graph();
+  const auto make_plan = [&](const PlanOptions& chosen) {
+    precision_ = chosen.precision;
+    plan_ = std::make_unique<Plan>(compile(graph, chosen));
+  };
+
+  // A driver takes about a second to start, and no time to be found missing. While it is busy, plan for a GPU.
+  const bool driver_busy = on_gpu.wait_for(std::chrono::seconds(0)) != std::future_status::ready;
+  if (driver_busy && options.device != Device::cpu) make_plan(plan_options(options, true));
+  is_on_gpu_ = on_gpu.get();
+  const PlanOptions chosen = plan_options(options, is_on_gpu_);
+  if (is_on_gpu_ && simulates(chosen) && cuda::has_block_arithmetic(options.cuda)) {
+    PlanOptions native = chosen;
+    native.block_arithmetic = true;
+    make_plan(native);
+    progress("Planning", 1, 1);
+    try {
+      executor_ = cuda::load(*plan_, options.cuda, progress);
+      return;
+    } catch (const cuda::NoRightKernel&) {
+      plan_.reset();  // The simulation runs instead, and its load reports the fault.
+    }
+  }
+  if (!plan_ || precision_ != chosen.precision) make_plan(chosen);
+  progress("Planning", 1, 1);
+
+  executor_ = is_on_gpu_ ? cuda::load(*plan_, options.cuda, progress) : cpu::load(*plan_, progress);
+}
+
+}  // namespace tachy

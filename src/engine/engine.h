@@ -1,0 +1,66 @@
+// From a graph to something that runs, on the device that the user chose.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string_view>
+
+#include "backends/cuda/cuda.h"
+#include "backends/executor.h"
+#include "core/progress.h"
+#include "engine/calibration.h"
+#include "plan/compile.h"
+
+namespace tachy {
+
+enum class Device : uint8_t { automatic, cpu, cuda };
+
+struct EngineOptions {
+  Device device = Device::automatic;
+  // By default the calibration's or a quantised checkpoint's, and otherwise bf16 on a GPU and fp32 on the CPU.
+  std::optional<Precision> precision;
+  cuda::Options cuda;
+  std::optional<Calibration> calibration;
+  Instrument instrument = Instrument::none;  // On the calibration's sites.
+  std::vector<Override> overrides;
+  bool as_stored = false;  // See `for_weights`.
+};
+
+// The CPU has, and GPUs from sm_89 on. Static ranges need it, in any precision, to notice saturation.
+bool has_fp8(Device device);
+
+std::string_view precision_name(Precision precision);
+// Throws if there is none; `what` says where the name stood.
+Precision precision_named(std::string_view name, std::string_view what);
+// From "PATTERN=PRECISION". Throws if it is not that.
+Override override_named(std::string_view text);
+// Each in that form, after a space.
+std::string overrides_text(const std::vector<Override>& overrides);
+// The one with the largest errors.
+Precision coarsest(Precision precision, const std::vector<Override>& overrides);
+
+// Unless the options ask for another format, a quantised checkpoint runs as it was saved. Throws if the calibration is
+// another checkpoint's.
+EngineOptions for_weights(EngineOptions options, nn::WeightSource& weights);
+PlanOptions plan_options(const EngineOptions& options, bool on_gpu);
+
+// A plan, and the executor that it is loaded in.
+class Engine {
+ public:
+  // Takes the graph as a function, so that it can be written while the GPU's driver starts.
+  Engine(const std::function<Graph()>& write_graph, const EngineOptions& options, const Progress& progress);
+
+  [[nodiscard]] const Plan& plan() const { return *plan_; }
+  [[nodiscard]] Executor& executor() const { return *executor_; }
+  [[nodiscard]] Precision precision() const { return precision_; }
+  [[nodiscard]] bool is_on_gpu() const { return is_on_gpu_; }
+
+ private:
+  Precision precision_ = Precision::fp32;
+  bool is_on_gpu_ = false;
+  std::unique_ptr<const Plan> plan_;  // The executor points to it, so it must not move.
+  std::unique_ptr<Executor> executor_;
+};
+
+}  // namespace tachy

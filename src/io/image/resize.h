@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "io/image/image.h"
+
+namespace tachy::io {
+
+// Both are antialiased.
+enum class Filter : uint8_t { bilinear, bicubic };
+
+// An RGB image with the bits of Pillow 12's `resize`.
+Image resize_levels(Filter filter, std::span<const uint8_t> rgb, int64_t height, int64_t width, int64_t new_height,
+                    int64_t new_width);
+
+// As torch's `interpolate` of floats, which neither rounds nor clamps the levels.
+std::vector<float> resize_floats(Filter filter, std::span<const uint8_t> rgb, int64_t height, int64_t width,
+                                 int64_t new_height, int64_t new_width);
+
+// Scaled by a bilinear `resize_levels` to fit a square, and centred on black. Its shorter side must keep a pixel.
+Image fit_antialiased(std::span<const uint8_t> rgb, int64_t height, int64_t width, int64_t size);
+
+}  // namespace tachy::io

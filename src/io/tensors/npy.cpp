@@ -1,0 +1,95 @@
+#include "io/tensors/npy.h"
+
+#include <fmt/format.h>
+
+#include <charconv>
+#include <cstring>
+#include <string>
+
+#include "core/error.h"
+#include "core/write_file.h"
+#include "io/file.h"
+
+namespace tachy::io {
+namespace {
+
+constexpr std::string_view kMagic = "\x93NUMPY";
+constexpr size_t kLengthOffset = kMagic.size() + 2;  // Past the major and the minor version.
+
+template <class T>
+T element(std::string_view bytes, size_t index) {
+  T value;
+  std::memcpy(&value, bytes.data() + index * sizeof value, sizeof value);
+  return value;
+}
+
+// The header is a Python literal: {'descr': '<f4', 'fortran_order': False, 'shape': (50, 32), }.
+// Returns what stands between `opening` and `closing`, once spaces are gone.
+std::string field(std::string header, std::string_view opening, char closing) {
+  std::erase(header, ' ');
+  const size_t found = header.find(opening);
+  if (found == std::string::npos) return "";
+  const size_t begin = found + opening.size();
+  return header.substr(begin, header.find(closing, begin) - begin);
+}
+
+// The size before the last, or 0 if that is no number below 2^32.
+int64_t rows_of(std::string_view shape) {
+  shape = shape.substr(0, shape.rfind(','));
+  shape.remove_prefix(shape.rfind(',') + 1);
+  uint32_t rows = 0;
+  std::from_chars(shape.begin(), shape.end(), rows);
+  return rows;
+}
+
+}  // namespace
+
+std::vector<float> read_npy(const std::filesystem::path& path, std::optional<int64_t> expected_rows, int64_t columns) {
+  const MappedFile file = map_file(path);
+  std::string_view rest = file.bytes();
+  const auto take = [&](size_t count) {
+    if (count > rest.size()) throw Error("{} is truncated; save it again", path.string());
+    return std::exchange(rest, rest.substr(count)).substr(0, count);
+  };
+  if (!rest.starts_with(kMagic)) throw Error("{} is not a .npy file; write it with numpy.save", path.string());
+  const bool version_one = take(kLengthOffset)[kMagic.size()] == 1;
+  const std::string header(take(version_one ? element<uint16_t>(take(2), 0) : element<uint32_t>(take(4), 0)));
+
+  const std::string type = field(header, "'descr':'", '\'');
+  if (type != "<f4" && type != "<f8") {
+    throw Error("{} holds elements of type '{}'; expected float32 ('<f4') or float64 ('<f8')", path.string(), type);
+  }
+  const std::string shape = field(header, "'shape':(", ')');
+  const int64_t rows = expected_rows ? *expected_rows : rows_of(shape);
+  const std::string expected = fmt::format("{},{}", rows, columns);
+  if (shape != expected && shape != "1," + expected) {
+    throw Error("{} has shape ({}); expected ({})", path.string(), shape, expected);
+  }
+
+  const bool wide = type == "<f8";
+  const bool by_column = field(header, "'fortran_order':", ',').starts_with("True");
+  const std::string_view data = take(rows * columns * (wide ? sizeof(double) : sizeof(float)));
+  std::vector<float> values(rows * columns);
+  for (int64_t i = 0; i < rows * columns; ++i) {
+    const int64_t stored = by_column ? i % columns * rows + i / columns : i;
+    values[i] = wide ? static_cast<float>(element<double>(data, stored)) : element<float>(data, stored);
+  }
+  return values;
+}
+
+void write_npy(const std::filesystem::path& path, std::span<const float> values, int64_t columns) {
+  write_npy(path, values, {std::ssize(values) / columns, columns});
+}
+
+void write_npy(const std::filesystem::path& path, std::span<const float> values, const std::vector<int64_t>& shape) {
+  constexpr int kHeaderBytes = 128 - kLengthOffset - 2;  // The format wants the data on a multiple of 64.
+  const std::string header =
+      fmt::format("{{'descr': '<f4', 'fortran_order': False, 'shape': ({}), }}", fmt::join(shape, ", "));
+  std::string bytes(kMagic);
+  bytes += {1, 0, kHeaderBytes, 0};
+  bytes += fmt::format("{:<{}}\n", header, kHeaderBytes - 1);
+  bytes.append(reinterpret_cast<const char*>(values.data()), values.size_bytes());
+  write_file(path, bytes);
+}
+
+}  // namespace tachy::io

@@ -1,0 +1,33 @@
+#include "io/text/printable.h"
+
+#include <fmt/core.h>
+#include <utf8proc.h>
+
+namespace tachy::io {
+namespace {
+
+constexpr size_t kMaxBytes = 4096;
+
+// Whether it can move the cursor, end the line, or show what follows it in another order.
+bool is_control(int32_t code) {
+  const utf8proc_category_t category = utf8proc_category(code);
+  return category == UTF8PROC_CATEGORY_CC || category == UTF8PROC_CATEGORY_ZL || category == UTF8PROC_CATEGORY_ZP ||
+         (code >= 0x202A && code <= 0x202E) || (code >= 0x2066 && code <= 0x2069);
+}
+
+}  // namespace
+
+std::string printable(std::string_view text) {
+  std::string result;
+  while (!text.empty()) {
+    if (result.size() >= kMaxBytes) return result + "...";
+    int32_t code = 0;
+    const auto length = utf8proc_iterate(reinterpret_cast<const uint8_t*>(text.data()), std::ssize(text), &code);
+    const bool is_kept = length > 0 && !is_control(code);
+    result += is_kept ? std::string(text.substr(0, length)) : fmt::format("\\x{:02x}", static_cast<uint8_t>(text[0]));
+    text.remove_prefix(is_kept ? length : 1);
+  }
+  return result;
+}
+
+}  // namespace tachy::io

@@ -1,0 +1,123 @@
+#include "io/tokenizers/unigram_files.h"
+
+#include <boost/beast/core/detail/base64.hpp>
+#include <cstring>
+#include <nlohmann/json.hpp>
+
+#include "io/file.h"
+#include "io/tokenizers/text_steps.h"
+
+namespace tachy::io {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string from_base64(const Json& json) {
+  const std::string text = json.string();
+  std::string bytes(text.size(), '\0');
+  const auto [written, read] = boost::beast::detail::base64::decode(bytes.data(), text.data(), text.size());
+  if (read < text.size() && text[read] != '=') throw json.unexpected("base 64");
+  bytes.resize(written);
+  return bytes;
+}
+
+// A message of Protocol Buffers, field by field.
+class Fields {
+ public:
+  Fields(std::string_view message, const fs::path& file) : rest_(message), file_(file) {}
+
+  bool next() {
+    if (rest_.empty()) return false;
+    const uint64_t key = varint();
+    number = key >> 3;
+    integer = 0;
+    bytes = {};
+    switch (key & 7) {
+      case 0: integer = varint(); break;
+      case 1: bytes = take(8); break;
+      case 2: bytes = take(varint()); break;
+      case 5: bytes = take(4); break;
+      default: fail();
+    }
+    return true;
+  }
+
+  [[noreturn]] void fail() const { throw Error("{} is not a SentencePiece model; download it again", file_.string()); }
+
+  uint64_t number = 0;
+  uint64_t integer = 0;
+  std::string_view bytes;
+
+ private:
+  std::string_view take(uint64_t size) {
+    if (size > rest_.size()) fail();
+    return std::exchange(rest_, rest_.substr(size)).substr(0, size);
+  }
+
+  uint64_t varint() {
+    uint64_t value = 0;
+    for (int shift = 0; shift < 64; shift += 7) {
+      const auto byte = static_cast<uint8_t>(take(1).front());
+      value |= uint64_t{byte & 0x7FU} << shift;
+      if (byte < 0x80) return value;
+    }
+    fail();
+  }
+
+  std::string_view rest_;
+  const fs::path& file_;
+};
+
+// The numbers are those of sentencepiece_model.proto.
+void add_piece(Fields field, UnigramTables& tables) {
+  constexpr uint64_t kText = 1;
+  constexpr uint64_t kScore = 2;
+  constexpr uint64_t kType = 3;
+  constexpr uint64_t kControl = 3;
+  constexpr uint64_t kUserDefined = 4;
+  std::string text;
+  float score = 0;
+  bool is_added = false;
+  while (field.next()) {
+    if (field.number == kText) text = field.bytes;
+    if (field.number == kScore && field.bytes.size() == sizeof(score))
+      std::memcpy(&score, field.bytes.data(), sizeof(score));
+    if (field.number == kType) is_added = field.integer == kControl || field.integer == kUserDefined;
+  }
+  if (text.empty() || !is_utf8(text)) field.fail();
+  if (is_added) tables.added.push_back({text, static_cast<int32_t>(tables.pieces.size())});
+  tables.pieces.push_back({std::move(text), score});
+}
+
+}  // namespace
+
+Json read_unigram_file(const fs::path& path, UnigramTables& tables) {
+  const auto add = [&](const std::string& /*key*/, const nlohmann::ordered_json& entry) {
+    if (!entry.is_array() || entry.size() != 2 || !entry[0].is_string() || !entry[1].is_number()) {
+      throw Error("{} is not a tokenizer with a Unigram model's pieces and scores: it has {:.100} among them",
+                  path.string(), entry.dump());
+    }
+    tables.pieces.push_back({entry[0], entry[1]});
+  };
+  const Json file = Json::read(path, {{"model.vocab", add}});
+  for (const Json& step : steps_of(file.find("normalizer"), "normalizers")) {
+    if (step["type"].string() == "Precompiled") tables.character_map = from_base64(step["precompiled_charsmap"]);
+  }
+  return file;
+}
+
+void read_sentencepiece_file(const fs::path& path, UnigramTables& tables) {
+  constexpr uint64_t kPiece = 1;
+  constexpr uint64_t kNormalizer = 3;
+  constexpr uint64_t kCharacterMap = 2;
+  const MappedFile file = map_file(path);
+  for (Fields field(file.bytes(), path); field.next();) {
+    if (field.number == kPiece) add_piece({field.bytes, path}, tables);
+    if (field.number != kNormalizer) continue;
+    for (Fields inner(field.bytes, path); inner.next();) {
+      if (inner.number == kCharacterMap) tables.character_map = inner.bytes;
+    }
+  }
+}
+
+}  // namespace tachy::io

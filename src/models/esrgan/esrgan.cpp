@@ -1,0 +1,81 @@
+#include "models/esrgan/esrgan.h"
+
+#include <fmt/core.h>
+
+#include "nn/activations.h"
+#include "nn/image.h"
+#include "nn/resampling.h"
+
+namespace tachy::esrgan {
+namespace {
+
+constexpr int64_t kGrowth = 32;
+constexpr size_t kMostDoublings = 4;
+constexpr float kSlope = 0.2F;
+constexpr float kResidual = 0.2F;
+
+std::string dense_name(const Config& c, int64_t block, int64_t part, int64_t convolution) {
+  return fmt::format(fmt::runtime(c.dense), block, part, convolution);
+}
+
+// Each convolution sees the input and the results of all before it.
+Value dense_block(Value x, const nn::Weights& w, const Config& c, int64_t block, int64_t part) {
+  std::vector<Value> seen{x};
+  const auto next = [&](int64_t width) {
+    return nn::convolution(concat(seen, -1), w / dense_name(c, block, part, std::ssize(seen)), width);
+  };
+  while (seen.size() < 5) seen.push_back(nn::leaky_relu(next(kGrowth), kSlope));
+  return next(c.width) * kResidual + x;
+}
+
+}  // namespace
+
+// Real-ESRGAN and BSRGAN name the convolutions, and the first ESRGAN numbers them with the layers between.
+std::optional<Config> find_config(const StoredWeights& weights) {
+  const auto has = [&](const std::string& name) { return weights.tensors().contains(name + ".weight"); };
+  const bool is_numbered = has("model.0");
+  const bool is_bsrgan = has("trunk_conv");
+  Config c{.depth = 0, .doublings = {}};
+  if (is_numbered) c.dense = "model.1.sub.{}.RDB{}.conv{}.0";
+  if (is_bsrgan) c.dense = "RRDB_trunk.{}.RDB{}.conv{}";
+  while (has(dense_name(c, c.depth, 1, 1))) ++c.depth;
+  if (c.depth == 0) return std::nullopt;
+  for (size_t i = 1; i <= kMostDoublings; ++i) {
+    const std::string name =
+        is_numbered ? fmt::format("model.{}", 3 * i) : fmt::format("{}{}", is_bsrgan ? "upconv" : "conv_up", i);
+    if (!has(name)) break;
+    c.doublings.push_back(name);
+  }
+  if (is_bsrgan) std::tie(c.trunk, c.large) = std::pair("trunk_conv", "HRconv");
+  if (is_numbered) {
+    c.first = "model.0";
+    c.trunk = fmt::format("model.1.sub.{}", c.depth);
+    c.large = fmt::format("model.{}", 3 * c.doublings.size() + 2);
+    c.last = fmt::format("model.{}", 3 * c.doublings.size() + 4);
+  }
+  const Shape& first = weights.tensor(c.first + ".weight").shape;
+  if (first.size() != 4 || first[0] == 0) return std::nullopt;
+  c.width = first[0];
+  c.unshuffle = first[1] == 48 ? 4 : first[1] == 12 ? 2 : 1;
+  return c.scale() > 0 ? std::optional(c) : std::nullopt;
+}
+
+Value upscale(Value picture, nn::WeightSource& weights, const Config& config) {
+  const nn::Weights w(picture.graph(), weights);
+  const Value first =
+      nn::convolution(nn::add_margin(nn::pixel_unshuffle(picture, config.unshuffle)), w / config.first, config.width);
+  Value x = first;
+  for (int64_t block = 0; block < config.depth; ++block) {
+    Value inner = x;
+    for (const int64_t part : {1, 2, 3}) inner = dense_block(inner, w, config, block, part);
+    x = inner * kResidual + x;
+  }
+  x = first + nn::convolution(x, w / config.trunk, config.width);
+  for (const std::string& name : config.doublings) {
+    x = nn::leaky_relu(nn::doubling_convolution(x, w / name, config.width), kSlope);
+  }
+  x = nn::leaky_relu(nn::convolution(x, w / config.large, config.width), kSlope);
+  return nn::drop_margin(nn::convolution(x, w / config.last, 3));
+}
+
+}  // namespace tachy::esrgan

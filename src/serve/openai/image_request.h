@@ -1,0 +1,20 @@
+// From the body of a request to /v1/images/generations to what it asks of a model.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "serve/openai/api_error.h"
+#include "tasks/image/generator.h"
+
+namespace tachy::serve {
+
+struct PictureOrder {
+  PictureRequest first;
+  int64_t count = 1;  // Each further picture has the next seed.
+};
+
+// Throws an ApiError, also for a parameter that is unknown or would go unheeded, and for any model but `served`.
+PictureOrder read_order(std::string_view body, const std::string& served, PictureSize usual_size);
+
+}  // namespace tachy::serve

@@ -1,0 +1,76 @@
+// The queue in front of a model that OpenAI's API serves. Every method may be called from any thread.
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <deque>
+#include <functional>
+#include <mutex>
+#include <optional>
+
+#include "serve/openai/api_error.h"
+#include "serve/transport/monitoring.h"
+
+namespace tachy::serve {
+
+// What a job knows while it runs.
+struct Turn {
+  Clock::time_point received;
+  std::function<bool()> is_wanted;  // Once it is not, the work should end.
+};
+
+struct ApiJob {
+  using Send = std::function<void()>;
+
+  int64_t number = 0;  // No two are the same.
+  // Runs the model, and returns what sends the answer, or nothing if it ended early. It refuses with an ApiError.
+  std::function<Send(const Turn&)> work;
+  // Is called on any thread, in place of sending the answer, and must not block.
+  std::function<void(const ApiError&)> on_error;
+  Clock::time_point received = Clock::now();
+};
+
+Histogram histogram_of_waits();
+
+// Runs one job at a time, in order of arrival.
+class JobQueue {
+ public:
+  static constexpr size_t kMaxWaiting = 64;
+
+  explicit JobQueue(Log log) : log_(std::move(log)) {}
+
+  // Throws an ApiError if the queue is full or has stopped.
+  void submit(ApiJob job);
+  // Takes the job off the queue, or tells it that it is not wanted.
+  void abandon(int64_t number);
+  // Works on this thread until `stop` has been called.
+  void run();
+  // Fails every job: those that wait, the one that runs, and later ones.
+  void stop();
+  // For a request that became no job.
+  void count(Status status);
+
+  // Why every job fails from now on, or empty.
+  [[nodiscard]] std::string trouble() const;
+  [[nodiscard]] std::string metrics() const;
+
+ private:
+  // Nothing only at the end.
+  std::optional<ApiJob> take();
+  void answer(const ApiJob& job);
+  void fail(const ApiJob& job, const ApiError& error);
+
+  const Log log_;
+  mutable std::mutex mutex_;
+  std::condition_variable changed_;
+  std::deque<ApiJob> queue_;
+  std::optional<int64_t> running_;
+  std::atomic<bool> abandoned_ = false;  // Whether the running job is.
+  std::atomic<bool> stopping_ = false;
+  std::string device_failure_;  // Only `run` writes it.
+  RequestCounts requests_;
+  Histogram queued_ = histogram_of_waits();
+  Histogram total_ = histogram_of_waits();
+};
+
+}  // namespace tachy::serve

@@ -1,0 +1,85 @@
+// Text in, text out: a language model with its tokenizer and chat template.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tasks/chat/token_source.h"
+
+namespace tachy {
+
+struct ToolCall {
+  std::string id;
+  std::string name;
+  std::string arguments;  // A JSON object.
+};
+
+struct Message {
+  std::string role;  // "system", "user", "assistant" or "tool".
+  std::string content;
+  std::vector<ToolCall> tool_calls;  // An assistant's.
+  std::string tool_call_id;          // What a tool's message answers.
+  std::string reasoning;             // An assistant's. The templates show it until the user speaks again.
+  std::string name;                  // The tool's, if no call has that id.
+};
+
+struct ChatRequest {
+  std::vector<Message> messages;
+  std::optional<std::string> raw_prompt;  // In their place, without the template.
+  std::vector<std::string> tools;         // Each as the JSON of OpenAI's {"type": "function", "function": {...}}.
+  bool thinking = false;
+  // What is absent comes from the model's generation_config.json; the seed, from the system.
+  std::optional<float> temperature;
+  std::optional<int64_t> top_k;
+  std::optional<float> top_p;
+  std::optional<uint64_t> seed;
+  std::optional<int64_t> max_tokens;
+  std::vector<std::string> stop;
+};
+
+struct Reply {
+  enum class End : uint8_t { stop, length, tool_calls, cancelled };
+
+  std::string content;
+  std::string reasoning;
+  std::vector<ToolCall> tool_calls;
+  End end = End::stop;
+  int64_t prompt_tokens = 0;
+  int64_t reused_tokens = 0;
+  int64_t reply_tokens = 0;
+};
+
+// What a reply has grown by, in whole characters. Both may be empty.
+struct ReplyPiece {
+  std::string_view content;
+  std::string_view reasoning;
+};
+
+// One thread uses it at a time.
+class Chat {
+ public:
+  // Is called after every token and every chunk of the prompt. It returns whether to go on.
+  using Listener = std::function<bool(const ReplyPiece&)>;
+
+  // Reads the folder's tokenizer and template before it calls `load`, so that their faults show at once.
+  Chat(const std::filesystem::path& folder, const std::function<std::unique_ptr<TokenSource>()>& load);
+  Chat(const Chat&) = delete;
+  Chat& operator=(const Chat&) = delete;
+  ~Chat();
+
+  // Throws for a bad request, such as a prompt past the context, before it calls the listener.
+  Reply answer(const ChatRequest& request, const Listener& listener);
+
+  [[nodiscard]] int64_t context() const;
+  [[nodiscard]] std::vector<std::string> warnings() const;
+
+ private:
+  struct Parts;
+  std::unique_ptr<Parts> parts_;
+};
+
+}  // namespace tachy

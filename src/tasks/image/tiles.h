@@ -1,0 +1,39 @@
+// Decoding a picture in overlapping tiles that fade into each other, as diffusers does it.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "io/image/image.h"
+
+namespace tachy {
+
+// Along one side of a picture, in pixels.
+struct Stretch {
+  int64_t start = 0;
+  int64_t length = 0;
+};
+
+class PictureTiles {
+ public:
+  // `tile` is a multiple of 32. With 0, or one that holds the picture, there is a single tile.
+  PictureTiles(int64_t height, int64_t width, int64_t tile);
+
+  [[nodiscard]] const std::vector<Stretch>& down() const { return down_; }
+  [[nodiscard]] const std::vector<Stretch>& across() const { return across_; }
+
+  // Gives a tile's pixels, [down.length, across.length, 3], from -1 to 1.
+  using Decode = std::function<std::vector<float>(const Stretch& down, const Stretch& across)>;
+  // Throws if a pixel is not finite.
+  [[nodiscard]] io::Image join(const Decode& decode) const;
+
+ private:
+  int64_t stride_;
+  int64_t overlap_;
+  std::vector<Stretch> down_;
+  std::vector<Stretch> across_;
+};
+
+}  // namespace tachy

@@ -1,0 +1,298 @@
+#include "tasks/policy/action_model.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "engine/checks.h"
+#include "engine/ports.h"
+#include "io/image/image.h"
+#include "tasks/policy/batching.h"
+
+namespace tachy {
+namespace {
+
+bool pins_rows(const ChunkingSettings& chunking) { return chunking.mode == ChunkingSettings::Mode::trained; }
+
+int64_t previous_rows(const ActionRequest& request, const pi05::Config& config) {
+  return std::ssize(request.previous) / config.action_width;
+}
+
+// The inputs of one entry point.
+struct InputWriter {
+  const EntryPoint& entry;
+  Executor& executor;
+
+  template <class T>
+  void write(const std::string& input, std::span<const T> values, int64_t offset) const {
+    executor.write(entry.inputs.at(input).buffer, offset * int64_t{sizeof(T)}, std::as_bytes(values));
+  }
+
+  // Fills the whole of one request's part of an input, with zeros after the values: earlier requests have been there.
+  template <class T>
+  void fill(const std::string& input, int64_t slot, std::vector<T> values) const {
+    const Shape& shape = entry.inputs.at(input).shape;
+    values.resize(element_count(shape) / shape.front());
+    write<T>(input, values, slot * std::ssize(values));
+  }
+};
+
+// A photograph does not fit its share of the device's memory, and need not: the resize reads two rows for each of the
+// `scaled` that it makes, either side of row (i + 1/2) * height / scaled - 1/2. Leaving out 2 * n * scaled rows moves
+// that position by the whole number (2 * i + 1) * n, so the two weights stay the same.
+int64_t rows_to_send(const Frame& frame, int64_t scaled) {
+  if (frame.height * frame.width <= io::kMaxImagePixels) return frame.height;
+  return std::min(frame.height, 2 * scaled + frame.height % (2 * scaled));
+}
+
+FrameRow write_frame(const InputWriter& inputs, const Frame& frame, int64_t offset, int64_t image_size) {
+  FrameRow row = frame_row(frame, offset, image_size);
+  const int64_t scaled = row.scaled_height;
+  const int64_t rows = rows_to_send(frame, scaled);
+  if (rows == frame.height) {
+    inputs.write("pixels", frame.rgb, offset);
+    return row;
+  }
+  const int64_t n = (frame.height - rows) / (2 * scaled);
+  const int64_t pitch = frame.width * 3;
+  for (int64_t y = 0; y < rows; ++y) {
+    const int64_t i = (2 * y + 1) * scaled / (2 * rows);  // The scaled row that may read this one.
+    inputs.write("pixels", frame.rgb.subspan((y + (2 * i + 1) * n) * pitch, pitch), offset + y * pitch);
+  }
+  row.height = static_cast<int32_t>(rows);
+  return row;
+}
+
+// The sampler's starting point, and what steers it. A first chunk is steered by nothing.
+void write_sampler(const InputWriter& inputs, int64_t slot, const ActionRequest& request, const pi05::Config& config,
+                   const ChunkingSettings& chunking) {
+  const int64_t rows = previous_rows(request, config);
+  std::vector<float> start = request.noise;
+  if (pins_rows(chunking)) {
+    const int64_t pinned = std::min(request.delay, rows);
+    std::copy_n(request.previous.begin(), pinned * config.action_width, start.begin());
+    inputs.fill("pinned", slot, std::vector<int32_t>(pinned, 1));
+  } else {
+    const int64_t horizon = std::min(request.horizon.value_or(chunking.horizon), rows);
+    inputs.fill("previous", slot, request.previous);
+    inputs.fill("weights", slot, guidance_weights(chunking.schedule, request.delay, horizon));
+  }
+  inputs.fill("noise", slot, std::move(start));
+}
+
+}  // namespace
+
+std::vector<std::string> Outcome::warnings() const {
+  if (saturated.empty()) return {};
+  return {kClipped};
+}
+
+FrameRow frame_row(const Frame& frame, int64_t offset, int64_t image_size) {
+  // As the reference: in float64, truncated, so that 225 rows become 223.
+  const double ratio = static_cast<double>(std::max(frame.height, frame.width)) / static_cast<double>(image_size);
+  const auto scaled = [&](int64_t side) { return static_cast<int32_t>(static_cast<double>(side) / ratio); };
+  return {static_cast<int32_t>(offset), static_cast<int32_t>(frame.height), static_cast<int32_t>(frame.width),
+          scaled(frame.height), scaled(frame.width)};
+}
+
+int64_t token_bucket(int64_t tokens, int64_t limit, int64_t batch) {
+  if (tokens <= 64) return std::min<int64_t>(64, limit);
+  return batch > 1 ? limit : std::min(round_up(tokens, 128), limit);
+}
+
+Graph write_action_graph(nn::WeightSource& weights, const pi05::Config& config, const RequestRange& range) {
+  if (range.max_batch < 1 || range.max_batch > kMaxBatch) {
+    throw Error("the largest batch is {}; expected from 1 to {}", range.max_batch, kMaxBatch);
+  }
+  Graph graph;
+  for (const int64_t batch : batch_sizes(range.max_batch)) {
+    const std::string act = batch > 1 ? fmt::format("act(batch={}, ", batch) : "act(";
+    for (int64_t cameras = range.min_cameras; cameras <= range.max_cameras; ++cameras) {
+      for (int64_t tokens = range.min_tokens; tokens <= range.max_tokens;) {
+        const int64_t bucket = token_bucket(tokens, range.token_limit, batch);
+        pi05::add_act(graph, fmt::format("{}cameras={}, tokens<={})", act, cameras, bucket), weights, config,
+                      {.cameras = cameras,
+                       .tokens = bucket,
+                       .pixel_bytes = pixel_budget(cameras),
+                       .batch = batch,
+                       .max_guidance = range.chunking.max_guidance,
+                       .pins_rows = pins_rows(range.chunking)});
+        tokens = std::max(tokens, bucket) + 1;
+      }
+    }
+  }
+  return graph;
+}
+
+double error_limit(Precision precision) {
+  return precision == Precision::fp32 ? 1e-4 : precision == Precision::bf16 ? 0.02 : 0.10;
+}
+
+void check_frame(const Frame& frame, const std::string& name, const pi05::Config& config) {
+  if (frame.height < 1 || frame.width < 1 || frame.height > io::kMaxPhotoPixels / frame.width) {
+    throw Error("{} is {}x{}; expected from 1 to {} pixels", name, frame.width, frame.height, io::kMaxPhotoPixels);
+  }
+  if (std::ssize(frame.rgb) != frame.height * frame.width * 3) {
+    throw Error("{} has {} bytes; expected {} for {}x{} RGB", name, frame.rgb.size(), frame.height * frame.width * 3,
+                frame.width, frame.height);
+  }
+  const FrameRow row = frame_row(frame, 0, config.image_size);
+  if (row.scaled_height == 0 || row.scaled_width == 0) {
+    throw Error("{} is {}x{}, which leaves no pixel when scaled to fit {}x{}; crop it", name, frame.width, frame.height,
+                config.image_size, config.image_size);
+  }
+  if (rows_to_send(frame, row.scaled_height) * frame.width > io::kMaxImagePixels) {
+    throw Error("{} is {}x{}; a policy that sees {}x{} takes at most {} pixels. Scale it down", name, frame.width,
+                frame.height, config.image_size, config.image_size, io::kMaxImagePixels);
+  }
+}
+
+void check_noise(std::span<const float> noise, const pi05::Config& config) {
+  if (std::ssize(noise) != config.chunk * config.action_width) {
+    throw Error("the noise has {} values; expected [{}, {}]", noise.size(), config.chunk, config.action_width);
+  }
+  if (!all_finite(noise)) throw Error("the noise holds NaN or infinity; expected draws from a standard normal");
+}
+
+void check_continuation(const ActionRequest& request, const pi05::Config& config, const ChunkingSettings& chunking) {
+  const int64_t rows = previous_rows(request, config);
+  if (rows * config.action_width != std::ssize(request.previous) || rows > config.chunk) {
+    throw Error("the previous chunk has {} values; expected at most {} rows of {}", request.previous.size(),
+                config.chunk, config.action_width);
+  }
+  if (!all_finite(request.previous)) throw Error("the previous chunk holds NaN or infinity; expected finite actions");
+  if (request.delay < 0) throw Error("the delay is {}; expected a count of actions, 0 or more", request.delay);
+  if (const int64_t horizon = request.horizon.value_or(chunking.horizon); horizon < 0) {
+    throw Error("the horizon is {}; expected a count of actions, 0 or more", horizon);
+  }
+  if (const int64_t most = std::min(rows, config.chunk - 1); pins_rows(chunking) && rows > 0 && request.delay > most) {
+    throw Error(
+        "the delay is {}; in trained mode it is at most {}, as the previous chunk has {} rows left and a chunk has {}. "
+        "Ask for the next chunk earlier",
+        request.delay, most, rows, config.chunk);
+  }
+}
+
+ActionModel::ActionModel(nn::WeightSource& weights, const pi05::Config& config, const RequestRange& range,
+                         const EngineOptions& options, const Progress& progress)
+    : config_(config),
+      range_(range),
+      options_(for_weights(options, weights)),
+      engine_([&] { return write_action_graph(weights, config, range); }, options_, progress) {
+  if (options_.calibration)
+    std::ranges::transform(options_.calibration->sites, std::back_inserter(site_names_), short_name);
+}
+
+Outcome ActionModel::answer(const ActionRequest& request, Executor& executor) const {
+  check(request);
+  Outcome outcome = std::move(run({&request, 1}, executor).front());
+  if (outcome.actions.empty()) throw Error("{}", outcome.error);
+  return outcome;
+}
+
+std::vector<Outcome> ActionModel::act_together(std::span<const ActionRequest> requests) {
+  std::vector<Outcome> outcomes(requests.size());
+  std::vector<ActionRequest> good;
+  std::vector<Outcome*> places;
+  for (size_t i = 0; i < requests.size(); ++i) {
+    try {
+      check(requests[i]);
+      good.push_back(requests[i]);
+      places.push_back(&outcomes[i]);
+    } catch (const Error& error) {
+      outcomes[i].error = error.what();
+    }
+  }
+  for (const std::vector<size_t>& members : form_batches(good, range_.max_batch)) {
+    std::vector<ActionRequest> batch(members.size());
+    for (size_t slot = 0; slot < members.size(); ++slot) batch[slot] = std::move(good[members[slot]]);
+    std::vector<Outcome> results = run(batch, engine_.executor());
+    for (size_t slot = 0; slot < members.size(); ++slot) *places[members[slot]] = std::move(results[slot]);
+  }
+  return outcomes;
+}
+
+void ActionModel::check(const ActionRequest& request) const {
+  const int64_t cameras = std::ssize(request.frames);
+  const int64_t tokens = std::ssize(request.tokens);
+  if (cameras < range_.min_cameras || cameras > range_.max_cameras || tokens < range_.min_tokens ||
+      tokens > range_.max_tokens) {
+    throw Error("the request has {} cameras and {} tokens; the model was loaded for {} to {} and {} to {}", cameras,
+                tokens, range_.min_cameras, range_.max_cameras, range_.min_tokens, range_.max_tokens);
+  }
+  for (const Frame& frame : request.frames) check_frame(frame, "a frame", config_);
+  for (const int32_t token : request.tokens) {
+    if (token < 0 || token >= config_.vocabulary) {
+      throw Error("token {} is outside the model's vocabulary of {}", token, config_.vocabulary);
+    }
+  }
+  if (config_.variant == pi05::Config::Variant::pi0) {
+    if (std::ssize(request.state) != config_.state_width) {
+      throw Error("the state has {} values with its padding; expected {}", request.state.size(), config_.state_width);
+    }
+    if (!all_finite(request.state)) throw Error("the state normalises to NaN or infinity; check it and its statistics");
+  }
+  check_noise(request.noise, config_);
+  check_continuation(request, config_, range_.chunking);
+}
+
+size_t ActionModel::entry_for(std::span<const ActionRequest> batch) const {
+  // Buckets stand in rising order, so the first that fits is the smallest.
+  const std::vector<EntryPoint>& entries = engine_.plan().entries;
+  const auto found = std::ranges::find_if(entries, [&](const EntryPoint& entry) {
+    const Shape& tokens = entry.inputs.at("tokens").shape;
+    const int64_t cameras = entry.inputs.at("frames").shape.front() / tokens.front();
+    return tokens.front() == std::ssize(batch) && std::ranges::all_of(batch, [&](const ActionRequest& request) {
+             return std::ssize(request.frames) == cameras && std::ssize(request.tokens) <= tokens.back();
+           });
+  });
+  if (found == entries.end()) throw Error("no entry point serves this batch of {}", batch.size());
+  return found - entries.begin();
+}
+
+size_t ActionModel::write_inputs(std::span<const ActionRequest> batch, Executor& executor) const {
+  const size_t entry = entry_for(batch);
+  const InputWriter inputs{engine_.plan().entries[entry], executor};
+  std::vector<FrameRow> frames;
+  int64_t offset = 0;
+  for (int64_t slot = 0; slot < std::ssize(batch); ++slot) {
+    const ActionRequest& request = batch[slot];
+    for (const Frame& frame : request.frames) {
+      frames.push_back(write_frame(inputs, frame, offset, config_.image_size));
+      offset += frames.back().height * frame.width * 3;
+    }
+    inputs.fill("tokens", slot, request.tokens);
+    inputs.fill("token_count", slot, std::vector{static_cast<int32_t>(request.tokens.size())});
+    if (config_.variant == pi05::Config::Variant::pi0) inputs.fill("state", slot, request.state);
+    write_sampler(inputs, slot, request, config_, range_.chunking);
+  }
+  inputs.write<FrameRow>("frames", frames, 0);
+  return entry;
+}
+
+std::vector<std::string> ActionModel::launch(size_t entry, Executor& executor) const {
+  std::vector<std::string> saturated;
+  for (const size_t site : Ports{engine_.plan().entries[entry], executor}.watch([&] { executor.run(entry); })) {
+    saturated.push_back(site_names_[site]);
+  }
+  return saturated;
+}
+
+std::vector<Outcome> ActionModel::run(std::span<const ActionRequest> batch, Executor& executor) const {
+  const size_t entry = write_inputs(batch, executor);
+  const View& output = engine_.plan().entries[entry].outputs.at("actions");
+  std::vector<Outcome> outcomes(batch.size(), {.batch = std::ssize(batch), .saturated = launch(entry, executor)});
+  for (int64_t slot = 0; slot < std::ssize(batch); ++slot) {
+    std::vector<float> actions(config_.chunk * config_.action_width);
+    executor.read(output.buffer, (output.offset + slot * output.strides.front()) * size_of(output.dtype),
+                  std::as_writable_bytes(std::span(actions)));
+    if (all_finite(actions)) {
+      outcomes[slot].actions = std::move(actions);
+    } else {
+      outcomes[slot].error =
+          "the model's actions hold NaN or infinity; if they still do with --precision fp32, its weights are bad";
+    }
+  }
+  return outcomes;
+}
+
+}  // namespace tachy

@@ -1,0 +1,171 @@
+#include "tasks/policy/formats/robot_settings.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <limits>
+#include <set>
+
+#include "tasks/policy/processing/aloha.h"
+#include "tasks/policy/processing/cameras.h"
+
+namespace tachy {
+namespace {
+
+using io::Json;
+
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+
+// `names` are the enumeration's, in its order.
+template <class Enumeration>
+Enumeration read_choice(const Json& value, const std::vector<std::string_view>& names) {
+  const auto found = std::ranges::find(names, value.string());
+  if (found == names.end()) throw value.unexpected(fmt::format("one of {}", fmt::join(names, ", ")));
+  return static_cast<Enumeration>(found - names.begin());
+}
+
+std::vector<std::string> read_names(const Json& list, size_t fewest) {
+  std::vector<std::string> names;
+  for (const Json& item : list.items()) {
+    if (item.string().empty() || std::ranges::count(names, item.string()) > 0) throw item.unexpected("a new name");
+    names.push_back(item.string());
+  }
+  if (names.size() < fewest) throw list.unexpected("at least one name");
+  return names;
+}
+
+Camera& find_camera(const Json& key, std::vector<Camera>& cameras) {
+  const auto exact = std::ranges::find(cameras, key.string(), &Camera::key);
+  if (exact != cameras.end()) return *exact;
+  const auto matches = [&](const Camera& camera) { return is_short_for(key.string(), camera.key); };
+  if (std::ranges::count_if(cameras, matches) == 1) return *std::ranges::find_if(cameras, matches);
+  std::vector<std::string> keys(cameras.size());
+  std::ranges::transform(cameras, keys.begin(), &Camera::key);
+  throw key.unexpected(fmt::format("one of the checkpoint's cameras: {}", fmt::join(keys, ", ")));
+}
+
+void apply_cameras(const RobotFile& robot, PolicySpec& spec) {
+  const auto entries = robot.find("cameras");
+  std::set<const Camera*> listed;
+  for (const Json& entry : entries ? entries->items() : std::vector<Json>()) {
+    entry.allow_only({"key", "names", "presence", "bgr"});
+    Camera& camera = find_camera(entry["key"], spec.cameras);
+    if (!listed.insert(&camera).second) throw entry["key"].unexpected("each camera once");
+    if (const auto names = entry.find("names")) camera.names = read_names(*names, 1);
+    if (const auto bgr = entry.find("bgr")) camera.bgr = bgr->boolean();
+    if (const auto presence = entry.find("presence")) {
+      enum class Presence : uint8_t { expected, optional, required };  // The first means the same as the last.
+      camera.optional = read_choice<Presence>(*presence, {"expected", "optional", "required"}) == Presence::optional;
+    }
+  }
+  const auto ignored = robot.find("ignored_cameras");
+  if (ignored) spec.ignored_cameras = read_names(*ignored, 0);
+
+  std::set<std::string> taken;
+  for (const Camera& camera : spec.cameras) {
+    for (const std::string& name : camera.names) {
+      if (!taken.insert(name).second) throw robot["cameras"].unexpected("one camera to be called " + name);
+      if (std::ranges::count(spec.ignored_cameras, name) > 0) throw ignored->unexpected("it not to hold " + name);
+    }
+  }
+}
+
+// A null stands for `none`.
+std::vector<float> read_limit(const std::optional<Json>& list, int64_t width, float none) {
+  if (!list) return {};
+  std::vector<float> values;
+  for (const Json& item : list->items()) values.push_back(item.is_null() ? none : static_cast<float>(item.number()));
+  const auto usable = [&](float value) { return std::isfinite(value) || value == none; };
+  if (std::ssize(values) != width || !std::ranges::all_of(values, usable)) {
+    throw list->unexpected(fmt::format("a number or null for each of the action's {} dimensions", width));
+  }
+  return values;
+}
+
+ActionLimits read_limits(const Json& given, const PolicySpec& spec) {
+  given.allow_only({"lowest", "highest", "step"});
+  ActionLimits limits{read_limit(given.find("lowest"), spec.action_width, -kInfinity),
+                      read_limit(given.find("highest"), spec.action_width, kInfinity),
+                      read_limit(given.find("step"), spec.action_width, kInfinity)};
+  for (size_t i = 0; i < std::min(limits.lowest.size(), limits.highest.size()); ++i) {
+    if (limits.lowest[i] > limits.highest[i]) throw given["lowest"].items()[i].unexpected("at most the highest");
+  }
+  if (std::ranges::any_of(limits.step, [](float step) { return step <= 0; })) {
+    throw given["step"].unexpected("positive steps");
+  }
+  if (!limits.step.empty() && spec.state_width < spec.action_width) {
+    throw given["step"].unexpected("none: the first step starts from the state, which is narrower than an action");
+  }
+  return limits;
+}
+
+void apply_switches(const RobotFile& robot, PolicySpec& spec) {
+  for (const auto& [key, target] : {std::pair{"aloha", &spec.aloha},
+                                    {"antialias", &spec.antialias},
+                                    {"pad_state_text", &spec.pad_state_text},
+                                    {"truncate_prompts", &spec.truncate_prompts},
+                                    {"bf16_frequencies", &spec.settings.bf16_frequencies}}) {
+    if (const auto value = robot.find(key)) *target = value->boolean();
+  }
+  if (spec.aloha && (spec.state_width != aloha::kWidth || spec.action_width != aloha::kWidth)) {
+    throw robot["aloha"].unexpected(fmt::format("false: an ALOHA's state and actions have {} values", aloha::kWidth));
+  }
+  if (spec.pad_state_text && spec.prompt_format != PromptFormat::task_and_state) {
+    throw robot["pad_state_text"].unexpected("false: this policy's prompt holds no state");
+  }
+  if (const auto border = robot.find("border")) {
+    if (border->number() != -1 && border->number() != -3) throw border->unexpected("-1 or -3");
+    if (border->number() != -1 && spec.antialias) throw border->unexpected("-1: antialiased frames are padded black");
+    spec.settings.border = static_cast<float>(border->number());
+  }
+}
+
+}  // namespace
+
+void apply_rtc_config(const Json& config, PolicySpec& spec) {
+  using Settings = ChunkingSettings;
+  Settings& chunking = spec.chunking;
+  if (const auto mode = config.find("mode")) {
+    chunking.mode = read_choice<Settings::Mode>(*mode, {"guided", "trained"});
+    if (chunking.mode == Settings::Mode::trained && spec.trained_delay == 0) {
+      throw mode->unexpected("\"guided\": the policy was not trained with an rtc_training_max_delay");
+    }
+  }
+  if (const auto schedule = config.find("prefix_attention_schedule")) {
+    chunking.schedule = read_choice<Settings::Schedule>(*schedule, {"LINEAR", "EXP", "ONES", "ZEROS"});
+  }
+  if (const auto horizon = config.find("execution_horizon")) chunking.horizon = horizon->integer(0, kMaxChunk);
+  if (const auto weight = config.find("max_guidance_weight")) {
+    if (weight->number() <= 0 || weight->number() > 1e6) throw weight->unexpected("a number above 0, up to 1e6");
+    chunking.max_guidance = static_cast<float>(weight->number());
+  }
+}
+
+void apply_robot_settings(const RobotFile& robot, PolicySpec& spec) {
+  apply_cameras(robot, spec);
+  apply_switches(robot, spec);
+  if (const auto keys = robot.find("state_keys")) spec.state_keys = read_names(*keys, 1);
+  if (const auto keys = robot.find("ignored_keys")) spec.ignored_keys = read_names(*keys, 0);
+  if (const auto risks = robot.find("allow")) {
+    for (const Json& risk : risks->items())
+      spec.allowed.insert(read_choice<Risk>(risk, {kRiskNames.begin(), kRiskNames.end()}));
+  }
+  if (const auto steps = robot.find("executed_steps")) spec.executed_steps = steps->integer(1, spec.settings.chunk);
+  if (const auto steps = robot.find("denoising_steps")) spec.settings.steps = steps->integer(1, kMaxSteps);
+  if (const auto prompt = robot.find("default_prompt")) spec.default_prompt = prompt->string();
+  if (const auto limits = robot.find("limits")) spec.limits = read_limits(*limits, spec);
+  if (const auto config = robot.find("rtc_config")) {
+    config->allow_only({"mode", "prefix_attention_schedule", "execution_horizon", "max_guidance_weight"});
+    apply_rtc_config(*config, spec);
+  }
+  if (const auto metadata = robot.find("metadata")) {
+    spec.metadata = metadata->text();
+    if (!spec.metadata.starts_with('{')) throw metadata->unexpected("an object");
+  }
+  const std::vector<std::string> choices = robot.choices();
+  spec.choices.insert(spec.choices.begin(), choices.begin(), choices.end());
+}
+
+}  // namespace tachy

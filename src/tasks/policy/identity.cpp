@@ -1,0 +1,130 @@
+// Every struct here is taken apart by a structured binding, which stops compiling when the struct gains a field. So
+// whoever adds a setting must add it here, or say why it cannot change an action.
+#include "tasks/policy/identity.h"
+
+#include <fmt/core.h>
+#include <xxhash.h>
+
+#include <ranges>
+#include <type_traits>
+
+#include "io/file.h"
+
+namespace tachy {
+namespace {
+
+// The values that it is given, as a text from which they could be read back.
+class Description {
+ public:
+  template <class... Values>
+  void add(const Values&... values) {
+    (put(values), ...);
+  }
+
+  [[nodiscard]] std::string digest() const { return fmt::format("{:016x}", XXH3_64bits(text_.data(), text_.size())); }
+
+ private:
+  template <class T>
+    requires std::is_arithmetic_v<T>
+  void put(T number) {
+    text_ += fmt::format("{} ", number);
+  }
+
+  template <class T>
+    requires std::is_enum_v<T>
+  void put(T choice) {
+    put(static_cast<int64_t>(choice));
+  }
+
+  template <class T>
+  void put(const std::optional<T>& value) {
+    put(value.has_value());
+    if (value) put(*value);
+  }
+
+  template <std::ranges::sized_range List>
+  void put(const List& list) {
+    put(std::ranges::size(list));
+    for (const auto& item : list) put(item);
+  }
+
+  void put(const pi05::Stack& stack) {
+    const auto& [width, hidden, depth] = stack;
+    add(width, hidden, depth);
+  }
+
+  void put(const pi05::Config& config) {
+    const auto& [vision, language, expert, head_dim, vocabulary, image_size, chunk, action_width, steps, min_period,
+                 max_period, variant, state_width, border, centred, bf16_frequencies] = config;
+    add(vision, language, expert, head_dim, vocabulary, image_size, chunk, action_width, steps, min_period, max_period,
+        variant, state_width, border, centred, bf16_frequencies);
+  }
+
+  void put(const Camera& camera) {
+    const auto& [key, names, optional, bgr] = camera;
+    add(key, names, optional, bgr);
+  }
+
+  void put(const Normalizer& normalizer) {
+    const auto& [kind, mode, first_name, second_name, first, second, arithmetic, epsilon, lowest, highest] = normalizer;
+    add(kind, mode, first_name, second_name, first, second, arithmetic, epsilon, lowest, highest);
+  }
+
+  void put(const ActionLimits& limits) {
+    const auto& [lowest, highest, step] = limits;
+    add(lowest, highest, step);
+  }
+
+  void put(const ChunkingSettings& chunking) {
+    const auto& [mode, schedule, horizon, max_guidance] = chunking;
+    add(mode, schedule, horizon, max_guidance);
+  }
+
+  // The weights and the tokenizer count by their contents, wherever they came from. Choices and warnings only describe
+  // the other fields.
+  void put(const PolicySpec& spec) {
+    const auto& [weights, tokenizer, settings, cameras, ignored_cameras, antialias, tokenizer_name, own_tokenizer,
+                 prompt_format, token_limit, truncate_prompts, pad_state_text, state_width, action_width,
+                 executed_steps, state, action, relative_dimensions, aloha, limits, chunking, trained_delay, state_keys,
+                 ignored_keys, default_prompt, allowed, metadata, choices, warnings] = spec;
+    const io::MappedFile file = io::map_file(tokenizer);
+    add(XXH3_64bits(file.bytes().data(), file.bytes().size()), settings, cameras, ignored_cameras, antialias,
+        prompt_format, token_limit, truncate_prompts, pad_state_text, state_width, action_width, executed_steps, state,
+        action, relative_dimensions, aloha, limits, chunking, trained_delay, state_keys, ignored_keys, default_prompt,
+        allowed, metadata);
+  }
+
+  void put(const Override& override) {
+    const auto& [pattern, precision] = override;
+    add(pattern, precision);
+  }
+
+  void put(const Calibration& calibration) { put(digest_of(calibration)); }
+
+  // Overlapping the kernels never changes a result.
+  void put(const cuda::Options& options) {
+    const auto& [kernels, dependent_launch] = options;
+    add(kernels);
+  }
+
+  // The device and the precision count as the engine resolved them.
+  void put(const EngineOptions& options) {
+    const auto& [device, precision, cuda, calibration, instrument, overrides, as_stored] = options;
+    add(cuda, calibration, instrument, overrides, as_stored);
+  }
+
+  std::string text_;
+};
+
+}  // namespace
+
+std::string identity_of(const std::string& weights, const Processor& processor, const ActionModel& model) {
+  const Engine& engine = model.engine();
+  Description description;
+  // One GPU differs from another only as two tunings do, by rounding, and a cluster's replicas may have either.
+  description.add(std::string_view(TACHY_VERSION), weights, processor.spec(), model.options(), engine.precision(),
+                  engine.is_on_gpu());
+  return description.digest();
+}
+
+}  // namespace tachy

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "tasks/policy/policy_spec.h"
+
+namespace tachy {
+
+// What a client is told, as a JSON object: the robot's own metadata, and under "tachy" the request that is expected.
+// Only a policy that is loaded has an identity.
+std::string describe_policy(const PolicySpec& spec, const std::string& identity = "");
+
+// The one line that a load prints.
+std::string summary_of(const PolicySpec& spec);
+
+// Such as "state[4]" and "action[4]", for each dimension that never moved in training.
+std::vector<std::string> still_joints(const PolicySpec& spec);
+
+}  // namespace tachy

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "models/pi05/pi05.h"
+#include "tasks/policy/chunking.h"
+#include "tasks/policy/processing/limits.h"
+#include "tasks/policy/processing/normalizer.h"
+#include "tasks/policy/processing/prompt.h"
+#include "tasks/policy/processing/risks.h"
+
+namespace tachy {
+
+inline constexpr auto kUsualTokenizer = "google/paligemma-3b-pt-224";
+
+struct Camera {
+  std::string key;                 // The model's name for it.
+  std::vector<std::string> names;  // What an observation may call it: its key, and keys that are renamed to it.
+  bool optional = false;           // Whether a request may lack its image.
+  bool bgr = false;
+};
+
+// All that a checkpoint and a robot file say about a policy, apart from the weights. A new field goes into
+// identity.cpp too.
+struct PolicySpec {
+  std::filesystem::path weights;    // For `pi05::Checkpoint`.
+  std::filesystem::path tokenizer;  // Where it is, or else where it would be; most checkpoints have none.
+  pi05::Config settings;            // Widths, depths and vocabulary are for the weights to say.
+
+  std::vector<Camera> cameras;               // In the order in which the model sees them.
+  std::vector<std::string> ignored_cameras;  // A request may hold them, and the model does not see them.
+  bool antialias = false;                    // Whether frames are scaled as openpi scales them.
+
+  std::string tokenizer_name = kUsualTokenizer;  // On the hub.
+  bool own_tokenizer = true;                     // Whether `tokenizer` is the checkpoint's.
+  PromptFormat prompt_format = PromptFormat::task_and_state;
+  int64_t token_limit = 0;
+  bool truncate_prompts = false;
+  bool pad_state_text = false;  // To `settings.state_width` values.
+
+  int64_t state_width = 0;
+  int64_t action_width = 0;    // Without its padding.
+  int64_t executed_steps = 0;  // How much of a chunk the robot is meant to execute.
+  Normalizer state;
+  Normalizer action;
+  std::vector<size_t> relative_dimensions;  // Of the action: the model predicts their distance from the state.
+  bool aloha = false;                       // Whether states and actions are in ALOHA's terms; see aloha.h.
+  ActionLimits limits;
+
+  ChunkingSettings chunking;
+  int64_t trained_delay = 0;  // The longest that training pinned; it bounds a request's in the `trained` mode.
+
+  // The keys of a request whose values, one after another, are the state.
+  std::vector<std::string> state_keys{"observation.state"};
+  std::vector<std::string> ignored_keys;  // They look like misspelt keys of a request, and are not.
+  std::optional<std::string> default_prompt;
+  Risks allowed;
+  std::string metadata = "{}";  // A JSON object for a server to hand its clients.
+
+  std::vector<std::string> choices;   // Each setting that the files leave open: what was chosen, and by whom.
+  std::vector<std::string> warnings;  // About the files.
+};
+
+}  // namespace tachy

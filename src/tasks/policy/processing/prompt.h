@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tasks/policy/processing/policy_tokenizer.h"
+
+namespace tachy {
+
+enum class PromptFormat : uint8_t {
+  task_and_state,  // π0.5's.
+  task_only,       // LeRobot's π0.5 without the state.
+  clean_task,      // openpi's π0, and its π0.5 without the state.
+  raw_task,        // LeRobot's π0.
+};
+
+// Far more than any token limit holds. It bounds the time that refusing a prompt takes.
+inline constexpr size_t kMaxPromptBytes = 1 << 16;
+
+// Throws if it is longer than that, or is not UTF-8.
+void check_prompt(std::string_view text);
+
+// The text that π0.5 reads: the task, then the normalised state as one of 256 bins a value.
+std::string task_and_state_text(std::string_view task, std::span<const double> state);
+
+// Throws unless `task` is UTF-8 within the size above.
+std::vector<int32_t> prompt_tokens(const PolicyTokenizer& tokenizer, PromptFormat format, std::string_view task,
+                                   std::span<const double> state);
+
+}  // namespace tachy

@@ -1,0 +1,74 @@
+// Recordings: what a server was asked, and what it answered. docs/recordings.md defines the format.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "io/file.h"
+#include "tasks/policy/processing/processor.h"
+
+namespace tachy::serve {
+
+// What answered the requests of one file.
+struct Run {
+  std::string version;  // Of tachy.
+  std::string model;    // As the user named it.
+  std::string device;
+  std::string precision;
+  std::string kernels;
+  int64_t max_batch = 1;
+  std::string calibration;  // Its digest, if there was one.
+  std::string build;        // A digest of all else that decides an answer's bits. Empty if that is not known.
+};
+
+struct Record {
+  int64_t time_ns = 0;     // When the request arrived, since 1970.
+  int64_t connection = 0;  // Counts from 1 in each run, and so tells its robots apart.
+  std::string request_id;
+  Observation observation;     // With the noise that was used, given or not.
+  std::vector<float> actions;  // [chunk, action_width] in robot units.
+  int64_t chunk = 0;
+  int64_t batch = 1;  // How many requests shared its launch.
+
+  [[nodiscard]] int64_t action_width() const { return std::ssize(actions) / chunk; }
+};
+
+// A file is its head, then any number of records.
+std::string encode_head(const Run& run);
+std::string encode_record(const Record& record);
+
+// The number in the name of a run's file, such as 12 for "000012.tachy"; nothing for any other file.
+std::optional<int64_t> run_number(const std::filesystem::path& file);
+std::filesystem::path run_file(const std::filesystem::path& folder, int64_t number);
+// The files of a folder, oldest first, or else the one file that `path` is. Throws if there is none.
+std::vector<std::filesystem::path> run_files(const std::filesystem::path& path);
+
+// Reads one run's file as it was when it was opened, so a server may still be writing it. Needs no policy.
+//
+//   for (const auto& file : run_files(folder)) {
+//     RecordingReader reader(file);
+//     while (const auto record = reader.next()) use(*record);
+//   }
+class RecordingReader {
+ public:
+  explicit RecordingReader(std::filesystem::path path);
+
+  [[nodiscard]] const Run& run() const { return run_; }
+  // Nothing at the end. A record's frames are not copied, and keep the file mapped. Throws if the record is damaged.
+  std::optional<Record> next();
+  // After the end: whether the start of an unfinished record is left over, as when the server was killed.
+  [[nodiscard]] bool cut_short() const { return !rest_.empty(); }
+
+ private:
+  std::optional<std::string_view> next_block();
+
+  std::filesystem::path path_;
+  io::MappedFile file_;
+  std::string_view rest_;
+  Run run_;
+};
+
+}  // namespace tachy::serve

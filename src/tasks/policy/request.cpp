@@ -1,0 +1,272 @@
+#include "tasks/policy/request.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cctype>
+#include <numeric>
+#include <random>
+
+#include "core/error.h"
+#include "engine/fields.h"
+#include "engine/noise.h"
+#include "tasks/policy/processing/frames.h"
+
+namespace tachy {
+namespace {
+
+using Fields = std::span<const Field>;
+
+constexpr size_t kMaxKeysListed = 32;
+
+bool same_key(std::string_view a, std::string_view b) {
+  const auto dotted = [](char c) { return c == '/' ? '.' : c; };
+  return std::ranges::equal(a, b, {}, dotted, dotted);
+}
+
+// As "images.top" and "top" end "observation.images.top".
+bool ends_key(std::string_view last_parts, std::string_view key) {
+  if (last_parts.size() >= key.size()) return false;
+  const size_t start = key.size() - last_parts.size();
+  return same_key(key.substr(start - 1, 1), ".") && same_key(key.substr(start), last_parts);
+}
+
+std::string list_keys(Fields fields) {
+  std::vector<std::string_view> listed;
+  for (const Field& field : fields.first(std::min(fields.size(), kMaxKeysListed))) listed.push_back(field.key);
+  return fmt::format("[{}{}]", fmt::join(listed, ", "), listed.size() < fields.size() ? ", ..." : "");
+}
+
+const Field* find(Fields fields, std::string_view key) {
+  const Field* found = nullptr;
+  for (const Field& field : fields) {
+    if (!same_key(field.key, key)) continue;
+    if (found != nullptr) throw Error("the request has '{}' twice; expected it once, either flat or nested", key);
+    found = &field;
+  }
+  return found;
+}
+
+// A robot file may give only the last part of the key, and so may a request.
+bool is_among(std::string_view key, const std::vector<std::string>& names) {
+  return std::ranges::any_of(names, [&](const std::string& name) {
+    return same_key(key, name) || ends_key(key, name) || ends_key(name, key);
+  });
+}
+
+// Levenshtein's, with capitals taken for small letters.
+size_t edit_distance(std::string_view typed, std::string_view meant) {
+  std::vector<size_t> row(meant.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const unsigned char letter : typed) {
+    size_t diagonal = row[0]++;
+    for (size_t i = 1; i < row.size(); ++i) {
+      const size_t replaced = diagonal + (std::tolower(letter) == meant[i - 1] ? 0 : 1);
+      diagonal = std::exchange(row[i], std::min({replaced, row[i] + 1, row[i - 1] + 1}));
+    }
+  }
+  return row.back();
+}
+
+// Other keys are ignored, and so a request that lacks the optional key `absent` would be answered without it. This
+// throws if one of them ends in a misspelling of a name in `meant`.
+void refuse_lookalikes(Fields fields, std::string_view absent, std::initializer_list<std::string_view> meant,
+                       const PolicySpec& spec) {
+  const bool is_text = absent == keys::kPrompt;
+  for (const Field& field : fields) {
+    const auto* array = std::get_if<ArrayView>(&field.value);
+    if (is_text != (array == nullptr || array->type.is_text())) continue;
+    const std::string_view last = std::string_view(field.key).substr(field.key.find_last_of("./") + 1);
+    const auto resembles = [&](std::string_view name) {
+      const size_t slips = name.size() > 5 ? 2 : 1;
+      return last.size() <= name.size() + slips && edit_distance(last, name) <= slips;
+    };
+    if (std::ranges::none_of(meant, resembles)) continue;
+    if (is_among(field.key, spec.ignored_keys) || is_among(field.key, spec.state_keys)) continue;
+    throw Error(
+        "the request has no '{0}', but has '{1}', which is not read; rename it. If it means something else, put "
+        R"("ignored_keys": ["{1}"] in a robot file)",
+        absent, field.key);
+  }
+}
+
+std::vector<float> read_state(Fields fields, const PolicySpec& spec) {
+  std::vector<const Field*> parts;
+  parts.reserve(spec.state_keys.size());
+  for (const std::string& key : spec.state_keys) parts.push_back(find(fields, key));
+  if (const Field* whole = find(fields, keys::kState);
+      whole != nullptr && std::ranges::none_of(parts, std::identity())) {
+    parts = {whole};
+  }
+  std::vector<float> state;
+  for (size_t i = 0; i < parts.size(); ++i) {
+    if (parts[i] == nullptr) {
+      throw Error("the request has no '{}'; expected the state under {}. Its keys are {}", spec.state_keys[i],
+                  fmt::join(spec.state_keys, " and "), list_keys(fields));
+    }
+    const std::vector<float> values = read_floats(numbers_of(*parts[i], 1, "a vector of numbers, or one number"));
+    state.insert(state.end(), values.begin(), values.end());
+  }
+  return state;
+}
+
+std::string read_prompt(Fields fields, const PolicySpec& spec) {
+  const Field* prompt = find(fields, keys::kPrompt);
+  const Field* task = find(fields, keys::kTask);
+  if (prompt != nullptr && task != nullptr && text_of(*prompt) != text_of(*task)) {
+    throw Error("the request's 'prompt' and 'task' differ; send only one of them");
+  }
+  if (prompt != nullptr || task != nullptr) return text_of(prompt != nullptr ? *prompt : *task);
+  if (spec.default_prompt) {
+    refuse_lookalikes(fields, keys::kPrompt,
+                      {keys::kPrompt, keys::kTask, "instruction", "language_instruction", "task_description"}, spec);
+    return *spec.default_prompt;
+  }
+  throw Error("the request has no 'prompt' or 'task', and the policy has no default prompt. Its keys are {}",
+              list_keys(fields));
+}
+
+uint64_t fresh_seed() {
+  thread_local std::mt19937_64 seeds = [] {
+    std::random_device device;
+    return std::mt19937_64(uint64_t{device()} << 32 | device());
+  }();
+  return seeds();
+}
+
+std::vector<float> read_noise(Fields fields, const pi05::Config& config) {
+  const Field* noise = find(fields, keys::kNoise);
+  const Field* seed = find(fields, keys::kSeed);
+  const Shape shape{config.chunk, config.action_width};
+  if (noise == nullptr) {
+    return seeded_noise(seed != nullptr ? natural_of(*seed, UINT64_MAX) : fresh_seed(), element_count(shape));
+  }
+  if (seed != nullptr) throw Error("the request has both 'noise' and 'seed'; send only one of them");
+  const std::string expected = fmt::format("floats {}: a chunk of actions with their padding", to_string(shape));
+  const ArrayView matrix = numbers_of(*noise, 2, expected);
+  if (matrix.shape != shape) throw unexpected(*noise, expected);
+  return read_floats(matrix);
+}
+
+// The camera that has this name, or else those with a name that ends in it.
+std::vector<const Camera*> cameras_called(std::string_view key, const std::vector<Camera>& cameras) {
+  std::vector<const Camera*> found;
+  for (const Camera& camera : cameras) {
+    if (std::ranges::any_of(camera.names, [&](const auto& name) { return same_key(key, name); })) return {&camera};
+    if (std::ranges::any_of(camera.names, [&](const auto& name) { return ends_key(key, name); })) {
+      found.push_back(&camera);
+    }
+  }
+  return found;
+}
+
+std::string list_names(const std::vector<Camera>& cameras) {
+  std::vector<std::string_view> names;
+  for (const Camera& camera : cameras) names.insert(names.end(), camera.names.begin(), camera.names.end());
+  return fmt::format("{}", fmt::join(names, ", "));
+}
+
+// Bytes, or bytes held in a uint8 vector, as OpenCV's encoder returns them.
+std::optional<std::string_view> bytes_of(const Field& field) {
+  const auto* array = std::get_if<ArrayView>(&field.value);
+  if (array == nullptr) return std::get<std::string_view>(field.value);
+  const Shape& shape = array->shape;
+  const bool is_vector = shape.size() == 1 || (shape.size() == 2 && shape[1] == 1);
+  const bool of_bytes = array->type.kind == ElementType::Kind::natural && array->type.size == 1;
+  if (!is_vector || !of_bytes || shape[0] < 1 || !is_row_major(*array)) return std::nullopt;
+  return std::string_view(static_cast<const char*>(array->data), shape[0]);
+}
+
+bool looks_like_image(const Field& field) {
+  if (const auto bytes = bytes_of(field)) return io::starts_as_image(*bytes);
+  return has_frame_shape(std::get<ArrayView>(field.value));
+}
+
+Frame read_frame(const Field& field, Rounding rounding) {
+  const std::string name = fmt::format("the image '{}'", field.key);
+  const auto keep = [](io::Image image) {
+    const auto owner = std::make_shared<const io::Image>(std::move(image));
+    return Frame{owner->height, owner->width, owner->rgb, owner};
+  };
+  if (const auto bytes = bytes_of(field)) return keep(io::decode_image(*bytes, name));
+  const ArrayView frame = channels_last(std::get<ArrayView>(field.value), name);
+  if (frame.type.kind != ElementType::Kind::natural || frame.type.size != 1 || !is_row_major(frame)) {
+    return keep(convert_frame(frame, rounding, name));
+  }
+  const std::span rgb(static_cast<const uint8_t*>(frame.data), element_count(frame.shape));
+  return {frame.shape[0], frame.shape[1], rgb};
+}
+
+}  // namespace
+
+Request::Request(Fields fields, const PolicySpec& spec) {
+  read_images(fields, spec);
+  observation_.state = read_state(fields, spec);
+  observation_.prompt = read_prompt(fields, spec);
+  observation_.noise = read_noise(fields, spec.settings);
+  read_continuation(fields, spec);
+}
+
+void Request::read_images(Fields fields, const PolicySpec& spec) {
+  const auto refuse = [&](const std::string& cause) {
+    return Error("{}; expected images under {}, or the last parts of these. The request's keys are {}", cause,
+                 list_names(spec.cameras), list_keys(fields));
+  };
+  std::vector<const Field*> bound(spec.cameras.size());
+  const Field* stray = nullptr;
+  for (const Field& field : fields) {
+    // A camera may be named after a joint.
+    if (std::ranges::any_of(spec.state_keys, [&](const std::string& key) { return same_key(field.key, key); }))
+      continue;
+    const std::vector<const Camera*> cameras = cameras_called(field.key, spec.cameras);
+    if (cameras.size() > 1) throw refuse(fmt::format("camera '{}' is ambiguous", field.key));
+    if (cameras.empty()) {
+      if (stray == nullptr && looks_like_image(field) && !is_among(field.key, spec.ignored_cameras)) stray = &field;
+      continue;
+    }
+    const Field*& slot = bound[cameras[0] - spec.cameras.data()];
+    if (slot != nullptr) throw Error("'{}' and '{}' are the same camera; send only one", slot->key, field.key);
+    slot = &field;
+  }
+  // While a camera lacks its image, a stray one may be that image under a misspelt key.
+  if (stray != nullptr) {
+    if (std::ranges::count(bound, nullptr) > 0) throw refuse(fmt::format("camera '{}' is unknown", stray->key));
+    warnings_.push_back(
+        fmt::format("the image '{}' is ignored: it belongs to none of the policy's cameras", stray->key));
+  }
+  const Rounding rounding = spec.antialias ? Rounding::down : Rounding::nearest;
+  for (size_t i = 0; i < bound.size(); ++i) {
+    if (bound[i] == nullptr) continue;
+    observation_.images.emplace_back(spec.cameras[i].names.front(), read_frame(*bound[i], rounding));
+  }
+  if (observation_.images.empty()) throw refuse("there is no image");
+}
+
+void Request::read_continuation(Fields fields, const PolicySpec& spec) {
+  Continuation continuation;
+  const Field* delay = find(fields, keys::kDelay);
+  const Field* horizon = find(fields, keys::kHorizon);
+  if (delay != nullptr) continuation.delay = natural_of(*delay, INT32_MAX);
+  if (horizon != nullptr) continuation.horizon = natural_of(*horizon, INT32_MAX);
+  const Field* previous = find(fields, keys::kPrevious);
+  if (previous == nullptr) {
+    // The last is LeRobot's name for it.
+    refuse_lookalikes(fields, keys::kPrevious, {keys::kPrevious, "prev_actions", "prev_chunk_left_over"}, spec);
+    if (continuation.delay == 0) return;
+    // The robot would skip that many rows of a chunk that was not steered to join its last.
+    warnings_.push_back(fmt::format("'{}' does nothing without '{}'; for a first chunk, leave it out or send no rows",
+                                    keys::kDelay, keys::kPrevious));
+    refuse_unless_allowed(Risk::delay_without_previous_actions, spec.allowed, warnings_.back());
+    return;
+  }
+  if (delay == nullptr) refuse_lookalikes(fields, keys::kDelay, {keys::kDelay, "delay"}, spec);
+  if (horizon == nullptr) refuse_lookalikes(fields, keys::kHorizon, {keys::kHorizon, "horizon"}, spec);
+  const std::string expected = fmt::format("[rows, {}]: the last chunk's unexecuted actions", spec.action_width);
+  const ArrayView rows = numbers_of(*previous, 2, expected);
+  if (element_count(rows.shape) == 0) return;
+  if (rows.shape.size() != 2 || rows.shape[1] != spec.action_width) throw unexpected(*previous, expected);
+  continuation.previous = read_floats(rows);
+  observation_.continuation = std::move(continuation);
+}
+
+}  // namespace tachy

@@ -1,0 +1,51 @@
+// From a request as a client writes it, in named fields, to an observation. Every front door comes through here.
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "engine/array_view.h"
+#include "tasks/policy/processing/processor.h"
+
+namespace tachy {
+
+// The keys that every policy takes, besides those of its cameras and its state.
+namespace keys {
+inline constexpr std::string_view kState = "state";  // All of it, where the policy's own keys are absent.
+inline constexpr std::string_view kPrompt = "prompt";
+inline constexpr std::string_view kTask = "task";
+inline constexpr std::string_view kNoise = "noise";
+inline constexpr std::string_view kSeed = "seed";
+inline constexpr std::string_view kPrevious = "previous_actions";
+inline constexpr std::string_view kDelay = "inference_delay";
+inline constexpr std::string_view kHorizon = "execution_horizon";
+}  // namespace keys
+
+struct Field {
+  std::string key;                                  // Nested keys are joined by '/' or '.', which mean the same.
+  std::variant<std::string_view, ArrayView> value;  // Text or bytes; or an array.
+};
+
+// An observation, and whatever had to be converted for it. Row-major uint8 [height, width, 3] frames are not copied,
+// so the fields' memory must outlive it.
+class Request {
+ public:
+  // Throws if a field that the policy reads is missing or malformed. `Processor::prepare` checks the values.
+  Request(std::span<const Field> fields, const PolicySpec& spec);
+
+  [[nodiscard]] const Observation& observation() const { return observation_; }
+  // What was left unread but looks as if it was meant to be read.
+  [[nodiscard]] const std::vector<std::string>& warnings() const { return warnings_; }
+
+ private:
+  void read_images(std::span<const Field> fields, const PolicySpec& spec);
+  void read_continuation(std::span<const Field> fields, const PolicySpec& spec);
+
+  Observation observation_;
+  std::vector<std::string> warnings_;
+};
+
+}  // namespace tachy

@@ -1,0 +1,41 @@
+// What a preprocessor_config.json does to a picture, as transformers' BitImageProcessor and DINOv3ViTImageProcessor.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <span>
+
+#include "io/image/image.h"
+#include "io/image/resize.h"
+#include "io/json.h"
+
+namespace tachy {
+
+class ImageProcessor {
+ public:
+  struct Size {
+    int64_t width = 0;
+    int64_t height = 0;
+  };
+
+  // With a `size`, whole pictures are scaled to that in place of the file's scaling and cropping.
+  ImageProcessor(const io::Json& json, const std::optional<Size>& size);
+
+  [[nodiscard]] const Size& size() const { return size_; }
+  // Fills [height, width, 3]. Messages call the picture `name`.
+  void process(const io::Image& image, const std::string& name, std::span<float> pixels) const;
+
+ private:
+  [[nodiscard]] Size scaled_size(const io::Image& image) const;
+
+  Size size_;
+  std::optional<Size> scaled_;  // Or else the shorter side is scaled to this, if it is set:
+  std::optional<int64_t> shortest_;
+  io::Filter filter_ = io::Filter::bicubic;
+  bool scales_levels_ = true;  // As Pillow does; or else floats, as torch does.
+  float factor_ = 1;
+  std::array<float, 3> mean_{0, 0, 0};
+  std::array<float, 3> deviation_{1, 1, 1};
+};
+
+}  // namespace tachy

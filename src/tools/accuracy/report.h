@@ -1,0 +1,68 @@
+// What `tachy check` finds, and the three ways to show it.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "tools/accuracy/trial.h"
+
+namespace tachy::accuracy {
+
+// Of absolute differences, in robot units, over every action of every chunk.
+struct Deviation {
+  double mean = 0;
+  double worst = 0;
+};
+
+struct Joint {
+  Deviation error;
+  Deviation noise;  // Between two answers in fp32 that differ only in their noise.
+  std::optional<double> limit;
+};
+
+struct Contribution {
+  std::string name;
+  double error = 0;  // If it alone is rounded.
+  double share = 0;  // Of the sum of all such errors' squares.
+};
+
+struct Report {
+  std::string model;  // These two as the user named them.
+  std::string data;
+  std::string candidate;  // Such as "fp8".
+  std::string reference;  // Such as "fp32".
+  Answers answers;
+  bool calibrated = false;
+  std::vector<std::string> warnings;  // About the checkpoint and the observations.
+
+  double error = 0;
+  double noise_error = 0;
+  double limit = 0;
+  std::vector<Joint> joints;
+  std::vector<Contribution> matmuls;  // The largest first.
+
+  struct Case {
+    std::string name;
+    std::string prompt;
+    double error = 0;
+    double noise_error = 0;
+    std::vector<float> expected, actual, with_other_noise;
+  };
+  std::vector<Case> cases;
+
+  // Each limit that is passed, as a sentence.
+  [[nodiscard]] std::vector<std::string> failures() const;
+};
+
+// For each joint.
+std::vector<Deviation> deviations(const Chunks& actual, const Chunks& expected, size_t joints);
+std::vector<Contribution> contributions(const std::vector<Site>& sites, const std::vector<double>& errors);
+
+// The first needs no `matmuls`, which take long to find.
+std::string errors_text(const Report& report);
+std::string matmuls_text(const Report& report);
+std::string to_json(const Report& report);
+// A page that needs no other file, and runs no script.
+std::string to_html(const Report& report);
+
+}  // namespace tachy::accuracy
