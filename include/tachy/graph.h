@@ -1,4 +1,4 @@
-// The C interface for writing a model of your own. docs/operations.md lists what it can be made of.
+// The C interface for writing a model of your own. docs/reference/operations.md lists what it can be made of.
 //
 // It keeps tachy.h's promise. Releases add operations and settings, and change none.
 #ifndef TACHY_GRAPH_H

@@ -1,4 +1,4 @@
-// The C++17 interface for writing a model of your own. docs/operations.md lists what it can be made of.
+// The C++17 interface for writing a model of your own. docs/reference/operations.md lists what it can be made of.
 #pragma once
 
 #include <tachy/graph.h>

@@ -89,8 +89,8 @@ size_t tachy_chat_context(const tachy_chat* chat);
 typedef int (*tachy_chat_listener)(void* user, const char* content, size_t content_size, const char* reasoning,
                                    size_t reasoning_size);
 
-// `request` and `*reply` are JSON objects, which docs/chat.md describes. The reply stays valid until this thread asks
-// again, or ends. `listener` may be NULL; it runs on this thread, and is given `user`.
+// `request` and `*reply` are JSON objects, which docs/guides/chat.md describes. The reply stays valid until this thread
+// asks again, or ends. `listener` may be NULL; it runs on this thread, and is given `user`.
 tachy_status tachy_chat_answer(tachy_chat* chat, const char* request, tachy_chat_listener listener, void* user,
                                const char** reply);
 
@@ -147,8 +147,8 @@ typedef int (*tachy_painter_listener)(void* user, size_t done, size_t total);
 tachy_status tachy_painter_draw(tachy_painter* painter, const tachy_field* fields, size_t field_count,
                                 tachy_painter_listener listener, void* user, tachy_picture* picture);
 
-// A row-major matrix in a low-bit format, on the CPU. docs/formats.md lists the formats, the rules, and the sizes of
-// `codes` and `scales`. `ranges` has a float for each scale under the rules that take it, and is otherwise NULL.
+// A row-major matrix in a low-bit format, on the CPU. docs/reference/formats.md lists the formats, the rules, and the
+// sizes of `codes` and `scales`. `ranges` has a float for each scale under the rules that take it, or is NULL.
 tachy_status tachy_quantize(const char* format, const char* rule, const float* ranges, size_t rows, size_t columns,
                             const float* values, void* codes, void* scales, float* tensor_scale);
 tachy_status tachy_dequantize(const char* format, size_t rows, size_t columns, const void* codes, const void* scales,

@@ -26,7 +26,7 @@ Messages = str | Sequence[Mapping[str, Any]]
 
 
 class Settings(TypedDict, total=False):
-    """Of one request; docs/chat.md gives their meanings."""
+    """Of one request; docs/guides/chat.md gives their meanings."""
 
     tools: Sequence[Mapping[str, Any]] | None
     thinking: bool

@@ -20,7 +20,7 @@ LAYOUTS = {"fp8": (1, 0), "int8": (1, 0), "mxfp8": (1, 32), "nvfp4": (2, 16), "m
 
 @dataclass(frozen=True, eq=False)
 class Quantized:
-    """A value is its code, times its block's scale, times `tensor_scale`. docs/formats.md gives the bits."""
+    """A value is its code, times its block's scale, times `tensor_scale`. docs/reference/formats.md gives the bits."""
 
     format: Format
     shape: tuple[int, ...]
@@ -64,7 +64,7 @@ def quantize(array: ArrayLike, format: Format, *, rule: Rule = "max", ranges: Ar
     """In blocks along the last axis, from float32.
 
     Args:
-        rule: How each block's scale is chosen; see docs/formats.md.
+        rule: How each block's scale is chosen; see docs/reference/formats.md.
         ranges: For "static" and "clipped": the magnitude that each block's largest code stands for, or at most. They
             broadcast to the scales' shape.
     """

@@ -1,4 +1,4 @@
-"""Recordings, as docs/recordings.md defines them, for the records that Python itself makes or changes."""
+"""Recordings, as docs/guides/recordings.md defines them, for the records that Python itself makes or changes."""
 
 import struct
 from collections.abc import Iterable, Iterator

@@ -1,4 +1,4 @@
-// A choice of precision and scale rules for each large matmul of one checkpoint. docs/accuracy.md defines the file.
+// A choice of precision and scale rules for each large matmul of a checkpoint. File format: docs/guides/accuracy.md.
 #pragma once
 
 #include <filesystem>

@@ -72,7 +72,7 @@ fs::path require_model(const std::string& name) {
 
 fs::path require_weights(const std::string& name) {
   if (name.ends_with(".pth") || name.ends_with(".pt")) {
-    throw Error("{} is a PyTorch pickle; convert it to safetensors, as docs/vision.md shows", name);
+    throw Error("{} is a PyTorch pickle; convert it to safetensors, as docs/guides/vision.md shows", name);
   }
   std::error_code unreadable;
   const bool is_file = name.ends_with(".safetensors") || fs::is_regular_file(name, unreadable);

@@ -10,7 +10,8 @@
 namespace tachy::nn {
 
 Value OperationCall::operator[](size_t index) {
-  if (index >= size()) throw Error("{}: {} operands are too few; docs/operations.md lists them", name_, size());
+  if (index >= size())
+    throw Error("{}: {} operands are too few; docs/reference/operations.md lists them", name_, size());
   operands_read_ = std::max(operands_read_, index + 1);
   return operands_[index];
 }

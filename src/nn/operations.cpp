@@ -204,7 +204,8 @@ std::vector<std::string_view> operation_names() {
 
 Value operate(Graph& graph, std::string_view name, const std::vector<Value>& operands, const Settings& settings) {
   const auto found = table().find(name);
-  if (found == table().end()) throw Error("there is no operation '{:.40}'; docs/operations.md lists them", name);
+  if (found == table().end())
+    throw Error("there is no operation '{:.40}'; docs/reference/operations.md lists them", name);
   const Graph::Scope scope(graph, std::string(name));
   Call call(graph, name, operands, settings);
   const Value result = found->second(call);

@@ -1,4 +1,4 @@
-// The operations of the public graph builder, by name. docs/operations.md lists them; their names are released.
+// The operations of the public graph builder, by their released names. docs/reference/operations.md lists them.
 #pragma once
 
 #include "nn/operation_call.h"

@@ -1,4 +1,4 @@
-// Saves a checkpoint with the codes and scales that loading it would compute. docs/formats.md defines the folder.
+// Saves a checkpoint with the codes and scales that loading it would compute. Format: docs/reference/formats.md.
 #pragma once
 
 #include <filesystem>

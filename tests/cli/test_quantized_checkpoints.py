@@ -70,7 +70,7 @@ def test_overrides_are_saved_and_any_other_precision_runs(act, save, small_pi0, 
 
 
 def test_the_format_of_version_1(act, folder, save):
-    """Written here as docs/formats.md defines it. It must stay readable, and be what the program writes."""
+    """Written here as docs/reference/formats.md defines it. It must stay readable, and be what the program writes."""
     with folder.tensors() as tensors:
         tensors[f"{DOWN}.weight"] = values = decode(tensors[f"{DOWN}.weight"]).astype("f4")
     saved = Folder(save(folder.path, "--precision", "int8"), folder.path.with_name("copy"))

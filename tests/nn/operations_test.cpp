@@ -27,7 +27,7 @@ INSTANTIATE_TEST_SUITE_P(, Operations, testing::ValuesIn(operation_case_names())
 
 TEST(EveryOperation, HasACaseAndIsInTheManual) {
   const std::string cases = operation_cases().text();
-  const std::string manual(io::map_file(repository() / "docs/operations.md").bytes());
+  const std::string manual(io::map_file(repository() / "docs/reference/operations.md").bytes());
   for (const std::string_view name : nn::operation_names()) {
     EXPECT_THAT(cases, testing::HasSubstr(fmt::format(R"("is":"{}")", name)));
     EXPECT_THAT(manual, testing::HasSubstr(fmt::format("`{}(", name)));

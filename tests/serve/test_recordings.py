@@ -20,7 +20,7 @@ from pi05_edit import Folder
 
 
 def blocks(file):
-    """As docs/recordings.md reads a file."""
+    """As docs/guides/recordings.md reads a file."""
     with file.open("rb") as stream:
         assert stream.readline() == b"tachy recording, version 1\n"
         while len(header := stream.read(24)) == 24:

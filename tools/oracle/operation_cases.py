@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Remakes tests/fixtures/operations: a case for each family of docs/operations.md, and the example's answer.
+"""Remakes tests/fixtures/operations: a case for each family of docs/reference/operations.md, and the example's answer.
 
 It needs torch, torchvision, transformers and diffusers. All numbers are SYNTHETIC, and sizes are chosen to fit no tile.
 """

@@ -1,5 +1,5 @@
 // What a checkpoint's folder says about how its weights are quantised: in tachy's own file, ModelOpt's, or the
-// `quantization_config` of compressed-tensors. docs/formats.md lists what is accepted.
+// `quantization_config` of compressed-tensors. docs/reference/formats.md lists what is accepted.
 #pragma once
 
 #include <filesystem>

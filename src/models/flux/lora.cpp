@@ -37,8 +37,8 @@ std::map<std::string, Module> read_modules(const std::filesystem::path& file) {
         std::ranges::find_if(kEndings, [&](const auto& each) { return named.first.ends_with(each.first); });
     if (ending == kEndings.end() || (tensor.dtype != DType::f32 && tensor.dtype != DType::bf16)) {
       throw Error(
-          "{}: tensor {:.200} is not named as a plain LoRA's are; docs/pictures.md lists the forms. Merge any other "
-          "into the model",
+          "{}: tensor {:.200} is not named as a plain LoRA's are; docs/guides/image-generation.md lists the forms. "
+          "Merge any other into the model",
           file.string(), name);
     }
     HostTensor& part = modules[name.substr(0, name.size() - ending->first.size())].*ending->second;

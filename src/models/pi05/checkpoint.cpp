@@ -151,7 +151,7 @@ Value Checkpoint::load(Graph& graph, const std::string& name, const Shape& shape
   return nn::add_lora(stored, down, graph.tensor(name + " lora_B", factors.up), factors.scale);
 }
 
-// Calibration files hold it, so it must stay as docs/accuracy.md defines it.
+// Calibration files hold it, so it must stay as docs/guides/accuracy.md defines it.
 std::string Checkpoint::fingerprint() {
   if (!fingerprint_.empty()) return fingerprint_;
   std::string list = fmt::format("{} {} {}\n", config_.image_size, config_.chunk, config_.steps);

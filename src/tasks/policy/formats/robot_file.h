@@ -1,4 +1,4 @@
-// What a checkpoint does not say about its robot and its training. docs/robot-file.md describes the format.
+// What a checkpoint does not say about its robot and its training. docs/reference/robot-file.md describes the format.
 #pragma once
 
 #include <filesystem>

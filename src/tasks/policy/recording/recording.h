@@ -1,4 +1,4 @@
-// Recordings: what a server was asked, and what it answered. docs/recordings.md defines the format.
+// Recordings: what a server was asked, and what it answered. docs/guides/recordings.md defines the format.
 #pragma once
 
 #include <cstdint>
