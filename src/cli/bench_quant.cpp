@@ -98,12 +98,12 @@ void bench_quant(bool json, const EngineOptions& options) {
   if (options.device == Device::cpu) throw Error("`bench quant` times a GPU's kernels; leave out --device cpu");
   if (const auto reason = cuda::unavailable()) throw Error("there is no GPU to time: {}", *reason);
   const double copy = cuda::copy_bytes_per_ms();
-  const Table result{{"device", cuda::card().name},
+  const Table result{{"device", cuda::gpu().name},
                      {"copy_gb_per_s", copy / 1e6},
                      {"percent_of_copy", time_quantisers({.cuda = options.cuda}, copy)},
                      {"matmul_us", time_matmuls(options.cuda)}};
   if (json) return fmt::print("{}\n", result.dump());
-  fmt::print("{} copies {:.0f} GB/s, read and written\n", cuda::card().name, copy / 1e6);
+  fmt::print("{} copies {:.0f} GB/s, read and written\n", cuda::gpu().name, copy / 1e6);
   print(fmt::format("Quantisers of {}x{}, % of that", QuantiserGraph::kRows, QuantiserGraph::kDepth),
         result["percent_of_copy"]);
   print(fmt::format("Matmuls by {}x{} weights from memory, µs", kOutputs, kDepth), result["matmul_us"]);

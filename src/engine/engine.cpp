@@ -20,11 +20,11 @@ bool choose_gpu(const EngineOptions& options) {
     if (options.device == Device::cuda) throw Error("there is no GPU to run on: {}. Use --device cpu", *reason);
     return false;
   }
-  const cuda::Card card = cuda::card();
+  const cuda::Gpu gpu = cuda::gpu();
   const auto is_static_int8 = [](const Site& site) { return site.precision == Precision::int8 && site.range; };
-  if (!card.has_fp8() && std::ranges::any_of(plan_options(options, true).sites, is_static_int8)) {
-    throw Error("{} (sm_{}) has no FP8, in which static ranges are watched; run `tachy calibrate` on this card",
-                card.name, card.capability);
+  if (!gpu.has_fp8() && std::ranges::any_of(plan_options(options, true).sites, is_static_int8)) {
+    throw Error("{} (sm_{}) has no FP8, in which static ranges are watched; run `tachy calibrate` on this GPU",
+                gpu.name, gpu.capability);
   }
   return true;
 }
@@ -37,7 +37,7 @@ bool simulates(const PlanOptions& options) {
 
 }  // namespace
 
-bool has_fp8(Device device) { return device == Device::cpu || cuda::unavailable() || cuda::card().has_fp8(); }
+bool has_fp8(Device device) { return device == Device::cpu || cuda::unavailable() || cuda::gpu().has_fp8(); }
 
 std::string_view precision_name(Precision precision) { return kPrecisionNames.at(static_cast<size_t>(precision)); }
 

@@ -5,6 +5,6 @@
 // tools/reliability.sh makes the workspace the cache.
 void tachy::fuzz::read(std::string_view input) {
   const auto file = write(workspace() / "tuning/sm1x1.txt", input);
-  const cuda::Card card{.capability = 1, .multiprocessors = 1};
-  require(cuda::TuningTable(card).save() == file);
+  const cuda::Gpu gpu{.capability = 1, .multiprocessors = 1};
+  require(cuda::TuningTable(gpu).save() == file);
 }

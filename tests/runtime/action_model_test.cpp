@@ -139,7 +139,7 @@ class OnDevice : public testing::TestWithParam<std::tuple<Device, Precision>> {
   void SetUp() override {
     if (options().device == Device::cpu) return;
     if (const auto reason = cuda::unavailable()) GTEST_SKIP() << "no GPU: " << *reason;
-    if (options().precision == Precision::fp8 && !cuda::card().has_fp8()) GTEST_SKIP() << "the GPU has no FP8";
+    if (options().precision == Precision::fp8 && !cuda::gpu().has_fp8()) GTEST_SKIP() << "the GPU has no FP8";
   }
 
   static EngineOptions options() { return {std::get<0>(GetParam()), std::get<1>(GetParam())}; }

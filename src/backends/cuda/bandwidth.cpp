@@ -11,8 +11,8 @@ double copy_bytes_per_ms() {
   constexpr int kCopies = 20;
   constexpr int kRounds = 5;
   Allocator allocator;
-  const Owned from = allocator.on_card(kBytes);
-  const Owned to = allocator.on_card(kBytes);
+  const Owned from = allocator.on_gpu(kBytes);
+  const Owned to = allocator.on_gpu(kBytes);
   driver().fill(from.get(), 1, kBytes, nullptr);
   double best = 0;
   for (int round = 0; round < kRounds; ++round) {

@@ -22,10 +22,10 @@ enum class Kernels : uint8_t {
 
 struct Options {
   Kernels kernels = Kernels::best;
-  bool dependent_launch = true;  // Overlap neighbouring kernels where the card can. It never changes a result.
+  bool dependent_launch = true;  // Overlap neighbouring kernels where the GPU can. It never changes a result.
 };
 
-struct Card {
+struct Gpu {
   std::string name;
   int capability = 0;  // 90 for sm_90.
   int multiprocessors = 0;
@@ -35,11 +35,11 @@ struct Card {
   [[nodiscard]] bool has_fp8() const { return architecture().fp8; }
 };
 
-// Why there is no card to run on, or nothing if there is one.
+// Why there is no GPU to run on, or nothing if there is one.
 std::optional<std::string> unavailable();
-// The first visible card. Throws if there is none.
-Card card();
-// What the driver's own copy on the card reads and writes, as measured now.
+// The first visible GPU. Throws if there is none.
+Gpu gpu();
+// What the driver's own copy on the GPU reads and writes, as measured now.
 double copy_bytes_per_ms();
 
 // Whether to try a plan with `PlanOptions::block_arithmetic`: the GPU and cuBLASLt have it, and loading would check it.
@@ -52,16 +52,15 @@ class NoRightKernel : public Error {
 };
 
 // Throws if the plan uses a number format that the GPU lacks.
-void check_formats(const Plan& plan, const Card& card);
+void check_formats(const Plan& plan, const Gpu& gpu);
 
 // Compiles the plan's kernels or finds them on disk, runs its set-up, and captures a graph for each entry point. On
 // a GPU for which no tuning table ships, it first checks and times the kernels, once; see first_load.h.
 std::unique_ptr<Executor> load(const Plan& plan, const Options& options, const Progress& progress);
 
-// Compiles the kernels that `load` would use on such a card; needs NVRTC but no card. Returns the compiler's warnings,
+// Compiles the kernels that `load` would use on such a GPU; needs NVRTC but no GPU. Returns the compiler's warnings,
 // spills among them.
-std::vector<std::string> precompile(const Plan& plan, const Card& card, const Options& options,
-                                    const Progress& progress);
+std::vector<std::string> precompile(const Plan& plan, const Gpu& gpu, const Options& options, const Progress& progress);
 
 // Times the costly steps' candidate kernels inside the entry point, on the inputs that `executor` (from
 // `load`) holds, and records the fastest in the user's tuning table. Returns that file's path.

@@ -14,7 +14,7 @@ std::string vendor_text(size_t version) {
   return fmt::format("{}.{}", version / 10'000, version % 10'000 / 100);
 }
 
-void add_checks(const Card& gpu, std::vector<Finding>& findings) {
+void add_checks(const Gpu& gpu, std::vector<Finding>& findings) {
   const TuningTable table(gpu);
   if (!must_check_kernels(table)) {
     findings.push_back({"kernels", table.is_shipped() ? "tested and tuned on this model of GPU, so loading checks none"
@@ -39,7 +39,7 @@ void add_checks(const Card& gpu, std::vector<Finding>& findings) {
 
 std::vector<Finding> diagnose() {
   if (const auto reason = unavailable()) return {{"GPU", "none to run on: " + *reason, true}};
-  const Card gpu = card();
+  const Gpu gpu = cuda::gpu();
   const auto [free, total] = memory_info();
   std::vector<Finding> findings{
       {"GPU", fmt::format("{}, sm_{}, {} multiprocessors, {:.1f} of {:.1f} GB free{}", gpu.name, gpu.capability,

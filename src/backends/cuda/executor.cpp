@@ -9,12 +9,12 @@ namespace tachy::cuda {
 namespace {
 
 // The entry points' launches, then the set-up's.
-std::vector<std::vector<Launch>> schedule_all(const Plan& plan, const Card& card, const Options& options,
+std::vector<std::vector<Launch>> schedule_all(const Plan& plan, const Gpu& gpu, const Options& options,
                                               const Chooser& choose) {
   std::vector<std::vector<Launch>> lists;
   lists.reserve(plan.entries.size() + 1);
-  for (const EntryPoint& entry : plan.entries) lists.push_back(schedule(plan, entry.steps, card, options, choose));
-  lists.push_back(schedule(plan, plan.setup, card, options, choose));
+  for (const EntryPoint& entry : plan.entries) lists.push_back(schedule(plan, entry.steps, gpu, options, choose));
+  lists.push_back(schedule(plan, plan.setup, gpu, options, choose));
   return lists;
 }
 
@@ -25,9 +25,9 @@ Chooser by_table(TuningTable table) {
 }  // namespace
 
 CudaExecutor::CudaExecutor(const Plan& plan, const Options& options, Chooser choose, const Progress& progress)
-    : gpu_(plan, options), choose_(std::move(choose)), entries_(plan.entries.size()) {
-  std::vector<std::vector<Launch>> lists = schedule_all(plan, gpu_.card(), options, choose_);
-  gpu_.launcher().load(lists, progress);
+    : on_gpu_(plan, options), choose_(std::move(choose)), entries_(plan.entries.size()) {
+  std::vector<std::vector<Launch>> lists = schedule_all(plan, gpu(), options, choose_);
+  on_gpu_.launcher().load(lists, progress);
   set_up(lists.back(), progress);
   for (size_t entry = 0; entry < entries_.size(); ++entry) {
     replace(entry, std::move(lists[entry]));
@@ -36,33 +36,33 @@ CudaExecutor::CudaExecutor(const Plan& plan, const Options& options, Chooser cho
 }
 
 void CudaExecutor::set_up(const std::vector<Launch>& launches, const Progress& progress) {
-  const Plan& plan = gpu_.plan();
+  const Plan& plan = on_gpu_.plan();
   std::vector<bool> uploaded(plan.buffers.size());
   const auto upload = [&](int buffer) {
-    if (plan.buffers[buffer].source && !uploaded[buffer]) gpu_.memory().upload(buffer);
+    if (plan.buffers[buffer].source && !uploaded[buffer]) on_gpu_.memory().upload(buffer);
     uploaded[buffer] = true;
   };
   for (size_t i = 0; i < launches.size(); ++i) {
     for (const View* view : reads(plan.setup[i])) upload(view->buffer);
-    gpu_.launcher().queue(launches[i]);
+    on_gpu_.launcher().queue(launches[i]);
     progress("Preparing weights", static_cast<int64_t>(i) + 1, std::ssize(launches));
   }
   for (int buffer = 0; buffer < std::ssize(plan.buffers); ++buffer) {
     if (plan.buffers[buffer].region == Region::constant) upload(buffer);
   }
-  gpu_.launcher().finish();
-  gpu_.memory().end_setup();
+  on_gpu_.launcher().finish();
+  on_gpu_.memory().end_setup();
 }
 
 void CudaExecutor::replace(size_t entry, std::vector<Launch> launches) {
-  PlanOnGpu::Captured graph = gpu_.capture(launches);
+  PlanOnGpu::Captured graph = on_gpu_.capture(launches);
   entries_.at(entry) = {std::move(launches), std::move(graph)};
 }
 
 std::vector<StepTime> CudaExecutor::profile(size_t entry) {
   constexpr int kRuns = 15;
   const std::vector<Launch>& launches = entries_.at(entry).launches;
-  const std::vector<std::vector<double>> samples = gpu_.time_ms(launches, kRuns);
+  const std::vector<std::vector<double>> samples = on_gpu_.time_ms(launches, kRuns);
   std::vector<StepTime> medians;
   medians.reserve(launches.size());
   for (size_t i = 0; i < launches.size(); ++i) medians.push_back({launches[i].name, samples[i][kRuns / 2]});
@@ -81,19 +81,19 @@ std::filesystem::path CudaExecutor::tune(size_t entry, const Progress& progress)
     return tuned_.contains(signature(task)) ? std::vector<Candidate>{} : candidates(task);
   };
   const Race race{.incumbent = choose, .contenders = contenders, .seconds = tuning_seconds()};
-  TuningTable table(gpu_.card());
-  for (const auto& [key, ranking] : rank_candidates(gpu_, {entry}, race, progress)) {
+  TuningTable table(gpu());
+  for (const auto& [key, ranking] : rank_candidates(on_gpu_, {entry}, race, progress)) {
     tuned_[key] = ranking.front();
     table.set(key, ranking.front());
   }
-  std::vector<Launch> launches = gpu_.schedule(gpu_.plan().entries.at(entry).steps, choose);
-  gpu_.launcher().load({launches}, progress);
+  std::vector<Launch> launches = on_gpu_.schedule(on_gpu_.plan().entries.at(entry).steps, choose);
+  on_gpu_.launcher().load({launches}, progress);
   replace(entry, std::move(launches));
   return table.save();
 }
 
 std::unique_ptr<Executor> load(const Plan& plan, const Options& options, const Progress& progress) {
-  TuningTable table(card());
+  TuningTable table(gpu());
   Chooser choose =
       must_check_kernels(table) ? checked_kernels(plan, options, table, progress) : by_table(std::move(table));
   return std::make_unique<CudaExecutor>(plan, options, std::move(choose), progress);
@@ -103,11 +103,11 @@ std::filesystem::path tune(Executor& executor, size_t entry, const Progress& pro
   return dynamic_cast<CudaExecutor&>(executor).tune(entry, progress);
 }
 
-std::vector<std::string> precompile(const Plan& plan, const Card& card, const Options& options,
+std::vector<std::string> precompile(const Plan& plan, const Gpu& gpu, const Options& options,
                                     const Progress& progress) {
-  const std::vector<std::vector<Launch>> lists = schedule_all(plan, card, options, by_table(TuningTable(card)));
+  const std::vector<std::vector<Launch>> lists = schedule_all(plan, gpu, options, by_table(TuningTable(gpu)));
   const std::vector<const Launch*> kernels = distinct_kernels(lists);
-  const std::vector<Binary> binaries = compile_kernels(kernels, card.capability, progress);
+  const std::vector<Binary> binaries = compile_kernels(kernels, gpu.capability, progress);
   std::vector<std::string> warnings;
   for (size_t i = 0; i < kernels.size(); ++i) {
     if (!binaries[i].warnings.empty()) warnings.push_back(kernels[i]->name + ": " + binaries[i].warnings);

@@ -1,4 +1,4 @@
-// How one step runs on a card. A Launch is plain data, and making one needs no card.
+// How one step runs on a GPU. A Launch is plain data, and making one needs no GPU.
 #pragma once
 
 #include <array>
@@ -58,7 +58,7 @@ struct Launch {
   int threads = 32;
   int cluster = 1;
   int64_t shared_bytes = 0;
-  bool persistent = false;  // Blocks take tile after tile, so the grid may shrink to what the card holds at once.
+  bool persistent = false;  // Blocks take tile after tile, so the grid may shrink to what the GPU holds at once.
 
   std::vector<Address> pointers;
   std::vector<Map> maps;

@@ -67,15 +67,15 @@ std::vector<const Launch*> distinct_kernels(const std::vector<std::vector<Launch
   return distinct;
 }
 
-Launcher::Launcher(const Card& card, const Memory& memory, Handle stream, Allocator& allocator)
-    : capability_(card.capability),
+Launcher::Launcher(const Gpu& gpu, const Memory& memory, Handle stream, Allocator& allocator)
+    : capability_(gpu.capability),
       memory_(memory),
       stream_(stream),
       allocator_(allocator),
       timed_out_(allocator.pinned(sizeof(unsigned))),
       patience_us_(patience_us()),
-      mailbox_bytes_(Launch::kMailboxBytes * card.multiprocessors),
-      mailbox_(allocator.on_card(mailbox_bytes_)) {
+      mailbox_bytes_(Launch::kMailboxBytes * gpu.multiprocessors),
+      mailbox_(allocator.on_gpu(mailbox_bytes_)) {
   *static_cast<unsigned*>(timed_out_.get()) = 0;
   driver().fill(mailbox_.get(), 0, mailbox_bytes_, stream);
 }
@@ -94,7 +94,7 @@ void Launcher::load(const std::vector<std::vector<Launch>>& lists, const Progres
     prepare(launch);
     own_bytes = std::max(own_bytes, launch.own_bytes);
   }
-  if (own_bytes > own_bytes_) own_memory_.push_back(allocator_.on_card(own_bytes));
+  if (own_bytes > own_bytes_) own_memory_.push_back(allocator_.on_gpu(own_bytes));
   own_bytes_ = own_bytes;
   std::vector<const Launch*> missing = distinct_kernels(lists);
   std::erase_if(missing, [&](const Launch* launch) { return kernels_.contains(launch->source); });

@@ -16,12 +16,12 @@ namespace tachy::cuda {
 
 class Launcher {
  public:
-  Launcher(const Card& card, const Memory& memory, Handle stream, Allocator& allocator);
+  Launcher(const Gpu& gpu, const Memory& memory, Handle stream, Allocator& allocator);
 
   // Compiles those kernels of the lists that are not loaded yet.
   void load(const std::vector<std::vector<Launch>>& lists, const Progress& progress);
 
-  // `stamp`, if given, is memory on the card that receives the time in ns at which the step could start.
+  // `stamp`, if given, is memory on the GPU that receives the time in ns at which the step could start.
   void queue(const Launch& launch, uint64_t* stamp = nullptr) const;
   // Waits for all that is queued. Throws if a kernel failed, or has ever given up waiting: state may be garbage since.
   void finish() const;

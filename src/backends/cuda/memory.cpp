@@ -48,11 +48,11 @@ MemoryInfo memory_info() {
   size_t total = 0;
   driver().memory_info(&free, &total);
   MemoryInfo info{static_cast<int64_t>(free), static_cast<int64_t>(total)};
-  if (card().is_integrated) info.free = std::clamp(available_on_host(), info.free, info.total);
+  if (gpu().is_integrated) info.free = std::clamp(available_on_host(), info.free, info.total);
   return info;
 }
 
-Owned Allocator::on_card(int64_t bytes) {
+Owned Allocator::on_gpu(int64_t bytes) {
   void* address = nullptr;
   const int status = driver().allocate.attempt(&address, std::max<int64_t>(bytes, 1));
   if (status == kOutOfMemory) {
@@ -77,7 +77,7 @@ Memory::Memory(const Plan& plan, Handle stream, Allocator& allocator) : plan_(pl
   for (size_t i = 0; i < kRegions; ++i) {
     const auto region = static_cast<Region>(i);
     const int64_t bytes = plan.bytes(region);
-    regions_.at(i) = region == Region::output ? allocator.pinned(bytes) : allocator.on_card(bytes);
+    regions_.at(i) = region == Region::output ? allocator.pinned(bytes) : allocator.on_gpu(bytes);
     if (bytes > 0 && (region == Region::state || region == Region::input)) {
       driver().fill(regions_.at(i).get(), 0, bytes, stream);
     }
@@ -96,7 +96,7 @@ std::byte* Memory::address(int buffer) const {
   return start_of(regions_.at(static_cast<size_t>(place.region))) + place.offset;
 }
 
-// The driver would read a mapped file on one core. Here all cores fill one run while the card takes the run before.
+// The driver would read a mapped file on one core. Here all cores fill one run while the GPU takes the run before.
 void Memory::upload(int buffer) {
   constexpr int64_t kRun = 16 << 20;
   constexpr int64_t kPiece = 2 << 20;

@@ -1,4 +1,4 @@
-// A plan's regions on the card, and the ways in and out of them.
+// A plan's regions on the GPU, and the ways in and out of them.
 #pragma once
 
 #include <array>
@@ -20,7 +20,7 @@ MemoryInfo memory_info();
 // Counts what it hands out, to show that requests allocate nothing.
 class Allocator {
  public:
-  Owned on_card(int64_t bytes);
+  Owned on_gpu(int64_t bytes);
   // Host memory that kernels can address too.
   Owned pinned(int64_t bytes);
 
@@ -33,7 +33,7 @@ class Allocator {
 // Small inputs gather in pinned memory and cross in one copy. Kernels write outputs straight to pinned memory.
 class Memory {
  public:
-  // Throws if the card has too little free.
+  // Throws if the GPU has too little free.
   Memory(const Plan& plan, Handle stream, Allocator& allocator);
 
   [[nodiscard]] std::byte* address(int buffer) const;
@@ -48,7 +48,7 @@ class Memory {
   void send_inputs();
 
  private:
-  // Where the host finds the range; on the card unless it is a small input or an output.
+  // Where the host finds the range; on the GPU unless it is a small input or an output.
   [[nodiscard]] std::byte* reach(int buffer, int64_t offset, int64_t bytes) const;
 
   const Plan& plan_;

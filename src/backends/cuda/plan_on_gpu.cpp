@@ -17,14 +17,14 @@ Owned create_stream() {
 PlanOnGpu::PlanOnGpu(const Plan& plan, const Options& options)
     : plan_(plan),
       options_(options),
-      card_(cuda::card()),
+      gpu_(gpu()),
       stream_(create_stream()),
       memory_(plan, stream_.get(), allocator_),
-      launcher_(std::make_unique<Launcher>(card_, memory_, stream_.get(), allocator_)) {}
+      launcher_(std::make_unique<Launcher>(gpu_, memory_, stream_.get(), allocator_)) {}
 
 bool PlanOnGpu::recover() {
   if (is_lost()) return false;
-  launcher_ = std::make_unique<Launcher>(card_, memory_, stream_.get(), allocator_);
+  launcher_ = std::make_unique<Launcher>(gpu_, memory_, stream_.get(), allocator_);
   return true;
 }
 
@@ -76,22 +76,22 @@ std::vector<std::vector<double>> PlanOnGpu::time_ms(const std::vector<Launch>& l
   launcher_->load({{stamper}}, no_progress);
   std::vector<uint64_t> stamps(launches.size() + 1);
   const int64_t bytes = std::ssize(stamps) * int64_t{sizeof(uint64_t)};
-  const Owned memory = allocator_.on_card(bytes);
+  const Owned memory = allocator_.on_gpu(bytes);
 
-  auto* on_card = static_cast<uint64_t*>(memory.get());
+  auto* slots = static_cast<uint64_t*>(memory.get());
   const Captured graph = capture([&] {
     for (size_t i = 0; i < launches.size(); ++i) {
-      if (launches[i].calls_vendor()) launcher_->queue(stamper, on_card + i);
-      launcher_->queue(launches[i], launches[i].calls_vendor() ? nullptr : on_card + i);
+      if (launches[i].calls_vendor()) launcher_->queue(stamper, slots + i);
+      launcher_->queue(launches[i], launches[i].calls_vendor() ? nullptr : slots + i);
     }
-    launcher_->queue(stamper, on_card + launches.size());
+    launcher_->queue(stamper, slots + launches.size());
   });
 
   std::vector<std::vector<double>> samples(launches.size());
   memory_.send_inputs();
   for (int run = 0; run < runs; ++run) {
     driver().launch_instance(graph.instance.get(), stream_.get());
-    driver().copy(stamps.data(), on_card, bytes, stream_.get());
+    driver().copy(stamps.data(), slots, bytes, stream_.get());
     launcher_->finish();
     for (size_t i = 0; i < samples.size(); ++i) {
       samples[i].push_back(static_cast<double>(static_cast<int64_t>(stamps[i + 1] - stamps[i])) / 1e6);
@@ -103,7 +103,7 @@ std::vector<std::vector<double>> PlanOnGpu::time_ms(const std::vector<Launch>& l
 
 Usage PlanOnGpu::usage() const {
   const auto [free, total] = memory_info();
-  return {card_.name, total - free, launcher_->compilations(), captures_, allocator_.count()};
+  return {gpu_.name, total - free, launcher_->compilations(), captures_, allocator_.count()};
 }
 
 }  // namespace tachy::cuda

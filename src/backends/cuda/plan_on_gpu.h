@@ -20,15 +20,14 @@ class PlanOnGpu {
   PlanOnGpu(const Plan& plan, const Options& options);
 
   [[nodiscard]] const Plan& plan() const { return plan_; }
-  [[nodiscard]] const Card& card() const { return card_; }
   [[nodiscard]] Handle stream() const { return stream_.get(); }
   Memory& memory() { return memory_; }
   Launcher& launcher() { return *launcher_; }
   [[nodiscard]] Usage usage() const;
 
-  [[nodiscard]] Task task(const Step& step) const { return {plan_, step, card_, options_.kernels}; }
+  [[nodiscard]] Task task(const Step& step) const { return {plan_, step, gpu_, options_.kernels}; }
   [[nodiscard]] std::vector<Launch> schedule(const std::vector<Step>& steps, const Chooser& choose) const {
-    return cuda::schedule(plan_, steps, card_, options_, choose);
+    return cuda::schedule(plan_, steps, gpu_, options_, choose);
   }
 
   // These need the kernels loaded, and return when the GPU is idle.
@@ -48,7 +47,7 @@ class PlanOnGpu {
 
   const Plan& plan_;
   Options options_;
-  Card card_;
+  Gpu gpu_;
   Owned stream_;
   Allocator allocator_;
   Memory memory_;

@@ -23,15 +23,15 @@ void allow_overlaps(const std::vector<Step>& steps, std::vector<Launch>& launche
 
 }  // namespace
 
-std::vector<Launch> schedule(const Plan& plan, const std::vector<Step>& steps, const Card& card, const Options& options,
+std::vector<Launch> schedule(const Plan& plan, const std::vector<Step>& steps, const Gpu& gpu, const Options& options,
                              const Chooser& choose) {
   std::vector<Launch> launches(steps.size());
   parallel_for(std::ssize(steps), [&](int64_t i) {
-    const Task task{plan, steps[i], card, options.kernels};
+    const Task task{plan, steps[i], gpu, options.kernels};
     launches[i] = choose(task).write(task);
   });
   // The set-up writes the constants that kernels read early.
-  if (options.dependent_launch && card.architecture().dependent_launch && &steps != &plan.setup)
+  if (options.dependent_launch && gpu.architecture().dependent_launch && &steps != &plan.setup)
     allow_overlaps(steps, launches);
   return launches;
 }

@@ -12,7 +12,7 @@ namespace tachy::cuda {
 using Chooser = std::function<Candidate(const Task&)>;
 
 // One launch for each step.
-std::vector<Launch> schedule(const Plan& plan, const std::vector<Step>& steps, const Card& card, const Options& options,
+std::vector<Launch> schedule(const Plan& plan, const std::vector<Step>& steps, const Gpu& gpu, const Options& options,
                              const Chooser& choose);
 
 }  // namespace tachy::cuda

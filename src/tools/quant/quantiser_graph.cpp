@@ -11,7 +11,7 @@ constexpr std::array kFormats{Format::fp8, Format::int8, Format::mxfp8, Format::
 constexpr int64_t kRows = QuantiserGraph::kRows;
 constexpr int64_t kDepth = QuantiserGraph::kDepth;
 
-// Makes a quantiser's results from operands on the card.
+// Makes a quantiser's results from operands on the GPU.
 using Quantiser = std::function<std::vector<Value>(Format, const Operand&, const nn::Weights&)>;
 
 Quantiser by_rule(Rule rule) {

@@ -1,7 +1,7 @@
-// Cosmos3 and its convolutions, with SYNTHETIC weights. Compiling needs NVRTC, and the rest a card.
+// Cosmos3 and its convolutions, with SYNTHETIC weights. Compiling needs NVRTC, and the rest a GPU.
 #include <gmock/gmock.h>
 
-#include "backends/cuda/on_card.h"
+#include "backends/cuda/on_gpu.h"
 #include "graph/ops.h"
 #include "models/cosmos3/network.h"
 
@@ -24,7 +24,7 @@ TEST(CompilesCosmos3, WithoutSpillsInFloat32) { EXPECT_THAT(warnings(90, Precisi
 
 TEST(CompilesCosmos3, ForThePortableKernels) { EXPECT_NO_THROW(warnings(89, Precision::fp8)); }
 
-using Convolutions = OnCard<int>;
+using Convolutions = OnGpu<int>;
 
 // Channels that fill no step of a ring, and taps that reach past both ends, by less and by more than a tile.
 TEST_P(Convolutions, RunAsOnTheCpu) {

@@ -1,7 +1,7 @@
 // The kernels that language models add, with SYNTHETIC weights.
 #include <gmock/gmock.h>
 
-#include "backends/cuda/on_card.h"
+#include "backends/cuda/on_gpu.h"
 #include "models/decoder/model.h"
 #include "nn/cache.h"
 #include "nn/experts.h"
@@ -12,7 +12,7 @@ namespace {
 
 using test::Inputs;
 
-// Needs NVRTC, but no card. The second of Gemma's layers is made a full one, and the third too, to have one coded.
+// Needs NVRTC, but no GPU. The second of Gemma's layers is made a full one, and the third too, to have one coded.
 std::vector<std::string> warnings(std::string_view preset, int capability, Precision precision, float kv_bits) {
   decoder::Config config = decoder::find_preset(preset, 6).value();
   config.layers = {config.layers[0], config.layers[5], config.layers[5]};
@@ -40,7 +40,7 @@ Value add_rows(Graph& graph, Inputs& inputs, const std::string& name, int64_t ro
   return with_length(values, graph.input("count", DType::i32, {1}));
 }
 
-using Experts = OnCard<int>;
+using Experts = OnGpu<int>;
 
 TEST_P(Experts, RunAsOnTheCpuWithAnyTiling) {
   constexpr int64_t kCount = 11;
@@ -72,7 +72,7 @@ INSTANTIATE_TEST_SUITE_P(
                      testing::Values(1, 37, 601)),
     [](const auto& info) { return fmt::format("{}_{}", std::get<0>(info.param).name, std::get<1>(info.param)); });
 
-using Caches = OnCard<nn::CacheShape>;
+using Caches = OnGpu<nn::CacheShape>;
 
 TEST_P(Caches, RunAsOnTheCpuWithAnyTiling) {
   const nn::CacheShape& shape = std::get<1>(GetParam());
@@ -111,15 +111,15 @@ class Sampling : public testing::Test {
     if (const auto reason = unavailable()) GTEST_SKIP() << "no GPU: " << *reason;
   }
 
-  const test::Loader on_card_ = any_candidate({}, 0);
+  const test::Loader on_gpu_ = any_candidate({}, 0);
 };
 
-TEST_F(Sampling, HasTransformersProbabilities) { test::expect_transformers_probabilities(on_card_); }
-TEST_F(Sampling, CopesWithTiesAndExtremes) { test::expect_sampling_at_the_edges(on_card_); }
+TEST_F(Sampling, HasTransformersProbabilities) { test::expect_transformers_probabilities(on_gpu_); }
+TEST_F(Sampling, CopesWithTiesAndExtremes) { test::expect_sampling_at_the_edges(on_gpu_); }
 
 TEST_F(Sampling, DrawsTheCpusTokensFromALargeVocabulary) {
   constexpr int64_t kColumns = 262'147;
-  const test::Sampler gpu(kColumns, on_card_);
+  const test::Sampler gpu(kColumns, on_gpu_);
   const test::Sampler cpu(kColumns, cpu::load);
   const std::vector<std::vector<float>> settings{{0, 0, 1}, {1, 64, 0.95F}, {0.7F, 0, 0.9F}, {3, 5000, 1}, {2, 0, 1}};
   for (int32_t seed = 0; seed < 30; ++seed) {

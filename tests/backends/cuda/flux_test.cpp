@@ -1,4 +1,4 @@
-// FLUX at its published widths, with SYNTHETIC weights. These tests need NVRTC, but no card.
+// FLUX at its published widths, with SYNTHETIC weights. These tests need NVRTC, but no GPU.
 #include <gmock/gmock.h>
 
 #include "models/flux/model.h"

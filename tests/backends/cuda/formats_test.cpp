@@ -40,7 +40,7 @@ std::string bytes_at(const test::Runner& runner, size_t entry, const std::string
   return bytes;
 }
 
-std::unique_ptr<Executor> on_card(const Plan& plan, const Progress& progress) { return load(plan, {}, progress); }
+std::unique_ptr<Executor> on_gpu(const Plan& plan, const Progress& progress) { return load(plan, {}, progress); }
 
 // A float32 NaN's other bits are the hardware's choice.
 void expect_same_bytes(const test::Runner& gpu, const test::Runner& cpu, size_t entry) {
@@ -62,23 +62,23 @@ void expect_same_bytes(const test::Runner& gpu, const test::Runner& cpu, size_t 
   }
 }
 
-// Needs NVRTC, but no card.
+// Needs NVRTC, but no GPU.
 TEST_P(Formats, Compile) {
   EXPECT_THAT(precompile(compile(round_trips(GetParam()), {}), {"", 90, 132}, {}, no_progress), testing::IsEmpty());
 }
 
-class FormatsOnCard : public Formats {
+class FormatsOnGpu : public Formats {
  protected:
   void SetUp() override {
     if (const auto reason = unavailable()) GTEST_SKIP() << "no GPU: " << *reason;
-    if (!card().has_fp8()) GTEST_SKIP() << "the GPU has no FP8";
+    if (!gpu().has_fp8()) GTEST_SKIP() << "the GPU has no FP8";
   }
 };
 
-TEST_P(FormatsOnCard, GiveTheCpusBytes) {
+TEST_P(FormatsOnGpu, GiveTheCpusBytes) {
   const Graph graph = round_trips(GetParam());
   const test::Runner cpu(graph, cpu::load);
-  const test::Runner gpu(graph, on_card);
+  const test::Runner gpu(graph, on_gpu);
   const test::Numbers numbers = test::numbers_of(test::uniform(1, kShape, DType::bf16, 100));
   std::vector<float> x(numbers.begin(), numbers.end());
   std::fill_n(x.begin(), kShape[1] + 32, 0);
@@ -101,7 +101,7 @@ TEST_P(FormatsOnCard, GiveTheCpusBytes) {
   }
 }
 
-TEST_P(FormatsOnCard, RoundEveryBfloat16AndItsNeighbours) {
+TEST_P(FormatsOnGpu, RoundEveryBfloat16AndItsNeighbours) {
   std::vector<uint32_t> bits;
   for (uint32_t i = 0; i < 1 << 16; ++i) bits.insert(bits.end(), {(i << 16) - 1, i << 16, (i << 16) + 1});
   const Shape shape{std::ssize(bits)};
@@ -113,7 +113,7 @@ TEST_P(FormatsOnCard, RoundEveryBfloat16AndItsNeighbours) {
     graph.output(fmt::format("{} values", to_string(dtype)), cast(x, dtype) * 1);
   }
   const test::Runner cpu(graph, cpu::load);
-  const test::Runner gpu(graph, on_card);
+  const test::Runner gpu(graph, on_gpu);
   const test::Inputs inputs{{"x", HostTensor::from(DType::f32, shape, bits)}};
   gpu.write(inputs);
   cpu.write(inputs);
@@ -121,7 +121,7 @@ TEST_P(FormatsOnCard, RoundEveryBfloat16AndItsNeighbours) {
 }
 
 // It takes 20 GB of the host's memory.
-TEST_P(FormatsOnCard, GiveTheCpusBytesPast31Bits) {
+TEST_P(FormatsOnGpu, GiveTheCpusBytesPast31Bits) {
   Graph graph;
   graph.begin_entry("fill");
   const Shape shape{1, 65601, 32770};
@@ -134,7 +134,7 @@ TEST_P(FormatsOnCard, GiveTheCpusBytesPast31Bits) {
   graph.output("scales", quantized.scales);
 
   const test::Runner cpu(graph, cpu::load);
-  const test::Runner gpu(graph, on_card);
+  const test::Runner gpu(graph, on_gpu);
   const int32_t first_row = 0;
   for (const test::Runner* runner : {&cpu, &gpu}) {
     runner->executor().write(runner->plan().entries[0].inputs.at("zero").buffer, 0,
@@ -145,11 +145,11 @@ TEST_P(FormatsOnCard, GiveTheCpusBytesPast31Bits) {
 }
 
 // The second shape is large enough to be streamed. The order of a sum may tip a rare code, or a scale with its block.
-TEST_P(FormatsOnCard, FollowEveryProducer) {
+TEST_P(FormatsOnGpu, FollowEveryProducer) {
   for (const Shape& shape : {kShape, Shape{1031, 4104}}) {
     const test::Producers producers(GetParam(), shape);
     const test::Runner cpu(producers.graph, cpu::load);
-    const test::Runner gpu(producers.graph, on_card);
+    const test::Runner gpu(producers.graph, on_gpu);
     for (size_t entry = 0; entry < cli::kProducerNames.size(); ++entry) {
       EXPECT_LE(test::error(gpu.run(producers.inputs, entry), cpu.run(producers.inputs, entry)), 0.02)
           << cli::kProducerNames.at(entry) << " " << to_string(shape);
@@ -160,7 +160,7 @@ TEST_P(FormatsOnCard, FollowEveryProducer) {
 const auto kFormats = testing::Values(Format::fp8, Format::int8, Format::mxfp8, Format::nvfp4, Format::mxfp4);
 std::string name_of(const testing::TestParamInfo<Format>& info) { return std::string(traits(info.param).name); }
 INSTANTIATE_TEST_SUITE_P(, Formats, kFormats, name_of);
-INSTANTIATE_TEST_SUITE_P(, FormatsOnCard, kFormats, name_of);
+INSTANTIATE_TEST_SUITE_P(, FormatsOnGpu, kFormats, name_of);
 
 }  // namespace
 }  // namespace tachy::cuda

@@ -1,8 +1,8 @@
-// Every kernel family against the CPU back end. Compiling needs NVRTC, and the rest a card.
+// Every kernel family against the CPU back end. Compiling needs NVRTC, and the rest a GPU.
 #include <fmt/core.h>
 
 #include "backends/cuda/compiler.h"
-#include "backends/cuda/on_card.h"
+#include "backends/cuda/on_gpu.h"
 #include "nn/layers.h"
 #include "plan/cost.h"
 #include "support/files.h"
@@ -14,7 +14,7 @@ namespace {
 using test::Inputs;
 using test::Runner;
 
-using RandomGraphs = OnCard<int>;
+using RandomGraphs = OnGpu<int>;
 
 TEST_P(RandomGraphs, RunAsOnTheCpu) {
   const uint32_t seed = std::get<1>(GetParam()) + 100 * static_cast<int>(mode().precision);
@@ -69,7 +69,7 @@ Inputs write_transformer(Graph& graph, nn::WeightSource& source, const Sizes& si
   return inputs;
 }
 
-using AwkwardSizes = OnCard<Sizes>;
+using AwkwardSizes = OnGpu<Sizes>;
 
 TEST_P(AwkwardSizes, RunAsOnTheCpuWithAnyTiling) {
   const Sizes& sizes = std::get<1>(GetParam());
@@ -108,8 +108,8 @@ TEST(CompilesAnyRows, ToTensorCoresOnAnySizeOfGpu) {
       const Plan plan = compile(graph, {.precision = precision});
       for (const Step& step : plan.entries[0].steps) {
         if (cost(step).operands == DType::f32) continue;
-        for (const Card& card : {Card{"", 89, 1}, Card{"", 110, 20}, Card{"", 120, 170}}) {
-          EXPECT_THAT(candidates({plan, step, card, Kernels::best}).front().name(),
+        for (const Gpu& gpu : {Gpu{"", 89, 1}, Gpu{"", 110, 20}, Gpu{"", 120, 170}}) {
+          EXPECT_THAT(candidates({plan, step, gpu, Kernels::best}).front().name(),
                       testing::Not(testing::HasSubstr("f32")))
               << describe(step);
         }
@@ -140,7 +140,7 @@ Inputs write_scored(Graph& graph, int64_t head_dim) {
   return inputs;
 }
 
-using CapsAndBiases = OnCard<int>;
+using CapsAndBiases = OnGpu<int>;
 
 TEST_P(CapsAndBiases, RunAsOnTheCpuWithAnyTiling) {
   Graph graph;
@@ -157,7 +157,7 @@ INSTANTIATE_TEST_SUITE_P(, CapsAndBiases,
 TEST(CompilesCapsAndBiases, OnlyInTheFamiliesThatHaveThemAndWithoutSpills) {
   Graph graph;
   write_scored(graph, 128);
-  const Card hopper{"", 90, 132};
+  const Gpu hopper{"", 90, 132};
   for (const auto& [precision, family] :
        {std::pair{Precision::fp32, "attention_f32"}, {Precision::bf16, "attention_mma"}}) {
     const Plan plan = compile(graph, {.precision = precision});
@@ -171,7 +171,7 @@ TEST(CompilesCapsAndBiases, OnlyInTheFamiliesThatHaveThemAndWithoutSpills) {
   }
 }
 
-using PackedWeights = OnCard<int>;
+using PackedWeights = OnGpu<int>;
 
 // A row of x that has a single one picks out weights, so every code must come out exactly, with every scale.
 TEST_P(PackedWeights, ExpandToTheCpusValues) {
@@ -209,7 +209,7 @@ INSTANTIATE_TEST_SUITE_P(, PackedWeights,
                            return fmt::format("{}_{}", std::get<0>(info.param).name, std::get<1>(info.param));
                          });
 
-TEST(Card, SaysHowMuchMemoryAPlanLacks) {
+TEST(Gpu, SaysHowMuchMemoryAPlanLacks) {
   if (const auto reason = unavailable()) GTEST_SKIP() << "no GPU: " << *reason;
   Plan plan;
   plan.region_bytes.at(static_cast<size_t>(Region::state)) = 1'000'000'000'000;

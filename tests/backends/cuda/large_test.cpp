@@ -1,7 +1,7 @@
 // The forms of the matmuls that only large steps take, against the CPU back end.
 #include <gmock/gmock.h>
 
-#include "backends/cuda/on_card.h"
+#include "backends/cuda/on_gpu.h"
 #include "nn/layers.h"
 #include "nn/rotary.h"
 
@@ -10,7 +10,7 @@ namespace {
 
 using test::Inputs;
 
-// More tiles than a card takes at once, with results of every width. The true rows end inside the last band, and
+// More tiles than a GPU takes at once, with results of every width. The true rows end inside the last band, and
 // `joined` fills no tile.
 Inputs write_wide(Graph& graph, nn::WeightSource& source) {
   constexpr int64_t kRows = 6301;
@@ -47,7 +47,7 @@ TEST(CompilesManyTiles, WithBandsDealtRowsAndASkew) {
   write_wide(graph, weights);
   for (const Precision precision : {Precision::bf16, Precision::fp8}) {
     const Plan plan = compile(graph, {.precision = precision});
-    const Card hopper{"", 90, 132};
+    const Gpu hopper{"", 90, 132};
     std::string sources;
     for (const Step& step : plan.entries[0].steps) {
       const Task task{plan, step, hopper, Kernels::best};
@@ -61,10 +61,10 @@ TEST(CompilesManyTiles, WithBandsDealtRowsAndASkew) {
   }
 }
 
-using ManyTiles = OnCard<int>;
+using ManyTiles = OnGpu<int>;
 
 TEST_P(ManyTiles, RunAsOnTheCpu) {
-  if (card().capability != 90) GTEST_SKIP() << "the GPU is no Hopper";
+  if (gpu().capability != 90) GTEST_SKIP() << "the GPU is no Hopper";
   Graph graph;
   test::HostWeights weights;
   const Inputs inputs = write_wide(graph, weights);
@@ -77,7 +77,7 @@ INSTANTIATE_TEST_SUITE_P(, ManyTiles, testing::Combine(testing::Values(kBf16, kF
                            return fmt::format("{}_{}", std::get<0>(info.param).name, std::get<1>(info.param));
                          });
 
-using ManyPortableTiles = OnCard<int>;
+using ManyPortableTiles = OnGpu<int>;
 
 // In bands, and with so many accumulators that the epilogue takes several rounds.
 TEST_P(ManyPortableTiles, RunAsOnTheCpu) {

@@ -1,5 +1,5 @@
-// The public operations. Compiling needs NVRTC, and the rest a card.
-#include "backends/cuda/on_card.h"
+// The public operations. Compiling needs NVRTC, and the rest a GPU.
+#include "backends/cuda/on_gpu.h"
 #include "support/operation_cases.h"
 
 namespace tachy::cuda {
@@ -15,7 +15,7 @@ TEST_P(CompilesOperations, ForHopper) {
 INSTANTIATE_TEST_SUITE_P(, CompilesOperations, testing::ValuesIn(test::operation_case_names()),
                          [](const auto& info) { return info.param; });
 
-using Operations = OnCard<std::string>;
+using Operations = OnGpu<std::string>;
 
 TEST_P(Operations, AgreeWithPyTorchAndTheCpu) {
   const test::OperationCase each(std::get<1>(GetParam()));

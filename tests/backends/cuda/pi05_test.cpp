@@ -35,7 +35,7 @@ Graph three_layers(bool large) {
       weights, config, {.min_cameras = cameras, .max_cameras = cameras, .min_tokens = tokens, .max_tokens = tokens});
 }
 
-// Needs NVRTC, but no card.
+// Needs NVRTC, but no GPU.
 std::vector<std::string> warnings(const Graph& graph, const PlanOptions& options, int capability) {
   return precompile(compile(graph, options), {"", capability, 132}, {}, no_progress);
 }
@@ -62,12 +62,12 @@ INSTANTIATE_TEST_SUITE_P(, Compiles,
 
 // The general kernels would give the same actions, many times more slowly.
 TEST(CompilesForHopper, NoLargeStepToAGeneralKernel) {
-  const Card card{"", 90, 132};
+  const Gpu gpu{"", 90, 132};
   for (const Precision precision : {Precision::bf16, Precision::fp8, Precision::int8, Precision::mxfp4}) {
     const Plan plan = compile(three_layers(false), {.precision = precision});
     for (const Step& step : plan.entries[0].steps) {
       if (cost(step).operands == DType::f32) continue;
-      const std::string first = candidates({plan, step, card, Kernels::best}).front().name();
+      const std::string first = candidates({plan, step, gpu, Kernels::best}).front().name();
       const auto* matmul = std::get_if<Matmul>(&step.work);
       if (matmul && matmul->w_scales && matmul->x.shape[0] <= kFewRows) {
         EXPECT_THAT(first, testing::StartsWith("matmul_mma")) << describe(step);
@@ -80,16 +80,16 @@ TEST(CompilesForHopper, NoLargeStepToAGeneralKernel) {
 
 // A line whose tiling is not offered is ignored, so a change to a family's estimates could lose the tuning unseen.
 TEST(CompilesPortably, WithTheTilingsThatTheTableNames) {
-  const Card card{"", 90, 132};
+  const Gpu gpu{"", 90, 132};
   const std::string& table = embedded_files().at("sm90x132.txt");
   for (const Precision precision : {Precision::bf16, Precision::int8}) {
     const Plan plan = compile(three_layers(false), {.precision = precision});
     int tuned = 0;
     for (const Step& step : plan.entries[0].steps) {
-      const Task task{plan, step, card, Kernels::portable};
+      const Task task{plan, step, gpu, Kernels::portable};
       if (table.find(signature(task) + " = ") == std::string::npos) continue;
       ++tuned;
-      const std::string line = fmt::format("{} = {}\n", signature(task), TuningTable(card).choose(task).name());
+      const std::string line = fmt::format("{} = {}\n", signature(task), TuningTable(gpu).choose(task).name());
       EXPECT_NE(table.find(line), std::string::npos) << line;
     }
     EXPECT_GE(tuned, 30);
@@ -148,7 +148,7 @@ TEST(CompilesBlockArithmetic, WithoutSpillsOrWarnings) {
   EXPECT_THAT(warnings(graph, options, 120), testing::IsEmpty());
 }
 
-TEST(CompilesNoFp8, ForACardWithoutIt) {
+TEST(CompilesNoFp8, ForAGpuWithoutIt) {
   for (const Precision precision : {Precision::fp8, Precision::mxfp8, Precision::nvfp4}) {
     EXPECT_THAT([&] { warnings(three_layers(false), {.precision = precision}, 80); }, test::FailsWith("bf16, int8"));
   }
@@ -168,7 +168,7 @@ using EveryLength = testing::TestWithParam<Precision>;
 // At full size the CPU would take hours, so the portable kernels stand in for it.
 TEST_P(EveryLength, RepeatsAndAgreesWithThePortableKernels) {
   if (const auto reason = unavailable()) GTEST_SKIP() << "no GPU: " << *reason;
-  if (GetParam() == Precision::fp8 && !card().has_fp8()) GTEST_SKIP() << "the GPU has no FP8";
+  if (GetParam() == Precision::fp8 && !gpu().has_fp8()) GTEST_SKIP() << "the GPU has no FP8";
   const pi05::Config config;
   const RequestRange range{.max_cameras = 3};
   nn::RandomWeights weights(1);

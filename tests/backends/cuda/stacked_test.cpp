@@ -1,6 +1,6 @@
 // Hopper's attention over many keys, against the CPU back end.
 #include "backends/cuda/compiler.h"
-#include "backends/cuda/on_card.h"
+#include "backends/cuda/on_gpu.h"
 #include "graph/ops.h"
 
 namespace tachy::cuda {
@@ -37,8 +37,8 @@ Graph write_attention(const Case& sizes) {
   return graph;
 }
 
-std::vector<Candidate> stacked_candidates(const Plan& plan, const Card& card) {
-  std::vector<Candidate> all = candidates({plan, plan.entries[0].steps.back(), card, Kernels::best});
+std::vector<Candidate> stacked_candidates(const Plan& plan, const Gpu& gpu) {
+  std::vector<Candidate> all = candidates({plan, plan.entries[0].steps.back(), gpu, Kernels::best});
   std::erase_if(all, [](const Candidate& each) { return each.family != &kAttentionStacked; });
   return all;
 }
@@ -52,10 +52,10 @@ test::Loader load_with(const Candidate& stacked) {
   };
 }
 
-using StackedTeams = OnCard<Case>;
+using StackedTeams = OnGpu<Case>;
 
 TEST_P(StackedTeams, RunAsOnTheCpuWhereverTheKeysAreDivided) {
-  if (card().capability != 90) GTEST_SKIP() << "the GPU is no Hopper";
+  if (gpu().capability != 90) GTEST_SKIP() << "the GPU is no Hopper";
   const Case& sizes = std::get<1>(GetParam());
   const Graph graph = write_attention(sizes);
   const Runner cpu(graph, cpu::load, mode().plan_options(graph));
@@ -64,7 +64,7 @@ TEST_P(StackedTeams, RunAsOnTheCpuWhereverTheKeysAreDivided) {
                             inputs_of(sizes, {sizes.tokens / 3, sizes.tokens}, {1920, 170})};
   const std::array expected{cpu.run(requests[0]), cpu.run(requests[1])};
   std::map<std::pair<int, size_t>, test::Outputs> first_seen;  // By the keys of a tile, and the request.
-  for (const Candidate& stacked : stacked_candidates(cpu.plan(), card())) {
+  for (const Candidate& stacked : stacked_candidates(cpu.plan(), gpu())) {
     const Runner gpu(graph, load_with(stacked), mode().plan_options(graph));
     for (size_t i = 0; i < requests.size(); ++i) {
       const test::Outputs outputs = gpu.run(requests.at(i));
@@ -78,11 +78,11 @@ TEST_P(StackedTeams, RunAsOnTheCpuWhereverTheKeysAreDivided) {
 }
 
 TEST_P(StackedTeams, GiveNanAndNoEarlierResultWithoutKeys) {
-  if (card().capability != 90) GTEST_SKIP() << "the GPU is no Hopper";
+  if (gpu().capability != 90) GTEST_SKIP() << "the GPU is no Hopper";
   const Case& sizes = std::get<1>(GetParam());
   const Graph graph = write_attention(sizes);
   const std::vector tokens{sizes.tokens, sizes.tokens};
-  for (const Candidate& stacked : stacked_candidates(compile(graph, mode().plan_options(graph)), card())) {
+  for (const Candidate& stacked : stacked_candidates(compile(graph, mode().plan_options(graph)), gpu())) {
     const Runner gpu(graph, load_with(stacked), mode().plan_options(graph));
     const auto nans = [&](int32_t keys) {
       const test::Outputs outputs = gpu.run(inputs_of(sizes, tokens, {keys, kKeys}));
@@ -102,7 +102,7 @@ INSTANTIATE_TEST_SUITE_P(, StackedTeams,
 TEST(CompilesStackedTeams, WithoutSpills) {
   const Graph graph = write_attention({128, 4701});
   const Plan plan = compile(graph, {.precision = Precision::bf16});
-  const Card hopper{"", 90, 132};
+  const Gpu hopper{"", 90, 132};
   const std::vector<Candidate> stacked = stacked_candidates(plan, hopper);
   ASSERT_FALSE(stacked.empty());
   for (const Candidate& each : stacked) {

@@ -17,9 +17,9 @@ TEST(TuningTable, OfVersion1ChoosesItsKernelsAndIsWrittenAlike) {
   const test::TemporaryFolder cache;
   const std::string usual_cache = cache_folder();
   setenv("TACHY_CACHE", cache.path().c_str(), 1);
-  const Card card{"", 90, 130};  // No table ships for it, so only the user's can choose.
+  const Gpu gpu{"", 90, 130};  // No table ships for it, so only the user's can choose.
   write_cached(cache.path() / "tuning/sm90x130.txt", text);
-  const TuningTable table(card);
+  const TuningTable table(gpu);
   setenv("TACHY_CACHE", usual_cache.c_str(), 1);
   EXPECT_EQ(read_cached(table.save()), text);
 
@@ -31,7 +31,7 @@ TEST(TuningTable, OfVersion1ChoosesItsKernelsAndIsWrittenAlike) {
   const Plan plan = compile(graph, {.precision = Precision::bf16});
   std::set<std::string> chosen;
   for (const Step& step : plan.entries[0].steps) {
-    const Task task{plan, step, card, Kernels::best};
+    const Task task{plan, step, gpu, Kernels::best};
     chosen.insert(signature(task) + " = " + table.choose(task).name());
   }
   std::istringstream lines(text.substr(text.find('\n') + 1));

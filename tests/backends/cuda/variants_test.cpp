@@ -1,4 +1,4 @@
-// The kernels that π0 and trained real-time chunking add to π0.5's. These tests need NVRTC, but no card.
+// The kernels that π0 and trained real-time chunking add to π0.5's. These tests need NVRTC, but no GPU.
 #include <gmock/gmock.h>
 
 #include "backends/cuda/cuda.h"

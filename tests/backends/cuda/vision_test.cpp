@@ -1,4 +1,4 @@
-// The vision models at their smallest published widths, with SYNTHETIC weights. These tests need NVRTC, but no card.
+// The vision models at their smallest published widths, with SYNTHETIC weights. These tests need NVRTC, but no GPU.
 #include <gmock/gmock.h>
 
 #include "engine/engine.h"

@@ -49,7 +49,7 @@ class BlockArithmetic : public OnStandIn, public testing::WithParamInterface<Pre
     const Plan native = compile(graph_, options(true));
     const test::Runner simulated(graph_, cpu::load, options(false));
     Emulator gpu(simulated.plan());
-    if (card().architecture().block_scaled) gpu.learn(native);
+    if (cuda::gpu().architecture().block_scaled) gpu.learn(native);
     const EngineOptions chosen{Device::cuda, GetParam(), {kernels}, {}, Instrument::none, options(false).overrides};
     const Engine engine([&] { return write_graph(); }, chosen, no_progress);
     const EntryPoint& entry = engine.plan().entries[0];

@@ -65,7 +65,7 @@ void OnStandIn::use_gpu(int capability, int multiprocessors) {
 }
 
 void Emulator::learn(const Plan& plan) {
-  const Card gpu = card();
+  const Gpu gpu = cuda::gpu();
   const auto learn_step = [&](const Step& step) {
     const Task task{plan, step, gpu, Kernels::vendor};  // Which offers all kernels.
     for (const Candidate& candidate : candidates_and_fallbacks(task)) {

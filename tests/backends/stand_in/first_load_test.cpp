@@ -59,7 +59,7 @@ class FirstLoad : public OnStandIn {
 
   // The last matmul's candidate of that rank.
   [[nodiscard]] std::string candidate(size_t rank) const {
-    return candidates({plan_, plan_.entries[0].steps.back(), card(), Kernels::best}).at(rank).name();
+    return candidates({plan_, plan_.entries[0].steps.back(), gpu(), Kernels::best}).at(rank).name();
   }
 
   // As `tachy verify`.
@@ -203,7 +203,7 @@ TEST_F(FirstLoad, ChecksButDoesNotTimeWithACacheThatCannotBeWritten) {
 
 TEST_F(FirstLoad, StartsAfreshWithAnotherDriverOrADamagedRecord) {
   load_plan();
-  const std::filesystem::path path = record_for(card()).path();
+  const std::filesystem::path path = record_for(gpu()).path();
   write_cached(path, read_cached(path).substr(0, 200));
   make_fastest(candidate(1));
   EXPECT_EQ(kernels().back(), candidate(1));
@@ -216,7 +216,7 @@ TEST_F(FirstLoad, StartsAfreshWithAnotherDriverOrADamagedRecord) {
 TEST_F(FirstLoad, WaitsForAnotherAndTakesItsOutcome) {
   make_fastest(candidate(2));
   load_plan();
-  std::optional<CheckRecord> other(record_for(card()));
+  std::optional<CheckRecord> other(record_for(gpu()));
   ASSERT_TRUE(other->lock(no_progress));
   std::filesystem::remove(other->path());
 

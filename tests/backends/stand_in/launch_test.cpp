@@ -77,7 +77,7 @@ TEST_F(Launches, PastALimitAreRefusedByTheStandIn) {
 TEST_F(Launches, OfPortableKernelsAreAnRtx4090sOnAnyGpu) {
   const Plan plan = two_layers(Precision::int8);
   for (const int capability : {80, 90, 110}) {
-    const Card gpu{"", capability, 132};
+    const Gpu gpu{"", capability, 132};
     for (const Step& step : plan.entries[0].steps) {
       const Task task{plan, step, gpu, Kernels::portable};
       for (const Candidate& candidate : candidates(task)) {

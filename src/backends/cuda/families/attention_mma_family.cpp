@@ -25,17 +25,17 @@ struct Tiles {
   bool holds_queries = !is_joined && accumulators + down * padded_dim / 4 <= 160;
 
   [[nodiscard]] bool is_valid(const Task& task) const {
-    const bool is_crowded = splits > 1 && blocks * shape.key_heads > 2 * task.card.multiprocessors;
+    const bool is_crowded = splits > 1 && blocks * shape.key_heads > 2 * task.gpu.multiprocessors;
     return query_tiles % down == 0 && warps >= 2 && warps <= 8 && accumulators <= (down > 1 ? 176 : 160) &&
            shared_bytes <= task.shared_limit() && (!is_joined || shape.dim % (16 * parts) == 0) && !is_crowded;
   }
 
-  [[nodiscard]] int64_t blocks_each(const Card& card) const {
-    return ceil_div(blocks * shape.key_heads, card.multiprocessors);
+  [[nodiscard]] int64_t blocks_each(const Gpu& gpu) const {
+    return ceil_div(blocks * shape.key_heads, gpu.multiprocessors);
   }
   // The blocks that a multiprocessor holds at once. Its registers hold eight such warps.
-  [[nodiscard]] int64_t capacity(const Card& card) const {
-    return std::min<int64_t>(card.architecture().shared_per_multiprocessor / (shared_bytes + 1024), 8 / warps);
+  [[nodiscard]] int64_t capacity(const Gpu& gpu) const {
+    return std::min<int64_t>(gpu.architecture().shared_per_multiprocessor / (shared_bytes + 1024), 8 / warps);
   }
 
   // For caches and other attention that may be joined. Its unit is only good for ranking these tilings.
@@ -52,12 +52,12 @@ struct Tiles {
 
   // A multiprocessor's tile of keys takes as long as its shared memory, at 128 bytes a cycle, or as its busiest
   // quarter. A warp that has a quarter to itself cannot overlap its softmax with products.
-  [[nodiscard]] double cycles(const Card& card) const {
-    if (!shape.is_plain()) return cycles_with_joins(card.multiprocessors);
-    const int64_t each = blocks_each(card);
-    const int64_t resident = std::min(each, capacity(card));
+  [[nodiscard]] double cycles(const Gpu& gpu) const {
+    if (!shape.is_plain()) return cycles_with_joins(gpu.multiprocessors);
+    const int64_t each = blocks_each(gpu);
+    const int64_t resident = std::min(each, capacity(gpu));
     const int64_t in_quarter = ceil_div(resident * warps, 4);
-    const double products = down * keys * padded_dim / 16.0 * card.architecture().mma_cycles;
+    const double products = down * keys * padded_dim / 16.0 * gpu.architecture().mma_cycles;
     const double softmax = down * (keys * 5.0 + 100) + keys * padded_dim / 4.0 / warps;
     const double shared = resident * (keys * (warps + 1.5) + (holds_queries ? 0 : 8 * query_tiles)) * padded_dim / 32.0;
     const double issued = in_quarter * products + softmax + (in_quarter - 1) * softmax / 2;
@@ -98,7 +98,7 @@ std::vector<Offer> offer(const Task& task) {
         if (!tiles.is_valid(task)) continue;
         offers.push_back({{query_tiles, keys, stages, tiles.is_joined ? parts : 0, tiles.is_joined ? splits : 0,
                            down > 1 ? down : 0},
-                          tiles.cycles(task.card)});
+                          tiles.cycles(task.gpu)});
       }
     }
   }
@@ -116,7 +116,7 @@ Launch write(const Task& task, const Tiling& tiling) {
                     .threads = 32 * tiles.warps,
                     .shared_bytes = tiles.shared_bytes,
                     .pointers = partials,
-                    .would_crowd = shape.is_plain() && tiles.blocks_each(task.card) < tiles.capacity(task.card)},
+                    .would_crowd = shape.is_plain() && tiles.blocks_each(task.gpu) < tiles.capacity(task.gpu)},
                    !tiles.is_joined);
   writer.set({{"kKeys", tiles.keys},
               {"kStages", tiles.stages},

@@ -45,7 +45,7 @@ std::vector<Offer> offer_in_cluster(const Task& task) {
     for (const int tiles : {1, 2}) {
       const Split split{shape, splits, tiles};
       if (!split.is_valid() || splits > task.cluster_limit() || split.cluster_bytes > task.shared_limit()) continue;
-      const int64_t waves = ceil_div(split.blocks * shape.key_heads, task.card.multiprocessors);
+      const int64_t waves = ceil_div(split.blocks * shape.key_heads, task.gpu.multiprocessors);
       offers.push_back({{splits, tiles}, waves * (1000.0 + tiles * (500 + 8 * split.keys))});
     }
   }
@@ -67,7 +67,7 @@ std::vector<Offer> offer_through_l2(const Task& task) {
   const auto* attention = std::get_if<Attention>(&task.step.work);
   if (!attention) return {};
   const AttentionShape shape(*attention);
-  const int multiprocessors = task.card.multiprocessors;
+  const int multiprocessors = task.gpu.multiprocessors;
   std::vector<Offer> offers;
   for (int64_t keys = 128, previous = 0; keys >= 32; keys -= 16) {
     const int64_t splits = ceil_div(shape.keys(), keys);
@@ -80,7 +80,7 @@ std::vector<Offer> offer_through_l2(const Task& task) {
       if (mailbox_bytes > Launch::kMailboxBytes * multiprocessors) continue;
       // A block mostly waits for its loads and its letters, and other blocks hide little of that.
       const double waits = (6000 + 250.0 * splits) * std::max(1.0, 0.3 + 0.9 * blocks / multiprocessors);
-      const double work = split.keys * shape.dim / 64.0 * (1.5 + tiles * task.card.architecture().mma_cycles);
+      const double work = split.keys * shape.dim / 64.0 * (1.5 + tiles * task.gpu.architecture().mma_cycles);
       offers.push_back({{split.splits, tiles}, waits + ceil_div(blocks, multiprocessors) * work});
     }
   }

@@ -8,11 +8,11 @@
 namespace tachy::cuda {
 namespace {
 
-void check_formats(const Step& step, const Card& card) {
+void check_formats(const Step& step, const Gpu& gpu) {
   for (const auto& views : {reads(step), writes(step)}) {
-    if (card.has_fp8() || std::ranges::find(views, DType::e4m3, &View::dtype) == views.end()) continue;
-    throw Error("{} (sm_{}) has no FP8, which starts at sm_89; use the precision bf16, int8 or mxfp4", card.name,
-                card.capability);
+    if (gpu.has_fp8() || std::ranges::find(views, DType::e4m3, &View::dtype) == views.end()) continue;
+    throw Error("{} (sm_{}) has no FP8, which starts at sm_89; use the precision bf16, int8 or mxfp4", gpu.name,
+                gpu.capability);
   }
 }
 
@@ -58,15 +58,15 @@ Launch Candidate::write(const Task& task) const {
   return launch;
 }
 
-void check_formats(const Plan& plan, const Card& card) {
-  for (const Step& step : plan.setup) check_formats(step, card);
+void check_formats(const Plan& plan, const Gpu& gpu) {
+  for (const Step& step : plan.setup) check_formats(step, gpu);
   for (const EntryPoint& entry : plan.entries) {
-    for (const Step& step : entry.steps) check_formats(step, card);
+    for (const Step& step : entry.steps) check_formats(step, gpu);
   }
 }
 
 std::vector<Candidate> candidates(const Task& task) {
-  check_formats(task.step, task.card);
+  check_formats(task.step, task.gpu);
   for (const Families& families : preferences()) {
     if (std::vector<Candidate> found = offers_of(families, task); !found.empty()) return found;
   }

@@ -16,16 +16,16 @@ namespace tachy::cuda {
 struct Task {
   const Plan& plan;
   const Step& step;
-  const Card& card;
+  const Gpu& gpu;
   Kernels kernels;
 
   // What its kernels may use.
   [[nodiscard]] Architecture architecture() const {
-    return kernels == Kernels::portable ? card.architecture().portable() : card.architecture();
+    return kernels == Kernels::portable ? gpu.architecture().portable() : gpu.architecture();
   }
   [[nodiscard]] int64_t shared_limit() const { return architecture().shared_per_block(); }
   // The most blocks of a cluster. A slice of a GPU may have fewer multiprocessors than a cluster's usual limit.
-  [[nodiscard]] int cluster_limit() const { return architecture().clusters ? std::min(8, card.multiprocessors) : 1; }
+  [[nodiscard]] int cluster_limit() const { return architecture().clusters ? std::min(8, gpu.multiprocessors) : 1; }
   // The rows of `domain` that the step must write.
   [[nodiscard]] Launch::Rows rows(const Shape& domain) const;
 };

@@ -75,7 +75,7 @@ std::vector<Offer> offer(const Task& task) {
         if (tiles.stages == std::exchange(previous, tiles.stages) || tiles.runs_at_once() == 0) continue;
         if (tiles.stages < std::min<int64_t>(tiles.steps, 4)) continue;
         offers.push_back(
-            {{splits, count, teams, static_cast<int>(tiles.stages)}, tiles.cycles(task.card.multiprocessors)});
+            {{splits, count, teams, static_cast<int>(tiles.stages)}, tiles.cycles(task.gpu.multiprocessors)});
       }
     }
   }

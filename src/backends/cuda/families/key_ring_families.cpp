@@ -59,7 +59,7 @@ std::vector<Offer> offer_wgmma(const Task& task) {
         const Rings rings{*shape, 64, teams, keys, slots, share};
         if (!rings.fit(task)) continue;
         const double per_key = shape->dim / (share > 1 ? 12.0 : 9.0) + (8 + 300.0 / keys) / (teams * teams);
-        const int64_t waves = ceil_div(rings.blocks, task.card.multiprocessors);
+        const int64_t waves = ceil_div(rings.blocks, task.gpu.multiprocessors);
         offers.push_back({{teams, keys, slots, share}, waves * round_up(shape->keys(), keys * teams) * per_key});
       }
     }
@@ -88,7 +88,7 @@ std::vector<Offer> offer_stacked(const Task& task) {
     for (const int share : {2, 1}) {
       const Rings rings{*shape, 128, 1, keys, slots, share};
       if (!rings.fit(task)) continue;
-      const double waves = std::max(1.0, 1.0 * rings.blocks / task.card.multiprocessors);
+      const double waves = std::max(1.0, 1.0 * rings.blocks / task.gpu.multiprocessors);
       offers.push_back({{keys, slots, share}, waves * round_up(shape->keys(), keys) * shape->dim / 6});
     }
   }
@@ -99,7 +99,7 @@ Launch write_stacked(const Task& task, const Tiling& tiling) {
   constexpr int kMultipliers = 256;
   const AttentionShape shape(std::get<Attention>(task.step.work));
   const Rings rings{shape, 128, 1, tiling[0], tiling[1], tiling[2]};
-  const int64_t blocks = std::min<int64_t>(rings.blocks, task.card.multiprocessors / rings.share * rings.share);
+  const int64_t blocks = std::min<int64_t>(rings.blocks, task.gpu.multiprocessors / rings.share * rings.share);
   KernelWriter writer = rings.writer(task, {.threads = kMultipliers + 128,
                                             .persistent = true,
                                             .pointers = {{Launch::kOwn}, {Launch::kMailbox}},

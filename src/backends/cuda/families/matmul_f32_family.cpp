@@ -28,7 +28,7 @@ Launch write(const Task& task, const Tiling& tiling) {
   const int outputs = tiling[1];
   const int64_t run = std::min({alignment(shape.matmul.x, shape.depth), alignment(shape.matmul.w, shape.depth),
                                 alignment(shape.matmul.x, shape.block), int64_t{4}});
-  // Many rows fill the card anyway, so their lanes go further between shuffles.
+  // Many rows fill the GPU anyway, so their lanes go further between shuffles.
   const int64_t least_runs = shape.rows > kFewRows ? 4 : 1;
   const auto lanes =
       static_cast<int>(std::clamp<size_t>(std::bit_ceil<size_t>(shape.taps * shape.depth / run / least_runs), 4, 32));

@@ -9,8 +9,8 @@ namespace tachy::cuda {
 struct MmaProblem {
   explicit MmaProblem(const Task& task)
       : shape(std::get<Matmul>(task.step.work)),
-        multiprocessors(task.card.multiprocessors),
-        architecture(task.card.architecture()),
+        multiprocessors(task.gpu.multiprocessors),
+        architecture(task.gpu.architecture()),
         shared_limit(architecture.portable().shared_per_block()) {}
 
   MatmulShape shape;

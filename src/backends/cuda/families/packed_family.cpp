@@ -53,7 +53,7 @@ std::vector<Offer> offer(const Task& task) {
           const Tiles tiles{shape, weight_rows, warps, ahead, resident};
           if (!shape.suits_fragments_of(tiles.outputs) || ahead > tiles.steps) break;
           if (tiles.shortage > 12 || tiles.shared_bytes > task.shared_limit()) continue;
-          offers.push_back({{weight_rows, warps, ahead, resident}, tiles.cycles(task.card.multiprocessors)});
+          offers.push_back({{weight_rows, warps, ahead, resident}, tiles.cycles(task.gpu.multiprocessors)});
           if (tiles.shortage <= 0) break;
         }
       }

@@ -57,7 +57,7 @@ int streamed_run(const Program& program) {
 }
 
 // For the same reason a simple such program, of 32 values a thread, is better off with more warps than the compiler
-// would leave room for. On older cards it would spill.
+// would leave room for. On older GPUs it would spill.
 int resident_threads(const Program& program) {
   const auto reductions =
       std::ranges::count(program.code, Program::Instruction::Kind::reduce, &Program::Instruction::kind);

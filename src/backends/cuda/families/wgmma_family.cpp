@@ -121,7 +121,7 @@ std::vector<Offer> offer(const Task& task) {
     for (const int weight_rows : {48, 64, 72, 80, 96, 112, 128, 144, 160, 192, 256}) {
       for (const auto& [share_w, share_x] : {std::pair{1, 1}, {2, 1}, {1, 2}, {2, 2}}) {
         for (const int splits : {1, 2, 3, 4}) {
-          Tiles tiles{shape, task.card.multiprocessors, groups, weight_rows / shape.results, share_w, share_x, splits,
+          Tiles tiles{shape, task.gpu.multiprocessors, groups, weight_rows / shape.results, share_w, share_x, splits,
                       0};
           if (tiles.cluster > task.cluster_limit()) continue;
           // A small ring leaves room for the next kernel's block to start early.
@@ -140,7 +140,7 @@ std::vector<Offer> offer(const Task& task) {
 
 Launch write(const Task& task, const Tiling& tiling) {
   const MatmulShape shape(std::get<Matmul>(task.step.work));
-  const Tiles tiles{shape, task.card.multiprocessors, tiling[0], tiling[1], tiling[2], tiling[3], tiling[4], tiling[5]};
+  const Tiles tiles{shape, task.gpu.multiprocessors, tiling[0], tiling[1], tiling[2], tiling[3], tiling[4], tiling[5]};
   const std::array needs{
       tiles.sum_registers() + tiles.operand_registers(),
       std::max(tiles.sum_registers(), kOtherRegisters + 8 + tiles.piece / 4 + tiles.operand_registers())};

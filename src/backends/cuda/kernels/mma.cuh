@@ -1,4 +1,4 @@
-// The tensor core and copy instructions that every card from sm_80 on has.
+// The tensor core and copy instructions that every GPU from sm_80 on has.
 #pragma once
 
 #include "common.cuh"

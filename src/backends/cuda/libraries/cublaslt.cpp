@@ -85,7 +85,7 @@ size_t CublasLt::version() {
 }
 
 CublasLt::CublasLt(Allocator& allocator)
-    : handle_(make(api().create, api().destroy)), workspace_(allocator.on_card(kWorkspaceBytes)) {}
+    : handle_(make(api().create, api().destroy)), workspace_(allocator.on_gpu(kWorkspaceBytes)) {}
 
 void CublasLt::multiply(const Matmul& matmul, const Memory& memory, void* products, Handle stream) const {
   const View& x = matmul.x;

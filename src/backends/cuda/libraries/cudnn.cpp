@@ -232,7 +232,7 @@ void Cudnn::prepare(const Launch::VendorAttention& call) {
     if (api().finalize.attempt(plan.get()) != 0) continue;
     int64_t bytes = 0;
     api().get(plan.get(), kPlanWorkspace, kInt64Type, 1, nullptr, &bytes);
-    compiled.workspace = allocator_.on_card(bytes);
+    compiled.workspace = allocator_.on_gpu(bytes);
     compiled.descriptors.push_back(plan);
     compiled_[key_of(call)] = std::move(compiled);
     return;

@@ -43,7 +43,7 @@ Owned own(Handle handle, const Function<Handle>& release) {
           }};
 }
 
-Card card() {
+Gpu gpu() {
   const auto attribute = [](int which) {
     int value = 0;
     driver().device_attribute(&value, which, 0);
@@ -61,7 +61,7 @@ Card card() {
 
 std::optional<std::string> unavailable() {
   try {
-    const Card found = card();
+    const Gpu found = gpu();
     if (found.capability >= 80) return std::nullopt;
     return fmt::format("{} is sm_{}, and the kernels need sm_80 or later", found.name, found.capability);
   } catch (const Error& error) {

@@ -76,10 +76,10 @@ struct Driver {
   Function<Handle, Handle> upload_instance{library, "cuGraphUpload"};
   Function<Handle, Handle> launch_instance{library, "cuGraphLaunch"};
 
-  Handle context = nullptr;  // The first card's primary one, which other libraries in the process share.
+  Handle context = nullptr;  // The first GPU's primary one, which other libraries in the process share.
 };
 
-// Starts the driver on first use, and makes its context the calling thread's. Throws if there is no card.
+// Starts the driver on first use, and makes its context the calling thread's. Throws if there is no GPU.
 const Driver& driver();
 
 // The newest release of CUDA that the driver supports, if there is a GPU.

@@ -14,14 +14,14 @@
 
 namespace tachy::cuda {
 
-CheckRecord::CheckRecord(const Card& card, const std::string& variant) {
+CheckRecord::CheckRecord(const Gpu& gpu, const std::string& variant) {
   constexpr int kMethod = 1;  // Raise it when the check or this file's format changes.
   // Only NVIDIA's kernel module knows the driver's own release.
   const std::string driver = driver_version().value_or(Version{}).text() + read_cached("/proc/driver/nvidia/version");
   const std::string setting =
-      fmt::format("{} {} {} {} {} {} {}", kMethod, card.name, driver, compiler_digest(card.capability),
+      fmt::format("{} {} {} {} {} {} {}", kMethod, gpu.name, driver, compiler_digest(gpu.capability),
                   CublasLt::version(), Cudnn::version(), variant);
-  path_ = cache_folder() / "checks" / fmt::format("sm{}x{}-{}", card.capability, card.multiprocessors, digest(setting));
+  path_ = cache_folder() / "checks" / fmt::format("sm{}x{}-{}", gpu.capability, gpu.multiprocessors, digest(setting));
   read();
 }
 

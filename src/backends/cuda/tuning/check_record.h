@@ -14,7 +14,7 @@ namespace tachy::cuda {
 class CheckRecord {
  public:
   // `variant` is whatever else could change a result. A file that is missing or damaged reads as empty.
-  CheckRecord(const Card& card, const std::string& variant);
+  CheckRecord(const Gpu& gpu, const std::string& variant);
 
   // Waits until no other process is adding to the record, and reads it again. Returns whether it can be saved.
   bool lock(const Progress& progress);

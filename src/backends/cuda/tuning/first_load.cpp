@@ -63,7 +63,7 @@ std::vector<Candidate> vendor_candidates(const Task& task) {
   std::vector<Candidate> found;
   for (const auto& [family, is_installed] : {std::pair{&kMatmulVendor, has_cublaslt}, {&kAttentionVendor, has_cudnn}}) {
     if (!is_installed || task.kernels != Kernels::best) continue;
-    for (const Offer& offer : family->offer({task.plan, task.step, task.card, Kernels::vendor})) {
+    for (const Offer& offer : family->offer({task.plan, task.step, task.gpu, Kernels::vendor})) {
       found.push_back({family, offer});
     }
   }
@@ -105,7 +105,7 @@ class FirstLoad {
   }
 
  private:
-  [[nodiscard]] Task task(const Pick& pick) const { return {plan_, *pick.step, card_, options_.kernels}; }
+  [[nodiscard]] Task task(const Pick& pick) const { return {plan_, *pick.step, gpu_, options_.kernels}; }
 
   // The user's choice, then the fastest that were timed, then the rest by their estimates.
   [[nodiscard]] std::vector<Candidate> in_order(const Pick& pick) const {
@@ -149,7 +149,7 @@ class FirstLoad {
     throw NoRightKernel(
         "no kernel for {} passes its check on {}; the first is {}. Use --device cpu, or delete {} to check again. "
         "TACHY_CHECK_KERNELS=never would run it all the same",
-        lost->step->name, card_.name, lost->faults.front(), record_.path().string());
+        lost->step->name, gpu_.name, lost->faults.front(), record_.path().string());
   }
 
   // One step for each kernel that has no verdict.
@@ -177,18 +177,18 @@ class FirstLoad {
     const auto start = std::chrono::steady_clock::now();
     pick_all();
     if (unchecked().empty() && untimed().empty()) return;
-    PlanOnGpu gpu(plan_, options_);
+    PlanOnGpu on_gpu(plan_, options_);
     // A library's caller shows no progress, and would seem to hang.
-    tell(fmt::format("checking and timing this model's kernels on {}, once; it takes up to two minutes", card_.name));
-    check_all(gpu);
+    tell(fmt::format("checking and timing this model's kernels on {}, once; it takes up to two minutes", gpu_.name));
+    check_all(on_gpu);
     // Timing again at every load could choose other kernels, and so give other bits.
     if (!can_save) return warn_of_cache();
     // A slow host may have spent it all on checking, and would then stay untuned for good.
     const double spent = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-    time_all(gpu, std::max(allowed - spent, allowed / 3));
-    std::ignore = gpu.recover();  // From whatever an unchecked candidate has left in the mailbox.
+    time_all(on_gpu, std::max(allowed - spent, allowed / 3));
+    std::ignore = on_gpu.recover();  // From whatever an unchecked candidate has left in the mailbox.
     pick_all();
-    check_all(gpu);
+    check_all(on_gpu);
   }
 
   void warn_of_cache() const {
@@ -199,7 +199,7 @@ class FirstLoad {
   }
 
   // Until every step's kernel has passed.
-  void check_all(PlanOnGpu& gpu) {
+  void check_all(PlanOnGpu& on_gpu) {
     const std::string planted = planted_fault();
     for (std::vector<const Pick*> open = unchecked(); !open.empty(); open = unchecked()) {
       std::deque<Step> faulty;  // Launches point into their steps.
@@ -208,13 +208,13 @@ class FirstLoad {
         const Candidate& candidate = each->candidate.value();
         const bool is_planted = !planted.empty() && candidate.name().starts_with(planted);
         lists[0].push_back(
-            candidate.write(gpu.task(is_planted ? faulty.emplace_back(with_fault(*each->step)) : *each->step)));
+            candidate.write(on_gpu.task(is_planted ? faulty.emplace_back(with_fault(*each->step)) : *each->step)));
       }
-      compile_ahead(distinct_kernels(lists), card_.capability, progress_);
+      compile_ahead(distinct_kernels(lists), gpu_.capability, progress_);
       // A library that was asked for and is missing is no kernel's fault.
-      if (options_.kernels == Kernels::vendor) gpu.launcher().load(lists, no_progress);
+      if (options_.kernels == Kernels::vendor) on_gpu.launcher().load(lists, no_progress);
       for (size_t i = 0; i < open.size(); ++i) {
-        check(gpu, *open[i], lists[0][i]);
+        check(on_gpu, *open[i], lists[0][i]);
         progress_("Checking kernels on a new GPU", static_cast<int64_t>(i) + 1, std::ssize(open));
       }
       std::ignore = record_.save();
@@ -223,26 +223,26 @@ class FirstLoad {
   }
 
   // An error may be a passing one, such as a wait that ran out on a busy GPU, so it takes two to blame the kernel.
-  void check(PlanOnGpu& gpu, const Pick& pick, const Launch& launch, bool is_retry = false) {
+  void check(PlanOnGpu& on_gpu, const Pick& pick, const Launch& launch, bool is_retry = false) {
     const auto blame = [&](std::string_view what) {
       return record_.faults[pick.key] =
                  fmt::format("{} for {} ({}): {}", launch.name, pick.step->name, describe(*pick.step), what);
     };
     try {
-      const std::optional<std::string> difference = check_kernel(gpu, *pick.step, launch, patterns_);
+      const std::optional<std::string> difference = check_kernel(on_gpu, *pick.step, launch, patterns_);
       record_.faults[pick.key] = difference ? blame(*difference) : "";
-      if (difference) std::ignore = gpu.recover();
+      if (difference) std::ignore = on_gpu.recover();
     } catch (const OutOfMemory&) {
       throw;
     } catch (const Error& error) {
       const std::string fault = blame(error.what());
-      if (gpu.recover()) return is_retry ? void() : check(gpu, pick, launch, true);
+      if (on_gpu.recover()) return is_retry ? void() : check(on_gpu, pick, launch, true);
       std::ignore = record_.save();
       throw DeviceError("a kernel has stopped the GPU for this process: {}. Start again, and it is passed over", fault);
     }
   }
 
-  void time_all(PlanOnGpu& gpu, double seconds) {
+  void time_all(PlanOnGpu& on_gpu, double seconds) {
     const std::set<std::string> open = untimed();
     const auto incumbent = [&](const Task& task) { return by_step_.at(&task.step)->candidate.value(); };
     const auto contenders = [&](const Task& task) {
@@ -261,7 +261,7 @@ class FirstLoad {
         const Region region = plan_.buffers[buffer].region;
         if (!places[buffer] || region == Region::scratch || region == Region::output) continue;
         // Entry points overlay each other's inputs.
-        if (region == Region::input || uploaded.insert(buffer).second) data.upload(buffer, gpu);
+        if (region == Region::input || uploaded.insert(buffer).second) data.upload(buffer, on_gpu);
       }
     };
     std::vector<size_t> entries(plan_.entries.size());
@@ -273,12 +273,13 @@ class FirstLoad {
       warn_of_cache();
     };
     try {
-      record_.rankings.merge(rank_candidates(gpu, entries, {incumbent, contenders, prepare, seconds, true}, progress_));
+      record_.rankings.merge(
+          rank_candidates(on_gpu, entries, {incumbent, contenders, prepare, seconds, true}, progress_));
     } catch (const DeviceError& error) {
       // One of several candidates is at fault, so the steps keep the kernels that have passed.
       warn(fmt::format("a candidate failed while it was timed, so kernels stay untuned until you run `tachy tune`: {}",
                        error.what()));
-      if (!gpu.recover()) {
+      if (!on_gpu.recover()) {
         settle();
         throw DeviceError("a kernel has stopped the GPU for this process. Start again, and it is passed over");
       }
@@ -290,8 +291,8 @@ class FirstLoad {
   const Options& options_;
   const TuningTable& table_;
   const Progress& progress_;
-  Card card_ = card();
-  CheckRecord record_ = record_for(card_);
+  Gpu gpu_ = gpu();
+  CheckRecord record_ = record_for(gpu_);
   Patterns patterns_;
   std::vector<Pick> picks_;  // The entry points' steps, and then the set-up's.
   size_t timed_steps_ = 0;   // How many the former are.
@@ -308,16 +309,16 @@ bool must_check_kernels(const TuningTable& table) {
 }
 
 Chooser checked_kernels(const Plan& plan, const Options& options, const TuningTable& table, const Progress& progress) {
-  check_formats(plan, card());
+  check_formats(plan, gpu());
   return FirstLoad(plan, options, table, progress).run();
 }
 
 bool has_block_arithmetic(const Options& options) {
   constexpr size_t kFirstWithBlockScales = 120'800;
-  return card().architecture().block_scaled && options.kernels != Kernels::portable &&
-         CublasLt::version() >= kFirstWithBlockScales && must_check_kernels(TuningTable(card()));
+  return gpu().architecture().block_scaled && options.kernels != Kernels::portable &&
+         CublasLt::version() >= kFirstWithBlockScales && must_check_kernels(TuningTable(gpu()));
 }
 
-CheckRecord record_for(const Card& card) { return {card, planted_fault()}; }
+CheckRecord record_for(const Gpu& gpu) { return {gpu, planted_fault()}; }
 
 }  // namespace tachy::cuda

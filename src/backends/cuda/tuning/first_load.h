@@ -16,6 +16,6 @@ bool must_check_kernels(const TuningTable& table);
 Chooser checked_kernels(const Plan& plan, const Options& options, const TuningTable& table, const Progress& progress);
 
 // The record that loads on this GPU read and add to.
-CheckRecord record_for(const Card& card);
+CheckRecord record_for(const Gpu& gpu);
 
 }  // namespace tachy::cuda

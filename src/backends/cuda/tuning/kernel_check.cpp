@@ -14,7 +14,7 @@ namespace {
 constexpr int64_t kPadding = 3;
 
 // Copies those rows from the GPU to the same places of `to`, neighbours together.
-void download(PlanOnGpu& gpu, const WrittenRows& rows, std::byte* to) {
+void download(PlanOnGpu& on_gpu, const WrittenRows& rows, std::byte* to) {
   constexpr int64_t kNearBytes = 1 << 16;
   const View& view = *rows.view;
   const int64_t reach = (view.shape.back() - 1) * view.strides.back() + 1;
@@ -26,9 +26,9 @@ void download(PlanOnGpu& gpu, const WrittenRows& rows, std::byte* to) {
     for (; i < starts.size() && bytes_of(view.dtype, starts[i]) <= end + kNearBytes; ++i) {
       end = bytes_of(view.dtype, starts[i] + reach);
     }
-    driver().copy(to + begin, gpu.memory().address(view.buffer) + begin, end - begin, gpu.stream());
+    driver().copy(to + begin, on_gpu.memory().address(view.buffer) + begin, end - begin, on_gpu.stream());
   }
-  gpu.launcher().finish();
+  on_gpu.launcher().finish();
 }
 
 }  // namespace
@@ -56,16 +56,17 @@ std::vector<int64_t> sample_rows(const Step& step) {
   return {sample.begin(), sample.end()};
 }
 
-std::optional<std::string> check_kernel(PlanOnGpu& gpu, const Step& step, const Launch& launch, Patterns& patterns) {
-  const Plan& plan = gpu.plan();
+std::optional<std::string> check_kernel(PlanOnGpu& on_gpu, const Step& step, const Launch& launch, Patterns& patterns) {
+  const Plan& plan = on_gpu.plan();
   const MadeUpData data(plan, {&step, 1}, kPadding, patterns);
   const std::vector<std::byte*> places = data.places();
   for (int buffer = 0; buffer < std::ssize(places); ++buffer) {
-    if (places[buffer]) data.upload(buffer, gpu);
+    if (places[buffer]) data.upload(buffer, on_gpu);
   }
-  gpu.launcher().load({{launch}}, no_progress);
-  gpu.run_alone(launch);
-  if (!gpu.launcher().is_mailbox_clear()) return "it leaves letters in the mailbox, which the next kernel would read";
+  on_gpu.launcher().load({{launch}}, no_progress);
+  on_gpu.run_alone(launch);
+  if (!on_gpu.launcher().is_mailbox_clear())
+    return "it leaves letters in the mailbox, which the next kernel would read";
 
   const std::vector<int64_t> sample = sample_rows(step);
   const Contents expected = [&](int buffer) { return places[buffer]; };
@@ -75,7 +76,7 @@ std::optional<std::string> check_kernel(PlanOnGpu& gpu, const Step& step, const 
     std::shared_ptr<std::byte>& result = results[rows.view->buffer];
     if (!result)
       result = patterns.map({.spread = Pattern::Spread::unwritten}, plan.buffers[rows.view->buffer].bytes, 0);
-    download(gpu, rows, result.get());
+    download(on_gpu, rows, result.get());
   }
   cpu::run_step(plan, step, places, sample);
   return difference(step, written, expected, [&](int buffer) { return results.at(buffer).get(); });

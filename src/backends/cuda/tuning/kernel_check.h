@@ -10,7 +10,7 @@ namespace tachy::cuda {
 
 // Says how the launch's results differ from the step's on the CPU, if they do. The GPU computes every row, and the CPU
 // all columns of a sample of them. It overwrites the step's buffers, and throws if the kernel cannot run.
-std::optional<std::string> check_kernel(PlanOnGpu& gpu, const Step& step, const Launch& launch, Patterns& patterns);
+std::optional<std::string> check_kernel(PlanOnGpu& on_gpu, const Step& step, const Launch& launch, Patterns& patterns);
 
 // The rows that the CPU computes; empty for all.
 std::vector<int64_t> sample_rows(const Step& step);

@@ -237,14 +237,14 @@ std::vector<std::byte*> MadeUpData::places() const {
   return all;
 }
 
-void MadeUpData::upload(int buffer, PlanOnGpu& gpu) const {
+void MadeUpData::upload(int buffer, PlanOnGpu& on_gpu) const {
   const Filled& filled = buffers_.at(buffer);
   const int64_t bytes = plan_.buffers[buffer].bytes;
-  std::byte* place = gpu.memory().address(buffer);
+  std::byte* place = on_gpu.memory().address(buffer);
   int64_t done = filled.repeats ? std::min(bytes, kPeriod) : bytes;
-  driver().copy(place, filled.data.get(), done, gpu.stream());
-  for (; done < bytes; done *= 2) driver().copy(place + done, place, std::min(done, bytes - done), gpu.stream());
-  gpu.launcher().finish();  // The CPU may write to its copy next.
+  driver().copy(place, filled.data.get(), done, on_gpu.stream());
+  for (; done < bytes; done *= 2) driver().copy(place + done, place, std::min(done, bytes - done), on_gpu.stream());
+  on_gpu.launcher().finish();  // The CPU may write to its copy next.
 }
 
 const Shape& rows_shape(const Step& step) {

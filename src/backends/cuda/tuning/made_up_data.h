@@ -44,7 +44,7 @@ class MadeUpData {
   // By buffer; null for those that the steps do not touch.
   [[nodiscard]] std::vector<std::byte*> places() const;
   // Copies a buffer to its place on the GPU.
-  void upload(int buffer, PlanOnGpu& gpu) const;
+  void upload(int buffer, PlanOnGpu& on_gpu) const;
 
  private:
   struct Filled {

@@ -73,7 +73,8 @@ bool writes_indices(const Step& step) {
 
 class Tuner {
  public:
-  Tuner(PlanOnGpu& gpu, const Race& race, const Progress& progress) : gpu_(gpu), race_(race), progress_(progress) {}
+  Tuner(PlanOnGpu& on_gpu, const Race& race, const Progress& progress)
+      : on_gpu_(on_gpu), race_(race), progress_(progress) {}
 
   // Finds what each kind of step costs with its incumbent.
   void survey(size_t entry) {
@@ -162,8 +163,8 @@ class Tuner {
  private:
   [[nodiscard]] Excerpt excerpt_of(size_t entry) const {
     Excerpt excerpt{entry};
-    for (const Step& step : gpu_.plan().entries.at(entry).steps) {
-      const Task task = gpu_.task(step);
+    for (const Step& step : on_gpu_.plan().entries.at(entry).steps) {
+      const Task task = on_gpu_.task(step);
       std::string key = signature(task);
       if (std::cmp_greater(++excerpt.counts[key], kRepeats) && !writes_indices(step)) continue;
       excerpt.steps.push_back(step);
@@ -187,16 +188,16 @@ class Tuner {
   // Each step's mean, without its slowest runs. Before Hopper a timer ticks every microsecond, which a median keeps.
   std::vector<double> time(const Excerpt& excerpt) {
     if (std::exchange(prepared_, &excerpt) != &excerpt) race_.prepare(excerpt.entry);
-    const std::vector<Launch> launches = gpu_.schedule(excerpt.steps, [&](const Task& task) {
+    const std::vector<Launch> launches = on_gpu_.schedule(excerpt.steps, [&](const Task& task) {
       const size_t step = &task.step - excerpt.steps.data();
       const auto kind = kinds_.find(excerpt.signatures[step]);
       const bool is_home = kind != kinds_.end() && kind->second.home == &excerpt;
       return offer_named(excerpt, step, is_home ? kind->second.running : "");
     });
-    gpu_.launcher().load({launches}, no_progress);
+    on_gpu_.launcher().load({launches}, no_progress);
     const int kept = excerpt.runs - excerpt.runs / 3;
     std::vector<double> means;
-    for (const std::vector<double>& samples : gpu_.time_ms(launches, excerpt.runs)) {
+    for (const std::vector<double>& samples : on_gpu_.time_ms(launches, excerpt.runs)) {
       means.push_back(std::reduce(samples.begin(), samples.begin() + kept) / kept);
     }
     return means;
@@ -205,14 +206,14 @@ class Tuner {
   // Capturing runs nothing, but the driver or the library refuses what it could not run.
   bool can_win(const std::vector<Launch>& launches) {
     try {
-      gpu_.launcher().load({launches}, no_progress);
-      gpu_.capture(launches);
+      on_gpu_.launcher().load({launches}, no_progress);
+      on_gpu_.capture(launches);
     } catch (const Error&) {
-      if (gpu_.is_lost()) throw;
+      if (on_gpu_.is_lost()) throw;
       return false;
     }
     return race_.may_spill ||
-           std::ranges::all_of(launches, [&](const Launch& launch) { return gpu_.launcher().is_clean(launch); });
+           std::ranges::all_of(launches, [&](const Launch& launch) { return on_gpu_.launcher().is_clean(launch); });
   }
 
   void run_wave(std::span<const Attempt> wave) {
@@ -221,10 +222,10 @@ class Tuner {
       std::vector<Launch>& launches = lists.emplace_back();
       for (const size_t step : kind->steps) {
         const Candidate& candidate = offer_named(*kind->home, step, kind->trials[trial].name);
-        launches.push_back(candidate.write(gpu_.task(kind->home->steps[step])));
+        launches.push_back(candidate.write(on_gpu_.task(kind->home->steps[step])));
       }
     }
-    compile_ahead(distinct_kernels(lists), gpu_.card().capability, no_progress);
+    compile_ahead(distinct_kernels(lists), gpu().capability, no_progress);
     for (const Excerpt& excerpt : excerpts_) {
       std::map<Kind*, std::deque<size_t>> waiting;
       for (size_t i = 0; i < wave.size() && spent() < 1; ++i) {
@@ -257,7 +258,7 @@ class Tuner {
               100);
   }
 
-  PlanOnGpu& gpu_;
+  PlanOnGpu& on_gpu_;
   const Race& race_;
   const Progress& progress_;
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
@@ -268,10 +269,10 @@ class Tuner {
 
 }  // namespace
 
-Rankings rank_candidates(PlanOnGpu& gpu, const std::vector<size_t>& entries, const Race& race,
+Rankings rank_candidates(PlanOnGpu& on_gpu, const std::vector<size_t>& entries, const Race& race,
                          const Progress& progress) {
   progress("Timing kernels", 0, 100);
-  Tuner tuner(gpu, race, progress);
+  Tuner tuner(on_gpu, race, progress);
   for (const size_t entry : entries) tuner.survey(entry);
   tuner.heats();
   return tuner.finals();

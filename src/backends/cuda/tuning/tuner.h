@@ -25,7 +25,7 @@ struct Race {
 using Rankings = std::map<std::string, std::vector<std::string>>;
 
 // Passes over candidates that do not compile or launch. It leaves garbage in scratch memory, state and outputs.
-Rankings rank_candidates(PlanOnGpu& gpu, const std::vector<size_t>& entries, const Race& race,
+Rankings rank_candidates(PlanOnGpu& on_gpu, const std::vector<size_t>& entries, const Race& race,
                          const Progress& progress);
 
 // $TACHY_TUNING_S, if it is set.

@@ -47,8 +47,8 @@ std::string signature(const Task& task) {
                      kSuffixes.at(static_cast<size_t>(task.kernels)));
 }
 
-TuningTable::TuningTable(const Card& card) {
-  const std::string name = fmt::format("sm{}x{}.txt", card.capability, card.multiprocessors);
+TuningTable::TuningTable(const Gpu& gpu) {
+  const std::string name = fmt::format("sm{}x{}.txt", gpu.capability, gpu.multiprocessors);
   path_ = cache_folder() / "tuning" / name;
   if (embedded_files().contains(name)) shipped_ = parse(embedded_files().at(name), name);
   user_ = parse(read_cached(path_), path_.string());

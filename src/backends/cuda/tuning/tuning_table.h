@@ -1,4 +1,4 @@
-// Which candidate runs each kind of step on one model of card. The user's table overrides the one that ships, and a
+// Which candidate runs each kind of step on one model of GPU. The user's table overrides the one that ships, and a
 // step that neither lists takes the first candidate.
 #pragma once
 
@@ -15,7 +15,7 @@ std::string signature(const Task& task);
 
 class TuningTable {
  public:
-  explicit TuningTable(const Card& card);
+  explicit TuningTable(const Gpu& gpu);
 
   // Whether tachy has been run and tuned on this model of GPU.
   [[nodiscard]] bool is_shipped() const { return !shipped_.empty(); }

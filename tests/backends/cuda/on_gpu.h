@@ -1,4 +1,4 @@
-// Compares a graph's steps on the card, under any of their tilings, with the CPU back end.
+// Compares a graph's steps on the GPU, under any of their tilings, with the CPU back end.
 #pragma once
 
 #include <fmt/core.h>
@@ -68,7 +68,7 @@ inline void expect_as_on_cpu(const Graph& graph, const std::vector<test::Inputs>
     // Step by step, a write to the wrong place would be undone unseen.
     EXPECT_LE(test::error(outputs, cpu.run(inputs[entry], entry)), error_limit(mode.precision));
   }
-  // This comes last, as it gives the card the CPU's state.
+  // This comes last, as it gives the GPU the CPU's state.
   for (size_t entry = 0; entry < inputs.size(); ++entry) {
     gpu.write(inputs[entry], entry);
     cpu.write(inputs[entry], entry);
@@ -83,12 +83,12 @@ inline void expect_as_on_cpu(const Graph& graph, const std::vector<test::Inputs>
 }
 
 template <class Case>
-class OnCard : public testing::TestWithParam<std::tuple<Mode, Case>> {
+class OnGpu : public testing::TestWithParam<std::tuple<Mode, Case>> {
  protected:
   void SetUp() override {
     if (const auto reason = unavailable()) GTEST_SKIP() << "no GPU: " << *reason;
     const std::array needs_fp8{Precision::fp8, Precision::mxfp8, Precision::nvfp4};
-    if (std::ranges::count(needs_fp8, mode().precision) > 0 && !card().has_fp8()) GTEST_SKIP() << "the GPU has no FP8";
+    if (std::ranges::count(needs_fp8, mode().precision) > 0 && !gpu().has_fp8()) GTEST_SKIP() << "the GPU has no FP8";
   }
   [[nodiscard]] const Mode& mode() const { return std::get<0>(this->GetParam()); }
 };
