@@ -59,8 +59,8 @@ Value softmax(Value x) {
   const auto highest = [](Value row) { return reduce(Reduction::max_abs, maximum(row, 0)); };
   const Value past_zero = clamp(1.001F / reduce(Reduction::max_abs, 1 / x), 0, std::numeric_limits<float>::max());
   const Value raised = x - (less(x.graph().scalar(0), highest(x)) - 1) * past_zero;
-  const Value shares = exp(raised - highest(raised));
-  return shares / reduce(Reduction::sum, shares);
+  const Value exponentials = exp(raised - highest(raised));
+  return exponentials / reduce(Reduction::sum, exponentials);
 }
 
 }  // namespace tachy::nn

@@ -15,6 +15,8 @@ int64_t checked(std::string_view op, Value x, int64_t axis) {
   return axis < 0 ? axis + x.rank() : axis;
 }
 
+}  // namespace
+
 Value move_axis(Value x, int64_t from, int64_t to) {
   if (from == to) return x;
   std::vector<int64_t> axes(x.rank());
@@ -23,8 +25,6 @@ Value move_axis(Value x, int64_t from, int64_t to) {
   axes.insert(axes.begin() + to, from);
   return permute(x, axes);
 }
-
-}  // namespace
 
 Value range(Graph& graph, int64_t count) {
   std::vector<float> numbers(count);

@@ -13,6 +13,9 @@ inline constexpr int64_t kWholeFloats = int64_t{1} << 24;
 // 0, 1 and so on, as [count].
 Value range(Graph& graph, int64_t count);
 
+// As NumPy's `moveaxis`, but both axes count from the start.
+Value move_axis(Value x, int64_t from, int64_t to);
+
 // Hands x to `change` as a table with a row for each step along the axis, and takes back any number of such rows.
 Value along(Value x, int64_t axis, const std::function<Value(Value)>& change);
 

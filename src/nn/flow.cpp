@@ -39,28 +39,28 @@ double log_signal_to_noise(double time) { return std::log((1 - time) / time); }
 
 }  // namespace
 
-Value embed_time(Graph& graph, float time, int64_t width, double min_period, double max_period) {
+Value sinusoidal_embedding(Graph& graph, float time, int64_t width, double min_period, double max_period) {
   const int64_t half = width / 2;
-  std::vector<float> waves(width);
+  std::vector<float> embedding(width);
   for (int64_t i = 0; i < half; ++i) {
     const double fraction = static_cast<double>(i) / static_cast<double>(half - 1);
     const double angle = 2 * std::numbers::pi * time / (min_period * std::pow(max_period / min_period, fraction));
-    waves[i] = static_cast<float>(std::sin(angle));
-    waves[half + i] = static_cast<float>(std::cos(angle));
+    embedding[i] = static_cast<float>(std::sin(angle));
+    embedding[half + i] = static_cast<float>(std::cos(angle));
   }
   return graph.tensor(fmt::format("time {} {} {} {}", time, width, min_period, max_period),
-                      HostTensor::from(DType::f32, {1, width}, std::move(waves)));
+                      HostTensor::from(DType::f32, {1, width}, std::move(embedding)));
 }
 
 std::vector<float> timestep_embedding(float timestep) {
   constexpr int64_t kHalf = kTimestepWidth / 2;
-  std::vector<float> waves(kTimestepWidth);
+  std::vector<float> embedding(kTimestepWidth);
   for (int64_t i = 0; i < kHalf; ++i) {
     const double angle = timestep * std::pow(1e4, -static_cast<double>(i) / kHalf);
-    waves[i] = static_cast<float>(std::cos(angle));
-    waves[kHalf + i] = static_cast<float>(std::sin(angle));
+    embedding[i] = static_cast<float>(std::cos(angle));
+    embedding[kHalf + i] = static_cast<float>(std::sin(angle));
   }
-  return waves;
+  return embedding;
 }
 
 Value euler(Value noise, int64_t steps, const Velocity& velocity) {

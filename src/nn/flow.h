@@ -8,7 +8,7 @@
 namespace tachy::nn {
 
 // Sines, then cosines, of `time` over periods that rise geometrically: [1, width].
-Value embed_time(Graph& graph, float time, int64_t width, double min_period, double max_period);
+Value sinusoidal_embedding(Graph& graph, float time, int64_t width, double min_period, double max_period);
 
 // As diffusers embeds a timestep: cosines, then sines, at frequencies that fall geometrically from 1.
 inline constexpr int64_t kTimestepWidth = 256;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "graph/ops.h"
+#include "nn/spatial/convolution.h"
 #include "nn/weights.h"
 
 namespace tachy::nn {
@@ -31,6 +32,9 @@ Value rms(Value x, float epsilon, int64_t span);
 Value rms_norm(Value x, const Weights& w, float epsilon, int64_t span);
 Value layer_norm(Value x, float epsilon);
 Value layer_norm(Value x, const Weights& w, float epsilon);
+// Without weights, over [batch, any axes, channels]; and with them, over one image whose margin does not count.
+Value group_norm(Value x, int64_t groups, float epsilon);
+Value group_norm(Value x, const Weights& w, int64_t groups, float epsilon, Margin margin);
 
 // A convolution whose stride is its size: images [n, height, width, channels] to tokens [n, patches, `width`].
 Value embed_patches(Value images, const Weights& w, int64_t patch, int64_t width);

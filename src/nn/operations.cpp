@@ -6,14 +6,13 @@
 #include "core/error.h"
 #include "graph/building.h"
 #include "nn/activations.h"
-#include "nn/attention.h"
 #include "nn/axes.h"
-#include "nn/boxes.h"
-#include "nn/convolution.h"
-#include "nn/image.h"
 #include "nn/layers.h"
-#include "nn/resampling.h"
-#include "nn/rotary.h"
+#include "nn/spatial/boxes.h"
+#include "nn/spatial/convolution.h"
+#include "nn/spatial/resampling.h"
+#include "nn/transformer/attention.h"
+#include "nn/transformer/rotary.h"
 
 namespace tachy::nn {
 namespace {

@@ -12,8 +12,8 @@ Value RandomWeights::load(Graph& graph, const std::string& name, const Shape& sh
   const Value key = graph.tensor(name, HostTensor::from<uint32_t>(DType::i32, {1}, {seed >> 8}));
   if (shape.size() == 1) return cast(random(key, shape) * 0.5F + centre_, DType::bf16);
   // A matrix keeps its input's variance. Three dimensions are a stack of matrices, and four a convolution.
-  const int64_t depth = shape.size() == 3 ? shape[2] : element_count(shape) / shape[0];
-  return cast(random(key, shape) * std::sqrt(3.0F / static_cast<float>(depth)), DType::bf16);
+  const int64_t fan_in = shape.size() == 3 ? shape[2] : element_count(shape) / shape[0];
+  return cast(random(key, shape) * std::sqrt(3.0F / static_cast<float>(fan_in)), DType::bf16);
 }
 
 }  // namespace tachy::nn

@@ -1,5 +1,5 @@
 // Experts in each format against fp32, under the same routing. tests/models has fp32 against transformers.
-#include "nn/experts.h"
+#include "nn/transformer/experts.h"
 
 #include <gmock/gmock.h>
 

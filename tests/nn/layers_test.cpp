@@ -6,9 +6,10 @@
 #include <complex>
 
 #include "backends/cpu/cpu.h"
+#include "core/error.h"
 #include "nn/flow.h"
-#include "nn/rotary.h"
-#include "nn/siglip.h"
+#include "nn/transformer/rotary.h"
+#include "nn/transformer/siglip.h"
 #include "support/reference.h"
 #include "support/run.h"
 
@@ -157,43 +158,54 @@ TEST_F(Layers, RotaryAtGivenPositions) {
   EXPECT_LE(error(y, rotated(project(rows_of(numbers_of(x), 11), "q"), {7, 8, 19, 0}, 6, 100)), 1e-6);
 }
 
-// Among the rows of each image, for one head.
-Rows attend(const Rows& queries, const Rows& keys, const Rows& values, size_t tokens) {
-  Rows out(queries.size(), Numbers(values[0].size()));
+// Among the rows of each image.
+Rows attend(const Rows& queries, const Rows& keys, const Rows& values, size_t tokens, int64_t head_dim) {
+  Rows out(queries.size());
   for (size_t row = 0; row < queries.size(); ++row) {
-    double total = 0;
-    for (size_t key = row / tokens * tokens; key < (row / tokens + 1) * tokens; ++key) {
-      const double share = std::exp(dot(queries[row], keys[key]) / std::sqrt(queries[row].size()));
-      for (size_t i = 0; i < out[row].size(); ++i) out[row][i] += share * values[key][i];
-      total += share;
+    for (size_t head = 0; head < queries[row].size() / head_dim; ++head) {
+      const auto own = [&](const Numbers& all) { return rows_of(all, head_dim)[head]; };
+      Numbers sum(head_dim);
+      double total = 0;
+      for (size_t key = row / tokens * tokens; key < (row / tokens + 1) * tokens; ++key) {
+        const double weight = std::exp(dot(own(queries[row]), own(keys[key])) / std::sqrt(head_dim));
+        for (int64_t i = 0; i < head_dim; ++i) sum[i] += weight * own(values[key])[i];
+        total += weight;
+      }
+      for (const double x : sum) out[row].push_back(x / total);
     }
-    for (double& x : out[row]) x /= total;
   }
   return out;
 }
 
 TEST_F(Layers, Siglip) {
-  constexpr int64_t kWidth = nn::kSiglipHeadDim;
-  const HostTensor images = uniform(1, {2, 28, 42, 3});
-  const Numbers y = result(nn::siglip(input("images", images), w_, kWidth, 50, 2));
+  const nn::SiglipConfig config{
+      .width = 24, .hidden = 50, .depth = 2, .heads = 3, .patch = 4, .epsilon = 0.125F, .activation = Fn::silu};
+  const HostTensor images = uniform(1, {2, 8, 12, 3});
+  const Numbers y = result(nn::siglip(input("images", images), w_, config));
 
-  Rows x = plus(linear(patches(images, 14), "embeddings.patch_embedding"),
-                rows_of(source_["embeddings.position_embedding.weight"], kWidth));
+  Rows x = plus(linear(patches(images, 4), "embeddings.patch_embedding"),
+                rows_of(source_["embeddings.position_embedding.weight"], 24));
   for (const std::string layer : {"encoder.layers.0.", "encoder.layers.1."}) {
-    const Rows h = layer_norm(x, layer + "layer_norm1", 1e-6);
+    const Rows h = layer_norm(x, layer + "layer_norm1", 0.125);
     const auto head = [&](const char* name) { return linear(h, layer + "self_attn." + name); };
-    x = plus(x, linear(attend(head("q_proj"), head("k_proj"), head("v_proj"), 6), layer + "self_attn.out_proj"));
-    Rows hidden = linear(layer_norm(x, layer + "layer_norm2", 1e-6), layer + "mlp.fc1");
-    for (Numbers& row : hidden) std::ranges::transform(row, row.begin(), gelu);
+    x = plus(x, linear(attend(head("q_proj"), head("k_proj"), head("v_proj"), 6, 8), layer + "self_attn.out_proj"));
+    Rows hidden = linear(layer_norm(x, layer + "layer_norm2", 0.125), layer + "mlp.fc1");
+    for (Numbers& row : hidden)
+      std::ranges::transform(row, row.begin(), [](double u) { return u / (1 + std::exp(-u)); });
     x = plus(x, linear(hidden, layer + "mlp.fc2"));
   }
-  EXPECT_LE(error(y, flat(layer_norm(x, "post_layernorm", 1e-6))), 1e-6);
+  EXPECT_LE(error(y, flat(layer_norm(x, "post_layernorm", 0.125))), 1e-6);
+}
+
+TEST_F(Layers, SiglipNeedsWholeHeads) {
+  const Value images = input("images", uniform(1, {1, 4, 4, 3}));
+  EXPECT_THROW(nn::siglip(images, w_, {.width = 24, .hidden = 8, .depth = 1, .heads = 5, .patch = 4}), Error);
 }
 
 // Periods of 1, 2 and 4 make a half, a quarter and an eighth of a turn.
-TEST_F(Layers, EmbedTime) {
+TEST_F(Layers, SinusoidalEmbedding) {
   const double root = std::sqrt(0.5);
-  EXPECT_THAT(result(nn::embed_time(graph_, 0.5F, 6, 1, 4)),
+  EXPECT_THAT(result(nn::sinusoidal_embedding(graph_, 0.5F, 6, 1, 4)),
               Pointwise(DoubleNear(1e-7), {0.0, 1.0, root, -1.0, 0.0, root}));
 }
 

@@ -2,7 +2,7 @@
 
 #include "backends/cpu/cpu.h"
 #include "nn/layers.h"
-#include "nn/rotary.h"
+#include "nn/transformer/rotary.h"
 #include "support/reference.h"
 #include "support/run.h"
 

@@ -5,7 +5,7 @@
 #include "backends/cpu/cpu.h"
 #include "graph/quantize.h"
 #include "nn/layers.h"
-#include "nn/rotary.h"
+#include "nn/transformer/rotary.h"
 #include "support/producers.h"
 #include "support/reference.h"
 #include "support/run.h"

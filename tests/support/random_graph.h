@@ -14,7 +14,7 @@
 
 #include "graph/ops.h"
 #include "nn/layers.h"
-#include "nn/rotary.h"
+#include "nn/transformer/rotary.h"
 #include "support/tensors.h"
 
 namespace tachy::test {

@@ -5,20 +5,30 @@
 #include <cmath>
 
 #include "models/cosmos3/encoder.h"
-#include "nn/cache.h"
 #include "nn/flow.h"
 #include "nn/layers.h"
-#include "nn/rotary.h"
-#include "nn/volume.h"
+#include "nn/spatial/convolution.h"
+#include "nn/transformer/cache.h"
+#include "nn/transformer/decoder.h"
 
 namespace tachy::cosmos3 {
 namespace {
 
 using nn::Weights;
 
+const nn::DecoderLayer::Names kTextNames{
+    .queries = "self_attn.to_q", .keys = "self_attn.to_k", .values = "self_attn.to_v", .out = "self_attn.to_out"};
+const nn::DecoderLayer::Names kVideoNames{.norm = "input_layernorm_moe_gen",
+                                          .queries = "self_attn.add_q_proj",
+                                          .keys = "self_attn.add_k_proj",
+                                          .values = "self_attn.add_v_proj",
+                                          .out = "self_attn.to_add_out",
+                                          .query_norm = "self_attn.norm_added_q",
+                                          .key_norm = "self_attn.norm_added_k"};
+
 Weights transformer(Graph& graph, nn::WeightSource& source) { return Weights(graph, source) / "transformer"; }
 
-// The towers' names differ by a suffix.
+// It has no gate, and squares a ReLU. The towers' names differ by a suffix.
 Value add_mlp(Value x, const Weights& w, const std::string& tower, const Config& c) {
   const Graph::Scope scope(x.graph(), "mlp");
   const Value h = nn::rms_norm(x, w / ("post_attention_layernorm" + tower), c.epsilon);
@@ -36,9 +46,9 @@ nn::Rotary three_axis_rotary(Value positions, const Config& c) {
 
 Value embed_time(Graph& graph, float time, const Weights& w, const Config& c) {
   // The model knows whole thousandths.
-  const std::vector<float> waves = nn::timestep_embedding(std::floor(time * 1000) * c.timestep_scale);
+  const std::vector<float> sinusoids = nn::timestep_embedding(std::floor(time * 1000) * c.timestep_scale);
   const Value hidden =
-      nn::linear(reshape(nn::constant(graph, waves), {1, nn::kTimestepWidth}), w / "linear_1", c.width);
+      nn::linear(reshape(nn::constant(graph, sinusoids), {1, nn::kTimestepWidth}), w / "linear_1", c.width);
   return nn::linear(silu(hidden), w / "linear_2", c.width);
 }
 
@@ -59,33 +69,27 @@ std::vector<KeyValues> read_caption(const Caption& caption, nn::WeightSource& so
   const Weights tower = transformer(graph, source);
   const nn::Rotary rotary(caption.positions, nn::rotary_frequencies(c.head_dim, c.theta));
   const int64_t rows = caption.tokens.dim(1);
-  std::vector<KeyValues> seen;
+  const nn::DecoderLayer layer{.heads = c.heads, .kv_heads = c.kv_heads, .epsilon = c.epsilon, .names = kTextNames};
+  std::vector<KeyValues> context;
   Value x = gather((tower / "embed_tokens").weight({c.vocabulary, c.width}), caption.tokens);
-  for (int64_t layer = 0; layer < c.depth; ++layer) {
-    const Weights w = tower / "layers" / layer;
-    {
-      const Graph::Scope scope(graph, "attention");
-      const Weights own = w / "self_attn";
-      const Value h = nn::rms_norm(x, w / "input_layernorm", c.epsilon);
-      const Value queries = rotary.project(h, own / "to_q", c.heads);
-      const KeyValues fresh{rotary.project(h, own / "to_k", c.kv_heads),
-                            nn::project(h, own / "to_v", c.kv_heads * c.head_dim)};
+  for (int64_t i = 0; i < c.depth; ++i) {
+    const Weights w = tower / "layers" / i;
+    const auto attend = [&](Value queries, const std::optional<KeyValues>& own, Value h) {
       // Only the other tower sees these keys through a norm.
-      seen.push_back(
-          {rotary.project_and_norm(h, own / "to_k", c.kv_heads, own / "k_norm_und_for_gen", c.epsilon), fresh.values});
-      const nn::KeyValueCache cache(fmt::format("text {}", layer), {rows, rows, c.head_dim}, fresh, caption.first);
-      x = x +
-          nn::project(cache.attend(queries, 1 / std::sqrt(static_cast<float>(c.head_dim))), own / "to_out", c.width);
-    }
-    x = add_mlp(x, w, "", c);
+      const Weights norm = w / "self_attn.k_norm_und_for_gen";
+      context.push_back({rotary.project_and_norm(h, w / layer.names.keys, c.kv_heads, norm, c.epsilon), own->values});
+      const nn::KeyValueCache cache(fmt::format("text {}", i), {rows, rows, c.head_dim}, *own, caption.first);
+      return cache.attend(queries, 1 / std::sqrt(static_cast<float>(c.head_dim)));
+    };
+    x = add_mlp(nn::add_attention(x, w, layer, rotary, attend), w, "", c);
   }
-  return seen;
+  return context;
 }
 
 Value embed_video(Value pixels, int64_t down, int64_t across, nn::WeightSource& source, const Config& c) {
   Graph& graph = pixels.graph();
   Value x = slice(slice(encode(pixels, Weights(graph, source) / "vae", c.encoder), 1, 0, down), 2, 0, across);
-  x = nn::join_pixels(pad(pad(x, 1, 0, down % kPatch), 2, 0, across % kPatch));
+  x = nn::space_to_depth(pad(pad(x, 1, 0, down % kPatch), 2, 0, across % kPatch));
   return nn::linear(reshape(x, {1, row_count(x.shape()), x.dim(-1)}), transformer(graph, source) / "proj_in", c.width);
 }
 
@@ -117,21 +121,14 @@ Value velocity(Value actions, float time, const Conditions& given, nn::WeightSou
   const int64_t id = given.domain.id;
   Value x = domain_linear(actions, tower / "action_proj_in", c.action_width, c.width, c.width, id, c) + shift;
   x = concat({given.video, x}, 1);
-  for (int64_t layer = 0; layer < c.depth; ++layer) {
-    const Weights w = tower / "layers" / layer;
-    {
-      const Graph::Scope scope(graph, "attention");
-      const Weights own = w / "self_attn";
-      const Value h = nn::rms_norm(x, w / "input_layernorm_moe_gen", c.epsilon);
-      const Value queries = rotary.project_and_norm(h, own / "add_q_proj", c.heads, own / "norm_added_q", c.epsilon);
-      const Value keys = rotary.project_and_norm(h, own / "add_k_proj", c.kv_heads, own / "norm_added_k", c.epsilon);
-      const Value values = nn::project(h, own / "add_v_proj", keys.dim(-1));
-      const KeyValues& text = given.caption[layer];
-      const Value mixed =
-          attention(queries, {{concat({keys, text.keys}, 1), concat({values, text.values}, 1)}}, c.head_dim);
-      x = x + nn::project(mixed, own / "to_add_out", c.width);
-    }
-    x = add_mlp(x, w, "_moe_gen", c);
+  const nn::DecoderLayer layer{.heads = c.heads, .kv_heads = c.kv_heads, .epsilon = c.epsilon, .names = kVideoNames};
+  for (int64_t i = 0; i < c.depth; ++i) {
+    const Weights w = tower / "layers" / i;
+    const auto attend = [&, text = given.caption[i]](Value queries, const std::optional<KeyValues>& own, Value) {
+      const KeyValues both{concat({own->keys, text.keys}, 1), concat({own->values, text.values}, 1)};
+      return attention(queries, {both}, c.head_dim);
+    };
+    x = add_mlp(nn::add_attention(x, w, layer, rotary, attend), w, "_moe_gen", c);
   }
   x = nn::rms_norm(slice(x, 1, given.video.dim(1), x.dim(1)), tower / "norm_moe_gen", c.epsilon);
   return domain_linear(x, tower / "action_proj_out", c.width, c.action_width, given.domain.width, id, c);

@@ -7,6 +7,6 @@
 namespace tachy::cosmos3 {
 
 // Pixels [1 + 4n, height, width, 3] to normalised latents [1 + n, height / 16, width / 16, channels].
-Value encode(Value pixels, const nn::Weights& w, const EncoderConfig& config);
+Value encode(Value pixels, const nn::Weights& vae, const EncoderConfig& config);
 
 }  // namespace tachy::cosmos3

@@ -6,7 +6,7 @@
 #include <numbers>
 
 #include "engine/settings.h"
-#include "nn/rotary.h"
+#include "nn/transformer/rotary.h"
 
 namespace tachy::decoder {
 namespace {
@@ -38,14 +38,15 @@ Choice one_of(const Json& json, const std::map<std::string, Choice>& choices) {
   throw json.unexpected(names);
 }
 
-// Llama 3 slows its long waves down, and blends between those and the short ones.
+// Llama 3 divides the low frequencies by a factor, keeps the high ones, and blends those between.
 float stretch(float frequency, const Json& rope) {
   const float low = positive(rope["low_freq_factor"]);
   const float high = positive(rope["high_freq_factor"]);
   if (high <= low) throw rope["high_freq_factor"].unexpected("more than low_freq_factor");
-  const float waves = positive(rope["original_max_position_embeddings"]) * frequency / (2 * std::numbers::pi_v<float>);
+  const float periods =
+      positive(rope["original_max_position_embeddings"]) * frequency / (2 * std::numbers::pi_v<float>);
   return std::lerp(frequency / positive(rope["factor"]), frequency,
-                   std::clamp((waves - low) / (high - low), 0.0F, 1.0F));
+                   std::clamp((periods - low) / (high - low), 0.0F, 1.0F));
 }
 
 // Older files keep the base beside `rope_scaling`, and newer ones within `rope_parameters`.

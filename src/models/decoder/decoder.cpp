@@ -6,10 +6,10 @@
 #include <map>
 #include <numbers>
 
-#include "nn/cache.h"
-#include "nn/experts.h"
 #include "nn/layers.h"
-#include "nn/rotary.h"
+#include "nn/transformer/cache.h"
+#include "nn/transformer/decoder.h"
+#include "nn/transformer/experts.h"
 
 namespace tachy::decoder {
 namespace {
@@ -21,9 +21,9 @@ float root(int64_t size) { return std::sqrt(static_cast<float>(size)); }
 nn::CacheShape cache_shape(size_t index, const Config& config, const CacheOptions& options) {
   const Layer& layer = config.layers[index];
   const auto grows = [](const Layer& each) { return !each.window && !each.cache_of; };
-  const bool is_coded = grows(layer) && std::ranges::any_of(std::span(config.layers).subspan(index + 1), grows);
+  const bool is_quantised = grows(layer) && std::ranges::any_of(std::span(config.layers).subspan(index + 1), grows);
   return {options.capacity(layer), std::min(layer.window.value_or(options.context), options.context), layer.head_dim,
-          is_coded ? options.key_bits : 0, is_coded ? options.value_bits : 0};
+          is_quantised ? options.key_bits : 0, is_quantised ? options.value_bits : 0};
 }
 
 class Decoder {
@@ -81,40 +81,29 @@ class Decoder {
 
   Value layer(Value x, size_t index) {
     const Weights w = w_ / "layers" / static_cast<int64_t>(index);
-    x = add_attention(x, w, index);
-    x = add_mlp(x, w, index);
-    if (c_.per_layer_width > 0) x = add_own_embedding(x, w, static_cast<int64_t>(index));
-    return is_gemma() ? x * w.parameter("layer_scalar", {1}) : x;
-  }
-
-  Value add_attention(Value x, const Weights& w, size_t index) {
-    const Graph::Scope scope(graph_, "attention");
-    const Layer& layer = c_.layers[index];
-    const Weights own = w / "self_attn";
-    const Value h = norm(x, w / "input_layernorm");
-    const auto rotated = [&](const std::string& name, int64_t heads) {
-      const nn::Rotary& rotary = rotaries_[index];
-      if (c_.family == Family::llama) return rotary.project(h, own / (name + "_proj"), heads);
-      return rotary.project_and_norm(h, own / (name + "_proj"), heads, own / (name + "_norm"), c_.epsilon);
-    };
-    const Value queries = rotated("q", c_.heads);
-    std::optional<KeyValues> fresh;
-    if (!layer.cache_of) {
-      const Value keys = rotated("k", layer.kv_heads);
-      Value values = nn::project(h, own / (layer.values_from_keys ? "k_proj" : "v_proj"), keys.dim(-1));
-      if (is_gemma()) values = nn::rms(values, c_.epsilon, layer.head_dim);
-      fresh = {keys, values};
+    const Layer& sizes = c_.layers[index];
+    nn::DecoderLayer layer{c_.heads, sizes.cache_of ? 0 : sizes.kv_heads, sizes.hidden, c_.activation, c_.epsilon};
+    if (c_.family != Family::llama) {
+      layer.names.query_norm = "self_attn.q_norm";
+      layer.names.key_norm = "self_attn.k_norm";
     }
-    const Value mixed = attend_(index, queries, fresh, is_gemma() ? 1 : 1 / root(layer.head_dim));
-    const Value branch = nn::project(mixed, own / "o_proj", c_.width);
-    return x + (is_gemma() ? norm(branch, w / "post_attention_layernorm") : branch);
+    if (sizes.values_from_keys) layer.names.values = layer.names.keys;
+    const auto attend = [&](Value queries, std::optional<KeyValues> own, Value) {
+      if (own && is_gemma()) own->values = nn::rms(own->values, c_.epsilon, sizes.head_dim);
+      return attend_(index, queries, own, is_gemma() ? 1 : 1 / root(sizes.head_dim));
+    };
+    if (!is_gemma()) return nn::decoder_layer(x, w, layer, rotaries_[index], attend);
+
+    layer.names.out_norm = "post_attention_layernorm";
+    x = add_gemma_mlp(nn::add_attention(x, w, layer, rotaries_[index], attend), w, index);
+    if (c_.per_layer_width > 0) x = add_own_embedding(x, w, static_cast<int64_t>(index));
+    return x * w.parameter("layer_scalar", {1});
   }
 
-  Value add_mlp(Value x, const Weights& w, size_t index) {
+  Value add_gemma_mlp(Value x, const Weights& w, size_t index) {
     const Graph::Scope scope(graph_, "mlp");
-    const Value h = norm(x, w / (is_gemma() ? "pre_feedforward_layernorm" : "post_attention_layernorm"));
+    const Value h = norm(x, w / "pre_feedforward_layernorm");
     Value branch = nn::gated_mlp(h, w / "mlp", c_.layers[index].hidden, c_.activation);
-    if (!is_gemma()) return x + branch;
     if (c_.mixture) {
       const Value routed = norm(mixture(x, w, *c_.mixture, index), w / "post_feedforward_layernorm_2");
       branch = norm(branch, w / "post_feedforward_layernorm_1") + routed;

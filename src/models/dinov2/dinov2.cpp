@@ -1,9 +1,9 @@
 #include "models/dinov2/dinov2.h"
 
 #include "engine/settings.h"
-#include "nn/encoder.h"
 #include "nn/layers.h"
-#include "nn/resampling.h"
+#include "nn/spatial/resampling.h"
+#include "nn/transformer/encoder.h"
 
 namespace tachy::dinov2 {
 namespace {
@@ -55,7 +55,7 @@ Value tokens(Value images, nn::WeightSource& weights, const Config& config) {
   const nn::Weights w(images.graph(), weights);
   const Graph::Scope scope(images.graph(), "vision");
   Value x = embed(images, w / "embeddings", config);
-  for (int64_t i = 0; i < config.depth; ++i) x = nn::encode(x, w / "encoder.layer" / i, layer);
+  for (int64_t i = 0; i < config.depth; ++i) x = nn::encoder_layer(x, w / "encoder.layer" / i, layer);
   return nn::layer_norm(x, w / "layernorm", config.epsilon);
 }
 

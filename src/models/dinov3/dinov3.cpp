@@ -4,7 +4,7 @@
 
 #include "engine/settings.h"
 #include "nn/layers.h"
-#include "nn/rotary.h"
+#include "nn/transformer/rotary.h"
 
 namespace tachy::dinov3 {
 namespace {

@@ -3,8 +3,8 @@
 #include <fmt/core.h>
 
 #include "nn/activations.h"
-#include "nn/image.h"
-#include "nn/resampling.h"
+#include "nn/spatial/convolution.h"
+#include "nn/spatial/resampling.h"
 
 namespace tachy::esrgan {
 namespace {
@@ -13,6 +13,11 @@ constexpr int64_t kGrowth = 32;
 constexpr size_t kMostDoublings = 4;
 constexpr float kSlope = 0.2F;
 constexpr float kResidual = 0.2F;
+constexpr nn::Margin kMargin{.columns = 1};
+
+Value conv3x3(Value x, const nn::Weights& w, int64_t width) {
+  return nn::convolution(x, w, width, {3, 3}, {.padding = {1}, .margin = kMargin});
+}
 
 std::string dense_name(const Config& c, int64_t block, int64_t part, int64_t convolution) {
   return fmt::format(fmt::runtime(c.dense), block, part, convolution);
@@ -20,11 +25,11 @@ std::string dense_name(const Config& c, int64_t block, int64_t part, int64_t con
 
 // Each convolution sees the input and the results of all before it.
 Value dense_block(Value x, const nn::Weights& w, const Config& c, int64_t block, int64_t part) {
-  std::vector<Value> seen{x};
+  std::vector<Value> features{x};
   const auto next = [&](int64_t width) {
-    return nn::convolution(concat(seen, -1), w / dense_name(c, block, part, std::ssize(seen)), width);
+    return conv3x3(concat(features, -1), w / dense_name(c, block, part, std::ssize(features)), width);
   };
-  while (seen.size() < 5) seen.push_back(nn::leaky_relu(next(kGrowth), kSlope));
+  while (features.size() < 5) features.push_back(nn::leaky_relu(next(kGrowth), kSlope));
   return next(c.width) * kResidual + x;
 }
 
@@ -60,22 +65,22 @@ std::optional<Config> find_config(const StoredWeights& weights) {
   return c.scale() > 0 ? std::optional(c) : std::nullopt;
 }
 
-Value upscale(Value picture, nn::WeightSource& weights, const Config& config) {
-  const nn::Weights w(picture.graph(), weights);
+Value upscale(Value image, nn::WeightSource& weights, const Config& config) {
+  const nn::Weights w(image.graph(), weights);
   const Value first =
-      nn::convolution(nn::add_margin(nn::pixel_unshuffle(picture, config.unshuffle)), w / config.first, config.width);
+      conv3x3(nn::add_margin(nn::pixel_unshuffle(image, config.unshuffle), kMargin), w / config.first, config.width);
   Value x = first;
   for (int64_t block = 0; block < config.depth; ++block) {
     Value inner = x;
     for (const int64_t part : {1, 2, 3}) inner = dense_block(inner, w, config, block, part);
     x = inner * kResidual + x;
   }
-  x = first + nn::convolution(x, w / config.trunk, config.width);
+  x = first + conv3x3(x, w / config.trunk, config.width);
   for (const std::string& name : config.doublings) {
-    x = nn::leaky_relu(nn::doubling_convolution(x, w / name, config.width), kSlope);
+    x = nn::leaky_relu(nn::upsampled_convolution(x, w / name, config.width), kSlope);
   }
-  x = nn::leaky_relu(nn::convolution(x, w / config.large, config.width), kSlope);
-  return nn::drop_margin(nn::convolution(x, w / config.last, 3));
+  x = nn::leaky_relu(conv3x3(x, w / config.large, config.width), kSlope);
+  return nn::drop_margin(conv3x3(x, w / config.last, 3), kMargin);
 }
 
 }  // namespace tachy::esrgan

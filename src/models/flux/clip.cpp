@@ -1,9 +1,9 @@
 #include "models/flux/clip.h"
 
 #include "engine/settings.h"
-#include "nn/attention.h"
-#include "nn/encoder.h"
 #include "nn/layers.h"
+#include "nn/transformer/attention.h"
+#include "nn/transformer/encoder.h"
 
 namespace tachy::flux {
 
@@ -33,9 +33,9 @@ Value pool_clip(Value tokens, Value row, const nn::Weights& w, const ClipConfig&
       .mlp = {.hidden = config.hidden,
               .activation = config.quick_gelu ? Fn::silu : Fn::gelu_erf,
               .sharpness = config.quick_gelu ? 1.702F : 1}};
-  const Value words = gather((w / "embeddings.token_embedding").weight({config.vocabulary, config.width}), tokens);
-  Value x = words + (w / "embeddings.position_embedding").weight({config.rows, config.width});
-  for (int64_t i = 0; i < config.layers; ++i) x = nn::encode(x, w / "encoder.layers" / i, layer);
+  const Value embedded = gather((w / "embeddings.token_embedding").weight({config.vocabulary, config.width}), tokens);
+  Value x = embedded + (w / "embeddings.position_embedding").weight({config.rows, config.width});
+  for (int64_t i = 0; i < config.layers; ++i) x = nn::encoder_layer(x, w / "encoder.layers" / i, layer);
   return nn::layer_norm(gather(x, row), w / "final_layer_norm", config.epsilon);
 }
 

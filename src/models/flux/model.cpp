@@ -11,7 +11,7 @@
 #include "models/flux/autoencoder.h"
 #include "models/flux/transformer.h"
 #include "nn/flow.h"
-#include "nn/image.h"
+#include "nn/spatial/resampling.h"
 #include "plan/passes.h"
 #include "tasks/image/tiles.h"
 

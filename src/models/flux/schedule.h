@@ -17,7 +17,7 @@ struct Schedule {
   };
 
   std::optional<double> fixed_shift;
-  Line log_shift{256, 0.5, 4096, 1.15};  // Otherwise, by the picture's tokens.
+  Line log_shift{256, 0.5, 4096, 1.15};  // Otherwise, by the image's tokens.
   bool is_fitted = false;                // Whether FLUX.2's fit to tokens and steps takes that line's place.
 };
 

@@ -6,8 +6,8 @@
 
 #include "engine/settings.h"
 #include "models/decoder/decoder.h"
-#include "nn/attention.h"
 #include "nn/axes.h"
+#include "nn/transformer/attention.h"
 
 namespace tachy::flux {
 namespace {

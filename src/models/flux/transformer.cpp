@@ -5,7 +5,7 @@
 #include <array>
 
 #include "nn/layers.h"
-#include "nn/rotary.h"
+#include "nn/transformer/rotary.h"
 
 namespace tachy::flux {
 namespace {
@@ -49,7 +49,7 @@ Value dense(Value x, const Weights& w, int64_t width, const TransformerConfig& c
   return is_klein(c) ? nn::project(x, w, width) : nn::linear(x, w, width);
 }
 
-// Of the rows from `first` to `end`, where the text's come before the picture's.
+// Of the rows from `first` to `end`, where the text's come before the image's.
 nn::Rotary rotary(const Step& step, int64_t first, int64_t end, const TransformerConfig& c) {
   const int64_t text_rows = step.text.dim(1);
   const int64_t coordinates = std::ssize(c.axes);
@@ -91,7 +91,7 @@ class Transformer {
   }
 
  private:
-  using Streams = std::array<Value, 2>;  // The text's and the picture's.
+  using Streams = std::array<Value, 2>;  // The text's and the image's.
   using Heads = std::array<Value, 3>;    // Queries, keys and values.
 
   [[nodiscard]] Value part(const std::string& modulation, int64_t index) const {
@@ -107,10 +107,10 @@ class Transformer {
   // `project` gives the queries for 0, the keys for 1 and the values for 2.
   [[nodiscard]] Heads heads(const auto& project, const Weights& w, const Stream& names,
                             const nn::Rotary& rotary) const {
-    const auto turned = [&](Value x, const char* norm) {
+    const auto rotated = [&](Value x, const char* norm) {
       return rotary.rotate(nn::rms_norm(x, w / norm, c_.epsilon, c_.head_dim));
     };
-    return {turned(project(0), names.query_norm), turned(project(1), names.key_norm), project(2)};
+    return {rotated(project(0), names.query_norm), rotated(project(1), names.key_norm), project(2)};
   }
 
   [[nodiscard]] Heads own_heads(Value h, const Weights& w, const Stream& names, const nn::Rotary& rotary) const {

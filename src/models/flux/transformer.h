@@ -10,10 +10,10 @@
 
 namespace tachy::flux {
 
-// What a step is told besides the prompt's rows. Waves are `nn::timestep_embedding` of a thousand times the number.
+// What a step is told besides the prompt's rows. A number enters as `nn::timestep_embedding(1000 * number)`.
 struct Conditions {
-  Value timesteps;           // [1, steps, waves]
-  Value guidance_embedding;  // [1, 1, waves], if the model embeds guidance.
+  Value timesteps;           // [1, steps, nn::kTimestepWidth]
+  Value guidance_embedding;  // [1, 1, nn::kTimestepWidth], if the model embeds guidance.
   Value pooled;              // [1, 1, width], for FLUX.1.
 };
 

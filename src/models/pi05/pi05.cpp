@@ -8,8 +8,8 @@
 #include "core/error.h"
 #include "nn/flow.h"
 #include "nn/layers.h"
-#include "nn/rotary.h"
-#include "nn/siglip.h"
+#include "nn/transformer/decoder.h"
+#include "nn/transformer/siglip.h"
 
 namespace tachy::pi05 {
 namespace {
@@ -19,16 +19,10 @@ using nn::Weights;
 constexpr auto kPaliGemma = "paligemma_with_expert.paligemma.model";
 constexpr auto kExpert = "paligemma_with_expert.gemma_expert.model";
 constexpr int64_t kHeads = 8;  // They share one key and value head.
+constexpr int64_t kVisionHeadDim = 72;
+constexpr int64_t kPatch = 14;
 constexpr float kTheta = 10'000;
 constexpr float kEpsilon = 1e-6F;
-
-// A branch's input, and what its output is multiplied by.
-struct Normed {
-  Value h;
-  std::optional<Value> gate;
-
-  [[nodiscard]] Value gated(Value branch) const { return gate ? branch * *gate : branch; }
-};
 
 // The flow's time, as the norms of π0.5's expert take it.
 struct Condition {
@@ -39,7 +33,7 @@ struct Condition {
 };
 
 // Gemma's RMS norm or, given a condition, the adaptive one.
-Normed norm(Value x, const Weights& w, const std::optional<Condition>& condition) {
+nn::Normed norm(Value x, const Weights& w, const std::optional<Condition>& condition) {
   const int64_t width = x.dim(-1);
   if (!condition) return {nn::rms(x, kEpsilon) * (w.weight({width}) + 1)};
   const Value modulation = nn::linear(condition->times, w / "dense", 3 * width);
@@ -51,27 +45,27 @@ Normed norm(Value x, const Weights& w, const std::optional<Condition>& condition
 // One Gemma layer, in either stack. Its tokens attend to `context` and to each other; their keys are appended to it.
 Value layer(Value x, const Weights& w, const Stack& stack, const nn::Rotary& rotary, std::vector<KeyValues>& context,
             const std::optional<Condition>& condition = {}) {
-  {
-    const Graph::Scope scope(x.graph(), "attention");
-    const Normed in = norm(x, w / "input_layernorm", condition);
-    const int64_t head_dim = rotary.head_dim();
-    const Value q = rotary.project(in.h, w / "self_attn.q_proj", kHeads);
-    context.push_back(
-        {rotary.project(in.h, w / "self_attn.k_proj", 1), nn::project(in.h, w / "self_attn.v_proj", head_dim)});
-    x = x + in.gated(nn::project(attention(q, context, head_dim), w / "self_attn.o_proj", stack.width));
-  }
-  const Graph::Scope scope(x.graph(), "mlp");
-  const Normed in = norm(x, w / "post_attention_layernorm", condition);
-  return x + in.gated(nn::gated_mlp(in.h, w / "mlp", stack.hidden, Fn::gelu_tanh));
+  const nn::DecoderLayer gemma{.heads = kHeads,
+                               .kv_heads = 1,
+                               .hidden = stack.hidden,
+                               .activation = Fn::gelu_tanh,
+                               .norm = [&](Value in, const Weights& own) { return norm(in, own, condition); }};
+  return nn::decoder_layer(x, w, gemma, rotary, [&](Value queries, const std::optional<KeyValues>& own, Value) {
+    context.push_back(*own);
+    return attention(queries, context, rotary.head_dim());
+  });
 }
 
 // Every camera's tokens, one camera after another: [batch, tokens, language width].
-Value see(Value pixels, Value frames, const Weights& w, const Config& c, int64_t batch) {
+Value encode_images(Value pixels, Value frames, const Weights& w, const Config& c, int64_t batch) {
   const Graph::Scope scope(pixels.graph(), "vision");
   const Value images = resize(pixels, frames, c.image_size, c.image_size, {(c.border + 1) / 2, c.centred}) * 2 - 1;
-  const Value x = nn::siglip(images, w / "vision_tower.vision_model", c.vision.width, c.vision.hidden, c.vision.depth);
-  return nn::linear(reshape(x, {batch, row_count(x.shape()) / batch, c.vision.width}),
-                    w / "multi_modal_projector.linear", c.language.width);
+  const auto [width, hidden, depth] = c.vision;
+  if (width % kVisionHeadDim != 0) throw Error("SigLIP's width is {}; expected heads of {}", width, kVisionHeadDim);
+  const Value x =
+      nn::siglip(images, w / "vision_tower.vision_model", {width, hidden, depth, width / kVisionHeadDim, kPatch});
+  return nn::linear(reshape(x, {batch, row_count(x.shape()) / batch, width}), w / "multi_modal_projector.linear",
+                    c.language.width);
 }
 
 // What the expert attends to, besides its own tokens.
@@ -93,13 +87,13 @@ struct Prefix {
 };
 
 // What each layer of the language model makes of the images and the text.
-Prefix read(Value seen, Value tokens, Value token_count, const Weights& w, const Config& c) {
-  Graph& graph = seen.graph();
+Prefix encode_prefix(Value images, Value tokens, Value token_count, const Weights& w, const Config& c) {
+  Graph& graph = images.graph();
   const Graph::Scope scope(graph, "prefix");
-  const Value words = gather((w / "embed_tokens").weight({c.vocabulary, c.language.width}), tokens);
-  Value x = concat({seen, with_length(words * std::sqrt(static_cast<float>(c.language.width)), token_count)}, 1);
+  const Value text = gather((w / "embed_tokens").weight({c.vocabulary, c.language.width}), tokens);
+  Value x = concat({images, with_length(text * std::sqrt(static_cast<float>(c.language.width)), token_count)}, 1);
   const nn::Rotary rotary(graph, x.dim(1), c.head_dim, kTheta, c.bf16_frequencies);
-  Prefix prefix{.token_count = token_count, .others = seen.dim(1)};
+  Prefix prefix{.token_count = token_count, .others = images.dim(1)};
   for (int64_t i = 0; i < c.language.depth; ++i) {
     std::vector<KeyValues> context;
     x = layer(x, w / "layers" / i, c.language, rotary, context);
@@ -131,11 +125,15 @@ struct Suffix {
   std::optional<Condition> condition;
 };
 
+Value embed_time(Graph& graph, float time, const Config& c) {
+  return nn::sinusoidal_embedding(graph, time, c.expert.width, c.min_period, c.max_period);
+}
+
 Suffix pi05_suffix(Value actions, float time, std::optional<Value> pinned, const Weights& w, const Config& c) {
   const int64_t width = c.expert.width;
-  const auto embed = [&](float t) { return nn::embed_time(actions.graph(), t, width, c.min_period, c.max_period); };
+  const Value current = embed_time(actions.graph(), time, c);
   // A pinned row is finished, so its time is 0.
-  Value times = pinned ? concat({embed(time), embed(0)}, 0) : embed(time);
+  Value times = pinned ? concat({current, embed_time(actions.graph(), 0, c)}, 0) : current;
   times = silu(nn::linear(times, w / "time_mlp_in", width));
   times = silu(nn::linear(times, w / "time_mlp_out", width));
   return {nn::linear(actions, w / "action_in_proj", width), Condition{times, pinned}};
@@ -146,10 +144,10 @@ Suffix pi0_suffix(Value actions, float time, const Weights& w, const Config& c) 
   const int64_t width = c.expert.width;
   const Value projection = (w / "action_in_proj").weight({width, c.action_width});
   const Value offset = reshape(cast((w / "action_in_proj").bias(width), DType::f32), {1, width});
-  const Value waves = nn::embed_time(actions.graph(), time, width, c.min_period, c.max_period);
+  const Value embedded_time = embed_time(actions.graph(), time, c);
   const Value of_actions = slice((w / "time_mlp_in").weight({width, 2 * width}), 1, 0, width);
   const Value hidden = matmul(actions, matmul(of_actions, permute(projection, {1, 0}))) +
-                       nn::linear(concat({offset, waves}, 1), w / "time_mlp_in", width);
+                       nn::linear(concat({offset, embedded_time}, 1), w / "time_mlp_in", width);
   return {nn::linear(silu(hidden), w / "time_mlp_out", width)};
 }
 
@@ -189,8 +187,8 @@ void add_act(Graph& graph, const std::string& entry, nn::WeightSource& weights, 
                 bounds.max_guidance};
   }
 
-  const Value seen = see(pixels, frames, w / kPaliGemma, config, bounds.batch);
-  Prefix prefix = read(seen, tokens, token_count, w / kPaliGemma / "language_model", config);
+  const Value images = encode_images(pixels, frames, w / kPaliGemma, config, bounds.batch);
+  Prefix prefix = encode_prefix(images, tokens, token_count, w / kPaliGemma / "language_model", config);
 
   const Graph::Scope scope(graph, "expert");
   if (is_pi0) {

@@ -9,7 +9,7 @@
 #include "io/hub.h"
 #include "io/tensors/safetensors.h"
 #include "models/esrgan/esrgan.h"
-#include "nn/image.h"
+#include "nn/spatial/resampling.h"
 
 namespace tachy {
 namespace {

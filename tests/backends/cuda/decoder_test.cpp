@@ -3,8 +3,8 @@
 
 #include "backends/cuda/on_gpu.h"
 #include "models/decoder/model.h"
-#include "nn/cache.h"
-#include "nn/experts.h"
+#include "nn/transformer/cache.h"
+#include "nn/transformer/experts.h"
 #include "support/sampling.h"
 
 namespace tachy::cuda {

@@ -3,7 +3,7 @@
 
 #include "backends/cuda/on_gpu.h"
 #include "nn/layers.h"
-#include "nn/rotary.h"
+#include "nn/transformer/rotary.h"
 
 namespace tachy::cuda {
 namespace {

@@ -39,6 +39,6 @@ struct EncoderLayer {
 };
 
 // x: [images, tokens, width].
-Value encode(Value x, const Weights& w, const EncoderLayer& layer);
+Value encoder_layer(Value x, const Weights& w, const EncoderLayer& layer);
 
 }  // namespace tachy::nn

@@ -1,4 +1,4 @@
-#include "nn/boxes.h"
+#include "nn/spatial/boxes.h"
 
 #include <cmath>
 #include <numbers>
@@ -7,7 +7,7 @@
 #include "nn/activations.h"
 #include "nn/axes.h"
 #include "nn/layers.h"
-#include "nn/rotary.h"
+#include "nn/transformer/rotary.h"
 
 namespace tachy::nn {
 namespace {

@@ -1,4 +1,4 @@
-#include "nn/encoder.h"
+#include "nn/transformer/encoder.h"
 
 #include <cmath>
 
@@ -35,7 +35,7 @@ Value feed_forward(Value x, const Weights& w, const EncoderLayer::Mlp& m, float 
 
 }  // namespace
 
-Value encode(Value x, const Weights& w, const EncoderLayer& layer) {
+Value encoder_layer(Value x, const Weights& w, const EncoderLayer& layer) {
   return feed_forward(attend(x, w, layer.attention, layer.epsilon), w, layer.mlp, layer.epsilon);
 }
 

@@ -1,4 +1,4 @@
-#include "nn/experts.h"
+#include "nn/transformer/experts.h"
 
 namespace tachy::nn {
 namespace {

@@ -1,4 +1,4 @@
-#include "nn/rotary.h"
+#include "nn/transformer/rotary.h"
 
 #include <fmt/format.h>
 

@@ -1,4 +1,4 @@
-#include "nn/cache.h"
+#include "nn/transformer/cache.h"
 
 #include <fmt/core.h>
 

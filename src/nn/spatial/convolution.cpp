@@ -1,4 +1,6 @@
-#include "nn/convolution.h"
+#include "nn/spatial/convolution.h"
+
+#include <fmt/core.h>
 
 #include <algorithm>
 #include <numeric>
@@ -47,6 +49,7 @@ struct Window {
         size(for_each_axis(x, sizes)),
         taps(taps_of(x, size)),
         result(x.shape()) {
+    expect(!sliding.margin, "filter", "only a plain convolution takes a margin", {x});
     for (int64_t i = 0; i < axes(); ++i) {
       const int64_t room = x.dim(i + 1) + 2 * padding[i] - (size[i] - 1) * dilation[i];
       expect(room > 0, "filter", "must fit inside the padded value", {x});
@@ -66,10 +69,17 @@ struct Window {
   Shape result;
 };
 
-// How many rows of x lie between two taps that are `steps` apart.
-int64_t rows_along(Value x, const Shape& steps) {
+// How many rows of x lie between a place of the result and each tap, for a filter over the axes before the channels.
+std::vector<int64_t> tap_rows(Value x, const Shape& size, const Shape& dilation, const Shape& before) {
   const Shape strides = dense_strides(x.shape());
-  return std::inner_product(steps.begin(), steps.end(), strides.begin() + 1, int64_t{0}) / x.dim(-1);
+  const size_t first = strides.size() - 1 - size.size();
+  std::vector<int64_t> rows;
+  for (const Shape& tap : taps_of(x, size)) {
+    int64_t elements = 0;
+    for (size_t i = 0; i < tap.size(); ++i) elements += (tap[i] * dilation[i] - before[i]) * strides[first + i];
+    rows.push_back(elements / x.dim(-1));
+  }
+  return rows;
 }
 
 // What lies under each tap, as views: every axis is split into whole strides and the place within one.
@@ -97,10 +107,17 @@ Value combine(Fn fn, const std::vector<Value>& terms, const Window& window) {
   return reshape(std::accumulate(terms.begin() + 1, terms.end(), terms[0], next), window.result);
 }
 
+// [outputs, channels, size...] as [outputs, size..., channels].
+Value channels_last(Value w) { return move_axis(w, 1, w.rank() - 1); }
+
+Value as_matrix(Value filter) {
+  return reshape(filter, {filter.dim(0), element_count(filter.shape()) / filter.dim(0)});
+}
+
 // As [outputs, taps * channels].
 Value by_tap(Value w) {
   const int64_t taps = element_count(w.shape()) / w.dim(0) / w.dim(1);
-  return reshape(permute(reshape(w, {w.dim(0), w.dim(1), taps}), {0, 2, 1}), {w.dim(0), taps * w.dim(1)});
+  return as_matrix(channels_last(reshape(w, {w.dim(0), w.dim(1), taps})));
 }
 
 // A convolution of one tap, so that it is rounded as the others are.
@@ -116,14 +133,60 @@ Value depthwise(Value x, Value w, const Window& window) {
 // The matmul reads its taps in place, and also fills the places where the filter hangs over the end.
 Value unstrided(Value x, Value w, const Window& window) {
   for (int64_t i = 0; i < window.axes(); ++i) x = pad(x, i + 1, window.padding[i], window.padding[i]);
-  std::vector<int64_t> rows;
-  for (Shape tap : window.taps) {
-    std::ranges::transform(tap, window.dilation, tap.begin(), std::multiplies());
-    rows.push_back(rows_along(x, tap));
-  }
-  x = convolve(x, by_tap(w), rows);
+  x = convolve(x, by_tap(w), tap_rows(x, window.size, window.dilation, Shape(window.axes(), 0)));
   for (int64_t i = 1; i <= window.axes(); ++i) x = slice(x, i, 0, window.result[i]);
   return x;
+}
+
+// 1 inside an image of `height` by `width`, and 0 in the margin that those include. `shape` has as many elements.
+Value margin_mask(Graph& graph, int64_t height, int64_t width, Margin margin, const Shape& shape) {
+  std::vector<float> mask(height * width);
+  for (int64_t row = 0; row < height - margin.rows; ++row)
+    std::fill_n(&mask[row * width], width - margin.columns, 1.0F);
+  return graph.tensor(fmt::format("margin mask {} {} {} {}", width, margin.rows, margin.columns, to_string(shape)),
+                      HostTensor::from(DType::f32, shape, std::move(mask)));
+}
+
+// The matmul reads its taps in place, and the margin must be clear. The filter is [outputs, size..., channels].
+Value unpadded(Value x, Value filter, const Shape& padding, Margin margin) {
+  const Shape size(filter.shape().begin() + 1, filter.shape().end() - 1);
+  for (int64_t i = 0, axis = x.rank() - 1 - std::ssize(size); i < std::ssize(size); ++i, ++axis) {
+    const int64_t room = axis == x.rank() - 2 ? margin.columns : axis == x.rank() - 3 ? margin.rows : 0;
+    expect(axis == 0 || (axis > 0 && std::max(padding[i], size[i] - 1 - padding[i]) <= room), "convolution",
+           "the filter may reach no further than the margin", {x, filter});
+  }
+  return convolve(x, as_matrix(filter), tap_rows(x, size, Shape(size.size(), 1), padding));
+}
+
+// [batch, height / 2, width / 2, 2, 2 * channels]
+Value in_squares(Value x) {
+  return permute(reshape(x, {x.dim(0), x.dim(1) / 2, 2, x.dim(2) / 2, 2 * x.dim(3)}), {0, 1, 3, 2, 4});
+}
+
+Value joined(Value squares) {
+  return reshape(squares, {squares.dim(0), squares.dim(1), squares.dim(2), 2 * squares.dim(4)});
+}
+
+Value with_margin(Value x, Value w, const Sliding& sliding, Margin margin) {
+  const Shape padding = for_each_axis(w, sliding.padding);
+  expect(x.rank() >= 3 && w.dim(1) == x.dim(-1) && sliding.dilation == Shape{1}, "convolution",
+         "a margin needs an image, weights [outputs, channels, ...] and no dilation", {x, w});
+  const int64_t height = margin.rows > 0 ? x.dim(-3) : 1;
+  const int64_t width = x.dim(-2);
+  if (sliding.stride == Shape{1}) {
+    const Shape shape = margin.rows > 0 ? Shape{height, width, 1} : Shape{width, 1};
+    return unpadded(x * margin_mask(x.graph(), height, width, margin, shape), channels_last(w), padding, margin);
+  }
+  // A stride of 2 is a stride of 1 after `space_to_depth` of both the image and the filter.
+  expect(sliding.stride == Shape{2} && x.rank() == 4 && padding == Shape{0, 0} && margin.rows > 0 &&
+             margin.rows % 2 == 0 && margin.columns % 2 == 0,
+         "convolution", "with a margin, a stride must be 2, over a batch of images, unpadded and with an even margin",
+         {x, w});
+  const Margin half{margin.rows / 2, margin.columns / 2};
+  const Value mask = margin_mask(x.graph(), height / 2, width / 2, half, {height / 2, width / 2, 1});
+  const Value cleared = joined(in_squares(x) * reshape(mask, {height / 2, width / 2, 1, 1}));
+  const Value filter = pad(pad(channels_last(w), 1, 0, w.dim(2) % 2), 2, 0, w.dim(3) % 2);
+  return unpadded(cleared, space_to_depth(filter), padding, half);
 }
 
 // One coordinate of every tap at every place, counted from a border of zeros one pixel wide.
@@ -148,7 +211,14 @@ struct Between {
 
 }  // namespace
 
+Value add_margin(Value x, Margin margin) { return pad(pad(x, -2, 0, margin.columns), -3, 0, margin.rows); }
+
+Value drop_margin(Value x, Margin margin) {
+  return slice(slice(x, -3, 0, x.dim(-3) - margin.rows), -2, 0, x.dim(-2) - margin.columns);
+}
+
 Value convolution(Value x, Value w, const Sliding& sliding) {
+  if (sliding.margin) return with_margin(x, w, sliding, *sliding.margin);
   const Window window(x, filter_size(x, w), sliding);
   if (w.dim(1) != x.dim(-1)) {
     expect(w.dim(0) == x.dim(-1) && w.dim(1) == 1, "convolution",
@@ -158,6 +228,25 @@ Value convolution(Value x, Value w, const Sliding& sliding) {
   if (std::ranges::max(window.stride) == 1) return unstrided(x, w, window);
   const Value unfolded = concat(under_taps(x, window), -1);
   return filter_unfolded(reshape(unfolded, window.with_channels(unfolded.dim(-1))), by_tap(w));
+}
+
+Value convolution(Value x, const Weights& w, int64_t outputs, const Shape& size, const Sliding& sliding) {
+  Shape shape = size;
+  shape.insert(shape.begin(), {outputs, x.dim(-1)});
+  const Value weight = w.weight(shape);
+  const bool is_pointwise = element_count(size) == 1 && sliding.stride == Shape{1} && sliding.padding == Shape{0};
+  const Value product = is_pointwise ? filter_unfolded(x, as_matrix(weight)) : convolution(x, weight, sliding);
+  return product + w.bias(outputs);
+}
+
+// The mask's broadcast doubles the pixels, and the margin too.
+Value upsampled_convolution(Value x, const Weights& w, int64_t outputs) {
+  const Shape& size = x.shape();
+  const Margin doubled{.columns = 2};
+  const Value mask = margin_mask(x.graph(), 2, 2 * size[1], doubled, {2, size[1], 2, 1});
+  x = reshape(reshape(x, {size[0], 1, size[1], 1, size[2]}) * mask, {2 * size[0], 2 * size[1], size[2]});
+  const Value product = unpadded(x, channels_last(w.weight({outputs, size[2], 3, 3})), {1, 1}, doubled);
+  return drop_margin(product + w.bias(outputs), {.columns = 1});
 }
 
 // Each place within a stride has a shorter filter of its own. One convolution runs them all, and they are interleaved.
@@ -184,8 +273,7 @@ Value transposed_convolution(Value x, Value w, const Shape& stride, const Shape&
     by_phase[i] = 2 * i + 3;
     by_phase[axes + 1 + i] = 2 * i + 2;
   }
-  std::vector<int64_t> rows;
-  for (const Shape& tap : taps_of(x, shorter)) rows.push_back(-rows_along(x, tap));
+  const std::vector<int64_t> rows = tap_rows(x, shorter, Shape(axes, -1), Shape(axes, 0));
   const Shape matrix{element_count(strides) * w.dim(1), std::ssize(rows) * w.dim(0)};
   const Value phases = convolve(x, reshape(permute(reshape(w, split), by_phase), matrix), rows);
 
@@ -210,7 +298,7 @@ Value deformable_convolution(Value x, Value offsets, Value mask, Value w, const 
   const int64_t taps = std::ssize(window.taps);
   expect(x.rank() == 4 && w.dim(1) == x.dim(3) && offsets.shape() == window.with_channels(2 * taps) &&
              mask.shape() == window.with_channels(taps),
-         "deformable convolution", "needs pictures, and at each place of the result two offsets and a factor a tap",
+         "deformable convolution", "needs images, and at each place of the result two offsets and a factor a tap",
          {x, offsets, mask, w});
   const Value bordered = pad(pad(x, 1, 1, 2), 2, 1, 2);
   const int64_t pixels = row_count(bordered.shape());
@@ -225,9 +313,9 @@ Value deformable_convolution(Value x, Value offsets, Value mask, Value w, const 
   };
   const Between down(x, by_place(offsets, 2), window, 0);
   const Between across(x, by_place(offsets, 2), window, 1);
-  const Value pictures = reshape(range(x.graph(), x.dim(0)), {x.dim(0), 1, 1, 1, 1, 1});
+  const Value images = reshape(range(x.graph(), x.dim(0)), {x.dim(0), 1, 1, 1, 1, 1});
   const auto width = static_cast<float>(bordered.dim(2));
-  const Value corner = (pictures * static_cast<float>(bordered.dim(1)) + down.whole) * width + across.whole;
+  const Value corner = (images * static_cast<float>(bordered.dim(1)) + down.whole) * width + across.whole;
   const auto pixel = [&](float step) { return choose(table, reshape(cast(corner + step, DType::i32), places)); };
   const auto blend = [](Value a, Value b, Value fraction) { return a + (b - a) * fraction; };
   const Value sampled = blend(blend(pixel(0), pixel(1), across.fraction),
@@ -236,13 +324,13 @@ Value deformable_convolution(Value x, Value offsets, Value mask, Value w, const 
 }
 
 Value sparse_convolution(Value voxels, Value neighbours, Value w) {
-  const int64_t depth = neighbours.dim(-1) * voxels.dim(-1);
+  const int64_t inputs = neighbours.dim(-1) * voxels.dim(-1);
   expect(voxels.rank() == 2 && neighbours.rank() == 2 && w.dim(-1) == voxels.dim(1) &&
-             element_count(w.shape()) / w.dim(0) == depth,
+             element_count(w.shape()) / w.dim(0) == inputs,
          "sparse convolution", "needs [voxels, channels], [places, taps] and [outputs, taps, channels]",
          {voxels, neighbours, w});
-  return filter_unfolded(reshape(take(voxels, 0, neighbours), {neighbours.dim(0), depth}),
-                         reshape(w, {w.dim(0), depth}));
+  return filter_unfolded(reshape(take(voxels, 0, neighbours), {neighbours.dim(0), inputs}),
+                         reshape(w, {w.dim(0), inputs}));
 }
 
 Value average_pool(Value x, const Shape& size, const Shape& stride, const Shape& padding) {
@@ -260,5 +348,7 @@ Value max_pool(Value x, const Shape& size, const Shape& stride, const Shape& pad
   const Window window(x, size, {stride});
   return combine(Fn::maximum, under_taps(x, window), window);
 }
+
+Value space_to_depth(Value x) { return joined(in_squares(x)); }
 
 }  // namespace tachy::nn

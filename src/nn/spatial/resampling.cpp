@@ -1,4 +1,4 @@
-#include "nn/resampling.h"
+#include "nn/spatial/resampling.h"
 
 #include <fmt/core.h>
 
@@ -20,7 +20,7 @@ float source_of(int64_t i, int64_t from, int64_t to, Interpolation kind) {
   return (at + 0.5F) * ratio(from, to) - 0.5F;
 }
 
-float share_at(float distance, Interpolation kind) {
+float weight_at(float distance, Interpolation kind) {
   constexpr float kA = -0.75F;
   const float d = std::abs(distance);
   if (kind != Interpolation::bicubic) return 1 - d;
@@ -34,17 +34,17 @@ Value resample(Value table, int64_t to, Interpolation kind) {
   Value sum;
   for (int tap = 0; tap < taps; ++tap) {
     std::vector<int32_t> rows(to);
-    std::vector<float> shares(to);
+    std::vector<float> weights(to);
     for (int64_t i = 0; i < to; ++i) {
       const float source = source_of(i, from, to, kind);
       rows[i] = static_cast<int32_t>(std::floor(source)) + tap - (taps - 1) / 2;
-      shares[i] = share_at(source - static_cast<float>(rows[i]), kind);
+      weights[i] = weight_at(source - static_cast<float>(rows[i]), kind);
     }
     const std::string name =
         fmt::format("interpolation {} from {} to {}, tap {}", static_cast<int>(kind), from, to, tap);
     Graph& graph = table.graph();
     const Value term = choose(table, graph.tensor(name + " rows", HostTensor::from(DType::i32, {to}, rows))) *
-                       graph.tensor(name + " shares", HostTensor::from(DType::f32, {to, 1}, shares));
+                       graph.tensor(name + " weights", HostTensor::from(DType::f32, {to, 1}, weights));
     sum = tap == 0 ? term : sum + term;
   }
   return sum;
@@ -60,7 +60,7 @@ Shape resized(Shape shape, int64_t height, int64_t width, int64_t channels) {
 Value interpolate(Value x, int64_t height, int64_t width, Interpolation kind) {
   expect(x.rank() >= 3 && height > 0 && width > 0, "interpolate", "needs [..., height, width, channels] and a size",
          {x});
-  // The width first: its table is a copy, and most pictures grow.
+  // The width first: its table is a copy, and most images grow.
   x = along(x, -2, [&](Value table) { return resample(table, width, kind); });
   return along(x, -3, [&](Value table) { return resample(table, height, kind); });
 }

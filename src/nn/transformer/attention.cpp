@@ -1,4 +1,4 @@
-#include "nn/attention.h"
+#include "nn/transformer/attention.h"
 
 #include <cmath>
 
@@ -42,14 +42,14 @@ Value band(Graph& graph, int64_t queries, int64_t keys, int64_t before, int64_t 
   return log(at_most(ahead, after) * at_most(ahead * -1, before));
 }
 
-Value window_attention(Value queries, const KeyValues& pictures, Value table, int64_t window, int64_t shift) {
+Value window_attention(Value queries, const KeyValues& images, Value table, int64_t window, int64_t shift) {
   const Shape& shape = queries.shape();
   const int64_t offsets = 2 * window - 1;
-  expect(shape.size() == 4 && shape[1] % window == 0 && shape[2] % window == 0 && pictures.keys.shape() == shape &&
-             pictures.values.shape() == shape && table.rank() == 2 && table.dim(0) == offsets * offsets &&
+  expect(shape.size() == 4 && shape[1] % window == 0 && shape[2] % window == 0 && images.keys.shape() == shape &&
+             images.values.shape() == shape && table.rank() == 2 && table.dim(0) == offsets * offsets &&
              shape[3] % table.dim(1) == 0 && shift < window,
-         "window attention", "needs pictures of whole windows and heads, a table of their offsets, and a smaller shift",
-         {queries, pictures.keys, pictures.values, table});
+         "window attention", "needs images of whole windows and heads, a table of their offsets, and a smaller shift",
+         {queries, images.keys, images.values, table});
   Graph& graph = queries.graph();
   const auto down = [&](int64_t count) { return reshape(range(graph, count), {1, count, 1, 1}); };
   const auto across = [&](int64_t count) { return reshape(range(graph, count), {1, 1, count, 1}); };
@@ -69,7 +69,7 @@ Value window_attention(Value queries, const KeyValues& pictures, Value table, in
   }
   const auto windows = [&](Value x) { return to_windows(roll(roll(x, 1, shift), 2, shift), window); };
   const int64_t head_dim = shape[3] / table.dim(1);
-  const Value mixed = attention(windows(queries), {windows(pictures.keys), windows(pictures.values)}, head_dim,
+  const Value mixed = attention(windows(queries), {windows(images.keys), windows(images.values)}, head_dim,
                                 {.scale = 1 / std::sqrt(static_cast<float>(head_dim)), .bias = bias});
   return roll(roll(from_windows(mixed, window, shape), 1, (shape[1] - shift) % shape[1]), 2,
               (shape[2] - shift) % shape[2]);

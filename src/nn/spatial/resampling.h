@@ -1,4 +1,4 @@
-// Changes of size, for pictures [..., height, width, channels].
+// Changes of size and layout, for images [..., height, width, channels].
 #pragma once
 
 #include "graph/ops.h"
@@ -13,5 +13,8 @@ Value interpolate(Value x, int64_t height, int64_t width, Interpolation kind);
 // (channel, row, column).
 Value pixel_shuffle(Value x, int64_t factor);
 Value pixel_unshuffle(Value x, int64_t factor);
+
+// One image as [height, width × channels], for an output: a GPU writes rows of three to the host ten times as slowly.
+inline Value as_long_rows(Value x) { return reshape(x, {x.dim(0), x.dim(1) * x.dim(2)}); }
 
 }  // namespace tachy::nn
