@@ -16,7 +16,11 @@ class Shape(NamedTuple):
         return f"{self.views} views, {self.tokens} tokens, chunk {self.chunk}"
 
 
-SHAPES = {"A": Shape(views=2, tokens=48, chunk=10), "B": Shape(views=3, tokens=200, chunk=50)}
+SHAPES = {
+    "A": Shape(views=2, tokens=48, chunk=10),
+    "B": Shape(views=3, tokens=200, chunk=50),
+    "C": Shape(views=2, tokens=64, chunk=50),
+}
 TACHY, VENDOR, LEROBOT = "tachy", "tachy on vendor libraries", "LeRobot"
 COLORS = {TACHY: "#0969da", VENDOR: "#9ec5f2", LEROBOT: "#8c959f"}
 

@@ -1,0 +1,47 @@
+"""The sections of docs/benchmarks.md, by the names in their markers and in the page's order."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from . import checks, demo, formats, models, policy
+from .hardware import Device
+from .session import Session, Table
+
+
+class Section(NamedTuple):
+    measure: Callable[[Session], Table]
+    device: Device
+    packages: tuple[str, ...] = ()  # Those that tachy is compared with. The hardware line gives their versions.
+
+
+SECTIONS = {
+    "latency": Section(policy.latency, "gpu"),
+    "floors": Section(policy.floors, None),
+    "peers": Section(policy.peers, "gpu", ("lerobot", "torch", "transformers")),
+    "stages": Section(policy.stages, "gpu"),
+    "batches": Section(policy.batches, "gpu"),
+    "portable": Section(checks.portable_policy, "gpu"),
+    "portable-models": Section(checks.portable_models, "gpu"),
+    "portable-matmuls": Section(formats.portable_matmuls, "gpu"),
+    "server": Section(policy.server, "gpu"),
+    "python": Section(policy.python, "cpu"),
+    "tokenizer": Section(policy.tokenizer, "cpu", ("transformers",)),
+    "cpu": Section(policy.cpu, "cpu", ("lerobot",)),
+    "precisions": Section(formats.precisions, "gpu"),
+    "static-scales": Section(formats.static_scales, "gpu"),
+    "quantisers": Section(formats.quantisers, "gpu"),
+    "matmuls": Section(formats.matmuls, "gpu"),
+    "demo": Section(demo.success, "cpu"),
+    "demo-calibration": Section(demo.calibration, "cpu"),
+    "dinov2": Section(formats.dinov2, "cpu", ("transformers",)),
+    "t5": Section(formats.t5, "cpu", ("transformers",)),
+    "scale-rules": Section(formats.scale_rules, "cpu"),
+    "language-speed": Section(models.language_speed, "gpu", ("transformers",)),
+    "long-prompt": Section(models.long_prompt, "gpu"),
+    "language-errors": Section(models.language_errors, "gpu", ("transformers",)),
+    "language-quality": Section(models.language_quality, "cpu", ("transformers",)),
+    "cosmos3": Section(models.cosmos3, "gpu", ("diffusers",)),
+    "flux": Section(models.flux, "gpu", ("diffusers",)),
+    "gpu-checks": Section(checks.gpu_checks, "gpu"),
+    "reliability": Section(checks.reliability, "cpu"),
+}
