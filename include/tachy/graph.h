@@ -13,7 +13,7 @@ extern "C" {
 
 // A model being written, by one thread at a time. Writing it computes nothing.
 typedef struct tachy_graph tachy_graph;
-// An array of float32 in one graph, with 1 to 8 axes.
+// An array of float32 in one graph, with 1 to 8 axes; or an integer input, or a state.
 typedef int32_t tachy_value;
 
 // `weights` is a safetensors file, a Hugging Face folder, the id of one in the hub's cache, or NULL for none.
@@ -21,9 +21,18 @@ tachy_status tachy_graph_create(const char* weights, tachy_graph** graph);
 // Takes NULL too.
 void tachy_graph_free(tachy_graph* graph);
 
-// A field of every request.
+// Starts an entry point, to which the inputs, operations and outputs from here on belong. Entry points share weights,
+// constants, what is computed from those alone, and states. A graph that starts none has one, named "model".
+tachy_status tachy_graph_entry(tachy_graph* graph, const char* name);
+
+// A field of every request to the entry point.
 tachy_status tachy_graph_input(tachy_graph* graph, const char* name, size_t rank, const int64_t* shape,
                                tachy_value* value);
+// The same for one integer from 0 to 2^24 - 1, such as a length or a position. Its shape is [1].
+tachy_status tachy_graph_integer(tachy_graph* graph, const char* name, tachy_value* value);
+// Memory [1, rows, columns] that starts as zeros and lasts from one run to the next. The same name gives the same
+// state. Only the operations `read`, `write` and `causal_attention` take one.
+tachy_status tachy_graph_state(tachy_graph* graph, const char* name, int64_t rows, int64_t columns, tachy_value* value);
 // A tensor of the graph's weights, which must have this shape. One number has the shape [1].
 tachy_status tachy_graph_weight(tachy_graph* graph, const char* name, size_t rank, const int64_t* shape,
                                 tachy_value* value);
@@ -37,7 +46,7 @@ tachy_status tachy_graph_apply(tachy_graph* graph, const char* operation, const 
 tachy_status tachy_graph_shape(const tachy_graph* graph, tachy_value value, size_t* rank, const int64_t** shape);
 tachy_status tachy_graph_output(tachy_graph* graph, const char* name, tachy_value value);
 
-// A graph, ready to run. Threads may share one; their requests take turns.
+// A graph, ready to run, with its own states. Threads may share one; their requests take turns.
 typedef struct tachy_model tachy_model;
 
 // `options` is as for a policy: device, precision, override, kernels, quiet. The model needs neither the graph nor its
@@ -50,6 +59,10 @@ void tachy_model_free(tachy_model* model);
 // strides, in the order of their names. They stay valid until this thread runs a model again, or ends.
 tachy_status tachy_model_run(tachy_model* model, const tachy_field* fields, size_t field_count,
                              const tachy_field** outputs, size_t* output_count);
+// The same for one of several entry points. An integer input needs a field of an integer type. An output with a
+// run-time length has only that many rows. A request that is refused changes no state.
+tachy_status tachy_model_run_entry(tachy_model* model, const char* entry, const tachy_field* fields, size_t field_count,
+                                   const tachy_field** outputs, size_t* output_count);
 
 // NOLINTEND(modernize-use-using)
 #ifdef __cplusplus

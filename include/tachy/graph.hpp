@@ -29,6 +29,8 @@ class Setting {
 };
 
 class Value;
+class Integer;
+class State;
 
 // A model being written. Writing it computes nothing. Copies are the same graph.
 class Graph {
@@ -37,10 +39,16 @@ class Graph {
   // As `tachy_graph_create`.
   explicit Graph(const std::string& weights) : Graph(create(weights.c_str())) {}
 
+  // As `tachy_graph_entry`: what is written from here on belongs to this entry point.
+  void entry(const std::string& name) const { detail::check(tachy_graph_entry(handle(), name.c_str())); }
+
   [[nodiscard]] Value input(const std::string& name, const Shape& shape) const;
+  [[nodiscard]] Integer integer(const std::string& name) const;
+  [[nodiscard]] State state(const std::string& name, int64_t rows, int64_t columns) const;
   [[nodiscard]] Value weight(const std::string& name, const Shape& shape) const;
   // Row-major; without a shape, one row.
   [[nodiscard]] Value constant(const std::vector<float>& numbers, const Shape& shape = {}) const;
+  // An operation by name. <tachy/operations.hpp> has a typed function for each, which calls this.
   [[nodiscard]] Value apply(const std::string& operation, const std::vector<Value>& operands,
                             const std::vector<Setting>& settings = {}) const;
   void output(const std::string& name, const Value& value) const;
@@ -98,6 +106,25 @@ class Value {
   tachy_value id_;
 };
 
+// An integer that arrives with each request, such as a length or a position. In arithmetic it is a value of shape [1].
+class Integer : public Value {
+  friend class Graph;
+  explicit Integer(Value value) : Value(std::move(value)) {}
+};
+
+// Memory [1, rows, columns] that starts as zeros, lasts from one run to the next, and is shared by all entry points.
+class State {
+ public:
+  // For `Graph::apply`.
+  [[nodiscard]] const Value& operand() const { return operand_; }
+
+ private:
+  friend class Graph;
+  explicit State(Value operand) : operand_(std::move(operand)) {}
+
+  Value operand_;
+};
+
 template <class Function, class... Arguments>
 Value Graph::make(Function function, Arguments... arguments) const {
   tachy_value id = 0;
@@ -112,6 +139,14 @@ inline tachy_value Graph::own(const Value& value) const {
 
 inline Value Graph::input(const std::string& name, const Shape& shape) const {
   return make(tachy_graph_input, name.c_str(), shape.size(), shape.data());
+}
+
+inline Integer Graph::integer(const std::string& name) const {
+  return Integer(make(tachy_graph_integer, name.c_str()));
+}
+
+inline State Graph::state(const std::string& name, int64_t rows, int64_t columns) const {
+  return State(make(tachy_graph_state, name.c_str(), rows, columns));
 }
 
 inline Value Graph::weight(const std::string& name, const Shape& shape) const {
@@ -143,7 +178,7 @@ struct Array {
   std::vector<float> values;  // Row-major.
 };
 
-// A graph, ready to run. Threads may share one; their requests take turns.
+// A graph, ready to run, with its own states. Threads may share one; their requests take turns.
 class Model {
  public:
   // As `tachy_model_compile`: Model(graph, {"device=cuda", "precision=fp8"}).
@@ -153,11 +188,19 @@ class Model {
       : model_(detail::load(tachy_model_compile, graph.handle(), options), tachy_model_free) {}
 
   // The request has a field for each of the graph's inputs.
-  [[nodiscard]] std::map<std::string, Array> run(const Request& request) const {
+  [[nodiscard]] std::map<std::string, Array> run(const Request& request) const { return run_entry(nullptr, request); }
+
+  // Runs one of several entry points. It may have no outputs, if it writes a state.
+  std::map<std::string, Array> run(const std::string& entry, const Request& request) const {
+    return run_entry(entry.c_str(), request);
+  }
+
+ private:
+  std::map<std::string, Array> run_entry(const char* entry, const Request& request) const {
     const std::vector<tachy_field> fields = request.fields();
     const tachy_field* got = nullptr;
     size_t count = 0;
-    detail::check(tachy_model_run(model_.get(), fields.data(), fields.size(), &got, &count));
+    detail::check(tachy_model_run_entry(model_.get(), entry, fields.data(), fields.size(), &got, &count));
     std::map<std::string, Array> outputs;
     for (const tachy_field* field = got; field != got + count; ++field) {
       const auto* first = static_cast<const float*>(field->data);
@@ -167,7 +210,6 @@ class Model {
     return outputs;
   }
 
- private:
   std::unique_ptr<tachy_model, void (*)(tachy_model*)> model_;
 };
 

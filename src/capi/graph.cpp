@@ -1,5 +1,7 @@
 #include "capi/graph.h"
 
+#include <algorithm>
+
 #include "capi/call.h"
 #include "capi/fields.h"
 #include "engine/fields.h"
@@ -9,16 +11,36 @@
 
 using namespace tachy;
 using namespace tachy::capi;
+using nn::kMostAxes;
 
 namespace {
 
 constexpr size_t kMostValues = 1 << 16;
-constexpr size_t kMostAxes = nn::OperationCall::kMostAxes;
 constexpr int64_t kLargestConstant = int64_t{1} << 31;
 
 NodeId node_of(const tachy_graph& graph, tachy_value value) {
   if (value < 0 || value >= std::ssize(graph.values)) throw Error("{} is no value of this graph", value);
   return graph.values[value];
+}
+
+// Whatever needs an entry point before any is named belongs to one called "model".
+Graph& with_entry(tachy_graph& graph) {
+  if (graph.graph.entries().empty()) graph.graph.begin_entry("model");
+  return graph.graph;
+}
+
+Value operand_of(tachy_graph& graph, tachy_value value) {
+  const NodeId id = node_of(graph, value);
+  if (graph.graph.is_constant(id)) return {graph.graph, id};
+  if (value < graph.first_of_entry && graph.graph[id].op != Op::state) {
+    throw Error("value {} belongs to an earlier entry point; pass values between entry points through a state", value);
+  }
+  return {with_entry(graph), id};
+}
+
+std::string named(const char* name) {
+  require(name, "name");
+  return name;
 }
 
 Shape read_shape(size_t rank, const int64_t* shape) {
@@ -60,7 +82,6 @@ tachy_status tachy_graph_create(const char* weights, tachy_graph** graph) {
     require(static_cast<const void*>(graph), "graph");
     *graph = nullptr;
     auto made = std::make_unique<tachy_graph>();
-    made->graph.begin_entry("model");
     if (weights != nullptr) {
       const std::filesystem::path file = io::require_weights(weights);
       io::Tensors tensors = io::read_weights(file, io::OtherTypes::convert);
@@ -74,20 +95,37 @@ tachy_status tachy_graph_create(const char* weights, tachy_graph** graph) {
 
 void tachy_graph_free(tachy_graph* graph) { delete graph; }
 
+tachy_status tachy_graph_entry(tachy_graph* graph, const char* name) {
+  return call([&] {
+    require(graph, "graph");
+    if (std::ranges::count(graph->graph.entries(), named(name), &Graph::Entry::name) > 0) {
+      throw Error("the graph already has an entry point '{}'", name);
+    }
+    graph->graph.begin_entry(name);
+    graph->first_of_entry = static_cast<tachy_value>(graph->values.size());
+    return Warnings{};
+  });
+}
+
 tachy_status tachy_graph_input(tachy_graph* graph, const char* name, size_t rank, const int64_t* shape,
                                tachy_value* value) {
-  return add(graph, value, [&] {
-    require(name, "name");
-    return graph->graph.input(name, DType::f32, read_shape(rank, shape));
-  });
+  return add(graph, value, [&] { return with_entry(*graph).input(named(name), DType::f32, read_shape(rank, shape)); });
+}
+
+tachy_status tachy_graph_integer(tachy_graph* graph, const char* name, tachy_value* value) {
+  return add(graph, value, [&] { return with_entry(*graph).input(named(name), DType::i32, {1}); });
+}
+
+tachy_status tachy_graph_state(tachy_graph* graph, const char* name, int64_t rows, int64_t columns,
+                               tachy_value* value) {
+  return add(graph, value, [&] { return graph->graph.state(named(name), DType::f32, {1, rows, columns}); });
 }
 
 tachy_status tachy_graph_weight(tachy_graph* graph, const char* name, size_t rank, const int64_t* shape,
                                 tachy_value* value) {
   return add(graph, value, [&] {
-    require(name, "name");
-    if (!graph->weights) throw Error("there is no weight '{}', as the graph was created without weights", name);
-    return graph->weights->load(graph->graph, name, read_shape(rank, shape));
+    if (!graph->weights) throw Error("there is no weight '{}', as the graph was created without weights", named(name));
+    return graph->weights->load(graph->graph, named(name), read_shape(rank, shape));
   });
 }
 
@@ -108,9 +146,7 @@ tachy_status tachy_graph_apply(tachy_graph* graph, const char* operation, const 
     require(operation, "operation");
     if (operand_count > 0) require(operands, "operands");
     std::vector<Value> values;
-    for (const tachy_value each : std::span(operands, operand_count)) {
-      values.emplace_back(graph->graph, node_of(*graph, each));
-    }
+    for (const tachy_value each : std::span(operands, operand_count)) values.push_back(operand_of(*graph, each));
     return nn::operate(graph->graph, operation, values, read_settings(read_fields(settings, setting_count)));
   });
 }
@@ -130,8 +166,9 @@ tachy_status tachy_graph_shape(const tachy_graph* graph, tachy_value value, size
 tachy_status tachy_graph_output(tachy_graph* graph, const char* name, tachy_value value) {
   return call([&] {
     require(graph, "graph");
-    require(name, "name");
-    graph->graph.output(name, cast({graph->graph, node_of(*graph, value)}, DType::f32));
+    const Value result = operand_of(*graph, value);
+    if (result.node().op == Op::state) throw Error("the output '{}' is a state; `read` it first", named(name));
+    with_entry(*graph).output(named(name), cast(result, DType::f32));
     return Warnings{};
   });
 }

@@ -1,5 +1,9 @@
+#include <fmt/format.h>
+
 #include <algorithm>
+#include <array>
 #include <mutex>
+#include <ranges>
 
 #include "capi/call.h"
 #include "capi/fields.h"
@@ -8,6 +12,7 @@
 #include "capi/options.h"
 #include "engine/fields.h"
 #include "engine/ports.h"
+#include "nn/operations.h"
 
 using namespace tachy;
 using namespace tachy::capi;
@@ -29,6 +34,37 @@ std::vector<float> read_input(const Field& field, const Shape& shape) {
   return read_floats(array);
 }
 
+// A request's fields, by the input that each fills. Only integer inputs have a value.
+using Given = std::map<NodeId, std::pair<std::string, int32_t>>;
+
+int64_t true_rows(const Node& node, const Given& given) {
+  return node.length ? node.length->base + given.at(node.length->counts).second : node.shape[1];
+}
+
+// Kernels would clamp a length that is too large, and wrap around at a state's end.
+void check_rows(const Graph& graph, const Node& node, const Given& given) {
+  if (node.length) {
+    const auto& [name, length] = given.at(node.length->counts);
+    const int64_t bound = node.shape[1] - node.length->base;
+    if (length < 1 || length > bound) throw Error("'{}' is {}; expected a length from 1 to {}", name, length, bound);
+  }
+  if (node.op != Op::write && !node.is_causal()) return;
+  const auto& [name, position] = given.at(node.inputs.back());
+  const int64_t rows = true_rows(node.is_causal() ? node : graph[node.inputs[1]], given);
+  const int64_t capacity = graph[node.inputs[node.is_causal() ? 1 : 0]].shape[1];
+  if (position + rows > capacity) {
+    throw Error("'{}' is {}, and {} rows from there pass the end of a state of {}", name, position, rows, capacity);
+  }
+}
+
+void expect_results(const Graph& graph) {
+  if (graph.entries().empty()) throw Error("the graph has no output; name one first");
+  for (const Graph::Entry& entry : graph.entries()) {
+    const bool writes = std::ranges::any_of(entry.nodes, [&](NodeId id) { return graph[id].op == Op::write; });
+    if (entry.outputs.empty() && !writes) throw Error("entry point '{}' has no output and writes no state", entry.name);
+  }
+}
+
 Warnings unused_weights(const tachy_graph& graph) {
   const std::vector<std::string> names = graph.weights ? graph.weights->unasked() : std::vector<std::string>();
   if (names.empty()) return {};
@@ -40,35 +76,50 @@ Warnings unused_weights(const tachy_graph& graph) {
 struct tachy_model {
  public:
   tachy_model(const Graph& graph, const EngineOptions& options)
-      : engine_([&] { return graph; }, options, no_progress) {}
+      : graph_(graph), engine_([&] { return graph; }, options, no_progress) {}
 
-  std::vector<Output> run(const std::vector<Field>& fields) {
-    const Ports ports{engine_.plan().entries.front(), engine_.executor()};
-    std::map<std::string, std::vector<float>> inputs;
-    for (const Field& field : fields) {
-      const auto input = ports.entry.inputs.find(field.key);
-      if (input == ports.entry.inputs.end()) throw Error("the model has no input '{}'", field.key);
-      if (!inputs.emplace(field.key, read_input(field, input->second.shape)).second) {
-        throw Error("the request has '{}' twice; expected it once", field.key);
-      }
-    }
+  // Without a name, runs the only entry point. A request that is refused leaves the states as they were.
+  std::vector<Output> run(const char* entry_name, const std::vector<Field>& fields) {
+    const size_t index = find_entry(entry_name);
+    const Graph::Entry& entry = graph_.entries()[index];
+    const Ports ports{engine_.plan().entries[index], engine_.executor()};
     const std::lock_guard turn(mutex_);
-    for (const auto& [name, view] : ports.entry.inputs) {
-      if (!inputs.contains(name)) throw Error("the request has no '{}'", name);
-      ports.write(name, inputs[name]);
+    Given given;
+    for (const Field& field : fields) {
+      if (!entry.inputs.contains(field.key)) throw Error("entry point '{}' has no input '{}'", entry.name, field.key);
+      const NodeId id = entry.inputs.at(field.key);
+      if (given.contains(id)) throw Error("the request has '{}' twice; expected it once", field.key);
+      given[id] = {field.key, graph_[id].dtype == DType::i32 ? natural_of(field, nn::kLargestSize) : 0};
+      if (graph_[id].dtype == DType::f32) ports.write(field.key, read_input(field, graph_[id].shape));
     }
-    ports.executor.run(0);
+    for (const auto& [name, id] : entry.inputs) {
+      if (!given.contains(id) && name != nn::kFirstRow) throw Error("the request has no '{}'", name);
+      if (graph_[id].dtype == DType::i32) ports.write(name, std::array{given[id].second});
+    }
+    for (const NodeId id : entry.nodes) check_rows(graph_, graph_[id], given);
+    ports.executor.run(index);
     std::vector<Output> outputs;
-    for (const auto& [name, view] : ports.entry.outputs) {
-      Output& output = outputs.emplace_back(name, view.shape, dense_strides(view.shape));
+    for (const auto& [name, id] : entry.outputs) {
+      Shape shape = graph_[id].shape;
+      if (graph_[id].length) shape[1] = true_rows(graph_[id], given);
+      Output& output = outputs.emplace_back(name, shape, dense_strides(shape));
+      output.values.resize(element_count(shape));
       for (int64_t& stride : output.strides) stride *= sizeof(float);
-      output.values.resize(element_count(view.shape));
       ports.read(name, std::span(output.values));
     }
     return outputs;
   }
 
  private:
+  [[nodiscard]] size_t find_entry(const char* name) const {
+    const auto names = graph_.entries() | std::views::transform(&Graph::Entry::name);
+    if (name == nullptr && names.size() > 1) throw Error("name one of the entry points {}", fmt::join(names, ", "));
+    const auto found = name == nullptr ? names.begin() : std::ranges::find(names, name);
+    if (found != names.end()) return found - names.begin();
+    throw Error("the model has no entry point '{:.40}'; expected one of {}", name, fmt::join(names, ", "));
+  }
+
+  Graph graph_;
   Engine engine_;
   std::mutex mutex_;
 };
@@ -79,7 +130,7 @@ tachy_status tachy_model_compile(const tachy_graph* graph, const char* const* op
     *model = nullptr;
     require(graph, "graph");
     const Options chosen = read_model_options(options);
-    if (graph->graph.entries().front().outputs.empty()) throw Error("the graph has no output; name one first");
+    expect_results(graph->graph);
     const Warnings warnings = unused_weights(*graph);
     Notices(chosen.quiet).show("warning", warnings);
     *model = new tachy_model(graph->graph, chosen.engine);
@@ -93,6 +144,11 @@ void tachy_model_free(tachy_model* model) {
 
 tachy_status tachy_model_run(tachy_model* model, const tachy_field* fields, size_t field_count,
                              const tachy_field** outputs, size_t* output_count) {
+  return tachy_model_run_entry(model, nullptr, fields, field_count, outputs, output_count);
+}
+
+tachy_status tachy_model_run_entry(tachy_model* model, const char* entry, const tachy_field* fields, size_t field_count,
+                                   const tachy_field** outputs, size_t* output_count) {
   thread_local std::vector<Output> last;
   thread_local std::vector<tachy_field> described;
   return call([&] {
@@ -100,7 +156,7 @@ tachy_status tachy_model_run(tachy_model* model, const tachy_field* fields, size
     require(output_count, "output_count");
     *output_count = 0;
     require(model, "model");
-    last = model->run(read_fields(fields, field_count));
+    last = model->run(entry, read_fields(fields, field_count));
     described.clear();
     for (const auto& [name, shape, strides, values] : last) {
       described.push_back({name.c_str(), TACHY_FLOAT32, values.data(), shape.size(), shape.data(), strides.data()});

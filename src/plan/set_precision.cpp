@@ -124,7 +124,7 @@ Graph set_precision(const Graph& graph, const PlanOptions& options) {
       }
     } else if (narrow && caches[id] && node.dtype == DType::f32) {
       node.dtype = DType::bf16;
-    } else if (node.op == Op::write) {
+    } else if (node.op == Op::write || node.op == Op::view) {
       node.dtype = input(0).dtype();
     } else if (narrow && node.op == Op::gather && into.is_constant(node.inputs[0]) &&
                element_count(input(0).shape()) > kLargeTable) {

@@ -1,72 +1,14 @@
 """The graph builder's C interface. The operations themselves are tested in tests/nn."""
 
-import ctypes
 from concurrent.futures import ThreadPoolExecutor
-from ctypes import byref, c_char_p, c_int32, c_int64, c_size_t, c_void_p
+from ctypes import c_void_p
 
 import numpy as np
 import pytest
+from graph_builder import Graph
 from safetensors.numpy import save_file
 
-from tachy import Error, _native
-from tachy._native import Field, check
-
-
-def extents(values):
-    return (c_int64 * len(values))(*values)
-
-
-class Fields:
-    """It keeps alive what the fields point to."""
-
-    def __init__(self, pairs):
-        self.values = [(name, x.encode() if isinstance(x, str) else np.asarray(x)) for name, x in pairs]
-        self._as_parameter_, self.layouts = _native.to_fields(self.values)
-
-
-def fields(pairs):
-    return Fields(pairs), c_size_t(len(pairs))
-
-
-class Graph:
-    def __init__(self, weights=None):
-        self.c, self.handle, self.model = _native.library(), c_void_p(), c_void_p()
-        check(self.c.tachy_graph_create(weights and bytes(weights), byref(self.handle)))
-
-    def __del__(self):
-        self.c.tachy_graph_free(self.handle)
-        self.c.tachy_model_free(self.model)
-
-    def make(self, kind, *arguments):
-        value = c_int32()
-        check(getattr(self.c, f"tachy_graph_{kind}")(self.handle, *arguments, byref(value)))
-        return value.value
-
-    def named(self, kind, name, *shape):
-        return self.make(kind, name.encode(), c_size_t(len(shape)), extents(shape))
-
-    def constant(self, numbers):
-        return self.make("constant", Fields([("constant", numbers)]))
-
-    def apply(self, name, *operands, **settings):
-        ids = (c_int32 * len(operands))(*operands)
-        return self.make("apply", name.encode(), ids, c_size_t(len(ids)), *fields(settings.items()))
-
-    def compile(self, *options, **outputs):
-        for name, value in outputs.items():
-            check(self.c.tachy_graph_output(self.handle, name.encode(), value))
-        listed = (c_char_p * (len(options) + 1))(*[option.encode() for option in options])
-        check(self.c.tachy_model_compile(self.handle, listed, byref(self.model)))
-
-    def run(self, *pairs):
-        got, count = ctypes.POINTER(Field)(), c_size_t()
-        check(self.c.tachy_model_run(self.model, *fields(pairs), byref(got), byref(count)))
-
-        def read(each):
-            data = ctypes.POINTER(ctypes.c_float).from_buffer(each, Field.data.offset)
-            return np.ctypeslib.as_array(data, each.shape[: each.rank]).copy()
-
-        return {each.name.decode(): read(each) for each in got[: count.value]}
+from tachy import Error
 
 
 def test_any_value_may_be_an_output_and_any_layout_an_input(device):

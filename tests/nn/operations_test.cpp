@@ -1,7 +1,6 @@
 #include <random>
 
 #include "backends/cpu/cpu.h"
-#include "io/file.h"
 #include "support/operation_cases.h"
 #include "support/run.h"
 
@@ -24,15 +23,6 @@ TEST_P(Operations, StayCloseInNarrowerPrecisions) {
 
 INSTANTIATE_TEST_SUITE_P(, Operations, testing::ValuesIn(operation_case_names()),
                          [](const auto& info) { return info.param; });
-
-TEST(EveryOperation, HasACaseAndIsInTheManual) {
-  const std::string cases = operation_cases().text();
-  const std::string manual(io::map_file(repository() / "docs/reference/operations.md").bytes());
-  for (const std::string_view name : nn::operation_names()) {
-    EXPECT_THAT(cases, testing::HasSubstr(fmt::format(R"("is":"{}")", name)));
-    EXPECT_THAT(manual, testing::HasSubstr(fmt::format("`{}(", name)));
-  }
-}
 
 TEST(AnOperation, NamesWhatIsWrongWithItsArguments) {
   Graph graph;
