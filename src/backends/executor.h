@@ -17,7 +17,7 @@ struct StepTime {
 };
 
 struct Usage {
-  std::string device;        // The card's or the processor's name.
+  std::string device;        // The GPU's or the processor's name.
   int64_t device_bytes = 0;  // Memory in use on the GPU, the driver's own included; 0 on the CPU.
   int64_t compilations = 0;  // These three count up from the start; a request must leave them alone.
   int64_t captures = 0;

@@ -48,10 +48,10 @@ void check_rows(const Graph& graph, const Node& node, const Given& given) {
     const int64_t bound = node.shape[1] - node.length->base;
     if (length < 1 || length > bound) throw Error("'{}' is {}; expected a length from 1 to {}", name, length, bound);
   }
-  if (node.op != Op::write && !node.is_causal()) return;
+  if (node.op != Op::write && !node.attention.causal_window) return;
   const auto& [name, position] = given.at(node.inputs.back());
-  const int64_t rows = true_rows(node.is_causal() ? node : graph[node.inputs[1]], given);
-  const int64_t capacity = graph[node.inputs[node.is_causal() ? 1 : 0]].shape[1];
+  const int64_t rows = true_rows(node.op == Op::attention ? node : graph[node.inputs[1]], given);
+  const int64_t capacity = graph[node.inputs[node.op == Op::attention ? 1 : 0]].shape[1];
   if (position + rows > capacity) {
     throw Error("'{}' is {}, and {} rows from there pass the end of a state of {}", name, position, rows, capacity);
   }

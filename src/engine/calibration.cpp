@@ -8,8 +8,7 @@
 #include <nlohmann/json.hpp>
 #include <sstream>
 
-#include "engine/engine.h"
-#include "graph/quantize.h"
+#include "core/error.h"
 #include "io/json.h"
 
 namespace tachy {
@@ -25,12 +24,17 @@ float read_magnitude(const io::Json& json) {
   return static_cast<float>(json.number());
 }
 
+// The enumerator that `key` names; without the key, the first.
+template <class Enum>
+Enum read_choice(const io::Json& json, const char* key, std::span<const std::string_view> names) {
+  const auto name = json.find(key);
+  const auto found = name ? std::ranges::find(names, name->string()) : names.begin();
+  if (found == names.end()) throw name->unexpected(fmt::format("one of {}", fmt::join(names, ", ")));
+  return static_cast<Enum>(found - names.begin());
+}
+
 void read_rules(const io::Json& json, Site& site) {
-  if (const auto name = json.find("rule")) {
-    const std::optional<Rule> rule = find_rule(name->string());
-    if (!rule) throw name->unexpected(fmt::format("one of {}", fmt::join(kRuleNames, ", ")));
-    site.rule = *rule;
-  }
+  site.rule = read_choice<Rule>(json, "rule", kRuleNames);
   if (const auto factors = json.find("smoothing")) {
     std::ranges::transform(factors->items(), std::back_inserter(site.smoothing), read_magnitude);
   }
@@ -41,21 +45,18 @@ void read_rules(const io::Json& json, Site& site) {
       throw columns->unexpected(fmt::format("at most {} different columns", kMostOutliers));
     }
   }
-}
-
-void read_input_rule(const io::Json& json, Site& site) {
-  if (const auto name = json.find("input_rule")) {
-    const auto* found = std::ranges::find(kInputRuleNames, name->string());
-    if (found == kInputRuleNames.end())
-      throw name->unexpected(fmt::format("one of {}", fmt::join(kInputRuleNames, ", ")));
-    site.input_rule = static_cast<InputRule>(found - kInputRuleNames.begin());
-  }
-  if (site.input_rule >= InputRule::fixed) {
+  site.input_rule = read_choice<InputRule>(json, "input_rule", kInputRuleNames);
+  if (site.input_rule == InputRule::fixed || site.input_rule == InputRule::clipped) {
     std::ranges::transform(json["block_ranges"].items(), std::back_inserter(site.block_ranges), read_magnitude);
     site.before_norm = json["before_norm"].boolean();
   } else if (const auto ranges = json.find("block_ranges")) {
     throw ranges->unexpected("none, without the input_rule static or clipped");
   }
+}
+
+// In version 1, FP8 was the only format with static ranges.
+bool ignores_range_in_version_1(const Site& site) {
+  return site.range && site.precision && site.precision->weights && site.precision != Precision::fp8;
 }
 
 Site read_site(const io::Json& json, int64_t version) {
@@ -69,14 +70,13 @@ Site read_site(const io::Json& json, int64_t version) {
     site.range = read_magnitude(*range);
     site.before_norm = json["before_norm"].boolean();
   }
-  if (version == 1 && site.precision > Precision::fp8) site.range.reset();  // There, only FP8 had static scales.
+  if (version == 1 && ignores_range_in_version_1(site)) site.range.reset();
   read_rules(json, site);
-  read_input_rule(json, site);
   return site;
 }
 
 bool fits_version_1(const Site& site) {
-  return !site.has_rules() && site.input_rule == InputRule::max && !(site.range && site.precision > Precision::fp8);
+  return !site.has_rules() && site.input_rule == InputRule::max && !ignores_range_in_version_1(site);
 }
 
 std::string site_text(const Site& site, Precision usual) {
@@ -130,15 +130,11 @@ std::string calibration_text(const Calibration& calibration) {
   std::vector<std::string> sites(calibration.sites.size());
   std::ranges::transform(calibration.sites, sites.begin(),
                          [&](const Site& site) { return site_text(site, calibration.precision); });
-  const std::string version =
-      calibration.precision == Precision::fp8 && std::ranges::all_of(calibration.sites, fits_version_1)
-          ? "1"
-          : fmt::format("{},\n  \"precision\": \"{}\"", kVersion, precision_name(calibration.precision));
   return fmt::format(
-      "{{\n  \"format\": \"{}\",\n  \"version\": {},\n  \"checkpoint\": {},\n  \"measured\": {},\n"
-      "  \"matmuls\": [\n    {}\n  ]\n}}\n",
-      kFormat, version, nlohmann::json(calibration.checkpoint).dump(), calibration.measured,
-      fmt::join(sites, ",\n    "));
+      "{{\n  \"format\": \"{}\",\n  \"version\": {},\n  \"precision\": \"{}\",\n  \"checkpoint\": {},\n"
+      "  \"measured\": {},\n  \"matmuls\": [\n    {}\n  ]\n}}\n",
+      kFormat, kVersion, precision_name(calibration.precision), nlohmann::json(calibration.checkpoint).dump(),
+      calibration.measured, fmt::join(sites, ",\n    "));
 }
 
 void check_calibration(const Calibration& calibration, nn::WeightSource& weights) {
@@ -150,7 +146,12 @@ void check_calibration(const Calibration& calibration, nn::WeightSource& weights
 }
 
 std::string digest_of(const Calibration& calibration) {
-  const std::string text = calibration_text({calibration.checkpoint, calibration.sites, calibration.precision});
+  std::string text = calibration_text({calibration.checkpoint, calibration.sites, calibration.precision});
+  // Recordings store digests, so a calibration that fits version 1 keeps the digest of its text in that version.
+  if (calibration.precision == Precision::fp8 && std::ranges::all_of(calibration.sites, fits_version_1)) {
+    constexpr std::string_view kVersion2 = "2,\n  \"precision\": \"fp8\"";
+    text.replace(text.find(kVersion2), kVersion2.size(), "1");
+  }
   return fmt::format("{:016x}", XXH3_64bits(text.data(), text.size()));
 }
 

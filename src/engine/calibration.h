@@ -24,7 +24,6 @@ struct Calibration {
 };
 
 Calibration read_calibration(const std::filesystem::path& file);
-// In version 1, if that can say it.
 std::string calibration_text(const Calibration& calibration);
 // Throws if it is another checkpoint's.
 void check_calibration(const Calibration& calibration, nn::WeightSource& weights);

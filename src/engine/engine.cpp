@@ -8,7 +8,6 @@
 
 #include "backends/cpu/cpu.h"
 #include "core/error.h"
-#include "graph/quantize.h"
 
 namespace tachy {
 namespace {
@@ -39,14 +38,6 @@ bool simulates(const PlanOptions& options) {
 
 bool has_fp8(Device device) { return device == Device::cpu || cuda::unavailable() || cuda::gpu().has_fp8(); }
 
-std::string_view precision_name(Precision precision) { return kPrecisionNames.at(static_cast<size_t>(precision)); }
-
-Precision precision_named(std::string_view name, std::string_view what) {
-  const auto* found = std::ranges::find(kPrecisionNames, name);
-  if (found != kPrecisionNames.end()) return static_cast<Precision>(found - kPrecisionNames.begin());
-  throw Error("{} is '{:.40}'; expected one of {}", what, name, fmt::join(kPrecisionNames, ", "));
-}
-
 Override override_named(std::string_view text) {
   const size_t equals = text.rfind('=');
   if (equals == std::string_view::npos || std::ranges::any_of(text, [](char c) { return c <= ' ' || c > '~'; })) {
@@ -63,7 +54,7 @@ std::string overrides_text(const std::vector<Override>& overrides) {
 }
 
 Precision coarsest(Precision precision, const std::vector<Override>& overrides) {
-  for (const Override& each : overrides) precision = std::max(precision, each.precision);
+  for (const Override& each : overrides) precision = std::ranges::max(precision, each.precision, {}, coarseness);
   return precision;
 }
 

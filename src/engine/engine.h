@@ -30,9 +30,6 @@ struct EngineOptions {
 // The CPU has, and GPUs from sm_89 on. Static ranges need it, in any precision, to notice saturation.
 bool has_fp8(Device device);
 
-std::string_view precision_name(Precision precision);
-// Throws if there is none; `what` says where the name stood.
-Precision precision_named(std::string_view name, std::string_view what);
 // From "PATTERN=PRECISION". Throws if it is not that.
 Override override_named(std::string_view text);
 // Each in that form, after a space.

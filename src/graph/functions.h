@@ -43,6 +43,14 @@ enum class Routine : uint8_t { top_k, group, hadamard, encode, sample };
 inline constexpr auto kRoutineNames =
     std::to_array<std::string_view>({"top_k", "group", "hadamard", "encode", "sample"});
 
+struct RoutineSizes {
+  int64_t head_dim = 0;  // Of `hadamard` and `encode`.
+  int64_t groups = 0;    // Of `group`, with the rows of a tile.
+  int64_t tile = 0;
+
+  bool operator==(const RoutineSizes&) const = default;
+};
+
 constexpr uint32_t random_bits(uint32_t seed, uint32_t index) {
   uint32_t bits = index * 0x9E3779B1U + seed * 0x85EBCA77U;
   bits = (bits ^ (bits >> 16)) * 0x7FEB352DU;

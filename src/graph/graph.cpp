@@ -12,12 +12,13 @@ namespace {
 
 constexpr double kMostElements = 0x1p40;  // So that no count or offset overflows.
 
+// Covers the attributes in which many nodes with the same inputs differ. It also keeps 0 and -0 apart.
 size_t hash_of(const Node& node) {
   size_t hash = static_cast<size_t>(node.op) << 8 | static_cast<size_t>(node.fn);
   const auto mix = [&](size_t word) { hash = (hash ^ word) * 0x100000001B3ULL + (hash >> 29); };
   std::ranges::for_each(node.inputs, mix);
-  std::ranges::for_each(node.ints, mix);
-  mix(std::bit_cast<uint32_t>(node.number));
+  mix(std::bit_cast<uint32_t>(node.scalar));
+  mix(node.index + node.offset);
   return hash;
 }
 
@@ -39,8 +40,8 @@ Graph::Entry& Graph::current_entry() {
 Value Graph::input(const std::string& name, DType dtype, const Shape& shape) {
   Entry& entry = current_entry();
   if (entry.inputs.contains(name)) throw Error("entry point '{}' already has an input '{}'", entry.name, name);
-  const Value value = add(
-      {.op = Op::input, .dtype = dtype, .shape = shape, .ints = {std::ssize(entries_) - 1, std::ssize(entry.inputs)}});
+  const int64_t index = std::ssize(entry.inputs);
+  const Value value = add({.op = Op::input, .dtype = dtype, .shape = shape, .entry = latest_entry(), .index = index});
   entry.inputs[name] = value.id();
   return value;
 }
@@ -58,7 +59,7 @@ void Graph::tap(const std::string& name, Value value) {
 }
 
 Value Graph::state(const std::string& name, DType dtype, const Shape& shape) {
-  const Node fresh{.op = Op::state, .dtype = dtype, .shape = shape, .ints = {std::ssize(states_)}};
+  const Node fresh{.op = Op::state, .dtype = dtype, .shape = shape, .index = std::ssize(states_)};
   const Node& node = states_.try_emplace(name, fresh).first->second;
   if (node.dtype != dtype || node.shape != shape) {
     throw Error("state '{}' is {} {}, not {} {}", name, to_string(node.dtype), to_string(node.shape), to_string(dtype),
@@ -71,10 +72,10 @@ Value Graph::tensor(const std::string& name, const HostTensor& contents) {
   const auto [named, is_new] = tensor_names_.try_emplace(name, std::ssize(tensors_));
   if (is_new) tensors_.emplace_back(name, contents);
   const HostTensor& first = tensors_[named->second].second;
-  return add({.op = Op::tensor, .dtype = first.dtype, .shape = first.shape, .ints = {named->second}});
+  return add({.op = Op::tensor, .dtype = first.dtype, .shape = first.shape, .index = named->second});
 }
 
-Value Graph::scalar(float number) { return add({.op = Op::scalar, .shape = {1}, .number = number}); }
+Value Graph::scalar(float number) { return add({.op = Op::scalar, .shape = {1}, .scalar = number}); }
 
 Value Graph::add(Node node) {
   const size_t hash = hash_of(node);
@@ -98,12 +99,12 @@ Value Graph::add(Node node) {
 }
 
 void Graph::list(NodeId id) {
-  const int entry = static_cast<int>(entries_.size()) - 1;
+  const int64_t entry = latest_entry();
   Slot& slot = nodes_[id];
   if (slot.constant || slot.entry == entry) return;
-  if (slot.node.op == Op::input && slot.node.ints[0] != entry) {
+  if (slot.node.op == Op::input && slot.node.entry != entry) {
     throw Error("entry point '{}' uses an input of '{}': pass values between them through state", entries_[entry].name,
-                entries_[slot.node.ints[0]].name);
+                entries_[slot.node.entry].name);
   }
   for (const NodeId input : slot.node.inputs) list(input);
   slot.entry = entry;

@@ -15,37 +15,57 @@
 
 namespace tachy {
 
+// Each op's comment names its inputs, if it has several, and its attributes in `Node`.
 enum class Op : uint8_t {
   // Leaves.
-  scalar,  // `number`.
-  tensor,  // ints: its index among the graph's tensors.
-  input,   // ints: its entry point, its index there.
-  state,   // ints: its index among the graph's states.
-  // A window on the memory of its input. ints: the offset, then a stride for each dimension.
-  view,
-  // A matrix that only matmuls read. inputs: the stack of matrices, each row's group. ints: the rows of a tile.
-  select,
-  // Rows that only matmuls read, each made of several of its input's. ints: how far down each of those lies.
-  unfold,
+  scalar,  // `scalar`.
+  tensor,  // `index` among the graph's tensors.
+  input,   // `index` among the inputs of `entry`.
+  state,   // `index` among the graph's states.
+  // Read in place.
+  view,    // `offset` and `strides` in its input's memory.
+  select,  // A matrix for each `tile` rows, which only matmuls read. Inputs: the stack of matrices, each row's group.
+  unfold,  // Each row is its input's rows at `taps`, side by side. Only matmuls read it.
   // Evaluated inside whichever pointwise op reads them.
-  repeat,   // ints: how many neighbouring columns each of the input's becomes.
+  repeat,   // Each column `span` times.
   tile,     // The input's columns, again and again.
   row_sum,  // Of a short row.
-  choose,   // inputs: table, indices.
-  pick,     // inputs: x, indices.
+  choose,   // Inputs: table, indices.
+  pick,     // Inputs: x, indices.
   // Computed.
-  apply,   // `fn`, with NumPy's broadcasting. ints, of a cast to e4m3: perhaps the site whose saturation it reports.
-  reduce,  // `reduction`. ints: how many columns become one.
-  gather,  // inputs: table, indices.
-  concat,  // ints: the axis.
-  write,   // inputs: state, rows, counts. ints: the base added to the counts. Its value is the updated state.
-  matmul,  // inputs: x, w, perhaps scales. ints: the columns that a scale covers; 0 if they are x's, 1 if w's.
-  // inputs: queries, then keys and values of each segment. ints: heads, key heads. `number`: the scale. If causal, the
-  // one segment is followed by the position and perhaps two codebooks, and the ints by the window. Or else it may
-  // be followed by a bias.
-  attention,
-  resize,   // inputs: pixels, frames. ints: whether to centre. `number`: the border.
-  routine,  // `routine`. ints: its sizes.
+  apply,      // `fn`, with NumPy's broadcasting. A cast to e4m3 may report saturation for a `watched_site`.
+  reduce,     // `reduction` of each `span` columns.
+  gather,     // Inputs: table, indices.
+  concat,     // Along `axis`.
+  write,      // The state, updated from row `offset + counts[b]` on. Inputs: state, rows, counts.
+  matmul,     // Inputs: x, w, then a scale for each `span` columns of the operands that are `scaled`.
+  attention,  // `attention`. Inputs: queries, each segment's keys and values, then a bias or a position and codebooks.
+  resize,     // `border`. Inputs: pixels, frames.
+  routine,    // `routine`, with `sizes`.
+};
+
+enum class Scaled : uint8_t { neither, x, w, both };
+
+struct AttentionAttributes {
+  int64_t heads = 1;
+  int64_t kv_heads = 1;
+  size_t segments = 1;
+  float scale = 1;
+  float softcap = 0;
+  bool biased = false;
+  std::optional<int64_t> causal_window;
+
+  bool operator==(const AttentionAttributes&) const = default;
+  // How many inputs are queries, keys or values.
+  [[nodiscard]] size_t operands() const { return 1 + 2 * segments; }
+};
+
+// What surrounds a scaled frame.
+struct Border {
+  float value = 0;
+  bool centred = true;  // Or else all of it lies above and to the left.
+
+  bool operator==(const Border&) const = default;
 };
 
 using NodeId = int32_t;
@@ -63,18 +83,29 @@ struct Node {
   DType dtype = DType::f32;
   Shape shape;
   std::vector<NodeId> inputs;
-  std::vector<int64_t> ints;
-  float number = 0;
-  float softcap = 0;  // Of an attention.
-  Fn fn{};
-  Reduction reduction{};
-  Routine routine{};
   std::optional<RowCount> length;
 
+  // Attributes. Those that its op does not name keep their defaults, so that equal nodes compare equal.
+  float scalar = 0;
+  int64_t entry = 0;
+  int64_t index = 0;
+  int64_t offset = 0;
+  Shape strides;
+  int64_t axis = 0;
+  int64_t span = 0;
+  int64_t tile = 0;
+  std::vector<int64_t> taps;
+  Fn fn{};
+  std::optional<int64_t> watched_site;
+  Reduction reduction{};
+  Scaled scaled = Scaled::neither;
+  AttentionAttributes attention;
+  Border border;
+  Routine routine{};
+  RoutineSizes sizes;
+
   bool operator==(const Node&) const = default;
-  [[nodiscard]] bool has_weight_scales() const { return op == Op::matmul && inputs.size() == 3 && ints[1] == 1; }
-  [[nodiscard]] bool is_causal() const { return op == Op::attention && ints.size() == 3; }
-  [[nodiscard]] bool is_biased() const { return op == Op::attention && !is_causal() && inputs.size() == 4; }
+  [[nodiscard]] bool applies(Fn function) const { return op == Op::apply && fn == function; }
 };
 
 class Graph;
@@ -89,6 +120,7 @@ class Value {
   [[nodiscard]] NodeId id() const { return id_; }
   [[nodiscard]] const Node& node() const;
   [[nodiscard]] Value input(size_t index) const { return {*graph_, node().inputs.at(index)}; }
+  [[nodiscard]] Op op() const { return node().op; }
   [[nodiscard]] DType dtype() const { return node().dtype; }
   [[nodiscard]] const Shape& shape() const { return node().shape; }
   [[nodiscard]] int64_t rank() const { return std::ssize(shape()); }
@@ -149,8 +181,8 @@ class Graph {
     return (*this)[id].op == Op::matmul && (*this)[(*this)[id].inputs[0]].op == Op::unfold;
   }
   [[nodiscard]] const std::string& scope_of(NodeId id) const { return scopes_[nodes_[id].scope]; }
-  [[nodiscard]] const HostTensor& contents(const Node& tensor) const { return tensors_[tensor.ints.at(0)].second; }
-  [[nodiscard]] const std::string& name_of(const Node& tensor) const { return tensors_[tensor.ints.at(0)].first; }
+  [[nodiscard]] const HostTensor& contents(const Node& tensor) const { return tensors_[tensor.index].second; }
+  [[nodiscard]] const std::string& name_of(const Node& tensor) const { return tensors_[tensor.index].first; }
   [[nodiscard]] const std::vector<Entry>& entries() const { return entries_; }
 
   // The node and all that it is made from, each once and after its inputs, without looking at or past those `known`.
@@ -166,9 +198,10 @@ class Graph {
     Node node;
     int scope = 0;
     bool constant = false;
-    int entry = -1;  // The latest that lists it.
+    int64_t entry = -1;  // The latest that lists it.
   };
 
+  [[nodiscard]] int64_t latest_entry() const { return std::ssize(entries_) - 1; }
   Entry& current_entry();
   // Adds the node to the current entry point, after any of its inputs that it lacks.
   void list(NodeId id);

@@ -19,20 +19,18 @@ struct Layout {
 };
 
 Layout layout_of(Value x) {
-  const Node& node = x.node();
-  if (node.op != Op::view) return {x, 0, dense_strides(node.shape)};
-  return {x.input(0), node.ints[0], {node.ints.begin() + 1, node.ints.end()}};
+  if (x.op() != Op::view) return {x, 0, dense_strides(x.shape())};
+  return {x.input(0), x.node().offset, x.node().strides};
 }
 
 Value view(const Layout& layout, const Shape& shape, std::optional<RowCount> length) {
-  const bool whole_rows = shape.back() == layout.base.dim(-1) && layout.strides.back() == 1;
-  if (layout.base.dtype() == DType::e2m1 && !whole_rows)
-    throw Error("a view of e2m1, which is packed, keeps rows whole");
-  std::vector<int64_t> ints(1 + layout.strides.size(), layout.offset);
-  std::ranges::copy(layout.strides, ints.begin() + 1);
-  const Value base = layout.base;
-  return base.graph().add(
-      {.op = Op::view, .dtype = base.dtype(), .shape = shape, .inputs = {base.id()}, .ints = ints, .length = length});
+  const auto& [base, offset, strides] = layout;
+  const bool whole_rows = shape.back() == base.dim(-1) && strides.back() == 1;
+  if (base.dtype() == DType::e2m1 && !whole_rows) throw Error("a view of e2m1, which is packed, keeps rows whole");
+  Node node{.op = Op::view, .dtype = base.dtype(), .shape = shape, .inputs = {base.id()}, .length = length};
+  node.offset = offset;
+  node.strides = strides;
+  return base.graph().add(std::move(node));
 }
 
 Value convert(Value x, DType dtype) {
@@ -61,7 +59,7 @@ std::optional<RowCount> common_length(std::string_view op, const std::vector<Val
 }
 
 void expect_counts(std::string_view op, Value sequences, Value counts) {
-  expect(sequences.rank() == 3 && counts.node().op == Op::input && counts.dtype() == DType::i32 &&
+  expect(sequences.rank() == 3 && counts.op() == Op::input && counts.dtype() == DType::i32 &&
              counts.shape() == Shape{sequences.dim(0)},
          op, "needs [batch, rows, columns] and an i32 input [batch]", {sequences, counts});
 }
@@ -95,7 +93,7 @@ Node attention_over(const std::vector<KeyValues>& segments, Value queries, int64
            {keys, values});
     node.inputs.insert(node.inputs.end(), {with_even_rows(keys).id(), with_even_rows(values).id()});
   }
-  node.ints = {queries.dim(2) / head_dim, kv_width / head_dim};
+  node.attention = {.heads = queries.dim(2) / head_dim, .kv_heads = kv_width / head_dim, .segments = segments.size()};
   return node;
 }
 
@@ -127,7 +125,7 @@ Value by_row(Node node, Value x, int64_t columns) {
 }
 
 Value apply(Fn fn, const std::vector<Value>& operands) {
-  Node node{.op = Op::apply, .fn = fn, .length = common_length("pointwise op", operands)};
+  Node node{.op = Op::apply, .length = common_length("pointwise op", operands), .fn = fn};
   for (const Value& x : operands) {
     node.inputs.push_back(x.id());
     if (x.rank() > std::ssize(node.shape)) node.shape.insert(node.shape.begin(), x.rank() - node.shape.size(), 1);
@@ -163,12 +161,12 @@ Value random(Value seed, const Shape& shape) {
 Value reduce(Reduction reduction, Value x, int64_t span) {
   expect(span == 0 || span > 1, "reduce", "a span covers at least two columns", {x});
   span = span == 0 ? x.dim(-1) : std::min(span, x.dim(-1));
-  return by_row({.op = Op::reduce, .ints = {span}, .reduction = reduction}, x, ceil_div(x.dim(-1), span));
+  return by_row({.op = Op::reduce, .span = span, .reduction = reduction}, x, ceil_div(x.dim(-1), span));
 }
 
 Value repeat(Value x, int64_t span, int64_t columns) {
   expect(span > 0 && ceil_div(columns, span) == x.dim(-1), "repeat", "needs one column for each span", {x});
-  return columns == x.dim(-1) ? x : by_row({.op = Op::repeat, .ints = {std::min(span, columns)}}, x, columns);
+  return columns == x.dim(-1) ? x : by_row({.op = Op::repeat, .span = std::min(span, columns)}, x, columns);
 }
 
 Value tile(Value x, int64_t columns) {
@@ -221,7 +219,7 @@ Value concat(const std::vector<Value>& parts, int64_t axis) {
   const Value first = parts[0];
   if (axis < 0) axis += first.rank();
   expect(axis >= 0 && axis < first.rank(), "concat", "the axis must exist", parts);
-  Node node{.op = Op::concat, .dtype = first.dtype(), .shape = first.shape(), .ints = {axis}};
+  Node node{.op = Op::concat, .dtype = first.dtype(), .shape = first.shape(), .axis = axis};
   node.shape[axis] = 0;
   for (const Value& part : parts) {
     Shape others = part.shape();
@@ -270,17 +268,15 @@ Value with_length(Value x, Value counts, int64_t base) {
 }
 
 Value write(Value state, Value rows, Value counts, int64_t base) {
-  const auto is_state = [](Value x) { return x.node().op == Op::state || x.node().op == Op::write; };
+  const auto is_state = [](Value x) { return x.op() == Op::state || x.op() == Op::write; };
   expect_counts("write", rows, counts);
   expect(is_state(state) && state.rank() == 3 && state.dim(0) == rows.dim(0) && state.dim(1) >= rows.dim(1) &&
              state.dim(2) == rows.dim(2),
          "write", "needs a state [batch, capacity, columns] that matches the rows", {state, rows});
   expect(!is_state(layout_of(rows).base), "write", "the rows must be computed, not a view of state", {state, rows});
-  return state.graph().add({.op = Op::write,
-                            .dtype = state.dtype(),
-                            .shape = state.shape(),
-                            .inputs = {state.id(), rows.id(), counts.id()},
-                            .ints = {base}});
+  const std::vector inputs{state.id(), rows.id(), counts.id()};
+  return state.graph().add(
+      {.op = Op::write, .dtype = state.dtype(), .shape = state.shape(), .inputs = inputs, .offset = base});
 }
 
 Value matmul(Value x, Value w) {
@@ -288,20 +284,20 @@ Value matmul(Value x, Value w) {
     return v.dtype() == DType::f32 || v.dtype() == DType::bf16 || v.dtype() == DType::e4m3 || v.dtype() == DType::i8;
   };
   expect(w.rank() == 2 && w.dim(1) == x.dim(-1) && suits(x) && suits(w), "matmul",
-         "needs floating-point or i8 [..., depth] and [outputs, depth]", {x, w});
+         "needs floating-point or i8 [..., K] and [outputs, K]", {x, w});
   return by_row({.op = Op::matmul, .inputs = {with_even_rows(w).id()}}, with_even_rows(x), w.dim(0));
 }
 
 Value convolve(Value x, Value w, const std::vector<int64_t>& taps) {
   expect(!taps.empty() && !x.node().length, "convolve", "needs a tap, and rows that have no length", {x});
-  const int64_t depth = x.dim(-1) * std::ssize(taps);
-  return matmul(by_row({.op = Op::unfold, .dtype = x.dtype(), .ints = taps}, with_even_rows(x), depth), w);
+  const int64_t k = x.dim(-1) * std::ssize(taps);
+  return matmul(by_row({.op = Op::unfold, .dtype = x.dtype(), .taps = taps}, with_even_rows(x), k), w);
 }
 
 Value attention(Value queries, const std::vector<KeyValues>& segments, int64_t head_dim) {
   expect(segments.size() == 1 || segments.size() == 2, "attention", "needs one or two segments", {queries});
   Node node = attention_over(segments, queries, head_dim);
-  node.number = static_cast<float>(1 / std::sqrt(head_dim));
+  node.attention.scale = static_cast<float>(1 / std::sqrt(head_dim));
   return by_row(std::move(node), with_even_rows(queries), queries.dim(2));
 }
 
@@ -313,15 +309,16 @@ Value attention(Value queries, const KeyValues& segment, int64_t head_dim, const
   if (scores.softcap != 0 && (!std::isnormal(scores.softcap) || scores.softcap < 0)) {
     throw Error("attention: the softcap must be positive and finite, or 0 for none; found {}", scores.softcap);
   }
-  node.number = scores.scale;
-  node.softcap = scores.softcap;
+  node.attention.scale = scores.scale;
+  node.attention.softcap = scores.softcap;
   if (const std::optional<Value>& bias = scores.bias) {
     const auto spans = [&](int64_t axis, int64_t size) { return bias->dim(axis) == 1 || bias->dim(axis) == size; };
-    expect(bias->rank() == 4 && spans(0, queries.dim(0)) && spans(1, node.ints[0]) && spans(2, queries.dim(1)) &&
-               bias->dim(3) == segment.keys.dim(1),
+    expect(bias->rank() == 4 && spans(0, queries.dim(0)) && spans(1, node.attention.heads) &&
+               spans(2, queries.dim(1)) && bias->dim(3) == segment.keys.dim(1),
            "attention", "needs a bias [batch or 1, heads or 1, queries or 1, keys]", {queries, segment.keys, *bias});
     const bool suits = bias->dtype() == DType::f32 && layout_of(*bias).strides.back() == 1;
     node.inputs.push_back((suits ? *bias : convert(*bias, DType::f32)).id());
+    node.attention.biased = true;
   }
   return by_row(std::move(node), with_even_rows(queries), queries.dim(2));
 }
@@ -342,23 +339,18 @@ Value causal_attention(Value queries, const Cache& cache, Value position, int64_
              0 < window && window <= keys.dim(1),
          "attention", "needs rings of whole heads that hold the window, and a whole number of query heads for each",
          {queries, keys, values});
-  Node node{.op = Op::attention,
-            .inputs = {with_even_rows(keys).id(), with_even_rows(values).id(), position.id()},
-            .ints = {queries.dim(2) / head_dim, kv_heads, window},
-            .number = scale};
+  Node node{.op = Op::attention, .inputs = {with_even_rows(keys).id(), with_even_rows(values).id(), position.id()}};
+  node.attention = {.heads = queries.dim(2) / head_dim, .kv_heads = kv_heads, .scale = scale, .causal_window = window};
   if (codebooks) node.inputs.insert(node.inputs.end(), {codebooks->keys.id(), codebooks->values.id()});
   return by_row(std::move(node), with_even_rows(queries), queries.dim(2));
 }
 
 Value resize(Value pixels, Value frames, int64_t height, int64_t width, Border border) {
   expect(pixels.dtype() == DType::u8 && pixels.rank() == 1 && frames.dtype() == DType::i32 && frames.rank() == 2 &&
-             frames.dim(1) == 5 && pixels.node().op == Op::input && frames.node().op == Op::input,
+             frames.dim(1) == 5 && pixels.op() == Op::input && frames.op() == Op::input,
          "resize", "needs inputs u8 [bytes] and i32 [n, 5]", {pixels, frames});
-  return pixels.graph().add({.op = Op::resize,
-                             .shape = {frames.dim(0), height, width, 3},
-                             .inputs = {pixels.id(), frames.id()},
-                             .ints = {border.centred ? 1 : 0},
-                             .number = border.value});
+  const Shape shape{frames.dim(0), height, width, 3};
+  return pixels.graph().add({.op = Op::resize, .shape = shape, .inputs = {pixels.id(), frames.id()}, .border = border});
 }
 
 }  // namespace tachy

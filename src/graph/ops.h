@@ -22,6 +22,7 @@ inline Value operator/(float a, Value b) { return b.graph().scalar(a) / b; }
 inline Value maximum(Value a, float b) { return apply(Fn::maximum, {a, a.graph().scalar(b)}); }
 inline Value minimum(Value a, Value b) { return apply(Fn::maximum, {a * -1, b * -1}) * -1; }
 inline Value less(Value a, Value b) { return apply(Fn::less, {a, b}); }
+inline Value logical_not(Value condition) { return condition * -1 + 1; }  // Of a 1 or a 0.
 inline Value rsqrt(Value x) { return apply(Fn::rsqrt, {x}); }
 inline Value exp(Value x) { return apply(Fn::exp, {x}); }
 inline Value log(Value x) { return apply(Fn::log, {x}); }
@@ -67,7 +68,7 @@ Value with_length(Value x, Value counts, int64_t base = 0);
 // state, which later ops must read in place of `state`.
 Value write(Value state, Value rows, Value counts, int64_t base = 0);
 
-// x [..., depth] times the transpose of w [outputs, depth].
+// x [..., K] times the transpose of w [outputs, K].
 Value matmul(Value x, Value w);
 // A convolution along the rows of x [..., channels], counted in row-major order: row r is the product of w
 // [outputs, taps * channels] with rows `r + taps[0]`, `r + taps[1]`... side by side. Past x's ends lie zeros.
@@ -99,11 +100,6 @@ struct Cache {
 Value causal_attention(Value queries, const Cache& cache, Value position, int64_t window, int64_t head_dim,
                        float scale);
 
-// What surrounds a scaled frame.
-struct Border {
-  float value = 0;
-  bool centred = true;  // Or else all of it lies above and to the left.
-};
 // Frames of any size as images [n, height, width, 3] in [0, 1]. `pixels` is u8 [bytes]; a row of `frames`, i32 [n, 5],
 // holds a frame's offset in it, its height and width, and the height and width to scale it to before it is padded.
 Value resize(Value pixels, Value frames, int64_t height, int64_t width, Border border = {});

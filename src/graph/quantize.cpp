@@ -31,7 +31,25 @@ Value spread(Value of_blocks, Format format, int64_t columns) {
 }
 
 // `condition` is 1 or 0. It is exact if both are finite.
-Value select(Value condition, Value yes, Value no) { return yes * condition + no * (condition * -1 + 1); }
+Value select(Value condition, Value yes, Value no) { return yes * condition + no * logical_not(condition); }
+
+Value largest_of_tensor(Value x) {
+  constexpr int64_t kSpan = 4096;  // What one block of a GPU's threads takes.
+  do {
+    x = reduce(Reduction::max_abs, x, kSpan);
+    x = reshape(x, {element_count(x.shape())});
+  } while (x.dim(0) > 1);
+  return x;
+}
+
+// The MX specification's: the largest magnitude's exponent becomes the largest code's, so some values may saturate.
+Value floor_of_blocks(Value x, Format format) {
+  if (traits(format).scales != DType::e8m0) throw Error("the rule 'floor' is for mxfp8 and mxfp4 alone");
+  // Just over half of a number rounds up to the power of two at or below it.
+  const Value power = cast(largest_of_blocks(x, format) * std::nextafter(0.5F, 1.0F), DType::e8m0);
+  const float largest = traits(format).largest;
+  return power * std::scalbn(largest, -std::ilogb(largest));
+}
 
 }  // namespace
 
@@ -47,16 +65,6 @@ std::optional<Format> format_with(DType codes, DType scales) {
   const auto* found =
       std::ranges::find_if(kFormats, [&](const auto& form) { return form.codes == codes && form.scales == scales; });
   return found == kFormats.end() ? std::nullopt : std::optional(static_cast<Format>(found - kFormats.begin()));
-}
-
-std::optional<Format> format_of(Precision precision) {
-  if (precision <= Precision::bf16) return std::nullopt;
-  const std::string_view name = kPrecisionNames.at(static_cast<size_t>(precision));
-  return format_named(name.substr(0, name.find('-')));
-}
-
-Precision precision_of(Format format) {
-  return static_cast<Precision>(std::ranges::find(kPrecisionNames, traits(format).name) - kPrecisionNames.begin());
 }
 
 Quantized quantize(Value x, Format format, Value ranges, std::optional<Value> whole_range) {
@@ -100,26 +108,9 @@ Value swizzle(Value scales) {
 
 Value largest_of_blocks(Value x, Format format) { return by_block(Reduction::max_abs, x, format); }
 
-Value largest_of_tensor(Value x) {
-  constexpr int64_t kSpan = 4096;  // What one block of a GPU's threads takes.
-  do {
-    x = reduce(Reduction::max_abs, x, kSpan);
-    x = reshape(x, {element_count(x.shape())});
-  } while (x.dim(0) > 1);
-  return x;
-}
-
 Value static_of_blocks(Value x, Format format, Value ranges) {
   const Value largest = largest_of_blocks(x, format);
   return ranges + less(largest, largest) * largest;
-}
-
-Value floor_of_blocks(Value x, Format format) {
-  if (traits(format).scales != DType::e8m0) throw Error("the rule 'floor' is for mxfp8 and mxfp4 alone");
-  // Just over half of a number rounds up to the power of two at or below it.
-  const Value power = cast(largest_of_blocks(x, format) * std::nextafter(0.5F, 1.0F), DType::e8m0);
-  const float largest = traits(format).largest;
-  return power * std::scalbn(largest, -std::ilogb(largest));
 }
 
 Value second_largest_of_blocks(Value x, Format format) {
@@ -127,13 +118,11 @@ Value second_largest_of_blocks(Value x, Format format) {
   const Value largest = largest_of_blocks(x, format);
   const Value is_smaller = less(apply(Fn::maximum, {x, x * -1}), spread(largest, format, x.dim(-1)));
   const Value second = by_block(Reduction::max_abs, x * is_smaller, format);
-  const Value is_alone = less(by_block(Reduction::sum, is_smaller * -1 + 1, format), graph.scalar(2));
+  const Value is_alone = less(by_block(Reduction::sum, logical_not(is_smaller), format), graph.scalar(2));
   return select(is_alone * less(graph.scalar(0), second), second, largest);
 }
 
-Value least_squares_of_blocks(Value x, Format format) { return least_squares_within(x, format, std::nullopt); }
-
-Value least_squares_within(Value x, Format format, std::optional<Value> whole_range) {
+Value least_squares_of_blocks(Value x, Format format, std::optional<Value> whole_range) {
   const Value largest = largest_of_blocks(x, format);
   // In units of the block's largest magnitude, whose square may overflow or vanish.
   const Value unit = spread(1 / maximum(largest, kSmallestTensorScale), format, x.dim(-1));

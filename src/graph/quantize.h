@@ -22,10 +22,6 @@ const FormatTraits& traits(Format format);
 // Throws if there is none.
 Format format_named(std::string_view name);
 std::optional<Format> format_with(DType codes, DType scales);
-// Of a precision's weights; fp32 and bf16 have none.
-std::optional<Format> format_of(Precision precision);
-// The one that simulates nothing.
-Precision precision_of(Format format);
 
 // A value is its code, times its block's scale, times the tensor's. NaN in a block makes its scale NaN.
 struct Quantized {
@@ -45,19 +41,14 @@ Value swizzle(Value scales);
 
 // Scale rules, which give ranges. `minimum` with a constant clips any of these.
 Value largest_of_blocks(Value x, Format format);
-Value largest_of_tensor(Value x);
 // The given ranges, but NaN for a block that holds NaN or infinity.
 Value static_of_blocks(Value x, Format format, Value ranges);
-// The MX specification's: the largest magnitude's exponent becomes the largest code's, so some values may saturate.
-Value floor_of_blocks(Value x, Format format);
 // So that a lone outlier saturates. If it is zero, the largest.
 Value second_largest_of_blocks(Value x, Format format);
-// Of nine multiples of the largest magnitude, the first with the least squared error.
-Value least_squares_of_blocks(Value x, Format format);
-// The same, if `quantize` will be given this `whole_range`.
-Value least_squares_within(Value x, Format format, std::optional<Value> whole_range);
+// Of nine multiples of the largest magnitude, the first with the least squared error. `whole_range` is `quantize`'s.
+Value least_squares_of_blocks(Value x, Format format, std::optional<Value> whole_range = {});
 
-// The same five, as users choose among them.
+// The rules that users choose among.
 std::optional<Rule> find_rule(std::string_view name);
 Value ranges_by(Rule rule, Value x, Format format);
 

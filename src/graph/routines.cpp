@@ -37,11 +37,11 @@ Groups group_one_row(Value choices, int64_t count) {
 
 // The `select` that w is, or is rows of.
 std::optional<Value> selection_of(Value w) {
-  if (w.node().op == Op::view) w = w.input(0);
-  return w.node().op == Op::select ? std::optional(w) : std::nullopt;
+  if (w.op() == Op::view) w = w.input(0);
+  return w.op() == Op::select ? std::optional(w) : std::nullopt;
 }
 
-int64_t first_row_of(Value w) { return w.node().op == Op::view ? w.node().ints[0] / w.dim(1) : 0; }
+int64_t first_row_of(Value w) { return w.op() == Op::view ? w.node().offset / w.dim(1) : 0; }
 
 }  // namespace
 
@@ -65,8 +65,8 @@ Groups group_rows(Value choices, int64_t count) {
                                  .dtype = DType::i32,
                                  .shape = {layout.size},
                                  .inputs = {with_even_rows(choices).id()},
-                                 .ints = {count, layout.tile},
-                                 .routine = Routine::group});
+                                 .routine = Routine::group,
+                                 .sizes = {.groups = count, .tile = layout.tile}});
   const Value slots = reshape(slice(table, 0, layout.slots, layout.sources), choices.shape());
   return {count, layout.tile, length ? with_length(slots, {graph, length->counts}, length->base) : slots,
           slice(table, 0, layout.sources, layout.groups), slice(table, 0, layout.groups, layout.size)};
@@ -78,7 +78,7 @@ Value select(Value stack, const Groups& groups) {
                             .dtype = stack.dtype(),
                             .shape = {stack.dim(0) / groups.count, stack.dim(1)},
                             .inputs = {with_even_rows(stack).id(), groups.groups.id()},
-                            .ints = {groups.tile}});
+                            .tile = groups.tile});
 }
 
 Value stack_behind(Value w) {
@@ -90,7 +90,7 @@ Value select_like(Value w, Value stack) {
   const std::optional<Value> selection = selection_of(w);
   if (!selection) return stack;
   const Groups groups{
-      .count = stack.dim(0) / selection->dim(0), .tile = selection->node().ints[0], .groups = selection->input(1)};
+      .count = stack.dim(0) / selection->dim(0), .tile = selection->node().tile, .groups = selection->input(1)};
   return slice(select(stack, groups), 0, first_row_of(w), first_row_of(w) + w.dim(0));
 }
 
@@ -104,7 +104,7 @@ Value as_output_factors(Value w) {
 
 Value hadamard(Value x, int64_t head_dim) {
   expect_heads("hadamard", x, head_dim);
-  return by_routine(Routine::hadamard, {.ints = {head_dim}}, x, x.dim(-1));
+  return by_routine(Routine::hadamard, {.sizes = {head_dim}}, x, x.dim(-1));
 }
 
 Value encode(Value x, int64_t head_dim, Value codebook) {
@@ -112,7 +112,7 @@ Value encode(Value x, int64_t head_dim, Value codebook) {
   const int64_t size = codebook.dim(0);
   expect(codebook.dtype() == DType::f32 && codebook.rank() == 1 && (size == 4 || size == 8 || size == 16), "encode",
          "needs a codebook of 4, 8 or 16 f32", {codebook});
-  return by_routine(Routine::encode, {.dtype = DType::u8, .inputs = {codebook.id()}, .ints = {head_dim}}, x,
+  return by_routine(Routine::encode, {.dtype = DType::u8, .inputs = {codebook.id()}, .sizes = {head_dim}}, x,
                     x.dim(-1) / head_dim * coded_bytes(head_dim, size));
 }
 

@@ -15,18 +15,18 @@ size_t hash_of(std::span<const T> elements) {
 
 // Follows views and copies back to the matrix that they show, and gives its row for each of w's.
 std::optional<std::pair<Value, std::vector<int64_t>>> trace_rows(Value w) {
-  const int64_t depth = w.dim(1);
+  const int64_t k = w.dim(1);
   std::vector<int64_t> rows(w.dim(0));
   std::iota(rows.begin(), rows.end(), 0);
-  for (; w.node().op == Op::view || (w.node().op == Op::apply && w.node().fn == Fn::to_f32); w = w.input(0)) {
-    if (w.node().op != Op::view) continue;
-    const std::vector<int64_t>& layout = w.node().ints;
-    if (w.input(0).dim(-1) != depth || layout.back() != 1) return std::nullopt;
+  for (; w.op() == Op::view || w.node().applies(Fn::to_f32); w = w.input(0)) {
+    if (w.op() != Op::view) continue;
+    const Shape& strides = w.node().strides;
+    if (w.input(0).dim(-1) != k || strides.back() != 1) return std::nullopt;
     for (int64_t& row : rows) {
-      int64_t offset = layout[0];
-      for (int64_t axis = w.rank() - 2; axis >= 0; row /= w.dim(axis--)) offset += row % w.dim(axis) * layout[1 + axis];
-      if (offset % depth != 0) return std::nullopt;
-      row = offset / depth;
+      int64_t offset = w.node().offset;
+      for (int64_t axis = w.rank() - 2; axis >= 0; row /= w.dim(axis--)) offset += row % w.dim(axis) * strides[axis];
+      if (offset % k != 0) return std::nullopt;
+      row = offset / k;
     }
   }
   return std::pair(w, std::move(rows));
@@ -44,11 +44,9 @@ Value take_rows(Value tensor, std::span<const int64_t> rows) {
                       HostTensor::from(tensor.dtype(), {std::ssize(rows), tensor.dim(1)}, std::move(taken)));
 }
 
-bool is_product(Value x) { return x.node().op == Op::apply && x.node().fn == Fn::multiply; }
-
 // If x is a matrix times a tensor of this shape, it becomes the matrix, and the tensor is returned.
 std::optional<Value> take_factor(Value& x, const Shape& shape) {
-  if (!is_product(x) || x.input(1).node().op != Op::tensor || x.input(1).shape() != shape) return std::nullopt;
+  if (!x.node().applies(Fn::multiply) || x.input(1).op() != Op::tensor || x.input(1).shape() != shape) return {};
   return std::exchange(x, x.input(0)).input(1);
 }
 
@@ -71,12 +69,12 @@ std::optional<QuantizedWeights> find_stored(Value w) {
   auto& [matrix, rows] = *traced;
   const std::optional<Value> input_factors = take_factor(matrix, {w.dim(1)});
   const std::optional<Value> tensor_scale = take_factor(matrix, {1});
-  if (!is_product(matrix) || matrix.input(1).node().op != Op::repeat) return std::nullopt;
+  if (!matrix.node().applies(Fn::multiply) || matrix.input(1).op() != Op::repeat) return std::nullopt;
   const Value codes = matrix.input(0);
   const Value scales = matrix.input(1).input(0);
   const std::optional<Format> format = format_with(codes.dtype(), scales.dtype());
-  if (codes.node().op != Op::tensor || scales.node().op != Op::tensor || !format ||
-      matrix.input(1).node().ints[0] != traits(*format).block_in(w.dim(1))) {
+  if (codes.op() != Op::tensor || scales.op() != Op::tensor || !format ||
+      matrix.input(1).node().span != traits(*format).block_in(w.dim(1))) {
     return std::nullopt;
   }
   return QuantizedWeights{{*format, take_rows(codes, rows), take_rows(scales, rows), tensor_scale}, input_factors};

@@ -12,7 +12,7 @@ Value add_stored(Graph& graph, const std::string& name, const StoredMatrix& matr
 
 struct QuantizedWeights {
   Quantized matrix;
-  std::optional<Value> input_factors;  // [depth]. They multiply the matmul's input.
+  std::optional<Value> input_factors;  // [K]. They multiply the matmul's input.
 };
 
 // If `w` is rows of a result of `add_stored`, in any order, and its scales are those of a format.

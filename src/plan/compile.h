@@ -27,8 +27,7 @@ inline constexpr auto kSaturated = "saturated";
 struct PlanOptions {
   Precision precision = Precision::fp32;
   bool block_scales = true;  // Whether FP8 activations may have several scales a row. Vendor matmuls take only one.
-  bool as_stored =
-      false;  // Whether weights keep their checkpoint's format, or else bf16, unless a site says otherwise.
+  bool as_stored = false;    // Whether weights keep their checkpoint's format, or else bf16, unless a site has its own.
   std::vector<Site> sites;
   std::vector<Override> overrides;
   Instrument instrument = Instrument::none;

@@ -7,6 +7,8 @@
 namespace tachy {
 namespace {
 
+constexpr double kFlopsPerProduct = 2;  // A multiply and an add.
+
 int64_t distinct_elements(const View& view) {
   int64_t count = 1;
   for (size_t axis = 0; axis < view.shape.size(); ++axis) count *= view.strides[axis] == 0 ? 1 : view.shape[axis];
@@ -48,7 +50,7 @@ Cost cost(const Step& step, int64_t positions) {
     total.operands = matmul->x.dtype;
     for (const Matmul::Part& part : matmul->parts) {
       const int64_t results = element_count(part.epilogue.domain) * std::ssize(part.first_rows);
-      total.flops += 2.0 * static_cast<double>(results * matmul->w.shape[1]);
+      total.flops += kFlopsPerProduct * static_cast<double>(results * matmul->w.shape[1]);
     }
     if (const std::optional<Matmul::Routing>& routing = matmul->routing) {
       const int64_t rows = matmul->x.shape[0] / routing->tile * routing->stride;
@@ -58,13 +60,14 @@ Cost cost(const Step& step, int64_t positions) {
   } else if (const auto* attention = std::get_if<Attention>(&step.work)) {
     total.operands = attention->queries.dtype;
     const int64_t keys = attention->causal ? std::min(attention->causal->window, positions) : key_count(*attention);
-    total.flops = 4.0 * static_cast<double>(element_count(attention->queries.shape) * keys);
+    // Two matmuls of the same size: queries by keys, and probabilities by values.
+    total.flops = 2 * kFlopsPerProduct * static_cast<double>(element_count(attention->queries.shape) * keys);
     if (attention->causal) {
       touch_only(attention->segments[0].keys, 1, keys + attention->queries.shape[1] - 1);
       touch_only(attention->segments[0].values, 1, keys + attention->queries.shape[1] - 1);
     }
   } else if (const auto* resize = std::get_if<Resize>(&step.work)) {
-    // The frames' true size comes with the request; each output reads at most four pixels.
+    // The frames' true size comes with the request; each bilinear output reads at most four bytes.
     total.bytes += static_cast<double>(4 * element_count(resize->images.shape)) - distinct_bytes(resize->pixels);
   }
   return total;
@@ -106,10 +109,11 @@ std::string describe(const Step& step) {
 
 double floor_ms(const Cost& cost, const Peaks& peaks) {
   const double teraflops = cost.operands == DType::i8     ? peaks.int8_teraops
-                           : cost.operands == DType::e2m1 ? 2 * peaks.fp8_teraflops
+                           : cost.operands == DType::e2m1 ? 2 * peaks.fp8_teraflops  // FP4 runs at twice FP8's rate.
                            : cost.operands == DType::e4m3 ? peaks.fp8_teraflops
                            : cost.operands == DType::bf16 ? peaks.bf16_teraflops
                                                           : peaks.f32_teraflops;
+  // A teraflop a second is 1e9 flops a millisecond, and a gigabyte a second 1e6 bytes.
   return std::max(cost.flops / (teraflops * 1e9), cost.bytes / (peaks.gigabytes * 1e6));
 }
 

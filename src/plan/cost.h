@@ -15,7 +15,7 @@ struct Cost {
 
 // The most that a GPU moves and computes in a second.
 struct Peaks {
-  double gigabytes = 0;
+  double gigabytes = 0;  // Of memory traffic.
   double f32_teraflops = 0;
   double bf16_teraflops = 0;
   double fp8_teraflops = 0;

@@ -13,13 +13,11 @@ namespace {
 
 constexpr int64_t kMostPartialSums = 128;
 
-bool is(Value x, Fn fn) { return x.node().op == Op::apply && x.node().fn == fn; }
-
 // Whether x is `operand fn row`, with a row of constants or a choice among such rows.
 bool applies_row(Value x, Fn fn) {
-  if (!is(x, fn)) return false;
+  if (!x.node().applies(fn)) return false;
   const Value row = x.input(1);
-  const bool chosen = row.node().op == Op::choose;
+  const bool chosen = row.op() == Op::choose;
   return x.graph().is_constant(chosen ? row.input(0).id() : row.id()) && (chosen || row_count(row.shape()) == 1) &&
          row.dim(-1) == x.dim(-1) && x.input(0).shape() == x.shape();
 }
@@ -47,12 +45,13 @@ std::optional<Value> multiply_first(Value x, Value w) {
   std::optional<Value> scale;
   if (applies_row(x, Fn::add)) std::tie(x, shift) = std::pair(x.input(0), x.input(1));
   if (applies_row(x, Fn::multiply)) std::tie(x, scale) = std::pair(x.input(0), x.input(1));
-  if (!is(x, Fn::multiply) || !follows_from_row_sum(x.graph(), x.input(1).id()) || x.input(0).shape() != x.shape())
+  if (!x.node().applies(Fn::multiply) || !follows_from_row_sum(x.graph(), x.input(1).id()) ||
+      x.input(0).shape() != x.shape())
     return std::nullopt;
   const Value product = matmul(scale ? x.input(0) * *scale : x.input(0), w) * x.input(1);
   if (!shift) return product;
   return product +
-         (shift->node().op == Op::choose ? choose(matmul(shift->input(0), w), shift->input(1)) : matmul(*shift, w));
+         (shift->op() == Op::choose ? choose(matmul(shift->input(0), w), shift->input(1)) : matmul(*shift, w));
 }
 
 }  // namespace
@@ -72,7 +71,7 @@ std::vector<bool> find_deferred(const Graph& graph) {
   std::vector<bool> deferred(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
-    if (node.op != Op::apply || node.fn != Fn::multiply || graph[node.inputs[0]].op != Op::matmul) continue;
+    if (!node.applies(Fn::multiply) || graph[node.inputs[0]].op != Op::matmul) continue;
     if (follows_from_row_sum(graph, node.inputs[1])) deferred[node.inputs[0]] = true;
   }
   return deferred;

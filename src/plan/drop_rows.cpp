@@ -28,8 +28,9 @@ bool keeps_rows(const Graph& graph, NodeId id, size_t index) {
     case Op::tile:
     case Op::reduce: return true;
     case Op::matmul:
-      return index == 0 && node.inputs.size() == 2 && !graph.is_convolution(id) && graph.is_constant(node.inputs[1]);
-    case Op::attention: return index == 0 ? !node.is_causal() : index == 3 && node.is_biased();
+      return index == 0 && node.scaled == Scaled::neither && !graph.is_convolution(id) &&
+             graph.is_constant(node.inputs[1]);
+    case Op::attention: return index == 0 ? !node.attention.causal_window : index == 3 && node.attention.biased;
     default: return false;
   }
 }
@@ -73,7 +74,7 @@ Graph drop_rows(const Graph& graph) {
     };
     if (const std::optional<int64_t> first = first_row(graph, old); first && narrowed[old.inputs[0]]) {
       const Value rows = rows_of(0, *first, old.shape[1]);
-      const int64_t column = old.ints[0] % rows.dim(2);
+      const int64_t column = old.offset % rows.dim(2);
       return old.shape[2] == rows.dim(2) ? rows : slice(rows, 2, column, column + old.shape[2]);
     }
     if (const std::optional<Rows>& rows = narrowed[id]) {

@@ -11,7 +11,7 @@ Graph drop_unused(const Graph& graph) {
     const Node& node = graph[id];
     if (node.op == Op::input || node.op == Op::write) needed[id] = true;
     // A cast that reports saturation, of a multiple of a value, lasts as long as that value.
-    if (node.op == Op::apply && !node.ints.empty() && needed[graph[node.inputs[0]].inputs[0]]) needed[id] = true;
+    if (node.watched_site && needed[graph[node.inputs[0]].inputs[0]]) needed[id] = true;
     if (!needed[id]) continue;
     for (const NodeId input : node.inputs) needed[input] = true;
   }

@@ -11,7 +11,7 @@ namespace tachy {
 inline constexpr int64_t kFewRows = 64;
 
 // A matmul's epilogue sees a tile, never a whole row: this many neighbouring columns. Few rows need many narrow tiles
-// to occupy a card, and a gated pair halves those.
+// to occupy a GPU, and a gated pair halves those.
 constexpr int64_t epilogue_span(int64_t rows, bool paired) { return rows > kFewRows ? 128 : paired ? 32 : 64; }
 
 // If x will be computed in an epilogue, the columns that a reduction there covers. A wrong guess costs a step, no more.

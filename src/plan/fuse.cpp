@@ -33,17 +33,17 @@ Shape one_per_span(Shape domain, int64_t span) {
 NodeId see_through(const Graph& graph, NodeId id) {
   const Node& node = graph[id];
   if (node.op != Op::view || node.shape != graph[node.inputs[0]].shape) return id;
-  return std::ranges::equal(std::span(node.ints).subspan(1), dense_strides(node.shape)) ? node.inputs[0] : id;
+  return node.strides == dense_strides(node.shape) ? node.inputs[0] : id;
 }
 
 bool is_inline(const Graph& graph, NodeId id) { return is_inline(graph, id, kLongestInline); }
 
 std::pair<NodeId, int64_t> stack_of(const Graph& graph, NodeId w) {
   const Node& node = graph[w];
-  const int64_t depth = node.shape[1];
+  const int64_t k = node.shape[1];
   const bool is_rows = node.op == Op::view && graph[node.inputs[0]].shape.size() == 2 &&
-                       graph[node.inputs[0]].shape[1] == depth && node.ints[0] % depth == 0 && node.ints[1] == depth;
-  return is_rows ? std::pair(node.inputs[0], node.ints[0] / depth) : std::pair(w, int64_t{0});
+                       graph[node.inputs[0]].shape[1] == k && node.offset % k == 0 && node.strides[0] == k;
+  return is_rows ? std::pair(node.inputs[0], node.offset / k) : std::pair(w, int64_t{0});
 }
 
 int64_t Fusion::Part::span_of(const Shape& shape) const {
@@ -90,7 +90,7 @@ Fusion::Fusion(const Graph& graph, std::span<const NodeId> nodes, std::span<cons
       int64_t start = 0;
       for (const NodeId input : node.inputs) {
         deliver({input, id, start});
-        start += graph[input].shape[node.ints[0]];
+        start += graph[input].shape[node.axis];
       }
     } else if (node.op == Op::write) {
       deliver({node.inputs[1], id});
@@ -134,8 +134,7 @@ void Fusion::add_pointwise(NodeId id) {
       const NodeId narrow = see_through(graph_, operand.inputs[0]);
       const std::optional<Home> at = home(narrow);
       const Part* part = at ? &groups_[at->group].parts[at->part] : nullptr;
-      if (part && part->domain == operand.shape &&
-          (part->span == operand.ints[0] || part->short_span == operand.ints[0]))
+      if (part && part->domain == operand.shape && (part->span == operand.span || part->short_span == operand.span))
         return operands.push_back(narrow);
     }
     if (!is_inline(graph_, input)) {
@@ -153,7 +152,7 @@ void Fusion::add_pointwise(NodeId id) {
   for (const NodeId operand : operands) latest = std::max(latest, homes_[operand].group);
   std::erase_if(operands, [&](NodeId operand) { return homes_[operand].group < latest; });
   if (enabled_ && latest > last_stored && try_join(id, latest, operands)) return;
-  const Part own = node.op == Op::reduce ? Part{.domain = graph_[node.inputs[0]].shape, .span = node.ints[0]}
+  const Part own = node.op == Op::reduce ? Part{.domain = graph_[node.inputs[0]].shape, .span = node.span}
                                          : Part{.domain = node.shape};
   if (enabled_ && std::max(latest, last_stored) + 1 < std::ssize(groups_) && try_join_last(id, own)) return;
   homes_[id] = start_group(id, own);
@@ -182,10 +181,10 @@ bool Fusion::try_join(NodeId id, int group, std::span<const NodeId> from_registe
 
   if (node.op == Op::reduce) {
     const Node& first = graph_[groups_[group].first];
-    const int64_t span = node.ints[0];
+    const int64_t span = node.span;
     int64_t visible = span;
     if (first.op == Op::matmul) visible = epilogue_span(row_count(domain), parts[index].results.size() == 2);
-    if (first.op == Op::attention) visible = domain.back() / first.ints[0];
+    if (first.op == Op::attention) visible = domain.back() / first.attention.heads;
     if (graph_[node.inputs[0]].shape != domain || span != std::min(visible, domain.back())) return false;
     if (!parts[index].add_span(span)) return false;
   } else if (node.shape != domain) {
@@ -218,7 +217,7 @@ void Fusion::add_matmul(NodeId id) {
   for (const NodeId input : node.inputs) store(input);
   std::vector<NodeId> operands = node.inputs;
   operands[1] = stack_of(graph_, operands[1]).first;
-  if (node.has_weight_scales()) operands[2] = stack_of(graph_, operands[2]).first;
+  if (node.scaled == Scaled::w) operands[2] = stack_of(graph_, operands[2]).first;
   const Part part{.domain = node.shape, .results = {id}, .members = {id}};
   const auto sibling = matmul_groups_.find(operands);
   if (enabled_ && sibling != matmul_groups_.end() && groups_[sibling->second].parts[0].results.size() == 1) {

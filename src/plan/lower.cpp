@@ -60,10 +60,7 @@ class Sequence {
   View view_of(NodeId id) {
     const Node& node = graph_[id];
     if (node.op == Op::write || node.op == Op::select || node.op == Op::unfold) return view_of(node.inputs[0]);
-    if (node.op == Op::view) {
-      return {view_of(node.inputs[0]).buffer, node.dtype, node.ints[0], node.shape,
-              Shape(node.ints.begin() + 1, node.ints.end())};
-    }
+    if (node.op == Op::view) return {view_of(node.inputs[0]).buffer, node.dtype, node.offset, node.shape, node.strides};
     Region region = node.op == Op::input ? Region::input : Region::scratch;
     if (node.op == Op::state) region = Region::state;
     if (node.op == Op::tensor || is_folded(id)) region = Region::setup;  // `place` keeps what entry points read.
@@ -109,7 +106,7 @@ class Sequence {
 
   std::optional<Matmul::Routing> routing_of(const Node& weights) {
     if (weights.op != Op::select) return std::nullopt;
-    Matmul::Routing routing{view_of(weights.inputs[1]), weights.ints[0], weights.shape[0]};
+    Matmul::Routing routing{view_of(weights.inputs[1]), weights.tile, weights.shape[0]};
     if (routing.tile > 1) routing.used = {routing.groups.buffer};  // See `GroupLayout`.
     return routing;
   }
@@ -134,31 +131,29 @@ class Sequence {
       if (matmul.parts.empty()) return step;
       matmul.x = as_matrix(input(0));
       matmul.w = view_of(stack_of(graph_, node.inputs[1]).first);
-      if (node.has_weight_scales()) {
-        matmul.w_scales = view_of(stack_of(graph_, node.inputs[2]).first);
-      } else if (node.inputs.size() >= 3) {
-        matmul.x_scales = as_matrix(input(2));
-        if (node.inputs.size() == 4) matmul.w_scales = input(3);  // See `use_block_arithmetic`.
-      }
-      matmul.block = node.ints.empty() ? 0 : node.ints[0];
+      if (node.scaled == Scaled::w) matmul.w_scales = view_of(stack_of(graph_, node.inputs[2]).first);
+      if (node.scaled == Scaled::x || node.scaled == Scaled::both) matmul.x_scales = as_matrix(input(2));
+      if (node.scaled == Scaled::both) matmul.w_scales = input(3);  // Swizzled by `use_block_arithmetic`.
+      matmul.block = node.span;
       matmul.routing = routing_of(graph_[stack_of(graph_, node.inputs[1]).first]);
-      if (graph_.is_convolution(id)) matmul.taps = graph_[node.inputs[0]].ints;
+      matmul.taps = graph_[node.inputs[0]].taps;
       step.work = std::move(matmul);
     } else if (group.first >= 0 && node.op == Op::attention) {
-      Attention attention{input(0), {}, node.ints[0], node.ints[1], node.number, write_program({index, 0})};
-      for (size_t i = 1; i < (node.is_causal() || node.is_biased() ? 3 : node.inputs.size()); i += 2) {
+      const AttentionAttributes& given = node.attention;
+      Attention attention{input(0), {}, given.heads, given.kv_heads, given.scale, write_program({index, 0})};
+      for (size_t i = 1; i < given.operands(); i += 2) {
         attention.segments.push_back({input(i), input(i + 1), length_of(node.inputs[i])});
       }
-      if (node.is_causal()) attention.causal = {{input(3).buffer}, node.ints[2], inputs_from(node, 4)};
-      attention.softcap = node.softcap;
-      if (node.is_biased()) {
+      if (given.causal_window) attention.causal = {{input(3).buffer}, *given.causal_window, inputs_from(node, 4)};
+      attention.softcap = given.softcap;
+      if (given.biased) {
         attention.bias = broadcast(input(3), {node.shape[0], attention.heads, node.shape[1], input(1).shape[1]});
       }
       step.work = std::move(attention);
     } else if (group.first >= 0 && node.op == Op::resize) {
-      step.work = Resize{input(0), input(1), view_of(id), node.number, node.ints[0] != 0};
+      step.work = Resize{input(0), input(1), view_of(id), node.border.value, node.border.centred};
     } else if (group.first >= 0 && node.op == Op::routine) {
-      step.work = RoutineCall{node.routine, inputs_from(node, 0), view_of(id), node.ints};
+      step.work = RoutineCall{node.routine, inputs_from(node, 0), view_of(id), node.sizes};
       step.length = length_of(node.inputs[0]);
     } else {
       step.work = write_program({index, 0});
@@ -178,9 +173,9 @@ class Sequence {
       Program::Store store{.view = target < 0 ? output_of(value) : view_of(target),
                            .span = part.span_of(graph_[value].shape)};
       if (target >= 0 && graph_[target].op == Op::write) {
-        store.position = {view_of(graph_[target].inputs[2]).buffer, graph_[target].ints[0]};
+        store.position = {view_of(graph_[target].inputs[2]).buffer, graph_[target].offset};
       } else if (target >= 0) {
-        store.view.offset += start * store.view.strides[graph_[target].ints[0]];
+        store.view.offset += start * store.view.strides[graph_[target].axis];
         store.view.shape = graph_[value].shape;
       }
       add_store(see_through(graph_, value), store);
@@ -193,7 +188,7 @@ class Sequence {
     const Node& node = graph_[id];
     const bool is_cast = node.op == Op::apply && node.fn >= Fn::to_f32 && node.dtype == store.view.dtype;
     store.value = is_cast && fusion_.home(id) == home_ ? evaluate(node.inputs[0], store.span) : evaluate(id);
-    if (is_cast && !node.ints.empty()) store.saturated = {saturated_, DType::i32, node.ints[0], {1}, {1}};
+    if (is_cast && node.watched_site) store.saturated = {saturated_, DType::i32, *node.watched_site, {1}, {1}};
     program_.stores.push_back(std::move(store));
   }
 
@@ -224,12 +219,12 @@ class Sequence {
   int compute(NodeId id) {
     const Node& node = graph_[id];
     switch (node.op) {
-      case Op::scalar: return push({.kind = Kind::scalar, .scalar = node.number});
+      case Op::scalar: return push({.kind = Kind::scalar, .scalar = node.scalar});
       case Op::tile: return push({.view = view_of(node.inputs[0])});
       case Op::row_sum: return push({.view = view_of(node.inputs[0]), .summed = true});
       case Op::repeat:
         if (fusion_.home(see_through(graph_, node.inputs[0])) == home_) return evaluate(node.inputs[0]);
-        return push({.view = view_of(node.inputs[0]), .repeat = node.ints[0]});
+        return push({.view = view_of(node.inputs[0]), .repeat = node.span});
       case Op::pick:
       case Op::choose:
       case Op::gather: {
@@ -242,7 +237,7 @@ class Sequence {
       }
       case Op::reduce:
         return push(
-            {.kind = Kind::reduce, .a = evaluate(node.inputs[0]), .reduction = node.reduction, .span = node.ints[0]});
+            {.kind = Kind::reduce, .a = evaluate(node.inputs[0]), .reduction = node.reduction, .span = node.span});
       case Op::apply: {
         const int64_t span = is_inline(graph_, id) ? 0 : part().span_of(node.shape);
         const int a = evaluate(node.inputs[0], span);

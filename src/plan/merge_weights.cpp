@@ -49,7 +49,7 @@ Graph merge_weights(const Graph& graph) {
   };
   const auto family_of = [&](NodeId id) {
     const Node& w = graph[graph[id].inputs[1]];
-    return std::tuple(graph[id].inputs[0], w.dtype, is_stored_int8(w), graph[id].ints);
+    return std::tuple(graph[id].inputs[0], w.dtype, is_stored_int8(w), graph[id].scaled, graph[id].span);
   };
   struct Stack {
     std::vector<NodeId> matmuls;
@@ -73,7 +73,7 @@ Graph merge_weights(const Graph& graph) {
     const std::vector<NodeId>& family = stack_of[id]->matmuls;
     int64_t first = 0;
     for (auto sibling = family.begin(); *sibling != id; ++sibling) first += graph[*sibling].shape.back();
-    for (size_t operand = 1; operand <= (node.has_weight_scales() ? 2 : 1); ++operand) {
+    for (size_t operand = 1; operand <= (node.scaled == Scaled::w ? 2 : 1); ++operand) {
       std::vector<NodeId> members(family.size());
       std::ranges::transform(family, members.begin(), [&](NodeId sibling) { return graph[sibling].inputs[operand]; });
       if (!stacks.contains(members)) {

@@ -7,7 +7,7 @@
 
 namespace tachy {
 
-// A matrix no wider or deeper than this costs nothing in float32, and is where a sampler's state enters and leaves.
+// A matmul whose N or K is at most this costs nothing in float32. A sampler's state enters and leaves through such.
 inline constexpr int64_t kThinMatrix = 64;
 
 // Computes only those rows of a sequence that something reads, where they are at most half of it.

@@ -125,14 +125,14 @@ struct Matmul {
     std::optional<Length> used;  // The whole tiles past so many rows are padding too. Its counts are not an input.
   };
 
-  View x;                        // [rows, depth]
-  View w;                        // [outputs, depth]
-  std::optional<View> x_scales;  // f32 [rows, ceil(depth / block)]: x stands for x times its block's scale.
+  View x;                        // [rows, K]
+  View w;                        // [outputs, K]
+  std::optional<View> x_scales;  // f32 [rows, ceil(K / block)]: x stands for x times its block's scale.
   std::optional<View> w_scales;  // The same for w, dense, in e4m3 or e8m0. With both, x's are too, and w's `swizzle`d.
   int64_t block = 0;
   std::vector<Part> parts;
   std::optional<Routing> routing;
-  // If any, it is a convolution, as `convolve` defines it: w is as many times as deep as x. It has no scales.
+  // If any, it is a convolution, as `convolve` defines it: w's K is x's times their number. It has no scales.
   std::vector<int64_t> taps;
 };
 
@@ -183,7 +183,7 @@ struct RoutineCall {
   Routine routine{};
   std::vector<View> operands;
   View result;
-  std::vector<int64_t> sizes;  // The width of a head; or the number of groups and the rows of a tile.
+  RoutineSizes sizes;
 };
 
 // No step writes memory that it also reads.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "graph/building.h"
 #include "graph/routines.h"
 #include "plan/epilogue.h"
 #include "plan/sequence.h"
@@ -11,14 +12,14 @@
 namespace tachy {
 namespace {
 
-// Tensor cores sum 32 products of FP8 before a scale can change.
+// Tensor cores accumulate 32 products of FP8 before a scale can change.
 constexpr int64_t kBlockMultiple = 32;
 // Keeps a scale, and the ratio of two, finite when a block is all zeros.
 constexpr float kSmallestRange = 1e-12F;
 
 // The parts that x joins side by side; or else x alone.
 std::vector<Value> column_parts(Value x) {
-  if (x.node().op != Op::concat || x.node().ints[0] != x.rank() - 1) return {x};
+  if (x.op() != Op::concat || x.node().axis != x.rank() - 1) return {x};
   std::vector<Value> parts;
   for (const NodeId part : x.node().inputs) parts.emplace_back(x.graph(), part);
   return parts;
@@ -29,7 +30,7 @@ std::vector<Value> column_parts(Value x) {
 Value all_rows(Value x) {
   if (!first_row(x.graph(), x.node())) return x;
   const Value whole = x.input(0);
-  const bool is_run = whole.node().op == Op::attention && whole.dim(0) == 1 && x.dim(2) == whole.dim(2);
+  const bool is_run = whole.op() == Op::attention && whole.dim(0) == 1 && x.dim(2) == whole.dim(2);
   return is_run ? whole : x;
 }
 
@@ -70,49 +71,38 @@ Quantized rows_to_eight_bits(Value x, int64_t block, Format format) {
   return {format, concat(codes, -1), concat(scales, -1)};
 }
 
-Value pad_depth(Value x) { return pad(x, -1, 0, round_up(x.dim(-1), kDepthMultiple) - x.dim(-1)); }
+Value pad_k(Value x) { return pad(x, -1, 0, round_up(x.dim(-1), kMultipleOfK) - x.dim(-1)); }
 
 // Casts what a reshape shows, which its maker can do; casting the view would take a step.
 Value cast_behind_reshape(Value x, DType dtype) {
   const Node& node = x.node();
   const bool is_reshape = node.op == Op::view && element_count(node.shape) == element_count(x.input(0).shape()) &&
-                          std::ranges::equal(std::span(node.ints).subspan(1), dense_strides(node.shape));
+                          node.strides == dense_strides(node.shape);
   return is_reshape ? reshape(cast(x.input(0), dtype), x.shape()) : cast(x, dtype);
 }
 
 Value bf16_matmul(Value x, Value w) {
-  return matmul(pad_depth(cast_parts(x, DType::bf16)), select_like(w, pad_depth(cast(stack_behind(w), DType::bf16))));
+  return matmul(pad_k(cast_parts(x, DType::bf16)), select_like(w, pad_k(cast(stack_behind(w), DType::bf16))));
 }
 
-Value block_scaled_matmul(Value x, Value w, Value scales, int64_t block, int64_t operand) {
-  Shape shape = x.shape();
-  shape.back() = w.dim(0);
-  return x.graph().add({.op = Op::matmul,
-                        .shape = shape,
-                        .inputs = {x.id(), w.id(), scales.id()},
-                        .ints = {block, operand},
-                        .length = x.node().length});
+Value block_scaled_matmul(Value x, Value w, Value scales, int64_t block, Scaled scaled) {
+  return by_row({.op = Op::matmul, .inputs = {w.id(), scales.id()}, .span = block, .scaled = scaled}, x, w.dim(0));
 }
 
-// Weights have a scale for each output. Only the scales of spans must be applied inside the sum.
+// Weights have a scale for each output. Only the scales of spans must be applied to the accumulators along K.
 Value eight_bit_matmul(Value x, const Quantized& w, int64_t block) {
   const Quantized all = rows_to_eight_bits(all_rows(x), block, w.format);
   const Quantized rows{w.format, own_rows(x, all.codes), own_rows(x, all.scales)};
   const Value weight_scales = as_output_factors(w.scales);
   if (block == x.dim(-1)) return matmul(rows.codes, w.codes) * rows.scales * weight_scales;
-  return block_scaled_matmul(rows.codes, w.codes, rows.scales, block, 0) * weight_scales;
+  return block_scaled_matmul(rows.codes, w.codes, rows.scales, block, Scaled::x) * weight_scales;
 }
 
 // x in FP8, by a store that raises the site's flag if x is past its range. No other type's store has a flag, so other
 // formats make this too, and leave it unread.
 Value watch_ranges(Value x, Value to_fp8, size_t site) {
-  return x.graph().add({.op = Op::apply,
-                        .dtype = DType::e4m3,
-                        .shape = x.shape(),
-                        .inputs = {(x * to_fp8).id()},
-                        .ints = {static_cast<int64_t>(site)},
-                        .fn = Fn::to_e4m3,
-                        .length = x.node().length});
+  const Node node{.op = Op::apply, .dtype = DType::e4m3, .fn = Fn::to_e4m3, .watched_site = site};
+  return by_row(node, x * to_fp8, x.dim(-1));
 }
 
 Value watch_range(Value x, float range, size_t site) {
@@ -127,9 +117,10 @@ Value static_matmul(Value x, const Quantized& w, float range, size_t site) {
   return matmul(codes, w.codes) * (as_output_factors(w.scales) * (range / largest));
 }
 
-// A code times its block's scale is exact in bf16, so only the tensor's scale must wait for the sum.
+// A code times its block's scale is exact in bf16, so only the tensor's scale must wait for the epilogue.
 Value packed_weights_matmul(Value x, const Quantized& w) {
-  const Value product = block_scaled_matmul(cast_parts(x, DType::bf16), w.codes, w.scales, traits(w.format).block, 1);
+  const int64_t block = traits(w.format).block;
+  const Value product = block_scaled_matmul(cast_parts(x, DType::bf16), w.codes, w.scales, block, Scaled::w);
   return w.tensor_scale ? product * *w.tensor_scale : product;
 }
 
@@ -141,7 +132,7 @@ Value site_table(Graph& graph, const Site& site, const std::string& kind, const 
 Value input_ranges(Value x, Format format, std::optional<Value> whole_range, const Rounding& rounding) {
   const Site& site = *rounding.site;
   if (site.input_rule == InputRule::second) return second_largest_of_blocks(x, format);
-  if (site.input_rule == InputRule::search) return least_squares_within(x, format, whole_range);
+  if (site.input_rule == InputRule::search) return least_squares_of_blocks(x, format, whole_range);
   const Value largest = largest_of_blocks(x, format);
   if (site.input_rule == InputRule::max || !rounding.as_measured) return largest;
   if (std::ssize(site.block_ranges) != largest.dim(-1)) {
@@ -170,17 +161,17 @@ Value simulated_matmul(Value x, const Quantized& w, const Rounding& rounding) {
 }
 
 // What each column of the input is multiplied by, if anything: its smoothing, or zero if it takes the side path.
-std::optional<Value> input_factors(Graph& graph, const Site& site, int64_t depth) {
+std::optional<Value> input_factors(Graph& graph, const Site& site, int64_t k) {
   if (site.smoothing.empty() && site.outliers.empty()) return std::nullopt;
   std::vector<float> factors = site.smoothing;
-  factors.resize(depth, 1);
+  factors.resize(k, 1);
   for (const int64_t column : site.outliers) factors[column] = 0;
-  return site_table(graph, site, "input factors", {depth}, std::move(factors));
+  return site_table(graph, site, "input factors", {k}, std::move(factors));
 }
 
 // The outlier columns' part of the product. A matmul with rows of the identity gathers them in one step.
 Value side_path(Value x, Value w, const Site& site) {
-  const Shape shape{round_up(std::ssize(site.outliers), kDepthMultiple), x.dim(-1)};
+  const Shape shape{round_up(std::ssize(site.outliers), kMultipleOfK), x.dim(-1)};
   std::vector<float> ones(element_count(shape));
   for (size_t i = 0; i < site.outliers.size(); ++i) ones[i * shape[1] + site.outliers[i]] = 1;
   const Value chosen = site_table(x.graph(), site, "outliers", shape, std::move(ones));
@@ -192,7 +183,7 @@ Value quantized_matmul(Value x, const QuantizedWeights& weights, const Rounding&
   const int64_t block = scaled_columns(x, rounding);
   if (weights.input_factors) x = x * *weights.input_factors;
   if (is_simulated(rounding.precision)) return simulated_matmul(x, w, rounding);
-  if (traits(w.format).block > 0) return packed_weights_matmul(x, w);
+  if (!rounding.precision.activations) return packed_weights_matmul(x, w);
   const std::optional<float> range = rounding.range();
   return range ? static_matmul(x, w, *range, rounding.index) : eight_bit_matmul(x, w, block);
 }
@@ -200,23 +191,23 @@ Value quantized_matmul(Value x, const QuantizedWeights& weights, const Rounding&
 }  // namespace
 
 Value cast_parts(Value x, DType dtype) {
-  if (x.node().op != Op::concat) return own_rows(x, cast(all_rows(x), dtype));
+  if (x.op() != Op::concat) return own_rows(x, cast(all_rows(x), dtype));
   std::vector<Value> parts;
   for (const NodeId part : x.node().inputs) parts.push_back(cast({x.graph(), part}, dtype));
-  return concat(parts, x.node().ints[0]);
+  return concat(parts, x.node().axis);
 }
 
 Value bf16_convolution(Value unfolded, Value w) {
-  const std::vector<int64_t>& taps = unfolded.node().ints;
-  const Value x = pad_depth(cast_behind_reshape(unfolded.input(0), DType::bf16));
+  const std::vector<int64_t>& taps = unfolded.node().taps;
+  const Value x = pad_k(cast_behind_reshape(unfolded.input(0), DType::bf16));
   const Value by_tap =
       reshape(cast_behind_reshape(w, DType::bf16), {w.dim(0), std::ssize(taps), unfolded.input(0).dim(-1)});
-  return convolve(x, reshape(pad_depth(by_tap), {w.dim(0), std::ssize(taps) * x.dim(-1)}), taps);
+  return convolve(x, reshape(pad_k(by_tap), {w.dim(0), std::ssize(taps) * x.dim(-1)}), taps);
 }
 
 std::optional<Format> weight_format(Value x, const Rounding& rounding) {
-  const std::optional<Format> format = format_of(rounding.precision);
-  if (!format || x.dim(-1) % kDepthMultiple != 0) return std::nullopt;
+  const std::optional<Format> format = rounding.precision.weights;
+  if (!format || x.dim(-1) % kMultipleOfK != 0) return std::nullopt;
   if (traits(*format).block > 0 || rounding.range()) return format;
   const int64_t block = scaled_columns(x, rounding);
   return block == x.dim(-1) || block % kBlockMultiple == 0 ? format : std::nullopt;
@@ -225,8 +216,10 @@ std::optional<Format> weight_format(Value x, const Rounding& rounding) {
 QuantizedWeights quantize_weights(Value w, Format format, const Site& site) {
   const std::optional<Value> factors = input_factors(w.graph(), site, w.dim(1));
   if (factors) {
+    // Undoes the input's factors. An outlier's is 0, so its column is zeroed and divided by 1 instead.
     const Value is_main = less(w.graph().scalar(0), *factors);
-    w = w * is_main / (*factors + (is_main * -1 + 1));
+    const Value divisors = *factors + logical_not(is_main);
+    w = w * is_main / divisors;
   }
   if (traits(format).block == 0 && site.rule == Rule::max) return {to_eight_bits(w, w.dim(1), format), factors};
   return {quantize(w, format, ranges_by(site.rule, w, format)), factors};
@@ -255,7 +248,7 @@ const QuantizedWeights* MatmulRounder::kept_as_stored(Value w, Format format, co
 }
 
 Value MatmulRounder::main_input(Value x, Value w, const Site& site) {
-  const std::optional<Format> format = site.precision ? format_of(*site.precision) : std::nullopt;
+  const std::optional<Format> format = site.precision ? site.precision->weights : std::nullopt;
   const QuantizedWeights* kept = format ? kept_as_stored(w, *format, site) : nullptr;
   const std::optional<Value> factors = kept ? kept->input_factors : input_factors(x.graph(), site, x.dim(-1));
   return factors ? x * *factors : x;

@@ -16,7 +16,7 @@ constexpr int64_t kLargeTable = int64_t{1} << 24;
 std::vector<bool> find_caches(const Graph& graph) {
   std::vector<bool> caches(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id) {
-    if (!graph[id].is_causal()) continue;
+    if (!graph[id].attention.causal_window) continue;
     for (NodeId ring : std::span(graph[id].inputs).subspan(1, 2)) {
       while (graph[ring].op == Op::write) ring = graph[ring].inputs[0];
       caches[ring] = graph[ring].op == Op::state;
@@ -50,7 +50,7 @@ std::vector<bool> find_sensitive(const Graph& graph) {
       return follows_matmul[input] || (graph[input].op == Op::matmul && !graph.is_convolution(input));
     });
     sensitive[id] = !follows_matmul[id];
-    if (node.op == Op::concat && node.ints[0] == std::ssize(node.shape) - 2 && !attended[id]) {
+    if (node.op == Op::concat && node.axis == std::ssize(node.shape) - 2 && !attended[id]) {
       for (const NodeId part : node.inputs) sensitive[before_bias(part)] = true;
     }
     if (node.op == Op::routine && node.routine == Routine::top_k) {
@@ -76,9 +76,9 @@ class Chooser {
     const Site& site = use ? options_.sites[use->site] : no_site_;
     Precision precision = options_.precision;
     if (options_.as_stored && stored) {
-      if (format_of(precision) != stored->matrix.format) precision = precision_of(stored->matrix.format);
+      if (precision.weights != stored->matrix.format) precision = precision_of(stored->matrix.format);
     } else if (options_.as_stored || sensitive_[id]) {
-      precision = std::min(precision, Precision::bf16);
+      precision = {.unquantized = precision.unquantized};
     }
     return {.precision = site.precision.value_or(precision),
             .site = &site,
@@ -117,8 +117,7 @@ Graph set_precision(const Graph& graph, const PlanOptions& options) {
     const std::optional<SiteUse>& use = chooser.use(id);
     const bool narrow = options.precision != Precision::fp32 && !measures && !graph.is_constant(id);
     if (node.op == Op::attention) {
-      const size_t operands = node.is_causal() || node.is_biased() ? 3 : node.inputs.size();
-      for (NodeId& operand : std::span(node.inputs).first(operands)) {
+      for (NodeId& operand : std::span(node.inputs).first(node.attention.operands())) {
         if (into[operand].dtype == DType::u8) continue;
         operand = cast_parts({into, operand}, narrow ? DType::bf16 : DType::f32).id();
       }

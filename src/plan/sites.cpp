@@ -22,13 +22,13 @@ std::optional<NodeId> main_tensor(const Graph& graph, NodeId id) {
   return largest;
 }
 
-void check_columns(const Site& site, const std::string& weight, int64_t depth) {
-  if (!site.smoothing.empty() && std::ssize(site.smoothing) != depth) {
-    throw Error("the calibration smooths {} columns of {}; expected its {}", site.smoothing.size(), weight, depth);
+void check_columns(const Site& site, const std::string& weight, int64_t k) {
+  if (!site.smoothing.empty() && std::ssize(site.smoothing) != k) {
+    throw Error("the calibration smooths {} columns of {}; expected its {}", site.smoothing.size(), weight, k);
   }
-  if (!site.outliers.empty() && std::ranges::max(site.outliers) >= depth) {
+  if (!site.outliers.empty() && std::ranges::max(site.outliers) >= k) {
     throw Error("the calibration has outlier column {} for {}; expected one below {}", std::ranges::max(site.outliers),
-                weight, depth);
+                weight, k);
   }
 }
 
@@ -113,8 +113,9 @@ std::vector<double> fp8_savings_ms(const Graph& graph, const std::vector<Site>& 
   const std::vector<std::optional<SiteUse>> uses = find_uses(graph, sites);
   for (NodeId id = 0; id < graph.size(); ++id) {
     const std::optional<SiteUse>& use = uses[id];
-    if (!use || graph[graph[id].inputs[1]].shape[1] % kDepthMultiple != 0) continue;
+    if (!use || graph[graph[id].inputs[1]].shape[1] % kMultipleOfK != 0) continue;
     const auto weights = static_cast<double>(element_count(graph[graph[id].inputs[1]].shape));
+    // Each weight takes a multiply and an add for each row, and two bytes in bf16 or one in FP8.
     const double flops = 2 * weights * static_cast<double>(row_count(graph[id].shape));
     savings[use->site] +=
         floor_ms({flops, 2 * weights, DType::bf16}, peaks) - floor_ms({flops, weights, DType::e4m3}, peaks);

@@ -46,8 +46,8 @@ struct Override {
 bool is_large_matmul(const Graph& graph, NodeId id);
 // The name of such a matmul's tensor, if it has one.
 std::optional<std::string> weight_of(const Graph& graph, NodeId id);
-// Tensor cores take rows in pieces of 16 bytes.
-inline constexpr int64_t kDepthMultiple = 16;
+// Tensor cores take K in pieces of 16 bytes.
+inline constexpr int64_t kMultipleOfK = 16;
 
 // A matmul's place in a list of sites.
 struct SiteUse {
@@ -65,7 +65,7 @@ std::vector<Site> with_overrides(const Graph& graph, std::vector<Site> sites, co
 // columns.
 std::vector<std::optional<SiteUse>> find_uses(const Graph& graph, const std::vector<Site>& sites);
 
-// What a site could gain from FP8, by `floor_ms`, summed over the entry points; 0 if its depth rules FP8 out.
+// What a site could gain from FP8, by `floor_ms`, summed over the entry points; 0 if its K rules FP8 out.
 std::vector<double> fp8_savings_ms(const Graph& graph, const std::vector<Site>& sites, const Peaks& peaks);
 
 }  // namespace tachy

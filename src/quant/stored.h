@@ -11,11 +11,11 @@ namespace tachy {
 
 // An element is its code, times its block's scale, times the tensor's, times its column's factor.
 struct StoredMatrix {
-  HostTensor codes;                         // [outputs, depth]
+  HostTensor codes;                         // [outputs, K]
   HostTensor scales;                        // [outputs, blocks]
   int64_t block = 0;                        // How many columns share a scale.
   std::optional<HostTensor> tensor_scale;   // f32 [1]
-  std::optional<HostTensor> input_factors;  // f32 [depth]. AWQ's, which a matmul applies to its input instead.
+  std::optional<HostTensor> input_factors;  // f32 [K]. AWQ's, which a matmul applies to its input instead.
 };
 
 // How such a checkpoint asks to be run.

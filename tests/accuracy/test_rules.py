@@ -109,7 +109,7 @@ def test_a_saved_checkpoint_is_calibrated_afresh(tachy, as_json, recording):
         return json.loads(Path("c.json").read_bytes())
 
     first = calibrate("demo", "--override", "*vision*=bf16", "--override", "*language*mlp*=nvfp4")
-    first |= {"version": 2, "precision": "fp8"}
+    assert (first["version"], first["precision"]) == (2, "fp8")
     last = first["matmuls"][max(i for i, site in enumerate(first["matmuls"]) if site["precision"] == "fp8")]
     last |= {"smoothing": [64] * 256}
     Path("c.json").write_text(json.dumps(first), encoding="utf-8")

@@ -55,7 +55,21 @@ TEST_F(Builder, ViewsOfViewsAreOneWindow) {
   const Value window = slice(permute(slice(x, 0, 1, 3), {1, 0}), 0, 2, 5);
   EXPECT_EQ(window.input(0).id(), x.id());
   EXPECT_EQ(window.shape(), Shape({3, 2}));
-  EXPECT_THAT(window.node().ints, testing::ElementsAre(8, 1, 6));
+  EXPECT_EQ(window.node().offset, 8);
+  EXPECT_EQ(window.node().strides, Shape({1, 6}));
+}
+
+TEST_F(Builder, NodesAreOneOnlyIfTheirAttributesAreEqual) {
+  const Value x = input({1, 4, 8});
+  const auto attend = [&](int64_t head_dim, const Scores& scores) {
+    return attention(x, {x, x}, head_dim, scores).id();
+  };
+  EXPECT_EQ(attend(4, {}), attend(4, {}));
+  EXPECT_NE(attend(4, {}), attend(2, {}));
+  EXPECT_NE(attend(4, {}), attend(4, {.scale = 2}));
+  EXPECT_NE(attend(4, {}), attend(4, {.softcap = 30}));
+  EXPECT_NE(reduce(Reduction::sum, x, 4).id(), reduce(Reduction::sum, x, 5).id());
+  EXPECT_NE(graph_.scalar(0).id(), graph_.scalar(-0.0F).id());
 }
 
 TEST_F(Builder, AMatmulReadsSomeRowsOfOneSequenceInPlace) {
@@ -83,7 +97,7 @@ TEST_F(Builder, ErrorsNameTheOpTheRuleAndTheOperands) {
   const Value x = input({2, 3});
   EXPECT_REFUSED(x + input({4}, DType::bf16), "pointwise op: shapes must broadcast; found f32 [2, 3], bf16 [4]");
   EXPECT_REFUSED(matmul(x, input({3, 5})),
-                 "matmul: needs floating-point or i8 [..., depth] and [outputs, depth]; found f32 [2, 3], f32 [3, 5]");
+                 "matmul: needs floating-point or i8 [..., K] and [outputs, K]; found f32 [2, 3], f32 [3, 5]");
 }
 
 TEST_F(Builder, RefusesBadRowOps) {

@@ -104,19 +104,19 @@ TEST(Fuse, AnAttentionRoundsTheRowsOfBothItsStreams) {
 
 TEST(Fuse, ADecoderLayerIsFiveStepsAndWithManyRowsTwoNormsMore) {
   for (const Precision precision : {Precision::fp32, Precision::bf16, Precision::fp8}) {
-    EXPECT_EQ(steps_per_layer(10, precision), 5) << static_cast<int>(precision);
-    EXPECT_EQ(steps_per_layer(200, precision), 7) << static_cast<int>(precision);
+    EXPECT_EQ(steps_per_layer(10, precision), 5) << precision_name(precision);
+    EXPECT_EQ(steps_per_layer(200, precision), 7) << precision_name(precision);
   }
 }
 
 // NVFP4 is left out: it must know the whole tensor's largest value first.
 TEST(Fuse, AnActivationAndItsQuantiserAreOneStep) {
   for (const Format format : {Format::fp8, Format::int8, Format::mxfp8, Format::mxfp4}) {
-    for (const auto rule : {largest_of_blocks, second_largest_of_blocks, least_squares_of_blocks}) {
+    for (const Rule rule : {Rule::max, Rule::second, Rule::search}) {
       Graph graph;
       graph.begin_entry("test");
       const Value x = gelu_tanh(graph.input("x", DType::bf16, {3, kWidth}) + graph.input("bias", DType::f32, {kWidth}));
-      const Quantized quantized = quantize(x, format, rule(x, format));
+      const Quantized quantized = quantize(x, format, ranges_by(rule, x, format));
       graph.output("y", dequantize(quantized));
       graph.output("codes", quantized.codes);
       EXPECT_EQ(compile(graph, {}).entries[0].steps.size(), 1) << traits(format).name;

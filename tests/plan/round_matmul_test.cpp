@@ -102,17 +102,17 @@ class Rounded : public testing::Test {
 
 TEST_F(Rounded, SimulationGivesTheProductOfBothOperandsCodes) {
   const Numbers w = in_nvfp4(numbers_of(w_), kOutputs * kDepth);
-  EXPECT_LT(error(run(Precision::nvfp4_simulated).at("y"), product(in_nvfp4(input_, kDepth), w)), 1e-6);
+  EXPECT_LT(error(run(simulated(Format::nvfp4)).at("y"), product(in_nvfp4(input_, kDepth), w)), 1e-6);
   for (const float range : {2.0F, 0.5F}) {
-    const Outputs outputs = run(Precision::nvfp4_simulated, {.range = range});
+    const Outputs outputs = run(simulated(Format::nvfp4), {.range = range});
     EXPECT_LT(error(outputs.at("y"), product(in_nvfp4(input_, kDepth, range), w)), 1e-6);
     EXPECT_THAT(outputs.at(kSaturated), ElementsAre(range < 1 ? 1 : -1));  // The runner starts it at -1.
   }
 }
 
 TEST_F(Rounded, SoDoesThatOfMx) {
-  for (const Precision precision : {Precision::mxfp8_simulated, Precision::mxfp4_simulated}) {
-    const bool wide = precision == Precision::mxfp8_simulated;
+  for (const Precision precision : {simulated(Format::mxfp8), simulated(Format::mxfp4)}) {
+    const bool wide = precision == simulated(Format::mxfp8);
     const auto in_mx = [&](const Numbers& exact) {
       Numbers values(exact.size());
       for (size_t at = 0; at < values.size(); ++at) {
@@ -129,7 +129,7 @@ TEST_F(Rounded, SoDoesThatOfMx) {
 
 TEST_F(Rounded, ASimulationsInputTakesEveryRule) {
   const auto with = [&](InputRule rule, float range = 0) {
-    return run(Precision::mxfp8_simulated, {.input_rule = rule, .block_ranges = std::vector(kDepth / 32, range)});
+    return run(simulated(Format::mxfp8), {.input_rule = rule, .block_ranges = std::vector(kDepth / 32, range)});
   };
   // MX scales are powers of two, so these ranges are exact.
   constexpr float kSmall = 448.0F / 1024;
@@ -140,7 +140,7 @@ TEST_F(Rounded, ASimulationsInputTakesEveryRule) {
   const std::array clipped{with(InputRule::fixed, kSmall).at("y"), with(InputRule::clipped, kSmall).at("y")};
   for (double& value : input_) value = std::clamp<double>(value, -kSmall, kSmall);
   for (const Numbers& y : clipped) EXPECT_LT(error(y, exact()), 0.05);
-  EXPECT_THAT([&] { run(Precision::nvfp4_simulated, {.input_rule = InputRule::clipped, .block_ranges = {1}}); },
+  EXPECT_THAT([&] { run(simulated(Format::nvfp4), {.input_rule = InputRule::clipped, .block_ranges = {1}}); },
               FailsWith("each of its 8 blocks"));
 }
 

@@ -65,6 +65,14 @@ def test_a_calibration(tachy, error_of, version, precision):
     assert recorded == replayed
 
 
+def test_a_calibration_keeps_its_digest_when_converted_to_version_2(tachy):
+    converted = json.loads(Path("calibration_1.json").read_bytes()) | {"version": 2, "precision": "fp8"}
+    Path("converted.json").write_text(json.dumps(converted), encoding="utf-8")
+    log = assert_replays(tachy, 1, "policy", "calibration_1.tachy", "--calibration=converted.json", AS_RELEASED).stderr
+    recorded, replayed = re.findall(r"with calibration (\w+)", log)
+    assert recorded == replayed
+
+
 def test_a_quantized_checkpoint(tachy, error_of):
     assert_replays(tachy, 1, "quantized", "quantized.tachy", AS_RELEASED)
     assert error_of("quantized", "quantized.tachy") < error_of("policy", "quantized.tachy", "--precision=fp32") / 3

@@ -47,10 +47,10 @@ class Reference {
 
   Numbers evaluate(const Node& node) {
     switch (node.op) {
-      case Op::scalar: return {node.number};
+      case Op::scalar: return {node.scalar};
       case Op::tensor: return numbers_of(graph_.contents(node));
-      case Op::state: return states_.try_emplace(node.ints[0], element_count(node.shape)).first->second;
-      case Op::view: return window(value(node.inputs[0]), node.ints[0], std::span(node.ints).subspan(1), node.shape);
+      case Op::state: return states_.try_emplace(node.index, element_count(node.shape)).first->second;
+      case Op::view: return window(value(node.inputs[0]), node.offset, node.strides, node.shape);
       case Op::apply: return apply(node);
       case Op::concat: return concat(node);
       case Op::unfold: return unfold(node);
@@ -132,9 +132,9 @@ class Reference {
       }
       const auto x = std::span(first).subspan(row * width, width);
       switch (node.op) {
-        case Op::repeat: return x[column / node.ints[0]];
+        case Op::repeat: return x[column / node.span];
         case Op::tile: return x[column % width];
-        case Op::reduce: return reduce(node.reduction, x.subspan(column * node.ints[0]), node.ints[0]);
+        case Op::reduce: return reduce(node.reduction, x.subspan(column * node.span), node.span);
         case Op::matmul: return std::inner_product(x.begin(), x.end(), &last[column * width], 0.0);
         default: throw std::logic_error("the reference lacks this op");
       }
@@ -157,7 +157,7 @@ class Reference {
   }
 
   Numbers concat(const Node& node) {
-    const int64_t runs = element_count({node.shape.begin(), node.shape.begin() + node.ints[0]});
+    const int64_t runs = element_count({node.shape.begin(), node.shape.begin() + node.axis});
     Numbers out;
     for (int64_t run = 0; run < runs; ++run) {
       for (const NodeId id : node.inputs) {
@@ -174,7 +174,7 @@ class Reference {
     const int64_t width = graph_[node.inputs[0]].shape.back();
     Numbers out;
     for (int64_t row = 0; row < row_count(node.shape); ++row) {
-      for (const int64_t tap : node.ints) {
+      for (const int64_t tap : node.taps) {
         for (int64_t at = (row + tap) * width; at < (row + tap + 1) * width; ++at) {
           out.push_back(at >= 0 && at < std::ssize(x) ? x[at] : 0);
         }
@@ -195,7 +195,7 @@ class Reference {
     const int64_t capacity = node.shape[1];
     const int64_t width = node.shape[2];
     for (int64_t sequence = 0; sequence < node.shape[0]; ++sequence) {
-      const int64_t first = node.ints[0] + std::lround(value(node.inputs[2])[sequence]);
+      const int64_t first = node.offset + std::lround(value(node.inputs[2])[sequence]);
       const int64_t count = true_rows(node.inputs[1], sequence);
       for (int64_t i = 0; i < count * width; ++i) {
         const auto x = static_cast<float>(rows[sequence * graph_[node.inputs[1]].shape[1] * width + i]);
@@ -205,14 +205,14 @@ class Reference {
     }
     const Node* root = &node;
     while (root->op == Op::write) root = &graph_[root->inputs[0]];
-    return states_[root->ints[0]] = state;
+    return states_[root->index] = state;
   }
 
   // The true rows of one sequence, from every other operand from `first` on: keys, or values.
-  std::vector<const double*> context(const Node& attention, size_t first, int64_t sequence) {
+  std::vector<const double*> context(const Node& node, size_t first, int64_t sequence) {
     std::vector<const double*> rows;
-    for (size_t i = first; i < (attention.is_biased() ? 3 : attention.inputs.size()); i += 2) {
-      const NodeId id = attention.inputs[i];
+    for (size_t i = first; i < node.attention.operands(); i += 2) {
+      const NodeId id = node.inputs[i];
       const Shape& shape = graph_[id].shape;
       for (int64_t row = 0; row < true_rows(id, sequence); ++row) {
         rows.push_back(&value(id)[(sequence * shape[1] + row) * shape[2]]);
@@ -222,19 +222,20 @@ class Reference {
   }
 
   // `at` is the sequence, the head, the query and the key.
-  double score(const Node& attention, double product, const Shape& at) {
-    double score = product * attention.number;
+  double score(const Node& node, double product, const Shape& at) {
+    const AttentionAttributes& attention = node.attention;
+    double score = product * attention.scale;
     if (attention.softcap > 0) score = attention.softcap * std::tanh(score / attention.softcap);
-    if (!attention.is_biased()) return score;
-    const Shape& shape = graph_[attention.inputs[3]].shape;
+    if (!attention.biased) return score;
+    const Shape& shape = graph_[node.inputs[3]].shape;
     int64_t index = 0;
     for (size_t axis = 0; axis < at.size(); ++axis) index = index * shape[axis] + at[axis] % shape[axis];
-    return score + value(attention.inputs[3])[index];
+    return score + value(node.inputs[3])[index];
   }
 
   Numbers attention(const Node& node) {
     const Numbers& queries = value(node.inputs[0]);
-    const int64_t heads = node.ints[0];
+    const int64_t heads = node.attention.heads;
     const int64_t head_dim = node.shape[2] / heads;
     Numbers out(queries.size());
     for (int64_t row = 0; row < row_count(node.shape); ++row) {
@@ -242,7 +243,7 @@ class Reference {
       const std::vector<const double*> values = context(node, 2, row / node.shape[1]);
       for (int64_t head = 0; head < heads; ++head) {
         const int64_t at = (row * heads + head) * head_dim;
-        const int64_t kv_at = head / (heads / node.ints[1]) * head_dim;
+        const int64_t kv_at = head / (heads / node.attention.kv_heads) * head_dim;
         double total = 0;
         for (int64_t key = 0; key < std::ssize(keys); ++key) {
           const double product = std::inner_product(&queries[at], &queries[at] + head_dim, keys[key] + kv_at, 0.0);

@@ -7,9 +7,7 @@
 
 #include "backends/cpu/gemm.h"
 #include "backends/cpu/interpreter.h"
-#include "backends/cpu/routines.h"
 #include "backends/cpu/steps.h"
-#include "backends/cpu/threads.h"
 #include "backends/cpu/vectors.h"
 #include "core/error.h"
 #include "quant/formats.h"
@@ -55,7 +53,7 @@ class Context {
     const auto read = [&](const View& view, size_t codebook, int64_t row, float* out) {
       const std::byte* start = row_of(view, sequence, row, memory);
       if (view.dtype != DType::u8) return widen(view.dtype, start, width_, out);
-      decode(start, floats_of(attention.causal.value().codebooks.at(codebook), memory), head_dim_, {out, out + width_});
+      decode(start, memory.row<float>(attention.causal.value().codebooks.at(codebook)), head_dim_, {out, out + width_});
       if (attention.queries.dtype != DType::bf16) return;
       for (float& x : std::span(out, width_)) x = from_bf16(to_bf16(x));
     };
@@ -96,7 +94,7 @@ class Context {
   std::vector<float> values_;
 };
 
-// Replaces one query's products with the keys by the shares of their values.
+// Replaces one query's products with the keys by their softmax weights.
 void weigh(std::span<float> products, const Attention& attention, const std::array<int64_t, 3>& sequence_head_row,
            const Memory& memory) {
   if (attention.softcap == 0 && !attention.bias) return softmax(products.data(), std::ssize(products), attention.scale);
@@ -113,9 +111,9 @@ void weigh(std::span<float> products, const Attention& attention, const std::arr
   softmax(products.data(), std::ssize(products), 1);
 }
 
-// Dense [queries.rows(), head_dim]. `row(query)` is its row of the sequence, and `to_shares(query, products)` weighs.
+// Dense [queries.rows(), head_dim]. `row(query)` is a query's row of the sequence.
 std::vector<float> attend(const PackedRows& queries, const auto& row, const Context& context, int64_t kv_head,
-                          const auto& to_shares) {
+                          const auto& to_weights) {
   const Range all{context.seen_by(row(0)).begin, context.seen_by(row(queries.rows() - 1)).end};
   std::vector<float> scores(queries.rows() * all.size());
   multiply(queries, {context.keys(kv_head, all)}, scores.data());
@@ -123,15 +121,15 @@ std::vector<float> attend(const PackedRows& queries, const auto& row, const Cont
     const Range seen = context.seen_by(row(query));
     const std::span own(&scores[query * all.size()], all.size());
     std::ranges::fill(own.first(seen.begin - all.begin), 0.0F);
-    to_shares(query, own.subspan(seen.begin - all.begin, seen.size()));
+    to_weights(query, own.subspan(seen.begin - all.begin, seen.size()));
     std::ranges::fill(own.last(all.end - seen.end), 0.0F);
   }
 
-  const PackedRows shares(queries.rows(), all.size(), [&](int64_t query, int64_t first, int64_t count, float* out) {
+  const PackedRows weights(queries.rows(), all.size(), [&](int64_t query, int64_t first, int64_t count, float* out) {
     std::copy_n(&scores[query * all.size() + first], count, out);
   });
-  std::vector<float> mixed(queries.rows() * queries.depth());
-  multiply(shares, {context.values(kv_head, all)}, mixed.data());
+  std::vector<float> mixed(queries.rows() * queries.columns());
+  multiply(weights, {context.values(kv_head, all)}, mixed.data());
   return mixed;
 }
 
@@ -160,11 +158,11 @@ void run_sequence(const Attention& attention, int64_t sequence, const std::vecto
           const std::byte* start = row_of(view, sequence, row(query), memory);
           widen(view.dtype, start + (column(query) + first) * size_of(view.dtype), count, out);
         };
-        const auto to_shares = [&](int64_t query, std::span<float> products) {
+        const auto to_weights = [&](int64_t query, std::span<float> products) {
           weigh(products, attention, {sequence, head(query), row(query)}, memory);
         };
         const PackedRows queries(std::min(kTileQueries, rows * group - top), head_dim, read);
-        const std::vector<float> mixed = attend(queries, row, context, kv_head, to_shares);
+        const std::vector<float> mixed = attend(queries, row, context, kv_head, to_weights);
         for (int64_t query = 0; query < queries.rows(); ++query) {
           std::copy_n(&mixed[query * head_dim], head_dim, &result[index(query) * width + column(query)]);
         }

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <array>
 
-#include "backends/cpu/threads.h"
+#include "backends/cpu/steps.h"
 #include "backends/cpu/vectors.h"
 #include "quant/formats.h"
 
-// The sums are an array of vectors, which needs vectors of a known size: Arm uses NEON.
+// The accumulators are an array of vectors, which needs vectors of a known size: Arm uses NEON.
 #define HWY_DISABLED_TARGETS (HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128)
 // Highway includes this file again for each instruction set.
 #undef HWY_TARGET_INCLUDE
@@ -28,43 +28,43 @@ constexpr hn::CappedTag<float, kPanel> kF32;
 constexpr int64_t kLanes = hn::MaxLanes(kF32);
 using Floats = hn::Vec<decltype(kF32)>;
 
-// The rows of w in one strip. Two vectors of sums for each take three quarters of the registers.
+// The rows of w in one strip. Two vectors of accumulators for each take three quarters of the registers.
 constexpr int64_t kStrip = (HWY_ARCH_ARM_A64 || HWY_TARGET <= HWY_AVX3) ? kWholeStrips : kWholeStrips / 2;
 
 // Where a row starts in panels of `columns` columns.
 constexpr int64_t row_start(int64_t row, int64_t columns) { return row / kPanel * kPanel * columns + row % kPanel; }
 
-// Adds the products of `kVectors` vectors of x's rows with a strip of w, over one chunk of the depth, to `sums`.
+// Adds the products of `kVectors` vectors of x's rows with a strip of w, over one chunk of K, to `tile`.
 // Meanwhile fetches the `next` strip, whose rows are too short for the processor to see them coming.
 template <int kVectors>
-HWY_NOINLINE void multiply_strip(const float* x, int64_t row, int64_t depth, const float* strip, Matrix next,
-                                 float* sums) {
+HWY_NOINLINE void multiply_strip(const float* x, int64_t row, int64_t columns, const float* strip, Matrix next,
+                                 float* tile) {
   const float* starts[kVectors];
-  Floats totals[kVectors][kStrip];
+  Floats acc[kVectors][kStrip];
 #pragma GCC unroll 2
   for (int v = 0; v < kVectors; ++v) {
-    starts[v] = x + row_start(row + v * kLanes, depth);
+    starts[v] = x + row_start(row + v * kLanes, columns);
 #pragma GCC unroll 12
-    for (int n = 0; n < kStrip; ++n) totals[v][n] = hn::Zero(kF32);
+    for (int n = 0; n < kStrip; ++n) acc[v][n] = hn::Zero(kF32);
   }
   const int64_t pair_bytes = bytes_of(next.dtype, 2);
-  for (int64_t k = 0; k < depth; ++k) {
-    const int64_t turn = k & 15;  // Each row has one in 16 columns, which are at most a cache line.
+  for (int64_t k = 0; k < columns; ++k) {
+    const int64_t turn = k & 15;  // Each row is fetched once in 16 columns: at most a cache line.
     __builtin_prefetch(next.data + ((std::min(turn, next.rows - 1) * next.stride + k - turn) * pair_bytes >> 1), 0, 2);
 #pragma GCC unroll 12
     for (int n = 0; n < kStrip; ++n) {
       const Floats weight = hn::Set(kF32, strip[n * kChunk + k]);
 #pragma GCC unroll 2
       for (int v = 0; v < kVectors; ++v) {
-        totals[v][n] = hn::MulAdd(hn::Load(kF32, starts[v] + k * kPanel), weight, totals[v][n]);
+        acc[v][n] = hn::MulAdd(hn::Load(kF32, starts[v] + k * kPanel), weight, acc[v][n]);
       }
     }
   }
 #pragma GCC unroll 2
   for (int v = 0; v < kVectors; ++v) {
-    float* sum = sums + row_start(row + v * kLanes, kStrip);
+    float* cell = tile + row_start(row + v * kLanes, kStrip);
 #pragma GCC unroll 12
-    for (int n = 0; n < kStrip; ++n, sum += kPanel) hn::Store(hn::Add(hn::Load(kF32, sum), totals[v][n]), kF32, sum);
+    for (int n = 0; n < kStrip; ++n, cell += kPanel) hn::Store(hn::Add(hn::Load(kF32, cell), acc[v][n]), kF32, cell);
   }
 }
 
@@ -84,29 +84,29 @@ void multiply(const PackedRows& x, const Weights& weights, float* out) {
   // As [strip][panel][row of w in the strip][row of x in the panel].
   const int64_t height = round_up(x.rows(), kPanel);
   const int64_t size = height * round_up(w.rows, kStrip);
-  const auto sums = hwy::AllocateAligned<float>(size);
-  std::fill_n(sums.get(), size, 0.0F);
+  const auto tile = hwy::AllocateAligned<float>(size);
+  std::fill_n(tile.get(), size, 0.0F);
 
   HWY_ALIGN std::array<float, kStrip * kChunk> strip{};
-  for (int64_t first = 0; first < x.depth(); first += kChunk) {
-    const int64_t depth = std::min(kChunk, x.depth() - first);
+  for (int64_t first = 0; first < x.columns(); first += kChunk) {
+    const int64_t columns = std::min(kChunk, x.columns() - first);
     for (int64_t output = 0; output < w.rows; output += kStrip) {
       for (int64_t n = output; n < std::min(output + kStrip, w.rows); ++n) {
-        read_row(weights, n, first, depth, &strip[(n - output) * kChunk]);
+        read_row(weights, n, first, columns, &strip[(n - output) * kChunk]);
       }
       const int64_t ahead = std::min(output + kStrip, w.rows - 1);
       const Matrix next{w.at(ahead, first), w.dtype, std::min(kStrip, w.rows - ahead), w.stride};
       for (int64_t row = 0; row < x.rows(); row += 2 * kLanes) {
         const auto kernel = row + kLanes < x.rows() ? multiply_strip<2> : multiply_strip<1>;
-        kernel(x.chunk(first), row, depth, strip.data(), next, &sums[output * height]);
+        kernel(x.chunk(first), row, columns, strip.data(), next, &tile[output * height]);
       }
     }
   }
 
   for (int64_t row = 0; row < x.rows(); ++row) {
     for (int64_t output = 0; output < w.rows; output += kStrip) {
-      const float* sum = &sums[output * height + row_start(row, kStrip)];
-      for (int64_t n = 0; n < std::min(kStrip, w.rows - output); ++n) out[row * w.rows + output + n] = sum[n * kPanel];
+      const float* cell = &tile[output * height + row_start(row, kStrip)];
+      for (int64_t n = 0; n < std::min(kStrip, w.rows - output); ++n) out[row * w.rows + output + n] = cell[n * kPanel];
     }
   }
 }
@@ -117,13 +117,13 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace tachy::cpu {
 
-PackedRows::PackedRows(int64_t rows, int64_t depth, const Reader& read)
-    : rows_(rows), depth_(depth), elements_(hwy::AllocateAligned<float>(round_up(rows, kPanel) * depth)) {
+PackedRows::PackedRows(int64_t rows, int64_t columns, const Reader& read)
+    : rows_(rows), columns_(columns), elements_(hwy::AllocateAligned<float>(round_up(rows, kPanel) * columns)) {
   const int64_t height = round_up(rows, kPanel);
-#pragma omp parallel for collapse(2) if (rows * depth >= kParallelElements)
-  for (int64_t first = 0; first < depth; first += kChunk) {
+#pragma omp parallel for collapse(2) if (rows * columns >= kParallelElements)
+  for (int64_t first = 0; first < columns; first += kChunk) {
     for (int64_t top = 0; top < height; top += kPanel) {
-      const int64_t count = std::min(kChunk, depth - first);
+      const int64_t count = std::min(kChunk, columns - first);
       float* panel = &elements_[first * height + top * count];
       for (int64_t row = top; row < top + kPanel; ++row) {
         std::array<float, kChunk> run{};

@@ -1,7 +1,7 @@
 // x w^T in float32, for weights that stay as the checkpoint has them.
 //
-// Vectors run along x's rows and w's elements are broadcast, so only x, the small operand, is transposed. Each sum adds
-// its products in the order of the depth, whatever the threads, the tile or the other rows are.
+// Vectors run along x's rows and w's elements are broadcast, so only x, the small operand, is transposed. Each
+// accumulator adds its products in the order of K, whatever the threads, the tile or the other rows are.
 #pragma once
 
 #include <hwy/aligned_allocator.h>
@@ -33,7 +33,7 @@ struct Weights {
   int64_t block = 0;  // 0 if there are no scales. It divides `PackedRows::kChunk`.
 };
 
-// A tile of x's rows, as [chunk of the depth][panel of rows][column in the chunk][row in the panel].
+// A tile of x's rows, as [chunk of K][panel of rows][column in the chunk][row in the panel].
 class PackedRows {
  public:
   static constexpr int64_t kPanel = 16;     // A cache line.
@@ -43,16 +43,16 @@ class PackedRows {
   // Gives `count` columns of a row, from column `first` on. Several threads may call it at once.
   using Reader = std::function<void(int64_t row, int64_t first, int64_t count, float* out)>;
 
-  PackedRows(int64_t rows, int64_t depth, const Reader& read);
+  PackedRows(int64_t rows, int64_t columns, const Reader& read);
 
   [[nodiscard]] int64_t rows() const { return rows_; }
-  [[nodiscard]] int64_t depth() const { return depth_; }
+  [[nodiscard]] int64_t columns() const { return columns_; }
   // The chunk that starts at this column.
   [[nodiscard]] const float* chunk(int64_t first) const { return &elements_[first * round_up(rows_, kPanel)]; }
 
  private:
   int64_t rows_;
-  int64_t depth_;
+  int64_t columns_;
   hwy::AlignedFreeUniquePtr<float[]> elements_;  // NOLINT(*-avoid-c-arrays)
 };
 

@@ -7,14 +7,13 @@
 #include "backends/cpu/gemm.h"
 #include "backends/cpu/interpreter.h"
 #include "backends/cpu/steps.h"
-#include "backends/cpu/threads.h"
 #include "backends/cpu/vectors.h"
 #include "quant/formats.h"
 
 namespace tachy::cpu {
 namespace {
 
-// Wide enough that fetching x costs little, narrow enough that the sums stay in cache.
+// Wide enough that fetching x costs little, narrow enough that the accumulators stay in cache.
 constexpr int64_t kTileColumns = 288;
 
 struct ColumnTile {

@@ -53,8 +53,6 @@ void Memory::end_setup() {
   in_setup_ = false;
 }
 
-std::byte* Memory::place(int buffer) const { return places_[buffer]; }
-
 const std::byte* Memory::contents(int buffer) const {
   const std::byte* source = plan_.buffers[buffer].source.get();
   return source != nullptr && in_setup_ ? source : place(buffer);

@@ -25,7 +25,7 @@ class Memory {
   void end_setup();
 
   // To write a buffer, and to read it.
-  [[nodiscard]] std::byte* place(int buffer) const;
+  [[nodiscard]] std::byte* place(int buffer) const { return places_[buffer]; }
   [[nodiscard]] const std::byte* contents(int buffer) const;
 
   // The same, from `element` elements past a view's first.
@@ -34,6 +34,12 @@ class Memory {
   }
   [[nodiscard]] const std::byte* contents(const View& view, int64_t element = 0) const {
     return contents(view.buffer) + bytes_of(view.dtype, view.offset + element);
+  }
+  // Of a view whose rows are contiguous and evenly spaced.
+  template <class T>
+  [[nodiscard]] std::span<const T> row(const View& view, int64_t index = 0) const {
+    const int64_t stride = view.shape.size() > 1 ? view.strides.end()[-2] : 0;
+    return {reinterpret_cast<const T*>(contents(view, index * stride)), static_cast<size_t>(view.shape.back())};
   }
 
   // `base + counts[sequence]`.

@@ -1,6 +1,5 @@
 #include "backends/cpu/interpreter.h"
 #include "backends/cpu/steps.h"
-#include "backends/cpu/threads.h"
 
 namespace tachy::cpu {
 

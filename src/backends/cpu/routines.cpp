@@ -1,6 +1,4 @@
 // Each routine as plainly as `graph/routines.h` defines it; none takes much of a request's time.
-#include "backends/cpu/routines.h"
-
 #include <algorithm>
 #include <cmath>
 #include <cstring>
@@ -11,12 +9,6 @@
 
 namespace tachy::cpu {
 namespace {
-
-template <class T>
-std::span<const T> row_of(const View& view, const Memory& memory, int64_t row) {
-  const int64_t stride = view.shape.size() > 1 ? view.strides.end()[-2] : 0;
-  return {reinterpret_cast<const T*>(memory.contents(view, row * stride)), static_cast<size_t>(view.shape.back())};
-}
 
 template <class T>
 std::span<T> result_row(const RoutineCall& call, const Memory& memory, int64_t row) {
@@ -39,10 +31,10 @@ void top_k(std::span<const float> x, std::span<int32_t> out) {
 void group(const RoutineCall& call, int64_t true_rows, const Memory& memory) {
   const View& choices = call.operands[0];
   const int64_t each = choices.shape.back();
-  const GroupLayout layout{element_count(choices.shape), call.sizes[0], call.sizes[1]};
+  const GroupLayout layout{element_count(choices.shape), call.sizes.groups, call.sizes.tile};
   std::vector<std::vector<int32_t>> members(layout.count);
   for (int32_t choice = 0; choice < true_rows * each; ++choice) {
-    const int32_t chosen = row_of<int32_t>(choices, memory, choice / each)[choice % each];
+    const int32_t chosen = memory.row<int32_t>(choices, choice / each)[choice % each];
     members[std::clamp<int64_t>(chosen, 0, layout.count - 1)].push_back(choice);
   }
   const std::span out = result_row<int32_t>(call, memory, 0);
@@ -119,10 +111,6 @@ int32_t sample(std::span<const float> logits, std::span<const float> settings, u
 
 }  // namespace
 
-std::span<const float> floats_of(const View& view, const Memory& memory, int64_t row) {
-  return row_of<float>(view, memory, row);
-}
-
 void decode(const std::byte* coded, std::span<const float> codebook, int64_t head_dim, std::span<float> out) {
   const int bits = code_bits(std::ssize(codebook));
   float length = 0;
@@ -138,17 +126,17 @@ void run(const RoutineCall& call, const std::optional<Length>& length, const Mem
   const TrueRows rows(call.operands[0].shape, length, memory);
   if (call.routine == Routine::group) return group(call, rows.size(), memory);
   for (int64_t i = 0; i < rows.size(); ++i) {
-    const std::span x = floats_of(call.operands[0], memory, rows[i]);
+    const std::span x = memory.row<float>(call.operands[0], rows[i]);
     if (call.routine == Routine::top_k) {
       top_k(x, result_row<int32_t>(call, memory, rows[i]));
     } else if (call.routine == Routine::hadamard) {
-      hadamard(x, call.sizes[0], result_row<float>(call, memory, rows[i]));
+      hadamard(x, call.sizes.head_dim, result_row<float>(call, memory, rows[i]));
     } else if (call.routine == Routine::encode) {
-      encode(x, call.sizes[0], floats_of(call.operands[1], memory),
+      encode(x, call.sizes.head_dim, memory.row<float>(call.operands[1]),
              result_row<std::byte>(call, memory, rows[i]).data());
     } else {
       result_row<int32_t>(call, memory, 0)[0] =
-          sample(x, floats_of(call.operands[1], memory), row_of<uint32_t>(call.operands[2], memory, 0)[0]);
+          sample(x, memory.row<float>(call.operands[1]), memory.row<uint32_t>(call.operands[2])[0]);
     }
   }
 }

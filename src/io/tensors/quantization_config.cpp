@@ -39,8 +39,8 @@ QuantizationConfig read_own(const fs::path& file) {
     throw config["version"].unexpected("1; read it with the release that wrote it, or a later one");
   }
   config.allow_only({"format", "version", "precision", "calibrated"});
-  const size_t precision = one_of(config["precision"], {kPrecisionNames.begin(), kPrecisionNames.end()});
-  QuantizationConfig own{{kFp8, kInt8, kMxfp8, kNvfp4, kMxfp4}, {static_cast<Precision>(precision)}};
+  one_of(config["precision"], {kPrecisionNames.begin(), kPrecisionNames.end()});
+  QuantizationConfig own{{kFp8, kInt8, kMxfp8, kNvfp4, kMxfp4}, {precision_named(config["precision"].string(), "")}};
   if (config["calibrated"].boolean()) own.run_as.calibration = file.parent_path() / kStoredCalibration;
   return own;
 }
@@ -94,7 +94,7 @@ QuantizationConfig read_compressed_tensors(const Json& config) {
     precisions.push_back(precision);
   }
   if (precisions.empty()) throw config["config_groups"].unexpected("at least one group");
-  result.run_as.precision = std::ranges::min(precisions);
+  result.run_as.precision = std::ranges::min(precisions, {}, coarseness);
   return result;
 }
 
@@ -115,7 +115,7 @@ std::optional<QuantizationConfig> read_quantization_config(const fs::path& folde
 std::string quantization_text(Precision precision, bool is_calibrated) {
   return fmt::format(R"({{"format": "{}", "version": {}, "precision": "{}", "calibrated": {}}})"
                      "\n",
-                     kFormat, kVersion, kPrecisionNames.at(static_cast<size_t>(precision)), is_calibrated);
+                     kFormat, kVersion, precision_name(precision), is_calibrated);
 }
 
 }  // namespace tachy::io

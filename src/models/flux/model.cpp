@@ -181,7 +181,8 @@ Graph write_picture_graph(nn::WeightSource& weights, const flux::Config& config,
 
 EngineOptions for_pictures(EngineOptions options, const flux::Config& config) {
   // An override must match a matmul that is rounded.
-  if (options.precision > Precision::bf16 && std::min(config.text.t5.width, config.text.t5.hidden) > kThinMatrix) {
+  if (options.precision && options.precision->weights &&
+      std::min(config.text.t5.width, config.text.t5.hidden) > kThinMatrix) {
     options.overrides.insert(options.overrides.begin(), {"text_encoder_2.*", Precision::bf16});
   }
   return options;

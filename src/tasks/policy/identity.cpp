@@ -94,6 +94,8 @@ class Description {
         allowed, metadata);
   }
 
+  void put(Precision precision) { put(coarseness(precision)); }
+
   void put(const Override& override) {
     const auto& [pattern, precision] = override;
     add(pattern, precision);

@@ -19,7 +19,7 @@ std::optional<float> range_of(const std::vector<float>& largest, const Calibrati
 }
 
 bool has_static_scales(Precision precision) {
-  return precision == Precision::fp8 || precision == Precision::int8 || precision == Precision::nvfp4_simulated;
+  return precision == Precision::fp8 || precision == Precision::int8 || precision == simulated(Format::nvfp4);
 }
 
 }  // namespace

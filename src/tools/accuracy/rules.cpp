@@ -53,7 +53,7 @@ std::vector<int64_t> outliers_of(const std::vector<float>& magnitudes) {
   std::iota(columns.begin(), columns.end(), 0);
   std::erase_if(columns, [&](int64_t column) { return magnitudes[column] <= bar; });
   std::ranges::stable_sort(columns, std::greater(), [&](int64_t column) { return magnitudes[column]; });
-  columns.resize(std::min<size_t>(columns.size(), kDepthMultiple));
+  columns.resize(std::min<size_t>(columns.size(), kMultipleOfK));
   std::ranges::sort(columns);
   return columns;
 }

@@ -171,8 +171,8 @@ TEST_P(Ops, MatmulScalesEachBlock) {
   const Value x = noise({3, 300}, DType::e4m3);
   const Value w = noise({5, 300}, DType::e4m3);
   const Value scales = noise({3, 4});
-  const Value product =
-      graph_.add({.op = Op::matmul, .shape = {3, 5}, .inputs = {x.id(), w.id(), scales.id()}, .ints = {96}});
+  const Value product = graph_.add(
+      {.op = Op::matmul, .shape = {3, 5}, .inputs = {x.id(), w.id(), scales.id()}, .span = 96, .scaled = Scaled::x});
   EXPECT_LE(error(result(product), result(matmul(x * repeat(scales, 96, 300), w))), 1e-6);
 }
 

@@ -17,7 +17,7 @@ using test::Runner;
 using RandomGraphs = OnGpu<int>;
 
 TEST_P(RandomGraphs, RunAsOnTheCpu) {
-  const uint32_t seed = std::get<1>(GetParam()) + 100 * static_cast<int>(mode().precision);
+  const uint32_t seed = std::get<1>(GetParam()) + 100 * coarseness(mode().precision);
   const test::RandomGraph random = test::random_graph(seed);
   expect_as_on_cpu(random.graph, random.inputs, mode(), seed);
 }

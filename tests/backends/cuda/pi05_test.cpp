@@ -127,13 +127,13 @@ TEST(CompilesSimulations, WithEveryRuleOfTheInput) {
   std::vector<Site> sites = find_sites(before_rounding(graph));
   ASSERT_EQ(sites.size(), kInputRuleNames.size());
   for (size_t i = 0; i < sites.size(); ++i) {
-    sites[i].precision = Precision::nvfp4_simulated;
+    sites[i].precision = simulated(Format::nvfp4);
     sites[i].input_rule = static_cast<InputRule>(i);
     sites[i].block_ranges.assign(kDepth / 16, 1);
   }
   for (const Instrument instrument : {Instrument::none, Instrument::errors}) {
     EXPECT_NO_THROW(
-        warnings(graph, {.precision = Precision::nvfp4_simulated, .sites = sites, .instrument = instrument}, 90));
+        warnings(graph, {.precision = simulated(Format::nvfp4), .sites = sites, .instrument = instrument}, 90));
   }
 }
 
@@ -143,7 +143,7 @@ TEST(CompilesBlockArithmetic, WithoutSpillsOrWarnings) {
   graph.begin_entry("layer");
   graph.output("y", nn::project(nn::rms(graph.input("x", DType::f32, {1, 80, 1024}), 1e-6F),
                                 nn::Weights(graph, source) / "w", 256));
-  const PlanOptions options{.overrides = {{"*", Precision::nvfp4_simulated}}, .block_arithmetic = true};
+  const PlanOptions options{.overrides = {{"*", simulated(Format::nvfp4)}}, .block_arithmetic = true};
   ASSERT_TRUE(std::get<Matmul>(compile(graph, options).entries[0].steps.back().work).x_scales);
   EXPECT_THAT(warnings(graph, options, 120), testing::IsEmpty());
 }

@@ -110,7 +110,7 @@ TEST_P(BlockArithmetic, TakesAllOfPi05sQuantisedMatmuls) {
   EXPECT_NO_THROW(load(plan, {}, no_progress));  // Capturing has cuBLASLt look at every call's arguments.
 }
 
-INSTANTIATE_TEST_SUITE_P(, BlockArithmetic, testing::Values(Precision::nvfp4_simulated, Precision::mxfp8_simulated));
+INSTANTIATE_TEST_SUITE_P(, BlockArithmetic, testing::Values(simulated(Format::nvfp4), simulated(Format::mxfp8)));
 
 }  // namespace
 }  // namespace tachy::cuda

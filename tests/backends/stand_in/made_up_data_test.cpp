@@ -94,7 +94,7 @@ TEST(MadeUpData, SuitsPi05) {
   const Graph graph = write_action_graph(weights, config, {.min_tokens = 48, .max_tokens = 48});
   for (const Precision precision : {Precision::fp8, Precision::int8})
     expect_a_fair_check(graph, {.precision = precision});
-  expect_a_fair_check(graph, {.precision = Precision::nvfp4_simulated, .block_arithmetic = true});
+  expect_a_fair_check(graph, {.precision = simulated(Format::nvfp4), .block_arithmetic = true});
 }
 
 TEST(MadeUpData, SuitsExpertsAndCodedCaches) {

@@ -17,7 +17,7 @@ Launch write(const Task& task, const Tiling& /*tiling*/) {
   const View& x = call.operands[0];
   const int64_t columns = x.shape.back();
   const bool by_head = call.routine == Routine::hadamard || call.routine == Routine::encode;
-  const int64_t width = by_head ? call.sizes[0] : columns;
+  const int64_t width = by_head ? call.sizes.head_dim : columns;
 
   // A warp takes a head or a row; the other two routines are the work of one large block.
   Launch launch{.threads = 1024, .rows = {task.rows(x.shape)}};
@@ -25,7 +25,7 @@ Launch write(const Task& task, const Tiling& /*tiling*/) {
     launch.grid[0] = ceil_div(element_count(x.shape) / width, kWarps);
     launch.threads = 32 * kWarps;
   }
-  if (call.routine == Routine::group) launch.shared_bytes = 34 * call.sizes[0] * size_of(DType::i32);
+  if (call.routine == Routine::group) launch.shared_bytes = 34 * call.sizes.groups * size_of(DType::i32);
   for (const View& operand : call.operands) launch.pointers.push_back(address_of(operand));
   launch.pointers.push_back(address_of(call.result));
 
@@ -35,7 +35,7 @@ Launch write(const Task& task, const Tiling& /*tiling*/) {
   if (call.routine == Routine::encode) writer.set({{"kBits", code_bits(call.operands[1].shape[0])}});
   if (call.routine == Routine::sample) writer.set_float("kRange", kSampledRange);
   if (call.routine == Routine::group) {
-    const GroupLayout layout{element_count(x.shape), call.sizes[0], call.sizes[1]};
+    const GroupLayout layout{element_count(x.shape), call.sizes.groups, call.sizes.tile};
     writer.set({{"kCount", layout.count},
                 {"kTile", layout.tile},
                 {"kSlots", layout.slots},
