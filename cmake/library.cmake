@@ -8,7 +8,7 @@ add_library(tachy_library SHARED ${capi_sources})
 set_target_properties(tachy_library PROPERTIES OUTPUT_NAME tachy EXPORT_NAME tachy SOVERSION 1 LINK_DEPENDS ${exports})
 target_compile_definitions(tachy_library PRIVATE TACHY_VERSION="${PROJECT_VERSION}")
 target_include_directories(tachy_library PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-target_link_libraries(tachy_library PRIVATE tachy_chat tachy_runtime)
+target_link_libraries(tachy_library PRIVATE tachy_registry)
 # Never unloaded: OpenMP's threads and NVIDIA's libraries outlive every policy.
 target_link_options(tachy_library PRIVATE LINKER:--version-script=${exports},--no-undefined,-z,nodelete)
 

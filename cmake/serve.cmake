@@ -1,7 +1,6 @@
-# The server and its recordings. Only the program links them.
-tachy_folder(serve USES tachy_chat tachy_runtime Boost::headers PkgConfig::xxhash Threads::Threads)
+# The servers. Only the program links them.
+tachy_folder(serve USES tachy_tasks Boost::headers Threads::Threads TESTS_USE tachy_registry)
 target_compile_definitions(tachy_serve PRIVATE TACHY_VERSION="${PROJECT_VERSION}")
-target_link_libraries(tachy PRIVATE tachy_serve)
 
 if(TACHY_TESTS)
   add_executable(scripted_server tests/serve/scripted/server.cpp)
@@ -22,7 +21,7 @@ if(TACHY_TESTS)
     get_filename_component(name ${source} NAME_WE)
     add_executable(fuzz_${name} EXCLUDE_FROM_ALL ${source})
     target_include_directories(fuzz_${name} PRIVATE tests)
-    target_link_libraries(fuzz_${name} PRIVATE tachy_serve)
+    target_link_libraries(fuzz_${name} PRIVATE tachy_serve tachy_registry)
     target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
   endforeach()
 endif()

@@ -10,7 +10,7 @@ endfunction()
 file(GLOB stand_in_tests CONFIGURE_DEPENDS tests/backends/stand_in/*.cpp)
 add_executable(stand_in_tests ${stand_in_tests})
 target_include_directories(stand_in_tests PRIVATE tests)
-target_link_libraries(stand_in_tests PRIVATE tachy_runtime test_main)
+target_link_libraries(stand_in_tests PRIVATE tachy_registry test_main)
 # Once they are loaded, opening a library by its name finds them. The older kind of run path beats LD_LIBRARY_PATH.
 target_link_options(stand_in_tests PRIVATE LINKER:--no-as-needed,--disable-new-dtags)
 add_test(NAME stand_in COMMAND stand_in_tests)

@@ -1,49 +1,28 @@
-#include "capi/call.h"
-#include "capi/notices.h"
-#include "capi/options.h"
-#include "capi/turns.h"
-#include "chat/open_chat.h"
+#include "capi/loaded.h"
 #include "tasks/chat/json.h"
+#include "tasks/chat/language_model.h"
 
 using namespace tachy;
 using namespace tachy::capi;
 
-struct tachy_chat {
- public:
-  tachy_chat(const std::string& model, const ChatLoadOptions& options)
-      : chat_(open_chat(model, options.language, options.engine, no_progress)), context_(chat_->context()) {
-    Notices(options.quiet).show("warning", warnings());
+struct tachy_chat : Loaded {
+  tachy_chat(const char* model, const char* const* options) : Loaded(model, options, &tachy::chat::kTask) {
+    warnings = use([&](Runner& runner) { chat = &as<LanguageModel>().chat(runner); }).warnings;
   }
 
-  Reply answer(const ChatRequest& request, const Chat::Listener& listener) {
-    const std::lock_guard turn(turns_);
-    return chat_->answer(request, listener);
-  }
-
-  [[nodiscard]] int64_t context() const { return context_; }
-  [[nodiscard]] Warnings warnings() const { return chat_->warnings(); }
-
- private:
-  std::unique_ptr<Chat> chat_;
-  int64_t context_;
-  Turns turns_{"chat"};
+  Chat* chat = nullptr;
+  Warnings warnings;
 };
 
 tachy_status tachy_chat_load(const char* model, const char* const* options, tachy_chat** chat) {
-  return call([&] {
-    require(static_cast<const void*>(chat), "chat");
-    *chat = nullptr;
-    require(model, "model");
-    *chat = new tachy_chat(model, read_chat_options(options));
-    return (*chat)->warnings();
-  });
+  return make_handle(chat, "chat", model, options);
 }
 
 void tachy_chat_free(tachy_chat* chat) {
   if (!is_forked()) delete chat;
 }
 
-size_t tachy_chat_context(const tachy_chat* chat) { return chat != nullptr ? chat->context() : 0; }
+size_t tachy_chat_context(const tachy_chat* chat) { return chat != nullptr ? chat->chat->context() : 0; }
 
 tachy_status tachy_chat_answer(tachy_chat* chat, const char* request, tachy_chat_listener listener, void* user,
                                const char** reply) {
@@ -59,7 +38,8 @@ tachy_status tachy_chat_answer(tachy_chat* chat, const char* request, tachy_chat
       const std::string reasoning(piece.reasoning);
       return listener(user, content.c_str(), content.size(), reasoning.c_str(), reasoning.size()) != 0;
     };
-    last_reply = reply_json(chat->answer(read_chat_request(io::Json::parse(request, "the request")), tell));
+    const ChatRequest asked = read_chat_request(io::Json::parse(request, "the request"));
+    chat->use([&](Runner& /*runner*/) { last_reply = reply_json(chat->chat->answer(asked, tell)); });
     *reply = last_reply.c_str();
     return Warnings{};
   });

@@ -1,7 +1,6 @@
 #include "capi/fields.h"
 
 #include <algorithm>
-#include <set>
 
 #include "capi/call.h"
 #include "core/error.h"
@@ -42,16 +41,6 @@ std::vector<Field> read_fields(const tachy_field* fields, size_t count) {
   std::vector<Field> read(count);
   std::ranges::transform(std::span(fields, count), read.begin(), read_field);
   return read;
-}
-
-void check_keys(const std::vector<Field>& fields, std::string_view required, std::string_view noise) {
-  std::set<std::string_view> keys;
-  for (const Field& field : fields) {
-    if (!keys.insert(field.key).second) throw Error("the request has '{}' twice; expected it once", field.key);
-  }
-  if (!keys.contains(required)) throw Error("the request has no '{}'", required);
-  if (keys.contains(noise) && keys.contains("seed"))
-    throw Error("the request has both '{}' and 'seed'; send only one of them", noise);
 }
 
 }  // namespace tachy::capi

@@ -83,10 +83,7 @@ tachy_status tachy_graph_create(const char* weights, tachy_graph** graph) {
     *graph = nullptr;
     auto made = std::make_unique<tachy_graph>();
     if (weights != nullptr) {
-      const std::filesystem::path file = io::require_weights(weights);
-      io::Tensors tensors = io::read_weights(file, io::OtherTypes::convert);
-      for (auto& [name, tensor] : tensors) tensor.shape.resize(std::max<size_t>(tensor.shape.size(), 1), 1);
-      made->weights = std::make_unique<StoredWeights>(file, std::move(tensors));
+      made->weights = std::make_unique<Checkpoint>(io::require_weights(weights), io::OtherTypes::convert);
     }
     *graph = made.release();
     return Warnings{};

@@ -8,8 +8,7 @@
 #include "capi/call.h"
 #include "capi/fields.h"
 #include "capi/graph.h"
-#include "capi/notices.h"
-#include "capi/options.h"
+#include "capi/loaded.h"
 #include "engine/fields.h"
 #include "engine/ports.h"
 #include "nn/operations.h"
@@ -19,7 +18,7 @@ using namespace tachy::capi;
 
 namespace {
 
-struct Output {
+struct Array {
   std::string name;
   Shape shape;
   Shape strides;  // In bytes.
@@ -79,7 +78,7 @@ struct tachy_model {
       : graph_(graph), engine_([&] { return graph; }, options, no_progress) {}
 
   // Without a name, runs the only entry point. A request that is refused leaves the states as they were.
-  std::vector<Output> run(const char* entry_name, const std::vector<Field>& fields) {
+  std::vector<Array> run(const char* entry_name, const std::vector<Field>& fields) {
     const size_t index = find_entry(entry_name);
     const Graph::Entry& entry = graph_.entries()[index];
     const Ports ports{engine_.plan().entries[index], engine_.executor()};
@@ -98,11 +97,11 @@ struct tachy_model {
     }
     for (const NodeId id : entry.nodes) check_rows(graph_, graph_[id], given);
     ports.executor.run(index);
-    std::vector<Output> outputs;
+    std::vector<Array> outputs;
     for (const auto& [name, id] : entry.outputs) {
       Shape shape = graph_[id].shape;
       if (graph_[id].length) shape[1] = true_rows(graph_[id], given);
-      Output& output = outputs.emplace_back(name, shape, dense_strides(shape));
+      Array& output = outputs.emplace_back(name, shape, dense_strides(shape));
       output.values.resize(element_count(shape));
       for (int64_t& stride : output.strides) stride *= sizeof(float);
       ports.read(name, std::span(output.values));
@@ -129,11 +128,11 @@ tachy_status tachy_model_compile(const tachy_graph* graph, const char* const* op
     require(static_cast<const void*>(model), "model");
     *model = nullptr;
     require(graph, "graph");
-    const Options chosen = read_model_options(options);
+    const Options chosen = read_options(options, {}, "a model");
     expect_results(graph->graph);
     const Warnings warnings = unused_weights(*graph);
-    Notices(chosen.quiet).show("warning", warnings);
-    *model = new tachy_model(graph->graph, chosen.engine);
+    for (Notices notices(chosen); const std::string& warning : warnings) notices.show("warning", warning);
+    *model = new tachy_model(graph->graph, engine_options(chosen));
     return warnings;
   });
 }
@@ -149,7 +148,7 @@ tachy_status tachy_model_run(tachy_model* model, const tachy_field* fields, size
 
 tachy_status tachy_model_run_entry(tachy_model* model, const char* entry, const tachy_field* fields, size_t field_count,
                                    const tachy_field** outputs, size_t* output_count) {
-  thread_local std::vector<Output> last;
+  thread_local std::vector<Array> last;
   thread_local std::vector<tachy_field> described;
   return call([&] {
     require(static_cast<const void*>(outputs), "outputs");

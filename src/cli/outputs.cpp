@@ -6,30 +6,17 @@
 
 #include "core/error.h"
 #include "io/file.h"
-#include "io/hub.h"
-#include "runtime/source.h"
+#include "registry/registry.h"
 
 namespace tachy::cli {
 namespace {
 
 namespace fs = std::filesystem;
-using Names = std::set<std::string>;
 
-const Names kOutputFlags{"--out", "--plot", "--trace"};
-// Results are often sorted into folders named after these, as in `--precision fp8 --out fp8/calibration.json`.
-const Names kSettingFlags{"--device", "--domain", "--kernels", "--precision", "--prompt", "--size", "--system"};
-const Names kModelFlags{"MODEL", "--model"};
 // No checkpoint, recording or video is made of these, so a result that is kept beside one may be written again.
-const Names kResultExtensions{".html", ".npy", ".svg"};
+const std::set<std::string> kResultExtensions{".html", ".npy", ".svg"};
 // Below a model's folder: params/ or assets/OWNER/ROBOT/, in a training step's folder. Links may form a loop.
 constexpr int kModelDepth = 4;
-
-// Any argument but an output, a setting or a number, so that a new flag is safe without being listed.
-bool may_name_an_input(const CLI::Option& option) {
-  const std::string type = option.get_type_name();
-  const bool is_number = type.starts_with("INT") || type.starts_with("UINT") || type.starts_with("FLOAT");
-  return !is_number && !kOutputFlags.contains(option.get_name()) && !kSettingFlags.contains(option.get_name());
-}
 
 bool is_same_file(const fs::path& one, const fs::path& other) {
   std::error_code absent;
@@ -45,46 +32,49 @@ bool holds(const fs::path& folder, const fs::path& file, int depth) {
   return false;
 }
 
-// What an argument may name, as "FILE", "NAME=FILE" or "FILE=STRENGTH", or as a model.
-std::vector<fs::path> paths_in(const std::string& text, bool is_model) {
-  std::vector<fs::path> paths{text, text.substr(text.find('=') + 1), text.substr(0, text.rfind('='))};
-  if (const auto folder = is_model ? io::find_model(text) : std::nullopt) {
-    paths = {*folder};
-  } else if (is_model && text == kDemo) {
-    paths = {demo_folder()};
-  }
-  return paths;
-}
+struct Input {
+  std::string flag;
+  std::string text;
+  fs::path path;
+  int depth = 0;  // Of the folders below it that count too.
+};
 
-void refuse_if_input(const std::string& flag, const fs::path& output, const CLI::Option& input) {
-  const bool is_model = kModelFlags.contains(input.get_name());
-  const bool may_be_part = !kResultExtensions.contains(fs::canonical(output).extension());
-  for (const std::string& text : input.results()) {
-    for (const fs::path& path : paths_in(text, is_model)) {
-      const bool is_input = is_same_file(path, output);
-      if (!is_input && !(may_be_part && holds(path, output, is_model ? kModelDepth : 0))) continue;
-      throw Error("{} {} would overwrite {}the input {} {}; write to another file", flag, output.string(),
-                  is_input ? "" : "a file of ", input.get_name(), text);
+std::vector<Input> inputs_of(const OptionTable& table, const Invocation& call) {
+  std::vector<Input> inputs;
+  if (call.source) inputs.push_back({"MODEL", call.source->name, call.source->path, kModelDepth});
+  for (const Option& option : table) {
+    if (option.kind != Option::Kind::path && option.kind != Option::Kind::data) continue;
+    const std::string flag = option.spellings().front();
+    for (const std::string& text : call.options.texts(option)) {
+      if (option.name == "model") inputs.push_back({flag, text, find_source(text).path, kModelDepth});
+      // It may be "FILE", "NAME=FILE" or "FILE=STRENGTH".
+      for (const std::string& path : {text, text.substr(text.find('=') + 1), text.substr(0, text.rfind('='))}) {
+        inputs.push_back({flag, text, path});
+      }
     }
   }
+  return inputs;
 }
 
 }  // namespace
 
-void refuse_inputs_as_outputs(const CLI::App& command) {
-  const auto is_output = [](const CLI::Option* option) { return kOutputFlags.contains(option->get_name()); };
+void refuse_inputs_as_outputs(const OptionTable& table, const Invocation& call) {
   std::set<fs::path> outputs;
-  for (const CLI::Option* option : command.get_options(is_output)) {
-    const fs::path output = option->empty() ? option->get_default_str() : option->results().back();
+  for (const Option& option : table) {
+    const fs::path output = option.kind == Option::Kind::output ? call.options.text(option).value_or("") : "";
     if (output.empty()) continue;
+    const std::string flag = option.spellings().front();
     std::error_code unreadable;  // Writing then fails, and says why.
     if (!outputs.insert(fs::weakly_canonical(fs::absolute(output), unreadable)).second && !unreadable) {
-      throw Error("{} {} names another output of this command too; expected two files", option->get_name(),
-                  output.string());
+      throw Error("{} {} names another output of this command too; expected two files", flag, output.string());
     }
     if (!fs::is_regular_file(output, unreadable)) continue;
-    for (const CLI::Option* other : command.get_options()) {
-      if (may_name_an_input(*other)) refuse_if_input(option->get_name(), output, *other);
+    const bool may_be_part = !kResultExtensions.contains(fs::canonical(output).extension());
+    for (const Input& input : inputs_of(table, call)) {
+      const bool is_input = is_same_file(input.path, output);
+      if (!is_input && !(may_be_part && holds(input.path, output, input.depth))) continue;
+      throw Error("{} {} would overwrite {}the input {} {}; write to another file", flag, output.string(),
+                  is_input ? "" : "a file of ", input.flag, input.text);
     }
     io::mark_as_output(output);
   }

@@ -1,10 +1,13 @@
 #include "cli/terminal.h"
 
 #include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <cstdio>
 #include <string>
+
+#include "io/text/printable.h"
 
 namespace tachy::cli {
 namespace {

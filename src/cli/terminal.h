@@ -5,9 +5,6 @@
 
 #include <cstdint>
 #include <string_view>
-#include <utility>
-
-#include "io/text/printable.h"
 
 namespace tachy::cli {
 
@@ -16,11 +13,5 @@ void show_progress(std::string_view task, int64_t done, int64_t total);
 
 // Prints "KIND: MESSAGE" on stderr.
 void notify(std::string_view kind, std::string_view message);
-
-// Prints one line of a result on stdout.
-template <class... Args>
-void print_line(fmt::format_string<Args...> format, Args&&... args) {
-  fmt::print("{}\n", io::printable(fmt::format(format, std::forward<Args>(args)...)));
-}
 
 }  // namespace tachy::cli

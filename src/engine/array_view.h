@@ -24,6 +24,7 @@ struct ElementType {
   static ElementType parse(std::string_view name);
 
   [[nodiscard]] bool is_integer() const { return kind == Kind::integer || kind == Kind::natural; }
+  [[nodiscard]] bool is_byte() const { return kind == Kind::natural && size == 1; }
   [[nodiscard]] bool is_real() const { return kind == Kind::real || kind == Kind::bfloat; }
   [[nodiscard]] bool is_text() const { return kind == Kind::bytes || kind == Kind::utf32; }
 };

@@ -9,6 +9,7 @@
 #include <sstream>
 
 #include "core/error.h"
+#include "engine/checkpoint.h"
 #include "io/json.h"
 
 namespace tachy {
@@ -137,7 +138,16 @@ std::string calibration_text(const Calibration& calibration) {
       calibration.measured, fmt::join(sites, ",\n    "));
 }
 
+bool holds_only_precisions(const Calibration& calibration) {
+  return std::ranges::none_of(calibration.sites, [](const Site& site) {
+    return site.range || site.has_rules() || site.input_rule != InputRule::max;
+  });
+}
+
 void check_calibration(const Calibration& calibration, nn::WeightSource& weights) {
+  const auto* checkpoint = dynamic_cast<const Checkpoint*>(&weights);
+  if (checkpoint != nullptr && holds_only_precisions(calibration) && calibration.checkpoint == checkpoint->layout())
+    return;
   if (calibration.checkpoint == weights.fingerprint()) return;
   throw Error(
       "the calibration is for checkpoint {:.40}, and this one is {}: their weights, chunk size, image size or "

@@ -25,6 +25,8 @@ struct Calibration {
 
 Calibration read_calibration(const std::filesystem::path& file);
 std::string calibration_text(const Calibration& calibration);
+// Such a calibration fits any checkpoint of the same layout.
+bool holds_only_precisions(const Calibration& calibration);
 // Throws if it is another checkpoint's.
 void check_calibration(const Calibration& calibration, nn::WeightSource& weights);
 // Tells calibrations apart that could give other bits.

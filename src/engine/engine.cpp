@@ -12,6 +12,31 @@
 namespace tachy {
 namespace {
 
+using Kind = Option::Kind;
+constexpr std::array<std::string_view, 3> kDeviceNames{"auto", "cpu", "cuda"};
+constexpr Option kDevice{.name = "device",
+                         .kind = Kind::choice,
+                         .help = "Where to run (default: a GPU if there is one)",
+                         .choices = kDeviceNames};
+constexpr Option kKernels{.name = "kernels",
+                          .kind = Kind::choice,
+                          .help = "Which GPU kernels to use (default: best)",
+                          .choices = kKernelsNames};
+constexpr Option kNoDependentLaunch{"no_dependent_launch", Kind::flag, "Do not overlap GPU kernels"};
+constexpr Option kPrecision{
+    .name = "precision",
+    .kind = Kind::choice,
+    .help =
+        "Of the large matmuls (default: a calibration's or a quantised checkpoint's; or else bf16 on a GPU, fp32 "
+        "on the CPU, and fp8 in check and calibrate)",
+    .choices = kPrecisionNames};
+constexpr Option kOverride{.name = "override",
+                           .kind = Kind::text,
+                           .help = "Another one for the weights that match a glob; the last wins",
+                           .form = "PATTERN=PRECISION",
+                           .repeats = true};
+constexpr Option kCalibration{"calibration", Kind::path, "Round as `tachy calibrate` chose", "FILE"};
+
 // Whether to run on a GPU. Throws if the options ask for what this machine lacks.
 bool choose_gpu(const EngineOptions& options) {
   if (options.device == Device::cpu) return false;
@@ -35,6 +60,24 @@ bool simulates(const PlanOptions& options) {
 }
 
 }  // namespace
+
+const OptionTable kPrecisionOptions{kPrecision, kOverride};
+const OptionTable kCalibrationOptions{kCalibration};
+const OptionTable kDeviceOptions{kDevice, kKernels, kNoDependentLaunch};
+
+EngineOptions engine_options(const Options& options) {
+  EngineOptions chosen{.device = options.choice<Device>(kDevice).value_or(Device::automatic),
+                       .cuda = {options.choice<cuda::Kernels>(kKernels).value_or(cuda::Kernels::best),
+                                !options.flag(kNoDependentLaunch)}};
+  if (const auto name = options.text(kPrecision)) chosen.precision = precision_named(*name, kPrecision.name);
+  if (const auto file = options.text(kCalibration)) chosen.calibration = read_calibration(*file);
+  std::ranges::transform(options.texts(kOverride), std::back_inserter(chosen.overrides), override_named);
+  return chosen;
+}
+
+double error_limit(Precision precision) {
+  return precision == Precision::fp32 ? 1e-4 : precision == Precision::bf16 ? 0.02 : 0.10;
+}
 
 bool has_fp8(Device device) { return device == Device::cpu || cuda::unavailable() || cuda::gpu().has_fp8(); }
 

@@ -10,6 +10,7 @@
 #include "backends/executor.h"
 #include "core/progress.h"
 #include "engine/calibration.h"
+#include "engine/options.h"
 #include "plan/compile.h"
 
 namespace tachy {
@@ -27,6 +28,17 @@ struct EngineOptions {
   bool as_stored = false;  // See `for_weights`.
 };
 
+inline constexpr std::array<std::string_view, 3> kKernelsNames{"best", "portable", "vendor"};
+
+// The options of every model: those that choose its precision, a calibration, and its device.
+extern const OptionTable kPrecisionOptions;
+extern const OptionTable kCalibrationOptions;
+extern const OptionTable kDeviceOptions;
+inline OptionTable all_engine_options() { return kPrecisionOptions + kCalibrationOptions + kDeviceOptions; }
+EngineOptions engine_options(const Options& options);
+
+// The relative L2 error of normalised outputs that a precision must stay within.
+double error_limit(Precision precision);
 // The CPU has, and GPUs from sm_89 on. Static ranges need it, in any precision, to notice saturation.
 bool has_fp8(Device device);
 

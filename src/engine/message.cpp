@@ -7,7 +7,7 @@
 
 #include "core/error.h"
 
-namespace tachy::serve {
+namespace tachy::wire {
 namespace {
 
 using Object = msgpack::object;
@@ -292,4 +292,4 @@ MessageWriter& MessageWriter::array(std::span<const std::byte> data, std::string
   return *this;
 }
 
-}  // namespace tachy::serve
+}  // namespace tachy::wire

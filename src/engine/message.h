@@ -8,9 +8,9 @@
 #include <string_view>
 #include <vector>
 
-#include "tasks/policy/request.h"
+#include "engine/fields.h"
 
-namespace tachy::serve {
+namespace tachy::wire {
 
 inline constexpr std::string_view kRequestId = "request_id";
 
@@ -60,4 +60,4 @@ class MessageWriter {
   std::string bytes_;
 };
 
-}  // namespace tachy::serve
+}  // namespace tachy::wire

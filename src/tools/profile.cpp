@@ -9,7 +9,7 @@
 #include "backends/cuda/architecture.h"
 #include "plan/cost.h"
 
-namespace tachy::cli {
+namespace tachy::tools {
 namespace {
 
 double h100_floor_ms(const Step& step, int64_t positions) {
@@ -80,4 +80,4 @@ std::string Profile::trace() const {
   return nlohmann::ordered_json{{"traceEvents", events}}.dump() + "\n";
 }
 
-}  // namespace tachy::cli
+}  // namespace tachy::tools

@@ -7,7 +7,7 @@
 
 #include "backends/executor.h"
 
-namespace tachy::cli {
+namespace tachy::tools {
 
 // The first part of its name.
 std::string stage_of(const Step& step);
@@ -25,4 +25,4 @@ struct Profile {
   [[nodiscard]] std::string trace() const;
 };
 
-}  // namespace tachy::cli
+}  // namespace tachy::tools

@@ -1,22 +1,23 @@
-#include "tools/quantize.h"
-
+// `tachy quantize`: saves a checkpoint with the codes and scales that loading it would compute. Format:
+// docs/reference/formats.md.
 #include <algorithm>
+#include <map>
 
 #include "backends/cpu/cpu.h"
-#include "core/error.h"
 #include "core/write_file.h"
+#include "engine/checkpoint.h"
 #include "io/file.h"
 #include "io/tensors/quantization_config.h"
-#include "models/decoder/checkpoint.h"
-#include "models/decoder/model.h"
-#include "models/pi05/checkpoint.h"
 #include "plan/round_matmul.h"
-#include "tasks/policy/policy.h"
+#include "tools/command.h"
 
-namespace tachy {
+namespace tachy::tools {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr Option kOut{
+    .name = "out", .kind = Option::Kind::output, .help = "A new folder", .form = "DIR", .required = true};
 
 StoredMatrix quantize_matrix(const HostTensor& values, Format format, const Site& site) {
   Graph graph;
@@ -59,13 +60,15 @@ void copy_description(const fs::path& from, const fs::path& to) {
   }
 }
 
-// `file` is relative to both. transformers needs the files beside it too.
-void copy_tokenizer(const fs::path& from, const fs::path& to, const fs::path& file) {
-  const fs::path folder = file.parent_path();
-  if (folder.empty() || *folder.begin() == "..") return;
-  fs::create_directories(to / folder);
-  for (const fs::directory_entry& entry : fs::directory_iterator(from / folder)) {
-    if (entry.is_regular_file()) fs::copy(entry.path(), to / folder, fs::copy_options::skip_existing);
+// Its tokenizers and configurations, without its weights.
+void copy_subfolder(const fs::path& from, const fs::path& to) {
+  fs::create_directories(to);
+  for (const fs::directory_entry& entry : fs::directory_iterator(from)) {
+    const std::string name = entry.path().filename();
+    const auto ends = [&](const char* ending) { return name.ends_with(ending); };
+    if (entry.is_regular_file() && std::ranges::none_of(std::array{".safetensors", ".index.json", ".bin"}, ends)) {
+      fs::copy(entry.path(), to, fs::copy_options::skip_existing);
+    }
   }
 }
 
@@ -85,31 +88,30 @@ void check_out(const fs::path& from, const fs::path& out) {
   }
 }
 
-PlanOptions choose_rounding(const fs::path& file, nn::WeightSource& weights, const EngineOptions& options) {
-  if (weights.stored_precision()) {
-    throw Error("{} is quantised already; start from the checkpoint that it was made of", file.string());
+PlanOptions choose_rounding(const Checkpoint& weights, const Blueprint& blueprint, const EngineOptions& options) {
+  if (weights.has_lora()) {
+    throw Error("{} has an adapter; merge it with PEFT's merge_and_unload, and quantise the result", weights.origin());
   }
-  PlanOptions chosen = plan_options(for_weights(options, weights), true);
+  if (weights.stored_precision()) {
+    throw Error("{} is quantised already; start from the checkpoint that it was made of", weights.origin());
+  }
+  PlanOptions chosen = plan_options(options_for(blueprint, options), true);
   if (!format_of(chosen.precision)) {
-    throw Error(
-        "the precision is {}; expected --precision fp8, int8, mxfp8, nvfp4 or mxfp4, or a policy's --calibration",
-        precision_name(chosen.precision));
+    throw Error("the precision is {}; expected --precision fp8, int8, mxfp8, nvfp4 or mxfp4, or a --calibration",
+                precision_name(chosen.precision));
   }
   return chosen;
 }
 
-// A checkpoint of either kind.
-struct Original {
-  fs::path folder;
-  io::Tensors tensors;
-  std::optional<std::string> tied_head;
-  // Loads the new folder, and gives its fingerprint.
-  std::function<std::string(const fs::path&)> reopen;
-  fs::path tokenizer;  // Relative to `folder`, if it may be in a folder of its own.
-};
-
-SavedCheckpoint save(Original original, const Graph& graph, const PlanOptions& chosen, const fs::path& out,
-                     const Progress& progress) {
+void run(const Invocation& call) {
+  const std::unique_ptr<Model> model = call.open();
+  const Blueprint blueprint = model->blueprint();
+  const auto& checkpoint = dynamic_cast<const Checkpoint&>(*blueprint.weights);
+  const Checkpoint::Extras& extras = checkpoint.extras;
+  const fs::path out = *call.options.text(kOut);
+  check_out(extras.folder, out);
+  const PlanOptions chosen = choose_rounding(checkpoint, blueprint, call.engine());
+  const Graph graph = blueprint.write();
   std::map<std::string, Format> formats = quantized_weights(graph, chosen);
   std::vector<Site> sites = with_overrides(before_rounding(graph), chosen.sites, chosen.overrides);
   std::map<std::string, Site> site_of;
@@ -120,9 +122,13 @@ SavedCheckpoint save(Original original, const Graph& graph, const PlanOptions& c
   std::erase_if(formats, [&](const auto& entry) { return !site_of[entry.first].outliers.empty(); });
 
   if (formats.empty())
-    throw Error("no matrix would be quantised; take out an --override, or calibrate with a larger --max-error");
+    throw Error(
+        "no matrix would be quantised, as convolutions and thin ones never are; take out an --override, or calibrate "
+        "with a larger --max-error");
 
-  io::Tensors& tensors = original.tensors;
+  io::Tensors tensors = checkpoint.tensors();
+  tensors.insert(extras.tensors.begin(), extras.tensors.end());
+  const auto& heads = extras.tied_heads;
   const auto is_stack = [&](const std::string& name) { return tensors.at(name).shape.size() == 3; };
   std::erase_if(sites, [&](const Site& site) {
     return goes_without_saying(site, chosen.precision, formats) || is_stack(site.weights.front());
@@ -131,7 +137,7 @@ SavedCheckpoint save(Original original, const Graph& graph, const PlanOptions& c
     if (!formats.contains(site.weights.front())) continue;
     site.rule = Rule::max;
     site.smoothing.clear();
-    if (site.weights.front() == original.tied_head) site.weights.front() = decoder::kHead;
+    if (heads.contains(site.weights.front())) site.weights.front() = heads.at(site.weights.front());
   }
   // The plan finds the codes of a stack of experts only once a site has given it their precision.
   for (const auto& [name, tensor] : tensors) {
@@ -140,62 +146,48 @@ SavedCheckpoint save(Original original, const Graph& graph, const PlanOptions& c
     sites.push_back({.weights = {name}, .precision = own.value_or(chosen.precision)});
   }
 
-  SavedCheckpoint saved;
+  std::map<Format, int64_t> counts;
   int64_t done = 0;
   for (const auto& [name, format] : formats) {
     HostTensor values = tensors.at(name);
     values.shape = {row_count(values.shape), values.shape.back()};
     // Tokens are still looked up in the whole table, so a tied head's codes become a head of their own.
-    const bool is_tied = name == original.tied_head;
+    const bool is_tied = heads.contains(name);
     const std::string stored = is_stack(name) ? io::stack_name(name) : name;
     if (!is_tied) tensors.erase(name);
-    tensors.merge(io::parts_of(is_tied ? decoder::kHead : stored, quantize_matrix(values, format, site_of[name])));
-    ++saved.matrices[format];
-    progress("Quantising", ++done, std::ssize(formats));
+    tensors.merge(io::parts_of(is_tied ? heads.at(name) : stored, quantize_matrix(values, format, site_of[name])));
+    ++counts[format];
+    call.reporter.progress("Quantising", ++done, std::ssize(formats));
   }
-  for (const auto& [name, tensor] : tensors) saved.bytes += tensor.bytes();
+  int64_t bytes = 0;
+  for (const auto& [name, tensor] : tensors) bytes += tensor.bytes();
 
   write_folder(out, [&](const fs::path& folder) {
-    copy_description(original.folder, folder);
-    copy_tokenizer(original.folder, folder, original.tokenizer);
+    copy_description(extras.folder, folder);
+    for (const fs::path& inner : extras.subfolders) copy_subfolder(extras.folder / inner, folder / inner);
     write_file(folder / io::kQuantizationFile, io::quantization_text(chosen.precision, !sites.empty()));
     io::write_safetensors(folder / "model.safetensors", tensors);
-    const std::string fingerprint = original.reopen(folder);
+    // This also shows that the copy loads.
+    const std::unique_ptr<Model> copy = Source{call.source->family, out, folder}.open(call.options);
+    auto& saved = dynamic_cast<Checkpoint&>(*copy->blueprint().weights);
     if (sites.empty()) return;
-    write_file(folder / io::kStoredCalibration, calibration_text({fingerprint, sites, chosen.precision}));
+    Calibration calibration{saved.layout(), sites, chosen.precision};
+    if (!holds_only_precisions(calibration)) calibration.checkpoint = saved.fingerprint();
+    write_file(folder / io::kStoredCalibration, calibration_text(calibration));
   });
-  return saved;
+  call.reporter.log("wrote", out.string());
+  for (const auto& [format, count] : counts) fmt::print("{:<11}{} matrices\n", traits(format).name, count);
+  fmt::print("weights    {:.1f} MB\n", static_cast<double>(bytes) / 1e6);
 }
 
 }  // namespace
 
-SavedCheckpoint quantize_checkpoint(const PolicySpec& spec, const EngineOptions& options, const fs::path& out,
-                                    const Progress& progress) {
-  check_out(spec.weights.parent_path(), out);
-  pi05::Checkpoint checkpoint(spec.weights, spec.settings);
-  if (spec.weights.filename() == io::kAdapterWeights) {
-    throw Error("{} is an adapter; merge it with PEFT's merge_and_unload, and quantise the result",
-                spec.weights.string());
-  }
-  const PlanOptions chosen = choose_rounding(spec.weights, checkpoint, options);
-  const Graph graph = write_action_graph(checkpoint, checkpoint.config(), every_request(spec));
-  const auto reopen = [&](const fs::path& folder) {
-    return pi05::Checkpoint(folder / "model.safetensors", spec.settings).fingerprint();
-  };
-  const fs::path folder = spec.weights.parent_path();
-  const fs::path tokenizer =
-      spec.own_tokenizer ? spec.tokenizer.lexically_normal().lexically_relative(folder.lexically_normal()) : "";
-  return save({folder, checkpoint.tensors(), std::nullopt, reopen, tokenizer}, graph, chosen, out, progress);
+Command quantize() {
+  return {"quantize",
+          "Save a checkpoint with its weights in a low-bit format",
+          run,
+          kPrecisionOptions + kCalibrationOptions + OptionTable{kOut},
+          {Option::Use::load}};
 }
 
-SavedCheckpoint quantize_language_model(const fs::path& model, const EngineOptions& options, const fs::path& out,
-                                        const Progress& progress) {
-  check_out(model, out);
-  decoder::Checkpoint checkpoint(model);
-  const PlanOptions chosen = choose_rounding(checkpoint.file(), checkpoint, options);
-  const Graph graph = write_decoder_graph(checkpoint, checkpoint.config(), {});
-  const auto reopen = [](const fs::path& folder) { return decoder::Checkpoint(folder).fingerprint(); };
-  return save({model, checkpoint.tensors(), checkpoint.tied_head(), reopen}, graph, chosen, out, progress);
-}
-
-}  // namespace tachy
+}  // namespace tachy::tools

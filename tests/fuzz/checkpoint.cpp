@@ -6,8 +6,9 @@
 #include "fuzz/fuzz.h"
 #include "io/tensors/peft.h"
 #include "io/tensors/quantized_weights.h"
-#include "runtime/source.h"
+#include "registry/registry.h"
 #include "tasks/policy/metadata.h"
+#include "tasks/policy/policy.h"
 
 namespace tachy::fuzz {
 namespace {
@@ -45,7 +46,9 @@ void read(std::string_view input) {
   } else if (folder.filename() == "quantized") {
     io::read_model_weights(folder / "model.safetensors");
   } else {
-    use(read_policy(folder, {.robot = folder / "robot.json"}));
+    Options options;
+    options.parse(policy::kRobot, (folder / "robot.json").string(), "robot");
+    use(find_source(folder, &policy::kTask).open_as<PolicyModel>(options)->spec());
   }
 }
 

@@ -3,12 +3,15 @@
 
 #include "fuzz/fuzz.h"
 #include "io/text/printable.h"
-#include "runtime/source.h"
+#include "registry/registry.h"
+#include "tasks/policy/policy.h"
+#include "tasks/policy/request.h"
 
 void tachy::fuzz::read(std::string_view input) {
-  static const Processor processor = open_policy(workspace() / "checkpoints/lerobot", {});
+  static const Processor processor =
+      find_source(workspace() / "checkpoints/lerobot").open_as<PolicyModel>({})->processor();
   require(io::printable(input).find('\n') == std::string::npos);
-  const serve::Message message(input);
+  const wire::Message message(input);
   const Request request(message.fields(), processor.spec());
   std::ignore = processor.warnings(request.observation());
   require(!processor.prepare(request.observation()).frames.empty());

@@ -1,4 +1,4 @@
-// The settings in the folders of language, picture, video and vision models, and chat templates.
+// The settings in the folders of language, image, video and vision models, and chat templates.
 #include "fuzz/fuzz.h"
 #include "models/cosmos3/config.h"
 #include "models/decoder/config.h"
@@ -29,7 +29,7 @@ void tachy::fuzz::read(std::string_view input) {
     const ChatRequest request{.messages = {{.role = "user", .content = "Go"}}};
     read_chat_template(folder).format.write(read_conversation(request));
   } else if (file.filename() == "preprocessor_config.json") {
-    const ImageProcessor processor(json("preprocessor_config.json"), {});
+    const ImageProcessor processor(json("preprocessor_config.json"), {}, {});
   } else if (family == "dinov2") {
     dinov2::read_config(json("config.json"));
   } else {

@@ -24,6 +24,6 @@ std::string with_checksums_mended(std::string file) {
 }  // namespace
 
 void tachy::fuzz::read(std::string_view input) {
-  serve::RecordingReader reader(write(workspace() / "input.tachy", with_checksums_mended(std::string(input))));
-  while (const auto record = reader.next()) require(!serve::encode_record(*record).empty());
+  RecordingReader reader(write(workspace() / "input.tachy", with_checksums_mended(std::string(input))));
+  while (const auto record = reader.next()) require(!encode_record(*record).empty());
 }

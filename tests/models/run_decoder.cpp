@@ -2,72 +2,66 @@
 //
 // TOKENS holds a sequence on each line. OUT gets the logits of them all, as a .npy; or with --greedy, a line is printed
 // for each.
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
-#include <CLI/CLI.hpp>
 #include <fstream>
 #include <iterator>
 #include <sstream>
 
-#include "cli/flags.h"
+#include "cli/parser.h"
 #include "io/tensors/npy.h"
-#include "models/decoder/checkpoint.h"
-#include "models/decoder/model.h"
+#include "tasks/chat/language_model.h"
 
 namespace tachy {
 namespace {
 
-struct Arguments {
-  std::filesystem::path model;
-  std::filesystem::path tokens;
-  std::filesystem::path out;
-  int64_t first = 0;
-  int64_t greedy = 0;
-  DecoderProbes probes;
-  LanguageOptions language;
-  EngineOptions engine;
-};
+using enum Option::Kind;
+constexpr Option kTokens{.name = "tokens", .kind = path, .required = true, .flags = "TOKENS"};
+constexpr Option kOut{"out", output};
+constexpr Option kFirst{
+    .name = "first", .kind = integer, .help = "The tokens before it only fill the caches", .lowest = 0};
+constexpr Option kChunk{"chunk", integer, "The most tokens in a run"};
+constexpr Option kGreedy{"greedy", integer, "Draw so many tokens instead"};
 
-void run(Arguments arguments) {
-  decoder::Checkpoint checkpoint(arguments.model);
-  arguments.probes.scores = arguments.greedy == 0;
-  DecoderModel model(checkpoint, checkpoint.config(), arguments.language, arguments.engine, no_progress,
-                     arguments.probes);
+void run(const Invocation& call) {
+  const auto language = call.source->open_as<LanguageModel>(call.options);
+  DecoderOptions options = language->decoder_options();
+  options.longest_run = call.options.integer(kChunk);
+  options.scores = !call.options.has(kGreedy);
+  const DecoderGraph graph = language->graph(options);
+  Runner runner(call.engine());
+  TokenStream model(graph, runner);
   std::vector<float> logits;
-  std::ifstream file(arguments.tokens);
+  std::ifstream file(*call.options.text(kTokens));
   for (std::string line; std::getline(file, line);) {
     std::istringstream words(line);
     const std::vector<int32_t> tokens(std::istream_iterator<int32_t>(words), {});
-    if (arguments.probes.scores) {
-      std::ranges::copy(model.score(tokens, arguments.first), std::back_inserter(logits));
+    if (options.scores) {
+      std::ranges::copy(model.score(tokens, call.options.integer(kFirst).value_or(0)), std::back_inserter(logits));
       continue;
     }
     const TokenSource::Start start = model.start(tokens, {.temperature = 0}, [] { return true; }).value();
     std::vector<int32_t> drawn{start.token};
-    while (std::ssize(drawn) < arguments.greedy) drawn.push_back(model.next());
+    while (std::ssize(drawn) < *call.options.integer(kGreedy)) drawn.push_back(model.next());
     fmt::print(R"({{"reused": {}, "tokens": [{}]}}{})", start.reused, fmt::join(drawn, ", "), "\n");
   }
-  if (arguments.probes.scores) io::write_npy(arguments.out, logits, checkpoint.config().vocabulary);
+  if (options.scores) io::write_npy(*call.options.text(kOut), logits, graph.vocabulary);
+}
+
+Command command() {
+  return {"run",
+          "Runs a language model on token ids.",
+          run,
+          OptionTable{kTokens, kOut, kFirst, kChunk, kGreedy} + all_engine_options(),
+          {Option::Use::load},
+          &chat::kTask};
 }
 
 }  // namespace
 }  // namespace tachy
 
-int main(int argc, char** argv) try {
-  tachy::Arguments arguments;
-  CLI::App app("Runs a language model on token ids.");
-  app.add_option("MODEL", arguments.model)->required();
-  app.add_option("TOKENS", arguments.tokens)->required()->check(CLI::ExistingFile);
-  app.add_option("--out", arguments.out);
-  app.add_option("--first", arguments.first, "The tokens before it only fill the caches");
-  app.add_option("--chunk", arguments.probes.longest_run, "The most tokens in a run");
-  app.add_option("--greedy", arguments.greedy, "Draw so many tokens instead");
-  tachy::cli::add_language_flags(app, arguments.language);
-  tachy::cli::add_engine_flags(app, arguments.engine);
-  CLI11_PARSE(app, argc, argv);
-  tachy::run(arguments);
-  return 0;
-} catch (const std::exception& error) {
-  std::fprintf(stderr, "error: %s\n", error.what());
-  return 1;
+int main(int argc, char** argv) {
+  std::vector<std::string> arguments(argv, argv + argc);
+  arguments.front() = "run";
+  return tachy::cli::run_program({tachy::command()}, arguments);
 }

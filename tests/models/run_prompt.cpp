@@ -3,14 +3,11 @@
 //
 // Reads a JSON list of prompts, and writes N.rows.npy and, for FLUX.1, N.pooled.npy. For each prompt it prints a line
 // of JSON with the encoders' inputs and the warnings.
-#include <CLI/CLI.hpp>
 #include <nlohmann/json.hpp>
 
-#include "cli/flags.h"
-#include "engine/engine.h"
-#include "engine/ports.h"
+#include "cli/parser.h"
+#include "engine/checkpoint.h"
 #include "io/tensors/npy.h"
-#include "io/tensors/safetensors.h"
 #include "models/flux/prompt.h"
 
 namespace tachy {
@@ -18,59 +15,36 @@ namespace {
 
 namespace fs = std::filesystem;
 
-class TextWeights final : public nn::WeightSource {
- public:
-  TextWeights(const fs::path& folder, const flux::TextConfig& config) {
-    for (const std::string part : {"text_encoder", "text_encoder_2"}) {
-      if (!exists(folder / part)) continue;
-      for (const auto& [name, tensor] : io::read_weights(io::find_weights(folder / part))) {
-        const std::string usual = flux::usual_text_name(fmt::format("{}.{}", part, name));
-        if (!flux::is_unused_text(config, usual)) tensors_[usual] = tensor;
-      }
-    }
-  }
+constexpr Option kFolder{.name = "folder", .kind = Option::Kind::path, .required = true, .flags = "FOLDER"};
+constexpr Option kPrompts{.name = "prompts", .kind = Option::Kind::path, .required = true, .flags = "PROMPTS"};
+constexpr Option kOut{.name = "out", .kind = Option::Kind::output, .required = true, .flags = "OUT"};
+constexpr Option kRows{.name = "rows", .kind = Option::Kind::integer, .highest = 512, .required = true};
 
-  Value load(Graph& graph, const std::string& name, const Shape& shape) override {
-    const auto found = tensors_.find(name);
-    if (found == tensors_.end() || found->second.shape != shape) {
-      throw Error("the checkpoint has no tensor {} of shape {}", name, to_string(shape));
-    }
-    asked_.insert(name);
-    return graph.tensor(name, found->second);
-  }
-
-  void expect_all_read() const {
-    for (const auto& [name, tensor] : tensors_) {
-      if (!asked_.contains(name)) throw Error("nothing reads tensor {}", name);
-    }
-  }
-
- private:
-  io::Tensors tensors_;
-  std::set<std::string> asked_;
-};
-
-void run(const fs::path& model, const fs::path& prompts, const fs::path& out, int64_t rows,
-         const EngineOptions& options) {
+void run(const Invocation& call) {
+  const fs::path model = *call.options.text(kFolder);
+  const fs::path out = *call.options.text(kOut);
   flux::TextConfig config =
       flux::read_text_config(model, exists(model / "text_encoder_2") ? flux::Family::flux1 : flux::Family::klein);
-  config.rows = rows;
-  const PromptTokenizer tokenizer(model, config);
-  TextWeights weights(model, config);
+  config.rows = *call.options.integer(kRows);
+  const flux::PromptTokenizer tokenizer(model, config);
+  std::vector<std::string> parts{"text_encoder"};
+  if (config.family == flux::Family::flux1) parts.emplace_back("text_encoder_2");
+  Checkpoint weights(model, parts, io::OtherTypes::refuse, flux::usual_text_name, flux::kTextTies);
+  weights.drop([&](const std::string& name) { return flux::is_unused_text(config, name); });
+  weights.check_against([&](Graph& graph) { flux::encode_prompt(graph, weights, config); });
   const auto write_graph = [&] {
     Graph graph;
     graph.begin_entry("text");
     const flux::Prompt prompt = flux::encode_prompt(graph, weights, config);
     graph.output("rows", prompt.rows);
     if (config.pooled_width() > 0) graph.output("pooled", prompt.pooled);
-    weights.expect_all_read();
     return graph;
   };
-  const Engine engine(write_graph, options, no_progress);
+  const Engine engine(write_graph, call.engine(), no_progress);
   const Ports ports{engine.plan().entries.front(), engine.executor()};
 
-  for (int index = 0; const io::Json& prompt : io::Json::read(prompts).items()) {
-    const PromptInputs inputs = tokenizer.encode(prompt.string());
+  for (int index = 0; const io::Json& prompt : io::Json::read(*call.options.text(kPrompts)).items()) {
+    const flux::PromptInputs inputs = tokenizer.encode(prompt.string());
     nlohmann::json line{{"warnings", inputs.warnings}};
     for (const auto& [name, tensor] : inputs.tensors) {
       ports.write(name, tensor.as<int32_t>());
@@ -88,25 +62,16 @@ void run(const fs::path& model, const fs::path& prompts, const fs::path& out, in
   }
 }
 
+Command command() {
+  return {"run", "Runs FLUX's text encoders on prompts.", run,
+          OptionTable{kFolder, kPrompts, kOut, kRows} + all_engine_options()};
+}
+
 }  // namespace
 }  // namespace tachy
 
-int main(int argc, char** argv) try {
-  std::filesystem::path model;
-  std::filesystem::path prompts;
-  std::filesystem::path out;
-  int64_t rows = 0;
-  tachy::EngineOptions options;
-  CLI::App app("Runs FLUX's text encoders on prompts.");
-  app.add_option("MODEL", model)->required();
-  app.add_option("PROMPTS", prompts)->required();
-  app.add_option("OUT", out)->required()->check(CLI::ExistingDirectory);
-  app.add_option("--rows", rows)->required()->check(CLI::Range(1, 512));
-  tachy::cli::add_engine_flags(app, options);
-  CLI11_PARSE(app, argc, argv);
-  tachy::run(model, prompts, out, rows, options);
-  return 0;
-} catch (const std::exception& error) {
-  std::fprintf(stderr, "error: %s\n", error.what());
-  return 1;
+int main(int argc, char** argv) {
+  std::vector<std::string> arguments(argv, argv + argc);
+  arguments.front() = "run";
+  return tachy::cli::run_program({tachy::command()}, arguments);
 }

@@ -129,8 +129,8 @@ TEST(Fuse, EveryProducerFeedsEveryFormatInOneStep) {
     const Producers producers(format, {3, 1066});
     const Runner fused(producers.graph, cpu::load);
     const Runner apart(producers.graph, cpu::load, {.fuse = false});
-    for (size_t entry = 0; entry < cli::kProducerNames.size(); ++entry) {
-      SCOPED_TRACE(fmt::format("{} to {}", cli::kProducerNames.at(entry), traits(format).name));
+    for (size_t entry = 0; entry < tools::kProducerNames.size(); ++entry) {
+      SCOPED_TRACE(fmt::format("{} to {}", tools::kProducerNames.at(entry), traits(format).name));
       EXPECT_EQ(fused.plan().entries[entry].steps.size(), 1);
       EXPECT_EQ(fused.run(producers.inputs, entry), apart.run(producers.inputs, entry));
     }

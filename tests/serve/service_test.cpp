@@ -9,9 +9,10 @@
 #include <future>
 #include <thread>
 
-#include "runtime/source.h"
+#include "registry/registry.h"
 #include "serve/openpi/server.h"
 #include "support/files.h"
+#include "tasks/policy/policy.h"
 
 namespace tachy::serve {
 namespace {
@@ -48,7 +49,7 @@ class ServiceTest : public testing::Test {
   Pending& begin(float first_value) {
     std::vector<float> state(8);
     state[0] = first_value;
-    MessageWriter writer;
+    wire::MessageWriter writer;
     writer.map(3).text("base_0_rgb").array(std::vector<uint8_t>(75), {5, 5, 3}).text("state").array(state, {8});
     Pending& pending = all.emplace_back(writer.text("prompt").text("go").take());
     pending.exchange.bytes = pending.bytes;
@@ -66,7 +67,7 @@ class ServiceTest : public testing::Test {
     pending.done.get_future().wait();
     const Reply reply = service.finish(pending.exchange);
     if (reply.is_error) return reply.bytes;
-    return fmt::format("{}", read_floats(std::get<ArrayView>(Message(reply.bytes).fields()[0].value))[0]);
+    return fmt::format("{}", read_floats(std::get<ArrayView>(wire::Message(reply.bytes).fields()[0].value))[0]);
   }
   void drain(const Act& act) {
     service.stop();
@@ -74,7 +75,8 @@ class ServiceTest : public testing::Test {
   }
 
   std::vector<std::string> errors;
-  Service service{open_policy(test::repository() / "tools/oracle/template", {}), 3, [this](auto kind, auto message) {
+  Service service{find_source(test::repository() / "tools/oracle/template").open_as<PolicyModel>({})->processor(), 3,
+                  [this](auto kind, auto message) {
                     if (kind == "error") errors.emplace_back(message);
                   }};
   std::deque<Pending> all;

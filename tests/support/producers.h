@@ -13,9 +13,9 @@ struct Producers {
       if (!inputs.contains(name)) inputs.emplace(name, uniform(inputs.size(), shape, dtype, 3));
       return graph.input(name, dtype, shape);
     };
-    for (size_t i = 0; i < cli::kProducerNames.size(); ++i) {
-      graph.begin_entry(std::string(cli::kProducerNames.at(i)));
-      for (const Value result : cli::produce_and_quantize(cli::Producer(i), format, operand, {graph, weights})) {
+    for (size_t i = 0; i < tools::kProducerNames.size(); ++i) {
+      graph.begin_entry(std::string(tools::kProducerNames.at(i)));
+      for (const Value result : tools::produce_and_quantize(tools::Producer(i), format, operand, {graph, weights})) {
         graph.output(std::to_string(result.id()), result);
       }
     }

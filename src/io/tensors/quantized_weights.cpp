@@ -143,7 +143,10 @@ class Layer {
 
 }  // namespace
 
-ModelWeights read_model_weights(const fs::path& path) {
+ModelWeights read_model_weights(const fs::path& path, OtherTypes others) {
+  // Such a file may lie in any folder, and may hold integers that nothing reads.
+  if (others == OtherTypes::convert && !exists(path.parent_path() / kQuantizationFile))
+    return {read_weights(path, others)};
   // First, so that a scheme is refused by its name and not by some tensor's type.
   const std::optional<QuantizationConfig> config = read_quantization_config(path.parent_path());
   ModelWeights weights{read_weights(path)};

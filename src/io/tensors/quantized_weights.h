@@ -14,7 +14,7 @@ struct ModelWeights {
 };
 
 // Takes what `read_weights` does. Throws unless each quantised matrix is as its folder says, with no NaN.
-ModelWeights read_model_weights(const std::filesystem::path& path);
+ModelWeights read_model_weights(const std::filesystem::path& path, OtherTypes others = OtherTypes::refuse);
 
 // The tensors that `read_model_weights` reads back as this matrix.
 Tensors parts_of(const std::string& name, const StoredMatrix& matrix);

@@ -31,6 +31,8 @@ std::string natural_key(std::string_view name) {
   return key;
 }
 
+}  // namespace
+
 std::vector<fs::path> list_frames(const fs::path& folder) {
   std::error_code failure;
   std::set<std::pair<std::string, fs::path>> sorted;
@@ -38,15 +40,12 @@ std::vector<fs::path> list_frames(const fs::path& folder) {
     if (is_frame(path)) sorted.emplace(natural_key(path.filename().string()), path);
   }
   if (failure) throw Error("cannot read {}: {}", folder.string(), failure.message());
-  if (sorted.empty())
-    throw Error("{} holds no JPEG, PNG, WebP or BMP file; expected the frames of one video", folder.string());
+  if (sorted.empty()) throw Error("{} holds no JPEG, PNG, WebP or BMP file", folder.string());
   std::vector<fs::path> paths;
   paths.reserve(sorted.size());
   for (const auto& [key, path] : sorted) paths.push_back(path);
   return paths;
 }
-
-}  // namespace
 
 Video open_frame_folder(const fs::path& folder) {
   std::vector<fs::path> paths = list_frames(folder);

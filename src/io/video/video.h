@@ -42,4 +42,7 @@ Video open_frame_folder(const std::filesystem::path& folder);
 // Without a copy, so the pixels must outlive it.
 Video view_frames(const Frames& frames);
 
+// A folder's image files, with numbers in their names sorted by value. Throws if there are none.
+std::vector<std::filesystem::path> list_frames(const std::filesystem::path& folder);
+
 }  // namespace tachy::io

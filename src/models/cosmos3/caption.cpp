@@ -11,7 +11,7 @@
 #include "io/text/pattern.h"
 #include "io/tokenizers/tokenizer_config.h"
 
-namespace tachy {
+namespace tachy::cosmos3 {
 namespace {
 
 namespace fs = std::filesystem;
@@ -42,7 +42,7 @@ std::string sentence_of(std::string_view prompt) {
 
 }  // namespace
 
-std::string write_caption(std::string_view prompt, std::string_view viewpoint, const ClipShape& shape, double fps) {
+std::string write_caption(std::string_view prompt, std::string_view viewpoint, const WindowShape& shape, double fps) {
   if (!kFramings.contains(viewpoint)) {
     throw Error("the viewpoint is '{:.40}'; expected ego_view, third_person_view, wrist_view or concat_view",
                 viewpoint);
@@ -97,4 +97,4 @@ std::vector<int32_t> CaptionTokenizer::encode(const std::string& caption) const 
   return tokens;
 }
 
-}  // namespace tachy
+}  // namespace tachy::cosmos3

@@ -9,10 +9,10 @@
 #include "io/tokenizers/tokenizer.h"
 #include "models/cosmos3/network.h"
 
-namespace tachy {
+namespace tachy::cosmos3 {
 
 // The bytes that Python's json.dumps gives. Throws if there is no such viewpoint, or if the prompt is not UTF-8.
-std::string write_caption(std::string_view prompt, std::string_view viewpoint, const ClipShape& shape, double fps);
+std::string write_caption(std::string_view prompt, std::string_view viewpoint, const WindowShape& shape, double fps);
 
 class CaptionTokenizer {
  public:
@@ -29,4 +29,4 @@ class CaptionTokenizer {
   std::vector<std::string> warnings_;
 };
 
-}  // namespace tachy
+}  // namespace tachy::cosmos3

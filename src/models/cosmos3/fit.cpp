@@ -11,11 +11,11 @@
 #include "core/error.h"
 #include "io/image/resize.h"
 
-namespace tachy {
+namespace tachy::cosmos3 {
 namespace {
 
 constexpr int64_t kMostThreads = 16;
-constexpr int64_t kGrain = cosmos3::kLatentPixels;
+constexpr int64_t kGrain = kLatentPixels;
 
 struct Size {
   int64_t height = 0;
@@ -36,7 +36,7 @@ const std::map<int64_t, std::array<Size, 5>> kCanvases{
 
 // Puts the levels at the canvas's top left, from -1 to 1, and pads them.
 template <class Level>
-void paint(const Level* levels, const ClipShape& shape, float* canvas) {
+void paint(const Level* levels, const WindowShape& shape, float* canvas) {
   const int64_t height = shape.content_height;
   const int64_t width = shape.content_width;
   const bool reflects = shape.height < 2 * height && shape.width < 2 * width;
@@ -54,7 +54,7 @@ void paint(const Level* levels, const ClipShape& shape, float* canvas) {
   }
 }
 
-void fit_frame(const HostTensor& frame, const ClipShape& shape, float* canvas) {
+void fit_frame(const HostTensor& frame, const WindowShape& shape, float* canvas) {
   const Size given{frame.shape[0], frame.shape[1]};
   const Size size = given.in_grains();
   std::span<const uint8_t> rgb = frame.as<uint8_t>();
@@ -71,7 +71,7 @@ void fit_frame(const HostTensor& frame, const ClipShape& shape, float* canvas) {
 
 }  // namespace
 
-ClipShape clip_shape(int64_t frames, int64_t height, int64_t width, int64_t tier) {
+WindowShape window_shape(int64_t frames, int64_t height, int64_t width, int64_t tier) {
   if (!kCanvases.contains(tier)) throw Error("the resolution is {}; expected 256, 480, 704 or 720", tier);
   const auto too_thin = [&] {
     return Error("the frames are {}x{}; expected at least {} pixels each way, also when scaled to resolution {}", width,
@@ -88,7 +88,7 @@ ClipShape clip_shape(int64_t frames, int64_t height, int64_t width, int64_t tier
   return {frames, canvas.height, canvas.width, scaled(size.height), scaled(size.width)};
 }
 
-void fit_frames(io::Video& video, int64_t first, int64_t count, const ClipShape& shape, std::vector<float>& pixels) {
+void fit_frames(io::Video& video, int64_t first, int64_t count, const WindowShape& shape, std::vector<float>& pixels) {
   const int64_t frame_size = shape.height * shape.width * 3;
   pixels.resize(shape.frames * frame_size);
   const int64_t end = first + count;
@@ -114,11 +114,11 @@ void fit_frames(io::Video& video, int64_t first, int64_t count, const ClipShape&
   }
 }
 
-ClipShape fit_clip(const io::Frames& frames, int64_t tier, std::vector<float>& pixels) {
+WindowShape fit_window(const io::Frames& frames, int64_t tier, std::vector<float>& pixels) {
   io::Video video = io::view_frames(frames);
-  const ClipShape shape = clip_shape(video.frames, video.height, video.width, tier);
+  const WindowShape shape = window_shape(video.frames, video.height, video.width, tier);
   fit_frames(video, 0, video.frames, shape, pixels);
   return shape;
 }
 
-}  // namespace tachy
+}  // namespace tachy::cosmos3

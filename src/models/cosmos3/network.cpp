@@ -3,21 +3,17 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <chrono>
 #include <cmath>
 #include <numeric>
 
 #include "core/error.h"
 #include "engine/checks.h"
-#include "engine/ports.h"
+#include "engine/workload.h"
 #include "models/cosmos3/cosmos3.h"
 #include "nn/flow.h"
 
-namespace tachy {
+namespace tachy::cosmos3 {
 namespace {
-
-using cosmos3::kLatentFrames;
-using cosmos3::kLatentPixels;
 
 // NVIDIA's schedule for actions. A checkpoint's scheduler is set up for making video.
 constexpr double kFirstTime = 0.999;
@@ -25,14 +21,14 @@ constexpr double kShift = 10;
 
 int64_t latents(int64_t pixels) { return std::max<int64_t>(pixels / kLatentPixels, 1); }
 
-void check_task(const ClipTask& task, const cosmos3::Config& config) {
+void check_task(const WindowTask& task, const Config& config) {
   const auto& [frames, height, width, content_height, content_width] = task.shape;
   if (frames < 2 || frames % kLatentFrames != 1) {
-    throw Error("a clip has {} frames; expected one more than a multiple of {}, such as 61", frames, kLatentFrames);
+    throw Error("a window has {} frames; expected one more than a multiple of {}, such as 61", frames, kLatentFrames);
   }
   if (height % kLatentPixels != 0 || width % kLatentPixels != 0 || std::min(content_height, content_width) < 1 ||
       content_height > height || content_width > width) {
-    throw Error("a clip is {}x{} on a canvas of {}x{}; expected a canvas that holds it, in multiples of {}",
+    throw Error("a window is {}x{} on a canvas of {}x{}; expected a canvas that holds it, in multiples of {}",
                 content_width, content_height, width, height, kLatentPixels);
   }
   if (task.domain.id >= config.domains || task.domain.width > config.action_width) {
@@ -43,9 +39,9 @@ void check_task(const ClipTask& task, const cosmos3::Config& config) {
 
 }  // namespace
 
-Graph write_clip_graph(nn::WeightSource& weights, const cosmos3::Config& config, const ClipTask& task) {
+Graph write_graph(nn::WeightSource& weights, const Config& config, const WindowTask& task) {
   check_task(task, config);
-  const ClipShape& shape = task.shape;
+  const WindowShape& shape = task.shape;
   Graph graph;
   const auto state = [&](const std::string& name, Value like) { return graph.state(name, DType::f32, like.shape()); };
   const auto zero = [&] { return graph.input("zero", DType::i32, {1}); };
@@ -58,8 +54,8 @@ Graph write_clip_graph(nn::WeightSource& weights, const cosmos3::Config& config,
     const auto by_token = [&](const std::string& name) {
       return with_length(graph.input(name, DType::i32, {1, kMostCaptionTokens, 1}), count);
     };
-    const cosmos3::Caption caption{by_token("tokens"), by_token("positions"), zero()};
-    for (const auto& [keys, values] : cosmos3::read_caption(caption, weights, config)) {
+    const Caption caption{by_token("tokens"), by_token("positions"), zero()};
+    for (const auto& [keys, values] : read_caption(caption, weights, config)) {
       text.push_back(
           {state(fmt::format("keys {}", text.size()), keys), state(fmt::format("values {}", text.size()), values)});
       write(text.back().keys, keys, caption.first);
@@ -74,7 +70,7 @@ Graph write_clip_graph(nn::WeightSource& weights, const cosmos3::Config& config,
     const Value first = zero();
     const Value pixels = graph.input("pixels", DType::f32, {shape.frames, shape.height, shape.width, 3});
     const Value tokens =
-        cosmos3::embed_video(pixels, latents(shape.content_height), latents(shape.content_width), weights, config);
+        embed_video(pixels, latents(shape.content_height), latents(shape.content_width), weights, config);
     video = state("video", tokens);
     write(video, tokens, first);
   }
@@ -86,86 +82,61 @@ Graph write_clip_graph(nn::WeightSource& weights, const cosmos3::Config& config,
     std::tie(keys, values) = std::pair(with_length(keys, count), with_length(values, count));
   const Value noise = graph.input("noise", DType::f32, {1, shape.frames - 1, task.domain.width});
   const Value positions = graph.input("positions", DType::f32, {1, video.dim(1) + noise.dim(1), 3});
-  const cosmos3::Conditions given{text, video, positions, task.domain};
-  nn::Velocity velocity = [&](Value x, float time) { return cosmos3::velocity(x, time, given, weights, config); };
-  if (!task.computed_steps.empty()) velocity = nn::only_at_steps(task.computed_steps, velocity);
-  graph.output("actions", nn::unipc(noise, nn::shifted_times(kClipSteps, kFirstTime, kShift), velocity));
+  const Conditions given{text, video, positions, task.domain};
+  nn::Velocity flow = [&](Value x, float time) { return velocity(x, time, given, weights, config); };
+  if (!task.computed_steps.empty()) flow = nn::only_at_steps(task.computed_steps, flow);
+  graph.output("actions", nn::unipc(noise, nn::shifted_times(kSteps, kFirstTime, kShift), flow));
   return graph;
 }
 
-ClipModel::ClipModel(nn::WeightSource& weights, const cosmos3::Config& config, const ClipTask& task,
-                     const EngineOptions& options, const Progress& progress)
-    : config_(config),
-      task_(task),
-      engine_([&] { return write_clip_graph(weights, config, task); }, for_weights(options, weights), progress) {}
-
-ClipOutcome ClipModel::answer(const ClipRequest& request) {
-  Executor& executor = engine_.executor();
-  const bool is_cached = request.tokens == std::exchange(cached_tokens_, {});
-  ClipOutcome outcome = answer(request, executor, [&](Entry entry) {
-    if (entry != kText || !is_cached) executor.run(entry);
-  });
-  // A caption that saturated must say so each time.
-  if (!outcome.saturated) cached_tokens_ = request.tokens;
-  return outcome;
+Blueprint blueprint_of(nn::WeightSource& weights, const Config& config, const WindowTask& task) {
+  const auto& [frames, height, width, content_height, content_width] = task.shape;
+  return {&weights, [&weights, &config, task] { return write_graph(weights, config, task); },
+          fmt::format("{} {} {} {} {}", height, width, content_height, content_width, task.computed_steps.size())};
 }
 
-ClipOutcome ClipModel::answer(const ClipRequest& request, Executor& executor,
-                              const std::function<void(Entry)>& run) const {
-  check(request);
-  const auto ports = [&](Entry entry) { return Ports{engine_.plan().entries[entry], executor}; };
-  ClipOutcome outcome{.actions = std::vector<float>(request.noise.size())};
-  const auto launch = [&](Entry entry) {
-    if (!ports(entry).watch([&] { run(entry); }).empty()) outcome.saturated = true;
-  };
+WindowOutcome infer_window(const Window& window, const WindowShape& shape, const Config& config, Captions captions,
+                           Runner& runner) {
+  if (window.tokens.empty() || std::ssize(window.tokens) > kMostCaptionTokens) {
+    throw Error("the caption has {} tokens; expected at most {}. Shorten the prompt", window.tokens.size(),
+                kMostCaptionTokens);
+  }
+  check_tokens(window.tokens, config.vocabulary);
+  const auto ports = [&](Entry entry) { return runner.ports(entry); };
+  WindowOutcome outcome;
+  const auto launch = [&](Entry entry) { outcome.saturated |= !runner.run_and_watch(entry).empty(); };
+  auto& last_caption = runner.state<std::vector<int32_t>>();
+  const bool is_cached = window.tokens == std::exchange(last_caption, {}) && captions == Captions::reuse;
   const std::array zero{int32_t{0}};
-  const std::array count{static_cast<int32_t>(request.tokens.size())};
+  const std::array count{static_cast<int32_t>(window.tokens.size())};
 
-  std::vector<int32_t> places(request.tokens.size());
+  std::vector<int32_t> places(window.tokens.size());
   std::iota(places.begin(), places.end(), 0);
   ports(kText).write("zero", zero);
   ports(kText).write("count", count);
-  ports(kText).write("tokens", request.tokens);
+  ports(kText).write("tokens", window.tokens);
   ports(kText).write("positions", places);
-  launch(kText);
+  if (!is_cached) launch(kText);
 
   ports(kEncode).write("zero", zero);
-  ports(kEncode).write("pixels", request.pixels);
+  ports(kEncode).write("pixels", window.pixels);
   launch(kEncode);
 
-  const auto start = std::chrono::steady_clock::now();
-  const ClipShape& shape = task_.shape;
-  const std::vector<float> positions = cosmos3::positions(shape.frames, latents(shape.content_height),
-                                                          latents(shape.content_width), request.fps, count[0], config_);
+  const auto start = Clock::now();
+  const std::vector<float> coordinates = positions(shape.frames, latents(shape.content_height),
+                                                   latents(shape.content_width), window.fps, count[0], config);
   ports(kDenoise).write("count", count);
-  ports(kDenoise).write("noise", request.noise);
-  ports(kDenoise).write("positions", positions);
+  ports(kDenoise).write("noise", window.noise);
+  ports(kDenoise).write("positions", coordinates);
   launch(kDenoise);
-  ports(kDenoise).read("actions", std::span(outcome.actions));
-  outcome.denoise_ms = std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
+  outcome.actions = ports(kDenoise).floats("actions");
+  outcome.denoise_ms = ms_since(start);
   if (!all_finite(outcome.actions)) {
     throw Error("the actions are not finite; the weights or the noise may be damaged, or need a wider --precision");
   }
+  // A caption that saturated must say so each time.
+  if (!outcome.saturated) last_caption = window.tokens;
   return outcome;
 }
 
-void ClipModel::check(const ClipRequest& request) const {
-  const ClipShape& shape = task_.shape;
-  if (std::ssize(request.pixels) != shape.frames * shape.height * shape.width * 3) {
-    throw Error("the clip has {} values; expected [{}, {}, {}, 3]", request.pixels.size(), shape.frames, shape.height,
-                shape.width);
-  }
-  if (std::ssize(request.noise) != (shape.frames - 1) * task_.domain.width) {
-    throw Error("the noise has {} values; expected [{}, {}]", request.noise.size(), shape.frames - 1,
-                task_.domain.width);
-  }
-  if (!(request.fps > 0) || std::isinf(request.fps))
-    throw Error("the frame rate is {}; expected a number above 0", request.fps);
-  if (request.tokens.empty() || std::ssize(request.tokens) > kMostCaptionTokens) {
-    throw Error("the caption has {} tokens; expected at most {}. Shorten the prompt", request.tokens.size(),
-                kMostCaptionTokens);
-  }
-  check_tokens(request.tokens, config_.vocabulary);
-}
-
-}  // namespace tachy
+}  // namespace tachy::cosmos3

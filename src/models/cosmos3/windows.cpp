@@ -7,7 +7,7 @@
 #include "engine/noise.h"
 #include "models/cosmos3/fit.h"
 
-namespace tachy {
+namespace tachy::cosmos3 {
 namespace {
 
 constexpr int64_t kLongestChunk = 400;
@@ -16,7 +16,7 @@ constexpr double kMostFps = 1000;
 constexpr double kDrivingFps = 10;
 constexpr auto kDrivingPrompt = "You are an autonomous vehicle planning system.";
 
-bool is_driving(const VideoTask& task) { return task.domain == "av"; }
+bool is_driving(const Settings& settings) { return settings.domain == "av"; }
 
 void check_fps(double fps, std::string_view what) {
   if (fps >= kLeastFps && fps <= kMostFps) return;
@@ -24,8 +24,8 @@ void check_fps(double fps, std::string_view what) {
 }
 
 // Its `fps` is set.
-io::Video open_video(const VideoTask& task, const VideoRequest& request) {
-  const std::optional<double> fps = !task.fps && is_driving(task) ? kDrivingFps : task.fps;
+io::Video open_video(const Settings& settings, const VideoRequest& request) {
+  const std::optional<double> fps = !settings.fps && is_driving(settings) ? kDrivingFps : settings.fps;
   const auto* path = std::get_if<std::filesystem::path>(&request.video);
   if (std::error_code unreadable; path != nullptr && !is_directory(*path, unreadable)) {
     return io::open_video_file(*path, fps);
@@ -33,9 +33,9 @@ io::Video open_video(const VideoTask& task, const VideoRequest& request) {
   io::Video video =
       path != nullptr ? io::open_frame_folder(*path) : io::view_frames(std::get<io::Frames>(request.video));
   if (!fps)
-    throw Error("{} has no frame rate of its own, and {} has no usual one; give the fps", video.name, task.domain);
+    throw Error("{} has no frame rate of its own, and {} has no usual one; give the fps", video.name, settings.domain);
   video.fps = fps;
-  if (!task.fps) video.choices.push_back(fmt::format("{:g} fps as the frames' rate, which av expects", *fps));
+  if (!settings.fps) video.choices.push_back(fmt::format("{:g} fps as the frames' rate, which av expects", *fps));
   return video;
 }
 
@@ -53,45 +53,46 @@ std::vector<float> noise_of(const VideoRequest& request, int64_t chunk, int64_t 
 
 }  // namespace
 
-void check_task(const VideoTask& task) {
-  cosmos3::domain_named(task.domain);
-  if (task.chunk < 1 || task.chunk > kLongestChunk || task.chunk % cosmos3::kLatentFrames != 0) {
-    throw Error("the chunk is {0}; expected a multiple of {1} from {1} to {2}", task.chunk, cosmos3::kLatentFrames,
+void check_settings(const Settings& settings) {
+  domain_named(settings.domain);
+  if (settings.chunk < 1 || settings.chunk > kLongestChunk || settings.chunk % kLatentFrames != 0) {
+    throw Error("the chunk is {0}; expected a multiple of {1} from {1} to {2}", settings.chunk, kLatentFrames,
                 kLongestChunk);
   }
-  if (task.fps) check_fps(*task.fps, "the frame rate");
-  write_caption("", task.viewpoint, clip_shape(task.chunk + 1, 480, 832, task.resolution), kDrivingFps);
+  if (settings.fps) check_fps(*settings.fps, "the frame rate");
+  write_caption("", settings.viewpoint, window_shape(settings.chunk + 1, 480, 832, settings.resolution), kDrivingFps);
 }
 
-ClipWindows::ClipWindows(const CaptionTokenizer& tokenizer, const VideoTask& task, const VideoRequest& request) {
-  check_task(task);
-  const cosmos3::Domain domain = cosmos3::domain_named(task.domain);
-  common_.noise = noise_of(request, task.chunk, domain.width);
-  video_ = open_video(task, request);
+Windows::Windows(const CaptionTokenizer& tokenizer, const Settings& settings, const VideoRequest& request) {
+  check_settings(settings);
+  const Domain domain = domain_named(settings.domain);
+  common_.noise = noise_of(request, settings.chunk, domain.width);
+  video_ = open_video(settings, request);
   common_.fps = *video_.fps;
   check_fps(fps(), "the frame rate of " + video_.name);
   if (transitions() < 1) {
     throw Error("{} has one frame at {:g} fps; expected at least 2, as an action leads from one to the next",
                 video_.name, fps());
   }
-  task_ = {clip_shape(task.chunk + 1, video_.height, video_.width, task.resolution), domain, task.computed_steps};
-  const std::string prompt = request.prompt.value_or(is_driving(task) ? kDrivingPrompt : "");
-  common_.tokens = tokenizer.encode(write_caption(prompt, task.viewpoint, task_.shape, fps()));
+  task_ = {window_shape(settings.chunk + 1, video_.height, video_.width, settings.resolution), domain,
+           settings.computed_steps};
+  const std::string prompt = request.prompt.value_or(is_driving(settings) ? kDrivingPrompt : "");
+  common_.tokens = tokenizer.encode(write_caption(prompt, settings.viewpoint, task_.shape, fps()));
 
   std::vector<std::string>& warnings = video_.warnings;
   warnings.insert(warnings.end(), tokenizer.warnings().begin(), tokenizer.warnings().end());
-  if (is_driving(task) && fps() != kDrivingFps) {
+  if (is_driving(settings) && fps() != kDrivingFps) {
     warnings.push_back(fmt::format("av expects {:g} fps, and runs at {:g}", kDrivingFps, fps()));
   }
-  if (const int64_t rest = transitions() % task.chunk; rest > 0) {
-    video_.choices.push_back(
-        fmt::format("{} copies of the last frame to fill its window; their actions are left out", task.chunk - rest));
+  if (const int64_t rest = transitions() % settings.chunk; rest > 0) {
+    video_.choices.push_back(fmt::format("{} copies of the last frame to fill its window; their actions are left out",
+                                         settings.chunk - rest));
   }
 }
 
-bool ClipWindows::next(ClipRequest& request) {
+bool Windows::next(Window& request) {
   if (frames_read_ == video_.frames) return false;
-  const ClipShape& shape = task_.shape;
+  const WindowShape& shape = task_.shape;
   const int64_t first = frames_read_ == 0 ? 0 : 1;
   const int64_t count = std::min(shape.frames - first, video_.frames - frames_read_);
   fit_frames(video_, first, count, shape, request.pixels);
@@ -104,4 +105,4 @@ bool ClipWindows::next(ClipRequest& request) {
   return true;
 }
 
-}  // namespace tachy
+}  // namespace tachy::cosmos3

@@ -1,4 +1,4 @@
-// A video as the requests of a clip model, one for each window. Neighbours share a frame.
+// A video as windows of a fixed number of frames. Neighbours share a frame.
 #pragma once
 
 #include <filesystem>
@@ -7,14 +7,14 @@
 #include <variant>
 #include <vector>
 
-#include "io/video/video.h"
 #include "models/cosmos3/caption.h"
 #include "models/cosmos3/network.h"
+#include "tasks/video/inverse_dynamics.h"
 
-namespace tachy {
+namespace tachy::cosmos3 {
 
 // What all the videos of a data set share.
-struct VideoTask {
+struct Settings {
   std::string domain = "av";
   std::string viewpoint = "ego_view";
   int64_t chunk = 60;        // Actions in a window.
@@ -22,29 +22,22 @@ struct VideoTask {
   // A file is resampled to it, and other frames are taken to be at it. By default 10 for av, and else a file's own.
   std::optional<double> fps;
   std::vector<int64_t> computed_steps;  // As `computed_steps_named` gives them; empty for all.
-  bool allow_clipping = false;          // Or else a value past its calibrated range fails the video.
 };
 
 // Throws, naming it, for whatever no video could run with.
-void check_task(const VideoTask& task);
+void check_settings(const Settings& settings);
 
-struct VideoRequest {
-  std::variant<std::filesystem::path, io::Frames> video;  // A path is a file's, or a folder's of frames.
-  std::optional<std::string> prompt;                      // By default NVIDIA's for av, and else none.
-  uint64_t seed = 0;
-  std::vector<float> noise;  // [chunk, the domain's width], in place of the seed's. Every window starts from the same.
-};
-
-class ClipWindows {
+// Without a prompt, av has NVIDIA's.
+class Windows {
  public:
   // Throws for every mistake but damage that only decoding finds. Frames in memory must outlive it.
-  ClipWindows(const CaptionTokenizer& tokenizer, const VideoTask& task, const VideoRequest& request);
+  Windows(const CaptionTokenizer& tokenizer, const Settings& settings, const VideoRequest& request);
 
   // Writes the next window over `request`, whose memory it uses again. False after the last, which repeats the video's
   // last frame until it is full.
-  bool next(ClipRequest& request);
+  bool next(Window& request);
 
-  [[nodiscard]] const ClipTask& task() const { return task_; }
+  [[nodiscard]] const WindowTask& task() const { return task_; }
   [[nodiscard]] int64_t count() const { return ceil_div(transitions(), task_.shape.frames - 1); }
   // Between the video's frames. Any further actions of the last window mean nothing.
   [[nodiscard]] int64_t transitions() const { return video_.frames - 1; }
@@ -55,9 +48,9 @@ class ClipWindows {
 
  private:
   io::Video video_;
-  ClipTask task_;
-  ClipRequest common_;  // Its pixels are the frame that the next window starts with.
+  WindowTask task_;
+  Window common_;  // Its pixels are the frame that the next window starts with.
   int64_t frames_read_ = 0;
 };
 
-}  // namespace tachy
+}  // namespace tachy::cosmos3

@@ -36,7 +36,7 @@ Value dense_block(Value x, const nn::Weights& w, const Config& c, int64_t block,
 }  // namespace
 
 // Real-ESRGAN and BSRGAN name the convolutions, and the first ESRGAN numbers them with the layers between.
-std::optional<Config> find_config(const StoredWeights& weights) {
+std::optional<Config> find_config(const Checkpoint& weights) {
   const auto has = [&](const std::string& name) { return weights.tensors().contains(name + ".weight"); };
   const bool is_numbered = has("model.0");
   const bool is_bsrgan = has("trunk_conv");

@@ -26,7 +26,7 @@ struct Config {
 };
 
 // Checkpoints come without one, so it follows from their tensors. Nothing if those are another model's.
-std::optional<Config> find_config(const StoredWeights& weights);
+std::optional<Config> find_config(const Checkpoint& weights);
 
 // An image [height, width, 3] from 0 to 1, whose sides are multiples of `unshuffle`, to one `scale` times as large.
 Value upscale(Value image, nn::WeightSource& weights, const Config& config);

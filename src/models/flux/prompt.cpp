@@ -7,7 +7,7 @@
 #include "io/tokenizers/encoder_tokenizer.h"
 #include "io/tokenizers/tokenizer.h"
 
-namespace tachy {
+namespace tachy::flux {
 namespace {
 
 namespace fs = std::filesystem;
@@ -71,14 +71,14 @@ class Flux1Tokenizer {
       : clip_(io::EncoderTokenizer::clip(folder / "tokenizer")),
         t5_(io::EncoderTokenizer::t5(folder / "tokenizer_2")) {}
 
-  [[nodiscard]] PromptInputs encode(std::string_view text, const flux::TextConfig& config) const {
+  [[nodiscard]] PromptInputs encode(std::string_view text, const TextConfig& config) const {
     PromptInputs inputs;
     const HostTensor clip = framed(text, clip_, {"CLIP", config.clip.rows, config.clip.vocabulary}, inputs.warnings);
     const std::span<const int32_t> tokens = clip.as<int32_t>();
     const auto end = std::ranges::find(tokens, config.clip.end_token.value_or(std::ranges::max(tokens)));
-    inputs.tensors = {{flux::kClipTokens, clip},
-                      {flux::kPooledRow, one(end == tokens.end() ? 0 : end - tokens.begin(), {1, 1})},
-                      {flux::kTokens, framed(text, t5_, {"T5", config.rows, config.t5.vocabulary}, inputs.warnings)}};
+    inputs.tensors = {{kClipTokens, clip},
+                      {kPooledRow, one(end == tokens.end() ? 0 : end - tokens.begin(), {1, 1})},
+                      {kTokens, framed(text, t5_, {"T5", config.rows, config.t5.vocabulary}, inputs.warnings)}};
     return inputs;
   }
 
@@ -103,13 +103,12 @@ class KleinTokenizer {
   }
 
   // As in diffusers, a long prompt loses the template's end first.
-  [[nodiscard]] PromptInputs encode(std::string_view text, const flux::TextConfig& config) const {
+  [[nodiscard]] PromptInputs encode(std::string_view text, const TextConfig& config) const {
     const Room room{"Qwen3", config.rows, config.qwen.vocabulary};
     PromptInputs inputs;
     Tokens tokens = qwen_.encode(fmt::format(kQwenChat, text), io::Tokenizer::Specials::as_tokens);
     cut(tokens, room.rows, room, qwen_, inputs.warnings);
-    inputs.tensors = {{flux::kTokenCount, one(std::ssize(tokens), {1})},
-                      {flux::kTokens, padded(tokens, padding_, room)}};
+    inputs.tensors = {{kTokenCount, one(std::ssize(tokens), {1})}, {kTokens, padded(tokens, padding_, room)}};
     return inputs;
   }
 
@@ -121,13 +120,13 @@ class KleinTokenizer {
 }  // namespace
 
 struct PromptTokenizer::Parts {
-  flux::TextConfig config;
+  TextConfig config;
   std::variant<Flux1Tokenizer, KleinTokenizer> tokenizer;
 };
 
-PromptTokenizer::PromptTokenizer(const fs::path& folder, const flux::TextConfig& config)
-    : parts_(std::make_unique<Parts>(config.family == flux::Family::klein ? Parts{config, KleinTokenizer(folder)}
-                                                                          : Parts{config, Flux1Tokenizer(folder)})) {}
+PromptTokenizer::PromptTokenizer(const fs::path& folder, const TextConfig& config)
+    : parts_(std::make_unique<Parts>(config.family == Family::klein ? Parts{config, KleinTokenizer(folder)}
+                                                                    : Parts{config, Flux1Tokenizer(folder)})) {}
 
 PromptTokenizer::~PromptTokenizer() = default;
 
@@ -135,18 +134,18 @@ PromptInputs PromptTokenizer::encode(std::string_view text) const {
   return std::visit([&](const auto& tokenizer) { return tokenizer.encode(text, parts_->config); }, parts_->tokenizer);
 }
 
-PromptInputs made_up_prompt(const flux::TextConfig& config) {
+PromptInputs made_up_prompt(const TextConfig& config) {
   const auto tokens = [](int64_t rows, int64_t vocabulary) {
     Tokens all(rows);
     for (int64_t row = 0; row < rows; ++row) all[row] = static_cast<int32_t>(row * 7919 % vocabulary);
     return HostTensor::from(DType::i32, {1, rows}, std::move(all));
   };
-  if (config.family == flux::Family::klein) {
-    return {{{flux::kTokens, tokens(config.rows, config.qwen.vocabulary)}, {flux::kTokenCount, one(config.rows, {1})}}};
+  if (config.family == Family::klein) {
+    return {{{kTokens, tokens(config.rows, config.qwen.vocabulary)}, {kTokenCount, one(config.rows, {1})}}};
   }
-  return {{{flux::kTokens, tokens(config.rows, config.t5.vocabulary)},
-           {flux::kClipTokens, tokens(config.clip.rows, config.clip.vocabulary)},
-           {flux::kPooledRow, one(config.clip.rows - 1, {1, 1})}}};
+  return {{{kTokens, tokens(config.rows, config.t5.vocabulary)},
+           {kClipTokens, tokens(config.clip.rows, config.clip.vocabulary)},
+           {kPooledRow, one(config.clip.rows - 1, {1, 1})}}};
 }
 
-}  // namespace tachy
+}  // namespace tachy::flux

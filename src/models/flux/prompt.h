@@ -1,4 +1,4 @@
-// From a picture's prompt to the inputs of its text encoders.
+// From an image's prompt to the inputs of its text encoders.
 #pragma once
 
 #include <filesystem>
@@ -10,17 +10,17 @@
 
 #include "models/flux/text.h"
 
-namespace tachy {
+namespace tachy::flux {
 
 struct PromptInputs {
-  std::map<std::string, HostTensor> tensors;  // One for each input of `flux::encode_prompt`, all i32.
+  std::map<std::string, HostTensor> tensors;  // One for each input of `encode_prompt`, all i32.
   std::vector<std::string> warnings;          // Of what was cut off the prompt.
 };
 
 class PromptTokenizer {
  public:
   // Reads the tokenizers of a folder that diffusers saved.
-  PromptTokenizer(const std::filesystem::path& folder, const flux::TextConfig& config);
+  PromptTokenizer(const std::filesystem::path& folder, const TextConfig& config);
   ~PromptTokenizer();
 
   // Text that spells a control token becomes that token, as in diffusers: a prompt has no one else's turn to forge.
@@ -33,6 +33,6 @@ class PromptTokenizer {
 };
 
 // For benchmarks, which have no tokenizer.
-PromptInputs made_up_prompt(const flux::TextConfig& config);
+PromptInputs made_up_prompt(const TextConfig& config);
 
-}  // namespace tachy
+}  // namespace tachy::flux

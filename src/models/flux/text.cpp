@@ -86,11 +86,11 @@ TextConfig published_text(Family family) {
 
 std::string usual_text_name(const std::string& name) {
   constexpr std::string_view kOlderClip = "text_encoder.text_model.";
-  if (name.starts_with(kOlderClip)) return "text_encoder." + name.substr(kOlderClip.size());
-  return name == "text_encoder_2.encoder.embed_tokens.weight" ? "text_encoder_2.shared.weight" : name;
+  return name.starts_with(kOlderClip) ? "text_encoder." + name.substr(kOlderClip.size()) : name;
 }
 
 bool is_unused_text(const TextConfig& config, const std::string& name) {
+  if (name == kTextTies.begin()->second) return true;
   const auto is_among = [&](std::initializer_list<const char*> parts) {
     return std::ranges::any_of(parts, [&](const char* part) { return name.starts_with(part); });
   };

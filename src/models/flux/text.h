@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <string>
 
 #include "models/decoder/config.h"
@@ -32,6 +33,9 @@ TextConfig published_text(Family family);
 // The encoders' weights are named "text_encoder.NAME" and "text_encoder_2.NAME". Some are stored under several names,
 // and this gives the one by which they are asked for. Any other name stays as it is.
 std::string usual_text_name(const std::string& name);
+// T5 may store its token table under either name, or both.
+inline const std::map<std::string, std::string> kTextTies{
+    {"text_encoder_2.shared.weight", "text_encoder_2.encoder.embed_tokens.weight"}};
 // Whether a usual name is that of an encoder's tensor which nothing reads.
 bool is_unused_text(const TextConfig& config, const std::string& name);
 

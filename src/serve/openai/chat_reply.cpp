@@ -130,9 +130,9 @@ Json ReplyWriter::tool_calls(const tachy::Reply& reply) const {
   return calls;
 }
 
-std::string pictures_body(const PictureOrder& order, const std::vector<Painting>& paintings) {
+std::string images_body(const ImageOrder& order, const std::vector<GeneratedImage>& images) {
   Json data = Json::array();
-  for (const Painting& painting : paintings) {
+  for (const GeneratedImage& painting : images) {
     data.push_back({{"b64_json", to_base64(io::encode_png(painting.image))},
                     {"seed", order.first.seed + data.size()},
                     {"warnings", painting.warnings}});

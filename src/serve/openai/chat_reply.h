@@ -35,7 +35,7 @@ class ReplyWriter {
   int64_t created_;
 };
 
-std::string pictures_body(const PictureOrder& order, const std::vector<Painting>& paintings);
+std::string images_body(const ImageOrder& order, const std::vector<GeneratedImage>& images);
 
 std::string error_body(const ApiError& error);
 // Ends a stream whose status has been sent already.

@@ -13,10 +13,10 @@ namespace {
 
 using io::Json;
 
-constexpr int64_t kMaxPictures = 10;
+constexpr int64_t kMaxImages = 10;
 
-// Pictures are made in one way only, which these values name.
-const std::map<std::string_view, std::string_view> kPictureWays{
+// Images are made in one way only, which these values name.
+const std::map<std::string_view, std::string_view> kImageWays{
     {"background", R"("auto")"}, {"output_format", R"("png")"},        {"partial_images", "0"},
     {"quality", R"("auto")"},    {"response_format", R"("b64_json")"}, {"stream", "false"}};
 
@@ -30,23 +30,23 @@ std::string read_computed_steps(const Json& value) {
 }
 
 // Says whether it knew the key.
-bool read_picture_parameter(const std::string& key, const Json& value, PictureOrder& order) {
-  PictureRequest& picture = order.first;
+bool read_image_parameter(const std::string& key, const Json& value, ImageOrder& order) {
+  ImageRequest& image = order.first;
   if (key == "prompt") {
-    picture.prompt = value.string();
+    image.prompt = value.string();
   } else if (key == "n") {
-    order.count = value.integer(1, kMaxPictures);
+    order.count = value.integer(1, kMaxImages);
   } else if (key == "size") {
-    if (value.string() != "auto") picture.size = picture_size_named(value.string());
+    if (value.string() != "auto") image.size = image_size_named(value.string());
   } else if (key == "seed") {
-    picture.seed = value.integer(0, INT64_MAX - kMaxPictures);
+    image.seed = value.integer(0, INT64_MAX - kMaxImages);
   } else if (key == "num_inference_steps") {
-    picture.steps = value.integer(1, INT32_MAX);
+    image.steps = value.integer(1, INT32_MAX);
   } else if (key == "guidance_scale") {
-    picture.guidance = value.number();
+    image.guidance = value.number();
   } else if (key == "compute_steps") {
-    picture.computed_steps = read_computed_steps(value);
-  } else if (const auto way = kPictureWays.find(key); way != kPictureWays.end()) {
+    image.computed_steps = read_computed_steps(value);
+  } else if (const auto way = kImageWays.find(key); way != kImageWays.end()) {
     require_off(value, way->second);
   } else {
     return key == "user";
@@ -56,17 +56,17 @@ bool read_picture_parameter(const std::string& key, const Json& value, PictureOr
 
 }  // namespace
 
-PictureOrder read_order(std::string_view body, const std::string& served, PictureSize usual_size) {
-  PictureOrder order{.first = {.size = usual_size, .seed = std::random_device()()}};
+ImageOrder read_order(std::string_view body, const std::string& served, ImageSize usual_size) {
+  ImageOrder order{.first = {.size = usual_size, .seed = std::random_device()()}};
   int64_t values = 0;
   read_parameters(body, "prompt", values, [&](const std::string& key, const Json& value) {
-    if (key != "model") return read_picture_parameter(key, value, order);
+    if (key != "model") return read_image_parameter(key, value, order);
     require_served(value.string(), served);
     return true;
   });
   if (order.count > 1 && order.count * order.first.size.width * order.first.size.height > io::kMaxImagePixels) {
-    throw ApiError(
-        400, fmt::format("the pictures have more than {} pixels together; ask for fewer", io::kMaxImagePixels), "n");
+    throw ApiError(400, fmt::format("the images have more than {} pixels together; ask for fewer", io::kMaxImagePixels),
+                   "n");
   }
   return order;
 }

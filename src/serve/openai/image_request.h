@@ -9,12 +9,12 @@
 
 namespace tachy::serve {
 
-struct PictureOrder {
-  PictureRequest first;
-  int64_t count = 1;  // Each further picture has the next seed.
+struct ImageOrder {
+  ImageRequest first;
+  int64_t count = 1;  // Each further image has the next seed.
 };
 
 // Throws an ApiError, also for a parameter that is unknown or would go unheeded, and for any model but `served`.
-PictureOrder read_order(std::string_view body, const std::string& served, PictureSize usual_size);
+ImageOrder read_order(std::string_view body, const std::string& served, ImageSize usual_size);
 
 }  // namespace tachy::serve

@@ -7,21 +7,22 @@ struct Unwanted : std::exception {};
 
 }  // namespace
 
-void check_order(const Painter& painter, const PictureOrder& order) try {
-  painter.check(order.first);
+void check_order(const ImageModel& model, const ImageOrder& order) try {
+  model.check(order.first);
 } catch (const Error& error) {
   throw ApiError(400, error.what());
 }
 
-std::optional<std::vector<Painting>> draw_order(Painter& painter, const PictureOrder& order, const Turn& turn) try {
-  const Progress watch = [&](std::string_view task, int64_t /*done*/, int64_t /*total*/) {
+std::optional<std::vector<GeneratedImage>> draw_order(ImageModel& model, Runner& runner, const ImageOrder& order,
+                                                      const Turn& turn) try {
+  runner.reporter.progress = [turn](std::string_view task, int64_t /*done*/, int64_t /*total*/) {
     if ((task == kDrawing || task == kDecoding) && !turn.is_wanted()) throw Unwanted();
   };
-  std::vector<Painting> paintings;
-  for (PictureRequest request = order.first; std::ssize(paintings) < order.count; ++request.seed) {
-    paintings.push_back(painter.draw(request, watch));
+  std::vector<GeneratedImage> images;
+  for (ImageRequest request = order.first; std::ssize(images) < order.count; ++request.seed) {
+    images.push_back(model.draw(request, runner));
   }
-  return paintings;
+  return images;
 } catch (const Unwanted&) {
   return std::nullopt;
 }

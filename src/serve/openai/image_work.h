@@ -1,4 +1,4 @@
-// What the server does with a painter.
+// What the server does with a text-to-image model.
 #pragma once
 
 #include <optional>
@@ -10,10 +10,11 @@
 
 namespace tachy::serve {
 
-// Throws an ApiError for whatever the painter would refuse.
-void check_order(const Painter& painter, const PictureOrder& order);
+// Throws an ApiError for whatever the model would refuse.
+void check_order(const ImageModel& model, const ImageOrder& order);
 
-// Gives nothing if the pictures were no longer wanted.
-std::optional<std::vector<Painting>> draw_order(Painter& painter, const PictureOrder& order, const Turn& turn);
+// Gives nothing if the images were no longer wanted.
+std::optional<std::vector<GeneratedImage>> draw_order(ImageModel& model, Runner& runner, const ImageOrder& order,
+                                                      const Turn& turn);
 
 }  // namespace tachy::serve

@@ -13,6 +13,7 @@
 #include "serve/openai/image_work.h"
 #include "serve/openai/parameters.h"
 #include "serve/transport/listener.h"
+#include "tasks/chat/language_model.h"
 
 namespace tachy::serve {
 namespace {
@@ -37,19 +38,19 @@ struct Hub {
 
   [[nodiscard]] std::string metrics() const {
     return gauge("tachy_healthy", trouble().empty(), "1 while /healthz answers 200.") + queue.metrics() +
-           (painter != nullptr ? "" : chat_work.metrics());
+           (images != nullptr ? "" : chat_work.metrics());
   }
 
   const std::string name;
+  Runner& runner;
   JobQueue queue;
   const int64_t created = std::time(nullptr);
   std::atomic<bool> loaded = false;
   // Of a language model.
-  std::unique_ptr<Chat> chat;
+  Chat* chat = nullptr;
   ChatWork chat_work;
-  // Of a painter.
-  Painter* const painter = nullptr;
-  const PictureSize usual_size;
+  // Of a text-to-image model.
+  ImageModel* const images = nullptr;
 };
 
 // Clients escape the slash in a model's name.
@@ -151,10 +152,10 @@ class Connection : public Listener::Connection, public std::enable_shared_from_t
       throw ApiError(401, "expected the header 'Authorization: Bearer KEY' with the server's key", "",
                      "invalid_api_key");
     }
-    const bool paints = hub_.painter != nullptr;
-    if (paints && path == "/v1/images/generations") return read_body(&Connection::picture_work);
-    if (!paints && path == "/v1/chat/completions") return read_body(&Connection::chat_work);
-    if (!paints && path == "/v1/completions") return read_body(&Connection::text_work);
+    const bool draws = hub_.images != nullptr;
+    if (draws && path == "/v1/images/generations") return read_body(&Connection::image_work);
+    if (!draws && path == "/v1/chat/completions") return read_body(&Connection::chat_work);
+    if (!draws && path == "/v1/completions") return read_body(&Connection::text_work);
     if (path == "/v1/models") return show({200, model_list_body(hub_.name, hub_.created), kJson});
     if (path.starts_with(kModel)) {
       require_served(path.substr(kModel.size()), hub_.name);
@@ -162,7 +163,7 @@ class Connection : public Listener::Connection, public std::enable_shared_from_t
     }
     throw ApiError(404,
                    fmt::format("there is nothing at {:.200}; expected {}, /v1/models, /healthz or /metrics", path,
-                               paints ? "/v1/images/generations" : "/v1/chat/completions, /v1/completions"),
+                               draws ? "/v1/images/generations" : "/v1/chat/completions, /v1/completions"),
                    "", "unknown_url");
   }
 
@@ -215,18 +216,18 @@ class Connection : public Listener::Connection, public std::enable_shared_from_t
     };
   }
 
-  Work picture_work(std::string_view body) {
-    PictureOrder order = read_order(body, hub_.name, hub_.usual_size);
-    check_order(*hub_.painter, order);
+  Work image_work(std::string_view body) {
+    ImageOrder order = read_order(body, hub_.name, hub_.images->usual_size);
+    check_order(*hub_.images, order);
     return [self = shared_from_this(), order = std::move(order)](const Turn& turn) -> ApiJob::Send {
-      auto paintings = draw_order(*self->hub_.painter, order, turn);
-      return paintings ? self->sender(&Connection::on_pictures, order, *std::move(paintings)) : nullptr;
+      auto images = draw_order(*self->hub_.images, self->hub_.runner, order, turn);
+      return images ? self->sender(&Connection::on_images, order, *std::move(images)) : nullptr;
     };
   }
 
-  // They are encoded here, so that the painter can go on.
-  void on_pictures(const PictureOrder& order, const std::vector<Painting>& paintings) {
-    respond({200, pictures_body(order, paintings), kJson});
+  // They are encoded here, so that the model can go on.
+  void on_images(const ImageOrder& order, const std::vector<GeneratedImage>& images) {
+    respond({200, images_body(order, images), kJson});
   }
 
   // The status waits until the model has accepted the request, so that a prompt that is too long still gets its own.
@@ -350,8 +351,22 @@ class Connection : public Listener::Connection, public std::enable_shared_from_t
   std::string sending_;
 };
 
-// `load` returns what there is to say of the model, after its name.
-void run(Hub& hub, ServerOptions options, const std::function<std::string()>& load, const Log& log) {
+// Returns what there is to say of the model, after its name.
+std::string load(Hub& hub, Model& model) {
+  if (auto* language = dynamic_cast<LanguageModel*>(&model)) {
+    hub.chat = &language->chat(hub.runner);
+    return fmt::format("with a context of {} tokens", hub.chat->context());
+  }
+  const ImageSize size = hub.images->usual_size;
+  hub.runner.reporter.log_all("warning", hub.images->draw({.size = size, .steps = 1}, hub.runner).warnings);
+  return fmt::format("for images of {}x{}", size.width, size.height);
+}
+
+}  // namespace
+
+void run_openai_server(ServerOptions options, const std::string& name, Model& model, Runner& runner) {
+  const Log log = runner.reporter.log;
+  Hub hub{.name = name, .runner = runner, .queue = JobQueue(log), .images = dynamic_cast<ImageModel*>(&model)};
   options.on_signal = [&hub] {
     // Loading cannot be interrupted, and leaves nothing to save.
     if (!hub.loaded) std::_Exit(0);
@@ -363,7 +378,7 @@ void run(Hub& hub, ServerOptions options, const std::function<std::string()>& lo
   });
   log("listening", fmt::format("http://{}/v1", listener.address()));
   try {
-    const std::string description = load();
+    const std::string description = load(hub, model);
     hub.loaded = true;
     log("ready", fmt::format("{}, {}", hub.name, description));
     hub.queue.run();
@@ -371,30 +386,6 @@ void run(Hub& hub, ServerOptions options, const std::function<std::string()>& lo
     hub.queue.stop();  // Its jobs own connections, which must not outlive the listener.
     throw;
   }
-}
-
-}  // namespace
-
-void run_openai_server(ServerOptions options, const std::string& name,
-                       const std::function<std::unique_ptr<Chat>()>& load, const Log& log) {
-  Hub hub{.name = name, .queue = JobQueue(log)};
-  const auto load_chat = [&] {
-    hub.chat = load();
-    for (const std::string& warning : hub.chat->warnings()) log("warning", warning);
-    return fmt::format("with a context of {} tokens", hub.chat->context());
-  };
-  run(hub, std::move(options), load_chat, log);
-}
-
-void run_openai_server(ServerOptions options, const std::string& name, Painter& painter, PictureSize usual_size,
-                       const Progress& loading, const Log& log) {
-  Hub hub{.name = name, .queue = JobQueue(log), .painter = &painter, .usual_size = usual_size};
-  const auto load_painter = [&] {
-    for (const std::string& warning : painter.draw({.size = usual_size, .steps = 1}, loading).warnings)
-      log("warning", warning);
-    return fmt::format("for pictures of {}x{}", usual_size.width, usual_size.height);
-  };
-  run(hub, std::move(options), load_painter, log);
 }
 
 }  // namespace tachy::serve

@@ -52,7 +52,7 @@ void Service::begin(Exchange& exchange, std::function<void()> done) {
   Job& job = exchange.job;
   try {
     if (!exchange.refusal.empty()) throw Error("{}", exchange.refusal);
-    const Message& message = exchange.message.emplace(exchange.bytes);
+    const wire::Message& message = exchange.message.emplace(exchange.bytes);
     const Request& request = exchange.request.emplace(message.fields(), processor_.spec());
     exchange.warnings = request.warnings();
     append(exchange.warnings, processor_.warnings(request.observation()));
@@ -80,7 +80,7 @@ Reply Service::finish(Exchange& exchange) {
   } else {
     if (job.status == Status::failed) log_once("error", job.outcome.error);
     const bool has_id = exchange.message && !exchange.message->packed_id().empty();
-    const std::string prefix = has_id ? fmt::format("{} {}: ", kRequestId, exchange.message->id()) : "";
+    const std::string prefix = has_id ? fmt::format("{} {}: ", wire::kRequestId, exchange.message->id()) : "";
     reply = {io::printable(prefix + job.outcome.error), true};
   }
   metrics_.count(job, exchange.received, Clock::now());
@@ -131,7 +131,7 @@ std::string Service::answer(const Exchange& exchange) const {
   const Job& job = exchange.job;
   const PolicySpec& spec = processor_.spec();
   const std::string& id = exchange.message->packed_id();
-  MessageWriter writer;
+  wire::MessageWriter writer;
   writer.map(3 + !id.empty() + !exchange.warnings.empty());
   writer.text("actions").array(job.outcome.actions, {spec.settings.chunk, spec.action_width});
   writer.text("policy_timing").map(1).text("infer_ms").real(milliseconds(job.finished - job.started));
@@ -140,7 +140,7 @@ std::string Service::answer(const Exchange& exchange) const {
   writer.text("queue_ms").real(milliseconds(job.started - exchange.received));
   writer.text("batch").integer(job.outcome.batch);
   if (exchange.previous_total) writer.text("prev_total_ms").real(milliseconds(*exchange.previous_total));
-  if (!id.empty()) writer.text(kRequestId).packed(id);
+  if (!id.empty()) writer.text(wire::kRequestId).packed(id);
   if (!exchange.warnings.empty()) writer.text("warnings").list(exchange.warnings.size());
   for (const std::string& warning : exchange.warnings) writer.text(io::printable(warning));
   return writer.take();

@@ -14,6 +14,7 @@
 #include "serve/openpi/batcher.h"
 #include "serve/openpi/metrics.h"
 #include "tasks/policy/recording/recorder.h"
+#include "tasks/policy/request.h"
 
 namespace tachy::serve {
 
@@ -28,7 +29,7 @@ struct Exchange {
   Clock::time_point received;
   std::optional<Clock::duration> previous_total;  // What this connection's last answer took, sending included.
 
-  std::optional<Message> message;
+  std::optional<wire::Message> message;
   std::optional<Request> request;
   std::vector<std::string> warnings;
   Job job;

@@ -9,12 +9,9 @@
 #include <string_view>
 #include <vector>
 
+#include "engine/workload.h"
+
 namespace tachy::serve {
-
-using Clock = std::chrono::steady_clock;
-
-// Told of an event of some kind, such as a "warning" or an "error".
-using Log = std::function<void(std::string_view kind, std::string_view message)>;
 
 // How a request has ended.
 enum class Status : uint8_t { answered, refused, failed, abandoned };

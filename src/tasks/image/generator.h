@@ -1,13 +1,12 @@
-// FLUX from end to end: a prompt in, a picture out.
+// Text-to-image models: a prompt in, an image out.
 #pragma once
 
-#include <filesystem>
-#include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
-#include "engine/engine.h"
+#include "engine/model.h"
 #include "io/image/image.h"
 
 namespace tachy {
@@ -16,58 +15,58 @@ namespace tachy {
 inline constexpr std::string_view kDrawing = "Drawing";
 inline constexpr std::string_view kDecoding = "Decoding";
 
-struct PainterOptions {
-  std::vector<std::string> loras;  // Each "FILE" or "FILE=STRENGTH".
-  // The side of the tiles in which pictures are decoded, or 0 for none. By default, only where memory is short.
-  std::optional<int64_t> tile;
-  std::optional<int64_t> tokens;  // That a prompt is padded or cut to.
-};
+struct ImageSize {
+  static constexpr int64_t kGrain = 16;  // A token stands for so many pixels each way.
+  static constexpr int64_t kLongest = 4096;
 
-struct PictureSize {
   int64_t width = 1024;
   int64_t height = 1024;
 
-  bool operator==(const PictureSize&) const = default;
-  [[nodiscard]] int64_t tokens() const;
+  [[nodiscard]] int64_t tokens() const { return width / kGrain * (height / kGrain); }
+  // Throws if it cannot be drawn.
+  void check() const;
 };
-
 // From "WxH". Throws if it is not that, or no size that can be drawn.
-PictureSize picture_size_named(std::string_view text);
+ImageSize image_size_named(std::string_view text);
 
 // What is not set takes the model's usual value.
-struct PictureRequest {
+struct ImageRequest {
   std::string prompt;
-  PictureSize size;
+  ImageSize size;
   std::optional<int64_t> steps;
   std::optional<double> guidance;
   std::optional<std::string> computed_steps;  // As `computed_steps_named` takes them.
   uint64_t seed = 0;
-  std::vector<float> latents;  // In place of the seed's noise: [height / 16, width / 16, `token_width`].
+  std::vector<float> latents;  // In place of the seed's noise: [tokens, `token_width`].
 };
 
-struct Painting {
+struct GeneratedImage {
   io::Image image;
   std::vector<std::string> warnings;
 };
 
-// One thread uses it at a time. After an error that is no DeviceError, it takes the next request as usual.
-class Painter {
+// What a family of text-to-image models derives from. An image of another size than the last loads the model again.
+class ImageModel : public Model {
  public:
-  // `model` is a diffusers folder, or the id of one in the hub's cache. It is checked here, but loaded only by the
-  // first request, and again by one of another size than the last.
-  Painter(const std::string& model, const PainterOptions& options, const EngineOptions& engine);
-  ~Painter();
+  explicit ImageModel(const Options& options);
+
+  Result run(Fields request, Runner& runner) final;
+  // `data` is a text file, with a prompt on each line.
+  Samples samples(const std::filesystem::path& data, const Reporter& reporter) final;
 
   // Throws what `draw` would about the request itself. Any thread may call it at any time.
-  void check(const PictureRequest& request) const;
-  // What `progress` throws ends the drawing.
-  Painting draw(const PictureRequest& request, const Progress& progress);
+  virtual void check(const ImageRequest& request) const = 0;
+  virtual GeneratedImage draw(const ImageRequest& request, Runner& runner) = 0;
+  [[nodiscard]] virtual int64_t token_width() const = 0;
 
-  [[nodiscard]] int64_t token_width() const;
-
- private:
-  struct Parts;
-  std::unique_ptr<Parts> parts_;
+  const ImageSize usual_size;
 };
 
+namespace image {
+
+extern const Task kTask;
+inline constexpr Option kSteps{
+    "steps", Option::Kind::integer, "Of the sampler (default: the model's)", "", Option::Use::request, 1, 1000};
+
+}  // namespace image
 }  // namespace tachy

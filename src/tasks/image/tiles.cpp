@@ -28,20 +28,20 @@ void fade(std::span<const float> before, std::span<float> after, int64_t count, 
 
 void to_bytes(std::span<const float> values, uint8_t* bytes) {
   if (!all_finite(values)) {
-    throw Error("the picture is not finite; the weights or the latents may be damaged, or need a wider --precision");
+    throw Error("the image is not finite; the weights or the latents may be damaged, or need a wider --precision");
   }
   for (const float x : values) *bytes++ = static_cast<uint8_t>(std::rint(std::clamp(x / 2 + 0.5F, 0.0F, 1.0F) * 255));
 }
 
 }  // namespace
 
-PictureTiles::PictureTiles(int64_t height, int64_t width, int64_t tile)
+ImageTiles::ImageTiles(int64_t height, int64_t width, int64_t tile)
     : stride_(tile == 0 || tile >= std::max(height, width) ? std::max(height, width) : tile * 3 / 4),
       overlap_(tile / 4),
       down_(stretches(height, stride_, overlap_)),
       across_(stretches(width, stride_, overlap_)) {}
 
-io::Image PictureTiles::join(const Decode& decode) const {
+io::Image ImageTiles::join(const Decode& decode) const {
   io::Image image{down_.back().start + down_.back().length, across_.back().start + across_.back().length};
   image.rgb.resize(image.height * image.width * kColours);
   std::vector<std::vector<float>> latest(across_.size());  // Of each column of tiles.

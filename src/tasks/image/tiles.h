@@ -1,4 +1,4 @@
-// Decoding a picture in overlapping tiles that fade into each other, as diffusers does it.
+// Decoding an image in overlapping tiles that fade into each other, as diffusers does it.
 #pragma once
 
 #include <cstdint>
@@ -10,16 +10,16 @@
 
 namespace tachy {
 
-// Along one side of a picture, in pixels.
+// Along one side of an image, in pixels.
 struct Stretch {
   int64_t start = 0;
   int64_t length = 0;
 };
 
-class PictureTiles {
+class ImageTiles {
  public:
-  // `tile` is a multiple of 32. With 0, or one that holds the picture, there is a single tile.
-  PictureTiles(int64_t height, int64_t width, int64_t tile);
+  // `tile` is a multiple of 32. With 0, or one that holds the image, there is a single tile.
+  ImageTiles(int64_t height, int64_t width, int64_t tile);
 
   [[nodiscard]] const std::vector<Stretch>& down() const { return down_; }
   [[nodiscard]] const std::vector<Stretch>& across() const { return across_; }

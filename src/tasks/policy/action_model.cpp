@@ -4,37 +4,25 @@
 
 #include "core/error.h"
 #include "engine/checks.h"
-#include "engine/ports.h"
 #include "io/image/image.h"
 #include "tasks/policy/batching.h"
 
 namespace tachy {
 namespace {
 
-bool pins_rows(const ChunkingSettings& chunking) { return chunking.mode == ChunkingSettings::Mode::trained; }
-
-int64_t previous_rows(const ActionRequest& request, const pi05::Config& config) {
+int64_t previous_rows(const ActionRequest& request, const PolicySettings& config) {
   return std::ssize(request.previous) / config.action_width;
 }
 
-// The inputs of one entry point.
-struct InputWriter {
-  const EntryPoint& entry;
-  Executor& executor;
-
-  template <class T>
-  void write(const std::string& input, std::span<const T> values, int64_t offset) const {
-    executor.write(entry.inputs.at(input).buffer, offset * int64_t{sizeof(T)}, std::as_bytes(values));
-  }
-
-  // Fills the whole of one request's part of an input, with zeros after the values: earlier requests have been there.
-  template <class T>
-  void fill(const std::string& input, int64_t slot, std::vector<T> values) const {
-    const Shape& shape = entry.inputs.at(input).shape;
-    values.resize(element_count(shape) / shape.front());
-    write<T>(input, values, slot * std::ssize(values));
-  }
-};
+// Fills the whole of one request's part of an input, with zeros after the values: earlier requests have been there. A
+// policy need not have every input.
+template <class T>
+void fill(const Ports& ports, const std::string& input, int64_t slot, std::vector<T> values) {
+  const auto found = ports.entry.inputs.find(input);
+  if (found == ports.entry.inputs.end()) return;
+  values.resize(element_count(found->second.shape) / found->second.shape.front());
+  ports.write(input, values, slot * std::ssize(values));
+}
 
 // A photograph does not fit its share of the device's memory, and need not: the resize reads two rows for each of the
 // `scaled` that it makes, either side of row (i + 1/2) * height / scaled - 1/2. Leaving out 2 * n * scaled rows moves
@@ -44,7 +32,7 @@ int64_t rows_to_send(const Frame& frame, int64_t scaled) {
   return std::min(frame.height, 2 * scaled + frame.height % (2 * scaled));
 }
 
-FrameRow write_frame(const InputWriter& inputs, const Frame& frame, int64_t offset, int64_t image_size) {
+FrameRow write_frame(const Ports& inputs, const Frame& frame, int64_t offset, int64_t image_size) {
   FrameRow row = frame_row(frame, offset, image_size);
   const int64_t scaled = row.scaled_height;
   const int64_t rows = rows_to_send(frame, scaled);
@@ -63,20 +51,20 @@ FrameRow write_frame(const InputWriter& inputs, const Frame& frame, int64_t offs
 }
 
 // The sampler's starting point, and what steers it. A first chunk is steered by nothing.
-void write_sampler(const InputWriter& inputs, int64_t slot, const ActionRequest& request, const pi05::Config& config,
+void write_sampler(const Ports& inputs, int64_t slot, const ActionRequest& request, const PolicySettings& config,
                    const ChunkingSettings& chunking) {
   const int64_t rows = previous_rows(request, config);
   std::vector<float> start = request.noise;
-  if (pins_rows(chunking)) {
+  if (chunking.pins_rows()) {
     const int64_t pinned = std::min(request.delay, rows);
     std::copy_n(request.previous.begin(), pinned * config.action_width, start.begin());
-    inputs.fill("pinned", slot, std::vector<int32_t>(pinned, 1));
+    fill(inputs, "pinned", slot, std::vector<int32_t>(pinned, 1));
   } else {
     const int64_t horizon = std::min(request.horizon.value_or(chunking.horizon), rows);
-    inputs.fill("previous", slot, request.previous);
-    inputs.fill("weights", slot, guidance_weights(chunking.schedule, request.delay, horizon));
+    fill(inputs, "previous", slot, request.previous);
+    fill(inputs, "weights", slot, guidance_weights(chunking.schedule, request.delay, horizon));
   }
-  inputs.fill("noise", slot, std::move(start));
+  fill(inputs, "noise", slot, std::move(start));
 }
 
 }  // namespace
@@ -99,35 +87,26 @@ int64_t token_bucket(int64_t tokens, int64_t limit, int64_t batch) {
   return batch > 1 ? limit : std::min(round_up(tokens, 128), limit);
 }
 
-Graph write_action_graph(nn::WeightSource& weights, const pi05::Config& config, const RequestRange& range) {
+std::vector<std::pair<std::string, EntryBounds>> entry_points(const RequestRange& range) {
   if (range.max_batch < 1 || range.max_batch > kMaxBatch) {
     throw Error("the largest batch is {}; expected from 1 to {}", range.max_batch, kMaxBatch);
   }
-  Graph graph;
+  std::vector<std::pair<std::string, EntryBounds>> entries;
   for (const int64_t batch : batch_sizes(range.max_batch)) {
     const std::string act = batch > 1 ? fmt::format("act(batch={}, ", batch) : "act(";
     for (int64_t cameras = range.min_cameras; cameras <= range.max_cameras; ++cameras) {
       for (int64_t tokens = range.min_tokens; tokens <= range.max_tokens;) {
         const int64_t bucket = token_bucket(tokens, range.token_limit, batch);
-        pi05::add_act(graph, fmt::format("{}cameras={}, tokens<={})", act, cameras, bucket), weights, config,
-                      {.cameras = cameras,
-                       .tokens = bucket,
-                       .pixel_bytes = pixel_budget(cameras),
-                       .batch = batch,
-                       .max_guidance = range.chunking.max_guidance,
-                       .pins_rows = pins_rows(range.chunking)});
+        entries.emplace_back(fmt::format("{}cameras={}, tokens<={})", act, cameras, bucket),
+                             EntryBounds{cameras, bucket, pixel_budget(cameras), batch, range.chunking});
         tokens = std::max(tokens, bucket) + 1;
       }
     }
   }
-  return graph;
+  return entries;
 }
 
-double error_limit(Precision precision) {
-  return precision == Precision::fp32 ? 1e-4 : precision == Precision::bf16 ? 0.02 : 0.10;
-}
-
-void check_frame(const Frame& frame, const std::string& name, const pi05::Config& config) {
+void check_frame(const Frame& frame, const std::string& name, const PolicySettings& config) {
   if (frame.height < 1 || frame.width < 1 || frame.height > io::kMaxPhotoPixels / frame.width) {
     throw Error("{} is {}x{}; expected from 1 to {} pixels", name, frame.width, frame.height, io::kMaxPhotoPixels);
   }
@@ -146,14 +125,14 @@ void check_frame(const Frame& frame, const std::string& name, const pi05::Config
   }
 }
 
-void check_noise(std::span<const float> noise, const pi05::Config& config) {
+void check_noise(std::span<const float> noise, const PolicySettings& config) {
   if (std::ssize(noise) != config.chunk * config.action_width) {
     throw Error("the noise has {} values; expected [{}, {}]", noise.size(), config.chunk, config.action_width);
   }
   if (!all_finite(noise)) throw Error("the noise holds NaN or infinity; expected draws from a standard normal");
 }
 
-void check_continuation(const ActionRequest& request, const pi05::Config& config, const ChunkingSettings& chunking) {
+void check_continuation(const ActionRequest& request, const PolicySettings& config, const ChunkingSettings& chunking) {
   const int64_t rows = previous_rows(request, config);
   if (rows * config.action_width != std::ssize(request.previous) || rows > config.chunk) {
     throw Error("the previous chunk has {} values; expected at most {} rows of {}", request.previous.size(),
@@ -164,7 +143,7 @@ void check_continuation(const ActionRequest& request, const pi05::Config& config
   if (const int64_t horizon = request.horizon.value_or(chunking.horizon); horizon < 0) {
     throw Error("the horizon is {}; expected a count of actions, 0 or more", horizon);
   }
-  if (const int64_t most = std::min(rows, config.chunk - 1); pins_rows(chunking) && rows > 0 && request.delay > most) {
+  if (const int64_t most = std::min(rows, config.chunk - 1); chunking.pins_rows() && rows > 0 && request.delay > most) {
     throw Error(
         "the delay is {}; in trained mode it is at most {}, as the previous chunk has {} rows left and a chunk has {}. "
         "Ask for the next chunk earlier",
@@ -172,24 +151,14 @@ void check_continuation(const ActionRequest& request, const pi05::Config& config
   }
 }
 
-ActionModel::ActionModel(nn::WeightSource& weights, const pi05::Config& config, const RequestRange& range,
-                         const EngineOptions& options, const Progress& progress)
-    : config_(config),
-      range_(range),
-      options_(for_weights(options, weights)),
-      engine_([&] { return write_action_graph(weights, config, range); }, options_, progress) {
-  if (options_.calibration)
-    std::ranges::transform(options_.calibration->sites, std::back_inserter(site_names_), short_name);
-}
-
-Outcome ActionModel::answer(const ActionRequest& request, Executor& executor) const {
+Outcome ActionModel::answer(const ActionRequest& request, Runner& runner) const {
   check(request);
-  Outcome outcome = std::move(run({&request, 1}, executor).front());
+  Outcome outcome = std::move(run({&request, 1}, runner).front());
   if (outcome.actions.empty()) throw Error("{}", outcome.error);
   return outcome;
 }
 
-std::vector<Outcome> ActionModel::act_together(std::span<const ActionRequest> requests) {
+std::vector<Outcome> ActionModel::act_together(std::span<const ActionRequest> requests, Runner& runner) const {
   std::vector<Outcome> outcomes(requests.size());
   std::vector<ActionRequest> good;
   std::vector<Outcome*> places;
@@ -202,10 +171,10 @@ std::vector<Outcome> ActionModel::act_together(std::span<const ActionRequest> re
       outcomes[i].error = error.what();
     }
   }
-  for (const std::vector<size_t>& members : form_batches(good, range_.max_batch)) {
+  for (const std::vector<size_t>& members : form_batches(good, range.max_batch)) {
     std::vector<ActionRequest> batch(members.size());
     for (size_t slot = 0; slot < members.size(); ++slot) batch[slot] = std::move(good[members[slot]]);
-    std::vector<Outcome> results = run(batch, engine_.executor());
+    std::vector<Outcome> results = run(batch, runner);
     for (size_t slot = 0; slot < members.size(); ++slot) *places[members[slot]] = std::move(results[slot]);
   }
   return outcomes;
@@ -214,30 +183,26 @@ std::vector<Outcome> ActionModel::act_together(std::span<const ActionRequest> re
 void ActionModel::check(const ActionRequest& request) const {
   const int64_t cameras = std::ssize(request.frames);
   const int64_t tokens = std::ssize(request.tokens);
-  if (cameras < range_.min_cameras || cameras > range_.max_cameras || tokens < range_.min_tokens ||
-      tokens > range_.max_tokens) {
+  if (cameras < range.min_cameras || cameras > range.max_cameras || tokens < range.min_tokens ||
+      tokens > range.max_tokens) {
     throw Error("the request has {} cameras and {} tokens; the model was loaded for {} to {} and {} to {}", cameras,
-                tokens, range_.min_cameras, range_.max_cameras, range_.min_tokens, range_.max_tokens);
+                tokens, range.min_cameras, range.max_cameras, range.min_tokens, range.max_tokens);
   }
-  for (const Frame& frame : request.frames) check_frame(frame, "a frame", config_);
-  for (const int32_t token : request.tokens) {
-    if (token < 0 || token >= config_.vocabulary) {
-      throw Error("token {} is outside the model's vocabulary of {}", token, config_.vocabulary);
-    }
-  }
-  if (config_.variant == pi05::Config::Variant::pi0) {
-    if (std::ssize(request.state) != config_.state_width) {
-      throw Error("the state has {} values with its padding; expected {}", request.state.size(), config_.state_width);
+  for (const Frame& frame : request.frames) check_frame(frame, "a frame", settings);
+  check_tokens(request.tokens, vocabulary);
+  if (settings.takes_state) {
+    if (std::ssize(request.state) != settings.state_width) {
+      throw Error("the state has {} values with its padding; expected {}", request.state.size(), settings.state_width);
     }
     if (!all_finite(request.state)) throw Error("the state normalises to NaN or infinity; check it and its statistics");
   }
-  check_noise(request.noise, config_);
-  check_continuation(request, config_, range_.chunking);
+  check_noise(request.noise, settings);
+  check_continuation(request, settings, range.chunking);
 }
 
-size_t ActionModel::entry_for(std::span<const ActionRequest> batch) const {
+size_t ActionModel::entry_for(std::span<const ActionRequest> batch, const Runner& runner) {
   // Buckets stand in rising order, so the first that fits is the smallest.
-  const std::vector<EntryPoint>& entries = engine_.plan().entries;
+  const std::vector<EntryPoint>& entries = runner.entries();
   const auto found = std::ranges::find_if(entries, [&](const EntryPoint& entry) {
     const Shape& tokens = entry.inputs.at("tokens").shape;
     const int64_t cameras = entry.inputs.at("frames").shape.front() / tokens.front();
@@ -249,42 +214,30 @@ size_t ActionModel::entry_for(std::span<const ActionRequest> batch) const {
   return found - entries.begin();
 }
 
-size_t ActionModel::write_inputs(std::span<const ActionRequest> batch, Executor& executor) const {
-  const size_t entry = entry_for(batch);
-  const InputWriter inputs{engine_.plan().entries[entry], executor};
+std::vector<Outcome> ActionModel::run(std::span<const ActionRequest> batch, Runner& runner) const {
+  const size_t entry = entry_for(batch, runner);
+  const Ports inputs = runner.ports(entry);
   std::vector<FrameRow> frames;
   int64_t offset = 0;
   for (int64_t slot = 0; slot < std::ssize(batch); ++slot) {
     const ActionRequest& request = batch[slot];
     for (const Frame& frame : request.frames) {
-      frames.push_back(write_frame(inputs, frame, offset, config_.image_size));
+      frames.push_back(write_frame(inputs, frame, offset, settings.image_size));
       offset += frames.back().height * frame.width * 3;
     }
-    inputs.fill("tokens", slot, request.tokens);
-    inputs.fill("token_count", slot, std::vector{static_cast<int32_t>(request.tokens.size())});
-    if (config_.variant == pi05::Config::Variant::pi0) inputs.fill("state", slot, request.state);
-    write_sampler(inputs, slot, request, config_, range_.chunking);
+    fill(inputs, "tokens", slot, request.tokens);
+    fill(inputs, "token_count", slot, std::vector{static_cast<int32_t>(request.tokens.size())});
+    fill(inputs, "state", slot, request.state);
+    write_sampler(inputs, slot, request, settings, range.chunking);
   }
-  inputs.write<FrameRow>("frames", frames, 0);
-  return entry;
-}
+  inputs.write("frames", frames);
 
-std::vector<std::string> ActionModel::launch(size_t entry, Executor& executor) const {
-  std::vector<std::string> saturated;
-  for (const size_t site : Ports{engine_.plan().entries[entry], executor}.watch([&] { executor.run(entry); })) {
-    saturated.push_back(site_names_[site]);
-  }
-  return saturated;
-}
-
-std::vector<Outcome> ActionModel::run(std::span<const ActionRequest> batch, Executor& executor) const {
-  const size_t entry = write_inputs(batch, executor);
-  const View& output = engine_.plan().entries[entry].outputs.at("actions");
-  std::vector<Outcome> outcomes(batch.size(), {.batch = std::ssize(batch), .saturated = launch(entry, executor)});
+  const View& output = inputs.entry.outputs.at("actions");
+  std::vector<Outcome> outcomes(batch.size(), {.batch = std::ssize(batch), .saturated = runner.run_and_watch(entry)});
   for (int64_t slot = 0; slot < std::ssize(batch); ++slot) {
-    std::vector<float> actions(config_.chunk * config_.action_width);
-    executor.read(output.buffer, (output.offset + slot * output.strides.front()) * size_of(output.dtype),
-                  std::as_writable_bytes(std::span(actions)));
+    std::vector<float> actions(settings.chunk * settings.action_width);
+    inputs.executor.read(output.buffer, (output.offset + slot * output.strides.front()) * size_of(output.dtype),
+                         std::as_writable_bytes(std::span(actions)));
     if (all_finite(actions)) {
       outcomes[slot].actions = std::move(actions);
     } else {

@@ -1,4 +1,4 @@
-// π0.5 or π0 in its own terms: frames, token ids and noise in, normalised actions out.
+// A policy in its own terms: frames, token ids and noise in, normalised actions out.
 #pragma once
 
 #include <cstdint>
@@ -8,9 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "engine/engine.h"
-#include "models/pi05/pi05.h"
-#include "tasks/policy/chunking.h"
+#include "engine/runner.h"
+#include "tasks/policy/policy_spec.h"
 
 namespace tachy {
 
@@ -41,7 +40,7 @@ struct ActionRequest {
   std::vector<Frame> frames;
   std::vector<int32_t> tokens;
   std::vector<float> noise;     // [chunk, action_width]
-  std::vector<float> state;     // Of π0, which takes it as a token: normalised, [state_width].
+  std::vector<float> state;     // If the policy `takes_state`: normalised, [state_width].
   std::vector<float> previous;  // Of real-time chunking: normalised, [rows, action_width]; empty for a first chunk.
   int64_t delay = 0;
   std::optional<int64_t> horizon;
@@ -73,55 +72,40 @@ struct RequestRange {
 // only the first and the last of these, which keeps loading short.
 int64_t token_bucket(int64_t tokens, int64_t limit, int64_t batch);
 
-// One entry point for each batch size, camera count and token bucket in the range.
-Graph write_action_graph(nn::WeightSource& weights, const pi05::Config& config, const RequestRange& range);
+// The requests that one entry point serves. models/pi05/pi05.h lists the inputs that it may have.
+struct EntryBounds {
+  int64_t cameras = 1;  // Exactly.
+  int64_t tokens = 1;   // At most.
+  int64_t pixel_bytes = 0;
+  int64_t batch = 1;
+  ChunkingSettings chunking;
+};
 
-// The relative L2 error of normalised actions that a precision must stay within.
-double error_limit(Precision precision);
+// One entry point for each batch size, camera count and token bucket in the range, with its name.
+std::vector<std::pair<std::string, EntryBounds>> entry_points(const RequestRange& range);
 
 // These throw if the model cannot take the input.
-void check_frame(const Frame& frame, const std::string& name, const pi05::Config& config);
-void check_noise(std::span<const float> noise, const pi05::Config& config);
-void check_continuation(const ActionRequest& request, const pi05::Config& config, const ChunkingSettings& chunking);
+void check_frame(const Frame& frame, const std::string& name, const PolicySettings& config);
+void check_noise(std::span<const float> noise, const PolicySettings& config);
+void check_continuation(const ActionRequest& request, const PolicySettings& config, const ChunkingSettings& chunking);
 
-// Everything is compiled, captured and allocated when it is made. One thread uses it at a time.
-class ActionModel {
- public:
-  ActionModel(nn::WeightSource& weights, const pi05::Config& config, const RequestRange& range,
-              const EngineOptions& options, const Progress& progress);
+// Runs requests on a runner that has loaded the entry points of `range`.
+struct ActionModel {
+  PolicySettings settings;
+  int64_t vocabulary = 0;
+  RequestRange range;
 
-  // Finite, normalised actions [chunk, action_width].
-  std::vector<float> act(const ActionRequest& request) { return act(request, engine_.executor()); }
-  // The same, with what else is known of it.
-  Outcome answer(const ActionRequest& request) { return answer(request, engine_.executor()); }
+  // Finite, normalised actions [chunk, action_width], with what else is known of them.
+  Outcome answer(const ActionRequest& request, Runner& runner) const;
   // In as few launches as fit. A bad request fails by itself; only a DeviceError is thrown.
-  std::vector<Outcome> act_together(std::span<const ActionRequest> requests);
+  std::vector<Outcome> act_together(std::span<const ActionRequest> requests, Runner& runner) const;
 
-  // For tools, which may hold the same plan in a second executor.
-  std::vector<float> act(const ActionRequest& request, Executor& executor) const {
-    return answer(request, executor).actions;
-  }
-  [[nodiscard]] size_t entry_for(std::span<const ActionRequest> batch) const;
-  // Takes a batch from `form_batches`, and returns the entry point that its inputs were written for.
-  size_t write_inputs(std::span<const ActionRequest> batch, Executor& executor) const;
-
-  [[nodiscard]] const Engine& engine() const { return engine_; }
-  // With what the checkpoint adds to them.
-  [[nodiscard]] const EngineOptions& options() const { return options_; }
-  [[nodiscard]] const pi05::Config& config() const { return config_; }
+  // Takes a batch from `form_batches`.
+  [[nodiscard]] static size_t entry_for(std::span<const ActionRequest> batch, const Runner& runner);
 
  private:
   void check(const ActionRequest& request) const;
-  Outcome answer(const ActionRequest& request, Executor& executor) const;
-  std::vector<Outcome> run(std::span<const ActionRequest> batch, Executor& executor) const;
-  // Returns the sites that saturated.
-  std::vector<std::string> launch(size_t entry, Executor& executor) const;
-
-  pi05::Config config_;
-  RequestRange range_;
-  EngineOptions options_;
-  std::vector<std::string> site_names_;
-  Engine engine_;
+  std::vector<Outcome> run(std::span<const ActionRequest> batch, Runner& runner) const;
 };
 
 }  // namespace tachy

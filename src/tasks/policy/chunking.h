@@ -1,8 +1,10 @@
 // Real-time chunking: a new chunk is steered to agree with the part of the last one that the robot is still executing.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
+#include <string_view>
 #include <vector>
 
 namespace tachy {
@@ -23,7 +25,12 @@ struct ChunkingSettings {
   Schedule schedule = Schedule::linear;
   int64_t horizon = 10;
   float max_guidance = 10;
+
+  [[nodiscard]] bool pins_rows() const { return mode == Mode::trained; }
 };
+
+inline constexpr std::array<std::string_view, 2> kChunkingModes{"guided", "trained"};
+inline constexpr std::array<std::string_view, 4> kLerobotSchedules{"LINEAR", "EXP", "ONES", "ZEROS"};
 
 // How strongly guidance draws each row below the horizon: fully during the delay, then as the schedule says.
 std::vector<float> guidance_weights(ChunkingSettings::Schedule schedule, int64_t delay, int64_t horizon);

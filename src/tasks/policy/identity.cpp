@@ -48,16 +48,9 @@ class Description {
     for (const auto& item : list) put(item);
   }
 
-  void put(const pi05::Stack& stack) {
-    const auto& [width, hidden, depth] = stack;
-    add(width, hidden, depth);
-  }
-
-  void put(const pi05::Config& config) {
-    const auto& [vision, language, expert, head_dim, vocabulary, image_size, chunk, action_width, steps, min_period,
-                 max_period, variant, state_width, border, centred, bf16_frequencies] = config;
-    add(vision, language, expert, head_dim, vocabulary, image_size, chunk, action_width, steps, min_period, max_period,
-        variant, state_width, border, centred, bf16_frequencies);
+  void put(const PolicySettings& settings) {
+    const auto& [image_size, chunk, action_width, state_width, steps, takes_state, border, centred] = settings;
+    add(image_size, chunk, action_width, state_width, steps, takes_state, border, centred);
   }
 
   void put(const Camera& camera) {
@@ -83,12 +76,12 @@ class Description {
   // The weights and the tokenizer count by their contents, wherever they came from. Choices and warnings only describe
   // the other fields.
   void put(const PolicySpec& spec) {
-    const auto& [weights, tokenizer, settings, cameras, ignored_cameras, antialias, tokenizer_name, own_tokenizer,
-                 prompt_format, token_limit, truncate_prompts, pad_state_text, state_width, action_width,
+    const auto& [title, weights, tokenizer, settings, cameras, ignored_cameras, antialias, tokenizer_name,
+                 own_tokenizer, prompt_format, token_limit, truncate_prompts, pad_state_text, state_width, action_width,
                  executed_steps, state, action, relative_dimensions, aloha, limits, chunking, trained_delay, state_keys,
                  ignored_keys, default_prompt, allowed, metadata, choices, warnings] = spec;
     const io::MappedFile file = io::map_file(tokenizer);
-    add(XXH3_64bits(file.bytes().data(), file.bytes().size()), settings, cameras, ignored_cameras, antialias,
+    add(XXH3_64bits(file.bytes().data(), file.bytes().size()), title, settings, cameras, ignored_cameras, antialias,
         prompt_format, token_limit, truncate_prompts, pad_state_text, state_width, action_width, executed_steps, state,
         action, relative_dimensions, aloha, limits, chunking, trained_delay, state_keys, ignored_keys, default_prompt,
         allowed, metadata);
@@ -120,11 +113,11 @@ class Description {
 
 }  // namespace
 
-std::string identity_of(const std::string& weights, const Processor& processor, const ActionModel& model) {
-  const Engine& engine = model.engine();
+std::string identity_of(const std::string& network, const PolicySpec& spec, const Runner& runner) {
+  const Engine& engine = runner.engine();
   Description description;
   // One GPU differs from another only as two tunings do, by rounding, and a cluster's replicas may have either.
-  description.add(std::string_view(TACHY_VERSION), weights, processor.spec(), model.options(), engine.precision(),
+  description.add(std::string_view(TACHY_VERSION), network, spec, runner.options(), engine.precision(),
                   engine.is_on_gpu());
   return description.digest();
 }

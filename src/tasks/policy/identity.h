@@ -2,12 +2,14 @@
 
 #include <string>
 
-#include "tasks/policy/processing/processor.h"
+#include "engine/runner.h"
+#include "tasks/policy/policy_spec.h"
 
 namespace tachy {
 
 // A digest of everything that decides a policy's actions, and of nothing else, such as where its files lie. A client
-// compares it to tell whether a server has come back with the same policy. `weights` is the checkpoint's fingerprint.
-std::string identity_of(const std::string& weights, const Processor& processor, const ActionModel& model);
+// compares it to tell whether a server has come back with the same policy. `network` stands for the weights and the
+// family's own settings.
+std::string identity_of(const std::string& network, const PolicySpec& spec, const Runner& runner);
 
 }  // namespace tachy

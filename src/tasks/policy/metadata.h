@@ -11,6 +11,9 @@ namespace tachy {
 // Only a policy that is loaded has an identity.
 std::string describe_policy(const PolicySpec& spec, const std::string& identity = "");
 
+// The lines of `tachy inspect` about requests and actions.
+std::vector<std::string> describe_requests(const PolicySpec& spec, int64_t vocabulary);
+
 // The one line that a load prints.
 std::string summary_of(const PolicySpec& spec);
 

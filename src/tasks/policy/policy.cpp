@@ -2,14 +2,29 @@
 
 #include <future>
 
-#include "core/error.h"
+#include "engine/checkpoint.h"
 #include "engine/noise.h"
-#include "engine/ports.h"
-#include "models/pi05/checkpoint.h"
+#include "tasks/policy/formats/tokenizer_source.h"
 #include "tasks/policy/identity.h"
+#include "tasks/policy/metadata.h"
+#include "tasks/policy/request.h"
 
 namespace tachy {
 namespace {
+
+using enum Option::Kind;
+constexpr std::array<std::string_view, 4> kSchedules{"linear", "exp", "ones", "zeros"};
+constexpr Option kRtcMode{.name = "rtc_mode",
+                          .kind = choice,
+                          .help = "Of real-time chunking (default: the policy's)",
+                          .choices = kChunkingModes};
+constexpr Option kRtcSchedule{
+    .name = "rtc_schedule", .kind = choice, .help = "How its guidance fades (likewise)", .choices = kSchedules};
+constexpr Option kRtcMaxGuidance{.name = "rtc_max_guidance",
+                                 .kind = number,
+                                 .help = "Its largest gain (likewise)",
+                                 .lowest = 1e-30,
+                                 .highest = 1e30};
 
 // A token table may be padded to a round size.
 constexpr int64_t kMaxSpareRows = 256;
@@ -25,34 +40,92 @@ void check_vocabulary(const Processor& processor, int64_t vocabulary) {
   refuse_unless_allowed(Risk::smaller_tokenizer, spec.allowed, cause);
 }
 
-ActionModel load_model(const Processor& processor, const EngineOptions& options, const Progress& progress,
-                       const PolicyOptions& ready_for, std::string& identity) {
-  pi05::Checkpoint checkpoint(processor.spec().weights, processor.spec().settings);
-  check_vocabulary(processor, checkpoint.config().vocabulary);
-  // To check a calibration, loading finds the fingerprint itself.
-  const bool in_parallel = ready_for.with_identity && !options.calibration && !checkpoint.stored_precision();
-  std::future<std::string> fingerprint =
-      std::async(in_parallel ? std::launch::async : std::launch::deferred, [&] { return checkpoint.fingerprint(); });
-  ActionModel model(checkpoint, checkpoint.config(), every_request(processor.spec(), ready_for), options, progress);
-  if (ready_for.with_identity) identity = identity_of(fingerprint.get(), processor, model);
-  return model;
-}
-
 }  // namespace
 
-RequestRange every_request(const PolicySpec& spec, const PolicyOptions& ready_for) {
-  return {.max_cameras = std::ssize(spec.cameras),
-          .token_limit = spec.token_limit,
-          .max_batch = ready_for.max_batch,
-          .chunking = spec.chunking};
+PolicyModel::PolicyModel(PolicySpec spec, const Options& options) : Model(options), spec_(std::move(spec)) {
+  if (!spec_.weights.empty()) choose_tokenizer(spec_, options.text(policy::kTokenizer));
+  ChunkingSettings& chunking = spec_.chunking;
+  const auto mode = options.choice<ChunkingSettings::Mode>(kRtcMode);
+  if (mode == ChunkingSettings::Mode::trained && spec_.trained_delay == 0) {
+    throw Error("rtc_mode is 'trained'; expected guided: the policy was not trained with an rtc_training_max_delay");
+  }
+  chunking.mode = mode.value_or(chunking.mode);
+  chunking.schedule = options.choice<ChunkingSettings::Schedule>(kRtcSchedule).value_or(chunking.schedule);
+  chunking.max_guidance = static_cast<float>(options.number(kRtcMaxGuidance).value_or(chunking.max_guidance));
 }
 
-Policy::Policy(Processor processor, const EngineOptions& options, const Progress& progress,
-               const PolicyOptions& ready_for)
-    : processor_(std::move(processor)), model_(load_model(processor_, options, progress, ready_for, identity_)) {}
+Result PolicyModel::run(Fields request, Runner& runner) {
+  const Request read(request, spec_);
+  const Observation& observation = read.observation();
+  Outcome outcome = Policy(*this, runner).answer(observation);
+  for (const std::vector<std::string>& warnings :
+       {read.warnings(), processor().warnings(observation),
+        processor().limits_reached(outcome.actions, observation.state, observation.continuation), outcome.warnings()}) {
+    runner.reporter.log_all("warning", warnings);
+  }
+  return {{float_field("actions", {spec_.settings.chunk, spec_.action_width}, std::move(outcome.actions))}};
+}
+
+std::vector<std::string> PolicyModel::describe(const Reporter& reporter) {
+  reporter.log_all("warning", spec_.warnings);
+  std::vector<std::string> lines = network().lines;
+  lines.insert(lines.begin(), fmt::format("model      {}, {}", spec_.title, spec_.weights.string()));
+  std::ranges::move(describe_requests(spec_, network().vocabulary), std::back_inserter(lines));
+  return lines;
+}
+
+Processor& PolicyModel::processor() {
+  return processor_ ? *processor_ : processor_.emplace(spec_, options_.text(policy::kTokenizer));
+}
+
+const PolicyModel::Network& PolicyModel::network() {
+  if (network_) return *network_;
+  network_ = open_network();
+  if (auto* checkpoint = dynamic_cast<Checkpoint*>(network_->weights.get()); checkpoint && spec_.own_tokenizer) {
+    const std::filesystem::path home = checkpoint->extras.folder.lexically_normal();
+    const std::filesystem::path folder = spec_.tokenizer.lexically_normal().lexically_relative(home).parent_path();
+    if (!folder.empty() && *folder.begin() != "..") checkpoint->extras.subfolders.push_back(folder);
+  }
+  return *network_;
+}
+
+RequestRange PolicyModel::every_request(int64_t max_batch) const {
+  return {.max_cameras = std::ssize(spec_.cameras),
+          .token_limit = spec_.token_limit,
+          .max_batch = max_batch,
+          .chunking = spec_.chunking};
+}
+
+Blueprint PolicyModel::blueprint_for(const RequestRange& range) {
+  const auto write = [this, range] {
+    Graph graph;
+    for (const auto& [name, bounds] : entry_points(range)) add_entry(graph, name, bounds);
+    return graph;
+  };
+  return {network().weights.get(), write,
+          fmt::format("{} {} {} {} {} {}", range.min_cameras, range.max_cameras, range.token_limit, range.min_tokens,
+                      range.max_tokens, range.max_batch)};
+}
+
+ActionModel PolicyModel::load(const RequestRange& range, Runner& runner) {
+  runner.load(blueprint_for(range));
+  return {spec_.settings, network().vocabulary, range};
+}
+
+Policy::Policy(PolicyModel& model, Runner& runner, const PolicyOptions& ready_for)
+    : processor_(model.processor()), runner_(runner) {
+  const PolicyModel::Network& network = model.network();
+  check_vocabulary(processor_, network.vocabulary);
+  // Loading finds the fingerprint too, to check a calibration. The checkpoint has them take turns.
+  std::future<std::string> fingerprint;
+  if (ready_for.with_identity)
+    fingerprint = std::async(std::launch::async, [&] { return network.weights->fingerprint(); });
+  actions_ = model.load(model.every_request(ready_for.max_batch), runner);
+  if (ready_for.with_identity) identity_ = identity_of(fingerprint.get() + network.identity, processor_.spec(), runner);
+}
 
 Outcome Policy::answer(const Observation& observation) {
-  Outcome outcome = model_.answer(processor_.prepare(observation));
+  Outcome outcome = actions_.answer(processor_.prepare(observation), runner_);
   finish(outcome, observation);
   return outcome;
 }
@@ -69,12 +142,12 @@ std::vector<Outcome> Policy::act_together(std::span<const Observation> observati
       outcomes[i].error = error.what();
     }
   }
-  std::vector<Outcome> normalized = model_.act_together(requests);
+  std::vector<Outcome> normalized = actions_.act_together(requests, runner_);
   for (size_t i = 0; i < origins.size(); ++i) {
     Outcome& outcome = outcomes[origins[i]] = std::move(normalized[i]);
     // A launch reports clipping for all of its requests together, and none may fail for another's values.
     if (!outcome.saturated.empty() && outcome.batch > 1 && !processor_.spec().allowed.contains(Risk::clipping)) {
-      outcome = std::move(model_.act_together({&requests[i], 1}).front());
+      outcome = std::move(actions_.act_together({&requests[i], 1}, runner_).front());
     }
     if (outcome.actions.empty()) continue;
     try {
@@ -101,7 +174,7 @@ void Policy::warm_up() {
   }
   for (size_t i = 0; i < observation.state.size(); ++i) observation.state[i] = spec.state.unnormalize(0, i);
   try {
-    std::ignore = lenient.finish(model_.act(lenient.prepare(observation)), observation.state);
+    std::ignore = lenient.finish(actions_.answer(lenient.prepare(observation), runner_).actions, observation.state);
   } catch (const Error& error) {
     throw Error("the policy fails on its warm-up request: {}", error.what());
   }
@@ -114,5 +187,13 @@ void Policy::finish(Outcome& outcome, const Observation& observation) const {
   }
   outcome.actions = processor_.finish(outcome.actions, observation.state, observation.continuation);
 }
+
+const Task policy::kTask{
+    .name = "policy",
+    .noun = "a robot policy",
+    .command = "act",
+    .summary = "Turn camera images, a state and a prompt into actions",
+    .options = OptionTable{kRobot, kTokenizer, kRtcMode, kRtcSchedule, kRtcMaxGuidance, kMaxBatchOption, kRecord} +
+               workload_options()};
 
 }  // namespace tachy

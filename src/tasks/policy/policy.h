@@ -1,11 +1,57 @@
+// Robot policies: camera frames, a state and a prompt in, a chunk of actions out.
 #pragma once
 
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
 #include <vector>
 
+#include "engine/model.h"
 #include "tasks/policy/action_model.h"
+#include "tasks/policy/options.h"
 #include "tasks/policy/processing/processor.h"
 
 namespace tachy {
+
+// What a policy family derives from. It supplies a spec, its weights, and the forward pass of an entry point.
+class PolicyModel : public Model {
+ public:
+  struct Network {
+    std::unique_ptr<nn::WeightSource> weights;
+    int64_t vocabulary = 0;
+    std::vector<std::string> lines;  // For `tachy inspect`.
+    std::string identity;            // Every setting that changes an action, and that is not in the spec.
+  };
+
+  PolicyModel(PolicySpec spec, const Options& options);
+
+  // The request's keys are those of request.h, and of the policy's cameras and state.
+  Result run(Fields request, Runner& runner) final;
+  Blueprint blueprint() final { return blueprint_for(every_request()); }
+  std::vector<std::string> describe(const Reporter& reporter) final;
+  std::unique_ptr<Workload> workload(Workload::Purpose purpose) final;
+  // `data` is a recording.
+  Samples samples(const std::filesystem::path& data, const Reporter& reporter) final;
+
+  [[nodiscard]] const PolicySpec& spec() const { return spec_; }
+  // These two read their files on the first call, so that what needs neither works without them.
+  Processor& processor();
+  const Network& network();
+  // Every camera count and prompt length that the policy allows.
+  [[nodiscard]] RequestRange every_request(int64_t max_batch = 1) const;
+  Blueprint blueprint_for(const RequestRange& range);
+  // Has the runner load that.
+  ActionModel load(const RequestRange& range, Runner& runner);
+
+ private:
+  virtual Network open_network() = 0;
+  virtual void add_entry(Graph& graph, const std::string& name, const EntryBounds& bounds) = 0;
+
+  PolicySpec spec_;
+  std::optional<Processor> processor_;
+  std::optional<Network> network_;
+};
 
 // What a policy must be ready for, besides single observations.
 struct PolicyOptions {
@@ -13,43 +59,31 @@ struct PolicyOptions {
   bool with_identity = false;  // It takes reading every weight once more, on another thread.
 };
 
-// Every camera count and prompt length that the policy allows.
-RequestRange every_request(const PolicySpec& spec, const PolicyOptions& ready_for = {});
-
-// A robot policy, ready for any observation. One thread uses it at a time.
-//
-//   Policy policy(open_policy(folder, {}));
-//   std::vector<float> actions = policy.act(observation);
+// A policy on a device, ready for any observation: the typed path, for latency. One thread uses it at a time.
 class Policy {
  public:
-  explicit Policy(Processor processor, const EngineOptions& options = {}, const Progress& progress = no_progress,
-                  const PolicyOptions& ready_for = {});
+  // Both must outlive it.
+  Policy(PolicyModel& model, Runner& runner, const PolicyOptions& ready_for = {});
 
-  // [chunk, action_width] in robot units.
-  std::vector<float> act(const Observation& observation) { return answer(observation).actions; }
-  // The same, with what else is known of it.
+  // [chunk, action_width] in robot units, with what else is known of them.
   Outcome answer(const Observation& observation);
   // In launches of up to `max_batch`. Each observation gets the result that it would get alone, within the precision's
   // limit, or else its own error. Only a DeviceError is thrown.
   std::vector<Outcome> act_together(std::span<const Observation> observations);
-
   // Runs a made-up request, so that no real one is the slow one. Throws if the model fails.
   void warm_up();
 
-  // About the checkpoint, whatever the requests.
-  [[nodiscard]] const std::vector<std::string>& warnings() const { return processor_.spec().warnings; }
   // See identity.h. It is empty unless the options asked for it.
   [[nodiscard]] const std::string& identity() const { return identity_; }
-  [[nodiscard]] const Processor& processor() const { return processor_; }
-  [[nodiscard]] const ActionModel& model() const { return model_; }
 
  private:
   // From the model's outcome to the robot's. Throws if its actions must not reach the robot.
   void finish(Outcome& outcome, const Observation& observation) const;
 
-  Processor processor_;
-  std::string identity_;  // Loading the model sets it.
-  ActionModel model_;
+  const Processor& processor_;
+  Runner& runner_;
+  ActionModel actions_;
+  std::string identity_;
 };
 
 }  // namespace tachy

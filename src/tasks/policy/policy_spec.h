@@ -5,7 +5,6 @@
 #include <string>
 #include <vector>
 
-#include "models/pi05/pi05.h"
 #include "tasks/policy/chunking.h"
 #include "tasks/policy/processing/limits.h"
 #include "tasks/policy/processing/normalizer.h"
@@ -23,12 +22,25 @@ struct Camera {
   bool bgr = false;
 };
 
+// The sizes of a policy's inputs and outputs, and how it pads its images.
+struct PolicySettings {
+  int64_t image_size = 224;
+  int64_t chunk = 50;
+  int64_t action_width = 32;  // These two with their padding.
+  int64_t state_width = 32;
+  int64_t steps = 10;        // Of its sampler.
+  bool takes_state = false;  // As an input of its own, and not as text.
+  float border = -1;         // What pads an image, whose values lie in [-1, 1].
+  bool centred = true;       // Or else all padding is at the top and left.
+};
+
 // All that a checkpoint and a robot file say about a policy, apart from the weights. A new field goes into
 // identity.cpp too.
 struct PolicySpec {
-  std::filesystem::path weights;    // For `pi05::Checkpoint`.
+  std::string title;                // Of the architecture, such as "π0.5".
+  std::filesystem::path weights;    // Empty for random ones.
   std::filesystem::path tokenizer;  // Where it is, or else where it would be; most checkpoints have none.
-  pi05::Config settings;            // Widths, depths and vocabulary are for the weights to say.
+  PolicySettings settings;
 
   std::vector<Camera> cameras;               // In the order in which the model sees them.
   std::vector<std::string> ignored_cameras;  // A request may hold them, and the model does not see them.

@@ -9,13 +9,11 @@
 
 #include "core/error.h"
 #include "engine/fields.h"
+#include "engine/frames.h"
 #include "engine/noise.h"
-#include "tasks/policy/processing/frames.h"
 
 namespace tachy {
 namespace {
-
-using Fields = std::span<const Field>;
 
 constexpr size_t kMaxKeysListed = 32;
 
@@ -134,18 +132,15 @@ uint64_t fresh_seed() {
   return seeds();
 }
 
-std::vector<float> read_noise(Fields fields, const pi05::Config& config) {
+std::vector<float> read_noise(Fields fields, const PolicySettings& config) {
   const Field* noise = find(fields, keys::kNoise);
   const Field* seed = find(fields, keys::kSeed);
-  const Shape shape{config.chunk, config.action_width};
   if (noise == nullptr) {
-    return seeded_noise(seed != nullptr ? natural_of(*seed, UINT64_MAX) : fresh_seed(), element_count(shape));
+    return seeded_noise(seed != nullptr ? natural_of(*seed, UINT64_MAX) : fresh_seed(),
+                        config.chunk * config.action_width);
   }
   if (seed != nullptr) throw Error("the request has both 'noise' and 'seed'; send only one of them");
-  const std::string expected = fmt::format("floats {}: a chunk of actions with their padding", to_string(shape));
-  const ArrayView matrix = numbers_of(*noise, 2, expected);
-  if (matrix.shape != shape) throw unexpected(*noise, expected);
-  return read_floats(matrix);
+  return matrix_of(*noise, config.chunk, config.action_width, "a chunk of actions with their padding");
 }
 
 // The camera that has this name, or else those with a name that ends in it.
@@ -166,17 +161,6 @@ std::string list_names(const std::vector<Camera>& cameras) {
   return fmt::format("{}", fmt::join(names, ", "));
 }
 
-// Bytes, or bytes held in a uint8 vector, as OpenCV's encoder returns them.
-std::optional<std::string_view> bytes_of(const Field& field) {
-  const auto* array = std::get_if<ArrayView>(&field.value);
-  if (array == nullptr) return std::get<std::string_view>(field.value);
-  const Shape& shape = array->shape;
-  const bool is_vector = shape.size() == 1 || (shape.size() == 2 && shape[1] == 1);
-  const bool of_bytes = array->type.kind == ElementType::Kind::natural && array->type.size == 1;
-  if (!is_vector || !of_bytes || shape[0] < 1 || !is_row_major(*array)) return std::nullopt;
-  return std::string_view(static_cast<const char*>(array->data), shape[0]);
-}
-
 bool looks_like_image(const Field& field) {
   if (const auto bytes = bytes_of(field)) return io::starts_as_image(*bytes);
   return has_frame_shape(std::get<ArrayView>(field.value));
@@ -190,7 +174,7 @@ Frame read_frame(const Field& field, Rounding rounding) {
   };
   if (const auto bytes = bytes_of(field)) return keep(io::decode_image(*bytes, name));
   const ArrayView frame = channels_last(std::get<ArrayView>(field.value), name);
-  if (frame.type.kind != ElementType::Kind::natural || frame.type.size != 1 || !is_row_major(frame)) {
+  if (!frame.type.is_byte() || !is_row_major(frame)) {
     return keep(convert_frame(frame, rounding, name));
   }
   const std::span rgb(static_cast<const uint8_t*>(frame.data), element_count(frame.shape));

@@ -7,7 +7,7 @@
 #include <variant>
 #include <vector>
 
-#include "engine/array_view.h"
+#include "engine/fields.h"
 #include "tasks/policy/processing/processor.h"
 
 namespace tachy {
@@ -23,11 +23,6 @@ inline constexpr std::string_view kPrevious = "previous_actions";
 inline constexpr std::string_view kDelay = "inference_delay";
 inline constexpr std::string_view kHorizon = "execution_horizon";
 }  // namespace keys
-
-struct Field {
-  std::string key;                                  // Nested keys are joined by '/' or '.', which mean the same.
-  std::variant<std::string_view, ArrayView> value;  // Text or bytes; or an array.
-};
 
 // An observation, and whatever had to be converted for it. Row-major uint8 [height, width, 3] frames are not copied,
 // so the fields' memory must outlive it.

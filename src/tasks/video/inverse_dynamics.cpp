@@ -1,67 +1,59 @@
 #include "tasks/video/inverse_dynamics.h"
 
-#include <future>
-
-#include "core/error.h"
-#include "engine/ports.h"
-#include "io/hub.h"
-#include "models/cosmos3/checkpoint.h"
-#include "runtime/model_kind.h"
+#include "tasks/video/path_plot.h"
 
 namespace tachy {
 namespace {
 
-std::filesystem::path checked_folder(const std::string& model, const VideoTask& task) {
-  check_task(task);
-  std::filesystem::path folder = io::require_model(model);
-  refuse_other_kinds(folder, ModelKind::video);
-  const cosmos3::Checkpoint checked(folder);
-  return folder;
+using enum Option::Kind;
+constexpr auto kUse = Option::Use::request;
+constexpr Option kVideo{.name = "video",
+                        .kind = path,
+                        .help = "A video, or a folder of its frames as image files",
+                        .form = "FILE|DIR",
+                        .use = kUse,
+                        .required = true};
+constexpr Option kPrompt{"prompt", text, "What happens in the video (default: the domain's sentence, if any)", "",
+                         kUse};
+constexpr Option kNoise{"noise", data, "Every window's starting point", "FILE.npy", kUse};
+constexpr Option kPlot{"plot", output, "Draw the path of av or camera_pose here", "FILE.svg", kUse};
+
+decltype(VideoRequest::video) video_of(const Field& field) {
+  if (const auto* file = std::get_if<File>(&field.value)) return file->path;
+  const auto* array = std::get_if<ArrayView>(&field.value);
+  const std::optional<int64_t> size = array != nullptr ? count_elements(array->shape, int64_t{1} << 48) : std::nullopt;
+  if (!size || !array->type.is_byte() || array->shape.size() != 4 || array->shape[3] != 3 || !is_row_major(*array)) {
+    throw unexpected(field, "row-major uint8 [frames, height, width, 3] or, except in a server, a path");
+  }
+  const Shape& shape = array->shape;
+  return io::Frames{shape[0], shape[1], shape[2], std::span(static_cast<const uint8_t*>(array->data), *size)};
 }
 
 }  // namespace
 
-VideoActions::VideoActions(const std::string& model, VideoTask task, EngineOptions options)
-    : task_(std::move(task)),
-      options_(std::move(options)),
-      folder_(checked_folder(model, task_)),
-      tokenizer_(folder_) {}
+const Task video::kTask{.name = "video",
+                        .noun = "a video model",
+                        .command = "infer-actions",
+                        .summary = "Turn a video into the actions between its frames",
+                        .out = "FILE.npy",
+                        .options = {kVideo, kPrompt, kSeed, kNoise, kPlot}};
 
-VideoOutcome VideoActions::infer(const VideoRequest& request, const Progress& progress) {
-  ClipWindows windows = open(request);
-  return infer(windows, progress);
-}
+Result VideoModel::run(Fields request, Runner& runner) {
+  const Options given(video::kTask.options, request, video::kTask.noun);
+  const ActionSpace space = action_space();
+  if (given.flag(kPlot) && !space.is_path)
+    throw Error("--plot draws the path of av or camera_pose; this domain has none");
+  VideoRequest asked{video_of(*given.find(kVideo)), given.text(kPrompt),
+                     static_cast<uint64_t>(given.integer(kSeed).value_or(0))};
+  if (const Field* noise = given.find(kNoise))
+    asked.noise = matrix_of(*noise, space.chunk, space.width, "a window's actions");
 
-VideoOutcome VideoActions::infer(ClipWindows& windows, const Progress& progress) {
-  VideoOutcome outcome{.fps = windows.fps(), .choices = windows.choices(), .warnings = windows.warnings()};
-  if (const int64_t computed = std::ssize(task_.computed_steps); computed > 0 && computed < kClipSteps) {
-    outcome.warnings.push_back(fmt::format(
-        "computing {} of {} steps is an approximation, whose error `tachy check` measures", computed, kClipSteps));
-  }
-  windows.next(requests_[0]);  // A video that cannot be decoded fails before weights load.
-  if (!model_ || model_->task() != windows.task()) {
-    model_.reset();
-    cosmos3::Checkpoint checkpoint(folder_);
-    model_.emplace(checkpoint, checkpoint.config(), windows.task(), options_, progress);
-  }
-
-  bool saturated = false;
-  for (int64_t window = 0; window < windows.count(); ++window) {
-    progress(kInferring, window, windows.count());
-    auto ahead = std::async(std::launch::async, [&] { windows.next(requests_[(window + 1) % 2]); });
-    const ClipOutcome clip = model_->answer(requests_[window % 2]);
-    ahead.get();
-    outcome.actions.insert(outcome.actions.end(), clip.actions.begin(), clip.actions.end());
-    if (clip.saturated && !task_.allow_clipping) {
-      throw Error("in window {}, {}. To accept that, pass --allow-clipping, or allow_clipping to a library", window + 1,
-                  kClipped);
-    }
-    saturated = saturated || clip.saturated;
-  }
-  if (saturated) outcome.warnings.emplace_back(kClipped);
-  progress(kInferring, windows.count(), windows.count());
-  outcome.actions.resize(windows.transitions() * domain().width);
-  return outcome;
+  const auto [values, fps] = infer(asked, runner);
+  Result result{{float_field("actions", {std::ssize(values) / space.width, space.width}, values),
+                 array_field("fps", "<f8", {}, std::vector{fps})},
+                fmt::format(" at {:g} fps", fps)};
+  if (given.flag(kPlot)) result.fields.push_back(text_field("plot", plot_path(values, space.units_per_metre, fps)));
+  return result;
 }
 
 }  // namespace tachy

@@ -1,49 +1,53 @@
-// Inverse dynamics from end to end: a video in, an action between each two of its frames out.
+// Inverse dynamics: a video in, an action between each two of its frames out.
 #pragma once
 
-#include <array>
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <variant>
 #include <vector>
 
-#include "models/cosmos3/windows.h"
+#include "engine/model.h"
+#include "io/video/video.h"
 
 namespace tachy {
 
 // The task of a `Progress` that may throw to end a video. A load reports others, from any thread.
 inline constexpr std::string_view kInferring = "Inferring actions";
 
-struct VideoOutcome {
-  std::vector<float> actions;  // [transitions, the domain's width]
-  double fps = 0;              // Action i leads from i / fps to (i + 1) / fps seconds into the video.
-  std::vector<std::string> choices;
-  std::vector<std::string> warnings;
+struct VideoRequest {
+  std::variant<std::filesystem::path, io::Frames> video;  // A path is a file's, or a folder's of frames.
+  std::optional<std::string> prompt;
+  uint64_t seed = 0;
+  std::vector<float> noise;  // [chunk, width], in place of the seed's. Every window starts from the same.
 };
 
-// One thread uses it at a time. After an error that is no DeviceError, it takes the next video as usual.
-class VideoActions {
+// What a family of such models derives from. A video that is fitted to another size than the last loads it again.
+class VideoModel : public Model {
  public:
-  // `model` is a diffusers folder, or the id of one in the hub's cache. It is checked here, but loaded only by the
-  // first video, and again by one of another shape than the last.
-  VideoActions(const std::string& model, VideoTask task, EngineOptions options);
+  struct ActionSpace {
+    int64_t chunk = 0;  // Actions in a window.
+    int64_t width = 0;
+    bool is_path = false;                   // Whether they are relative poses that compose to a camera's path,
+    std::optional<double> units_per_metre;  // and the scale of that, if it is known.
+  };
+  struct Actions {
+    std::vector<float> values;  // [transitions, width]
+    double fps = 0;             // Action i leads from i / fps to (i + 1) / fps seconds into the video.
+  };
 
-  VideoOutcome infer(const VideoRequest& request, const Progress& progress);
+  using Model::Model;
 
-  // The same in two halves, so that a caller can tell a bad video, and show what is done to it, before weights load.
-  [[nodiscard]] ClipWindows open(const VideoRequest& request) const { return {tokenizer_, task_, request}; }
-  VideoOutcome infer(ClipWindows& windows, const Progress& progress);
-
-  [[nodiscard]] const VideoTask& task() const { return task_; }
-  [[nodiscard]] cosmos3::Domain domain() const { return cosmos3::domain_named(task_.domain); }
+  Result run(Fields request, Runner& runner) final;
 
  private:
-  VideoTask task_;
-  EngineOptions options_;
-  std::filesystem::path folder_;
-  CaptionTokenizer tokenizer_;
-  std::optional<ClipModel> model_;
-  std::array<ClipRequest, 2> requests_;  // One is filled while the other runs.
+  [[nodiscard]] virtual ActionSpace action_space() const = 0;
+  // Tells the runner's reporter what it is "using", such as resampling, before any weights load.
+  virtual Actions infer(const VideoRequest& request, Runner& runner) = 0;
 };
+
+namespace video {
+extern const Task kTask;
+}
 
 }  // namespace tachy

@@ -6,12 +6,11 @@
 #include <cmath>
 #include <vector>
 
-namespace tachy::cli {
+namespace tachy {
 namespace {
 
 constexpr double kSide = 480;  // Of the square that the path fills.
 constexpr double kMargin = 40;
-constexpr double kDrivingUnitsPerMetre = 1.35;
 
 struct Vector {
   double x = 0;  // Right.
@@ -58,9 +57,8 @@ std::vector<Vector> compose(std::span<const float> actions, double scale) {
 
 }  // namespace
 
-std::string plot_path(std::span<const float> actions, const cosmos3::Domain& domain, double fps) {
-  const bool in_metres = domain.name == "av";
-  const std::vector<Vector> path = compose(actions, in_metres ? 1 / kDrivingUnitsPerMetre : 1);
+std::string plot_path(std::span<const float> actions, std::optional<double> units_per_metre, double fps) {
+  const std::vector<Vector> path = compose(actions, 1 / units_per_metre.value_or(1));
   const auto across = std::ranges::minmax(path, {}, &Vector::x);
   const auto along = std::ranges::minmax(path, {}, &Vector::z);
   const Vector centre{(across.min.x + across.max.x) / 2, 0, (along.min.z + along.max.z) / 2};
@@ -80,7 +78,7 @@ std::string plot_path(std::span<const float> actions, const cosmos3::Domain& dom
     if (i > 0) length += (path[i] + path[i - 1] * -1).length();
   }
   const double bar = std::pow(10, std::floor(std::log10(extent / 2)));
-  const std::string_view unit = in_metres ? "m" : "units";
+  const std::string_view unit = units_per_metre ? "m" : "units";
   return fmt::format(
       R"(<svg xmlns="http://www.w3.org/2000/svg" width="{0}" height="{0}" viewBox="0 0 {0} {0}" font-family="sans-serif" font-size="13">
 <rect width="100%" height="100%" fill="white"/>
@@ -96,4 +94,4 @@ std::string plot_path(std::span<const float> actions, const cosmos3::Domain& dom
       kSide * bar / extent, kSide * bar / extent + 6, bar);
 }
 
-}  // namespace tachy::cli
+}  // namespace tachy

@@ -1,17 +1,13 @@
 // The path of a camera whose actions are relative poses, seen from above.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 
-#include "models/cosmos3/config.h"
+namespace tachy {
 
-namespace tachy::cli {
+// As SVG. Without a scale, lengths are in the actions' own units.
+std::string plot_path(std::span<const float> actions, std::optional<double> units_per_metre, double fps);
 
-// An arm's poses are normalised by its data set's statistics, so they do not compose.
-inline bool has_path(const cosmos3::Domain& domain) { return domain.name == "av" || domain.name == "camera_pose"; }
-
-// As SVG.
-std::string plot_path(std::span<const float> actions, const cosmos3::Domain& domain, double fps);
-
-}  // namespace tachy::cli
+}  // namespace tachy

@@ -1,103 +1,165 @@
 #include "tasks/vision/embedder.h"
 
-#include <algorithm>
-
-#include "engine/checkpoint.h"
 #include "engine/checks.h"
-#include "engine/ports.h"
 #include "graph/ops.h"
 #include "io/file.h"
-#include "io/hub.h"
-#include "io/tensors/safetensors.h"
-#include "models/dinov2/dinov2.h"
-#include "models/dinov3/dinov3.h"
+#include "tasks/vision/images.h"
 
 namespace tachy {
 namespace {
 
 // Enough to fill a GPU.
 constexpr int64_t kBatchPatches = 8192;
+constexpr int64_t kUsualSide = 224;
+constexpr size_t kUsualImages = 64;
 
-struct Encoder {
-  int64_t patch = 0;
-  std::function<Value(Value, nn::WeightSource&)> tokens;
+constexpr Option kSize{"size", Option::Kind::text, "Scale whole images to this (default: as the model's preprocessor)",
+                       "WxH"};
+constexpr Option kImage{.name = "image",
+                        .kind = Option::Kind::data,
+                        .help = "JPEG, PNG, WebP or BMP files",
+                        .use = Option::Use::request,
+                        .repeats = true,
+                        .required = true,
+                        .flags = "IMAGE"};
+constexpr Option kAllTokens{"all_tokens", Option::Kind::flag, "Every token's embedding, not only the pooled one", "",
+                            Option::Use::request};
+
+ImageProcessor read_processor(const ImageEncoder& encoder, const Source& source, const Options& options) {
+  std::optional<ImageProcessor::Size> size;
+  if (const auto sides = options.size(kSize)) size = {sides->first, sides->second};
+  const int64_t side = encoder.only_side.value_or(kUsualSide);
+  if (source.is_preset()) return ImageProcessor(size.value_or(ImageProcessor::Size{side, side}));
+  return {io::Json::read(source.path / "preprocessor_config.json"), encoder.processor, size};
+}
+
+class Embedder final : public Model {
+ public:
+  Embedder(ImageEncoder encoder, const Source& source, const Options& options)
+      : Model(options), encoder_(std::move(encoder)), processor_(read_processor(encoder_, source, options)) {
+    const auto [width, height] = processor_.size();
+    if (const auto side = encoder_.only_side; side && (width != side || height != side)) {
+      throw Error("images would be {}x{}; this model takes only {}x{}", width, height, *side, *side);
+    }
+    if (width % encoder_.patch != 0 || height % encoder_.patch != 0) {
+      throw Error(
+          "images would be {}x{}; expected sides that are multiples of {}, the model's patch. Give such a --size",
+          width, height, encoder_.patch);
+    }
+    weights_ = std::make_unique<nn::RandomWeights>(1);
+    if (!source.is_preset()) weights_ = read_checkpoint(source.path);
+  }
+
+  Result run(Fields request, Runner& runner) override {
+    const Options given({kImage, kAllTokens}, request, embedding::kTask.noun);
+    const std::vector<Field> images = given.fields({kImage});
+    for (const Field& image : images) {
+      if (const auto* file = std::get_if<File>(&image.value)) io::map_file(file->path);  // Finds a wrong path early.
+    }
+    std::vector<float> values = embed(images, given.flag(kAllTokens), runner);
+    Shape shape = runner.entries().front().outputs.at("embeddings").shape;
+    shape[0] = std::ssize(images);
+    return {{float_field("embeddings", shape, std::move(values))}};
+  }
+
+  Blueprint blueprint() override { return blueprint_for(1, false); }
+
+  std::vector<std::string> describe(const Reporter& /*reporter*/) override {
+    const auto [width, height] = processor_.size();
+    return {"encoder    " + encoder_.description,
+            fmt::format("images     {}x{}, in patches of {}", width, height, encoder_.patch)};
+  }
+
+  std::unique_ptr<Workload> workload(Workload::Purpose /*purpose*/) override {
+    return random_images(blueprint(), processor_.size().width, processor_.size().height, job());
+  }
+
+  Samples samples(const std::filesystem::path& data, const Reporter& /*reporter*/) override {
+    return {.blueprint = blueprint(), .cases = image_samples(data, sample_count(kUsualImages), job()), .probes = 4};
+  }
+
+ private:
+  std::unique_ptr<Checkpoint> read_checkpoint(const std::filesystem::path& folder) {
+    const auto classes = io::Json::read(folder / "config.json").find("architectures");
+    if (classes && classes->text().find("For") != std::string::npos) {
+      throw classes->unexpected("the model without a task's head");
+    }
+    auto weights = std::make_unique<Checkpoint>(io::find_weights(folder), io::OtherTypes::convert, encoder_.rename);
+    // transformers saves an empty tensor for tokens that a model lacks.
+    weights->drop([&](const auto& name) { return encoder_.is_unused(name) || weights->tensor(name).bytes() == 0; });
+    weights->check_against([&](Graph& graph) { encode(graph, 1, *weights); });
+    return weights;
+  }
+
+  ImageEncoder::Embeddings encode(Graph& graph, int64_t batch, nn::WeightSource& weights) const {
+    const auto [width, height] = processor_.size();
+    return encoder_.encode(graph.input("pixels", DType::f32, {batch, height, width, 3}), weights);
+  }
+
+  Blueprint blueprint_for(int64_t batch, bool all_tokens) {
+    const auto write = [=, this] {
+      Graph graph;
+      graph.begin_entry("embed");
+      const auto [tokens, pooled] = encode(graph, batch, *weights_);
+      graph.output("embeddings", all_tokens ? tokens : pooled);
+      return graph;
+    };
+    return {weights_.get(), write, fmt::format("{} {}", batch, all_tokens)};
+  }
+
+  ImageJob job() {
+    return [this](const Field& image, Runner& runner) { return Output{embed({&image, 1}, false, runner)}; };
+  }
+
+  std::vector<float> embed(Fields images, bool all_tokens, Runner& runner) {
+    const auto [width, height] = processor_.size();
+    const int64_t count = std::ssize(images);
+    const int64_t most = ceil_div(kBatchPatches, width / encoder_.patch * (height / encoder_.patch));
+    const int64_t batch = ceil_div(count, ceil_div(count, most));
+    runner.load(blueprint_for(batch, all_tokens));
+    const Ports ports = runner.ports(0);
+    const int64_t each = element_count(ports.entry.outputs.at("embeddings").shape) / batch;
+    const int64_t levels = height * width * 3;
+    std::vector<float> values(count * each);
+    std::vector<float> pixels(batch * levels);
+    for (int64_t first = 0; first < count; first += batch) {
+      const int64_t taken = std::min(batch, count - first);
+      for (int64_t i = 0; i < taken; ++i) {
+        const Field& image = images[first + i];
+        const auto* file = std::get_if<File>(&image.value);
+        processor_.process(image_of(image),
+                           file != nullptr ? file->path.string() : fmt::format("image {}", first + i + 1),
+                           std::span(pixels).subspan(i * levels, levels));
+      }
+      ports.write("pixels", pixels);
+      runner.run(0);
+      ports.read("embeddings", std::span(values).subspan(first * each, taken * each));
+      if (count > 1) runner.reporter.progress("Embedding", first + taken, count);
+    }
+    if (all_finite(values)) return values;
+    throw Error("the embeddings are not finite, so the weights are probably damaged; save or download them again");
+  }
+
+  ImageEncoder encoder_;
+  ImageProcessor processor_;
+  std::unique_ptr<nn::WeightSource> weights_;
 };
-
-Encoder read_encoder(const io::Json& json) {
-  const auto with = [](const auto& config) {
-    return Encoder{config.patch, [=](Value images, nn::WeightSource& w) { return tokens(images, w, config); }};
-  };
-  if (const auto classes = json.find("architectures"); classes && classes->text().find("For") != std::string::npos) {
-    throw classes->unexpected("the model without a task's head");
-  }
-  const io::Json type = json["model_type"];
-  if (type.string() == "dinov2") return with(dinov2::read_config(json));
-  if (type.string() == "dinov3_vit") return with(dinov3::read_config(json));
-  throw type.unexpected("dinov2 or dinov3_vit");
-}
-
-// transformers has DINOv3's layers both with this prefix and without, and an empty tensor where there are no registers.
-io::Tensors tidied(io::Tensors&& stored) {
-  constexpr std::string_view kPrefix = "model.";
-  io::Tensors tensors;
-  for (auto& [name, tensor] : stored) {
-    if (element_count(tensor.shape) == 0) continue;
-    tensors[name.substr(name.starts_with(kPrefix) ? kPrefix.size() : 0)] = std::move(tensor);
-  }
-  return tensors;
-}
 
 }  // namespace
 
-Features embed(const EmbedRequest& request, const EngineOptions& options, const Progress& progress) {
-  const std::filesystem::path folder = io::require_model(request.model);
-  const Encoder encoder = read_encoder(io::Json::read(folder / "config.json"));
-  const ImageProcessor processor(io::Json::read(folder / "preprocessor_config.json"), request.size);
-  const ImageProcessor::Size& size = processor.size();
-  if (size.width % encoder.patch != 0 || size.height % encoder.patch != 0) {
-    throw Error(
-        "pictures would be {}x{}; expected sides that are multiples of {}, the model's patch. Give such a --size",
-        size.width, size.height, encoder.patch);
-  }
-  for (const std::string& picture : request.pictures) io::map_file(picture);  // Finds a wrong path before the work.
-  const std::filesystem::path file = io::find_weights(folder);
-  StoredWeights weights(file, tidied(io::read_weights(file, io::OtherTypes::convert)));
+const Task embedding::kTask{.name = "embedding",
+                            .noun = "an image encoder",
+                            .command = "embed",
+                            .summary = "Turn images into embeddings",
+                            .out = "FILE.npy",
+                            .options = {kSize, kImage, kAllTokens}};
 
-  const int64_t count = std::ssize(request.pictures);
-  const int64_t most = ceil_div(kBatchPatches, size.width / encoder.patch * (size.height / encoder.patch));
-  const int64_t batch = ceil_div(count, ceil_div(count, most));
-  const auto write_graph = [&] {
-    Graph graph;
-    graph.begin_entry("embed");
-    const Value all = encoder.tokens(graph.input("pixels", DType::f32, {batch, size.height, size.width, 3}), weights);
-    graph.output("features", request.all_tokens ? all : reshape(slice(all, 1, 0, 1), {batch, all.dim(2)}));
-    weights.refuse_unasked({"embeddings.mask_token"});
-    return graph;
-  };
-  const Engine engine(write_graph, options, progress);
-  const Ports ports{engine.plan().entries.front(), engine.executor()};
+std::unique_ptr<Model> make_embedder(ImageEncoder encoder, const Source& source, const Options& options) {
+  return std::make_unique<Embedder>(std::move(encoder), source, options);
+}
 
-  Features features{ports.entry.outputs.at("features").shape};
-  features.shape[0] = count;
-  features.values.resize(element_count(features.shape));
-  const int64_t each = std::ssize(features.values) / count;
-  const int64_t levels = size.height * size.width * 3;
-  std::vector<float> pixels(batch * levels);
-  for (int64_t first = 0; first < count; first += batch) {
-    const int64_t taken = std::min(batch, count - first);
-    for (int64_t i = 0; i < taken; ++i) {
-      const std::string& name = request.pictures[first + i];
-      processor.process(io::read_image(name, io::Grey::accept), name, std::span(pixels).subspan(i * levels, levels));
-    }
-    ports.write("pixels", pixels);
-    ports.executor.run(0);
-    ports.read("features", std::span(features.values).subspan(first * each, taken * each));
-    progress("Embedding", first + taken, count);
-  }
-  if (!all_finite(features.values)) {
-    throw Error("the features are not finite, so {} is probably damaged; save or download it again", file.string());
-  }
-  return features;
+ImageEncoder::Embeddings with_class_token(Value tokens) {
+  return {tokens, reshape(slice(tokens, 1, 0, 1), {tokens.dim(0), tokens.dim(2)})};
 }
 
 }  // namespace tachy

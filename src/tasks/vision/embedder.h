@@ -1,26 +1,41 @@
-// DINOv2 and DINOv3 from end to end: pictures in, features out.
+// Image encoders: images in, embeddings out.
 #pragma once
 
+#include <functional>
+#include <memory>
 #include <string>
-#include <vector>
 
-#include "engine/engine.h"
+#include "engine/checkpoint.h"
+#include "engine/model.h"
 #include "tasks/vision/image_processor.h"
 
 namespace tachy {
 
-struct EmbedRequest {
-  std::string model;                  // A Hugging Face folder, or the id of one in the hub's cache.
-  std::vector<std::string> pictures;  // At least one file.
-  std::optional<ImageProcessor::Size> size;
-  bool all_tokens = false;
+// All that a family of them supplies.
+struct ImageEncoder {
+  struct Embeddings {
+    Value tokens;  // [images, tokens, width]
+    Value pooled;  // [images, width]
+  };
+
+  // From normalised images [images, height, width, 3], in whole patches.
+  std::function<Embeddings(Value images, nn::WeightSource& weights)> encode;
+  int64_t patch = 0;
+  std::string description;  // Such as "12 layers, 384 wide".
+  ImageProcessor::Class processor;
+  Checkpoint::Filter is_unused;
+  Checkpoint::Rename rename;
+  std::optional<int64_t> only_side;  // Of the images, if it takes only one size.
 };
 
-struct Features {
-  Shape shape;  // [pictures, width] of the class token, or [pictures, tokens, width].
-  std::vector<float> values;
-};
+// With the weights and the preprocessor of a Hugging Face folder; for a preset, with random weights.
+std::unique_ptr<Model> make_embedder(ImageEncoder encoder, const Source& source, const Options& options);
 
-Features embed(const EmbedRequest& request, const EngineOptions& options, const Progress& progress);
+// For an encoder that pools by its first token.
+ImageEncoder::Embeddings with_class_token(Value tokens);
+
+namespace embedding {
+extern const Task kTask;
+}
 
 }  // namespace tachy

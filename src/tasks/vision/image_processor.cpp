@@ -21,16 +21,13 @@ std::array<float, 3> read_colours(const io::Json& json, double lowest) {
 
 }  // namespace
 
-ImageProcessor::ImageProcessor(const io::Json& json, const std::optional<Size>& size) {
+ImageProcessor::ImageProcessor(const io::Json& json, const Class& expected, const std::optional<Size>& size)
+    : filter_(expected.usual_filter), scales_levels_(expected.scales_levels) {
   const io::Json type = json["image_processor_type"];
-  scales_levels_ = type.string().starts_with("BitImageProcessor");
-  if (!scales_levels_ && !type.string().starts_with("DINOv3ViTImageProcessor")) {
-    throw type.unexpected("BitImageProcessor or DINOv3ViTImageProcessor");
-  }
+  if (!type.string().starts_with(expected.name)) throw type.unexpected(expected.name);
   json.refuse_if_set({"do_pad"});
-  const int64_t usual_filter = scales_levels_ ? 3 : 2;
-  filter_ = (json.find("resample") ? json["resample"].integer(2, 3) : usual_filter) == 2 ? io::Filter::bilinear
-                                                                                         : io::Filter::bicubic;
+  if (const auto filter = json.find("resample"))
+    filter_ = filter->integer(2, 3) == 2 ? io::Filter::bilinear : io::Filter::bicubic;
   if (json["do_rescale"].boolean()) factor_ = static_cast<float>(json["rescale_factor"].number(0, 1e6));
   if (json["do_normalize"].boolean()) {
     mean_ = read_colours(json["image_mean"], -1e6);
@@ -47,7 +44,7 @@ ImageProcessor::ImageProcessor(const io::Json& json, const std::optional<Size>& 
     }
   }
   const bool crops = !size && json.find_set("do_center_crop");
-  if (!crops && !scaled_) throw Error("the model's preprocessor leaves pictures of many sizes; give one with --size");
+  if (!crops && !scaled_) throw Error("the model's preprocessor leaves images of many sizes; give one with --size");
   size_ = crops ? read_size(json["crop_size"]) : *scaled_;
 }
 

@@ -1,4 +1,4 @@
-// What a preprocessor_config.json does to a picture, as transformers' BitImageProcessor and DINOv3ViTImageProcessor.
+// What a preprocessor_config.json does to an image, as transformers' image processors do it.
 #pragma once
 
 #include <array>
@@ -18,11 +18,20 @@ class ImageProcessor {
     int64_t height = 0;
   };
 
-  // With a `size`, whole pictures are scaled to that in place of the file's scaling and cropping.
-  ImageProcessor(const io::Json& json, const std::optional<Size>& size);
+  // What differs between transformers' classes.
+  struct Class {
+    std::string_view name;
+    io::Filter usual_filter = io::Filter::bicubic;
+    bool scales_levels = true;  // As Pillow does; or else floats, as torch does.
+  };
+
+  // It only scales whole images.
+  explicit ImageProcessor(const Size& size) : size_(size), scaled_(size) {}
+  // With a `size`, whole images are scaled to that in place of the file's scaling and cropping.
+  ImageProcessor(const io::Json& json, const Class& expected, const std::optional<Size>& size);
 
   [[nodiscard]] const Size& size() const { return size_; }
-  // Fills [height, width, 3]. Messages call the picture `name`.
+  // Fills [height, width, 3]. Messages call the image `name`.
   void process(const io::Image& image, const std::string& name, std::span<float> pixels) const;
 
  private:
@@ -32,7 +41,7 @@ class ImageProcessor {
   std::optional<Size> scaled_;  // Or else the shorter side is scaled to this, if it is set:
   std::optional<int64_t> shortest_;
   io::Filter filter_ = io::Filter::bicubic;
-  bool scales_levels_ = true;  // As Pillow does; or else floats, as torch does.
+  bool scales_levels_ = true;
   float factor_ = 1;
   std::array<float, 3> mean_{0, 0, 0};
   std::array<float, 3> deviation_{1, 1, 1};

@@ -1,25 +1,28 @@
-// Real-ESRGAN from end to end: a picture in, a larger one out.
+// Upscalers: an image in, a larger one out.
 #pragma once
 
+#include <functional>
+#include <memory>
 #include <string>
 
-#include "engine/engine.h"
-#include "io/image/image.h"
+#include "engine/model.h"
 
 namespace tachy {
 
-// Neighbouring tiles share at least twice this many pixels, and each gives the half that lies further inside it.
-inline constexpr int64_t kTileContext = 32;
-inline constexpr int64_t kSmallestTile = 3 * kTileContext;
-
-struct Upscaled {
-  io::Image image;
-  int64_t tiles = 1;
+// All that a family of them supplies.
+struct UpscaleNetwork {
+  // From an image [height, width, 3] with values from 0 to 1, to one `scale` times as large.
+  std::function<Value(Value image, nn::WeightSource& weights)> upscale;
+  int64_t scale = 1;
+  bool unshuffles = false;  // Then the sides must be multiples of four.
+  std::string description;
+  std::shared_ptr<nn::WeightSource> weights;
 };
 
-// `model` is a safetensors file, or a folder with a model.safetensors, or the id of one in the hub's cache. A picture
-// with a side longer than `tile` is cut into tiles, unless that is 0.
-Upscaled upscale(const std::string& model, const io::Image& picture, int64_t tile, const EngineOptions& options,
-                 const Progress& progress);
+std::unique_ptr<Model> make_upscaler(UpscaleNetwork network, const Options& options);
+
+namespace upscaling {
+extern const Task kTask;
+}
 
 }  // namespace tachy

@@ -61,7 +61,7 @@ Calibrated calibrate(Trial& trial, const CalibrationOptions& options) {
       tried.saving = std::max(tried.saving - savings[site] / possible, 0.0);
     }
     tried.answers = trial.answer(tried.calibration.sites);
-    tried.error = relative_error(tried.answers.chunks, ranges.chunks);
+    tried.error = relative_error(tried.answers.outputs, ranges.outputs);
     return tried;
   };
   Calibrated fastest = try_widening({});
@@ -74,7 +74,7 @@ Calibrated calibrate(Trial& trial, const CalibrationOptions& options) {
 
   // Errors of different sites add as squares, so the first to widen is the one that adds most for what it saves.
   const std::vector<double> errors =
-      trial.errors_alone(narrowest, worst(options.probes, fastest.answers.chunks, ranges.chunks));
+      trial.errors_alone(narrowest, worst(options.probes, fastest.answers.outputs, ranges.outputs));
   std::ranges::stable_sort(order, std::greater(),
                            [&](size_t site) { return errors[site] * errors[site] / savings[site]; });
   for (size_t too_few = 0, enough = order.size(); enough - too_few > 1;) {

@@ -102,13 +102,14 @@ std::string verdict(const Report& report) {
                          ? fmt::format("<b>Passed:</b> the relative error is {:.3g}, within the limit of {}.",
                                        report.error, report.limit)
                          : fmt::format("<b>Failed:</b> {}.", fmt::join(failures, "; "));
-  text += fmt::format(" Other noise alone gives {:.3g}.", report.noise_error);
+  if (report.has_noise) text += fmt::format(" Other noise alone gives {:.3g}.", report.noise_error);
   if (report.calibrated) text += fmt::format(" Static scales saturated in {} requests.", report.answers.saturated);
   for (const std::string& warning : report.warnings) text += "<br><b>Warning:</b> " + escape_markup(warning);
   return fmt::format("<p class=\"verdict{}\">{}</p>\n", failures.empty() ? "" : " failed", text);
 }
 
 std::string joints(const Report& report) {
+  if (report.joints.empty()) return "";
   std::string html = fmt::format(
       "<h2>Each joint, in robot units</h2>\n<p>The bars compare the mean {} with the mean change from {}, which the "
       "robot lives with in any precision.</p>\n<div class=\"wide\"><table><tr><th class=\"left\">Joint<th>Mean error"
@@ -130,8 +131,9 @@ std::string observations(const Report& report) {
     plot.series[0].values.push_back(one.noise_error);
     plot.series[1].values.push_back(one.error);
   }
+  if (!report.has_noise) plot.series.erase(plot.series.begin());
   return fmt::format("<h2>Each observation</h2>\n<p>{} {}</p>\n<div class=\"wide\">{}</div>\n", key("actual", "error"),
-                     key("noise", "other noise"), draw(plot));
+                     report.has_noise ? key("noise", "other noise") : "", draw(plot));
 }
 
 std::string worst_observation(const Report& report) {
@@ -149,11 +151,13 @@ std::string worst_observation(const Report& report) {
                               {"expected", column(worst.expected)},
                               {"actual", column(worst.actual)}}});
   }
-  return fmt::format(
-      "<h2>The worst observation</h2>\n<p>Record {}, “{}”, has a relative error of {:.3g}.<br>{} {} {}</p>\n"
-      "<div class=\"plots\">{}</div>\n",
-      escape_markup(worst.name), escape_markup(worst.prompt), worst.error, key("expected", report.reference),
-      key("actual", report.candidate), key("noise", "fp32 with other noise"), plots);
+  const std::string prompt = worst.prompt.empty() ? "" : fmt::format(", “{}”", escape_markup(worst.prompt));
+  const std::string heading =
+      fmt::format("<h2>The worst observation</h2>\n<p>It is {}{}, with a relative error of {:.3g}.</p>\n",
+                  escape_markup(worst.name), prompt, worst.error);
+  if (plots.empty()) return heading;
+  return heading + fmt::format("<p>{} {} {}</p>\n<div class=\"plots\">{}</div>\n", key("expected", report.reference),
+                               key("actual", report.candidate), key("noise", "fp32 with other noise"), plots);
 }
 
 std::string matmuls(const Report& report) {

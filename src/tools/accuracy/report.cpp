@@ -21,8 +21,9 @@ std::vector<std::string> Report::failures() const {
   return all;
 }
 
-std::vector<Deviation> deviations(const Chunks& actual, const Chunks& expected, size_t joints) {
+std::vector<Deviation> deviations(const Outputs& actual, const Outputs& expected, size_t joints) {
   std::vector<Deviation> all(joints);
+  if (joints == 0) return all;
   const size_t actions = expected.size() * expected.front().sent.size() / joints;
   for (size_t chunk = 0; chunk < expected.size(); ++chunk) {
     for (size_t i = 0; i < expected[chunk].sent.size(); ++i) {
@@ -45,16 +46,18 @@ std::vector<Contribution> contributions(const std::vector<Site>& sites, const st
 }
 
 std::string errors_text(const Report& report) {
-  std::string text = fmt::format("{} against {}, on {} observations, on {}\n\n", report.candidate, report.reference,
+  std::string text = fmt::format("{} against {}, on {} observations, on {}\n", report.candidate, report.reference,
                                  report.cases.size(), report.answers.device);
-  text += fmt::format("{:<14}{:>12}{:>12}{:>16}{:>12}\n", "robot units", "mean error", "worst", "other noise", "worst");
+  if (!report.joints.empty())
+    text +=
+        fmt::format("\n{:<14}{:>12}{:>12}{:>16}{:>12}\n", "robot units", "mean error", "worst", "other noise", "worst");
   for (size_t i = 0; i < report.joints.size(); ++i) {
     const Joint& joint = report.joints[i];
     text += fmt::format("joint {:<8}{:>12.3g}{:>12.3g}{:>16.3g}{:>12.3g}\n", i, joint.error.mean, joint.error.worst,
                         joint.noise.mean, joint.noise.worst);
   }
-  text += fmt::format("\nrelative error {:.3g} (limit {}); other noise alone gives {:.3g}\n", report.error,
-                      report.limit, report.noise_error);
+  text += fmt::format("\nrelative error {:.3g} (limit {})", report.error, report.limit);
+  text += report.has_noise ? fmt::format("; other noise alone gives {:.3g}\n", report.noise_error) : "\n";
   if (!report.calibrated) return text;
   return text +
          fmt::format("static scales saturated in {} of {} requests\n", report.answers.saturated, report.cases.size());

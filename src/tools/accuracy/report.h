@@ -36,9 +36,10 @@ struct Report {
   std::vector<std::string> warnings;  // About the checkpoint and the observations.
 
   double error = 0;
+  bool has_noise = true;
   double noise_error = 0;
   double limit = 0;
-  std::vector<Joint> joints;
+  std::vector<Joint> joints;          // None, unless the answers are actions.
   std::vector<Contribution> matmuls;  // The largest first.
 
   struct Case {
@@ -55,7 +56,7 @@ struct Report {
 };
 
 // For each joint.
-std::vector<Deviation> deviations(const Chunks& actual, const Chunks& expected, size_t joints);
+std::vector<Deviation> deviations(const Outputs& actual, const Outputs& expected, size_t joints);
 std::vector<Contribution> contributions(const std::vector<Site>& sites, const std::vector<double>& errors);
 
 // The first needs no `matmuls`, which take long to find.

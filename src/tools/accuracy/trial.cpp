@@ -1,7 +1,6 @@
 #include "tools/accuracy/trial.h"
 
 #include <algorithm>
-#include <chrono>
 #include <cmath>
 #include <numeric>
 #include <set>
@@ -65,7 +64,7 @@ void raise_to(std::vector<float>& largest, const std::vector<float>& values, siz
 
 }  // namespace
 
-double relative_error(std::span<const Chunk> actual, std::span<const Chunk> expected) {
+double relative_error(std::span<const Output> actual, std::span<const Output> expected) {
   double difference = 0;
   double size = 0;
   for (size_t i = 0; i < expected.size(); ++i) {
@@ -77,7 +76,7 @@ double relative_error(std::span<const Chunk> actual, std::span<const Chunk> expe
   return difference == 0 ? 0 : std::sqrt(difference / size);
 }
 
-std::vector<size_t> worst(size_t count, const Chunks& actual, const Chunks& expected) {
+std::vector<size_t> worst(size_t count, const Outputs& actual, const Outputs& expected) {
   std::vector<size_t> order(actual.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, std::greater(),
@@ -86,21 +85,12 @@ std::vector<size_t> worst(size_t count, const Chunks& actual, const Chunks& expe
   return order;
 }
 
-std::vector<size_t> spread(size_t count, size_t total) {
-  std::vector<size_t> chosen(std::min(count, total));
-  for (size_t i = 0; i < chosen.size(); ++i) {
-    const size_t first = i * total / chosen.size();
-    chosen[i] = first + (i * 2654435761 >> 16) % ((i + 1) * total / chosen.size() - first);
-  }
-  return chosen;
-}
-
-Trial::Trial(Subject& subject, const EngineOptions& options, Progress progress, Purpose purpose)
-    : subject_(subject),
+Trial::Trial(const Samples& samples, const EngineOptions& options, Progress progress, Purpose purpose)
+    : samples_(samples),
       progress_(std::move(progress)),
-      precision_(precision_for(options, subject.weights())),
-      options_(for_weights(in(precision_, options), subject.weights())) {
-  const Graph written = subject.graph();
+      precision_(precision_for(options, *samples.blueprint.weights)),
+      options_(options_for(samples.blueprint, in(precision_, options))) {
+  const Graph written = samples.blueprint.write();
   usual_formats_ = quantized_weights(written, {.precision = precision_, .as_stored = options_.as_stored});
   const Graph graph = before_rounding(written);
   if (options_.calibration && purpose == Purpose::check) sites_ = options_.calibration->sites;
@@ -121,22 +111,33 @@ Precision Trial::usual_precision(const Site& site) const {
   return found->second == format_of(precision_) ? precision_ : precision_of(found->second);
 }
 
-void Trial::load(Precision precision, std::vector<Site> sites, Instrument instrument) {
-  const Calibration calibration{fingerprint(), std::move(sites), precision};
-  engine_ = &subject_.load({options_.device, precision, options_.cuda, calibration, instrument},
-                           Subject::Shortcuts::as_given, progress_);
+void Trial::Watcher::launch(size_t entry) {
+  if (before) before(ports(entry));
+  Runner::launch(entry);
+  if (after) after(ports(entry));
 }
 
-Answers Trial::answer_all(const std::string& task, std::optional<uint64_t> first_seed) {
-  Answers answers{.device = engine_->executor().usage().device};
+void Trial::load(const EngineOptions& options, const Blueprint& blueprint) {
+  runner_.emplace(options, Reporter{progress_}).load(blueprint);
+  runner_->reporter = {};
+  runner_->allows_clipping = true;
+}
+
+void Trial::load(Precision precision, std::vector<Site> sites, Instrument instrument) {
+  const Calibration calibration{fingerprint(), std::move(sites), precision};
+  load({options_.device, precision, options_.cuda, calibration, instrument}, samples_.blueprint);
+}
+
+Answers Trial::answer_all(const std::string& task, Variation variation) {
+  Answers answers{.device = runner_->engine().executor().usage().device};
   std::vector<double> times;
   for (size_t i = 0; i < size(); ++i) {
     progress_(task, static_cast<int64_t>(i), static_cast<int64_t>(size()));
-    const auto start = std::chrono::steady_clock::now();
-    Subject::Reply reply = subject_.answer({i, first_seed ? std::optional(*first_seed + i) : std::nullopt});
-    times.push_back(std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count());
-    answers.chunks.push_back(std::move(reply.chunk));
-    answers.saturated += reply.saturated ? 1 : 0;
+    const auto start = Clock::now();
+    answers.outputs.push_back(run(i, variation));
+    times.push_back(ms_since(start));
+    answers.saturated += std::exchange(runner_->clipped_launches, 0) > 0 ? 1 : 0;
+    if (variation.seed) ++*variation.seed;
   }
   progress_(task, 1, 1);
   answers.p50_ms = percentile(times, 50);
@@ -144,26 +145,27 @@ Answers Trial::answer_all(const std::string& task, std::optional<uint64_t> first
 }
 
 Answers Trial::answer() {
-  engine_ = &subject_.load(options_, Subject::Shortcuts::as_given, progress_);
-  return answer_all(fmt::format("Acting in {}", precision_name(precision_)));
+  load(options_, samples_.blueprint);
+  return answer_all(fmt::format("Running in {}", precision_name(precision_)));
 }
 
 Answers Trial::answer(const std::vector<Site>& sites) {
   load(precision_, sites, Instrument::none);
-  return answer_all(fmt::format("Acting in {}", precision_name(precision_)));
+  return answer_all(fmt::format("Running in {}", precision_name(precision_)));
 }
 
 std::pair<Answers, Answers> Trial::answer_with_two_noises() {
   constexpr uint64_t kUnusualSeed = uint64_t{1} << 63;  // No request can name one so large.
-  engine_ = &subject_.load({options_.device, Precision::fp32, options_.cuda}, Subject::Shortcuts::none, progress_);
-  return {answer_all("Acting in fp32"), answer_all("Acting with other noise", kUnusualSeed)};
+  load({options_.device, Precision::fp32, options_.cuda}, samples_.exact.value_or(samples_.blueprint));
+  const Answers exact = answer_all("Running in fp32");
+  return {exact, samples_.has_noise ? answer_all("Running with other noise", {kUnusualSeed}) : exact};
 }
 
 Trial::Ranges Trial::measure_ranges(const std::vector<Site>& sites) {
   load(Precision::fp32, sites, Instrument::ranges);
   Ranges ranges{.largest = std::vector<std::vector<float>>(sites.size())};
-  const auto read = [&](const Ports& ports) {
-    const Readings readings(engine_->plan(), ports);
+  runner_->after = [&](const Ports& ports) {
+    const Readings readings(runner_->engine().plan(), ports);
     for (size_t site = 0; site < sites.size(); ++site) {
       std::vector<float> largest;
       readings.each(site_outputs(site), [&](const auto& values, size_t one) { raise_to(largest, values, one); });
@@ -171,7 +173,7 @@ Trial::Ranges Trial::measure_ranges(const std::vector<Site>& sites) {
     }
   };
   for (size_t i = 0; i < size(); ++i) {
-    ranges.chunks.push_back(subject_.answer({.observation = i, .after = read}).chunk);
+    ranges.outputs.push_back(run(i));
     progress_("Measuring ranges", static_cast<int64_t>(i) + 1, static_cast<int64_t>(size()));
   }
   return ranges;
@@ -180,8 +182,8 @@ Trial::Ranges Trial::measure_ranges(const std::vector<Site>& sites) {
 std::vector<Trial::Columns> Trial::measure_columns(const std::vector<Site>& sites, std::span<const size_t> chosen) {
   load(Precision::fp32, sites, Instrument::inputs);
   std::vector<Columns> found(sites.size());
-  const auto read = [&](const Ports& ports) {
-    const Readings readings(engine_->plan(), ports);
+  runner_->after = [&](const Ports& ports) {
+    const Readings readings(runner_->engine().plan(), ports);
     for (size_t site = 0; site < sites.size(); ++site) {
       Columns& its = found[site];
       readings.each(site_outputs(site), [&](const auto& values, size_t count) { raise_to(its.inputs, values, count); });
@@ -191,7 +193,7 @@ std::vector<Trial::Columns> Trial::measure_columns(const std::vector<Site>& site
   };
   int64_t done = 0;
   for (const size_t i : chosen) {
-    subject_.answer({.observation = i, .after = read});
+    run(i);
     progress_("Measuring columns", ++done, std::ssize(chosen));
   }
   return found;
@@ -200,8 +202,8 @@ std::vector<Trial::Columns> Trial::measure_columns(const std::vector<Site>& site
 std::vector<double> Trial::local_errors(const std::vector<Site>& sites, std::span<const size_t> chosen) {
   load(precision_, sites, Instrument::errors);
   std::vector<double> errors(sites.size());
-  const auto read = [&](const Ports& ports) {
-    const Readings readings(engine_->plan(), ports);
+  runner_->after = [&](const Ports& ports) {
+    const Readings readings(runner_->engine().plan(), ports);
     for (size_t site = 0; site < sites.size(); ++site) {
       readings.each(site_outputs(site), [&](const auto& values, size_t /*one*/) {
         errors[site] = std::accumulate(values.begin(), values.end(), errors[site]);
@@ -210,7 +212,7 @@ std::vector<double> Trial::local_errors(const std::vector<Site>& sites, std::spa
   };
   int64_t done = 0;
   for (const size_t i : chosen) {
-    subject_.answer({.observation = i, .after = read});
+    run(i);
     progress_("Trying a rule", ++done, std::ssize(chosen));
   }
   return errors;
@@ -219,17 +221,17 @@ std::vector<double> Trial::local_errors(const std::vector<Site>& sites, std::spa
 std::vector<double> Trial::errors_alone(const std::vector<Site>& sites, std::span<const size_t> chosen) {
   if (sites.empty()) return {};
   load(precision_, sites, Instrument::switches);
-  Chunks exact;
-  std::vector<Chunks> rounded(sites.size());
+  Outputs exact;
+  std::vector<Outputs> rounded(sites.size());
   int64_t done = 0;
   for (const size_t i : chosen) {
     const auto act_rounding = [&](std::optional<size_t> site) {
       std::vector<float> switches(sites.size());
       if (site) switches[*site] = 1;
-      const auto set = [&](const Ports& ports) {
+      runner_->before = [&](const Ports& ports) {
         if (ports.entry.inputs.contains(kSwitches)) ports.write(kSwitches, switches);
       };
-      return subject_.answer({.observation = i, .before = set}).chunk;
+      return run(i);
     };
     exact.push_back(act_rounding({}));
     for (size_t site = 0; site < sites.size(); ++site) {
@@ -238,7 +240,8 @@ std::vector<double> Trial::errors_alone(const std::vector<Site>& sites, std::spa
     }
   }
   std::vector<double> errors(sites.size());
-  std::ranges::transform(rounded, errors.begin(), [&](const Chunks& chunks) { return relative_error(chunks, exact); });
+  std::ranges::transform(rounded, errors.begin(),
+                         [&](const Outputs& outputs) { return relative_error(outputs, exact); });
   return errors;
 }
 

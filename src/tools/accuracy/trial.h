@@ -5,17 +5,20 @@
 #include <string>
 #include <vector>
 
-#include "tools/accuracy/subject.h"
+#include "engine/workload.h"
 
 namespace tachy::accuracy {
 
-// Relative L2, of normalised actions.
-double relative_error(std::span<const Chunk> actual, std::span<const Chunk> expected);
+// One for each sample.
+using Outputs = std::vector<Output>;
+
+// Relative L2, of the normalised numbers.
+double relative_error(std::span<const Output> actual, std::span<const Output> expected);
 // The `count` observations with the largest errors. A few such often make most of the whole.
-std::vector<size_t> worst(size_t count, const Chunks& actual, const Chunks& expected);
+std::vector<size_t> worst(size_t count, const Outputs& actual, const Outputs& expected);
 
 struct Answers {
-  Chunks chunks;
+  Outputs outputs;
   int64_t saturated = 0;  // How many of the requests went past a static scale.
   double p50_ms = 0;
   std::string device;
@@ -27,8 +30,8 @@ class Trial {
   // To calibrate, it sets aside the calibration that a quantised checkpoint may bring.
   enum class Purpose : uint8_t { check, calibrate };
 
-  // The subject must outlive it.
-  Trial(Subject& subject, const EngineOptions& options, Progress progress, Purpose purpose = Purpose::check);
+  // The samples must outlive it.
+  Trial(const Samples& samples, const EngineOptions& options, Progress progress, Purpose purpose = Purpose::check);
 
   // The precision under trial: the options', or else their calibration's or the checkpoint's, or else fp8.
   [[nodiscard]] Precision precision() const { return precision_; }
@@ -40,9 +43,9 @@ class Trial {
   [[nodiscard]] Precision usual_precision(const Site& site) const;
   [[nodiscard]] Device device() const { return options_.device; }
   [[nodiscard]] bool is_calibrated() const { return options_.calibration.has_value(); }
-  [[nodiscard]] bool is_quantized() const { return subject_.weights().stored_precision().has_value(); }
-  [[nodiscard]] std::string fingerprint() { return subject_.weights().fingerprint(); }
-  [[nodiscard]] size_t size() const { return subject_.size(); }
+  [[nodiscard]] bool is_quantized() const { return samples_.blueprint.weights->stored_precision().has_value(); }
+  [[nodiscard]] std::string fingerprint() { return samples_.blueprint.weights->fingerprint(); }
+  [[nodiscard]] size_t size() const { return samples_.cases.size(); }
 
   // As the options say.
   Answers answer();
@@ -52,7 +55,7 @@ class Trial {
   std::pair<Answers, Answers> answer_with_two_noises();
 
   struct Ranges {
-    Chunks chunks;
+    Outputs outputs;
     std::vector<std::vector<float>> largest;  // For each site, each observation's largest magnitude there.
   };
   // In fp32, over every denoising step.
@@ -71,23 +74,32 @@ class Trial {
   std::vector<double> errors_alone(const std::vector<Site>& sites, std::span<const size_t> chosen);
 
  private:
+  // Calls these around each launch.
+  class Watcher final : public Runner {
+   public:
+    using Runner::Runner;
+    std::function<void(const Ports&)> before;
+    std::function<void(const Ports&)> after;
+
+   private:
+    void launch(size_t entry) override;
+  };
+
+  void load(const EngineOptions& options, const Blueprint& blueprint);
+  Output run(size_t sample, const Variation& variation = {}) { return samples_.cases[sample].run(*runner_, variation); }
   // With these sites in place of the options' calibration and overrides.
   void load(Precision precision, std::vector<Site> sites, Instrument instrument);
-  // With other noise from `first_seed` on, if that is given.
-  Answers answer_all(const std::string& task, std::optional<uint64_t> first_seed = {});
+  // Each sample gets the seed after the last one's.
+  Answers answer_all(const std::string& task, Variation variation = {});
 
-  Subject& subject_;
+  const Samples& samples_;
   Progress progress_;
   Precision precision_;
   EngineOptions options_;
   std::vector<Site> sites_;
   std::vector<double> savings_;
   std::map<std::string, Format> usual_formats_;
-  const Engine* engine_ = nullptr;  // The one that is loaded.
+  std::optional<Watcher> runner_;
 };
-
-// `count` of the numbers below `total`, one from each of as many equal stretches; or all of them, if there are no more.
-// Its place in the stretch varies, or of two robots that take turns only one would be seen.
-std::vector<size_t> spread(size_t count, size_t total);
 
 }  // namespace tachy::accuracy

@@ -7,7 +7,7 @@
 #include "graph/quantize.h"
 #include "nn/layers.h"
 
-namespace tachy::cli {
+namespace tachy::tools {
 
 enum class Producer : uint8_t { none, rms_norm, layer_norm, residual_norm, bias_gelu, gated, relu_squared, fp8_input };
 inline constexpr auto kProducerNames = std::to_array<std::string_view>(
@@ -43,4 +43,4 @@ inline std::vector<Value> produce_and_quantize(Producer producer, Format format,
   return results;
 }
 
-}  // namespace tachy::cli
+}  // namespace tachy::tools

@@ -4,7 +4,7 @@
 
 #include "tools/quant/producers.h"
 
-namespace tachy::cli {
+namespace tachy::tools {
 namespace {
 
 constexpr std::array kFormats{Format::fp8, Format::int8, Format::mxfp8, Format::nvfp4, Format::mxfp4};
@@ -84,4 +84,4 @@ QuantiserGraph::QuantiserGraph() {
   }
 }
 
-}  // namespace tachy::cli
+}  // namespace tachy::tools

@@ -5,7 +5,7 @@
 
 #include "graph/graph.h"
 
-namespace tachy::cli {
+namespace tachy::tools {
 
 // Entry point 0 fills the operands. The others each run one quantiser, and return a row of each result.
 struct QuantiserGraph {
@@ -18,4 +18,4 @@ struct QuantiserGraph {
   std::vector<double> bytes{0};  // What each entry point must read and write, if it does so once.
 };
 
-}  // namespace tachy::cli
+}  // namespace tachy::tools

@@ -10,7 +10,7 @@ namespace {
 
 std::vector<std::string> warnings(int capability, Precision precision) {
   nn::RandomWeights weights(1, 1);
-  const Graph graph = write_clip_graph(weights, {.depth = 2}, {{}, cosmos3::domain_named("av"), {0}});
+  const Graph graph = cosmos3::write_graph(weights, {.depth = 2}, {{}, cosmos3::domain_named("av"), {0}});
   return precompile(compile(graph, {.precision = precision}), {"", capability, 132}, {}, no_progress);
 }
 

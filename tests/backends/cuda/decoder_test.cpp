@@ -2,7 +2,7 @@
 #include <gmock/gmock.h>
 
 #include "backends/cuda/on_gpu.h"
-#include "models/decoder/model.h"
+#include "models/decoder/family.h"
 #include "nn/transformer/cache.h"
 #include "nn/transformer/experts.h"
 #include "support/sampling.h"
@@ -17,7 +17,8 @@ std::vector<std::string> warnings(std::string_view preset, int capability, Preci
   decoder::Config config = decoder::find_preset(preset, 6).value();
   config.layers = {config.layers[0], config.layers[5], config.layers[5]};
   nn::RandomWeights weights(1);
-  const Graph graph = write_decoder_graph(weights, config, {.kv_bits = kv_bits}, {.longest_run = 64});
+  const Graph graph =
+      decoder::decoder_graph(weights, config, {.kv_bits = kv_bits, .longest_run = 64}).blueprint.write();
   return precompile(compile(graph, {.precision = precision}), {"", capability, 132}, {}, no_progress);
 }
 

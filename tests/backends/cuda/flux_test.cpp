@@ -1,7 +1,7 @@
 // FLUX at its published widths, with SYNTHETIC weights. These tests need NVRTC, but no GPU.
 #include <gmock/gmock.h>
 
-#include "models/flux/model.h"
+#include "models/flux/pipeline.h"
 
 namespace tachy::cuda {
 namespace {
@@ -12,7 +12,7 @@ void compile_for_hopper(flux::Family family, Precision precision) {
   flux::Config config = flux::published(family);
   config.transformer.double_blocks = config.transformer.single_blocks = 1;
   config.decoder.widths.resize(2);  // The later stages differ only in their sizes.
-  const Graph graph = write_picture_graph(weights, config, {});
+  const Graph graph = flux::Pipeline{weights, config}.graph();
   precompile(compile(graph, {.precision = precision}), {"", 90, 132}, {}, no_progress);
 }
 

@@ -150,9 +150,9 @@ TEST_P(FormatsOnGpu, FollowEveryProducer) {
     const test::Producers producers(GetParam(), shape);
     const test::Runner cpu(producers.graph, cpu::load);
     const test::Runner gpu(producers.graph, on_gpu);
-    for (size_t entry = 0; entry < cli::kProducerNames.size(); ++entry) {
+    for (size_t entry = 0; entry < tools::kProducerNames.size(); ++entry) {
       EXPECT_LE(test::error(gpu.run(producers.inputs, entry), cpu.run(producers.inputs, entry)), 0.02)
-          << cli::kProducerNames.at(entry) << " " << to_string(shape);
+          << tools::kProducerNames.at(entry) << " " << to_string(shape);
     }
   }
 }

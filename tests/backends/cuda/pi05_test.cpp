@@ -7,14 +7,13 @@
 #include "backends/cuda/embedded.h"
 #include "backends/cuda/tuning/tuning_table.h"
 #include "engine/noise.h"
-#include "models/pi05/checkpoint.h"
 #include "nn/layers.h"
 #include "plan/cost.h"
 #include "plan/epilogue.h"
-#include "runtime/source.h"
+#include "registry/registry.h"
 #include "support/files.h"
+#include "support/pi05.h"
 #include "support/tensors.h"
-#include "tasks/policy/policy.h"
 
 namespace tachy::cuda {
 namespace {
@@ -30,9 +29,8 @@ Graph three_layers(bool large) {
   config.vision.depth = config.language.depth = config.expert.depth = 3;
   const int64_t cameras = large ? 3 : 2;
   const int64_t tokens = large ? 200 : 48;
-  nn::RandomWeights weights(1);
-  return write_action_graph(
-      weights, config, {.min_cameras = cameras, .max_cameras = cameras, .min_tokens = tokens, .max_tokens = tokens});
+  return test::pi05_graph(config,
+                          {.min_cameras = cameras, .max_cameras = cameras, .min_tokens = tokens, .max_tokens = tokens});
 }
 
 // Needs NVRTC, but no GPU.
@@ -155,9 +153,7 @@ TEST(CompilesNoFp8, ForAGpuWithoutIt) {
 }
 
 TEST(CompilesTheDemo, WithoutSpillsOrWarnings) {
-  const PolicySpec spec = read_policy(demo_folder(), {});
-  pi05::Checkpoint checkpoint(spec.weights, spec.settings);
-  const Graph graph = write_action_graph(checkpoint, checkpoint.config(), every_request(spec));
+  const Graph graph = find_source(demo_folder()).open({})->blueprint().write();
   for (const Precision precision : {Precision::bf16, Precision::fp8}) {
     EXPECT_THAT(warnings(graph, {.precision = precision}, 90), testing::IsEmpty());
   }
@@ -171,8 +167,7 @@ TEST_P(EveryLength, RepeatsAndAgreesWithThePortableKernels) {
   if (GetParam() == Precision::fp8 && !gpu().has_fp8()) GTEST_SKIP() << "the GPU has no FP8";
   const pi05::Config config;
   const RequestRange range{.max_cameras = 3};
-  nn::RandomWeights weights(1);
-  ActionModel model(weights, config, range, {.precision = GetParam()}, no_progress);
+  test::LoadedPi05 model(config, range, {.precision = GetParam()});
   const std::unique_ptr<Executor> portable = load(model.engine().plan(), {Kernels::portable, false}, no_progress);
 
   std::vector<uint8_t> pixels(1 << 18);

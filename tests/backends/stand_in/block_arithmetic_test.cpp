@@ -4,8 +4,8 @@
 #include "backends/cpu/cpu.h"
 #include "backends/stand_in/emulator.h"
 #include "nn/layers.h"
+#include "support/pi05.h"
 #include "support/run.h"
-#include "tasks/policy/action_model.h"
 
 namespace tachy::cuda {
 namespace {
@@ -98,7 +98,7 @@ TEST_P(BlockArithmetic, IsNeverUsedUncheckedOrWhereItIsLacking) {
 TEST_P(BlockArithmetic, TakesAllOfPi05sQuantisedMatmuls) {
   pi05::Config config{.chunk = 50, .steps = 1};
   config.vision.depth = config.language.depth = config.expert.depth = 2;
-  const Graph graph = write_action_graph(weights_, config, {.min_tokens = 64, .max_tokens = 64});
+  const Graph graph = test::pi05_graph(config, {.min_tokens = 64, .max_tokens = 64});
   const Plan plan = compile(graph, {.precision = GetParam(), .block_arithmetic = true});
   EXPECT_GT(native_matmuls(plan), 15);
   for (const Step& step : plan.entries[0].steps) {

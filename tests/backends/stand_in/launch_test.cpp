@@ -8,7 +8,7 @@
 #include "backends/cuda/tuning/tuning_table.h"
 #include "backends/stand_in/emulator.h"
 #include "support/files.h"
-#include "tasks/policy/action_model.h"
+#include "support/pi05.h"
 
 namespace tachy::cuda {
 namespace {
@@ -19,9 +19,8 @@ using Launches = OnStandIn;
 Plan two_layers(Precision precision) {
   pi05::Config config{.chunk = 50, .steps = 1};
   config.vision.depth = config.language.depth = config.expert.depth = 2;
-  nn::RandomWeights weights(1);
   const RequestRange range{.min_cameras = 2, .max_cameras = 2, .min_tokens = 64, .max_tokens = 64};
-  return compile(write_action_graph(weights, config, range), {.precision = precision});
+  return compile(test::pi05_graph(config, range), {.precision = precision});
 }
 
 TEST_F(Launches, FitEveryArchitectureAndSize) {

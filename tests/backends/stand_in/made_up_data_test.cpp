@@ -10,11 +10,11 @@
 #include "backends/cuda/tuning/kernel_check.h"
 #include "backends/cuda/tuning/tuning_table.h"
 #include "models/cosmos3/network.h"
-#include "models/decoder/model.h"
-#include "models/flux/model.h"
+#include "models/decoder/family.h"
+#include "models/flux/pipeline.h"
 #include "plan/cost.h"
 #include "quant/formats.h"
-#include "tasks/policy/action_model.h"
+#include "support/pi05.h"
 
 namespace tachy::cuda {
 namespace {
@@ -90,8 +90,7 @@ TEST(MadeUpData, SuitsPi05) {
   pi05::Config config{.chunk = 10, .steps = 1};
   config.vision.depth = 1;
   config.language.depth = config.expert.depth = 2;
-  nn::RandomWeights weights(1);
-  const Graph graph = write_action_graph(weights, config, {.min_tokens = 48, .max_tokens = 48});
+  const Graph graph = test::pi05_graph(config, {.min_tokens = 48, .max_tokens = 48});
   for (const Precision precision : {Precision::fp8, Precision::int8})
     expect_a_fair_check(graph, {.precision = precision});
   expect_a_fair_check(graph, {.precision = simulated(Format::nvfp4), .block_arithmetic = true});
@@ -102,13 +101,13 @@ TEST(MadeUpData, SuitsExpertsAndCodedCaches) {
   config.layers = {config.layers[0], config.layers[5], config.layers[5]};
   config.vocabulary = 4096;
   nn::RandomWeights weights(1);
-  expect_a_fair_check(write_decoder_graph(weights, config, {.kv_bits = 3.5}, {.longest_run = 64}),
+  expect_a_fair_check(decoder::decoder_graph(weights, config, {.kv_bits = 3.5, .longest_run = 64}).blueprint.write(),
                       {.precision = Precision::mxfp4});
 }
 
 TEST(MadeUpData, SuitsCosmos3) {
   nn::RandomWeights weights(1, 1);
-  expect_a_fair_check(write_clip_graph(weights, {.depth = 2}, {{}, cosmos3::domain_named("av"), {0}}),
+  expect_a_fair_check(cosmos3::write_graph(weights, {.depth = 2}, {{}, cosmos3::domain_named("av"), {0}}),
                       {.precision = Precision::bf16});
 }
 
@@ -117,7 +116,7 @@ TEST(MadeUpData, SuitsFlux) {
   flux::Config config = flux::published(flux::Family::klein);
   config.transformer.double_blocks = config.transformer.single_blocks = 1;
   config.decoder.widths.resize(2);
-  expect_a_fair_check(write_picture_graph(weights, config, {}), {.precision = Precision::bf16});
+  expect_a_fair_check(flux::Pipeline{weights, config}.graph(), {.precision = Precision::bf16});
 }
 
 }  // namespace

@@ -14,6 +14,7 @@
 #include "core/error.h"
 #include "io/tokenizers/tokenizer.h"
 #include "serve/openai/server.h"
+#include "tasks/chat/language_model.h"
 
 namespace tachy {
 namespace {
@@ -76,13 +77,32 @@ class ScriptedSource : public TokenSource {
   std::string then_;
 };
 
+// It has no graph, so it serves only OpenAI's API.
+class ScriptedModel final : public LanguageModel {
+ public:
+  ScriptedModel(const std::filesystem::path& folder, int64_t context)
+      : LanguageModel(folder, {}), folder_(folder), context_(context) {}
+
+  std::unique_ptr<TokenSource> load(Runner& /*runner*/) override {
+    return std::make_unique<ScriptedSource>(folder_, context_);
+  }
+  DecoderGraph graph(const DecoderOptions& /*options*/) override { throw Error("a scripted model has no graph"); }
+  [[nodiscard]] Sizes sizes() const override { return {context_}; }
+  std::vector<std::string> describe(const Reporter& /*reporter*/) override { return {}; }
+
+ private:
+  std::filesystem::path folder_;
+  int64_t context_;
+};
+
 void run(const std::filesystem::path& folder, int64_t context) {
   serve::ServerOptions options{.port = 0};
   if (const char* key = std::getenv("TACHY_API_KEY")) options.api_key = key;
-  const auto load_source = [&] { return std::make_unique<ScriptedSource>(folder, context); };
-  serve::run_openai_server(
-      options, "test/scripted", [&] { return std::make_unique<Chat>(folder, load_source); },
-      [](std::string_view kind, std::string_view message) { fmt::print(stderr, "{}: {}\n", kind, message); });
+  ScriptedModel model(folder, context);
+  Runner runner({}, {.log = [](std::string_view kind, std::string_view message) {
+                  fmt::print(stderr, "{}: {}\n", kind, message);
+                }});
+  serve::run_openai_server(options, "test/scripted", model, runner);
 }
 
 }  // namespace

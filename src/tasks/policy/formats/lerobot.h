@@ -1,16 +1,36 @@
-// LeRobot's checkpoint folder, from release 0.3 on.
+// What LeRobot's checkpoint folders have in common, whatever the policy. These throw on anything that would make the
+// actions differ from LeRobot's, and where LeRobot would carry on without statistics.
 #pragma once
 
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <vector>
 
+#include "tasks/policy/formats/lerobot_pipeline.h"
+#include "tasks/policy/formats/robot_file.h"
 #include "tasks/policy/policy_spec.h"
 
 namespace tachy {
 
-// Takes the folder with config.json, and perhaps a robot file. Throws on anything that would make the actions differ
-// from LeRobot's, and where LeRobot would carry on without statistics.
-PolicySpec read_lerobot_folder(const std::filesystem::path& folder, const std::optional<std::string>& robot = {});
+// The folder with config.json: `path` itself, or the one in a training step's folder.
+std::optional<std::filesystem::path> find_lerobot_folder(const std::filesystem::path& path);
+// Such as "pi05". Empty if it is not LeRobot's.
+std::string lerobot_type(const std::filesystem::path& path);
+
+bool is_set(const io::Json& config, const std::string& key);
+// LeRobot and its forks turn new mathematics on with settings named use_*.
+void refuse_unknown_switches(const io::Json& config, std::initializer_list<std::string_view> known);
+// A second opinion on what the checkpoint records could only be wrong.
+void refuse_recorded_settings(const RobotFile& robot);
+// The whole weights, or an adapter's.
+std::filesystem::path find_lerobot_weights(const std::filesystem::path& folder, const io::Json& config);
+
+// From release 0.4 on, the processor files and not config.json decide the cameras, statistics and token limit.
+void read_processors(const std::filesystem::path& folder, const io::Json& config, const LerobotPipeline& preprocessor,
+                     const RobotFile& robot, PolicySpec& spec);
+// Two parts of that, for release 0.3. The widths need the statistics.
+std::vector<Camera> read_cameras(const io::Json& features, const std::optional<io::Json>& rename_map);
+void read_widths(const io::Json& config, PolicySpec& spec);
 
 }  // namespace tachy

@@ -80,20 +80,6 @@ bool is_on(const Json& flag) {
   return text == "0" || text == "1" ? text == "1" : flag.boolean();
 }
 
-LerobotPipeline LerobotPipeline::preprocessor(const fs::path& folder, pi05::Config::Variant variant) {
-  constexpr auto kPi05 = std::to_array<Expected>({{"rename_observations_processor"},
-                                                  {"relative_actions_processor"},
-                                                  {kNormalizer, true},
-                                                  {"pi05_prepare_state_tokenizer_processor_step", true},
-                                                  {"tokenizer_processor", true}});
-  constexpr auto kPi0 = std::to_array<Expected>({{"rename_observations_processor"},
-                                                 {"pi0_new_line_processor", true, true},
-                                                 {"tokenizer_processor", true, true},
-                                                 {"relative_actions_processor"},
-                                                 {kNormalizer, true}});
-  return {folder / "policy_preprocessor.json", variant == pi05::Config::Variant::pi0 ? kPi0 : kPi05};
-}
-
 LerobotPipeline LerobotPipeline::postprocessor(const fs::path& folder) {
   constexpr auto kOrder = std::to_array<Expected>({{kUnnormalizer, true}, {"absolute_actions_processor"}});
   return {folder / "policy_postprocessor.json", kOrder};

@@ -9,7 +9,6 @@
 #include <string_view>
 
 #include "io/json.h"
-#include "models/pi05/pi05.h"
 #include "tasks/policy/formats/lerobot_statistics.h"
 
 namespace tachy {
@@ -17,7 +16,14 @@ namespace tachy {
 // One of LeRobot's two processor files: the policy's steps in their usual order, with their settings and statistics.
 class LerobotPipeline {
  public:
-  static LerobotPipeline preprocessor(const std::filesystem::path& folder, pi05::Config::Variant variant);
+  struct Expected {
+    std::string_view name;
+    bool required = false;
+    bool on_text_alone = false;  // Then its place matters only among such steps.
+  };
+
+  // Throws unless the file has only such steps, in this order.
+  LerobotPipeline(std::filesystem::path file, std::span<const Expected> order);
   static LerobotPipeline postprocessor(const std::filesystem::path& folder);
 
   [[nodiscard]] std::string file() const { return file_.string(); }
@@ -40,14 +46,6 @@ class LerobotPipeline {
   [[nodiscard]] Normalizer action_normalizer() const;
 
  private:
-  struct Expected {
-    std::string_view name;
-    bool required = false;
-    bool on_text_alone = false;  // Then its place matters only among such steps.
-  };
-
-  LerobotPipeline(std::filesystem::path file, std::span<const Expected> order);
-
   // The entry of `norm_map` that applies to an observation, if one does.
   [[nodiscard]] std::optional<io::Json> observation_mode(const std::string& key) const;
   [[nodiscard]] std::optional<Statistics> statistics(const std::string& step) const;

@@ -41,9 +41,9 @@ Json read_file(const std::string& name) {
 
 }  // namespace
 
-RobotFile::RobotFile(const std::optional<std::string>& name, pi05::Config::Variant variant) {
+RobotFile::RobotFile(const std::optional<std::string>& name, const std::string& policy) {
   if (!name) return;
-  std::optional<Preset> preset = find_preset(*name, variant);
+  std::optional<Preset> preset = find_preset(*name, policy);
   if (!preset) {
     file_ = read_file(*name);
     add(*file_, *name);
@@ -52,11 +52,10 @@ RobotFile::RobotFile(const std::optional<std::string>& name, pi05::Config::Varia
     add(preset->settings, preset->origin);
   }
   while (const auto base = layers_.back().settings.find("preset")) {
-    preset = find_preset(base->string(), variant);
+    preset = find_preset(base->string(), policy);
     if (!preset) throw base->unexpected("one of " + preset_names());
     add(preset->settings, preset->origin);
   }
-  const std::string policy = variant == pi05::Config::Variant::pi0 ? "pi0" : "pi05";
   if (const auto stated = find("policy"); stated && stated->string() != policy) {
     throw stated->unexpected(
         fmt::format("\"{}\", which the weights are; name the configuration that trained them", policy));

@@ -7,15 +7,14 @@
 #include <vector>
 
 #include "io/json.h"
-#include "models/pi05/pi05.h"
 
 namespace tachy {
 
 // Settings in layers: a user's file, the preset that it builds on, that preset's own, and at last the defaults.
 class RobotFile {
  public:
-  // `name` is a preset or a file; without one there are only defaults. A short preset's name follows the `variant`.
-  RobotFile(const std::optional<std::string>& name, pi05::Config::Variant variant);
+  // `name` is a preset or a file; without one there are only defaults. A short preset's name follows the `policy`.
+  RobotFile(const std::optional<std::string>& name, const std::string& policy);
 
   // Adds a layer below the others: the text of a JSON object.
   void add_defaults(const std::string& settings, const std::string& origin);

@@ -71,8 +71,6 @@ using io::Json;
 
 Json all_presets() { return Json::parse(kPresets, "the presets"); }
 
-std::string policy_of(pi05::Config::Variant variant) { return variant == pi05::Config::Variant::pi0 ? "pi0" : "pi05"; }
-
 // A preset's settings, with those of the ones that it builds on.
 std::map<std::string, std::string> settings_of(const Json& presets, const std::string& name) {
   std::map<std::string, std::string> settings;
@@ -102,22 +100,21 @@ void refuse_other_configurations(const std::string& name) {
 
 }  // namespace
 
-bool is_preset_for(const std::string& name, pi05::Config::Variant variant) {
+bool is_preset_for(const std::string& name, const std::string& policy) {
   const Json presets = all_presets();
-  return presets.find(name) && settings_of(presets, name)["policy"] == io::json_string(policy_of(variant));
+  return presets.find(name) && settings_of(presets, name)["policy"] == io::json_string(policy);
 }
 
-std::optional<Preset> find_preset(const std::string& name, pi05::Config::Variant variant) {
+std::optional<Preset> find_preset(const std::string& name, const std::string& policy) {
   const Json presets = all_presets();
-  const std::string full = presets.find(name) ? name : policy_of(variant) + "_" + name;
+  const std::string full = presets.find(name) ? name : policy + "_" + name;
   if (!presets.find(full)) {
     refuse_other_configurations(name);
     return std::nullopt;
   }
   std::vector<std::string> fitting;
   for (const auto& [other, settings] : presets.members()) {
-    if (full != name && other.find(name) != std::string::npos && is_preset_for(other, variant))
-      fitting.push_back(other);
+    if (full != name && other.find(name) != std::string::npos && is_preset_for(other, policy)) fitting.push_back(other);
   }
   if (!std::ranges::all_of(fitting, [&](const std::string& other) { return act_alike(presets, full, other); })) {
     throw Error(

@@ -5,7 +5,6 @@
 #include <string>
 
 #include "io/json.h"
-#include "models/pi05/pi05.h"
 
 namespace tachy {
 
@@ -14,12 +13,12 @@ struct Preset {
   std::string origin;  // "preset NAME"
 };
 
-// A name without its policy, such as "libero", stands for the `variant`'s. Throws if it fits several that act
-// differently, or if it names a configuration of openpi's that cannot run.
-std::optional<Preset> find_preset(const std::string& name, pi05::Config::Variant variant);
+// A name without its policy, such as "libero", stands for that of the `policy`, such as "pi05". Throws if it fits
+// several that act differently, or if it names a configuration of openpi's that cannot run.
+std::optional<Preset> find_preset(const std::string& name, const std::string& policy);
 
 // By its whole name.
-bool is_preset_for(const std::string& name, pi05::Config::Variant variant);
+bool is_preset_for(const std::string& name, const std::string& policy);
 
 // With commas between them.
 std::string preset_names();

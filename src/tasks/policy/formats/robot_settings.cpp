@@ -20,7 +20,7 @@ constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 // `names` are the enumeration's, in its order.
 template <class Enumeration>
-Enumeration read_choice(const Json& value, const std::vector<std::string_view>& names) {
+Enumeration read_choice(const Json& value, std::span<const std::string_view> names) {
   const auto found = std::ranges::find(names, value.string());
   if (found == names.end()) throw value.unexpected(fmt::format("one of {}", fmt::join(names, ", ")));
   return static_cast<Enumeration>(found - names.begin());
@@ -57,7 +57,8 @@ void apply_cameras(const RobotFile& robot, PolicySpec& spec) {
     if (const auto bgr = entry.find("bgr")) camera.bgr = bgr->boolean();
     if (const auto presence = entry.find("presence")) {
       enum class Presence : uint8_t { expected, optional, required };  // The first means the same as the last.
-      camera.optional = read_choice<Presence>(*presence, {"expected", "optional", "required"}) == Presence::optional;
+      constexpr std::array<std::string_view, 3> kPresences{"expected", "optional", "required"};
+      camera.optional = read_choice<Presence>(*presence, kPresences) == Presence::optional;
     }
   }
   const auto ignored = robot.find("ignored_cameras");
@@ -105,8 +106,7 @@ void apply_switches(const RobotFile& robot, PolicySpec& spec) {
   for (const auto& [key, target] : {std::pair{"aloha", &spec.aloha},
                                     {"antialias", &spec.antialias},
                                     {"pad_state_text", &spec.pad_state_text},
-                                    {"truncate_prompts", &spec.truncate_prompts},
-                                    {"bf16_frequencies", &spec.settings.bf16_frequencies}}) {
+                                    {"truncate_prompts", &spec.truncate_prompts}}) {
     if (const auto value = robot.find(key)) *target = value->boolean();
   }
   if (spec.aloha && (spec.state_width != aloha::kWidth || spec.action_width != aloha::kWidth)) {
@@ -128,13 +128,13 @@ void apply_rtc_config(const Json& config, PolicySpec& spec) {
   using Settings = ChunkingSettings;
   Settings& chunking = spec.chunking;
   if (const auto mode = config.find("mode")) {
-    chunking.mode = read_choice<Settings::Mode>(*mode, {"guided", "trained"});
+    chunking.mode = read_choice<Settings::Mode>(*mode, kChunkingModes);
     if (chunking.mode == Settings::Mode::trained && spec.trained_delay == 0) {
       throw mode->unexpected("\"guided\": the policy was not trained with an rtc_training_max_delay");
     }
   }
   if (const auto schedule = config.find("prefix_attention_schedule")) {
-    chunking.schedule = read_choice<Settings::Schedule>(*schedule, {"LINEAR", "EXP", "ONES", "ZEROS"});
+    chunking.schedule = read_choice<Settings::Schedule>(*schedule, kLerobotSchedules);
   }
   if (const auto horizon = config.find("execution_horizon")) chunking.horizon = horizon->integer(0, kMaxChunk);
   if (const auto weight = config.find("max_guidance_weight")) {
@@ -149,8 +149,7 @@ void apply_robot_settings(const RobotFile& robot, PolicySpec& spec) {
   if (const auto keys = robot.find("state_keys")) spec.state_keys = read_names(*keys, 1);
   if (const auto keys = robot.find("ignored_keys")) spec.ignored_keys = read_names(*keys, 0);
   if (const auto risks = robot.find("allow")) {
-    for (const Json& risk : risks->items())
-      spec.allowed.insert(read_choice<Risk>(risk, {kRiskNames.begin(), kRiskNames.end()}));
+    for (const Json& risk : risks->items()) spec.allowed.insert(read_choice<Risk>(risk, kRiskNames));
   }
   if (const auto steps = robot.find("executed_steps")) spec.executed_steps = steps->integer(1, spec.settings.chunk);
   if (const auto steps = robot.find("denoising_steps")) spec.settings.steps = steps->integer(1, kMaxSteps);

@@ -31,7 +31,7 @@ ActionRequest Processor::prepare(const Observation& observation) const {
     request.tokens.resize(spec_.token_limit);
   }
   check_noise(request.noise, spec_.settings);
-  if (spec_.settings.variant == pi05::Config::Variant::pi0) {
+  if (spec_.settings.takes_state) {
     const std::vector<double> state = normalize_state(observation.state);
     request.state.assign(state.begin(), state.end());
     request.state.resize(spec_.settings.state_width);

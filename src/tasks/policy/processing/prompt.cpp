@@ -5,8 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/error.h"
-#include "io/json.h"
+#include "engine/fields.h"
 #include "io/text/spaces.h"
 
 namespace tachy {
@@ -28,13 +27,6 @@ std::string task_and_state_text(std::string_view task, std::span<const double> s
   std::vector<int> bins(state.size());
   std::ranges::transform(state, bins.begin(), bin);
   return fmt::format("Task: {}, State: {};\nAction: ", clean(task), fmt::join(bins, " "));
-}
-
-void check_prompt(std::string_view text) {
-  if (text.size() > kMaxPromptBytes) {
-    throw Error("the prompt has {} bytes; expected at most {}. Shorten the prompt", text.size(), kMaxPromptBytes);
-  }
-  if (!io::is_utf8(text)) throw Error("the prompt is not valid UTF-8; encode it so");
 }
 
 std::vector<int32_t> prompt_tokens(const PolicyTokenizer& tokenizer, PromptFormat format, std::string_view task,

@@ -17,16 +17,10 @@ enum class PromptFormat : uint8_t {
   raw_task,        // LeRobot's π0.
 };
 
-// Far more than any token limit holds. It bounds the time that refusing a prompt takes.
-inline constexpr size_t kMaxPromptBytes = 1 << 16;
-
-// Throws if it is longer than that, or is not UTF-8.
-void check_prompt(std::string_view text);
-
 // The text that π0.5 reads: the task, then the normalised state as one of 256 bins a value.
 std::string task_and_state_text(std::string_view task, std::span<const double> state);
 
-// Throws unless `task` is UTF-8 within the size above.
+// Throws unless `task` is UTF-8 of at most kMaxPromptBytes.
 std::vector<int32_t> prompt_tokens(const PolicyTokenizer& tokenizer, PromptFormat format, std::string_view task,
                                    std::span<const double> state);
 

@@ -20,8 +20,9 @@ std::vector<double> state_in_training_terms(std::span<const float> state, const 
     throw Error("the state has {} values; expected {}, as in the policy's training data", state.size(),
                 spec.state_width);
   }
-  // π0.5's bins are bounded, and tell it of a joint that moved too rarely to show in the quantiles.
-  const bool is_binned = spec.settings.variant != pi05::Config::Variant::pi0;
+  // A state in the prompt is in bins, which are bounded, and tell the model of a joint that moved too rarely to show in
+  // the quantiles.
+  const bool is_binned = !spec.settings.takes_state;
   std::vector<double> terms(state.size());
   for (size_t i = 0; i < state.size(); ++i) {
     if (!std::isfinite(state[i])) throw Error("state[{}] is {}; expected a finite number", i, state[i]);

@@ -12,7 +12,7 @@
 #include "core/error.h"
 #include "core/write_file.h"
 
-namespace tachy::serve {
+namespace tachy {
 namespace {
 
 namespace fs = std::filesystem;
@@ -46,7 +46,7 @@ void prepare_recording_folder(const fs::path& folder) {
   check_writable(run_file(folder, 1));
 }
 
-Recorder::Recorder(const fs::path& folder, const Run& run) {
+Recorder::Recorder(const fs::path& folder, const RecordedRun& run) {
   prepare_recording_folder(folder);
   const FolderLock lock(folder);
   int64_t last = 0;
@@ -113,4 +113,4 @@ void Recorder::check_file() {
   }
 }
 
-}  // namespace tachy::serve
+}  // namespace tachy

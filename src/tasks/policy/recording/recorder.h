@@ -7,7 +7,7 @@
 
 #include "tasks/policy/recording/recording.h"
 
-namespace tachy::serve {
+namespace tachy {
 
 // Creates the folder. Throws if a recorder could not write there, so that a caller can find out before long work.
 void prepare_recording_folder(const std::filesystem::path& folder);
@@ -16,7 +16,7 @@ void prepare_recording_folder(const std::filesystem::path& folder);
 // holds what the cameras saw, so only its owner may read it.
 class Recorder {
  public:
-  Recorder(const std::filesystem::path& folder, const Run& run);
+  Recorder(const std::filesystem::path& folder, const RecordedRun& run);
   Recorder(const Recorder&) = delete;
   Recorder& operator=(const Recorder&) = delete;
   ~Recorder();
@@ -43,4 +43,4 @@ class Recorder {
   std::atomic<const char*> failure_ = nullptr;
 };
 
-}  // namespace tachy::serve
+}  // namespace tachy

@@ -8,8 +8,9 @@
 
 #include "core/error.h"
 #include "engine/message.h"
+#include "tasks/policy/request.h"
 
-namespace tachy::serve {
+namespace tachy {
 namespace {
 
 namespace fs = std::filesystem;
@@ -27,13 +28,13 @@ struct BlockHeader {
   uint64_t hash;
 };
 
-MessageWriter start_block() {
-  MessageWriter writer;
+wire::MessageWriter start_block() {
+  wire::MessageWriter writer;
   writer.packed(std::string(sizeof(BlockHeader), '\0'));
   return writer;
 }
 
-std::string finish_block(MessageWriter& writer) {
+std::string finish_block(wire::MessageWriter& writer) {
   std::string block = writer.take();
   const uint64_t size = block.size() - sizeof(BlockHeader);
   const BlockHeader header{size, ~size, XXH3_64bits(block.data() + sizeof header, size)};
@@ -46,7 +47,7 @@ class Block {
  public:
   explicit Block(std::string_view bytes) : message_(bytes) {}
 
-  [[nodiscard]] const Message& message() const { return message_; }
+  [[nodiscard]] const wire::Message& message() const { return message_; }
   [[nodiscard]] bool has(std::string_view key) const { return find(key) != nullptr; }
 
   [[nodiscard]] std::string text(std::string_view key) const { return std::string(get<std::string_view>(key)); }
@@ -90,10 +91,10 @@ class Block {
     return found;
   }
 
-  Message message_;
+  wire::Message message_;
 };
 
-Run decode_run(const Block& block) {
+RecordedRun decode_run(const Block& block) {
   return {block.text("version"),
           block.text("model"),
           block.text("device"),
@@ -131,8 +132,8 @@ Record decode_record(const Block& block, const std::shared_ptr<const void>& owne
 
 }  // namespace
 
-std::string encode_head(const Run& run) {
-  MessageWriter writer = start_block();
+std::string encode_head(const RecordedRun& run) {
+  wire::MessageWriter writer = start_block();
   writer.map(6 + !run.calibration.empty() + !run.build.empty())
       .text("version")
       .text(run.version)
@@ -154,10 +155,10 @@ std::string encode_head(const Run& run) {
 std::string encode_record(const Record& record) {
   const Observation& observation = record.observation;
   const auto& continuation = observation.continuation;
-  MessageWriter writer = start_block();
+  wire::MessageWriter writer = start_block();
   writer.map(9 + (continuation ? 2 + continuation->horizon.has_value() : 0));
   writer.text("time_ns").integer(record.time_ns).text("connection").integer(record.connection);
-  writer.text(kRequestId).binary(record.request_id).text("batch").integer(record.batch);
+  writer.text(wire::kRequestId).binary(record.request_id).text("batch").integer(record.batch);
   writer.text("images").map(observation.images.size());
   for (const auto& [name, frame] : observation.images)
     writer.text(name).array(frame.rgb, {frame.height, frame.width, 3});
@@ -245,4 +246,23 @@ std::optional<std::string_view> RecordingReader::next_block() {
   return block;
 }
 
-}  // namespace tachy::serve
+void for_each_record(const std::vector<fs::path>& files, const Log& log, const RecordVisitor& visit) {
+  int64_t total = 0;
+  for (const fs::path& file : files) {
+    RecordingReader reader(file);
+    for (int64_t number = 1; const auto record = reader.next(); ++number, ++total) {
+      const std::string name = fmt::format("{}/{:06}", file.stem().string(), number);
+      try {
+        visit(name, reader.run(), *record);
+      } catch (const Error& error) {
+        throw Error("record {}, served by {}: {}", name, reader.run().model, error.what());
+      }
+    }
+    if (reader.cut_short()) {
+      log("warning", fmt::format("{} ends in an unfinished record, which is left out", file.string()));
+    }
+  }
+  if (total == 0) throw Error("the recording holds no record; its server answered no request");
+}
+
+}  // namespace tachy

@@ -10,10 +10,10 @@
 #include "io/file.h"
 #include "tasks/policy/processing/processor.h"
 
-namespace tachy::serve {
+namespace tachy {
 
 // What answered the requests of one file.
-struct Run {
+struct RecordedRun {
   std::string version;  // Of tachy.
   std::string model;    // As the user named it.
   std::string device;
@@ -37,7 +37,7 @@ struct Record {
 };
 
 // A file is its head, then any number of records.
-std::string encode_head(const Run& run);
+std::string encode_head(const RecordedRun& run);
 std::string encode_record(const Record& record);
 
 // The number in the name of a run's file, such as 12 for "000012.tachy"; nothing for any other file.
@@ -47,16 +47,11 @@ std::filesystem::path run_file(const std::filesystem::path& folder, int64_t numb
 std::vector<std::filesystem::path> run_files(const std::filesystem::path& path);
 
 // Reads one run's file as it was when it was opened, so a server may still be writing it. Needs no policy.
-//
-//   for (const auto& file : run_files(folder)) {
-//     RecordingReader reader(file);
-//     while (const auto record = reader.next()) use(*record);
-//   }
 class RecordingReader {
  public:
   explicit RecordingReader(std::filesystem::path path);
 
-  [[nodiscard]] const Run& run() const { return run_; }
+  [[nodiscard]] const RecordedRun& run() const { return run_; }
   // Nothing at the end. A record's frames are not copied, and keep the file mapped. Throws if the record is damaged.
   std::optional<Record> next();
   // After the end: whether the start of an unfinished record is left over, as when the server was killed.
@@ -68,7 +63,12 @@ class RecordingReader {
   std::filesystem::path path_;
   io::MappedFile file_;
   std::string_view rest_;
-  Run run_;
+  RecordedRun run_;
 };
 
-}  // namespace tachy::serve
+// A record's name is its file's and its place there, such as "000001/000042".
+using RecordVisitor = std::function<void(const std::string& name, const RecordedRun& run, const Record& record)>;
+// An error of `visit` gets the record's name. Throws if there is no record.
+void for_each_record(const std::vector<std::filesystem::path>& files, const Log& log, const RecordVisitor& visit);
+
+}  // namespace tachy

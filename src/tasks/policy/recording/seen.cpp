@@ -10,11 +10,11 @@
 #include "io/image/image.h"
 #include "tasks/policy/processing/cameras.h"
 
-namespace tachy::serve {
+namespace tachy {
 namespace {
 
 // The model's first step, by itself on the CPU. A border below black shows as black.
-io::Image resized(const Frame& frame, const pi05::Config& config) {
+io::Image resized(const Frame& frame, const PolicySettings& config) {
   const int64_t side = config.image_size;
   const auto write_graph = [&] {
     Graph graph;
@@ -25,13 +25,11 @@ io::Image resized(const Frame& frame, const pi05::Config& config) {
     return graph;
   };
   const Engine engine(write_graph, {.device = Device::cpu}, no_progress);
-  const EntryPoint& entry = engine.plan().entries.front();
-  const std::array row{frame_row(frame, 0, side)};
-  std::vector<float> values(side * side * 3);
-  engine.executor().write(entry.inputs.at("pixels").buffer, 0, std::as_bytes(frame.rgb));
-  engine.executor().write(entry.inputs.at("frames").buffer, 0, std::as_bytes(std::span(row)));
-  engine.executor().run(0);
-  engine.executor().read(entry.outputs.at("image").buffer, 0, std::as_writable_bytes(std::span(values)));
+  const Ports ports{engine.plan().entries.front(), engine.executor()};
+  ports.write("pixels", frame.rgb);
+  ports.write("frames", std::array{frame_row(frame, 0, side)});
+  ports.executor.run(0);
+  const std::vector<float> values = ports.floats("image");
 
   io::Image image{side, side, std::vector<uint8_t>(values.size())};
   std::ranges::transform(values, image.rgb.begin(), [](float value) { return std::lround(255 * value); });
@@ -59,4 +57,4 @@ void write_what_was_seen(const Observation& observation, const Processor& proces
   write_file(folder / "prompt.txt", processor.tokenizer().decode(request.tokens));
 }
 
-}  // namespace tachy::serve
+}  // namespace tachy

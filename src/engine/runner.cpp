@@ -1,0 +1,46 @@
+#include "engine/runner.h"
+
+#include "core/error.h"
+#include "plan/compile.h"
+
+namespace tachy {
+
+EngineOptions options_for(const Blueprint& blueprint, EngineOptions options) {
+  if (blueprint.weights != nullptr) options = for_weights(std::move(options), *blueprint.weights);
+  if (!options.precision || !options.precision->weights) return options;
+  for (const std::string& pattern : blueprint.wide) {
+    options.overrides.insert(options.overrides.begin(), {pattern, Precision::bf16});
+  }
+  return options;
+}
+
+void Runner::load(const Blueprint& blueprint) {
+  if (has_loaded(blueprint)) return;
+  state_.reset();
+  engine_.reset();
+  options_ = options_for(blueprint, given_);
+  engine_.emplace(blueprint.write, options_, reporter.progress);
+  key_ = blueprint.key;
+}
+
+void Runner::run(size_t entry) {
+  const std::vector<std::string> sites = run_and_watch(entry);
+  if (!sites.empty() && !allows_clipping) throw Error("at {}, {}", sites.front(), kClipped);
+}
+
+std::vector<std::string> Runner::run_and_watch(size_t entry) {
+  const auto& outputs = entries().at(entry).outputs;
+  const auto output = outputs.find(kSaturated);
+  std::vector<int32_t> flags(output == outputs.end() ? 0 : output->second.shape[0]);
+  if (!flags.empty()) executor().write(output->second.buffer, 0, std::as_bytes(std::span(flags)));
+  launch(entry);
+  if (!flags.empty()) ports(entry).read(kSaturated, std::span(flags));
+  std::vector<std::string> sites;
+  for (size_t site = 0; site < flags.size(); ++site) {
+    if (flags[site] != 0) sites.push_back(short_name(options_.calibration->sites[site]));
+  }
+  clipped_launches += sites.empty() ? 0 : 1;
+  return sites;
+}
+
+}  // namespace tachy

@@ -1,0 +1,165 @@
+// Cosmos3-Edge as a model of inverse dynamics.
+#include <fmt/ranges.h>
+
+#include <future>
+
+#include "engine/noise.h"
+#include "models/cosmos3/checkpoint.h"
+#include "models/cosmos3/fit.h"
+#include "models/cosmos3/workload.h"
+
+namespace tachy::cosmos3 {
+namespace {
+
+using enum Option::Kind;
+constexpr Option kDomain{"domain", text, "Whose actions, such as av, camera_pose or droid_lerobot (default: av)"};
+constexpr Option kViewpoint{"viewpoint", text, "ego_view (default), third_person_view, wrist_view or concat_view"};
+constexpr Option kFps{.name = "fps",
+                      .kind = number,
+                      .help = "Resample a file to this; or a folder's rate (default: 10 for av, else the file's own)",
+                      .lowest = 0.1,
+                      .highest = 1000};
+constexpr Option kChunk{"chunk", integer, "Actions in a window, a multiple of 4 (default: 60)"};
+constexpr Option kResolution{"resolution", integer, "256, 480 (default), 704 or 720", "TIER"};
+constexpr Option kComputeSteps{
+    "compute_steps", text,
+    "Only these of the 30 steps: an approximation, whose error `tachy check` measures (default: all)", "I,J,...|COUNT"};
+constexpr Option kAllowClipping{"allow_clipping", flag,
+                                "Warn of a value past its calibrated range, instead of failing"};
+constexpr Option kSamplePrompt{"prompt", text, "What happens in the video", "", Option::Use::samples};
+
+Settings settings_of(const Options& options) {
+  const Settings usual;
+  Settings settings{options.text(kDomain).value_or(usual.domain), options.text(kViewpoint).value_or(usual.viewpoint),
+                    options.integer(kChunk).value_or(usual.chunk),
+                    options.integer(kResolution).value_or(usual.resolution), options.number(kFps)};
+  if (const auto steps = options.text(kComputeSteps)) settings.computed_steps = computed_steps_named(*steps, kSteps);
+  check_settings(settings);
+  return settings;
+}
+
+class Cosmos3 final : public VideoModel {
+ public:
+  Cosmos3(const Source& source, const Options& options)
+      : VideoModel(options), settings_(settings_of(options)), domain_(domain_named(settings_.domain)) {
+    if (source.is_preset()) {
+      config_.depth = options.integer(kLayers).value_or(config_.depth);
+      weights_ = std::make_unique<nn::RandomWeights>(1, 1);
+      return;
+    }
+    config_ = read_config(source.path);
+    weights_ = read_checkpoint(source.path, config_);
+    tokenizer_.emplace(source.path);
+  }
+
+  Blueprint blueprint() override { return workload(Workload::Purpose::tour)->blueprint; }
+
+  std::vector<std::string> describe(const Reporter& /*reporter*/) override {
+    return {fmt::format("towers     {} layers, {} wide, MLP {}", config_.depth, config_.width, config_.hidden),
+            fmt::format("actions    [{}, {}] for each window, of the domain {}", settings_.chunk, domain_.width,
+                        domain_.name)};
+  }
+
+  std::unique_ptr<Workload> workload(Workload::Purpose /*purpose*/) override {
+    return random_windows(*weights_, config_, settings_, options_);
+  }
+
+  // `data` is a video, or a folder of frames.
+  Samples samples(const std::filesystem::path& data, const Reporter& reporter) override {
+    // A window takes a second or more in eight bits, and 300 MB.
+    constexpr size_t kUsualWindows = 4;
+    constexpr size_t kMostWindows = 32;
+    const size_t count = sample_count(kUsualWindows);
+    if (count > kMostWindows) throw Error("--samples is {}; expected at most {} windows", count, kMostWindows);
+    Windows windows = open_windows({data, options_.text(kSamplePrompt)}, reporter);
+    const WindowTask& task = windows.task();
+    Samples samples{.blueprint = blueprint_of(*weights_, config_, task), .joints = domain_.width, .has_noise = true};
+    if (!task.computed_steps.empty()) {
+      samples.exact = blueprint_of(*weights_, config_, {task.shape, domain_});
+      samples.shortcut = fmt::format(" at steps {}", fmt::join(task.computed_steps, ","));
+    }
+    const std::vector<size_t> chosen = spread(count, windows.count());
+    Window window;
+    for (size_t index = 0; windows.next(window); ++index) {
+      reporter.progress("Decoding", static_cast<int64_t>(index) + 1, windows.count());
+      if (!std::ranges::binary_search(chosen, index)) continue;
+      const auto run = [this, window, shape = task.shape](Runner& runner, const Variation& variation) {
+        Window varied = window;
+        if (variation.seed) varied.noise = seeded_noise(*variation.seed, std::ssize(window.noise));
+        const std::vector<float> actions = infer_window(varied, shape, config_, Captions::read_again, runner).actions;
+        return Output{actions, actions};
+      };
+      samples.cases.push_back({fmt::format("window {}", index + 1), run, options_.text(kSamplePrompt).value_or("")});
+    }
+    return samples;
+  }
+
+ private:
+  [[nodiscard]] ActionSpace action_space() const override {
+    constexpr double kDrivingUnitsPerMetre = 1.35;
+    if (domain_.name == "av") return {settings_.chunk, domain_.width, true, kDrivingUnitsPerMetre};
+    // An arm's poses are normalised by its data set's statistics, so they do not compose.
+    return {settings_.chunk, domain_.width, domain_.name == "camera_pose"};
+  }
+
+  [[nodiscard]] Windows open_windows(const VideoRequest& request, const Reporter& reporter) const {
+    Windows windows(tokenizer_.value(), settings_, request);
+    reporter.log_all("using", windows.choices());
+    reporter.log_all("warning", windows.warnings());
+    return windows;
+  }
+
+  Actions infer(const VideoRequest& request, Runner& runner) override {
+    const Reporter& reporter = runner.reporter;
+    Windows windows = open_windows(request, reporter);
+    if (const int64_t computed = std::ssize(settings_.computed_steps); computed > 0 && computed < kSteps) {
+      reporter.log("warning",
+                   fmt::format("computing {} of {} steps is an approximation, whose error `tachy check` measures",
+                               computed, kSteps));
+    }
+    windows.next(buffers_[0]);  // A video that cannot be decoded fails before weights load.
+    runner.load(blueprint_of(*weights_, config_, windows.task()));
+
+    Actions actions{.fps = windows.fps()};
+    bool saturated = false;
+    for (int64_t index = 0; index < windows.count(); ++index) {
+      reporter.progress(kInferring, index, windows.count());
+      auto ahead = std::async(std::launch::async, [&] { windows.next(buffers_[(index + 1) % 2]); });
+      const WindowOutcome outcome =
+          infer_window(buffers_[index % 2], windows.task().shape, config_, Captions::reuse, runner);
+      ahead.get();
+      actions.values.insert(actions.values.end(), outcome.actions.begin(), outcome.actions.end());
+      if (outcome.saturated && !options_.flag(kAllowClipping)) {
+        throw Error("in window {}, {}. To accept that, pass --allow-clipping, or allow_clipping to a library",
+                    index + 1, kClipped);
+      }
+      saturated = saturated || outcome.saturated;
+    }
+    if (saturated) reporter.log("warning", kClipped);
+    reporter.progress(kInferring, windows.count(), windows.count());
+    actions.values.resize(windows.transitions() * domain_.width);
+    return actions;
+  }
+
+  Settings settings_;
+  Domain domain_;
+  Config config_;
+  std::unique_ptr<nn::WeightSource> weights_;
+  std::optional<CaptionTokenizer> tokenizer_;  // Of a checkpoint.
+  std::array<Window, 2> buffers_;              // One is filled while the other runs.
+};
+
+bool recognises(const std::filesystem::path& path) { return pipeline_class(path).starts_with("Cosmos"); }
+
+}  // namespace
+
+extern const Family kFamily{
+    "Cosmos3-Edge",
+    video::kTask,
+    recognises,
+    open<Cosmos3>,
+    {"cosmos3-edge"},
+    OptionTable{kDomain, kViewpoint, kFps, kChunk, kResolution, kComputeSteps, kAllowClipping, kSamplePrompt} +
+        workload_options()};
+
+}  // namespace tachy::cosmos3

@@ -1,0 +1,34 @@
+// Real-ESRGAN and its relatives as upscalers.
+#include "io/hub.h"
+#include "models/esrgan/esrgan.h"
+#include "tasks/vision/upscaler.h"
+
+namespace tachy::esrgan {
+namespace {
+
+bool recognises(const std::filesystem::path& path) {
+  const std::filesystem::path file = is_directory(path) ? io::find_weights(path) : path;
+  return (file == path || exists(file)) && find_config(Checkpoint(file, io::OtherTypes::convert));
+}
+
+std::unique_ptr<Model> open_upscaler(const Source& source, const Options& options) {
+  Config c;
+  std::shared_ptr<nn::WeightSource> weights = std::make_shared<nn::RandomWeights>(1);
+  if (!source.is_preset()) {
+    const auto checkpoint = std::make_shared<Checkpoint>(io::require_weights(source.path), io::OtherTypes::convert);
+    c = find_config(*checkpoint).value();
+    checkpoint->check_against(
+        [&](Graph& graph) { upscale(graph.input("image", DType::f32, {8, 8, 3}), *checkpoint, c); });
+    weights = checkpoint;
+  }
+  const auto forward = [c](Value image, nn::WeightSource& from) { return upscale(image, from, c); };
+  const std::string description = fmt::format("RRDBNet, {} blocks, {} wide", c.depth, c.width);
+  return make_upscaler({forward, c.scale(), c.unshuffle > 1, description, weights}, options);
+}
+
+}  // namespace
+
+extern const Family kFamily{
+    "Real-ESRGAN, BSRGAN and ESRGAN", upscaling::kTask, recognises, open_upscaler, {"real-esrgan"}};
+
+}  // namespace tachy::esrgan

@@ -1,0 +1,208 @@
+// FLUX.1 and FLUX.2 klein as text-to-image models.
+#include "backends/out_of_memory.h"
+#include "core/percentile.h"
+#include "engine/checks.h"
+#include "engine/computed_steps.h"
+#include "engine/noise.h"
+#include "models/flux/checkpoint.h"
+#include "models/flux/lora.h"
+#include "models/flux/pipeline.h"
+
+namespace tachy::flux {
+namespace {
+
+constexpr int64_t kUsualTile = 1024;  // As diffusers has it for both architectures.
+
+constexpr Option kLora{.name = "lora",
+                       .kind = Option::Kind::path,
+                       .help = "A LoRA to merge; once for each",
+                       .form = "FILE[=STRENGTH]",
+                       .repeats = true};
+constexpr Option kTile{.name = "tile",
+                       .kind = Option::Kind::integer,
+                       .help = "Decode in tiles of this side; 0 for none (default: if memory is short)",
+                       .form = "PIXELS",
+                       .lowest = 0};
+constexpr Option kPromptTokens{"tokens", Option::Kind::integer, "Pad or cut prompts to so many (default: 512)"};
+constexpr Option kTimedSteps{"steps", Option::Kind::integer, image::kSteps.help, "", Option::Use::workload, 1, 1000};
+
+// From token ids on the host to 8-bit pixels on the host. Each image encodes its prompt again.
+class Drawings final : public Workload {
+ public:
+  Drawings(const Pipeline& pipeline, int64_t steps) : pipeline_(pipeline), steps_(steps) {
+    blueprint = pipeline.blueprint();
+    requests = 5;
+  }
+
+  void tour(Runner& runner) override { pipeline_.draw(drawing(1), runner); }
+  [[nodiscard]] size_t main_entry(const Runner& /*runner*/) const override { return Pipeline::kStep; }
+  void restart(Runner& /*runner*/) override { text_ms_ = step_ms_ = decode_ms_ = {}; }
+
+  Job next() override {
+    return [this](Runner& runner, const Variation& /*variation*/) {
+      const auto start = Clock::now();
+      std::vector<double> marks;  // When the first step starts, and when the last has ended.
+      const Progress others = std::exchange(runner.reporter.progress, [&](auto task, int64_t done, int64_t total) {
+        if (task == kDrawing && done % total == 0) marks.push_back(ms_since(start));
+      });
+      pipeline_.draw(drawing(steps_), runner);
+      runner.reporter.progress = others;
+      text_ms_.push_back(marks[0]);
+      step_ms_.push_back((marks[1] - marks[0]) / static_cast<double>(steps_));
+      decode_ms_.push_back(ms_since(start) - marks[1]);
+      return Output{};
+    };
+  }
+
+  Figures figures(const std::vector<double>& sorted_ms, Runner& /*runner*/) override {
+    const TransformerConfig& blocks = pipeline_.config.transformer;
+    return {{"blocks", fmt::format("{}+{}", blocks.double_blocks, blocks.single_blocks)},
+            {"size", fmt::format("{}x{}", pipeline_.size.width, pipeline_.size.height)},
+            {"tokens", pipeline_.config.text.rows},
+            {"steps", steps_},
+            {"text_ms", percentile(text_ms_, 50)},
+            {"step_ms", percentile(step_ms_, 50)},
+            {"decode_ms", percentile(decode_ms_, 50)},
+            {"total_s", percentile(sorted_ms, 50) / 1e3}};
+  }
+
+ private:
+  Drawing drawing(int64_t steps) {
+    const Config& config = pipeline_.config;
+    const int64_t tokens = pipeline_.size.tokens();
+    return {.prompts = std::vector(config.contrasts ? 2 : 1, made_up_prompt(config.text)),
+            .levels = noise_levels(config.schedule, steps, tokens),
+            .guidance = config.usual_guidance,
+            .latents = seeded_noise(seed_++, tokens * config.transformer.token_width)};
+  }
+
+  Pipeline pipeline_;
+  int64_t steps_;
+  uint64_t seed_ = 0;
+  std::vector<double> text_ms_, step_ms_, decode_ms_;
+};
+
+class Flux final : public ImageModel {
+ public:
+  Flux(const Source& source, const Options& options)
+      : ImageModel(options),
+        tile_(options.integer(kTile)),
+        config_(source.is_preset() ? published(source.name == "flux1" ? Family::flux1 : Family::klein)
+                                   : read_config(source.path)) {
+    if (tile_ && (*tile_ > ImageSize::kLongest || *tile_ % 32 != 0)) {
+      throw Error("the tile is {}; expected a multiple of 32 up to {}, or 0 for none", *tile_, ImageSize::kLongest);
+    }
+    constexpr int64_t kFewest = 16;
+    const int64_t tokens = options.integer(kPromptTokens).value_or(config_.text.rows);
+    if (tokens < kFewest || tokens > config_.text.rows) {
+      throw Error("the tokens are {}; expected {} to {}", tokens, kFewest, config_.text.rows);
+    }
+    config_.text.rows = tokens;
+    if (source.is_preset()) {
+      if (options.has(kLora)) throw Error("--lora is for a checkpoint, and {} has random weights", source.name);
+      if (const auto layers = options.integer(kLayers))
+        config_.transformer.double_blocks = config_.transformer.single_blocks = *layers;
+      weights_ = std::make_unique<nn::RandomWeights>(1, 1);
+      return;
+    }
+    tokenizer_.emplace(source.path, config_.text);
+    std::unique_ptr<Checkpoint> checkpoint = read_checkpoint(source.path, config_);
+    for (const std::string& lora : options.texts(kLora)) {
+      checkpoint->add_lora(read_lora(lora_named(lora), checkpoint->tensors(), config_.transformer));
+    }
+    weights_ = std::move(checkpoint);
+  }
+
+  void check(const ImageRequest& request) const override { std::ignore = prepare(request); }
+
+  GeneratedImage draw(const ImageRequest& request, Runner& runner) override {
+    Drawing drawing = prepare(request);
+    drawing.latents =
+        request.latents.empty() ? seeded_noise(request.seed, request.size.tokens() * token_width()) : request.latents;
+    const Pipeline loaded = load(request.size, runner);
+    GeneratedImage drawn{loaded.draw(drawing, runner), drawing.prompts[0].warnings};
+    if (request.guidance && !config_.contrasts && !config_.transformer.embeds_guidance) {
+      drawn.warnings.emplace_back("this model takes no guidance, so that setting changes nothing");
+    }
+    if (!tile_ && loaded.tile > 0) {
+      drawn.warnings.push_back(fmt::format("memory is short, so the image was decoded in tiles of {}", kUsualTile));
+    }
+    return drawn;
+  }
+
+  [[nodiscard]] int64_t token_width() const override { return config_.transformer.token_width; }
+  Blueprint blueprint() override { return pipeline(usual_size).blueprint(); }
+
+  std::vector<std::string> describe(const Reporter& /*reporter*/) override {
+    const TransformerConfig& blocks = config_.transformer;
+    return {fmt::format("blocks     {} double and {} single, {} wide", blocks.double_blocks, blocks.single_blocks,
+                        blocks.width()),
+            fmt::format("images     {}x{}, in {} steps, from a prompt of {} tokens", usual_size.width,
+                        usual_size.height, config_.usual_steps, config_.text.rows)};
+  }
+
+  std::unique_ptr<Workload> workload(Workload::Purpose /*purpose*/) override {
+    return std::make_unique<Drawings>(pipeline(usual_size),
+                                      options_.integer(kTimedSteps).value_or(config_.usual_steps));
+  }
+
+ private:
+  [[nodiscard]] Pipeline pipeline(const ImageSize& size) const { return {*weights_, config_, size, tile_.value_or(0)}; }
+
+  Pipeline load(const ImageSize& size, Runner& runner) const {
+    const Pipeline tiled{*weights_, config_, size, kUsualTile};
+    if (runner.has_loaded(tiled.blueprint())) return tiled;
+    try {
+      runner.load(pipeline(size).blueprint());
+      return pipeline(size);
+    } catch (const OutOfMemory&) {
+      if (tile_ || std::max(size.width, size.height) <= kUsualTile) throw;
+      runner.load(tiled.blueprint());
+      return tiled;
+    }
+  }
+
+  // Without the noise.
+  [[nodiscard]] Drawing prepare(const ImageRequest& request) const {
+    constexpr int64_t kMostSteps = 1000;
+    constexpr double kMostGuidance = 100;
+    request.size.check();
+    check_prompt(request.prompt);
+    const int64_t steps = request.steps.value_or(config_.usual_steps);
+    if (steps < 1 || steps > kMostSteps) throw Error("the steps are {}; expected 1 to {}", steps, kMostSteps);
+    const double guidance = request.guidance.value_or(config_.usual_guidance);
+    if (!(guidance >= 0 && guidance <= kMostGuidance)) {
+      throw Error("the guidance is {}; expected a number from 0 to {}", guidance, kMostGuidance);
+    }
+    if (!all_finite(request.latents)) throw Error("the latents hold NaN or an infinity; expected finite numbers");
+    Drawing drawing{.prompts = {tokenizer_.value().encode(request.prompt)},
+                    .levels = noise_levels(config_.schedule, steps, request.size.tokens()),
+                    .guidance = guidance};
+    if (config_.contrasts && guidance > 1) drawing.prompts.push_back(tokenizer_->encode(""));
+    if (request.computed_steps) {
+      // To use a velocity again is to follow it further.
+      const std::vector<float> all = std::exchange(drawing.levels, {});
+      for (const int64_t step : computed_steps_named(*request.computed_steps, steps))
+        drawing.levels.push_back(all[step]);
+    }
+    return drawing;
+  }
+
+  std::optional<int64_t> tile_;
+  Config config_;
+  std::optional<PromptTokenizer> tokenizer_;  // Of a checkpoint.
+  std::unique_ptr<nn::WeightSource> weights_;
+};
+
+bool recognises(const std::filesystem::path& path) { return pipeline_class(path).starts_with("Flux"); }
+
+}  // namespace
+
+extern const tachy::Family kFamily{"FLUX.1 and FLUX.2 klein",
+                                   image::kTask,
+                                   recognises,
+                                   open<Flux>,
+                                   {"flux1", "flux2-klein"},
+                                   {kLora, kTile, kPromptTokens, kTimedSteps, kLayers}};
+
+}  // namespace tachy::flux

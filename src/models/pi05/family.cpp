@@ -1,0 +1,96 @@
+#include "models/pi05/family.h"
+
+#include <fmt/format.h>
+
+#include "io/json.h"
+#include "models/pi05/checkpoint.h"
+#include "tasks/policy/formats/lerobot.h"
+
+namespace tachy::pi05 {
+namespace {
+
+namespace fs = std::filesystem;
+
+class Pi05 final : public PolicyModel {
+ public:
+  Pi05(Saved saved, const Options& options) : PolicyModel(std::move(saved.spec), options), c_(saved.config) {
+    const auto& [image_size, chunk, action_width, state_width, steps, takes_state, border, centred] = spec().settings;
+    std::tie(c_.image_size, c_.chunk, c_.action_width, c_.state_width, c_.steps, c_.border, c_.centred) =
+        std::tie(image_size, chunk, action_width, state_width, steps, border, centred);
+  }
+
+ private:
+  Network open_network() override {
+    std::unique_ptr<nn::WeightSource> weights = std::make_unique<nn::RandomWeights>(1);
+    if (!spec().weights.empty()) weights = read_checkpoint(spec().weights, c_);
+    Network network{std::move(weights), c_.vocabulary};
+    for (const auto& [name, stack] :
+         {std::pair{"vision", c_.vision}, {"language", c_.language}, {"expert", c_.expert}}) {
+      network.lines.push_back(
+          fmt::format("  {:<9}{} layers, {} wide, MLP {}", name, stack.depth, stack.width, stack.hidden));
+    }
+    network.identity = fmt::format("{} {} {}", c_.min_period, c_.max_period, c_.bf16_frequencies);
+    return network;
+  }
+
+  void add_entry(Graph& graph, const std::string& name, const EntryBounds& bounds) override {
+    const auto& [cameras, tokens, pixel_bytes, batch, chunking] = bounds;
+    add_act(graph, name, *network().weights, c_,
+            {cameras, tokens, pixel_bytes, batch, chunking.max_guidance, chunking.pins_rows()});
+  }
+
+  Config c_;
+};
+
+bool is_orbax(const fs::path& folder) { return exists(folder / "params/_METADATA") || exists(folder / "_METADATA"); }
+
+bool is_openpis(const fs::path& folder) {
+  if (!exists(io::find_weights(folder)) || !model_type(folder).empty() || !pipeline_class(folder).empty()) return false;
+  const auto is_paligemma = [](const auto& tensor) { return tensor.first.find("paligemma") != std::string::npos; };
+  return exists(folder / "assets") ||
+         std::ranges::any_of(io::read_weights(io::find_weights(folder), io::OtherTypes::convert), is_paligemma);
+}
+
+bool recognises(const fs::path& path) {
+  if (const std::string type = lerobot_type(path); !type.empty()) return type == "pi05" || type == "pi0";
+  return is_openpis(path) || is_orbax(path) || model_type(path).starts_with("pi0");
+}
+
+Saved read_folder(const fs::path& folder, const std::optional<std::string>& robot) {
+  if (const auto saved = find_lerobot_folder(folder)) return read_lerobot_folder(*saved, robot);
+  if (is_openpis(folder)) return read_openpi_folder(folder, robot);
+  if (is_orbax(folder)) {
+    throw Error(
+        "{} is an Orbax checkpoint, which only the Python package converts. Install it with its `orbax` extra; then "
+        "use its `tachy` command or `tachy.load`, or pass this program the folder that `tachy.orbax.convert` returns",
+        folder.string());
+  }
+  throw Error(
+      "{} is transformers' own port of a robot policy (model_type {:.100}), which has other tensor names and is not "
+      "supported. Use the LeRobot or openpi checkpoint that it was converted from",
+      folder.string(), io::json_string(model_type(folder)));
+}
+
+Saved published(const std::string& preset) {
+  Saved saved(preset == "pi0" ? Config::Variant::pi0 : Config::Variant::pi05);
+  saved.spec.token_limit = preset == "pi0" ? 48 : 200;
+  if (preset == "pi05_trained") saved.spec.chunking.mode = ChunkingSettings::Mode::trained;
+  return saved;
+}
+
+std::unique_ptr<Model> open_policy(const Source& source, const Options& options) {
+  if (!source.is_preset()) return make_model(read_folder(source.path, options.text(policy::kRobot)), options);
+  Saved saved = published(source.name);
+  policy::fit_to_workload(saved.spec, options);
+  return make_model(std::move(saved), options);
+}
+
+}  // namespace
+
+const Family kFamily{"π0.5 and π0", policy::kTask, recognises, open_policy, {"pi05", "pi0", "pi05_trained"}};
+
+std::unique_ptr<PolicyModel> make_model(Saved saved, const Options& options) {
+  return std::make_unique<Pi05>(std::move(saved), options);
+}
+
+}  // namespace tachy::pi05

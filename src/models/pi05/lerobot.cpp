@@ -1,0 +1,177 @@
+// π0.5 and π0 as LeRobot saves them, from release 0.3 on.
+#include "tasks/policy/formats/lerobot.h"
+
+#include "models/pi05/folder.h"
+#include "tasks/policy/formats/robot_settings.h"
+
+namespace tachy::pi05 {
+namespace {
+
+namespace fs = std::filesystem;
+using io::Json;
+using Variant = Config::Variant;
+
+void refuse_other_models(const Json& config) {
+  for (const char* key : {"use_visual_memory", "use_proprioceptive_memory"}) {
+    if (is_set(config, key)) throw config[key].unexpected("false: observation memory is not supported");
+  }
+  for (const char* key : {"adapt_to_pi_aloha", "use_delta_joint_actions_aloha"}) {
+    if (is_set(config, key)) throw config[key].unexpected("false: LeRobot 0.3's ALOHA conversions are not supported");
+  }
+  // Release 0.3 saves use_cache, which is on by default.
+  refuse_unknown_switches(config, {"use_amp", "use_cache", "use_peft", "use_relative_actions"});
+}
+
+// LeRobot casts the whole model to its dtype, the buffer of rotary frequencies included.
+bool is_bfloat16(const Json& config) {
+  const auto dtype = config.find("dtype");
+  std::string name = dtype ? dtype->string() : "float32";
+  if (name.starts_with("torch.")) name.erase(0, name.find('.') + 1);
+  if (name != "bfloat16" && name != "float32" && name != "float") throw dtype->unexpected(R"("float32" or "bfloat16")");
+  return name == "bfloat16";
+}
+
+int64_t read_image_size(const Json& resolution) {
+  constexpr int64_t kPatch = 14;
+  std::vector<int64_t> sides;
+  for (const Json& side : resolution.items()) sides.push_back(side.integer(kPatch, 1024));
+  if (sides.size() != 2 || sides[0] != sides[1] || sides[0] % kPatch != 0) {
+    throw resolution.unexpected("a square of whole 14-pixel patches, such as [224, 224]");
+  }
+  return sides[0];
+}
+
+double read_period(const Json& period) {
+  if (period.number() <= 0) throw period.unexpected("a positive number");
+  return period.number();
+}
+
+// An absent field has the same default in LeRobot as here.
+void read_settings(const Json& config, Saved& saved) {
+  PolicySettings& settings = saved.spec.settings;
+  if (const auto field = config.find("chunk_size")) settings.chunk = field->integer(1, kMaxChunk);
+  if (const auto field = config.find("num_inference_steps")) settings.steps = field->integer(1, kMaxSteps);
+  if (const auto field = config.find("max_state_dim")) settings.state_width = field->integer(1, kMaxWidth);
+  if (const auto field = config.find("max_action_dim")) settings.action_width = field->integer(1, kMaxWidth);
+  if (const auto field = config.find("image_resolution")) settings.image_size = read_image_size(*field);
+  if (const auto field = config.find("min_period")) saved.config.min_period = read_period(*field);
+  if (const auto field = config.find("max_period")) saved.config.max_period = read_period(*field);
+}
+
+// The π0 of release 0.3 was another implementation, with fields of its own.
+bool is_from_0_3(const Json& config) { return config.find("proj_width").has_value(); }
+
+void read_0_3_settings(const Json& config, PolicySpec& spec) {
+  spec.settings.chunk = spec.executed_steps;  // It samples only the steps that it executes.
+  spec.settings.steps = config["num_steps"].integer(1, kMaxSteps);
+  spec.settings.image_size = read_image_size(config["resize_imgs_with_padding"]);
+  spec.settings.centred = false;
+}
+
+// Release 0.3 has no processors: the modes are in config.json, and the statistics among the weights.
+void read_0_3_processing(const Json& config, PolicySpec& spec) {
+  spec.prompt_format = PromptFormat::raw_task;
+  spec.token_limit = config["tokenizer_max_length"].integer(1, kMaxTokens);
+  spec.cameras = read_cameras(config["input_features"], std::nullopt);
+  const Json modes = config["normalization_mapping"];
+  check_image_mode(mode_of(modes, "VISUAL"));
+  const auto read_normalizer = [&](const std::string& type, const std::string& prefix) {
+    Normalizer normalizer = read_mode(mode_of(modes, type));
+    normalizer.arithmetic = Normalizer::Arithmetic::lerobot_0_3;
+    if (normalizer.kind != Normalizer::Kind::identity) Statistics(spec.weights).fill(prefix, normalizer);
+    return normalizer;
+  };
+  spec.state = read_normalizer("STATE", "normalize_inputs.buffer_observation_state");
+  spec.action = read_normalizer("ACTION", "unnormalize_outputs.buffer_action");
+  read_widths(config, spec);
+}
+
+// Release 0.4 padded images and π0.5's state otherwise, and saved the same files as 0.5.0.
+bool may_be_from_0_4(const fs::path& folder, const LerobotPipeline& preprocessor) {
+  // From 0.5.1 on this step is saved, enabled or not, unless the run took its steps from an older base model.
+  if (preprocessor.lists("relative_actions_processor")) return false;
+  if (preprocessor.artifact("tokenizer_processor", "tokenizer_name")) return false;
+  const fs::path record = folder / "train_config.json";
+  const auto policy = fs::exists(record) ? Json::read(record).find("policy") : std::nullopt;
+  return !policy || !policy->find("use_relative_actions");
+}
+
+void settle_release(const LerobotPipeline& preprocessor, RobotFile& robot, const PolicySpec& spec) {
+  const auto border = robot.find("border");
+  const bool has_state_text = spec.prompt_format == PromptFormat::task_and_state;
+  if (!border) {
+    throw Error(
+        "{} is from before LeRobot 0.5.1, and does not say which release trained the policy. Release 0.4 padded "
+        "images{} differently, which changes the actions. In a robot file, set \"border\": -3 if 0.4 trained it, or "
+        "\"border\": -1 if a later release did",
+        preprocessor.file(), has_state_text ? " and the state" : "");
+  }
+  if (border->number() == -3 && has_state_text) robot.add_defaults(R"({"pad_state_text": true})", "LeRobot 0.4");
+}
+
+PromptFormat read_prompt_format(const LerobotPipeline& preprocessor, Variant variant) {
+  const std::string writer = "pi05_prepare_state_tokenizer_processor_step";
+  const auto key_of = [&](const std::string& step) {
+    const auto key = preprocessor.setting(step, "task_key");
+    return key ? key->string() : "task";
+  };
+  if (key_of("tokenizer_processor") != key_of(writer)) {
+    throw Error("{}: the tokenizer's task_key is {:.100}, but the step before it writes {:.100}; expected the same",
+                preprocessor.file(), io::json_string(key_of("tokenizer_processor")), io::json_string(key_of(writer)));
+  }
+  if (variant == Variant::pi0) return PromptFormat::raw_task;
+  const auto with_state = preprocessor.setting(writer, "include_state_in_prompt");
+  return !with_state || is_on(*with_state) ? PromptFormat::task_and_state : PromptFormat::task_only;
+}
+
+LerobotPipeline read_preprocessor(const fs::path& folder, Variant variant) {
+  using Expected = LerobotPipeline::Expected;
+  constexpr auto kPi05 = std::to_array<Expected>({{"rename_observations_processor"},
+                                                  {"relative_actions_processor"},
+                                                  {"normalizer_processor", true},
+                                                  {"pi05_prepare_state_tokenizer_processor_step", true},
+                                                  {"tokenizer_processor", true}});
+  constexpr auto kPi0 = std::to_array<Expected>({{"rename_observations_processor"},
+                                                 {"pi0_new_line_processor", true, true},
+                                                 {"tokenizer_processor", true, true},
+                                                 {"relative_actions_processor"},
+                                                 {"normalizer_processor", true}});
+  return {folder / "policy_preprocessor.json", variant == Variant::pi0 ? kPi0 : kPi05};
+}
+
+}  // namespace
+
+Saved read_lerobot_folder(const fs::path& folder, const std::optional<std::string>& robot_name) {
+  const Json config = Json::read(folder / "config.json");
+  refuse_other_models(config);
+  const std::string type = config["type"].string();
+  Saved saved(type == "pi0" ? Variant::pi0 : Variant::pi05);
+  PolicySpec& spec = saved.spec;
+  spec.weights = find_lerobot_weights(folder, config);
+  spec.tokenizer = folder / "tokenizer.model";
+  read_settings(config, saved);
+  const auto executed = config.find("n_action_steps");
+  spec.executed_steps = executed ? executed->integer(1, spec.settings.chunk) : spec.settings.chunk;
+  if (const auto delay = config.find("rtc_training_max_delay")) spec.trained_delay = delay->integer(0, kMaxChunk);
+  if (const auto chunking = config.find("rtc_config")) apply_rtc_config(*chunking, spec);
+
+  RobotFile robot(robot_name, type);
+  refuse_recorded_settings(robot);
+  if (is_from_0_3(config)) {
+    read_0_3_settings(config, spec);
+    read_0_3_processing(config, spec);
+  } else {
+    const LerobotPipeline preprocessor = read_preprocessor(folder, saved.config.variant);
+    spec.prompt_format = read_prompt_format(preprocessor, saved.config.variant);
+    read_processors(folder, config, preprocessor, robot, spec);
+    if (may_be_from_0_4(folder, preprocessor)) settle_release(preprocessor, robot, spec);
+  }
+  if (type != "pi0") robot.add_defaults(R"({"pad_state_text": false})", "default");
+  robot.add_defaults(R"({"truncate_prompts": false, "antialias": false, "border": -1})", "default");
+  robot.add_defaults(fmt::format(R"({{"bf16_frequencies": {}}})", is_bfloat16(config)), "config.json's dtype");
+  apply_robot_settings(robot, spec);
+  saved.config.bf16_frequencies = robot["bf16_frequencies"].boolean();
+  return saved;
+}
+
+}  // namespace tachy::pi05

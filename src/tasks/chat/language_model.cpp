@@ -1,0 +1,109 @@
+#include "tasks/chat/language_model.h"
+
+#include "io/tokenizers/tokenizer.h"
+
+namespace tachy {
+namespace {
+
+using enum Option::Kind;
+
+constexpr std::array<std::string_view, 4> kBits{"2", "3", "3.5", "4"};
+constexpr Option kKvBits{.name = "kv_bits", .kind = choice, .help = "Quantise the key/value cache", .choices = kBits};
+constexpr Option kContext{.name = "context",
+                          .kind = integer,
+                          .help = "Tokens of prompt and reply (default: the model's, up to 8192)",
+                          .lowest = 2};
+
+constexpr auto kUse = Option::Use::request;
+constexpr std::array<std::string_view, 2> kTemplated{"system", "think"};
+constexpr std::array<std::string_view, 3> kRandom{"temperature", "top_k", "top_p"};
+constexpr Option kSystem{"system", text, "The system message", "", kUse};
+constexpr Option kThink{"think", flag, "Let the model reason first, on stderr", "", kUse};
+constexpr Option kRaw{
+    .name = "raw", .help = "Continue the text, without the chat template", .use = kUse, .excludes = kTemplated};
+constexpr Option kMaxTokens{"max_tokens", integer, "Of each reply (default: as many as fit)", "", kUse};
+constexpr Option kTemperature{"temperature", number, "0 is greedy (default: the model's)", "", kUse, 0, 1000};
+constexpr Option kTopK{"top_k", integer, "Draw from this many tokens; 0 for all (default: the model's)", "", kUse, 0};
+constexpr Option kTopP{"top_p", number, "Draw from this much probability (default: the model's)", "", kUse, 0, 1};
+constexpr Option kDrawSeed{"seed", integer, "Of the draws (default: a new one for each reply)", "", kUse, 0, 0x1p64};
+constexpr Option kGreedy{.name = "greedy", .help = "Always take the likeliest token", .use = kUse, .excludes = kRandom};
+
+}  // namespace
+
+const Task chat::kTask{.name = "chat",
+                       .noun = "a language model",
+                       .command = "chat",
+                       .summary = "Talk with a language model",
+                       .options = OptionTable{kContext, kKvBits, kPrompt, kSystem, kThink, kRaw, kMaxTokens,
+                                              kTemperature, kTopK, kTopP, kDrawSeed, kGreedy} +
+                                  workload_options()};
+
+ChatRequest chat::request_of(const Options& request) {
+  ChatRequest chat{.thinking = request.flag(kThink),
+                   .temperature = request.flag(kGreedy) ? 0 : request.number(kTemperature),
+                   .top_k = request.integer(kTopK),
+                   .top_p = request.number(kTopP),
+                   .seed = request.integer(kDrawSeed),
+                   .max_tokens = request.integer(kMaxTokens)};
+  if (const auto system = request.text(kSystem)) chat.messages.push_back({"system", *system});
+  return chat;
+}
+
+void chat::add_turn(ChatRequest& chat, const Options& request, const std::string& text) {
+  if (request.flag(kRaw)) {
+    chat.raw_prompt = text;
+  } else {
+    chat.messages.push_back({"user", text});
+  }
+}
+
+Result LanguageModel::run(Fields request, Runner& runner) {
+  const Options given(options_to(kUse, chat::kTask.options), request, chat::kTask.noun);
+  if (!given.has(chat::kPrompt)) throw Error("the request has no 'prompt'");
+  ChatRequest asked = chat::request_of(given);
+  chat::add_turn(asked, given, *given.text(chat::kPrompt));
+  int64_t pieces = 0;
+  const Reply reply = chat(runner).answer(asked, [&](const ReplyPiece& /*piece*/) {
+    runner.reporter.progress("Replying", pieces++, INT32_MAX);
+    return true;
+  });
+  return {{text_field("content", reply.content), text_field("reasoning", reply.reasoning),
+           text_field("finish_reason", reply.end == Reply::End::length ? "length" : "stop")}};
+}
+
+Chat& LanguageModel::chat(Runner& runner) {
+  using Kept = std::shared_ptr<Chat>;
+  if (const Kept& kept = runner.state<Kept>()) return *kept;
+  const Kept made = std::make_shared<Chat>(folder_, [&] { return load(runner); });
+  runner.reporter.log_all("warning", made->warnings());
+  return *(runner.state<Kept>() = made);
+}
+
+DecoderOptions LanguageModel::decoder_options() const {
+  return {options_.integer(kContext), std::stof(options_.text(kKvBits).value_or("0"))};
+}
+
+Samples LanguageModel::samples(const std::filesystem::path& data, const Reporter& /*reporter*/) {
+  constexpr size_t kUsualLines = 32;
+  constexpr int64_t kLongestSample = 512;
+  // A token's logits take up to a megabyte, so only those of a sample's last tokens are compared.
+  constexpr int64_t kScored = 8;
+  DecoderOptions options = decoder_options();
+  options.longest_run = 64;
+  options.scores = true;
+  const DecoderGraph scoring = graph(options);
+  const io::Tokenizer tokenizer(folder_ / "tokenizer.json");
+  Samples samples{scoring.blueprint};
+  for (const auto& [name, line] : choose_lines(data, sample_count(kUsualLines))) {
+    std::vector<int32_t> tokens = tokenizer.first_tokens();
+    std::ranges::copy(tokenizer.encode(line, io::Tokenizer::Specials::as_text), std::back_inserter(tokens));
+    tokens.resize(std::min({std::ssize(tokens), kLongestSample, scoring.context}));
+    const auto score = [scoring, tokens](Runner& runner, const Variation& /*variation*/) {
+      return Output{TokenStream(scoring, runner).score(tokens, std::max<int64_t>(std::ssize(tokens) - kScored, 0))};
+    };
+    samples.cases.push_back({name, score, line});
+  }
+  return samples;
+}
+
+}  // namespace tachy

@@ -1,0 +1,67 @@
+// A recording as the samples of `tachy check` and `tachy calibrate`.
+#include "engine/checks.h"
+#include "engine/noise.h"
+#include "tasks/policy/metadata.h"
+#include "tasks/policy/policy.h"
+#include "tasks/policy/recording/recording.h"
+
+namespace tachy {
+namespace {
+
+constexpr size_t kUsualRecords = 200;
+constexpr size_t kUsualProbes = 4;
+
+std::vector<float> without_padding(std::span<const float> normalized, const PolicySpec& spec) {
+  std::vector<float> kept;
+  for (auto row = normalized.begin(); row != normalized.end(); row += spec.settings.action_width) {
+    kept.insert(kept.end(), row, row + spec.action_width);
+  }
+  return kept;
+}
+
+Sample sample_of(const std::string& name, const Record& record, PolicyModel& model) {
+  const Processor& processor = model.processor();
+  const auto run = [&model, &processor, given = record.observation, prepared = processor.prepare(record.observation)](
+                       Runner& runner, const Variation& variation) {
+    ActionRequest request = prepared;
+    if (variation.seed) request.noise = seeded_noise(*variation.seed, std::ssize(request.noise));
+    const std::vector<float> actions = model.load(model.every_request(), runner).answer(request, runner).actions;
+    return Output{without_padding(actions, model.spec()), processor.finish(actions, given.state, given.continuation)};
+  };
+  const auto recorded = [&processor, actions = record.actions, state = record.observation.state](Output own) {
+    const auto theirs = without_padding(processor.normalize_actions(actions, state), processor.spec());
+    const auto ours = without_padding(processor.normalize_actions(own.sent, state), processor.spec());
+    for (size_t at = 0; at < ours.size(); ++at) own.normalized[at] += theirs[at] - ours[at];
+    return Output{own.normalized, actions};
+  };
+  return {name, run, record.observation.prompt, recorded};
+}
+
+}  // namespace
+
+Samples PolicyModel::samples(const std::filesystem::path& data, const Reporter& reporter) {
+  processor().allow_every_risk();
+  reporter.log("using", summary_of(spec_));
+  const std::vector<std::filesystem::path> files = run_files(data);
+  size_t total = 0;
+  for (const std::filesystem::path& file : files) {
+    for (RecordingReader reader(file); reader.next();) ++total;
+  }
+  const std::vector<size_t> chosen = spread(sample_count(kUsualRecords), total);
+  Samples samples{.joints = spec_.action_width, .has_noise = true, .probes = kUsualProbes};
+  size_t index = 0;
+  for_each_record(files, reporter.log, [&](const std::string& name, const RecordedRun& /*run*/, const Record& record) {
+    if (!std::ranges::binary_search(chosen, index++)) return;
+    samples.cases.push_back(sample_of(name, record, *this));
+    if (record.action_width() != spec_.action_width || record.chunk != spec_.settings.chunk ||
+        !all_finite(record.actions)) {
+      throw Error("its actions are not [{}, {}] finite numbers, as this policy's are", spec_.settings.chunk,
+                  spec_.action_width);
+    }
+    reporter.log_all("warning", processor().warnings(record.observation));
+  });
+  samples.blueprint = blueprint();
+  return samples;
+}
+
+}  // namespace tachy
