@@ -9,7 +9,7 @@
 namespace tachy::capi {
 namespace {
 
-constexpr Option kQuiet{"quiet", Option::Kind::flag, "Write nothing to stderr"};
+constexpr auto kQuiet = Option::flag("quiet", "Write nothing to stderr");
 
 Source source_named(const char* name, const Task* wanted) {
   require(name, "model");

@@ -76,18 +76,11 @@ const CLI::Option* declare(CLI::App& app, const Flag& flag, const Command& comma
   }
   const std::string help = fmt::to_string(fmt::join(helps, "\n"));
   const Option& option = flag.meanings.front().second;
-  using Kind = Option::Kind;
-  if (option.kind == Kind::flag) return app.add_flag(flag.spelling, help);
+  if (option.kind == Option::Kind::flag) return app.add_flag(flag.spelling, help);
   CLI::Option* declared = app.add_option(flag.spelling, help)->required(option.required);
-  const char* usual_form = option.kind == Kind::integer  ? "N"
-                           : option.kind == Kind::number ? "X"
-                           : option.kind == Kind::text   ? "TEXT"
-                                                         : "";
-  declared->type_name(option.kind == Kind::choice ? fmt::to_string(fmt::join(option.choices, "|"))
-                      : option.form.empty()       ? usual_form
-                                                  : std::string(option.form));
+  declared->type_name(fmt::format("{}{}", option.form, fmt::join(option.choices, "|")));
   if (option.repeats) declared->take_all();
-  if (option.repeats && option.kind == Kind::number) declared->delimiter(',');
+  if (option.repeats && option.kind == Option::Kind::number) declared->delimiter(',');
   if (option.repeats && declared->get_positional()) declared->expected(-1);
   return declared;
 }

@@ -12,30 +12,19 @@
 namespace tachy {
 namespace {
 
-using Kind = Option::Kind;
 constexpr std::array<std::string_view, 3> kDeviceNames{"auto", "cpu", "cuda"};
-constexpr Option kDevice{.name = "device",
-                         .kind = Kind::choice,
-                         .help = "Where to run (default: a GPU if there is one)",
-                         .choices = kDeviceNames};
-constexpr Option kKernels{.name = "kernels",
-                          .kind = Kind::choice,
-                          .help = "Which GPU kernels to use (default: best)",
-                          .choices = kKernelsNames};
-constexpr Option kNoDependentLaunch{"no_dependent_launch", Kind::flag, "Do not overlap GPU kernels"};
-constexpr Option kPrecision{
-    .name = "precision",
-    .kind = Kind::choice,
-    .help =
-        "Of the large matmuls (default: a calibration's or a quantised checkpoint's; or else bf16 on a GPU, fp32 "
-        "on the CPU, and fp8 in check and calibrate)",
-    .choices = kPrecisionNames};
-constexpr Option kOverride{.name = "override",
-                           .kind = Kind::text,
-                           .help = "Another one for the weights that match a glob; the last wins",
-                           .form = "PATTERN=PRECISION",
-                           .repeats = true};
-constexpr Option kCalibration{"calibration", Kind::path, "Round as `tachy calibrate` chose", "FILE"};
+constexpr auto kDevice = Option::choice("device", "Where to run (default: a GPU if there is one)", kDeviceNames);
+constexpr auto kKernels = Option::choice("kernels", "Which GPU kernels to use (default: best)", kKernelsNames);
+constexpr auto kNoDependentLaunch = Option::flag("no_dependent_launch", "Do not overlap GPU kernels");
+constexpr auto kPrecision =
+    Option::choice("precision",
+                   "Of the large matmuls (default: a calibration's or a quantised checkpoint's; or else bf16 on a GPU, "
+                   "fp32 on the CPU, and fp8 in check and calibrate)",
+                   kPrecisionNames);
+constexpr auto kOverride =
+    Option::text("override", "Another one for the weights that match a glob; the last wins", "PATTERN=PRECISION")
+        .repeated();
+constexpr auto kCalibration = Option::path("calibration", "Round as `tachy calibrate` chose", "FILE");
 
 // Whether to run on a GPU. Throws if the options ask for what this machine lacks.
 bool choose_gpu(const EngineOptions& options) {

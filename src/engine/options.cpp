@@ -64,11 +64,16 @@ std::string text_or_path(const Field& field) {
   return text != nullptr ? std::string(*text) : text_of(field);
 }
 
+std::vector<std::string> between_commas(std::string_view list) {
+  std::vector<std::string> parts;
+  for (const auto part : std::views::split(list, ',')) parts.emplace_back(part.begin(), part.end());
+  return parts;
+}
+
 }  // namespace
 
 std::vector<std::string> Option::spellings() const {
-  std::vector<std::string> all;
-  for (const auto part : std::views::split(flags, ',')) all.emplace_back(part.begin(), part.end());
+  std::vector<std::string> all = between_commas(flags);
   if (all.empty()) std::ranges::replace(all.emplace_back(fmt::format("--{}", name)), '_', '-');
   return all;
 }
@@ -119,8 +124,8 @@ void Options::check(const OptionTable& table, bool as_flags) const {
     if (!option.needs.empty() && !is_given(option.needs)) {
       throw Error("{} requires {}", spelt(option.name), spelt(option.needs));
     }
-    if (const auto other = std::ranges::find_if(option.excludes, is_given); other != option.excludes.end()) {
-      throw Error("{} excludes {}; give only one of them", spelt(*other), spelt(option.name));
+    for (const std::string& other : between_commas(option.excludes)) {
+      if (is_given(other)) throw Error("{} excludes {}; give only one of them", spelt(other), spelt(option.name));
     }
   }
 }

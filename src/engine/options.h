@@ -2,7 +2,6 @@
 // and requests against it, and a model reads the values through the same entries.
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -34,23 +33,58 @@ struct Option {
     server,
   };
 
-  std::string_view name;  // Such as "kv_bits".
-  Kind kind{};
-  std::string_view help;
-  std::string_view form;  // Of a value, for the help: "WxH".
-  Use use = Use::load;
-  double lowest = 1;  // These two bound an integer or a number.
-  double highest = INT32_MAX;
-  std::span<const std::string_view> choices;
-  bool repeats = false;
-  bool required = false;
-  std::span<const std::string_view> excludes;  // The names of options that it cannot go with.
-  std::string_view needs;                      // The name of one that it must go with.
-  // Its names on the command line, between commas, if not "--kv-bits". One in capitals is positional.
-  std::string_view flags;
-  std::string_view fallback;  // Of an output: the file that is written if none is named.
+  using Text = std::string_view;
+
+  // A name is such as "kv_bits". `form` shows a value in the help, such as "WxH".
+  static constexpr Option flag(Text name, Text help) { return {name, Kind::flag, help}; }
+  static constexpr Option integer(Text name, Text help, double lowest = 1, double highest = INT32_MAX) {
+    return {name, Kind::integer, help, "N", lowest, highest};
+  }
+  static constexpr Option number(Text name, Text help, double lowest, double highest) {
+    return {name, Kind::number, help, "X", lowest, highest};
+  }
+  static constexpr Option choice(Text name, Text help, std::span<const Text> choices) {
+    return {.name = name, .kind = Kind::choice, .help = help, .choices = choices};
+  }
+  static constexpr Option text(Text name, Text help, Text form = "TEXT") { return {name, Kind::text, help, form}; }
+  static constexpr Option path(Text name, Text help, Text form = "") { return {name, Kind::path, help, form}; }
+  static constexpr Option data(Text name, Text help, Text form = "") { return {name, Kind::data, help, form}; }
+  static constexpr Option output(Text name, Text help, Text form = "") { return {name, Kind::output, help, form}; }
+
+  // Each gives a copy with one of the members below set.
+  [[nodiscard]] constexpr Option in(Use value) const { return with(&Option::use, value); }
+  [[nodiscard]] constexpr Option shown_as(Text value) const { return with(&Option::form, value); }
+  [[nodiscard]] constexpr Option mandatory() const { return with(&Option::required, true); }
+  [[nodiscard]] constexpr Option repeated() const { return with(&Option::repeats, true); }
+  [[nodiscard]] constexpr Option excluding(Text names) const { return with(&Option::excludes, names); }
+  [[nodiscard]] constexpr Option needing(Text other) const { return with(&Option::needs, other); }
+  [[nodiscard]] constexpr Option spelt(Text names) const { return with(&Option::flags, names); }
+  [[nodiscard]] constexpr Option defaulting_to(Text file) const { return with(&Option::fallback, file); }
 
   [[nodiscard]] std::vector<std::string> spellings() const;
+
+  Text name;
+  Kind kind{};
+  Text help;
+  Text form;
+  double lowest = 0;
+  double highest = 0;
+  std::span<const Text> choices;
+  Use use = Use::load;
+  bool required = false;
+  bool repeats = false;
+  Text excludes;  // The options that it cannot go with, between commas.
+  Text needs;     // One that it must go with.
+  Text flags;     // Its names on the command line, between commas, if not "--kv-bits". One in capitals is positional.
+  Text fallback;  // Of an output: the file that is written if none is named.
+
+ private:
+  template <class T>
+  [[nodiscard]] constexpr Option with(T Option::* member, T value) const {
+    Option changed = *this;
+    changed.*member = value;
+    return changed;
+  }
 };
 
 using OptionTable = std::vector<Option>;
@@ -97,18 +131,9 @@ class Options {
 };
 
 // Options that many tasks have.
-inline constexpr std::array<std::string_view, 2> kNoiseNames{"noise", "latents"};
-inline constexpr Option kSeed{.name = "seed",
-                              .kind = Option::Kind::integer,
-                              .help = "Of the noise (default: 0)",
-                              .use = Option::Use::request,
-                              .lowest = 0,
-                              .highest = 0x1p64,
-                              .excludes = kNoiseNames};
-inline constexpr Option kLayers{.name = "layers",
-                                .kind = Option::Kind::integer,
-                                .help = "Only so many layers, of random weights",
-                                .use = Option::Use::workload,
-                                .highest = 512};
+inline constexpr auto kSeed =
+    Option::integer("seed", "Of the noise (default: 0)", 0, 0x1p64).in(Option::Use::request).excluding("noise,latents");
+inline constexpr auto kLayers =
+    Option::integer("layers", "Only so many layers, of random weights", 1, 512).in(Option::Use::workload);
 
 }  // namespace tachy

@@ -50,10 +50,8 @@ struct Samples {
   size_t probes = 0;       // On how many to rank the matmuls by default. That takes a run for each matmul.
 };
 
-inline constexpr Option kSamples{.name = "samples",
-                                 .kind = Option::Kind::integer,
-                                 .help = "Use at most so many, evenly spread (default: 200 records; fewer of the rest)",
-                                 .highest = 100'000};
+inline constexpr auto kSamples = Option::integer(
+    "samples", "Use at most so many, evenly spread (default: 200 records; fewer of the rest)", 1, 100'000);
 
 // `count` of the numbers below `total`, one from each of as many equal stretches; or all of them, if there are no more.
 // Its place in the stretch varies, or of two robots that take turns only one would be seen.
@@ -69,10 +67,8 @@ inline double ms_since(Clock::time_point start) {
 // Fields of the result of `tachy bench`.
 using Figures = std::vector<std::pair<std::string_view, std::variant<bool, int64_t, double, std::string>>>;
 
-inline constexpr Option kRequests{.name = "requests",
-                                  .kind = Option::Kind::integer,
-                                  .help = "How many to time, or tokens to decode (default: 200; 5 of slow models)",
-                                  .highest = 100'000};
+inline constexpr auto kRequests =
+    Option::integer("requests", "How many to time, or tokens to decode (default: 200; 5 of slow models)", 1, 100'000);
 
 // Made-up requests that cost what real ones do. They all differ, and are the same in every run.
 class Workload {

@@ -16,8 +16,8 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-constexpr Option kProfile{"profile", Option::Kind::flag, "Also print the time of each kind of step"};
-constexpr Option kTrace{"trace", Option::Kind::output, "Write every step's time for Perfetto", "FILE.json"};
+constexpr auto kProfile = Option::flag("profile", "Also print the time of each kind of step");
+constexpr auto kTrace = Option::output("trace", "Write every step's time for Perfetto", "FILE.json");
 
 double rounded(double value) { return std::round(value * 1e3) / 1e3; }
 

@@ -31,7 +31,7 @@ struct Command {
 
 // In place of a model: the low-bit formats' quantisers and matmuls.
 inline constexpr std::string_view kQuant = "quant";
-inline constexpr Option kJson{"json", Option::Kind::flag, "Print the result as JSON"};
+inline constexpr auto kJson = Option::flag("json", "Print the result as JSON");
 
 // Prints one line of a result on stdout. Text from a file or an argument stays text: see `io::printable`.
 template <class... Args>

@@ -10,8 +10,7 @@
 namespace tachy::tools {
 namespace {
 
-constexpr Option kGpu{"gpu", Option::Kind::text, "The floor's: h100 (default), a100, rtx4090, rtx5090, orin or thor",
-                      "NAME"};
+constexpr auto kGpu = Option::text("gpu", "The floor's: h100 (default), a100, rtx4090, rtx5090, orin or thor", "NAME");
 
 struct Total {
   std::string name;

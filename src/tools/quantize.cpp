@@ -16,8 +16,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr Option kOut{
-    .name = "out", .kind = Option::Kind::output, .help = "A new folder", .form = "DIR", .required = true};
+constexpr auto kOut = Option::output("out", "A new folder", "DIR").mandatory();
 
 StoredMatrix quantize_matrix(const HostTensor& values, Format format, const Site& site) {
   Graph graph;

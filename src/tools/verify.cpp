@@ -9,8 +9,8 @@
 namespace tachy::tools {
 namespace {
 
-constexpr Option kAllLengths{"all_lengths", Option::Kind::flag,
-                             "A policy's whole requests instead, at every length and camera count"};
+constexpr auto kAllLengths =
+    Option::flag("all_lengths", "A policy's whole requests instead, at every length and camera count");
 
 // Holds the plan on the CPU too.
 class Verifier final : public Runner {

@@ -15,13 +15,11 @@
 namespace tachy {
 namespace {
 
-using enum Option::Kind;
-constexpr Option kTokens{.name = "tokens", .kind = path, .required = true, .flags = "TOKENS"};
-constexpr Option kOut{"out", output};
-constexpr Option kFirst{
-    .name = "first", .kind = integer, .help = "The tokens before it only fill the caches", .lowest = 0};
-constexpr Option kChunk{"chunk", integer, "The most tokens in a run"};
-constexpr Option kGreedy{"greedy", integer, "Draw so many tokens instead"};
+constexpr auto kTokens = Option::path("tokens", "").mandatory().spelt("TOKENS");
+constexpr auto kOut = Option::output("out", "");
+constexpr auto kFirst = Option::integer("first", "The tokens before it only fill the caches", 0);
+constexpr auto kChunk = Option::integer("chunk", "The most tokens in a run");
+constexpr auto kGreedy = Option::integer("greedy", "Draw so many tokens instead");
 
 void run(const Invocation& call) {
   const auto language = call.source->open_as<LanguageModel>(call.options);

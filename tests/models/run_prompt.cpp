@@ -15,10 +15,10 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr Option kFolder{.name = "folder", .kind = Option::Kind::path, .required = true, .flags = "FOLDER"};
-constexpr Option kPrompts{.name = "prompts", .kind = Option::Kind::path, .required = true, .flags = "PROMPTS"};
-constexpr Option kOut{.name = "out", .kind = Option::Kind::output, .required = true, .flags = "OUT"};
-constexpr Option kRows{.name = "rows", .kind = Option::Kind::integer, .highest = 512, .required = true};
+constexpr auto kFolder = Option::path("folder", "").mandatory().spelt("FOLDER");
+constexpr auto kPrompts = Option::path("prompts", "").mandatory().spelt("PROMPTS");
+constexpr auto kOut = Option::output("out", "").mandatory().spelt("OUT");
+constexpr auto kRows = Option::integer("rows", "", 1, 512).mandatory();
 
 void run(const Invocation& call) {
   const fs::path model = *call.options.text(kFolder);

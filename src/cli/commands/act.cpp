@@ -18,27 +18,17 @@
 namespace tachy::cli {
 namespace {
 
-using enum Option::Kind;
-constexpr Option kImage{.name = "image",
-                        .kind = data,
-                        .help = "A camera's key, or its last part, and an image file; once for each",
-                        .form = "NAME=FILE",
-                        .repeats = true};
-constexpr Option kState{.name = "state", .kind = text, .help = "In robot units", .form = "X,Y,...", .required = true};
-constexpr Option kPrompt{"prompt", text, "The task (default: the robot file's)"};
-constexpr Option kNoise{"noise", data, "The sampler's starting point", "FILE.npy"};
-constexpr Option kPrevious{"previous", data, "The last chunk's unexecuted actions, to continue", "FILE.npy"};
-constexpr Option kDelay{.name = "delay",
-                        .kind = integer,
-                        .help = "How many of them are executed meanwhile (default: 0)",
-                        .lowest = 0,
-                        .needs = "previous"};
-constexpr Option kHorizon{.name = "horizon",
-                          .kind = integer,
-                          .help = "How many of them steer (default: the policy's)",
-                          .lowest = 0,
-                          .needs = "previous"};
-constexpr Option kOut{"out", output, "Write the actions here instead of printing them", "FILE.npy"};
+constexpr auto kImage =
+    Option::data("image", "A camera's key, or its last part, and an image file; once for each", "NAME=FILE").repeated();
+constexpr auto kState = Option::text("state", "In robot units", "X,Y,...").mandatory();
+constexpr auto kPrompt = Option::text("prompt", "The task (default: the robot file's)");
+constexpr auto kNoise = Option::data("noise", "The sampler's starting point", "FILE.npy");
+constexpr auto kPrevious = Option::data("previous", "The last chunk's unexecuted actions, to continue", "FILE.npy");
+constexpr auto kDelay =
+    Option::integer("delay", "How many of them are executed meanwhile (default: 0)", 0).needing("previous");
+constexpr auto kHorizon =
+    Option::integer("horizon", "How many of them steer (default: the policy's)", 0).needing("previous");
+constexpr auto kOut = Option::output("out", "Write the actions here instead of printing them", "FILE.npy");
 
 // Also takes a list as Python prints it: "[0.1, 0.2]".
 std::vector<float> parse_state(std::string text) {

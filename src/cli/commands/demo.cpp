@@ -15,18 +15,14 @@
 namespace tachy::cli {
 namespace {
 
-using enum Option::Kind;
-constexpr std::array<std::string_view, 1> kGivenPrompt{"prompt"};
-constexpr Option kPrompt{.name = "prompt",
-                         .kind = text,
-                         .help = "Name the red, green or blue block and the yellow or purple zone (default: any)",
-                         .flags = "--prompt,PROMPT"};
-constexpr Option kWrongPrompt{
-    .name = "wrong_prompt", .help = "Draw each instruction without regard to the goal", .excludes = kGivenPrompt};
-constexpr Option kEpisodes{.name = "episodes", .kind = integer, .help = "How many (default: 200)", .highest = 100'000};
-constexpr Option kOut{
-    .name = "out", .kind = output, .help = "The animation", .form = "FILE.svg", .fallback = "tachy-demo.svg"};
-constexpr Option kModel{"model", path, "Another policy that was trained on this task", "MODEL"};
+constexpr auto kPrompt =
+    Option::text("prompt", "Name the red, green or blue block and the yellow or purple zone (default: any)")
+        .spelt("--prompt,PROMPT");
+constexpr auto kWrongPrompt =
+    Option::flag("wrong_prompt", "Draw each instruction without regard to the goal").excluding("prompt");
+constexpr auto kEpisodes = Option::integer("episodes", "How many (default: 200)", 1, 100'000);
+constexpr auto kOut = Option::output("out", "The animation", "FILE.svg").defaulting_to("tachy-demo.svg");
+constexpr auto kModel = Option::path("model", "Another policy that was trained on this task", "MODEL");
 
 constexpr double kChance = 1.0 / (demo::kBlockNames.size() * demo::kZoneNames.size());
 

@@ -19,13 +19,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr Option kRecording{.name = "recording",
-                            .kind = Option::Kind::path,
-                            .help = "The folder of `serve --record`, or one file of it",
-                            .required = true,
-                            .flags = "RECORDING"};
-constexpr Option kShow{"show", Option::Kind::path, "Instead, write the images and prompts that the model saw here",
-                       "DIR"};
+constexpr auto kRecording =
+    Option::path("recording", "The folder of `serve --record`, or one file of it").mandatory().spelt("RECORDING");
+constexpr auto kShow = Option::path("show", "Instead, write the images and prompts that the model saw here", "DIR");
 
 // A run's precision is a name, and after it any overrides.
 std::pair<Precision, std::vector<Override>> rounding_of(const RecordedRun& run) {

@@ -7,10 +7,7 @@
 namespace tachy::cli {
 namespace {
 
-Option out_option(const Task& task) {
-  return {
-      .name = "out", .kind = Option::Kind::output, .help = "Write the result here", .form = task.out, .required = true};
-}
+Option out_option(const Task& task) { return Option::output("out", "Write the result here", task.out).mandatory(); }
 
 void check_out(const std::filesystem::path& out, const Task& task) {
   if (task.out.ends_with(".png")) return io::check_png_path(out);

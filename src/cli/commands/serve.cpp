@@ -16,25 +16,17 @@
 namespace tachy::cli {
 namespace {
 
-using enum Option::Kind;
-constexpr std::array<std::string_view, 2> kKeys{"api_key_file", "api_key"};
-constexpr Option kHost{"host", text, "Listen here; 0.0.0.0 lets other machines in (default: 127.0.0.1)"};
-constexpr Option kPort{
-    .name = "port", .kind = integer, .help = "0 takes a free one (default: 8000)", .lowest = 0, .highest = 65535};
-constexpr Option kKeyFile{
-    kKeys[0], path, "Refuse clients without the key that this holds (default: $TACHY_API_KEY is the key)", "FILE"};
-constexpr Option kKey{.name = kKeys[1],
-                      .kind = text,
-                      .help = "The key itself, which other users can see while the program starts",
-                      .excludes = std::span(kKeys).first(1)};
-constexpr Option kNoKey{
-    .name = "no_api_key", .help = "Answer anyone who can reach the port, whatever the --host", .excludes = kKeys};
-constexpr Option kAllowOrigin{.name = "allow_origin",
-                              .kind = text,
-                              .help = "Answer the web pages at this origin; once for each",
-                              .form = "URL",
-                              .repeats = true};
-constexpr Option kName{"name", text, "What clients of OpenAI's API call the model (default: MODEL)"};
+constexpr auto kHost = Option::text("host", "Listen here; 0.0.0.0 lets other machines in (default: 127.0.0.1)");
+constexpr auto kPort = Option::integer("port", "0 takes a free one (default: 8000)", 0, 65535);
+constexpr auto kKeyFile = Option::path(
+    "api_key_file", "Refuse clients without the key that this holds (default: $TACHY_API_KEY is the key)", "FILE");
+constexpr auto kKey = Option::text("api_key", "The key itself, which other users can see while the program starts")
+                          .excluding("api_key_file");
+constexpr auto kNoKey = Option::flag("no_api_key", "Answer anyone who can reach the port, whatever the --host")
+                            .excluding("api_key_file,api_key");
+constexpr auto kAllowOrigin =
+    Option::text("allow_origin", "Answer the web pages at this origin; once for each", "URL").repeated();
+constexpr auto kName = Option::text("name", "What clients of OpenAI's API call the model (default: MODEL)");
 
 // It may be a pipe, as from a password manager. Editors add a byte order mark and a line's end.
 std::string read_key(const std::string& file) {

@@ -11,22 +11,20 @@
 namespace tachy::cosmos3 {
 namespace {
 
-using enum Option::Kind;
-constexpr Option kDomain{"domain", text, "Whose actions, such as av, camera_pose or droid_lerobot (default: av)"};
-constexpr Option kViewpoint{"viewpoint", text, "ego_view (default), third_person_view, wrist_view or concat_view"};
-constexpr Option kFps{.name = "fps",
-                      .kind = number,
-                      .help = "Resample a file to this; or a folder's rate (default: 10 for av, else the file's own)",
-                      .lowest = 0.1,
-                      .highest = 1000};
-constexpr Option kChunk{"chunk", integer, "Actions in a window, a multiple of 4 (default: 60)"};
-constexpr Option kResolution{"resolution", integer, "256, 480 (default), 704 or 720", "TIER"};
-constexpr Option kComputeSteps{
-    "compute_steps", text,
-    "Only these of the 30 steps: an approximation, whose error `tachy check` measures (default: all)", "I,J,...|COUNT"};
-constexpr Option kAllowClipping{"allow_clipping", flag,
-                                "Warn of a value past its calibrated range, instead of failing"};
-constexpr Option kSamplePrompt{"prompt", text, "What happens in the video", "", Option::Use::samples};
+constexpr auto kDomain =
+    Option::text("domain", "Whose actions, such as av, camera_pose or droid_lerobot (default: av)");
+constexpr auto kViewpoint =
+    Option::text("viewpoint", "ego_view (default), third_person_view, wrist_view or concat_view");
+constexpr auto kFps = Option::number(
+    "fps", "Resample a file to this; or a folder's rate (default: 10 for av, else the file's own)", 0.1, 1000);
+constexpr auto kChunk = Option::integer("chunk", "Actions in a window, a multiple of 4 (default: 60)");
+constexpr auto kResolution = Option::integer("resolution", "256, 480 (default), 704 or 720").shown_as("TIER");
+constexpr auto kComputeSteps = Option::text(
+    "compute_steps", "Only these of the 30 steps: an approximation, whose error `tachy check` measures (default: all)",
+    "I,J,...|COUNT");
+constexpr auto kAllowClipping =
+    Option::flag("allow_clipping", "Warn of a value past its calibrated range, instead of failing");
+constexpr auto kSamplePrompt = Option::text("prompt", "What happens in the video").in(Option::Use::samples);
 
 Settings settings_of(const Options& options) {
   const Settings usual;

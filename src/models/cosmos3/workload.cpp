@@ -12,13 +12,9 @@ namespace {
 constexpr auto kUse = Option::Use::workload;
 // NVIDIA's caption for driving has so many.
 constexpr int64_t kUsualTokens = 125;
-constexpr Option kTokens{"tokens", Option::Kind::integer, "Of the caption (default: 125)", "", kUse, 1, 2048};
-constexpr Option kFrame{.name = "frame",
-                        .kind = Option::Kind::text,
-                        .help = "Of the video (default: 832x480)",
-                        .form = "WxH",
-                        .use = kUse,
-                        .flags = "--frame,--size"};
+constexpr auto kTokens = Option::integer("tokens", "Of the caption (default: 125)", 1, 2048).in(kUse);
+constexpr auto kFrame =
+    Option::text("frame", "Of the video (default: 832x480)", "WxH").in(kUse).spelt("--frame,--size");
 
 class RandomWindows final : public Workload {
  public:

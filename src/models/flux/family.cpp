@@ -13,18 +13,12 @@ namespace {
 
 constexpr int64_t kUsualTile = 1024;  // As diffusers has it for both architectures.
 
-constexpr Option kLora{.name = "lora",
-                       .kind = Option::Kind::path,
-                       .help = "A LoRA to merge; once for each",
-                       .form = "FILE[=STRENGTH]",
-                       .repeats = true};
-constexpr Option kTile{.name = "tile",
-                       .kind = Option::Kind::integer,
-                       .help = "Decode in tiles of this side; 0 for none (default: if memory is short)",
-                       .form = "PIXELS",
-                       .lowest = 0};
-constexpr Option kPromptTokens{"tokens", Option::Kind::integer, "Pad or cut prompts to so many (default: 512)"};
-constexpr Option kTimedSteps{"steps", Option::Kind::integer, image::kSteps.help, "", Option::Use::workload, 1, 1000};
+constexpr auto kLora = Option::path("lora", "A LoRA to merge; once for each", "FILE[=STRENGTH]").repeated();
+constexpr auto kTile =
+    Option::integer("tile", "Decode in tiles of this side; 0 for none (default: if memory is short)", 0)
+        .shown_as("PIXELS");
+constexpr auto kPromptTokens = Option::integer("tokens", "Pad or cut prompts to so many (default: 512)");
+constexpr auto kTimedSteps = Option::integer("steps", image::kSteps.help, 1, 1000).in(Option::Use::workload);
 
 // From token ids on the host to 8-bit pixels on the host. Each image encodes its prompt again.
 class Drawings final : public Workload {

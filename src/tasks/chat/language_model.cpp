@@ -5,28 +5,25 @@
 namespace tachy {
 namespace {
 
-using enum Option::Kind;
-
 constexpr std::array<std::string_view, 4> kBits{"2", "3", "3.5", "4"};
-constexpr Option kKvBits{.name = "kv_bits", .kind = choice, .help = "Quantise the key/value cache", .choices = kBits};
-constexpr Option kContext{.name = "context",
-                          .kind = integer,
-                          .help = "Tokens of prompt and reply (default: the model's, up to 8192)",
-                          .lowest = 2};
+constexpr auto kKvBits = Option::choice("kv_bits", "Quantise the key/value cache", kBits);
+constexpr auto kContext =
+    Option::integer("context", "Tokens of prompt and reply (default: the model's, up to 8192)", 2);
 
 constexpr auto kUse = Option::Use::request;
-constexpr std::array<std::string_view, 2> kTemplated{"system", "think"};
-constexpr std::array<std::string_view, 3> kRandom{"temperature", "top_k", "top_p"};
-constexpr Option kSystem{"system", text, "The system message", "", kUse};
-constexpr Option kThink{"think", flag, "Let the model reason first, on stderr", "", kUse};
-constexpr Option kRaw{
-    .name = "raw", .help = "Continue the text, without the chat template", .use = kUse, .excludes = kTemplated};
-constexpr Option kMaxTokens{"max_tokens", integer, "Of each reply (default: as many as fit)", "", kUse};
-constexpr Option kTemperature{"temperature", number, "0 is greedy (default: the model's)", "", kUse, 0, 1000};
-constexpr Option kTopK{"top_k", integer, "Draw from this many tokens; 0 for all (default: the model's)", "", kUse, 0};
-constexpr Option kTopP{"top_p", number, "Draw from this much probability (default: the model's)", "", kUse, 0, 1};
-constexpr Option kDrawSeed{"seed", integer, "Of the draws (default: a new one for each reply)", "", kUse, 0, 0x1p64};
-constexpr Option kGreedy{.name = "greedy", .help = "Always take the likeliest token", .use = kUse, .excludes = kRandom};
+constexpr auto kSystem = Option::text("system", "The system message").in(kUse);
+constexpr auto kThink = Option::flag("think", "Let the model reason first, on stderr").in(kUse);
+constexpr auto kRaw =
+    Option::flag("raw", "Continue the text, without the chat template").in(kUse).excluding("system,think");
+constexpr auto kMaxTokens = Option::integer("max_tokens", "Of each reply (default: as many as fit)").in(kUse);
+constexpr auto kTemperature = Option::number("temperature", "0 is greedy (default: the model's)", 0, 1000).in(kUse);
+constexpr auto kTopK =
+    Option::integer("top_k", "Draw from this many tokens; 0 for all (default: the model's)", 0).in(kUse);
+constexpr auto kTopP = Option::number("top_p", "Draw from this much probability (default: the model's)", 0, 1).in(kUse);
+constexpr auto kDrawSeed =
+    Option::integer("seed", "Of the draws (default: a new one for each reply)", 0, 0x1p64).in(kUse);
+constexpr auto kGreedy =
+    Option::flag("greedy", "Always take the likeliest token").in(kUse).excluding("temperature,top_k,top_p");
 
 }  // namespace
 

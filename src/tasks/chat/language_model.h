@@ -57,8 +57,8 @@ class LanguageModel : public Model {
 namespace chat {
 
 extern const Task kTask;
-inline constexpr Option kPrompt{"prompt", Option::Kind::text, "Answer this (default: each line of stdin)", "",
-                                Option::Use::request};
+inline constexpr auto kPrompt =
+    Option::text("prompt", "Answer this (default: each line of stdin)").in(Option::Use::request);
 
 // A request with its settings and any system message.
 ChatRequest request_of(const Options& request);

@@ -11,9 +11,8 @@ namespace tachy {
 namespace {
 
 constexpr auto kUse = Option::Use::workload;
-constexpr auto kInteger = Option::Kind::integer;
-constexpr Option kCached{"cached", kInteger, "Tokens that it decodes after (default: 1024)", "", kUse, 1, 1 << 20};
-constexpr Option kPrefill{"prefill", kInteger, "Tokens of a prompt (default: 4096)", "", kUse, 1, 1 << 20};
+constexpr auto kCached = Option::integer("cached", "Tokens that it decodes after (default: 1024)", 1, 1 << 20).in(kUse);
+constexpr auto kPrefill = Option::integer("prefill", "Tokens of a prompt (default: 4096)", 1, 1 << 20).in(kUse);
 
 constexpr size_t kPrompts = 3;
 constexpr Sampling kGemmasSampling{.temperature = 1, .top_k = 64, .top_p = 0.95F};

@@ -3,22 +3,19 @@
 namespace tachy {
 namespace {
 
-using enum Option::Kind;
-
-constexpr Option kSize{.name = "size",
-                       .kind = text,
-                       .help = "Of the images, in multiples of 16, unless a request names one (default: 1024x1024)",
-                       .form = "WxH",
-                       .flags = "--size,--frame"};
+constexpr auto kSize =
+    Option::text("size", "Of the images, in multiples of 16, unless a request names one (default: 1024x1024)", "WxH")
+        .spelt("--size,--frame");
 
 constexpr auto kUse = Option::Use::request;
-constexpr Option kPrompt{.name = "prompt", .kind = text, .help = "What to draw", .use = kUse, .required = true};
-constexpr Option kWidth{"width", integer, "In place of that of --size", "", kUse, 0};
-constexpr Option kHeight{"height", integer, "Likewise", "", kUse, 0};
-constexpr Option kGuidance{"guidance", number, "Of a model that takes it (default: the model's)", "", kUse, 0, 100};
-constexpr Option kComputeSteps{"compute_steps", text, "Only these of the steps: an approximation (default: all)",
-                               "I,J,...|COUNT", kUse};
-constexpr Option kLatents{"latents", data, "The sampler's starting point", "FILE.npy", kUse};
+constexpr auto kPrompt = Option::text("prompt", "What to draw").in(kUse).mandatory();
+constexpr auto kWidth = Option::integer("width", "In place of that of --size", 0).in(kUse);
+constexpr auto kHeight = Option::integer("height", "Likewise", 0).in(kUse);
+constexpr auto kGuidance =
+    Option::number("guidance", "Of a model that takes it (default: the model's)", 0, 100).in(kUse);
+constexpr auto kComputeSteps =
+    Option::text("compute_steps", "Only these of the steps: an approximation (default: all)", "I,J,...|COUNT").in(kUse);
+constexpr auto kLatents = Option::data("latents", "The sampler's starting point", "FILE.npy").in(kUse);
 
 // A count may come as a number.
 std::string steps_of(const Field& field) {

@@ -65,8 +65,8 @@ class ImageModel : public Model {
 namespace image {
 
 extern const Task kTask;
-inline constexpr Option kSteps{
-    "steps", Option::Kind::integer, "Of the sampler (default: the model's)", "", Option::Use::request, 1, 1000};
+inline constexpr auto kSteps =
+    Option::integer("steps", "Of the sampler (default: the model's)", 1, 1000).in(Option::Use::request);
 
 }  // namespace image
 }  // namespace tachy

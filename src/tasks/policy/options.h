@@ -7,14 +7,16 @@ namespace tachy::policy {
 
 extern const Task kTask;
 
-using enum Option::Kind;
-inline constexpr Option kRobot{"robot", path, "What the checkpoint does not record: a preset, or a robot file",
-                               "NAME|FILE"};
-inline constexpr Option kTokenizer{"tokenizer", path, "A tokenizer.model or .json, if the checkpoint has none", "FILE"};
+inline constexpr auto kRobot =
+    Option::path("robot", "What the checkpoint does not record: a preset, or a robot file", "NAME|FILE");
+inline constexpr auto kTokenizer =
+    Option::path("tokenizer", "A tokenizer.model or .json, if the checkpoint has none", "FILE");
 
-inline constexpr Option kMaxBatchOption{
-    "max_batch", integer, "The most requests that run together (default: 8)", "", Option::Use::server, 1, kMaxBatch};
-inline constexpr Option kRecord{"record", path, "Keep the answers and requests here", "DIR", Option::Use::server};
+inline constexpr auto kMaxBatchOption =
+    Option::integer("max_batch", "The most requests that run together (default: 8)", 1, kMaxBatch)
+        .in(Option::Use::server);
+inline constexpr auto kRecord =
+    Option::path("record", "Keep the answers and requests here", "DIR").in(Option::Use::server);
 
 // The flags of made-up requests.
 OptionTable workload_options();

@@ -12,19 +12,10 @@
 namespace tachy {
 namespace {
 
-using enum Option::Kind;
 constexpr std::array<std::string_view, 4> kSchedules{"linear", "exp", "ones", "zeros"};
-constexpr Option kRtcMode{.name = "rtc_mode",
-                          .kind = choice,
-                          .help = "Of real-time chunking (default: the policy's)",
-                          .choices = kChunkingModes};
-constexpr Option kRtcSchedule{
-    .name = "rtc_schedule", .kind = choice, .help = "How its guidance fades (likewise)", .choices = kSchedules};
-constexpr Option kRtcMaxGuidance{.name = "rtc_max_guidance",
-                                 .kind = number,
-                                 .help = "Its largest gain (likewise)",
-                                 .lowest = 1e-30,
-                                 .highest = 1e30};
+constexpr auto kRtcMode = Option::choice("rtc_mode", "Of real-time chunking (default: the policy's)", kChunkingModes);
+constexpr auto kRtcSchedule = Option::choice("rtc_schedule", "How its guidance fades (likewise)", kSchedules);
+constexpr auto kRtcMaxGuidance = Option::number("rtc_max_guidance", "Its largest gain (likewise)", 1e-30, 1e30);
 
 // A token table may be padded to a round size.
 constexpr int64_t kMaxSpareRows = 256;

@@ -8,20 +8,17 @@
 namespace tachy {
 namespace {
 
-using enum Option::Kind;
 constexpr auto kUse = Option::Use::workload;
-constexpr Option kViews{"views", integer, "Cameras (default: 2, or all of the checkpoint's)", "", kUse, 1, kMaxCameras};
-constexpr Option kTokens{"tokens", integer, "Tokens of prompt and state (default: 48)", "", kUse, 1, 2048};
-constexpr Option kMinTokens{"min_tokens", integer, "Vary the length from this to --tokens", "", kUse, 1, 2048};
-constexpr Option kChunk{"chunk", integer, "Actions in a chunk, for random weights (default: 10)", "", kUse, 1, 1024};
-constexpr Option kBatch{"batch", integer, "Requests that run together (default: 1)", "", kUse, 1, kMaxBatch};
-constexpr Option kContinued{"continued", flag, "Continue a previous chunk, by real-time chunking", "", kUse};
-constexpr Option kFrame{.name = "frame",
-                        .kind = text,
-                        .help = "Of each camera's frame (default: 224x224)",
-                        .form = "WxH",
-                        .use = kUse,
-                        .flags = "--frame,--size"};
+constexpr auto kViews =
+    Option::integer("views", "Cameras (default: 2, or all of the checkpoint's)", 1, kMaxCameras).in(kUse);
+constexpr auto kTokens = Option::integer("tokens", "Tokens of prompt and state (default: 48)", 1, 2048).in(kUse);
+constexpr auto kMinTokens = Option::integer("min_tokens", "Vary the length from this to --tokens", 1, 2048).in(kUse);
+constexpr auto kChunk =
+    Option::integer("chunk", "Actions in a chunk, for random weights (default: 10)", 1, 1024).in(kUse);
+constexpr auto kBatch = Option::integer("batch", "Requests that run together (default: 1)", 1, kMaxBatch).in(kUse);
+constexpr auto kContinued = Option::flag("continued", "Continue a previous chunk, by real-time chunking").in(kUse);
+constexpr auto kFrame =
+    Option::text("frame", "Of each camera's frame (default: 224x224)", "WxH").in(kUse).spelt("--frame,--size");
 
 // The request that published figures are for.
 constexpr int64_t kUsualViews = 2;

@@ -5,18 +5,13 @@
 namespace tachy {
 namespace {
 
-using enum Option::Kind;
 constexpr auto kUse = Option::Use::request;
-constexpr Option kVideo{.name = "video",
-                        .kind = path,
-                        .help = "A video, or a folder of its frames as image files",
-                        .form = "FILE|DIR",
-                        .use = kUse,
-                        .required = true};
-constexpr Option kPrompt{"prompt", text, "What happens in the video (default: the domain's sentence, if any)", "",
-                         kUse};
-constexpr Option kNoise{"noise", data, "Every window's starting point", "FILE.npy", kUse};
-constexpr Option kPlot{"plot", output, "Draw the path of av or camera_pose here", "FILE.svg", kUse};
+constexpr auto kVideo =
+    Option::path("video", "A video, or a folder of its frames as image files", "FILE|DIR").in(kUse).mandatory();
+constexpr auto kPrompt =
+    Option::text("prompt", "What happens in the video (default: the domain's sentence, if any)").in(kUse);
+constexpr auto kNoise = Option::data("noise", "Every window's starting point", "FILE.npy").in(kUse);
+constexpr auto kPlot = Option::output("plot", "Draw the path of av or camera_pose here", "FILE.svg").in(kUse);
 
 decltype(VideoRequest::video) video_of(const Field& field) {
   if (const auto* file = std::get_if<File>(&field.value)) return file->path;

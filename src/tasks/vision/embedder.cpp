@@ -13,17 +13,14 @@ constexpr int64_t kBatchPatches = 8192;
 constexpr int64_t kUsualSide = 224;
 constexpr size_t kUsualImages = 64;
 
-constexpr Option kSize{"size", Option::Kind::text, "Scale whole images to this (default: as the model's preprocessor)",
-                       "WxH"};
-constexpr Option kImage{.name = "image",
-                        .kind = Option::Kind::data,
-                        .help = "JPEG, PNG, WebP or BMP files",
-                        .use = Option::Use::request,
-                        .repeats = true,
-                        .required = true,
-                        .flags = "IMAGE"};
-constexpr Option kAllTokens{"all_tokens", Option::Kind::flag, "Every token's embedding, not only the pooled one", "",
-                            Option::Use::request};
+constexpr auto kSize = Option::text("size", "Scale whole images to this (default: as the model's preprocessor)", "WxH");
+constexpr auto kImage = Option::data("image", "JPEG, PNG, WebP or BMP files")
+                            .in(Option::Use::request)
+                            .mandatory()
+                            .repeated()
+                            .spelt("IMAGE");
+constexpr auto kAllTokens =
+    Option::flag("all_tokens", "Every token's embedding, not only the pooled one").in(Option::Use::request);
 
 ImageProcessor read_processor(const ImageEncoder& encoder, const Source& source, const Options& options) {
   std::optional<ImageProcessor::Size> size;

@@ -18,18 +18,12 @@ constexpr int64_t kUsualTile = 512;
 constexpr int64_t kMaxResultPixels = int64_t{1} << 30;
 constexpr size_t kUsualImages = 4;
 
-constexpr Option kTile{.name = "tile",
-                       .kind = Option::Kind::integer,
-                       .help = "Cut a larger image into tiles of at most this side; 0 for none (default: 512)",
-                       .form = "PIXELS",
-                       .lowest = 0};
-constexpr Option kImage{.name = "image",
-                        .kind = Option::Kind::data,
-                        .help = "A JPEG, PNG, WebP or BMP file",
-                        .use = Option::Use::request,
-                        .required = true,
-                        .flags = "IMAGE"};
-constexpr Option kSize{"size", Option::Kind::text, "Of the image (default: 512x512)", "WxH", Option::Use::workload};
+constexpr auto kTile =
+    Option::integer("tile", "Cut a larger image into tiles of at most this side; 0 for none (default: 512)", 0)
+        .shown_as("PIXELS");
+constexpr auto kImage =
+    Option::data("image", "A JPEG, PNG, WebP or BMP file").in(Option::Use::request).mandatory().spelt("IMAGE");
+constexpr auto kSize = Option::text("size", "Of the image (default: 512x512)", "WxH").in(Option::Use::workload);
 
 // How one side of an image is cut into tiles of one size, which share a plan.
 class Side {

@@ -14,56 +14,35 @@ namespace tachy::tools {
 namespace {
 
 using namespace accuracy;
-using enum Option::Kind;
 
-constexpr Option kData{.name = "data",
-                       .kind = path,
-                       .help =
-                           "For a policy, a recording of `serve` or `demo`; for other models, a video, images, or a "
-                           "text file with a prompt on each line",
-                       .form = "PATH",
-                       .required = true};
-constexpr Option kMaxError{.name = "max_error",
-                           .kind = number,
-                           .help =
-                               "The relative error to stay within (default: for check 0.1, or 0.02 in bf16; for "
-                               "calibrate 0.05)",
-                           .lowest = 0,
-                           .highest = 1e9};
-constexpr Option kMaxJointError{.name = "max_joint_error",
-                                .kind = number,
-                                .help = "Fail past this, in robot units: one, or one a joint",
-                                .form = "X,Y,...",
-                                .lowest = 0,
-                                .highest = 1e9,
-                                .repeats = true};
+constexpr auto kData = Option::path("data",
+                                    "For a policy, a recording of `serve` or `demo`; for other models, a video, "
+                                    "images, or a text file with a prompt on each line",
+                                    "PATH")
+                           .mandatory();
+constexpr auto kMaxError = Option::number(
+    "max_error", "The relative error to stay within (default: for check 0.1, or 0.02 in bf16; for calibrate 0.05)", 0,
+    1e9);
+constexpr auto kMaxJointError =
+    Option::number("max_joint_error", "Fail past this, in robot units: one, or one a joint", 0, 1e9)
+        .shown_as("X,Y,...")
+        .repeated();
 constexpr std::array<std::string_view, 2> kReferences{"fp32", "recorded"};
-constexpr Option kAgainst{.name = "against",
-                          .kind = choice,
-                          .help = "The model in fp32 (the default), or a recording's own actions",
-                          .choices = kReferences};
-constexpr Option kProbes{.name = "probes",
-                         .kind = integer,
-                         .help = "Rank the matmuls on so many samples (default: 4; 0 for slow models)",
-                         .lowest = 0,
-                         .highest = 100'000};
-constexpr Option kReport{
-    .name = "out", .kind = output, .help = "The report", .form = "FILE.html", .fallback = "tachy-check.html"};
+constexpr auto kAgainst =
+    Option::choice("against", "The model in fp32 (the default), or a recording's own actions", kReferences);
+constexpr auto kProbes =
+    Option::integer("probes", "Rank the matmuls on so many samples (default: 4; 0 for slow models)", 0, 100'000);
+constexpr auto kReport = Option::output("out", "The report", "FILE.html").defaulting_to("tachy-check.html");
 
-constexpr Option kOut{.name = "out", .kind = output, .help = "For --calibration", .form = "FILE", .required = true};
-constexpr Option kPercentile{.name = "percentile",
-                             .kind = number,
-                             .help = "Of the samples' largest values at a matmul (default: 100)",
-                             .lowest = 50,
-                             .highest = 100};
-constexpr Option kMargin{
-    .name = "margin", .kind = number, .help = "What that is multiplied by (default: 2.5)", .highest = 1000};
-constexpr Option kRuleProbes{.name = "probes",
-                             .kind = integer,
-                             .help = "Try rules and rank matmuls on so many samples (default: 8)",
-                             .highest = 100'000};
-constexpr Option kRules{"rules", flag, "Try smoothing, outlier columns and weights' rules (default: unless in fp8)"};
-constexpr Option kNoRules{"no_rules", flag, "Do not"};
+constexpr auto kOut = Option::output("out", "For --calibration", "FILE").mandatory();
+constexpr auto kPercentile =
+    Option::number("percentile", "Of the samples' largest values at a matmul (default: 100)", 50, 100);
+constexpr auto kMargin = Option::number("margin", "What that is multiplied by (default: 2.5)", 1, 1000);
+constexpr auto kRuleProbes =
+    Option::integer("probes", "Try rules and rank matmuls on so many samples (default: 8)", 1, 100'000);
+constexpr auto kRules =
+    Option::flag("rules", "Try smoothing, outlier columns and weights' rules (default: unless in fp8)");
+constexpr auto kNoRules = Option::flag("no_rules", "Do not");
 
 // Shows each warning once, and keeps it.
 Samples read_samples(Model& model, const Invocation& call, std::vector<std::string>& warnings) {
