@@ -150,7 +150,7 @@ class OnDevice : public testing::TestWithParam<std::tuple<Device, Precision>> {
   }
 
   static LoadedPi05 load(const pi05::Config& config, const RequestRange& range) {
-    return {weights, config, range, options(), no_progress};
+    return {config, range, options()};
   }
 
   static std::vector<ActionRequest> with_noise(std::vector<ActionRequest> requests) {
