@@ -17,17 +17,17 @@ constexpr bool kNo = false;
 // first that knows them.
 // clang-format off
 constexpr std::array<Architecture, 10> kArchitectures{{
-    // sm  shared     threads  NVRTC    FP8   dependent  clusters  wgmma  block-scaled  mma
-    {80,   164 * kKB, 2048,    {12, 4}, kNo,  kNo,       kNo,      kNo,   kNo,          2},    // A100
-    {86,   100 * kKB, 1536,    {12, 4}, kNo,  kNo,       kNo,      kNo,   kNo,          8},    // RTX 30, A10
-    {87,   164 * kKB, 1536,    {12, 4}, kNo,  kNo,       kNo,      kNo,   kNo,          2},    // Jetson Orin
-    {89,   100 * kKB, 1536,    {12, 4}, kYes, kNo,       kNo,      kNo,   kNo,          8},    // RTX 40, L4, L40
-    {90,   228 * kKB, 2048,    {12, 9}, kYes, kYes,      kYes,     kYes,  kNo,          1.6},  // H100, H200
-    {100,  228 * kKB, 2048,    {12, 8}, kYes, kYes,      kYes,     kNo,   kYes,         2},    // B200
-    {103,  228 * kKB, 2048,    {12, 9}, kYes, kYes,      kYes,     kNo,   kYes,         2},    // B300
-    {110,  228 * kKB, 1536,    {13, 0}, kYes, kYes,      kYes,     kNo,   kYes,         2},    // Jetson Thor
-    {120,  100 * kKB, 1536,    {12, 8}, kYes, kYes,      kYes,     kNo,   kYes,         8},    // RTX 50
-    {121,  100 * kKB, 1536,    {12, 9}, kYes, kYes,      kYes,     kNo,   kYes,         8},    // DGX Spark
+    // sm  shared     NVRTC    FP8   dependent  clusters  wgmma  block-scaled  mma
+    {80,   164 * kKB, {12, 4}, kNo,  kNo,       kNo,      kNo,   kNo,          2},    // A100
+    {86,   100 * kKB, {12, 4}, kNo,  kNo,       kNo,      kNo,   kNo,          8},    // RTX 30, A10
+    {87,   164 * kKB, {12, 4}, kNo,  kNo,       kNo,      kNo,   kNo,          2},    // Jetson Orin
+    {89,   100 * kKB, {12, 4}, kYes, kNo,       kNo,      kNo,   kNo,          8},    // RTX 40, L4, L40
+    {90,   228 * kKB, {12, 9}, kYes, kYes,      kYes,     kYes,  kNo,          1.6},  // H100, H200
+    {100,  228 * kKB, {12, 8}, kYes, kYes,      kYes,     kNo,   kYes,         2},    // B200
+    {103,  228 * kKB, {12, 9}, kYes, kYes,      kYes,     kNo,   kYes,         2},    // B300
+    {110,  228 * kKB, {13, 0}, kYes, kYes,      kYes,     kNo,   kYes,         2},    // Jetson Thor
+    {120,  100 * kKB, {12, 8}, kYes, kYes,      kYes,     kNo,   kYes,         8},    // RTX 50
+    {121,  100 * kKB, {12, 9}, kYes, kYes,      kYes,     kNo,   kYes,         8},    // DGX Spark
 }};
 
 // NVIDIA's published figures: dense, at the boost clock, and with float32 accumulators.
@@ -58,16 +58,12 @@ Architecture Architecture::portable() const {
   return held;
 }
 
-std::span<const Architecture> architectures() { return kArchitectures; }
-
 Architecture architecture_of(int capability) {
   const auto* listed = std::ranges::find(kArchitectures, capability, &Architecture::capability);
   if (listed != kArchitectures.end()) return *listed;
   return Architecture{.capability = capability, .fp8 = capability >= 89, .dependent_launch = capability >= 90}
       .portable();
 }
-
-std::span<const NamedGpu> named_gpus() { return kNamedGpus; }
 
 const NamedGpu& gpu_named(std::string_view name) {
   std::string plain;

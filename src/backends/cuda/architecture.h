@@ -3,7 +3,6 @@
 
 #include <compare>
 #include <cstdint>
-#include <span>
 #include <string>
 #include <string_view>
 
@@ -23,7 +22,6 @@ struct Version {
 struct Architecture {
   int capability = 0;  // 90 for sm_90.
   int64_t shared_per_multiprocessor = 0;
-  int threads_per_multiprocessor = 0;
   Version least_nvrtc;
   bool fp8 = false;
   bool dependent_launch = false;
@@ -41,7 +39,6 @@ struct Architecture {
   [[nodiscard]] Architecture portable() const;
 };
 
-std::span<const Architecture> architectures();
 // One that the table lacks is taken to have only what all of its age have.
 Architecture architecture_of(int capability);
 
@@ -53,7 +50,6 @@ struct NamedGpu {
   Peaks peaks;
 };
 
-std::span<const NamedGpu> named_gpus();
 // Ignores case, spaces and hyphens. Throws if there is none.
 const NamedGpu& gpu_named(std::string_view name);
 

@@ -15,11 +15,12 @@ namespace tachy::cuda {
 
 namespace fs = std::filesystem;
 
+std::string variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value ? value : "";
+}
+
 fs::path cache_folder() {
-  const auto variable = [](const char* name) {
-    const char* value = std::getenv(name);
-    return fs::path(value ? value : "");
-  };
   if (fs::path chosen = variable("TACHY_CACHE"); !chosen.empty()) return chosen;
   if (const fs::path shared = variable("XDG_CACHE_HOME"); !shared.empty()) return shared / "tachy";
   // A service may start without $HOME, and must not then run code from its working folder.

@@ -8,6 +8,9 @@
 
 namespace tachy::cuda {
 
+// An environment variable; empty if it is not set.
+std::string variable(const char* name);
+
 // $TACHY_CACHE, or else tachy's folder in the user's cache.
 std::filesystem::path cache_folder();
 

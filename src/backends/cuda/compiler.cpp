@@ -16,24 +16,6 @@
 namespace tachy::cuda {
 namespace {
 
-// Files that the disk would not take, so that this process at least compiles each kernel once.
-class Unsaved {
- public:
-  void keep(const std::string& key, std::string file) {
-    const std::scoped_lock lock(mutex_);
-    files_[key] = std::move(file);
-  }
-  std::optional<std::string> find(const std::string& key) {
-    const std::scoped_lock lock(mutex_);
-    const auto found = files_.find(key);
-    return found == files_.end() ? std::nullopt : std::optional(found->second);
-  }
-
- private:
-  std::mutex mutex_;
-  std::map<std::string, std::string> files_;
-};
-
 std::string first_error(const std::string& log) {
   const size_t line_break = log.rfind('\n', log.find("error"));
   const size_t start = line_break == std::string::npos || line_break + 1 == log.size() ? 0 : line_break + 1;
@@ -59,15 +41,19 @@ class Compiler {
 
   // A cached file is the warnings, a zero byte, and the code. If it fails, there is no code, and the first error.
   [[nodiscard]] Binary find_or_compile(const std::string& source) const {
-    static Unsaved unsaved;
+    // Files that the disk would not take, so that this process at least compiles each kernel once.
+    static std::map<std::string, std::string> unsaved;
+    static std::mutex mutex;
     const std::string key = digest(setting_ + source);
     const std::filesystem::path path = cache_folder() / "kernels" / key;
     std::optional<std::string> file = read_checksummed(path);
-    if (!file) file = unsaved.find(key);
+    if (const std::scoped_lock lock(mutex); !file && unsaved.contains(key)) file = unsaved.at(key);
     if (file) return {file->substr(file->find('\0') + 1), file->substr(0, file->find('\0'))};
     Binary binary = compile(source);
     file = binary.warnings + '\0' + binary.code;
-    if (!binary.code.empty() && !write_checksummed(path, *file)) unsaved.keep(key, std::move(*file));
+    if (binary.code.empty() || write_checksummed(path, *file)) return binary;
+    const std::scoped_lock lock(mutex);
+    unsaved[key] = std::move(*file);
     return binary;
   }
 
@@ -101,36 +87,29 @@ class Compiler {
   std::string setting_;  // A digest of all but the source that decides the code.
 };
 
-// Calls `compile(compiler, i)` for each launch.
-void for_each_kernel(size_t count, int capability, const Progress& progress, const auto& compile) {
-  if (count == 0) return;
-  const Compiler compiler(capability);
-  const auto total = static_cast<int64_t>(count);
-  std::mutex reporting;
-  int64_t done = 0;
-  parallel_for(total, [&](int64_t i) {
-    compile(compiler, i);
-    const std::scoped_lock lock(reporting);
-    progress("Compiling kernels", ++done, total);
-  });
-}
-
 }  // namespace
 
-std::vector<Binary> compile_kernels(const std::vector<const Launch*>& launches, int capability,
-                                    const Progress& progress) {
+std::vector<Binary> try_compile(const std::vector<const Launch*>& launches, int capability, const Progress& progress) {
+  if (launches.empty()) return {};
+  const Compiler compiler(capability);
   std::vector<Binary> binaries(launches.size());
-  for_each_kernel(launches.size(), capability, progress, [&](const Compiler& compiler, int64_t i) {
+  std::mutex reporting;
+  int64_t done = 0;
+  parallel_for(std::ssize(launches), [&](int64_t i) {
     binaries[i] = compiler.find_or_compile(launches[i]->source);
-    if (binaries[i].code.empty()) throw Error("{} does not compile: {}", launches[i]->kernel, binaries[i].warnings);
+    const std::scoped_lock lock(reporting);
+    progress("Compiling kernels", ++done, std::ssize(launches));
   });
   return binaries;
 }
 
-void compile_ahead(const std::vector<const Launch*>& launches, int capability, const Progress& progress) {
-  for_each_kernel(launches.size(), capability, progress, [&](const Compiler& compiler, int64_t i) {
-    std::ignore = compiler.find_or_compile(launches[i]->source);
-  });
+std::vector<Binary> compile_kernels(const std::vector<const Launch*>& launches, int capability,
+                                    const Progress& progress) {
+  std::vector<Binary> binaries = try_compile(launches, capability, progress);
+  for (size_t i = 0; i < binaries.size(); ++i) {
+    if (binaries[i].code.empty()) throw Error("{} does not compile: {}", launches[i]->kernel, binaries[i].warnings);
+  }
+  return binaries;
 }
 
 std::string compiler_digest(int capability) { return Compiler(capability).setting(); }

@@ -18,8 +18,8 @@ struct Binary {
 std::vector<Binary> compile_kernels(const std::vector<const Launch*>& launches, int capability,
                                     const Progress& progress);
 
-// Fills the cache, and leaves a kernel that does not compile to fail when it is asked for.
-void compile_ahead(const std::vector<const Launch*>& launches, int capability, const Progress& progress);
+// The same, but a kernel that does not compile gets no code.
+std::vector<Binary> try_compile(const std::vector<const Launch*>& launches, int capability, const Progress& progress);
 
 // A digest of all but a kernel's source that decides its code. Throws if no NVRTC suits the GPU.
 std::string compiler_digest(int capability);

@@ -41,11 +41,10 @@ std::vector<Finding> diagnose() {
   if (const auto reason = unavailable()) return {{"GPU", "none to run on: " + *reason, true}};
   const Gpu gpu = cuda::gpu();
   const auto [free, total] = memory_info();
-  std::vector<Finding> findings{
-      {"GPU", fmt::format("{}, sm_{}, {} multiprocessors, {:.1f} of {:.1f} GB free{}", gpu.name, gpu.capability,
-                          gpu.multiprocessors, static_cast<double>(free) / 1e9, static_cast<double>(total) / 1e9,
-                          gpu.is_integrated ? " (shared with the CPU)" : "")},
-      {"driver", "for CUDA " + driver_version().value_or(Version{}).text()}};
+  const std::string text =
+      fmt::format("{}, sm_{}, {} multiprocessors, {:.1f} of {:.1f} GB free{}", gpu.name, gpu.capability,
+                  gpu.multiprocessors, free / 1e9, total / 1e9, gpu.is_integrated ? " (shared with the CPU)" : "");
+  std::vector<Finding> findings{{"GPU", text}, {"driver", "for CUDA " + driver_version().value_or(Version{}).text()}};
   try {
     const Version version = nvrtc_for(gpu.capability).version();
     findings.push_back({"NVRTC", fmt::format("{}, compiling for {}", version.text(), gpu.architecture().target())});

@@ -31,7 +31,7 @@ CudaExecutor::CudaExecutor(const Plan& plan, const Options& options, Chooser cho
   set_up(lists.back(), progress);
   for (size_t entry = 0; entry < entries_.size(); ++entry) {
     replace(entry, std::move(lists[entry]));
-    progress("Capturing graphs", static_cast<int64_t>(entry) + 1, std::ssize(entries_));
+    progress("Capturing graphs", entry + 1, std::ssize(entries_));
   }
 }
 
@@ -45,7 +45,7 @@ void CudaExecutor::set_up(const std::vector<Launch>& launches, const Progress& p
   for (size_t i = 0; i < launches.size(); ++i) {
     for (const View* view : reads(plan.setup[i])) upload(view->buffer);
     on_gpu_.launcher().queue(launches[i]);
-    progress("Preparing weights", static_cast<int64_t>(i) + 1, std::ssize(launches));
+    progress("Preparing weights", i + 1, std::ssize(launches));
   }
   for (int buffer = 0; buffer < std::ssize(plan.buffers); ++buffer) {
     if (plan.buffers[buffer].region == Region::constant) upload(buffer);
@@ -73,16 +73,16 @@ std::filesystem::path CudaExecutor::tune(size_t entry, const Progress& progress)
   const auto choose = [&](const Task& task) {
     const auto tuned = tuned_.find(signature(task));
     if (tuned == tuned_.end()) return choose_(task);
-    const std::vector<Candidate> all = candidates(task);
+    const Candidates all = candidates(task);
     const auto named = std::ranges::find(all, tuned->second, &Candidate::name);
     return named == all.end() ? choose_(task) : *named;
   };
   const auto contenders = [&](const Task& task) {
-    return tuned_.contains(signature(task)) ? std::vector<Candidate>{} : candidates(task);
+    return tuned_.contains(signature(task)) ? Candidates{} : candidates(task);
   };
-  const Race race{.incumbent = choose, .contenders = contenders, .seconds = tuning_seconds()};
+  const Tuning tuning{.incumbent = choose, .contenders = contenders, .seconds = tuning_seconds()};
   TuningTable table(gpu());
-  for (const auto& [key, ranking] : rank_candidates(on_gpu_, {entry}, race, progress)) {
+  for (const auto& [key, ranking] : rank_candidates(on_gpu_, {entry}, tuning, progress)) {
     tuned_[key] = ranking.front();
     table.set(key, ranking.front());
   }

@@ -26,7 +26,7 @@ struct Launch {
     const View* matrix = nullptr;  // Its rows are evenly spaced.
     int box_rows = 0;
     int64_t heads = 1;
-    int run = 2;  // With more, rows are dealt out for `load_dealt_tile`, and there is one head.
+    int run = 2;  // With more, rows are ordered for `load_permuted_tile`, and there is one head.
   };
   struct Rows {
     std::optional<Length> length;

@@ -23,8 +23,8 @@ unsigned patience_us() {
   return static_cast<unsigned>(seconds * 1'000'000);
 }
 
-// Bytes by rows by heads, read in swizzled boxes 128 bytes wide. Dealt rows are counted by the row of a pair, the lane,
-// the pair of a run, and the deal.
+// Bytes by rows by heads, read in swizzled boxes 128 bytes wide. For `load_permuted_tile`, the axes of the rows are the
+// e, q and p of kernels/hopper.cuh, and the group.
 device::TensorMap tensor_map(std::byte* data, const Launch::Map& wanted) {
   constexpr int kSwizzle128 = 3;
   constexpr int kFetch128 = 2;
@@ -38,10 +38,10 @@ device::TensorMap tensor_map(std::byte* data, const Launch::Map& wanted) {
   std::vector<uint64_t> strides{row_bytes, head_bytes};
   std::vector<unsigned> box{128, box_rows, 1};
   if (const auto run = static_cast<unsigned>(wanted.run); run > 2) {
-    const unsigned deal = 4 * run;
-    sizes = {head_bytes, 2, 4, run / 2, rows / deal};
-    strides = {row_bytes, run * row_bytes, 2 * row_bytes, deal * row_bytes};
-    box = {128, 2, 4, run / 2, box_rows / deal};
+    const unsigned group = 4 * run;
+    sizes = {head_bytes, 2, 4, run / 2, rows / group};
+    strides = {row_bytes, run * row_bytes, 2 * row_bytes, group * row_bytes};
+    box = {128, 2, 4, run / 2, box_rows / group};
   }
   const std::vector<unsigned> steps(sizes.size(), 1);
   device::TensorMap map{};
@@ -80,18 +80,14 @@ Launcher::Launcher(const Gpu& gpu, const Memory& memory, Handle stream, Allocato
   driver().fill(mailbox_.get(), 0, mailbox_bytes_, stream);
 }
 
-void Launcher::prepare(const Launch& launch) {
-  if (std::holds_alternative<Launch::VendorMatmul>(launch.vendor) && !cublaslt_) cublaslt_.emplace(allocator_);
-  if (const auto* call = std::get_if<Launch::VendorAttention>(&launch.vendor)) {
-    if (!cudnn_) cudnn_.emplace(stream_, allocator_);
-    cudnn_->prepare(*call);
-  }
-}
-
 void Launcher::load(const std::vector<std::vector<Launch>>& lists, const Progress& progress) {
   int64_t own_bytes = own_bytes_;  // The tuner goes on after a failure here.
   for (const Launch& launch : lists | std::views::join) {
-    prepare(launch);
+    if (std::holds_alternative<Launch::VendorMatmul>(launch.vendor) && !cublaslt_) cublaslt_.emplace(allocator_);
+    if (const auto* call = std::get_if<Launch::VendorAttention>(&launch.vendor)) {
+      if (!cudnn_) cudnn_.emplace(stream_, allocator_);
+      cudnn_->prepare(*call);
+    }
     own_bytes = std::max(own_bytes, launch.own_bytes);
   }
   if (own_bytes > own_bytes_) own_memory_.push_back(allocator_.on_gpu(own_bytes));
@@ -182,8 +178,7 @@ void Launcher::finish() const {
   if (*static_cast<unsigned*>(timed_out_.get()) != 0) {
     throw DeviceError(
         "a kernel gave up after waiting {} s, so the model must be loaded again. Under a debugger or a sanitizer, "
-        "raise "
-        "TACHY_PATIENCE_S",
+        "raise TACHY_PATIENCE_S",
         patience_us_ / 1'000'000);
   }
 }

@@ -40,7 +40,6 @@ class Launcher {
     bool clean = false;
   };
 
-  void prepare(const Launch& launch);
   void queue_kernel(const Launch& launch, bool overlaps, uint64_t* stamp) const;
   [[nodiscard]] std::byte* address(Launch::Address address) const;
 

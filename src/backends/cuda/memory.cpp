@@ -37,7 +37,7 @@ void check_free(const Plan& plan) {
     throw OutOfMemory(
         "too little GPU memory: loading needs {:.2f} GB, and {:.2f} of the GPU's {:.2f} GB are free. Stop other "
         "programs on it, choose a narrower --precision, or use --device cpu",
-        static_cast<double>(needed) / 1e9, static_cast<double>(free) / 1e9, static_cast<double>(total) / 1e9);
+        needed / 1e9, free / 1e9, total / 1e9);
   }
 }
 
@@ -57,7 +57,7 @@ Owned Allocator::on_gpu(int64_t bytes) {
   const int status = driver().allocate.attempt(&address, std::max<int64_t>(bytes, 1));
   if (status == kOutOfMemory) {
     throw OutOfMemory("too little GPU memory for {:.2f} GB more. Stop other programs, or choose a narrower --precision",
-                      static_cast<double>(bytes) / 1e9);
+                      bytes / 1e9);
   }
   if (status != 0) driver().library.fail("cuMemAlloc", status);
   ++count_;
@@ -66,10 +66,8 @@ Owned Allocator::on_gpu(int64_t bytes) {
 
 Owned Allocator::pinned(int64_t bytes) {
   constexpr unsigned kMapped = 2;
-  void* address = nullptr;
-  driver().allocate_pinned(&address, std::max<int64_t>(bytes, 1), kMapped);
   ++count_;
-  return own(address, driver().free_pinned);
+  return make(driver().allocate_pinned, driver().free_pinned, std::max<int64_t>(bytes, 1), kMapped);
 }
 
 Memory::Memory(const Plan& plan, Handle stream, Allocator& allocator) : plan_(plan), stream_(stream) {

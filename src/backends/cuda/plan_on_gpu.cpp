@@ -3,22 +3,14 @@
 #include <algorithm>
 
 namespace tachy::cuda {
-namespace {
 
-Owned create_stream() {
-  constexpr unsigned kNonBlocking = 1;
-  Handle stream = nullptr;
-  driver().create_stream(&stream, kNonBlocking);
-  return own(stream, driver().destroy_stream);
-}
-
-}  // namespace
+constexpr unsigned kNonBlocking = 1;
 
 PlanOnGpu::PlanOnGpu(const Plan& plan, const Options& options)
     : plan_(plan),
       options_(options),
       gpu_(gpu()),
-      stream_(create_stream()),
+      stream_(make(driver().create_stream, driver().destroy_stream, kNonBlocking)),
       memory_(plan, stream_.get(), allocator_),
       launcher_(std::make_unique<Launcher>(gpu_, memory_, stream_.get(), allocator_)) {}
 
@@ -42,10 +34,8 @@ PlanOnGpu::Captured PlanOnGpu::capture(const std::function<void()>& queue) {
   const Owned owned = own(graph, driver().destroy_graph);
   size_t nodes = 0;
   driver().graph_nodes(graph, nullptr, &nodes);
-  Handle instance = nullptr;
-  driver().instantiate(&instance, graph, 0);
-  Captured captured{own(instance, driver().destroy_instance), static_cast<int64_t>(nodes)};
-  driver().upload_instance(instance, stream_.get());
+  Captured captured{make(driver().instantiate, driver().destroy_instance, graph, 0), static_cast<int64_t>(nodes)};
+  driver().upload_instance(captured.instance.get(), stream_.get());
   launcher_->finish();
   ++captures_;
   return captured;
@@ -94,7 +84,7 @@ std::vector<std::vector<double>> PlanOnGpu::time_ms(const std::vector<Launch>& l
     driver().copy(stamps.data(), slots, bytes, stream_.get());
     launcher_->finish();
     for (size_t i = 0; i < samples.size(); ++i) {
-      samples[i].push_back(static_cast<double>(static_cast<int64_t>(stamps[i + 1] - stamps[i])) / 1e6);
+      samples[i].push_back(static_cast<int64_t>(stamps[i + 1] - stamps[i]) / 1e6);
     }
   }
   for (std::vector<double>& times : samples) std::ranges::sort(times);

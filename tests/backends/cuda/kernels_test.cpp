@@ -80,7 +80,7 @@ TEST_P(AwkwardSizes, RunAsOnTheCpuWithAnyTiling) {
     expect_as_on_cpu(graph, {inputs}, mode(), round + sizes.rows);
   }
   if (mode().kernels != Kernels::portable) return;
-  // Once with and once without letters between blocks.
+  // Once with and once without messages between blocks.
   for (const bool posts : {true, false}) {
     expect_as_on_cpu(graph, {inputs}, mode(), sizes.heads, [=](const Candidate& each) {
       return posts ==

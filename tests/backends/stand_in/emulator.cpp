@@ -114,7 +114,7 @@ void Emulator::compute(const Known& known, const device::Args& args, const Place
   if (call) return finish_products(*known.plan, step, static_cast<std::byte*>(args.pointers[0]), places);
   cpu::run_step(*known.plan, step, places);
   if (own == Fault::none) return;
-  if (own == Fault::leaves_a_letter) {
+  if (own == Fault::leaves_a_message) {
     const std::vector<Launch::Address>& pointers = known.launch.pointers;
     const auto mailbox = std::ranges::find(pointers, Launch::kMailbox, &Launch::Address::buffer);
     static_cast<int*>(args.pointers[mailbox - pointers.begin()])[1000] = 1;

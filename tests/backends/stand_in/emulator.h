@@ -26,7 +26,7 @@ class OnStandIn : public testing::Test {
 
 class Emulator {
  public:
-  enum class Fault : uint8_t { none, wrong_column, no_last_row, no_effect, leaves_a_letter, gives_up, crashes };
+  enum class Fault : uint8_t { none, wrong_column, no_last_row, no_effect, leaves_a_message, gives_up, crashes };
 
   // For the present stand-in GPU, until it is destroyed.
   explicit Emulator(const Plan& plan) { learn(plan); }

@@ -119,7 +119,7 @@ TEST_F(FirstLoad, TakesTheVendorsKernelOnlyIfItIsFasterAndRight) {
 
 TEST_F(FirstLoad, NeverUsesAFaultyKernelAndReportsItAtEveryLoad) {
   for (const Fault fault :
-       {Fault::wrong_column, Fault::no_last_row, Fault::no_effect, Fault::leaves_a_letter, Fault::gives_up}) {
+       {Fault::wrong_column, Fault::no_last_row, Fault::no_effect, Fault::leaves_a_message, Fault::gives_up}) {
     for (const size_t rank : {0, 1}) {
       if (fault == Fault::gives_up && rank > 0) continue;
       std::filesystem::remove_all(cache_ / "checks");

@@ -28,8 +28,8 @@ const std::vector<Families>& preferences() {
   return lines;
 }
 
-std::vector<Candidate> offers_of(const Families& families, const Task& task) {
-  std::vector<Candidate> found;
+Candidates offers_of(const Families& families, const Task& task) {
+  Candidates found;
   for (const Family* family : families) {
     for (const Offer& offer : family->offer(task)) found.push_back({family, offer});
   }
@@ -39,7 +39,7 @@ std::vector<Candidate> offers_of(const Families& families, const Task& task) {
 
 }  // namespace
 
-Launch::Rows Task::rows(const Shape& domain) const {
+Launch::Rows Task::rows_of(const Shape& domain) const {
   // The true rows of a batch are not one run, so its padding is computed too.
   return {domain.front() == 1 ? step.length : std::nullopt, row_count(domain)};
 }
@@ -65,16 +65,16 @@ void check_formats(const Plan& plan, const Gpu& gpu) {
   }
 }
 
-std::vector<Candidate> candidates(const Task& task) {
+Candidates candidates(const Task& task) {
   check_formats(task.step, task.gpu);
   for (const Families& families : preferences()) {
-    if (std::vector<Candidate> found = offers_of(families, task); !found.empty()) return found;
+    if (Candidates found = offers_of(families, task); !found.empty()) return found;
   }
   throw Error("no GPU kernel can run {} ({}); use --device cpu", task.step.name, describe(task.step));
 }
 
-std::vector<Candidate> candidates_and_fallbacks(const Task& task) {
-  std::vector<Candidate> all;
+Candidates candidates_and_fallbacks(const Task& task) {
+  Candidates all;
   for (const Families& families : preferences()) std::ranges::copy(offers_of(families, task), std::back_inserter(all));
   return all;
 }

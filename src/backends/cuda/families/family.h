@@ -12,12 +12,18 @@
 
 namespace tachy::cuda {
 
+inline constexpr int kSchedulers = 4;  // Of a multiprocessor. Each has its own warps, registers and tensor core.
+inline constexpr int kWgmmaM = 64;
+inline constexpr int kRowBytes = 128;       // Of a swizzled tile, and so of a step of K on Hopper.
+inline constexpr double kSharedRate = 128;  // The bytes that shared memory gives in a cycle.
+
 // A step, and where it is to run.
 struct Task {
   const Plan& plan;
   const Step& step;
   const Gpu& gpu;
   Kernels kernels;
+  int multiprocessors = gpu.multiprocessors;
 
   // What its kernels may use.
   [[nodiscard]] Architecture architecture() const {
@@ -25,9 +31,9 @@ struct Task {
   }
   [[nodiscard]] int64_t shared_limit() const { return architecture().shared_per_block(); }
   // The most blocks of a cluster. A slice of a GPU may have fewer multiprocessors than a cluster's usual limit.
-  [[nodiscard]] int cluster_limit() const { return architecture().clusters ? std::min(8, gpu.multiprocessors) : 1; }
+  [[nodiscard]] int cluster_limit() const { return architecture().clusters ? std::min(8, multiprocessors) : 1; }
   // The rows of `domain` that the step must write.
-  [[nodiscard]] Launch::Rows rows(const Shape& domain) const;
+  [[nodiscard]] Launch::Rows rows_of(const Shape& domain) const;
 };
 
 // Each family says what the numbers mean.
@@ -35,14 +41,27 @@ using Tiling = std::array<int, 8>;
 
 struct Offer {
   Tiling tiling{};
-  double cycles = 0;  // A rough estimate, only to rank offers: for untuned shapes, and for which ones tuning tries.
+  // A rough estimate, only to rank offers: for untuned shapes, and for which ones tuning tries. The families' constants
+  // are in cycles unless they say otherwise; a `Rate` is a multiprocessor's bytes in a cycle.
+  double cycles = 0;
 };
+using Offers = std::vector<Offer>;
 
 struct Family {
   std::string_view name;
-  std::vector<Offer> (*offer)(const Task&);
+  Offers (*offer)(const Task&);
   Launch (*write)(const Task&, const Tiling&);
 };
+
+// A family for the steps that do `Work`. Its functions take a Task, or a struct that extends one.
+template <class Work, auto kOffer, auto kWrite>
+constexpr Family make_family(std::string_view name) {
+  return {name,
+          [](const Task& task) { return std::holds_alternative<Work>(task.step.work) ? kOffer({task}) : Offers{}; },
+          [](const Task& task, const Tiling& tiling) { return kWrite({task}, tiling); }};
+}
+
+inline Offers only_tiling(const Task& /*task*/) { return Offers(1); }
 
 extern const Family kRows;
 extern const Family kResize;
@@ -72,10 +91,11 @@ struct Candidate {
   [[nodiscard]] std::string name() const;
   [[nodiscard]] Launch write(const Task& task) const;
 };
+using Candidates = std::vector<Candidate>;
 
 // Every way to run the step, the most promising first. There is at least one.
-std::vector<Candidate> candidates(const Task& task);
+Candidates candidates(const Task& task);
 // The same, and then those of the slower and more general families.
-std::vector<Candidate> candidates_and_fallbacks(const Task& task);
+Candidates candidates_and_fallbacks(const Task& task);
 
 }  // namespace tachy::cuda

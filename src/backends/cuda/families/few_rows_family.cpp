@@ -1,30 +1,26 @@
 // Tilings of kernels/matmul_few_rows.cuh.
-#include "backends/cuda/families/family.h"
-#include "backends/cuda/families/matmul_shape.h"
-#include "plan/epilogue.h"
+#include "backends/cuda/families/matmul_task.h"
 
 namespace tachy::cuda {
 namespace {
 
-constexpr int kRowBytes = 128;
-
 struct Tiles {
-  const MatmulShape& shape;
+  const MatmulTask& task;
   int splits;
   int tiles;
   int teams;
   int64_t stages;
 
-  int64_t padded = round_up(shape.rows, 8);
-  int64_t steps = round_up(ceil_div(ceil_div(shape.depth_bytes, kRowBytes), splits), teams);
-  int64_t runs_per_step = shape.block > 0 ? ceil_div(kRowBytes, shape.block) : 0;
+  int64_t padded = round_up(task.rows, 8);
+  int64_t steps = round_up(ceil_div(ceil_div(task.k_bytes, kRowBytes), splits), teams);
+  int64_t runs_per_step = task.block > 0 ? ceil_div(kRowBytes, task.block) : 0;
   int64_t stage_bytes = (64 * tiles + padded) * kRowBytes;
-  int64_t blocks = ceil_div(shape.column_tiles(64 / shape.results), tiles) * splits;  // Of one product.
-  // For the sums of a batch's runs.
+  int64_t blocks = ceil_div(task.column_tiles(64 / task.results), tiles) * splits;  // Of one product.
+  // For the accumulators of a batch's runs.
   int64_t spare_registers = std::array{128, 96, 0, 32}.at(tiles * teams - 1);
 
   [[nodiscard]] int64_t shared_bytes() const {
-    const int64_t inbox = tiles * splits * teams * ceil_div(ceil_div(shape.rows, 2), splits) * 512;
+    const int64_t inbox = tiles * splits * teams * ceil_div(ceil_div(task.rows, 2), splits) * 512;
     const int64_t scales = std::max<int64_t>(steps * runs_per_step, 1) * padded * 4;
     return round_up(stages * stage_bytes + inbox + scales + (2 * stages + 1) * 8, 16);
   }
@@ -36,62 +32,66 @@ struct Tiles {
     return batch;
   }
 
-  // The runs whose sums are in registers at once, waiting for their scales; 0 if the registers do not hold one.
+  // The runs whose accumulators are in registers at once, waiting for their scales; 0 if the registers do not hold one.
   [[nodiscard]] int64_t runs_at_once() const {
     const int64_t runs = batch() * runs_per_step;
     int64_t count = std::min(runs, spare_registers / (padded / 2));
     while (count > 1 && runs % count != 0) --count;
-    return shape.block > 0 ? count : 1;
+    return task.block > 0 ? count : 1;
   }
 
-  [[nodiscard]] double cycles(int multiprocessors) const {
-    const int usable = multiprocessors - (splits > 2 ? multiprocessors / 33 : 0);  // Large clusters leave some over.
-    const auto waves = static_cast<double>(ceil_div(blocks * shape.products, usable));
-    const double early = stages * tiles * 64.0 * kRowBytes / 200;  // Mostly hidden behind the kernels before.
-    const double late = ((steps - stages) * tiles * 64.0 + steps * padded) * kRowBytes / 40;
-    const double products = steps * tiles * (64.0 + padded) * (teams == 1 && tiles == 1 ? 1.2 : 1);
-    const double exchange = (splits > 1 ? 400 : 0) + tiles * teams * padded * (splits > 1 ? 8.0 : 2.0);
+  [[nodiscard]] double cycles() const {
+    constexpr int kOneIdleIn = 33;      // Of the multiprocessors, with large clusters.
+    constexpr double kEarlyRate = 200;  // Mostly hidden behind the kernels before.
+    constexpr double kLateRate = 40;    // For x, and weights that refill the ring.
+    constexpr double kOneWarpgroupFactor = 1.2;
+    constexpr double kExchange = 400;  // Of split-K.
+    constexpr double kPerRowSent = 8;
+    constexpr double kPerRowKept = 2;
+    const int usable = task.multiprocessors - (splits > 2 ? task.multiprocessors / kOneIdleIn : 0);
+    const int64_t waves = ceil_div(blocks * task.products, usable);
+    const double early = stages * tiles * kWgmmaM * kRowBytes / kEarlyRate;
+    const double late = ((steps - stages) * tiles * kWgmmaM + steps * padded) * kRowBytes / kLateRate;
+    const double products = steps * tiles * (kWgmmaM + padded) * (teams * tiles == 1 ? kOneWarpgroupFactor : 1);
+    const double exchange =
+        (splits > 1 ? kExchange : 0) + tiles * teams * padded * (splits > 1 ? kPerRowSent : kPerRowKept);
     return waves * (early + late + products + exchange);
   }
 };
 
-// Tiling: splits of the depth, a block's tiles, the teams on a tile, stages.
-std::vector<Offer> offer(const Task& task) {
-  const auto* matmul = std::get_if<Matmul>(&task.step.work);
-  if (!matmul || !task.architecture().wgmma) return {};
-  const MatmulShape shape(*matmul);
-  if (shape.rows > kFewRows || shape.convolves || (matmul->routing && !shape.is_alone)) return {};
-  if (!shape.suits_tensor_cores() || shape.is_packed || !shape.suits_fragments_of(64 / shape.results)) return {};
-  if (shape.block % kRowBytes != 0 && kRowBytes % shape.block != 0) return {};
-  std::vector<Offer> offers;
+// Tiling: split-K, a block's tiles, the teams on a tile, stages.
+Offers offer(const MatmulTask& task) {
+  if (!task.architecture().wgmma) return {};
+  if (task.rows > kFewRows || task.convolves || (task.matmul.routing && !task.is_alone)) return {};
+  if (!task.suits_tensor_cores() || task.is_packed || !task.suits_fragments_of(64 / task.results)) return {};
+  if (task.block % kRowBytes != 0 && kRowBytes % task.block != 0) return {};
+  Offers offers;
   for (const int splits : {1, 2, 4, 8}) {
-    if (splits > task.cluster_limit() || shape.depth_bytes <= splits / 2 * kRowBytes) break;
+    if (splits > task.cluster_limit() || task.k_bytes <= splits / 2 * kRowBytes) break;
     for (const auto& [count, teams] : {std::pair{1, 1}, {1, 2}, {1, 4}, {2, 1}, {2, 2}}) {
-      Tiles tiles{shape, splits, count, teams, 0};
+      Tiles tiles{task, splits, count, teams, 0};
       int64_t previous = 0;
       for (const int64_t room : {task.shared_limit(), task.shared_limit() / 2 - 1024}) {
         tiles.stages = std::min<int64_t>(tiles.steps, 32);
         while (tiles.stages > 0 && tiles.shared_bytes() > room) tiles.stages -= teams;
         if (tiles.stages == std::exchange(previous, tiles.stages) || tiles.runs_at_once() == 0) continue;
         if (tiles.stages < std::min<int64_t>(tiles.steps, 4)) continue;
-        offers.push_back(
-            {{splits, count, teams, static_cast<int>(tiles.stages)}, tiles.cycles(task.gpu.multiprocessors)});
+        offers.push_back({{splits, count, teams, static_cast<int>(tiles.stages)}, tiles.cycles()});
       }
     }
   }
   return offers;
 }
 
-Launch write(const Task& task, const Tiling& tiling) {
-  const MatmulShape shape(std::get<Matmul>(task.step.work));
-  const Tiles tiles{shape, tiling[0], tiling[1], tiling[2], tiling[3]};
-  KernelWriter writer = shape.writer(
-      task, {.grid = {tiles.blocks, shape.products},
-             .threads = 128 * tiles.tiles * tiles.teams + 32,
-             .cluster = tiles.splits,
-             .shared_bytes = tiles.shared_bytes(),
-             .maps = {{&shape.matmul.x, static_cast<int>(tiles.padded)}, {&shape.matmul.w, 64 / shape.results}}});
-  writer.set({{"kRows", shape.rows},
+Launch write(const MatmulTask& task, const Tiling& tiling) {
+  const Tiles tiles{task, tiling[0], tiling[1], tiling[2], tiling[3]};
+  KernelWriter writer =
+      task.writer({.grid = {tiles.blocks, task.products},
+                   .threads = 128 * tiles.tiles * tiles.teams + 32,
+                   .cluster = tiles.splits,
+                   .shared_bytes = tiles.shared_bytes(),
+                   .maps = {{&task.matmul.x, static_cast<int>(tiles.padded)}, {&task.matmul.w, 64 / task.results}}});
+  writer.set({{"kRows", task.rows},
               {"kSplits", tiles.splits},
               {"kTiles", tiles.tiles},
               {"kTeams", tiles.teams},
@@ -99,12 +99,12 @@ Launch write(const Task& task, const Tiling& tiling) {
               {"kStages", tiles.stages},
               {"kBatch", tiles.batch()},
               {"kRunsAtOnce", tiles.runs_at_once()}});
-  writer.add_wgmma(shape.matmul.x.dtype, static_cast<int>(tiles.padded));
+  writer.add_wgmma(task.matmul.x.dtype, static_cast<int>(tiles.padded));
   return std::move(writer).finish("matmul_few_rows");
 }
 
 }  // namespace
 
-const Family kMatmulFewRows{"matmul_few_rows", offer, write};
+const Family kMatmulFewRows = make_family<Matmul, offer, write>("matmul_few_rows");
 
 }  // namespace tachy::cuda

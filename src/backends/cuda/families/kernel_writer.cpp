@@ -69,30 +69,30 @@ void KernelWriter::add_wgmma(DType dtype, int width, int pieces) {
   const bool integer = dtype == DType::i8;
   const char* types = integer ? "k32.s32.s8.s8" : dtype == DType::e4m3 ? "k32.f32.e4m3.e4m3" : "k16.f32.bf16.bf16";
   const char* signs_and_layouts = integer ? "" : dtype == DType::e4m3 ? ", 1, 1" : ", 1, 1, 0, 0";
-  functions_ += fmt::format("TACHY_DEVICE void wgmma(SumOf<{}> (&sums)[{}], u64 a, u64 b, bool accumulate) {{\n",
+  functions_ += fmt::format("TACHY_DEVICE void wgmma(AccOf<{}> (&acc)[{}], u64 a, u64 b, bool accumulate) {{\n",
                             to_string(dtype), width / 2);
   for (int first = 0, rows = 0; first < width; first += rows) {
     rows = std::min(width / pieces, width - first);
     if (integer && rows > 24) rows -= rows % 16;  // Integers have no other widths.
-    const int sums = rows / 2;
+    const int acc = rows / 2;
     functions_ += fmt::format(
         "  asm volatile(\"{{ .reg .pred p; setp.ne.b32 p, %{}, 0;\"\n"
         "               \"wgmma.mma_async.sync.aligned.m64n{}{} {{{}}}, %{}, %{}, p{}; }}\"\n"
         "               : {} : \"l\"(a), \"l\"(b + {} * 128 / 16), \"r\"(int{{accumulate}}));\n",
-        sums + 2, rows, types, list("%{}", 0, sums), sums, sums + 1, signs_and_layouts,
-        list(integer ? R"("+r"(sums[{}]))" : R"("+f"(sums[{}]))", first / 2, sums), first);
+        acc + 2, rows, types, list("%{}", 0, acc), acc, acc + 1, signs_and_layouts,
+        list(integer ? R"("+r"(acc[{}]))" : R"("+f"(acc[{}]))", first / 2, acc), first);
   }
   functions_ += "}\n";
 }
 
 void KernelWriter::add_wgmma_transposed(int width) {
-  const int sums = width / 2;
+  const int acc = width / 2;
   functions_ += fmt::format(
-      "TACHY_DEVICE void wgmma_transposed(float (&sums)[{}], const u32 (&a)[4], u64 b) {{\n"
+      "TACHY_DEVICE void wgmma_transposed(float (&acc)[{}], const u32 (&a)[4], u64 b) {{\n"
       "  asm volatile(\"wgmma.mma_async.sync.aligned.m64n{}k16.f32.bf16.bf16 {{{}}}, {{{}}}, %{}, 1, 1, 1, 1;\"\n"
       "               : {} : {}, \"l\"(b));\n"
       "}}\n",
-      sums, width, list("%{}", 0, sums), list("%{}", sums, 4), sums + 4, list(R"("+f"(sums[{}]))", 0, sums),
+      acc, width, list("%{}", 0, acc), list("%{}", acc, 4), acc + 4, list(R"("+f"(acc[{}]))", 0, acc),
       list(R"("r"(a[{}]))", 0, 4));
 }
 

@@ -1,45 +1,40 @@
 // Tilings of kernels/matmul_f32.cuh.
 #include <bit>
 
-#include "backends/cuda/families/family.h"
-#include "backends/cuda/families/matmul_shape.h"
-#include "plan/epilogue.h"
+#include "backends/cuda/families/matmul_task.h"
 
 namespace tachy::cuda {
 namespace {
 
 // Tiling: a tile's rows and outputs.
-std::vector<Offer> offer(const Task& task) {
-  const auto* matmul = std::get_if<Matmul>(&task.step.work);
-  if (!matmul || matmul->w_scales) return {};
-  const MatmulShape shape(*matmul);
+Offers offer(const MatmulTask& task) {
+  if (task.matmul.w_scales) return {};
   // A small product is over soonest on many blocks; a large one must use each weight several times.
-  const bool small = shape.rows <= kFewRows && element_count(matmul->w.shape) < (1 << 20);
-  const int rows = small || shape.rows == 1 ? 1 : shape.rows <= kFewRows ? 4 : 8;
+  const bool small = task.rows <= kFewRows && element_count(task.matmul.w.shape) < (1 << 20);
+  const int rows = small || task.rows == 1 ? 1 : task.rows <= kFewRows ? 4 : 8;
   for (const int outputs : {32, 64, 128}) {
-    if (shape.suits_fragments_of(outputs)) return {{{rows, outputs}}};
+    if (task.suits_fragments_of(outputs)) return {{{rows, outputs}}};
   }
   return {};
 }
 
-Launch write(const Task& task, const Tiling& tiling) {
-  const MatmulShape shape(std::get<Matmul>(task.step.work));
+Launch write(const MatmulTask& task, const Tiling& tiling) {
   const int rows = tiling[0];
   const int outputs = tiling[1];
-  const int64_t run = std::min({alignment(shape.matmul.x, shape.depth), alignment(shape.matmul.w, shape.depth),
-                                alignment(shape.matmul.x, shape.block), int64_t{4}});
+  const int64_t run = std::min({alignment(task.matmul.x, task.k), alignment(task.matmul.w, task.k),
+                                alignment(task.matmul.x, task.block), int64_t{4}});
   // Many rows fill the GPU anyway, so their lanes go further between shuffles.
-  const int64_t least_runs = shape.rows > kFewRows ? 4 : 1;
+  const int64_t least_runs = task.rows > kFewRows ? 4 : 1;
   const auto lanes =
-      static_cast<int>(std::clamp<size_t>(std::bit_ceil<size_t>(shape.taps * shape.depth / run / least_runs), 4, 32));
-  KernelWriter writer = shape.writer(task, {.grid = {shape.row_tiles(rows), shape.column_tiles(outputs)},
-                                            .threads = std::min(outputs * shape.results / 4 * lanes, 256)});
+      static_cast<int>(std::clamp<size_t>(std::bit_ceil<size_t>(task.taps * task.k / run / least_runs), 4, 32));
+  KernelWriter writer = task.writer({.grid = {task.row_tiles(rows), task.column_tiles(outputs)},
+                                     .threads = std::min(outputs * task.results / 4 * lanes, 256)});
   writer.set({{"kRows", rows}, {"kOutputs", outputs}, {"kRun", run}, {"kLanes", lanes}, {"kUnroll", 8 / rows}});
   return std::move(writer).finish("matmul_f32");
 }
 
 }  // namespace
 
-const Family kMatmulF32{"matmul_f32", offer, write};
+const Family kMatmulF32 = make_family<Matmul, offer, write>("matmul_f32");
 
 }  // namespace tachy::cuda

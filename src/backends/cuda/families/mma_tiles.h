@@ -1,32 +1,25 @@
 // One tiling of kernels/matmul_mma.cuh: what it takes of a multiprocessor, and about how long.
 #pragma once
 
-#include "backends/cuda/families/matmul_shape.h"
+#include "backends/cuda/families/matmul_task.h"
 
 namespace tachy::cuda {
 
 // What all of a step's tilings have in common.
-struct MmaProblem {
-  explicit MmaProblem(const Task& task)
-      : shape(std::get<Matmul>(task.step.work)),
-        multiprocessors(task.gpu.multiprocessors),
-        architecture(task.gpu.architecture()),
-        shared_limit(architecture.portable().shared_per_block()) {}
-
-  MatmulShape shape;
-  int multiprocessors;
-  Architecture architecture;
-  int64_t shared_limit;  // The same on every GPU, so that all run the forms that have been tested.
-  Operands operands = shape.epilogue_operands();
+struct MmaTask : MatmulTask {
+  Architecture native = gpu.architecture();
+  // The same on every GPU, so that all run the forms that have been tested.
+  int64_t most_shared = native.portable().shared_per_block();
+  Operands operands = epilogue_operands();
   // The bytes of x for one byte of w.
-  int packing = !shape.is_packed ? 1 : shape.matmul.w.dtype == DType::e2m1 ? 4 : 2;
+  int packing = !is_packed ? 1 : matmul.w.dtype == DType::e2m1 ? 4 : 2;
   // What one copy takes of w's row: NVFP4's rows may end in half of 16 bytes.
-  int piece_bytes = shape.is_packed && !shape.comes_in(8 * packing) ? 8 : 16;
+  int piece_bytes = is_packed && !comes_in(8 * packing) ? 8 : 16;
 };
 
 // The comments of the kernel's files say what these numbers are.
 struct MmaTiles {
-  const MmaProblem& problem;
+  const MmaTask& task;
   int rows;
   int weight_rows;
   int warps_x;
@@ -36,15 +29,14 @@ struct MmaTiles {
   int stages;
   int splits;
 
-  const MatmulShape& shape = problem.shape;
   int warps = warps_x * warps_w * teams;
-  int down = weight_rows / warps_w / 16;
-  int across = rows / warps_x / 8;
-  int outputs = weight_rows / shape.results;
-  int64_t row_tiles = shape.row_tiles(rows);
-  int64_t column_tiles = shape.column_tiles(outputs);
+  int m_tiles = weight_rows / warps_w / 16;
+  int n_tiles = rows / warps_x / 8;
+  int outputs = weight_rows / task.results;
+  int64_t row_tiles = task.row_tiles(rows);
+  int64_t column_tiles = task.column_tiles(outputs);
   int64_t blocks = row_tiles * column_tiles * splits;
-  int64_t steps = ceil_div(shape.taps * ceil_div(shape.depth_bytes, step_bytes), splits);
+  int64_t steps = ceil_div(task.taps * ceil_div(task.k_bytes, step_bytes), splits);
 
   [[nodiscard]] Tiling tiling() const {
     return {rows, weight_rows, warps_x, warps_w, teams, step_bytes, stages, splits};
@@ -77,7 +69,7 @@ struct MmaTiles {
     double alone;
   };
   [[nodiscard]] Block block_cycles(const Resources& used) const;
-  [[nodiscard]] int64_t blocks_each() const { return ceil_div(blocks, problem.multiprocessors); }
+  [[nodiscard]] int64_t blocks_each() const { return ceil_div(blocks, task.multiprocessors); }
 };
 
 }  // namespace tachy::cuda

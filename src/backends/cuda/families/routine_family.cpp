@@ -8,10 +8,6 @@ namespace {
 
 constexpr int kWarps = 4;
 
-std::vector<Offer> offer(const Task& task) {
-  return std::vector<Offer>(std::holds_alternative<RoutineCall>(task.step.work) ? 1 : 0);
-}
-
 Launch write(const Task& task, const Tiling& /*tiling*/) {
   const auto& call = std::get<RoutineCall>(task.step.work);
   const View& x = call.operands[0];
@@ -20,7 +16,7 @@ Launch write(const Task& task, const Tiling& /*tiling*/) {
   const int64_t width = by_head ? call.sizes.head_dim : columns;
 
   // A warp takes a head or a row; the other two routines are the work of one large block.
-  Launch launch{.threads = 1024, .rows = {task.rows(x.shape)}};
+  Launch launch{.threads = 1024, .rows = {task.rows_of(x.shape)}};
   if (by_head || call.routine == Routine::top_k) {
     launch.grid[0] = ceil_div(element_count(x.shape) / width, kWarps);
     launch.threads = 32 * kWarps;
@@ -47,6 +43,6 @@ Launch write(const Task& task, const Tiling& /*tiling*/) {
 
 }  // namespace
 
-const Family kRoutine{"routine", offer, write};
+const Family kRoutine = make_family<RoutineCall, only_tiling, write>("routine");
 
 }  // namespace tachy::cuda

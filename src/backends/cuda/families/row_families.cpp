@@ -3,8 +3,7 @@
 #include <bit>
 #include <numeric>
 
-#include "backends/cuda/families/family.h"
-#include "backends/cuda/families/matmul_shape.h"
+#include "backends/cuda/families/matmul_task.h"
 #include "backends/cuda/kernels/scale_tiles.cuh"
 #include "backends/cuda/libraries/cublaslt.h"
 
@@ -32,7 +31,7 @@ int64_t piece_of(const Program& program, bool streams = false) {
 }
 
 KernelWriter rows_writer(const Task& task, const Shape& domain, const Pieces& pieces, int64_t count) {
-  Launch launch{.threads = pieces.lanes > kWarp ? pieces.lanes : kThreads, .rows = {task.rows(domain)}};
+  Launch launch{.threads = pieces.lanes > kWarp ? pieces.lanes : kThreads, .rows = {task.rows_of(domain)}};
   launch.grid[0] = ceil_div(row_count(domain) * count, launch.threads / pieces.lanes);
   launch.pointers.resize(std::holds_alternative<Program>(task.step.work) ? 0 : 1);
   KernelWriter writer(task.plan, task.step, std::move(launch));
@@ -76,14 +75,14 @@ int64_t lead_of(const Program& program) {
 }
 
 // Tiling: the lanes that share a piece; if it streams, the columns of a run.
-std::vector<Offer> offer_rows(const Task& task) {
-  const auto* program = std::get_if<Program>(&task.step.work);
+Offers offer_rows(const Task& task) {
+  const auto& program = std::get<Program>(task.step.work);
   // Kernels count rows and columns in an int, and elements in 64 bits.
-  if (!program || std::max(row_count(program->domain), program->domain.back()) > 1 << 30) return {};
-  const bool streams = element_count(program->domain) >= kStreamed;
-  const Pieces pieces{.columns = piece_of(*program, streams), .streamed_run = streams ? streamed_run(*program) : 0};
+  if (std::max(row_count(program.domain), program.domain.back()) > 1 << 30) return {};
+  const bool streams = element_count(program.domain) >= kStreamed;
+  const Pieces pieces{.columns = piece_of(program, streams), .streamed_run = streams ? streamed_run(program) : 0};
   const int64_t runs = ceil_div(pieces.columns, pieces.run());
-  std::vector<Offer> offers;
+  Offers offers;
   for (const int each : pieces.run() >= 16 ? std::vector{32 / pieces.run()} : std::vector{4, 2, 1, 3, 8}) {
     const auto wanted = static_cast<unsigned>(std::min<int64_t>(ceil_div(runs, runs <= kWarp ? 1 : each), 1024));
     const Tiling tiling{static_cast<int>(wanted <= kWarp ? std::bit_ceil(wanted) : round_up(wanted, kWarp)),
@@ -106,17 +105,15 @@ Launch write_rows(const Task& task, const Tiling& tiling) {
 }
 
 // Tiling: the columns of a piece.
-std::vector<Offer> offer_vendor(const Task& task) {
-  const auto* matmul = std::get_if<Matmul>(&task.step.work);
-  if (!matmul || matmul->routing || !matmul->taps.empty()) return {};
-  const MatmulShape shape(*matmul);
-  const bool is_plain = shape.suits_tensor_cores() && !shape.is_packed && !shape.is_integer && shape.block == 0;
+Offers offer_vendor(const MatmulTask& task) {
+  if (task.matmul.routing || task.convolves) return {};
+  const bool is_plain = task.suits_tensor_cores() && !task.is_packed && !task.is_integer && task.block == 0;
   // No kernel of tachy's own multiplies two block formats.
-  const bool suits = matmul->x_scales && matmul->w_scales ? task.architecture().block_scaled
-                                                          : is_plain && task.kernels == Kernels::vendor;
-  if (!suits || matmul->w.shape[0] % 16 != 0) return {};
+  const bool suits = task.matmul.x_scales && task.matmul.w_scales ? task.architecture().block_scaled
+                                                                  : is_plain && task.kernels == Kernels::vendor;
+  if (!suits || task.matmul.w.shape[0] % 16 != 0) return {};
   for (const int piece : {256, 128, 64, 32}) {
-    if (shape.suits_fragments_of(piece)) return {{{piece}}};
+    if (task.suits_fragments_of(piece)) return {{{piece}}};
   }
   return {};
 }
@@ -135,27 +132,22 @@ void add_swizzle(const Task& task, const View& scales, Launch& launch) {
   launch.own_bytes += words * size_of(DType::i32);
 }
 
-Launch write_vendor(const Task& task, const Tiling& tiling) {
-  const MatmulShape shape(std::get<Matmul>(task.step.work));
+Launch write_vendor(const MatmulTask& task, const Tiling& tiling) {
   int64_t aligned = 8;
-  for (const Matmul::Part& part : shape.matmul.parts) {
+  for (const Matmul::Part& part : task.matmul.parts) {
     aligned = std::gcd(aligned, part.epilogue.domain.back());
     for (const int64_t row : part.first_rows) aligned = std::gcd(aligned, row);
   }
-  KernelWriter writer = rows_writer(task, shape.domain(), {tiling[0]}, shape.column_tiles(tiling[0]));
-  writer.set({{"kResults", shape.results}, {"kResultAlign", aligned}});
-  writer.set_strides({{"kResultStride", shape.matmul.w.shape[0]}});
+  KernelWriter writer = rows_writer(task, task.domain(), {tiling[0]}, task.column_tiles(tiling[0]));
+  writer.set({{"kResults", task.results}, {"kResultAlign", aligned}});
+  writer.set_strides({{"kResultStride", task.matmul.w.shape[0]}});
   writer.set_type("Result", DType::bf16);
-  writer.add_parts(shape.matmul);
+  writer.add_parts(task.matmul);
   Launch launch = std::move(writer).finish("rows");
-  launch.vendor = &shape.matmul;
-  launch.own_bytes = products_bytes(shape.matmul);
-  if (shape.matmul.x_scales) add_swizzle(task, *shape.matmul.x_scales, launch);
+  launch.vendor = &task.matmul;
+  launch.own_bytes = products_bytes(task.matmul);
+  if (task.matmul.x_scales) add_swizzle(task, *task.matmul.x_scales, launch);
   return launch;
-}
-
-std::vector<Offer> offer_resize(const Task& task) {
-  return std::vector<Offer>(std::holds_alternative<Resize>(task.step.work) ? 1 : 0);
 }
 
 Launch write_resize(const Task& task, const Tiling& /*tiling*/) {
@@ -182,8 +174,8 @@ Launch write_vendor_epilogue(const Task& task, const Program& epilogue) {
   return std::move(writer).finish("rows");
 }
 
-const Family kRows{"rows", offer_rows, write_rows};
-const Family kMatmulVendor{"cublaslt", offer_vendor, write_vendor};
-const Family kResize{"resize", offer_resize, write_resize};
+const Family kRows = make_family<Program, offer_rows, write_rows>("rows");
+const Family kMatmulVendor = make_family<Matmul, offer_vendor, write_vendor>("cublaslt");
+const Family kResize = make_family<Resize, only_tiling, write_resize>("resize");
 
 }  // namespace tachy::cuda

@@ -22,7 +22,7 @@ TACHY_DEVICE float exp2_rough(float x) {
   return x;
 }
 
-// Across the four lanes that share a row of a tensor core's result.
+// Across a quad, which shares a row of mma.cuh's C.
 TACHY_DEVICE float row_max(float x) {
   x = fmaxf(x, __shfl_xor_sync(~0U, x, 1));
   return fmaxf(x, __shfl_xor_sync(~0U, x, 2));

@@ -1,14 +1,13 @@
 // Fused bf16 attention for any GPU from sm_80 on.
 //
 // Requires: kDim % 8 == 0, and rows aligned to 16 bytes. Heads are padded to a multiple of 16 with zeros.
-// Method:   A warp takes 16 kDown queries through the keys, kKeys at a time, from a ring that cp.async fills. Coded
+// Method:   A warp takes 16 kMTiles queries through the keys, kKeys at a time, from a ring that cp.async fills. Coded
 //           keys are decoded on their way into the ring. If kHoldsQueries, the queries stay in registers.
-// Roles:    kParts warps have the same queries and scores, and some of the values' columns each: a wide head's sums
-//           would not fit one warp's registers. kSplits blocks divide the keys, so that a few queries occupy the GPU.
+// Roles:    kParts warps have the same queries and scores, and some of the values' columns each: a wide head's
+//           accumulators would not fit one warp. kSplits blocks divide the keys, so that a few queries occupy the GPU.
 //           With more than one of either there is no epilogue, and join_splits.cuh follows.
-// Layout:   Scores and sums are `mma`'s results side by side. In lane l, element i is row l / 4 + 8 (i / 2 % 2) of a
-//           tile of 16 queries, and column 8 (i / 4) + 2 (l % 4) + i % 2.
-// Bound:    Shared memory, since every warp reads all keys; with a kDown of 2, the tensor cores.
+// Layout:   Scores and accumulators are mma.cuh's C, with queries as rows.
+// Bound:    Shared memory, since every warp reads all keys; with a kMTiles of 2, the tensor cores.
 // Ordering: With splits, L2 is asked for the first keys before the previous kernel ends.
 #pragma once
 
@@ -20,15 +19,15 @@ namespace tachy::device {
 template <class C, class P>
 class AttentionMma {
   static constexpr int kWarps = C::kThreads / 32 / C::kParts;  // With different queries.
-  static constexpr int kQueries = 16 * C::kDown * kWarps;
+  static constexpr int kQueries = 16 * C::kMTiles * kWarps;
   static constexpr int kSlices = ceil_div(C::kDim, 16);
   static constexpr int kOwnSlices = kSlices / C::kParts;
   static constexpr int kPitch = kSlices * 32 + 16;  // The padding spreads a matrix's rows over all banks.
   static constexpr int kTileBytes = C::kKeys * kPitch;
   using Four = float[4];
   using Scores = float[C::kKeys / 2];
-  using Sums = float[kOwnSlices * 8];
-  using Queries = u32[C::kHoldsQueries ? kSlices : 1][C::kDown][4];
+  using Acc = float[kOwnSlices * 8];
+  using Queries = u32[C::kHoldsQueries ? kSlices : 1][C::kMTiles][4];
 
  public:
   TACHY_DEVICE AttentionMma(const Args& args, u32 shared) : head_{args}, queries_(shared) {
@@ -57,8 +56,8 @@ class AttentionMma {
       TACHY_UNROLL for (int d = 0; d < kSlices; ++d) load_queries(queries[d], d);
     }
 
-    Sums sums[C::kDown] = {};
-    OnlineSoftmax<C> softmax[C::kDown];
+    Acc acc[C::kMTiles] = {};
+    OnlineSoftmax<C> softmax[C::kMTiles];
 #pragma unroll 1
     for (int tile = 0; begin_ + tile * C::kKeys < end_; ++tile) {
       wait_for_copies<C::kStages - 2>();
@@ -66,24 +65,24 @@ class AttentionMma {
       // With one stage to spare, the copies must start at once. Otherwise they would only hold up the first products.
       if (C::kStages == 2) load_keys(tile + 1);
       const int first_key = begin_ + tile * C::kKeys;
-      Scores scores[C::kDown] = {};
+      Scores scores[C::kMTiles] = {};
       score(scores, queries, stage(tile));
       if (C::kStages > 2) load_keys(tile + C::kStages - 1);
-      TACHY_UNROLL for (int m = 0; m < C::kDown; ++m) {
+      TACHY_UNROLL for (int m = 0; m < C::kMTiles; ++m) {
         if constexpr (C::kCap > 0 || C::kBiasScale > 0) adjust(scores[m], own_query(m), first_key);
         if constexpr (C::kWindow > 0) hide_unseen(scores[m], own_query(m), first_key);
         softmax[m].weigh(scores[m], end_ - first_key);
-        if (__any_sync(~0U, softmax[m].decay[0] != 1 || softmax[m].decay[1] != 1)) softmax[m].rescale(sums[m]);
+        if (__any_sync(~0U, softmax[m].decay[0] != 1 || softmax[m].decay[1] != 1)) softmax[m].rescale(acc[m]);
       }
-      mix(sums, scores, stage(tile) + kTileBytes);
+      mix(acc, scores, stage(tile) + kTileBytes);
     }
 
     if (kSame<P, void>) wait_for_copies<0>();  // A split without keys has not waited for its queries.
-    TACHY_UNROLL for (int m = 0; m < C::kDown; ++m) {
+    TACHY_UNROLL for (int m = 0; m < C::kMTiles; ++m) {
       if constexpr (kSame<P, void>) {
-        leave_partial(softmax[m], sums[m], own_query(m));
+        leave_partial(softmax[m], acc[m], own_query(m));
       } else {
-        softmax[m].template finish<P>(head_, own_query(m), sums[m]);
+        softmax[m].template finish<P>(head_, own_query(m), acc[m]);
       }
     }
   }
@@ -91,7 +90,7 @@ class AttentionMma {
  private:
   static TACHY_DEVICE int lane() { return threadIdx.x % 32; }
   static TACHY_DEVICE int first_row() {
-    return (C::kParts > 1 ? threadIdx.x / 32 % kWarps : threadIdx.x / 32) * C::kDown * 16;
+    return (C::kParts > 1 ? threadIdx.x / 32 % kWarps : threadIdx.x / 32) * C::kMTiles * 16;
   }
   static TACHY_DEVICE int first_slice() { return C::kParts > 1 ? threadIdx.x / 32 / kWarps * kOwnSlices : 0; }
   static TACHY_DEVICE int split() { return blockIdx.x % C::kSplits; }
@@ -155,20 +154,20 @@ class AttentionMma {
     commit_copies();
   }
 
-  TACHY_DEVICE void load_queries(u32 (&slice)[C::kDown][4], int d) const {
-    TACHY_UNROLL for (int m = 0; m < C::kDown; ++m) {
+  TACHY_DEVICE void load_queries(u32 (&slice)[C::kMTiles][4], int d) const {
+    TACHY_UNROLL for (int m = 0; m < C::kMTiles; ++m) {
       load_matrices(slice[m], queries_ + (first_row() + m * 16 + lane() % 16) * kPitch + d * 32 + lane() / 16 * 16);
     }
   }
 
-  TACHY_DEVICE void score(Scores (&scores)[C::kDown], Queries& queries, u32 keys) const {
+  TACHY_DEVICE void score(Scores (&scores)[C::kMTiles], Queries& queries, u32 keys) const {
     TACHY_UNROLL for (int d = 0; d < kSlices; ++d) {
-      u32(&a)[C::kDown][4] = queries[C::kHoldsQueries ? d : 0];
+      u32(&a)[C::kMTiles][4] = queries[C::kHoldsQueries ? d : 0];
       if (!C::kHoldsQueries) load_queries(a, d);
       TACHY_UNROLL for (int j = 0; j < C::kKeys; j += 16) {
         u32 b[4];
         load_matrices(b, keys + (j + lane() / 16 * 8 + lane() % 8) * kPitch + d * 32 + lane() / 8 % 2 * 16);
-        TACHY_UNROLL for (int m = 0; m < C::kDown; ++m) {
+        TACHY_UNROLL for (int m = 0; m < C::kMTiles; ++m) {
           mma<bf16>(reinterpret_cast<Four&>(scores[m][j / 2]), a[m], b[0], b[1]);
           mma<bf16>(reinterpret_cast<Four&>(scores[m][j / 2 + 4]), a[m], b[2], b[3]);
         }
@@ -194,28 +193,28 @@ class AttentionMma {
     }
   }
 
-  TACHY_DEVICE void mix(Sums (&sums)[C::kDown], const Scores (&weights)[C::kDown], u32 values) const {
+  TACHY_DEVICE void mix(Acc (&acc)[C::kMTiles], const Scores (&weights)[C::kMTiles], u32 values) const {
     TACHY_UNROLL for (int j = 0; j < C::kKeys; j += 16) {
-      u32 a[C::kDown][4];
-      TACHY_UNROLL for (int m = 0; m < C::kDown; ++m) pack_weights(a[m], weights[m] + j / 2);
+      u32 a[C::kMTiles][4];
+      TACHY_UNROLL for (int m = 0; m < C::kMTiles; ++m) pack_weights(a[m], weights[m] + j / 2);
       TACHY_UNROLL for (int d = 0; d < kOwnSlices; ++d) {
         u32 b[4];
         load_matrices_transposed(b, values + (j + lane() % 16) * kPitch + (first_slice() + d) * 32 + lane() / 16 * 16);
-        TACHY_UNROLL for (int m = 0; m < C::kDown; ++m) {
-          mma<bf16>(reinterpret_cast<Four&>(sums[m][d * 8]), a[m], b[0], b[1]);
-          if (d * 16 + 8 < C::kDim) mma<bf16>(reinterpret_cast<Four&>(sums[m][d * 8 + 4]), a[m], b[2], b[3]);
+        TACHY_UNROLL for (int m = 0; m < C::kMTiles; ++m) {
+          mma<bf16>(reinterpret_cast<Four&>(acc[m][d * 8]), a[m], b[0], b[1]);
+          if (d * 16 + 8 < C::kDim) mma<bf16>(reinterpret_cast<Four&>(acc[m][d * 8 + 4]), a[m], b[2], b[3]);
         }
       }
     }
   }
 
-  TACHY_DEVICE void leave_partial(const OnlineSoftmax<C>& softmax, const Sums& sums, int query) const {
+  TACHY_DEVICE void leave_partial(const OnlineSoftmax<C>& softmax, const Acc& acc, int query) const {
     TACHY_UNROLL for (int row = 0; row < 2; ++row) {
       const float total = row_sum(softmax.total[row]);
       if (query + 8 * row >= head_.queries) continue;
       auto* to = reinterpret_cast<float2*>(partial_result<C>(head_.args, query + 8 * row, split()));
       TACHY_UNROLL for (int i = 0; i < kOwnSlices * 2; ++i) {
-        to[first_slice() * 8 + i * 4 + lane() % 4] = {sums[i * 4 + 2 * row], sums[i * 4 + 2 * row + 1]};
+        to[first_slice() * 8 + i * 4 + lane() % 4] = {acc[i * 4 + 2 * row], acc[i * 4 + 2 * row + 1]};
       }
       if (first_slice() == 0 && lane() % 4 == 0) to[C::kDim / 2] = {softmax.largest[row], total};
     }

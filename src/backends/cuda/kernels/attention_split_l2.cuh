@@ -1,6 +1,6 @@
 // Fused bf16 attention of few queries over many keys, on any GPU from sm_80 on.
 //
-// Pointers: Those of attention.cuh; then the mailbox, which is [blocks][queries of a block][kSlots] letters.
+// Pointers: Those of attention.cuh; then the mailbox, which is [blocks][queries of a block][kSlots] messages.
 // Requires: As key_share.cuh; kSplits <= 32.
 // Bound:    Latency.
 // Method:   Each of kSplits neighbouring blocks takes a share of the keys, and posts its partial results. The queries
@@ -17,7 +17,7 @@ class AttentionSplitL2 {
   using Share = KeyShare<C>;
   using Pairs = typename Share::Pairs;
   static constexpr int kPairs = C::kDim / 64;
-  // A query has a letter of sums for each lane that will merge them, and then one that starts with its largest score
+  // A query has a message of sums for each lane that will merge them, and then one that starts with its largest score
   // and its total weight.
   static constexpr int kSoftmaxSlot = 32;
 
@@ -29,11 +29,11 @@ class AttentionSplitL2 {
     Share share(head_, shared, first_query_, split_);
     share.start();
     if (const int query = C::kThreads - 1 - threadIdx.x; exists(query)) {
-      letter(split_, query, kSoftmaxSlot)
+      message(split_, query, kSoftmaxSlot)
           .post({__float_as_uint(share.largest(query)), __float_as_uint(share.total(query))});
     }
     share.sum_values([&](int query, const Pairs& pairs) {
-      letter(split_, query, threadIdx.x / 32 * 4 + threadIdx.x % 4, exists(query)).post(pairs);
+      message(split_, query, threadIdx.x / 32 * 4 + threadIdx.x % 4, exists(query)).post(pairs);
     });
 #pragma unroll 1
     for (int query = warp_index() * C::kSplits + split_; exists(query); query += Share::kWarps * C::kSplits)
@@ -43,7 +43,7 @@ class AttentionSplitL2 {
  private:
   TACHY_DEVICE bool exists(int query) const { return query < Share::kQueries && first_query_ + query < head_.queries; }
 
-  TACHY_DEVICE Letter<kPairs> letter(int from, int query, int slot, bool exists = true) const {
+  TACHY_DEVICE Message<kPairs> message(int from, int query, int slot, bool exists = true) const {
     const u32 first_block = blockIdx.y * gridDim.x + blockIdx.x - split_;
     Pairs* first = pointer<Pairs>(head_.args, 5) + ((first_block * Share::kQueries + query) * C::kSlots + slot);
     return {first + from * Share::kQueries * C::kSlots, exists};
@@ -52,22 +52,22 @@ class AttentionSplitL2 {
   TACHY_DEVICE void merge(int query) const {
     using F = Fragment<2, kPairs, 32, false>;
     const int lane = threadIdx.x % 32;
-    Pairs letters[C::kSplits + 1];  // Lane l's last one is the softmax of split l.
-    Letter<kPairs>::collect(head_.args, letters, [&](int i) {
-      return i < C::kSplits ? letter(i, query, lane) : letter(lane, query, kSoftmaxSlot, lane < C::kSplits);
+    Pairs messages[C::kSplits + 1];  // Lane l's last one is the softmax of split l.
+    Message<kPairs>::collect(head_.args, messages, [&](int i) {
+      return i < C::kSplits ? message(i, query, lane) : message(lane, query, kSoftmaxSlot, lane < C::kSplits);
     });
-    const float largest = lane < C::kSplits ? __uint_as_float(letters[C::kSplits].at[0]) : kNoScore;
+    const float largest = lane < C::kSplits ? __uint_as_float(messages[C::kSplits].at[0]) : kNoScore;
     float top = largest;
     TACHY_UNROLL for (int gap = 1; gap < C::kSplits; gap *= 2) top = fmaxf(top, __shfl_xor_sync(~0U, top, gap));
     const float own_weight = exp2_rough(largest - top);
-    const float own_total = own_weight * __uint_as_float(letters[C::kSplits].at[1]);
+    const float own_total = own_weight * __uint_as_float(messages[C::kSplits].at[1]);
 
     float result[F::kSize] = {};
     float total = 0;
     TACHY_UNROLL for (int from = 0; from < C::kSplits; ++from) {
       const float weight = __shfl_sync(~0U, own_weight, from);
       total += __shfl_sync(~0U, own_total, from);
-      const auto& sums = reinterpret_cast<const Pack<bf16, F::kSize>&>(letters[from]);
+      const auto& sums = reinterpret_cast<const Pack<bf16, F::kSize>&>(messages[from]);
       TACHY_UNROLL for (int i = 0; i < F::kSize; ++i) result[i] += weight * widen(sums, i);
     }
     TACHY_UNROLL for (float& x : result) x = __fdividef(x, total);

@@ -1,15 +1,15 @@
 // Fused bf16 attention of many queries over one long segment, on Hopper.
 //
-// Pointers: 5 is memory for a block to hand its sums over in, and 6 a flag for each of its warps.
+// Pointers: 5 is memory for a block to hand its accumulators over in, and 6 a flag for each of its warps.
 // Requires: All blocks are resident at once.
 // Bound:    Shared memory, a little before the tensor cores.
 // Roles:    Two warpgroups, the teams, have 64 queries each, and both take every tile from one ring. A tile's softmax
 //           runs while the last tile's values are added, and the teams take turns at the tensor cores.
 // Units:    One is 128 queries of a head for each block of a cluster. Clusters take unit after unit, and the ring
 //           fills for the next while they finish the last.
-// Relay:    So that all end together, clusters divide the keys of the last two waves' units evenly. Each first begins
-//           the unit that the next cluster will end, and hands over its sums, so the bits are those of an undivided
-//           unit.
+// Stream-K: So that all end together, clusters divide the keys of the last two waves' units evenly. Each first begins
+//           the unit that the next cluster will end, and hands over its accumulators, so the bits are those of an
+//           undivided unit.
 #pragma once
 
 #include "key_ring.cuh"
@@ -18,13 +18,13 @@ namespace tachy::device {
 
 template <class C, class P>
 class AttentionStacked {
-  static constexpr int kMultipliers = 256;
+  static constexpr int kConsumers = 256;
   // Named barriers. The first two come one for each team.
   static constexpr int kOwnQueries = 1;
-  static constexpr int kBaton = 3;
+  static constexpr int kPingPong = 3;
   static constexpr int kLastValues = 5;
-  using Ring = KeyRing<C, kMultipliers>;
-  using Sums = typename Ring::Sums;
+  using Ring = KeyRing<C, kConsumers>;
+  using Acc = typename Ring::Acc;
   using Scores = typename Ring::Scores;
   using Weights = typename Ring::Weights;
   using Softmax = OnlineSoftmax<C>;
@@ -41,16 +41,16 @@ class AttentionStacked {
 
   TACHY_DEVICE void run() const {
     if (threadIdx.x < C::kSlots) ring_.init(threadIdx.x);
-    if (threadIdx.x == kMultipliers) {
+    if (threadIdx.x == kConsumers) {
       prefetch_map(args_.maps[0]);
       prefetch_map(args_.maps[1]);
     }
     publish_barriers<(C::kShare > 1)>();
 
-    if (warp_index() >= kMultipliers / 32) {
+    if (warp_index() >= kConsumers / 32) {
       give_up_registers<C::kRegisters, 2>();
       wait_for_previous(args_);
-      if (threadIdx.x == kMultipliers) produce();
+      if (threadIdx.x == kConsumers) produce();
     } else {
       take_registers<C::kRegisters>();
       wait_for_previous(args_);
@@ -119,16 +119,16 @@ class AttentionStacked {
     };
     Job job = after({});
     load_queries(job);
-    if (team == 1) signal_threads<kMultipliers>(kBaton);
+    if (team == 1) signal_threads<kConsumers>(kPingPong);
     int turn = 0;
 #pragma unroll 1
     while (job) {
-      Sums sums;
+      Acc acc;
       Scores scores;
       Weights weights;
       Weights fresh;  // The next ones, while those are in use.
       Softmax softmax;
-      job.begin > 0 ? take_over(softmax, sums) : zero(sums);
+      job.begin > 0 ? take_over(softmax, acc) : zero(acc);
       wait_for_copies<0>();
       publish_shared<128>(kOwnQueries + team);
 
@@ -137,34 +137,34 @@ class AttentionStacked {
       ring_.start_scores(scores, queries, turn);
       ring_.template await<0>(scores, turn);
       bool fits = try_weigh(softmax, fresh, scores, keys, turn);
-      adopt(softmax, weights, sums, fresh, scores, fits);
+      adopt(softmax, weights, acc, fresh, scores, fits);
 #pragma unroll 1
       for (turn += 2; keys > C::kKeys; turn += 2) {
         keys -= C::kKeys;
         ring_.acquire(turn);
-        sync_threads<kMultipliers>(kBaton + team);
+        sync_threads<kConsumers>(kPingPong + team);
         ring_.start_scores(scores, queries, turn);
-        ring_.start_sums(sums, weights, turn - 1);
-        signal_threads<kMultipliers>(kBaton + 1 - team);
+        ring_.start_values(acc, weights, turn - 1);
+        signal_threads<kConsumers>(kPingPong + 1 - team);
         ring_.template await<1>(scores, turn);
         fits = try_weigh(softmax, fresh, scores, keys, turn);
-        ring_.template await<0>(sums, turn - 1);
-        adopt(softmax, weights, sums, fresh, scores, fits);
+        ring_.template await<0>(acc, turn - 1);
+        adopt(softmax, weights, acc, fresh, scores, fits);
       }
       ring_.acquire_values(turn - 1, keys, kLastValues);
-      ring_.start_sums(sums, weights, turn - 1);
+      ring_.start_values(acc, weights, turn - 1);
       const Job next = after(job);
       sync_threads<128>(kOwnQueries + team);
       load_queries(next);
-      ring_.template await<0>(sums, turn - 1);
+      ring_.template await<0>(acc, turn - 1);
       if (job.end < head(job).keys) {
-        hand_over(softmax, sums);
+        hand_over(softmax, acc);
       } else {
-        softmax.template finish<P>(head(job), first_query(job) + threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4, sums);
+        softmax.template finish<P>(head(job), first_query(job) + threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4, acc);
       }
       job = next;
     }
-    if (team == 0) sync_threads<kMultipliers>(kBaton);
+    if (team == 0) sync_threads<kConsumers>(kPingPong);
   }
 
   // Also waits for the tile's values. That branch keeps the assembler from lifting a later wait above the softmax.
@@ -176,7 +176,7 @@ class AttentionStacked {
   }
 
   // Takes the fresh weights if they fit, or else weighs the scores against a new largest.
-  static TACHY_DEVICE void adopt(Softmax& softmax, Weights& weights, Sums& sums, const Weights& fresh, Scores& scores,
+  static TACHY_DEVICE void adopt(Softmax& softmax, Weights& weights, Acc& acc, const Weights& fresh, Scores& scores,
                                  bool fits) {
     // The assembler would merge a plain copy with its source, and then let no two wgmmas overlap.
     TACHY_UNROLL for (int i = 0; i < C::kKeys / 4; ++i) {
@@ -184,38 +184,36 @@ class AttentionStacked {
     }
     if (fits) return;
     softmax.weigh(scores);
-    softmax.rescale(sums);
+    softmax.rescale(acc);
     Ring::pack(weights, scores);
   }
 
-  // What this thread's counterpart in `block` hands over: every kMultipliers-th float4 from here.
+  // What this thread's counterpart in `block` hands over: every kConsumers-th float4 from here.
   TACHY_DEVICE float4* parcel(u32 block) const {
-    return pointer<float4>(args_, 5) + block * (C::kDim / 8 + 1) * kMultipliers + threadIdx.x;
+    return pointer<float4>(args_, 5) + block * (C::kDim / 8 + 1) * kConsumers + threadIdx.x;
   }
-  TACHY_DEVICE Flag flag(u32 block) const {
-    return {pointer<u32>(args_, 6) + (block * kMultipliers + threadIdx.x) / 32};
-  }
+  TACHY_DEVICE Flag flag(u32 block) const { return {pointer<u32>(args_, 6) + (block * kConsumers + threadIdx.x) / 32}; }
 
-  TACHY_DEVICE void hand_over(const Softmax& softmax, const Sums& sums) const {
+  TACHY_DEVICE void hand_over(const Softmax& softmax, const Acc& acc) const {
     float4* to = parcel(blockIdx.x);
     to[0] = {softmax.largest[0], softmax.largest[1], softmax.total[0], softmax.total[1]};
     TACHY_UNROLL for (int i = 0; i < C::kDim / 2; i += 4) {
-      to[(i / 4 + 1) * kMultipliers] = {sums[i], sums[i + 1], sums[i + 2], sums[i + 3]};
+      to[(i / 4 + 1) * kConsumers] = {acc[i], acc[i + 1], acc[i + 2], acc[i + 3]};
     }
     flag(blockIdx.x).raise();
   }
 
-  TACHY_DEVICE void take_over(Softmax& softmax, Sums& sums) const {
+  TACHY_DEVICE void take_over(Softmax& softmax, Acc& acc) const {
     flag(blockIdx.x - C::kShare).lower(args_);
     const float4* from = parcel(blockIdx.x - C::kShare);
     const float4 state = __ldcg(from);
     softmax = {{state.x, state.y}, {state.z, state.w}};
     TACHY_UNROLL for (int i = 0; i < C::kDim / 2; i += 4) {
-      const float4 four = __ldcg(from + (i / 4 + 1) * kMultipliers);
-      sums[i] = four.x;
-      sums[i + 1] = four.y;
-      sums[i + 2] = four.z;
-      sums[i + 3] = four.w;
+      const float4 four = __ldcg(from + (i / 4 + 1) * kConsumers);
+      acc[i] = four.x;
+      acc[i + 1] = four.y;
+      acc[i + 2] = four.z;
+      acc[i + 3] = four.w;
     }
   }
 

@@ -11,9 +11,9 @@ namespace tachy::device {
 
 template <class C, class P>
 class AttentionWgmma {
-  static constexpr int kMultipliers = 128 * C::kTeams;
+  static constexpr int kConsumers = 128 * C::kTeams;
   using Ring = KeyRing<C, 128>;
-  using Sums = typename Ring::Sums;
+  using Acc = typename Ring::Acc;
   using F = Fragment<2, C::kDim / 8, 4, false>;
 
  public:
@@ -29,23 +29,23 @@ class AttentionWgmma {
   TACHY_DEVICE void run() {
     if (blockIdx.x / C::kShare * C::kShare * 64 >= head_.queries) return wait_for_previous(args_);
     if (threadIdx.x < C::kTeams * C::kSlots) ring_of(threadIdx.x / C::kSlots).init(threadIdx.x % C::kSlots);
-    if (threadIdx.x == kMultipliers) {
+    if (threadIdx.x == kConsumers) {
       prefetch_map(args_.maps[0]);
       prefetch_map(args_.maps[1]);
-      posted().init(kMultipliers);
+      posted().init(kConsumers);
     }
     publish_barriers<(C::kShare > 1)>();
 
-    if (const int team = warp_index() - kMultipliers / 32; team >= 0) {
+    if (const int team = warp_index() - kConsumers / 32; team >= 0) {
       give_up_registers<C::kRegisters, C::kTeams>();
       wait_for_previous(args_);
       if (team < C::kTeams && threadIdx.x % 32 == 0) produce(team);
     } else {
       take_registers<C::kRegisters>();
       wait_for_previous(args_);
-      shared_.queries.template load<kMultipliers>(head_, blockIdx.x * 64, threadIdx.x);
+      shared_.queries.template load<kConsumers>(head_, blockIdx.x * 64, threadIdx.x);
       wait_for_copies<0>();
-      publish_shared<kMultipliers>(1);
+      publish_shared<kConsumers>(1);
       consume(warp_index() / 4);
     }
   }
@@ -65,8 +65,8 @@ class AttentionWgmma {
 
   TACHY_DEVICE void consume(int team) const {
     const Ring ring = ring_of(team);
-    Sums sums;
-    zero(sums);
+    Acc acc;
+    zero(acc);
     OnlineSoftmax<C> softmax;
 #pragma unroll 1
     for (int turn = 0; first_key(team, turn) < head_.keys; turn += 2) {
@@ -77,24 +77,24 @@ class AttentionWgmma {
       ring.start_scores(scores, shared_.queries, turn);
       ring.template await<0>(scores, turn);
       softmax.weigh(scores, keys);
-      softmax.rescale(sums);
+      softmax.rescale(acc);
       Ring::pack(weights, scores);
       ring.acquire_values(turn + 1, keys, 2 + team);
-      ring.start_sums(sums, weights, turn + 1);
-      ring.template await<0>(sums, turn + 1);
+      ring.start_values(acc, weights, turn + 1);
+      ring.template await<0>(acc, turn + 1);
     }
     if constexpr (C::kTeams == 1) {
-      softmax.template finish<P>(head_, first_query(), sums);
+      softmax.template finish<P>(head_, first_query(), acc);
     } else {
-      merge(team, softmax, sums);
+      merge(team, softmax, acc);
     }
   }
 
   // Of a thread's two rows, team t finishes row t. It leaves the other in its ring, which is idle now.
-  TACHY_DEVICE void merge(int team, const OnlineSoftmax<C>& softmax, const Sums& sums) const {
+  TACHY_DEVICE void merge(int team, const OnlineSoftmax<C>& softmax, const Acc& acc) const {
     const auto outbox = [&](int of) { return reinterpret_cast<float2*>(shared_.rings[of]) + threadIdx.x % 128; };
     const auto pair = [&](int run, int row) {
-      return row == 0 ? float2{sums[4 * run], sums[4 * run + 1]} : float2{sums[4 * run + 2], sums[4 * run + 3]};
+      return row == 0 ? float2{acc[4 * run], acc[4 * run + 1]} : float2{acc[4 * run + 2], acc[4 * run + 3]};
     };
     const float2 states[2] = {{softmax.largest[0], row_sum(softmax.total[0])},
                               {softmax.largest[1], row_sum(softmax.total[1])}};

@@ -55,13 +55,12 @@ TACHY_DEVICE Either<kFirst, A, B>& either(A& a, B& b) {
   }
 }
 
-// What tensor cores add products of T up in.
+// The type of tensor cores' accumulators for operands of T.
 template <class T>
-using SumOf = Either<kSame<T, i8>, i32, f32>;
+using AccOf = Either<kSame<T, i8>, i32, f32>;
 
 constexpr int ceil_div(int value, int divisor) { return (value + divisor - 1) / divisor; }
 constexpr int least(int a, int b) { return a < b ? a : b; }
-constexpr int most(int a, int b) { return a > b ? a : b; }
 
 // N elements that move in as few instructions as can be.
 template <class T, int N>

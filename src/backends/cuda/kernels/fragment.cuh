@@ -29,7 +29,7 @@ TACHY_DEVICE float gelu_tanh_rough(float x) {
   return fmaf(0.5F * x, tanh, 0.5F * x);
 }
 
-// Off by two units in the last place at most. The exact quotient takes a call, for which live sums would spill.
+// Off by two units in the last place at most. The exact quotient takes a call, for which live accumulators would spill.
 TACHY_DEVICE float divide_rough(float a, float b) {
   asm("div.full.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
   return a;
@@ -81,6 +81,9 @@ enum class Reduction { sum, sum_squares, max_abs };
 
 // `kLanes` neighbouring threads share columns [begin, end) of one row; each holds `kRuns` runs of `kRun` columns. More
 // than 32 lanes are a whole block. Unless `kRagged`, they cover the columns exactly. All lanes make every call.
+//
+// Value i of lane l is column begin + (i / kRun * kLanes + l) kRun + i % kRun. So a row of mma.cuh's C is a
+// Fragment<2, n, 4>.
 template <int kRunLength, int kRuns, int kLanes, bool kRagged>
 struct Fragment {
   static constexpr int kRun = kRunLength;

@@ -1,4 +1,4 @@
-// A warp holds a head in registers. The first five rounds of butterflies cross its lanes, and the others stay in them.
+// A warp holds a head in registers: x[i] of lane l is column 32 i + l. So only five rounds of butterflies cross lanes.
 #pragma once
 
 #include "warp_row.cuh"

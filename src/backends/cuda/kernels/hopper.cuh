@@ -5,7 +5,8 @@
 
 namespace tachy::device {
 
-// An operand's tile has rows of this many bytes, swizzled, and starts at a multiple of 1024.
+// An operand's tile has rows of this many bytes, and starts at a multiple of 1024. It is swizzled: a row's 16-byte
+// piece p lies at p ^ row % 8.
 inline constexpr int kRowBytes = 128;
 
 TACHY_DEVICE u32 cluster_rank() {
@@ -163,10 +164,10 @@ TACHY_DEVICE void load_tile(u32 to, Barrier arrived, Box from, u16 blocks) {
       : "memory");
 }
 
-// A tensor core gives each of four lanes two neighbouring results in turn. These boxes have their rows in such an order
-// that, as the second operand, they give each lane kRun neighbours instead. They start at multiples of 4 kRun rows.
+// In each group of 4 kRun rows, row 8 p + 2 q + e of the tile is row kRun q + 2 p + e of the box. As wgmma's b, it thus
+// leaves each lane kRun neighbouring columns instead of two.
 template <int kRun>
-TACHY_DEVICE void load_dealt_tile(u32 to, Barrier arrived, Box from) {
+TACHY_DEVICE void load_permuted_tile(u32 to, Barrier arrived, Box from) {
   asm volatile(
       "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
       " [%0], [%1, {%2, 0, 0, 0, %3}], [%4];" ::"r"(to),
@@ -175,7 +176,7 @@ TACHY_DEVICE void load_dealt_tile(u32 to, Barrier arrived, Box from) {
 }
 
 template <int kRun>
-TACHY_DEVICE void load_dealt_tile(u32 to, Barrier arrived, Box from, u16 blocks) {
+TACHY_DEVICE void load_permuted_tile(u32 to, Barrier arrived, Box from, u16 blocks) {
   asm volatile(
       "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
       " [%0], [%1, {%2, 0, 0, 0, %3}], [%4], %5;" ::"r"(to),
@@ -184,7 +185,7 @@ TACHY_DEVICE void load_dealt_tile(u32 to, Barrier arrived, Box from, u16 blocks)
 }
 
 // Describes a tile to wgmma: 128-byte swizzle, and 1024 bytes from one group of eight rows to the next. A transposed
-// operand goes on in further tiles, `next_tile` bytes apart.
+// operand goes on in further tiles, `next_tile` bytes apart. Adding n moves it on by 16 n bytes.
 TACHY_DEVICE u64 describe_tile(u32 address, u32 next_tile = 16) {
   return u64{1} << 62 | u64{1024 / 16} << 32 | u64{next_tile / 16} << 16 | (address & 0x3FFFF) >> 4;
 }
@@ -211,9 +212,9 @@ TACHY_DEVICE void take_registers() {
   if constexpr (kRegisters > 0) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
 }
 
-// The host writes out `wgmma(sums, a, b, accumulate)`, whose operand list depends on the width:
-// sums[64, width] (+)= a[64, 32 bytes] b[width, 32 bytes]^T. Warp w holds rows 16 w to 16 w + 15, laid out as by `mma`.
-// `wgmma_transposed(sums, a, b)` adds a[64, 16] b[16, width], with `a` in registers as for `mma`.
+// The host writes out `wgmma(acc, a, b, accumulate)`, whose operand list depends on the width:
+// acc[64, width] (+)= a[64, 32 bytes] b[width, 32 bytes]^T. Warp w holds rows 16 w to 16 w + 15, as mma.cuh's C.
+// `wgmma_transposed(acc, a, b)` adds a[64, 16] b[16, width], with those rows of `a` in registers as mma.cuh's A.
 TACHY_DEVICE void begin_wgmmas() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 TACHY_DEVICE void commit_wgmmas() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
@@ -225,19 +226,19 @@ TACHY_DEVICE void wait_for_wgmmas() {
 // `= {}` or a range-based loop would leave a long array in local memory until the assembler has looked at it, which
 // then lets no two wgmmas overlap.
 template <int N>
-TACHY_DEVICE void zero(float (&sums)[N]) {
-  TACHY_UNROLL for (int i = 0; i < N; ++i) sums[i] = 0;
+TACHY_DEVICE void zero(float (&acc)[N]) {
+  TACHY_UNROLL for (int i = 0; i < N; ++i) acc[i] = 0;
 }
 
 // Stops the compiler from moving uses of these registers across the wgmmas that write them behind its back.
 template <int N>
-TACHY_DEVICE void pin(float (&sums)[N]) {
-  TACHY_UNROLL for (int i = 0; i < N; ++i) asm volatile("" : "+f"(sums[i])::"memory");
+TACHY_DEVICE void pin(float (&acc)[N]) {
+  TACHY_UNROLL for (int i = 0; i < N; ++i) asm volatile("" : "+f"(acc[i])::"memory");
 }
 
 template <int N>
-TACHY_DEVICE void pin(int (&sums)[N]) {
-  TACHY_UNROLL for (int i = 0; i < N; ++i) asm volatile("" : "+r"(sums[i])::"memory");
+TACHY_DEVICE void pin(int (&acc)[N]) {
+  TACHY_UNROLL for (int i = 0; i < N; ++i) asm volatile("" : "+r"(acc[i])::"memory");
 }
 
 }  // namespace tachy::device

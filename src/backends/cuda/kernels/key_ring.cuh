@@ -2,6 +2,7 @@
 //
 // Maps:     keys, values.
 // Requires: kDim % 8 == 0, and rows aligned to 16 bytes.
+// Layout:   Tiles are swizzled as in hopper.cuh. Scores and Acc are mma.cuh's C, and Weights its A.
 // Turns:    They count the loads into a ring of kSlots: a tile of kKeys keys, its values, the next keys...
 // Clusters: kShare blocks load a part of every tile each, for all.
 #pragma once
@@ -48,7 +49,7 @@ class KeyRing {
     u64 full[C::kSlots];
     u64 empty[C::kSlots];
   };
-  using Sums = float[C::kDim / 2];
+  using Acc = float[C::kDim / 2];
   using Scores = float[C::kKeys / 2];
   using Weights = u32[C::kKeys / 16][4];
 
@@ -106,11 +107,11 @@ class KeyRing {
     TACHY_UNROLL for (int j = 0; j < C::kKeys / 16; ++j) pack_weights(weights[j], scores + j * 8);
   }
 
-  TACHY_DEVICE void start_sums(Sums& sums, const Weights& weights, int turn) const {
-    pin(sums);
+  TACHY_DEVICE void start_values(Acc& acc, const Weights& weights, int turn) const {
+    pin(acc);
     begin_wgmmas();
     TACHY_UNROLL for (int j = 0; j < C::kKeys / 16; ++j) {
-      wgmma_transposed(sums, weights[j], describe_tile(slot(turn), kBoxBytes) + j * kRowBytes);
+      wgmma_transposed(acc, weights[j], describe_tile(slot(turn), kBoxBytes) + j * kRowBytes);
     }
     commit_wgmmas();
   }

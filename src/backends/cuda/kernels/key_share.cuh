@@ -3,6 +3,7 @@
 // Requires: kDim is 128 or 256; kKeys % 16 == 0, kKeys <= 128, and kSplits * kKeys covers all keys.
 // Method:   A block of eight warps takes 16 kTiles queries and kKeys keys. For the scores a warp holds 16 keys in
 //           registers; for the values it takes an eighth of the head.
+// Layout:   Scores and accumulators are mma.cuh's C, with queries as rows.
 // Ordering: The first of two segments loads before the previous kernel ends.
 #pragma once
 
@@ -62,7 +63,7 @@ class KeyShare {
   template <class Take>
   TACHY_DEVICE void sum_values(Take take) const {
     constexpr int kPairs = C::kDim / 64;
-    float sums[C::kTiles][kPairs][4] = {};
+    float acc[C::kTiles][kPairs][4] = {};
     TACHY_UNROLL for (int j = 0; j < C::kKeys; j += 16) {
       u32 weights[C::kTiles][4];
       TACHY_UNROLL for (int m = 0; m < C::kTiles; ++m) {
@@ -73,15 +74,15 @@ class KeyShare {
         load_matrices_transposed(values,
                                  shared_address(&shared_.values[j + lane_ % 16][(n + lane_ / 16) * 64 + warp_ * 8]));
         TACHY_UNROLL for (int m = 0; m < C::kTiles; ++m) {
-          mma<bf16>(sums[m][n], weights[m], values[0], values[1]);
-          mma<bf16>(sums[m][n + 1], weights[m], values[2], values[3]);
+          mma<bf16>(acc[m][n], weights[m], values[0], values[1]);
+          mma<bf16>(acc[m][n + 1], weights[m], values[2], values[3]);
         }
       }
     }
     TACHY_UNROLL for (int row = 0; row < 2 * C::kTiles; ++row) {
       Pairs pairs;
       TACHY_UNROLL for (int n = 0; n < kPairs; ++n) {
-        pairs.at[n] = pair_to_bf16(sums[row / 2][n][row % 2 * 2], sums[row / 2][n][row % 2 * 2 + 1]);
+        pairs.at[n] = pair_to_bf16(acc[row / 2][n][row % 2 * 2], acc[row / 2][n][row % 2 * 2 + 1]);
       }
       take(row * 8 + lane_ / 4, pairs);
     }
@@ -122,7 +123,7 @@ class KeyShare {
   TACHY_DEVICE void weigh() {
     float scores[C::kTiles][2][4] = {};
     if (has_keys()) {
-      // The order of the terms of a product is free, so both operands take the columns as they lie in a lane.
+      // K is permuted (see mma.cuh): both operands take the columns as they lie in a lane.
       float odd[C::kTiles][2][4] = {};
       TACHY_UNROLL for (int chunk = 0; chunk < kChunks; ++chunk) {
         TACHY_UNROLL for (int m = 0; m < C::kTiles; ++m) {

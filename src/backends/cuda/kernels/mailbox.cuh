@@ -1,9 +1,9 @@
 // How blocks that share no cluster pass partial results: through global memory that is zero between kernels.
 //
-// No word of a letter is zero, so its reader polls the letter itself. That is one trip through L2, where data, a fence
-// and a flag would be three. Each letter has one reader, which puts the zeros back.
+// No word of a message is zero, so its reader polls the message itself. That is one trip through L2, where data, a
+// fence and a flag would be three. Each message has one reader, which puts the zeros back.
 //
-// Requires: Blocks that exchange letters are neighbours in the grid, and few enough for the GPU to hold them together.
+// Requires: Blocks that exchange messages are neighbours in the grid, and few enough for the GPU to hold them together.
 #pragma once
 
 #include "common.cuh"
@@ -11,7 +11,7 @@
 namespace tachy::device {
 
 template <int kWords>
-struct Letter {
+struct Message {
   static_assert(kWords == 2 || kWords == 4);
   using Words = Pack<u32, kWords>;
 
@@ -24,12 +24,12 @@ struct Letter {
     write(words);
   }
 
-  // Waits for `letter(0)` to `letter(kCount - 1)`.
-  template <int kCount, class LetterAt>
-  static TACHY_DEVICE void collect(const Args& args, Words (&contents)[kCount], LetterAt letter) {
+  // Waits for `message(0)` to `message(kCount - 1)`.
+  template <int kCount, class MessageAt>
+  static TACHY_DEVICE void collect(const Args& args, Words (&contents)[kCount], MessageAt message) {
     TACHY_UNROLL for (int i = 0; i < kCount * kWords; ++i) contents[i / kWords].at[i % kWords] = ~0U;
     wait_until(args, [&] {
-      TACHY_UNROLL for (int i = 0; i < kCount; ++i) letter(i).read(contents[i]);
+      TACHY_UNROLL for (int i = 0; i < kCount; ++i) message(i).read(contents[i]);
       u32 smallest[kWords];
       TACHY_UNROLL for (int i = 0; i < kCount * kWords; ++i) {
         const u32 word = contents[i / kWords].at[i % kWords];
@@ -38,12 +38,12 @@ struct Letter {
       return min(min(smallest[0], smallest[1]), min(smallest[kWords - 2], smallest[kWords - 1])) != 0;
     });
     TACHY_UNROLL for (int i = 0; i < kCount; ++i) {
-      letter(i).write({});
+      message(i).write({});
       TACHY_UNROLL for (u32& word : contents[i].at) word = ~word;
     }
   }
 
-  // These two are predicated, since a branch for each letter would put their latencies one after another.
+  // These two are predicated, since a branch for each message would put their latencies one after another.
   TACHY_DEVICE void write(const Words& words) const {
     if constexpr (kWords == 4) {
       asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.relaxed.gpu.global.v4.u32 [%1], {%2, %3, %4, %5}; }"

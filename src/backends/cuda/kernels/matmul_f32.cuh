@@ -2,8 +2,8 @@
 // the set-up's products and the thin matrices at a sampler's ends.
 //
 // Pointers: x, w, x's scales if kBlock.
-// Method:   A block takes kRows rows and one tile of weight rows. kLanes lanes stride along the depth of four weight
-//           rows at a time, then add up their sums by shuffles.
+// Method:   A block takes kRows rows and one tile of weight rows. kLanes lanes stride along K in four weight rows at a
+//           time, then add up by shuffles.
 // Bound:    L1 bandwidth, at about a fifth of the float32 peak.
 #pragma once
 
@@ -38,10 +38,10 @@ TACHY_DEVICE void matmul_f32(const Args& args) {
       const int column = begin + j % C::kOutputs;
       const W* weights = pointer<const W>(args, 1) +
                          (own.shift() + (j < C::kOutputs ? Part::kFirstRow : Part::kSecondRow)) * C::kWStride;
-      float sums[C::kRows][kAtOnce] = {};
+      float acc[C::kRows][kAtOnce] = {};
 #pragma unroll C::kUnroll
-      for (int k = lane * C::kRun; k < (column < Part::kWidth ? C::kTaps * C::kDepth : 0); k += C::kLanes * C::kRun) {
-        const int tap = C::kConvolves ? k / C::kDepth : 0;
+      for (int k = lane * C::kRun; k < (column < Part::kWidth ? C::kTaps * C::kK : 0); k += C::kLanes * C::kRun) {
+        const int tap = C::kConvolves ? k / C::kK : 0;
         const int top = first_row + C::tap(tap);
         Pack<W, C::kRun> w[kAtOnce];
         TACHY_UNROLL for (int n = 0; n < kAtOnce; ++n) {
@@ -51,17 +51,17 @@ TACHY_DEVICE void matmul_f32(const Args& args) {
         TACHY_UNROLL for (int m = 0; m < C::kRows; ++m) {
           if (!is_read<C>(top + m, rows)) continue;
           const int row = min(top + m, rows - 1);
-          const X* from = pointer<const X>(args, 0) + row * C::kXStride + (k - tap * C::kDepth);
+          const X* from = pointer<const X>(args, 0) + row * C::kXStride + (k - tap * C::kK);
           const auto x = *reinterpret_cast<const Pack<X, C::kRun>*>(from);
           float scale = 1;
           if constexpr (C::kBlock > 0) scale = pointer<const float>(args, 2)[row * C::kScaleStride + k / C::kBlock];
           TACHY_UNROLL for (int i = 0; i < C::kRun; ++i) {
-            TACHY_UNROLL for (int n = 0; n < kAtOnce; ++n) sums[m][n] += widen(x.at[i]) * scale * widen(w[n].at[i]);
+            TACHY_UNROLL for (int n = 0; n < kAtOnce; ++n) acc[m][n] += widen(x.at[i]) * scale * widen(w[n].at[i]);
           }
         }
       }
       TACHY_UNROLL for (int i = 0; i < C::kRows * kAtOnce; ++i) {
-        float sum = sums[i / kAtOnce][i % kAtOnce];
+        float sum = acc[i / kAtOnce][i % kAtOnce];
         TACHY_UNROLL for (int gap = C::kLanes / 2; gap > 0; gap /= 2) sum += __shfl_xor_sync(~0U, sum, gap);
         if (lane == 0) tile[i / kAtOnce][j + i % kAtOnce] = sum;
       }

@@ -5,9 +5,10 @@
 //           divides the runs of a batch.
 // Bound:    Latency. The weights are in shared memory before the previous kernel ends, so what is left is one load of
 //           x, the products, one hop across the cluster and one store.
-// Method:   64 weight rows (or 32 of each matrix of a pair) are wgmma's tall operand, so x pads to a multiple of 8 rows
-//           instead of 64. A cluster of kSplits blocks divides the depth, which divides what each must load of x; pairs
-//           of x's rows are dealt out to the blocks, which add up the partial sums in a fixed order and finish them.
+// Method:   64 weight rows (or 32 of each matrix of a pair) are wgmma's a, so x pads to a multiple of 8 rows instead of
+//           64. A cluster of kSplits blocks splits K, which divides what each must load of x; pairs of x's rows are
+//           dealt out to the blocks, which add up the partial sums in a fixed order and finish them.
+// Layout:   hopper.cuh's, with weight rows as the accumulators' rows, and x's rows as their columns.
 // Roles:    kTiles * kTeams warpgroups multiply; the kTeams that share a tile take batches of kBatch steps in turn.
 //           One more warp fills the ring.
 #pragma once
@@ -22,7 +23,7 @@ template <class C, class P>
 class MatmulFewRows {
   static constexpr int kOutputs = 64 / C::kResults;
   static constexpr int kPadded = ceil_div(C::kRows, 8) * 8;
-  static constexpr int kMultipliers = 128 * C::kTiles * C::kTeams;
+  static constexpr int kConsumers = 128 * C::kTiles * C::kTeams;
   static constexpr int kTileBytes = 64 * kRowBytes;
   static constexpr int kStageBytes = C::kTiles * kTileBytes + kPadded * kRowBytes;
   static constexpr int kPairs = ceil_div(C::kRows, 2);
@@ -31,8 +32,8 @@ class MatmulFewRows {
   // A run of products has one scale.
   static constexpr int kRun = C::kBlock > 0 ? least(C::kBlock, kRowBytes) : kRowBytes;
   static constexpr int kRuns = C::kSteps * kRowBytes / kRun;
-  using Products = SumOf<typename C::X>[kPadded / 2];
-  using Sums = Either<(C::kBlock > 0), float[kPadded / 2], Products>;
+  using Products = AccOf<typename C::X>[kPadded / 2];
+  using Acc = Either<(C::kBlock > 0), float[kPadded / 2], Products>;
 
  public:
   struct Shared {
@@ -55,15 +56,15 @@ class MatmulFewRows {
       full_[threadIdx.x].init(1);
       empty_[threadIdx.x].init(4 * C::kTiles);
     }
-    if (threadIdx.x == kMultipliers) {
+    if (threadIdx.x == kConsumers) {
       prefetch_map(args_.maps[0]);
       prefetch_map(args_.maps[1]);
       delivered_.init(1);
     }
     publish_barriers<(C::kSplits > 1)>();
 
-    if (warp_index() == kMultipliers / 32) {
-      if (threadIdx.x == kMultipliers) produce();
+    if (warp_index() == kConsumers / 32) {
+      if (threadIdx.x == kConsumers) produce();
       return;
     }
     const int tile = warp_index() / 4 % C::kTiles;
@@ -109,41 +110,41 @@ class MatmulFewRows {
   // Starts loading this thread's share of the scales; calling the result publishes them.
   TACHY_DEVICE auto load_scales() const {
     constexpr int kCount = kRuns * kPadded;
-    Pack<float, 1> scales[ceil_div(kCount, kMultipliers)];
-    TACHY_UNROLL for (int i = 0; i < ceil_div(kCount, kMultipliers); ++i) {
-      const int at = i * kMultipliers + threadIdx.x;
-      const int block = min((split_ * kRuns + at % kRuns) * kRun, C::kDepth - 1) / C::kBlock;
+    Pack<float, 1> scales[ceil_div(kCount, kConsumers)];
+    TACHY_UNROLL for (int i = 0; i < ceil_div(kCount, kConsumers); ++i) {
+      const int at = i * kConsumers + threadIdx.x;
+      const int block = min((split_ * kRuns + at % kRuns) * kRun, C::kK - 1) / C::kBlock;
       scales[i].at[0] =
           pointer<const float>(args_, 2)[(own_.first + min(at / kRuns, C::kRows - 1)) * C::kScaleStride + block];
     }
     return [=, &table = shared_.scales] {
-      TACHY_UNROLL for (int i = 0; i < ceil_div(kCount, kMultipliers); ++i) {
-        const int at = i * kMultipliers + threadIdx.x;
+      TACHY_UNROLL for (int i = 0; i < ceil_div(kCount, kConsumers); ++i) {
+        const int at = i * kConsumers + threadIdx.x;
         if (at < kCount) table[at % kRuns][at / kRuns] = scales[i].at[0];
       }
-      sync_threads<kMultipliers>(1);
+      sync_threads<kConsumers>(1);
     };
   }
 
-  TACHY_DEVICE void multiply(Sums& sums, int tile, int team) const {
+  TACHY_DEVICE void multiply(Acc& acc, int tile, int team) const {
     constexpr int kBatchBytes = C::kBatch * kRowBytes;
     constexpr int kGroupBytes = C::kBlock > 0 ? C::kRunsAtOnce * kRun : kBatchBytes;
     for (int first = team * C::kBatch; first < C::kSteps; first += C::kTeams * C::kBatch) {
       TACHY_UNROLL for (int group = 0; group < kBatchBytes; group += kGroupBytes) {
         Products runs[kGroupBytes / kRun];
-        pin(sums);
+        pin(acc);
         TACHY_UNROLL for (int byte = group; byte < group + kGroupBytes; byte += 32) {
           const int step = first + byte / kRowBytes;
           if (byte % kRowBytes == 0) full_[step % C::kStages].wait(args_, step / C::kStages);
           if (byte == group || byte % kRowBytes == 0) begin_wgmmas();
-          wgmma(either<(C::kBlock > 0)>(runs[(byte - group) / kRun], sums),
+          wgmma(either<(C::kBlock > 0)>(runs[(byte - group) / kRun], acc),
                 describe_tile(stage(step) + tile * kTileBytes) + byte % kRowBytes / 16,
                 describe_tile(stage(step) + C::kTiles * kTileBytes) + byte % kRowBytes / 16,
                 C::kBlock == 0 || byte % kRun != 0);
           if (byte + 32 == group + kGroupBytes || (byte + 32) % kRowBytes == 0) commit_wgmmas();
         }
         wait_for_wgmmas<0>();
-        pin(sums);
+        pin(acc);
         if (C::kStages < C::kSteps && group + kGroupBytes == kBatchBytes && threadIdx.x % 32 < C::kBatch) {
           empty_[(first + threadIdx.x % 32) % C::kStages].arrive();
         }
@@ -152,27 +153,27 @@ class MatmulFewRows {
           const float* scales = shared_.scales[(first * kRowBytes + group) / kRun + run] + threadIdx.x % 4 * 2;
           TACHY_UNROLL for (int i = 0; i < kPadded / 2; i += 4) {
             const auto pair = *reinterpret_cast<const Pack<float, 2>*>(scales + i * 2);
-            TACHY_UNROLL for (int j = 0; j < 4; ++j) sums[i + j] += widen(runs[run][i + j]) * pair.at[j % 2];
+            TACHY_UNROLL for (int j = 0; j < 4; ++j) acc[i + j] += widen(runs[run][i + j]) * pair.at[j % 2];
           }
         }
       }
     }
   }
 
-  TACHY_DEVICE void deliver(const Sums& sums, int tile, int team) const {
+  TACHY_DEVICE void deliver(const Acc& acc, int tile, int team) const {
     TACHY_UNROLL for (int i = 0; i < kPadded / 2; i += 4) {
       const int pair = i + threadIdx.x % 4;
       if (pair >= kPairs) continue;
       float4& to = shared_.inbox[tile][split_ * C::kTeams + team][pair / C::kSplits]
                                 [slot(pair / C::kSplits, threadIdx.x % 128 / 4)];
-      const float4 four{widen(sums[i]), widen(sums[i + 1]), widen(sums[i + 2]), widen(sums[i + 3])};
+      const float4 four{widen(acc[i]), widen(acc[i + 1]), widen(acc[i + 2]), widen(acc[i + 3])};
       if (C::kSplits > 1 && pair % C::kSplits != split_) {
         send(pair % C::kSplits, shared_address(&to), delivered_, four.x, four.y, four.z, four.w);
       } else {
         to = four;
       }
     }
-    sync_threads<kMultipliers>(1);
+    sync_threads<kConsumers>(1);
     if (C::kSplits > 1) delivered_.wait(args_, 0);
   }
 
@@ -195,9 +196,9 @@ class MatmulFewRows {
       epilogue.load_values(args_);
     }
 
-    Sums sums = {};
-    multiply(sums, tile, team);
-    deliver(sums, tile, team);
+    Acc acc = {};
+    multiply(acc, tile, team);
+    deliver(acc, tile, team);
     epilogue.template apply<C::kResults>(args_, [&](int i, int j) {
       float total = 0;
       TACHY_UNROLL for (int source = 0; source < kSources; ++source) {

@@ -5,7 +5,7 @@
 // Bound:    With many rows, the tensor cores. With few, memory or latency: a block's weights are then in shared
 //           memory before the previous kernel ends.
 // Roles:    All warps fill a ring of kStages by cp.async, and multiply from it as warp_product.cuh says. kTeams sets of
-//           warps divide each step of K, and kSplits neighbouring blocks divide the steps.
+//           warps divide each step of K, and kSplits neighbouring blocks divide the steps (split-K).
 // Epilogue: The accumulators pass through the idle ring, in kRounds rounds. The tile's rows are dealt out to the
 //           splits, which post each other their partial sums and add them up in a fixed order. If kEarly there are
 //           registers to load the epilogue's operands before the products.
@@ -26,10 +26,10 @@ class MatmulMma {
   static constexpr bool kRefills = kSteps > C::kStages;
   static constexpr int kAhead = kRefills ? C::kStages - 1 : kSteps;
   // A round takes so many groups of eight rows from each warp.
-  static constexpr int kRoundAcross = ceil_div(Product::kAcross, C::kRounds);
-  static constexpr int kRoundRows = C::kWarpsX * kRoundAcross * 8;
+  static constexpr int kRoundNTiles = ceil_div(Product::kNTiles, C::kRounds);
+  static constexpr int kRoundRows = C::kWarpsX * kRoundNTiles * 8;
   static constexpr int kOwnRows = ceil_div(kRoundRows, C::kSplits);
-  static constexpr int kQuads = Stage::kWeightRows / 4;  // A letter holds four sums.
+  static constexpr int kQuads = Stage::kWeightRows / 4;  // A message holds four floats.
   static constexpr int kOthers = C::kSplits - 1;
 
   template <class Part>
@@ -56,7 +56,7 @@ class MatmulMma {
         start_x(source);
         epilogue.load_values(args_);
         multiply(product, source);
-        leave_sums(product, 0);
+        stage_acc(product, 0);
         finish(epilogue);
       });
     } else {
@@ -65,7 +65,7 @@ class MatmulMma {
       multiply(product, source);
       visit([&]<class Part>(Part, int begin) {
         TACHY_UNROLL for (int round = 0; round < C::kRounds; ++round) {
-          leave_sums(product, round);
+          stage_acc(product, round);
           Epilogue<Part> epilogue = epilogue_of<Part>(begin, round);
           epilogue.load_constants(args_);
           epilogue.load_values(args_);
@@ -101,9 +101,9 @@ class MatmulMma {
 
   // The result's row that staged row i of a round stands for; `rows_` or more if there is none.
   TACHY_DEVICE int row_of(int i, int round = 0) const {
-    const int in_warp = round * kRoundAcross * 8 + i % (kRoundAcross * 8);
-    const bool exists = i < kRoundRows && in_warp < Product::kAcross * 8;
-    return exists ? own_.first + i / (kRoundAcross * 8) * Product::kAcross * 8 + in_warp : rows_;
+    const int in_warp = round * kRoundNTiles * 8 + i % (kRoundNTiles * 8);
+    const bool exists = i < kRoundRows && in_warp < Product::kNTiles * 8;
+    return exists ? own_.first + i / (kRoundNTiles * 8) * Product::kNTiles * 8 + in_warp : rows_;
   }
 
   template <class Part>
@@ -135,15 +135,15 @@ class MatmulMma {
     wait_for_copies<0>();
   }
 
-  TACHY_DEVICE void leave_sums(const Product& product, int round) const {
+  TACHY_DEVICE void stage_acc(const Product& product, int round) const {
     __syncthreads();
-    const int first_row = Product::row_group() * kRoundAcross * 8 + threadIdx.x % 4 * 2;
+    const int first_row = Product::row_group() * kRoundNTiles * 8 + threadIdx.x % 4 * 2;
     const int first_column = Product::first_weight_row() + threadIdx.x % 32 / 4;
-    TACHY_UNROLL for (int n = 0; n < kRoundAcross; ++n) {
-      if (round * kRoundAcross + n >= Product::kAcross) break;
-      TACHY_UNROLL for (int i = 0; i < Product::kDown * 4; ++i) {
+    TACHY_UNROLL for (int n = 0; n < kRoundNTiles; ++n) {
+      if (round * kRoundNTiles + n >= Product::kNTiles) break;
+      TACHY_UNROLL for (int i = 0; i < Product::kMTiles * 4; ++i) {
         staged_[Product::team()][first_row + n * 8 + i % 2][first_column + i / 2 * 8] =
-            product.sum(i / 4, round * kRoundAcross + n, i % 4);
+            product.sum(i / 4, round * kRoundNTiles + n, i % 4);
       }
     }
   }
@@ -152,8 +152,8 @@ class MatmulMma {
   TACHY_DEVICE void finish(Finisher& epilogue) const {
     __syncthreads();
     if constexpr (C::kSplits > 1) {
-      post_sums();
-      collect_sums();
+      post_partials();
+      collect_partials();
       __syncthreads();
     }
     epilogue.template apply<C::kResults>(args_, [&](int i, int j) {
@@ -165,7 +165,7 @@ class MatmulMma {
   }
 
   // Four neighbouring sums of a staged row, added up over the teams.
-  TACHY_DEVICE Pack<u32, 4> own_sums(int i, int quad) const {
+  TACHY_DEVICE Pack<u32, 4> own_partials(int i, int quad) const {
     Pack<float, 4> total = reinterpret_cast<const Pack<float, 4>*>(staged_[0][i])[quad];
     TACHY_UNROLL for (int team = 1; team < C::kTeams; ++team) {
       const Pack<float, 4> more = reinterpret_cast<const Pack<float, 4>*>(staged_[team][i])[quad];
@@ -174,7 +174,7 @@ class MatmulMma {
     return reinterpret_cast<Pack<u32, 4>&>(total);
   }
 
-  // The mailbox is [tiles][kRoundRows][the splits but the row's own][kQuads] letters. This is the first split's.
+  // The mailbox is [tiles][kRoundRows][the splits but the row's own][kQuads] messages. This is the first split's.
   TACHY_DEVICE Pack<u32, 4>* slots(int i, int quad) const {
     return pointer<Pack<u32, 4>>(args_, C::kMailboxAt) + (tile_number() * kRoundRows * kOthers * kQuads + quad) +
            i * kOthers * kQuads;
@@ -182,21 +182,21 @@ class MatmulMma {
 
   TACHY_DEVICE bool is_true_row(int i) const { return i < min(kRoundRows, rows_ - own_.first); }
 
-  TACHY_DEVICE void post_sums() const {
+  TACHY_DEVICE void post_partials() const {
     const int quad = threadIdx.x % kQuads;
 #pragma unroll 8
     for (int first = 0; first < kRoundRows; first += C::kThreads / kQuads) {
       const u32 i = first + threadIdx.x / kQuads;
       const int owner = i % C::kSplits;
-      const Letter<4> letter{slots(i, quad) + (split() - (split() > owner)) * kQuads,
-                             is_true_row(i) && owner != split()};
-      // Without a letter it reads a row of another split, which no thread of this block writes any more.
-      letter.post(own_sums(letter.exists ? i : (split() + 1) % C::kSplits, quad));
+      const Message<4> message{slots(i, quad) + (split() - (split() > owner)) * kQuads,
+                               is_true_row(i) && owner != split()};
+      // Without a message it reads a row of another split, which no thread of this block writes any more.
+      message.post(own_partials(message.exists ? i : (split() + 1) % C::kSplits, quad));
     }
   }
 
   // Leaves the totals of this split's rows in place of the first team's sums.
-  TACHY_DEVICE void collect_sums() const {
+  TACHY_DEVICE void collect_partials() const {
     constexpr int kPasses = ceil_div(kOwnRows * kQuads, C::kThreads);
     const int quad = threadIdx.x % kQuads;
     const auto row = [&](int pass) {
@@ -204,14 +204,14 @@ class MatmulMma {
     };
     if (!is_true_row(row(0))) return;
     Pack<u32, 4> theirs[kPasses * kOthers];
-    Letter<4>::collect(args_, theirs, [&](int i) {
+    Message<4>::collect(args_, theirs, [&](int i) {
       const int pass = i / kOthers;
-      return Letter<4>{slots(row(0), quad) + ((row(pass) - row(0)) * kOthers + i % kOthers) * kQuads,
-                       pass == 0 || is_true_row(row(pass))};
+      return Message<4>{slots(row(0), quad) + ((row(pass) - row(0)) * kOthers + i % kOthers) * kQuads,
+                        pass == 0 || is_true_row(row(pass))};
     });
     TACHY_UNROLL for (int pass = 0; pass < kPasses; ++pass) {
       const int i = is_true_row(row(pass)) ? row(pass) : row(0);
-      Pack<u32, 4> total = own_sums(i, quad);
+      Pack<u32, 4> total = own_partials(i, quad);
       TACHY_UNROLL for (int j = 0; j < kOthers * 4; ++j) {
         u32& sum = total.at[j % 4];
         sum = __float_as_uint(__uint_as_float(sum) + __uint_as_float(theirs[pass * kOthers + j / 4].at[j % 4]));

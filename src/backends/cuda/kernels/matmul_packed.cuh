@@ -3,9 +3,9 @@
 // Pointers: x, w, w's scales.
 // Requires: Rows of w in whole, aligned 16-byte pieces.
 // Bound:    Memory.
-// Method:   Weights go from memory to registers, and are expanded there as `mma`'s tall operand. A sum may take its
-//           terms in any order, so a lane takes 16 neighbouring bytes of a row and the same columns of x. Every warp
-//           has all of the block's weight rows; they take steps of the depth in turn, and add up in a fixed order.
+// Method:   Weights go from memory to registers, and are expanded there as mma.cuh's A; x is its B. K is permuted so
+//           that a lane takes 16 neighbouring bytes of a row and the same columns of x. Every warp has all of the
+//           block's weight rows; they take steps of K in turn, and add up in a fixed order.
 // Ordering: A warp's first kAhead steps load before the previous kernel ends.
 #pragma once
 
@@ -19,14 +19,14 @@ namespace tachy::device {
 template <class C, class P>
 class MatmulPacked {
   static constexpr int kWeightRows = C::kOutputs * C::kResults;
-  static constexpr int kDown = kWeightRows / 16;
+  static constexpr int kMTiles = kWeightRows / 16;
   static constexpr int kWarps = C::kThreads / 32;
   static constexpr int kValues = kSame<typename C::W, e2m1> ? 32 : 16;
-  static constexpr int kSteps = ceil_div(C::kDepth, 4 * kValues * kWarps);
-  static constexpr bool kLastStepIsShort = C::kDepth % (4 * kValues * kWarps) != 0;
+  static constexpr int kSteps = ceil_div(C::kK, 4 * kValues * kWarps);
+  static constexpr bool kLastStepIsShort = C::kK % (4 * kValues * kWarps) != 0;
   using Run = PackedRun<C, kValues, kLastStepIsShort>;
-  using Runs = Run[2 * kDown];  // Of weight rows `group()`, and every eighth after it.
-  using Sums = float[kDown][4];
+  using Runs = Run[2 * kMTiles];  // Of weight rows `group()`, and every eighth after it.
+  using Acc = float[kMTiles][4];
 
  public:
   using Shared = float[kWarps][C::kRows][kWeightRows + 4];
@@ -34,11 +34,11 @@ class MatmulPacked {
   TACHY_DEVICE MatmulPacked(const Args& args, Shared& shared) : args_(args), shared_(shared) {}
 
   TACHY_DEVICE void run() const {
-    Sums sums = {};
-    multiply(sums);
-    TACHY_UNROLL for (int i = 0; i < kDown * 4; ++i) {
+    Acc acc = {};
+    multiply(acc);
+    TACHY_UNROLL for (int i = 0; i < kMTiles * 4; ++i) {
       const int row = threadIdx.x % 4 * 2 + i % 2;
-      if (row < C::kRows) shared_[threadIdx.x / 32][row][i / 2 * 8 + group()] = sums[i / 4][i % 4];
+      if (row < C::kRows) shared_[threadIdx.x / 32][row][i / 2 * 8 + group()] = acc[i / 4][i % 4];
     }
     P::template visit<C::kOutputs>(blockIdx.x, [&]<class Part>(Part, int begin) {
       TileEpilogue<Part, C::kRows, C::kOutputs, C::kThreads, P::template kRagged<C::kOutputs>> epilogue(
@@ -60,15 +60,15 @@ class MatmulPacked {
     return ((step * kWarps + threadIdx.x / 32) * 4 + threadIdx.x % 4) * kValues;
   }
 
-  TACHY_DEVICE void multiply(Sums& sums) const {
-    int rows[2 * kDown];
-    TACHY_UNROLL for (int i = 0; i < 2 * kDown; ++i) {
+  TACHY_DEVICE void multiply(Acc& acc) const {
+    int rows[2 * kMTiles];
+    TACHY_UNROLL for (int i = 0; i < 2 * kMTiles; ++i) {
       const int first = own_.shift() + P::template weight_row<C::kOutputs>(blockIdx.x, i * 8 / C::kOutputs);
       rows[i] = first + i * 8 % C::kOutputs + group();
       if (P::template kRagged<C::kOutputs>) rows[i] = min(rows[i], C::kAllWeightRows - 1);
     }
     const auto load = [&](Runs& runs, int step) {
-      TACHY_UNROLL for (int i = 0; i < 2 * kDown; ++i) runs[i] = {args_, rows[i], column(step)};
+      TACHY_UNROLL for (int i = 0; i < 2 * kMTiles; ++i) runs[i] = {args_, rows[i], column(step)};
     };
 
     Runs ring[C::kAhead];
@@ -79,25 +79,25 @@ class MatmulPacked {
     for (int first = 0; first < kSteps; first += C::kAhead) {
       TACHY_UNROLL for (int i = 0; i < C::kAhead; ++i) {
         if (kSteps % C::kAhead != 0 && first + i >= kSteps) break;
-        add_step(sums, ring[i], column(first + i));
+        add_step(acc, ring[i], column(first + i));
         if (first + i + C::kAhead < kSteps) load(ring[i], first + i + C::kAhead);
       }
     }
   }
 
-  TACHY_DEVICE void add_step(Sums& sums, const Runs& runs, u32 column) const {
-    const int row = own_.first + min(group(), C::kRows - 1);  // Sums of the repeated rows are dropped.
+  TACHY_DEVICE void add_step(Acc& acc, const Runs& runs, u32 column) const {
+    const int row = own_.first + min(group(), C::kRows - 1);  // Results of the repeated rows are dropped.
     const auto* from =
         reinterpret_cast<const Pack<u32, 4>*>(pointer<const bf16>(args_, 0) + row * C::kXStride + column);
     TACHY_UNROLL for (int first = 0; first < kValues; first += 8) {
       Pack<u32, 4> x = {};
-      if (!kLastStepIsShort || column < C::kDepth) x = from[first / 8];
-      TACHY_UNROLL for (int m = 0; m < kDown; ++m) {
+      if (!kLastStepIsShort || column < C::kK) x = from[first / 8];
+      TACHY_UNROLL for (int m = 0; m < kMTiles; ++m) {
         const Pack<u32, 4> upper = runs[2 * m].expand(first);
         const Pack<u32, 4> lower = runs[2 * m + 1].expand(first);
         TACHY_UNROLL for (int i = 0; i < 4; i += 2) {
           const u32 w[4] = {upper.at[i], lower.at[i], upper.at[i + 1], lower.at[i + 1]};
-          mma<bf16>(sums[m], w, x.at[i], x.at[i + 1]);
+          mma<bf16>(acc[m], w, x.at[i], x.at[i + 1]);
         }
       }
     }

@@ -15,8 +15,8 @@ class MatmulStage {
   static constexpr bool kPacked = C::kWeightBlock > 0;
   // The bytes of x for one byte of w.
   static constexpr int kPacking = !kPacked ? 1 : kSame<typename C::W, e2m1> ? 4 : 2;
-  static constexpr int kDepthBytes = C::kDepth * sizeof(typename C::X);  // Of one tap.
-  static constexpr int kTapSteps = ceil_div(kDepthBytes, C::kStepBytes);
+  static constexpr int kKBytes = C::kK * sizeof(typename C::X);  // Of one tap.
+  static constexpr int kTapSteps = ceil_div(kKBytes, C::kStepBytes);
 
   // In this order: x; w; and x's scales as f32 [runs of kRunBytes][rows], or w's as [weight rows][kScaleWords] words.
   using X = SharedTile<C::kRows, C::kStepBytes>;
@@ -66,7 +66,7 @@ class MatmulStage {
 
   // The scale of the tile's weight row j for the `column` of a step.
   TACHY_DEVICE typename C::Scale w_scale(u32 stage, int step, int j, int column) const {
-    if (kDepthBytes % (C::kStepBytes * C::kSplits) != 0 && 2 * column >= bytes_left(step, true)) return {};
+    if (kKBytes % (C::kStepBytes * C::kSplits) != 0 && 2 * column >= bytes_left(step, true)) return {};
     const u32 byte = j * C::kScaleWords * 4 + misalignment(w_scales(weight_row(j), step)) + column / C::kWeightBlock;
     return *static_cast<const typename C::Scale*>(__cvta_shared_to_generic(stage + kScalesAt + byte));
   }
@@ -81,7 +81,7 @@ class MatmulStage {
   // Of x's row, from this step on. Where steps divide K the compiler sees that it is all of a step or nothing.
   static TACHY_DEVICE int bytes_left(int step, bool wanted) {
     if (C::kTaps * kTapSteps % C::kSplits != 0) wanted &= step < C::kTaps * kTapSteps;
-    return !wanted ? 0 : kDepthBytes % C::kStepBytes == 0 ? C::kStepBytes : kDepthBytes - byte_of(step);
+    return !wanted ? 0 : kKBytes % C::kStepBytes == 0 ? C::kStepBytes : kKBytes - byte_of(step);
   }
 
   static TACHY_DEVICE bool is_weight_row(int row) { return !kRagged || row < C::kAllWeightRows; }
@@ -91,7 +91,7 @@ class MatmulStage {
   }
 
   TACHY_DEVICE const u8* weights(int row, int step) const {
-    return pointer<const u8>(args_, 1) + row * kWStrideBytes + (tap_of(step) * kDepthBytes + byte_of(step)) / kPacking;
+    return pointer<const u8>(args_, 1) + row * kWStrideBytes + (tap_of(step) * kKBytes + byte_of(step)) / kPacking;
   }
 
   TACHY_DEVICE void load_x_scales(u32 to, int step, bool wanted) const {

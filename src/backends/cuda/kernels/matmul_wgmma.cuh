@@ -8,14 +8,15 @@
 // Bound:    The tensor cores with large tiles, L2 with small ones.
 // Roles:    kGroups warpgroups multiply 64 rows each; one more thread fills a ring of kStages by TMA. Packed weights
 //           are instead expanded into the ring by those warpgroups, kLead steps ahead, while their products run.
+// Layout:   hopper.cuh's, with x's rows as the accumulators' rows.
 // Clusters: kShareW blocks with the same columns load a part of w each, for all; kShareX with the same rows, of x.
-//           kSplits such sets divide the depth, and each finishes some of the tile's rows.
+//           kSplits such sets split K, and each finishes some of the tile's rows.
 // Epilogue: Its fragments have kPiece columns. A block takes tile after tile and finishes each from its registers,
 //           while the ring fills for the next; w's rows are loaded in an order that leaves a thread runs of kRun
-//           columns. If kStaged it takes one tile, and passes the sums through the idle ring.
+//           columns. If kStaged it takes one tile, and passes the accumulators through the idle ring.
 // Skew:     Warpgroups take a tile's last kSkew steps in turn, so that one's epilogue overlaps another's products.
-// Scales:   Sums are kept in units of the current block's scale, which needs no second set of registers. INT8's
-//           cannot be, and have one.
+// Scales:   Accumulators are in units of the current block's scale, which needs no second set of registers.
+//           INT8's cannot be, and have one.
 // Ordering: The first stages' weights load before the previous kernel ends.
 #pragma once
 
@@ -31,7 +32,7 @@ class MatmulWgmma {
   static constexpr int kRows = 64 * C::kGroups;
   static constexpr int kWeightRows = C::kOutputs * C::kResults;
   static constexpr int kStageBytes = (kRows + kWeightRows) * kRowBytes;
-  static constexpr int kTapBytes = C::kDepth * sizeof(typename C::X);
+  static constexpr int kTapBytes = C::kK * sizeof(typename C::X);
   static constexpr int kTapSteps = ceil_div(kTapBytes, kRowBytes);
   static constexpr int kSteps = ceil_div(C::kTaps * kTapSteps, C::kSplits);
   static constexpr int kSharers = C::kShareW * C::kShareX;
@@ -39,13 +40,13 @@ class MatmulWgmma {
   static constexpr int kColumnTiles = P::template kTiles<C::kOutputs>;
   static constexpr int kAcross = ceil_div(kColumnTiles, C::kShareX);
   static constexpr bool kRagged = P::template kRagged<C::kOutputs> || kColumnTiles % C::kShareX != 0;
-  static constexpr int kPitch = ceil_div(kWeightRows, 16) * 16 + 8;  // Of the sums in the ring; it spreads the banks.
+  static constexpr int kPitch = ceil_div(kWeightRows, 16) * 16 + 8;  // Of a staged row; it spreads the banks.
   static constexpr int kPieces = C::kOutputs / C::kPiece;
   static constexpr bool kPacked = C::kWeightBlock > 0;
   static constexpr int kLead = C::kStages > 3 ? 2 : 1;
   static constexpr bool kIntegerBlocks = kSame<typename C::X, i8> && C::kBlock > 0;
-  using Products = SumOf<typename C::X>[kWeightRows / 2];
-  using Sums = Either<kIntegerBlocks, float[kWeightRows / 2], Products>;
+  using Products = AccOf<typename C::X>[kWeightRows / 2];
+  using Acc = Either<kIntegerBlocks, float[kWeightRows / 2], Products>;
 
  public:
   TACHY_DEVICE MatmulWgmma(const Args& args, u32 shared)
@@ -135,8 +136,8 @@ class MatmulWgmma {
         }
         if (C::kRun > 2 && map == 1) {
           const Box from{args_.maps[1], row + share, byte};
-          return sharers > 1 ? load_dealt_tile<C::kRun>(to, full_[stage], from, blocks)
-                             : load_dealt_tile<C::kRun>(to, full_[stage], from);
+          return sharers > 1 ? load_permuted_tile<C::kRun>(to, full_[stage], from, blocks)
+                             : load_permuted_tile<C::kRun>(to, full_[stage], from);
         }
         if (sharers > 1) return load_tile(to, full_[stage], {args_.maps[map], row + share, byte}, blocks);
         load_tile(to, full_[stage], {args_.maps[map], row, byte}, Keep::normally);
@@ -209,18 +210,18 @@ class MatmulWgmma {
   }
 
   // `row` is the first of this thread's two.
-  TACHY_DEVICE void multiply(Sums& sums, int row, int turn) {
-    // The unit of the sums during a step; after the last step, 1.
+  TACHY_DEVICE void multiply(Acc& acc, int row, int turn) {
+    // The unit of the accumulators during a step; after the last step, 1.
     const auto unit = [&](int step, int i) {
-      const int block = min((split() * kSteps + step) * kRowBytes, C::kDepth - 1) / max(C::kBlock, 1);
+      const int block = min((split() * kSteps + step) * kRowBytes, C::kK - 1) / max(C::kBlock, 1);
       const float* scales = pointer<const float>(args_, 2) + min(row + 8 * i, rows_ - 1) * C::kScaleStride;
       return C::kBlock > 0 && step < kSteps ? scales[block] : 1;
     };
     float units[2][2] = {{unit(0, 0), unit(0, 1)}, {unit(1, 0), unit(1, 1)}};  // This step's and the next one's.
 
     Products integers;
-    if constexpr (kIntegerBlocks) zero(sums);
-    Products& products = either<kIntegerBlocks>(integers, sums);
+    if constexpr (kIntegerBlocks) zero(acc);
+    Products& products = either<kIntegerBlocks>(integers, acc);
 
 #pragma unroll 1
     for (int step = 0; step < kSteps; ++step, ++turn) {
@@ -247,9 +248,9 @@ class MatmulWgmma {
         pin(products);
         release(turn);
         if constexpr (kIntegerBlocks) {
-          TACHY_UNROLL for (int i = 0; i < kWeightRows / 2; ++i) sums[i] += widen(products[i]) * factors[i / 2 % 2];
+          TACHY_UNROLL for (int i = 0; i < kWeightRows / 2; ++i) acc[i] += widen(products[i]) * factors[i / 2 % 2];
         } else if ((split() * kSteps + step + 1) * kRowBytes % C::kBlock == 0 || step == kSteps - 1) {
-          TACHY_UNROLL for (int i = 0; i < kWeightRows / 2; ++i) sums[i] *= factors[i / 2 % 2];
+          TACHY_UNROLL for (int i = 0; i < kWeightRows / 2; ++i) acc[i] *= factors[i / 2 % 2];
         }
       } else {
         wait_for_wgmmas<1>();
@@ -259,7 +260,7 @@ class MatmulWgmma {
     }
     if constexpr (C::kBlock == 0) {
       wait_for_wgmmas<0>();
-      pin(sums);
+      pin(acc);
       release(turn - 1);
     }
   }
@@ -274,15 +275,15 @@ class MatmulWgmma {
     typename Part::template Program<F> program;
     TACHY_UNROLL for (int piece = 0; piece < kPieces; ++piece) program.prefetch_constants(args_, fragment(0, piece));
 
-    Sums sums;
-    multiply(sums, row, turn);
+    Acc acc;
+    multiply(acc, row, turn);
     TACHY_UNROLL for (int pass = 0; pass < 2 * kPieces; ++pass) {
       const int i = pass / kPieces;
       const int piece = pass % kPieces;
       float results[2][F::kSize];
       TACHY_UNROLL for (int j = 0; j < C::kResults * F::kSize; ++j) {
         const int pair = (j / F::kSize * kPieces + piece) * F::kSize / 2 + j % F::kSize / 2;
-        results[j / F::kSize][j % F::kSize] = widen(sums[4 * pair + 2 * i + j % 2]) * kShortfall<C>;
+        results[j / F::kSize][j % F::kSize] = widen(acc[4 * pair + 2 * i + j % 2]) * kShortfall<C>;
       }
       program.template apply<true>(args_, fragment(i, piece), results[0], results[1]);
     }
@@ -322,13 +323,13 @@ class MatmulWgmma {
     if (C::kLoadsAt > 0) programs[0].prefetch_constants(args_, fragment(0));
 
     const int row = threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4;
-    Sums sums;
-    multiply(sums, first_row + row, 0);
+    Acc acc;
+    multiply(acc, first_row + row, 0);
     sync_threads<128 * C::kGroups>(1);
     auto* staged = static_cast<float*>(__cvta_shared_to_generic(ring_)) + row * kPitch + threadIdx.x % 4 * 2;
     TACHY_UNROLL for (int i = 0; i < kWeightRows / 2; i += 2) {
-      *reinterpret_cast<float2*>(staged + i / 2 % 2 * 8 * kPitch + i / 4 * 8) = {widen(sums[i]) * kShortfall<C>,
-                                                                                 widen(sums[i + 1]) * kShortfall<C>};
+      *reinterpret_cast<float2*>(staged + i / 2 % 2 * 8 * kPitch + i / 4 * 8) = {widen(acc[i]) * kShortfall<C>,
+                                                                                 widen(acc[i + 1]) * kShortfall<C>};
     }
     C::kSplits > 1 ? arrive_in_cluster() : __syncwarp();
     if (C::kLoadsAt == 1) load_operands();
@@ -344,8 +345,7 @@ class MatmulWgmma {
                     i / F::kSize * C::kOutputs + pass % kPieces * C::kPiece + column);
       }
     };
-    // The block must not end while others still read its sums. They read them all first, as an arrival waits for writes
-    // too.
+    // The block must not end while others still read its tile. They read first, as an arrival waits for writes too.
     if constexpr (C::kSplits > 1) {
       TACHY_UNROLL for (int pass = 0; pass < kPasses; ++pass) {
         if (exists(pass)) load_results(pass);

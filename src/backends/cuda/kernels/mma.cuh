@@ -1,4 +1,14 @@
 // The tensor core and copy instructions that every GPU from sm_80 on has.
+//
+// Register layouts. Lane l is place q = l % 4 of quad r = l / 4, and holds:
+//
+//   Register  Fragment          Row                 Part of it
+//   a[i]      A [16, 32 bytes]  r + 8 (i % 2)       4 bytes from 16 (i / 2) + 4 q
+//   b0, b1    B [8, 32 bytes]   r                   4 bytes from 4 q, and from 16 + 4 q
+//   acc[i]    C [16, 8 n]       r + 8 (i / 2 % 2)   column 8 (i / 4) + 2 q + i % 2
+//
+// One `mma` has n = 1; a wider C is their results side by side. Eight accumulators, as pairs of bf16, are an A.
+// A and B may permute K in any way, if both do.
 #pragma once
 
 #include "common.cuh"
@@ -18,12 +28,12 @@ TACHY_DEVICE u32 to_f16(u16 pair) {
   return wide;
 }
 
-// sums[16, 8] += a[16, 32 bytes] b[8, 32 bytes]^T. Lane l holds columns 2 (l % 4) and the next, of rows l / 4 and 8 on.
+// C += A B^T.
 template <class T>
-TACHY_DEVICE void mma(SumOf<T> (&sums)[4], const u32 (&a)[4], u32 b0, u32 b1) {
+TACHY_DEVICE void mma(AccOf<T> (&acc)[4], const u32 (&a)[4], u32 b0, u32 b1) {
 #define TACHY_MMA(shape_and_types, sum)                                                                      \
   asm("mma.sync.aligned." shape_and_types " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-      : sum(sums[0]), sum(sums[1]), sum(sums[2]), sum(sums[3])                                               \
+      : sum(acc[0]), sum(acc[1]), sum(acc[2]), sum(acc[3])                                                   \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
   if constexpr (kSame<T, i8>) {
     TACHY_MMA("m16n8k32.row.col.s32.s8.s8.s32", "+r");
@@ -32,12 +42,12 @@ TACHY_DEVICE void mma(SumOf<T> (&sums)[4], const u32 (&a)[4], u32 b0, u32 b1) {
   } else if constexpr (kSame<T, e4m3> && kHasFp8Mma) {
     TACHY_MMA("m16n8k32.row.col.f32.e4m3.e4m3.f32", "+f");
   } else if constexpr (kSame<T, e4m3>) {
-    // Both operands take the terms in the same other order, and calls with the same operand share its conversion.
+    // Both operands permute K, and calls with the same operand share its conversion.
     TACHY_UNROLL for (int half = 0; half < 2; ++half) {
       const u32 b = half == 0 ? b0 : b1;
       const u32 upper = a[2 * half];
       const u32 lower = a[2 * half + 1];
-      mma<f16>(sums, {to_f16(upper), to_f16(lower), to_f16(upper >> 16), to_f16(lower >> 16)}, to_f16(b),
+      mma<f16>(acc, {to_f16(upper), to_f16(lower), to_f16(upper >> 16), to_f16(lower >> 16)}, to_f16(b),
                to_f16(b >> 16));
     }
   } else {
@@ -46,7 +56,8 @@ TACHY_DEVICE void mma(SumOf<T> (&sums)[4], const u32 (&a)[4], u32 b0, u32 b1) {
 #undef TACHY_MMA
 }
 
-// Four matrices of 8 rows by 16 bytes; lane l names row l % 8 of matrix l / 8.
+// Four matrices of 8 rows by 16 bytes. Lane l names row l % 8 of matrix l / 8; to[i] gets 4 bytes from 4 q of row r
+// of matrix i.
 TACHY_DEVICE void load_matrices(u32 (&to)[4], u32 row) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
@@ -54,6 +65,7 @@ TACHY_DEVICE void load_matrices(u32 (&to)[4], u32 row) {
                : "memory");
 }
 
+// Here to[i] gets the 16-bit column r of rows 2 q and 2 q + 1.
 TACHY_DEVICE void load_matrices_transposed(u32 (&to)[4], u32 row) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])

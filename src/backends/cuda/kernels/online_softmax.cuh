@@ -1,4 +1,4 @@
-// The softmax of two rows of a tensor core's result, whose scores come one tile of keys at a time.
+// The softmax of a lane's two rows of mma.cuh's C, whose scores come one tile of keys at a time.
 #pragma once
 
 #include "attention.cuh"
@@ -57,26 +57,26 @@ struct OnlineSoftmax {
     return true;
   }
 
-  // Readies the sums so far for those weights.
-  template <int kSums>
-  TACHY_DEVICE void rescale(float (&sums)[kSums]) const {
-    TACHY_UNROLL for (int i = 0; i < kSums; ++i) sums[i] *= decay[i / 2 % 2];
+  // Readies the accumulators for those weights.
+  template <int kAcc>
+  TACHY_DEVICE void rescale(float (&acc)[kAcc]) const {
+    TACHY_UNROLL for (int i = 0; i < kAcc; ++i) acc[i] *= decay[i / 2 % 2];
   }
 
   // Runs the epilogue on the rows, which are query `first` and the eighth after it.
-  template <class P, int kSums>
-  TACHY_DEVICE void finish(const Head<C>& head, int first, const float (&sums)[kSums]) const {
+  template <class P, int kAcc>
+  TACHY_DEVICE void finish(const Head<C>& head, int first, const float (&acc)[kAcc]) const {
     using F = Fragment<2, C::kDim / 8, 4, false>;
     TACHY_UNROLL for (int row = 0; row < 2; ++row) {
       const float share = __fdividef(1, row_sum(total[row]));
       float result[F::kSize];
-      TACHY_UNROLL for (int i = 0; i < F::kSize; ++i) result[i] = sums[i / 2 * 4 + 2 * row + i % 2] * share;
+      TACHY_UNROLL for (int i = 0; i < F::kSize; ++i) result[i] = acc[i / 2 * 4 + 2 * row + i % 2] * share;
       head.template finish<P, F>(first + 8 * row, result);
     }
   }
 };
 
-// Sixteen keys' weights, as the first operand of the next product.
+// Sixteen keys' weights, as the next product's A.
 TACHY_DEVICE void pack_weights(u32 (&operand)[4], const float* weights) {
   TACHY_UNROLL for (int i = 0; i < 4; ++i) operand[i] = pair_to_bf16(weights[2 * i], weights[2 * i + 1]);
 }

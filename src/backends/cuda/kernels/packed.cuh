@@ -1,6 +1,7 @@
 // Weights in a block format, on their way to tensor cores that take bf16. A code times its scale is exact there.
 //
 // Pointers: 1 is the codes, of type W, and 2 their scales, one Scale for each kWeightBlock.
+// Layout:   Codes, and the halves of an expanded pair, lie in the order of their columns from the lowest bits on.
 #pragma once
 
 #include "common.cuh"
@@ -8,14 +9,14 @@
 namespace tachy::device {
 
 // A scale takes in most of the difference between the codes' exponent and bf16's, which saves a multiplication for each
-// pair of weights. Sums of products must be multiplied by the rest. For MX formats that leaves scales up to 2^33; a
+// pair of weights. Accumulators must be multiplied by the rest. For MX formats that leaves scales up to 2^33; a
 // larger one gives infinite weights.
 template <class C>
 inline constexpr float kShortfall = C::kWeightBlock == 0             ? 1
                                     : kSame<typename C::Scale, e4m3> ? 0x1p8F
                                                                      : 0x1p32F;
 
-// `kValues` neighbouring weights of one row. If `kRagged` they may lie past the depth, and are then zeros.
+// `kValues` neighbouring weights of one row. If `kRagged` they may lie past K, and are then zeros.
 template <class C, int kValues, bool kRagged = true>
 class PackedRun {
   static constexpr int kPerByte = kSame<typename C::W, e2m1> ? 2 : 1;
@@ -29,7 +30,7 @@ class PackedRun {
   TACHY_DEVICE PackedRun(Codes codes, Scales scales) : codes_(codes), scales_(scales) {}
 
   TACHY_DEVICE PackedRun(const Args& args, int row, u32 column) : codes_{}, scales_{} {
-    if (kRagged && column >= C::kDepth) return;
+    if (kRagged && column >= C::kK) return;
     const u8* codes = pointer<const u8>(args, 1) + row * (C::kWStride / kPerByte) + column / kPerByte;
     const u8* scales = pointer<const u8>(args, 2) + row * C::kScaleStride + column / C::kWeightBlock;
     load(codes_.at, codes);
@@ -77,7 +78,8 @@ class PackedRun {
     return pair;
   }
 
-  // A code's bits in bf16's places are its value over kBias, subnormals too.
+  // A code's bits in bf16's places are its value over kBias, subnormals too: the sign goes to bit 15, and the rest to
+  // bits 6-8 (e2m1) or 4-10 (e4m3).
   TACHY_DEVICE u32 place(int pair) const {
     if constexpr (kPerByte == 2) {
       const u32 word = codes_.at[pair / 4];

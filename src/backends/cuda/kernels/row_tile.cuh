@@ -26,11 +26,6 @@ TACHY_DEVICE bool is_read(int row, int rows) {
 }
 
 template <class C>
-TACHY_DEVICE int clamp_row(int row, int rows) {
-  return min(C::kConvolves ? max(row, 0) : row, rows - 1);
-}
-
-template <class C>
 struct RowTile {
   const Args& args;
   u32 index;

@@ -1,4 +1,4 @@
-// Runs a matmul's epilogue on a tile whose sums have passed through shared memory, whatever layout made them.
+// Runs a matmul's epilogue on a tile whose accumulators have passed through shared memory, whatever layout made them.
 #pragma once
 
 #include "fragment.cuh"

@@ -36,9 +36,7 @@ std::vector<std::string> library_files() {
 
 struct Api {
   Library library{library_files(), "install the CUDA toolkit, or leave out --kernels vendor",
-                  [](const Library& cublas, int status) -> std::string {
-                    return reinterpret_cast<const char* (*)(int)>(cublas.find("cublasLtGetStatusString"))(status);
-                  }};
+                  explain_by("cublasLtGetStatusString")};
   Function<Handle*> create{library, "cublasLtCreate"};
   Function<Handle> destroy{library, "cublasLtDestroy"};
   Function<Handle*, int, int> create_operation{library, "cublasLtMatmulDescCreate"};
@@ -59,13 +57,6 @@ struct Api {
 const Api& api() {
   static const Api instance;
   return instance;
-}
-
-template <class Create, class... Args>
-Owned make(const Create& create, const Function<Handle>& destroy, Args... args) {
-  Handle handle = nullptr;
-  create(&handle, args...);
-  return own(handle, destroy);
 }
 
 // A row-major matrix is its transpose to cuBLAS.

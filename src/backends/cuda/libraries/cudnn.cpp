@@ -1,6 +1,5 @@
 #include "backends/cuda/libraries/cudnn.h"
 
-#include <initializer_list>
 #include <limits>
 
 #include "core/error.h"
@@ -44,9 +43,7 @@ enum Argument : int64_t {
 struct Api {
   Library library{{"libcudnn.so.9"},
                   "install cuDNN 9.10 or later, or leave out --kernels vendor",
-                  [](const Library& cudnn, int status) -> std::string {
-                    return reinterpret_cast<const char* (*)(int)>(cudnn.find("cudnnGetErrorString"))(status);
-                  }};
+                  explain_by("cudnnGetErrorString")};
   Function<Handle*> create_handle{library, "cudnnCreate"};
   Function<Handle> destroy_handle{library, "cudnnDestroy"};
   Function<Handle, Handle> set_stream{library, "cudnnSetStream"};
@@ -65,11 +62,7 @@ const Api& api() {
 
 class Descriptor {
  public:
-  explicit Descriptor(Kind kind) {
-    Handle handle = nullptr;
-    api().create(kind, &handle);
-    owned_ = own(handle, api().destroy);
-  }
+  explicit Descriptor(Kind kind) : owned_(make([&](Handle* handle) { api().create(kind, handle); }, api().destroy)) {}
 
   template <class T>
   Descriptor& set(Attribute attribute, Type type, const T& value) {
@@ -204,11 +197,9 @@ size_t Cudnn::version() {
   }
 }
 
-Cudnn::Cudnn(Handle stream, Allocator& allocator) : allocator_(allocator) {
-  Handle handle = nullptr;
-  api().create_handle(&handle);
-  handle_ = own(handle, api().destroy_handle);
-  api().set_stream(handle, stream);
+Cudnn::Cudnn(Handle stream, Allocator& allocator)
+    : allocator_(allocator), handle_(make(api().create_handle, api().destroy_handle)) {
+  api().set_stream(handle_.get(), stream);
 }
 
 void Cudnn::prepare(const Launch::VendorAttention& call) {

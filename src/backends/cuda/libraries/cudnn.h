@@ -3,7 +3,6 @@
 
 #include <functional>
 #include <map>
-#include <string>
 
 #include "backends/cuda/launch.h"
 #include "backends/cuda/memory.h"

@@ -87,4 +87,11 @@ std::optional<Version> driver_version();
 
 Owned own(Handle handle, const Function<Handle>& release);
 
+// For a function that returns the new handle in its first argument.
+Owned make(const auto& create, const Function<Handle>& release, auto... args) {
+  Handle handle = nullptr;
+  create(&handle, args...);
+  return own(handle, release);
+}
+
 }  // namespace tachy::cuda

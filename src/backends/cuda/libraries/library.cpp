@@ -7,7 +7,7 @@
 namespace tachy::cuda {
 
 Library::Library(const std::vector<std::string>& files, const char* fix, Explain explain)
-    : fix_(fix), explain_(explain) {
+    : fix_(fix), explain_(std::move(explain)) {
   for (const std::string& file : files) {
     for (const std::string folder : {"", kToolkitFolder}) {
       handle_ = dlopen((folder + file).c_str(), RTLD_NOW | RTLD_LOCAL);
@@ -25,6 +25,12 @@ void* Library::find(const char* name) const {
 
 void Library::fail(const char* name, int status) const {
   throw DeviceError("{} failed: {}", name, explain_(*this, status));
+}
+
+Library::Explain explain_by(const char* name) {
+  return [name](const Library& library, int status) {
+    return reinterpret_cast<const char* (*)(int)>(library.find(name))(status);
+  };
 }
 
 }  // namespace tachy::cuda

@@ -2,6 +2,7 @@
 // needs no toolkit, and the program starts where there is none.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -12,7 +13,7 @@ inline constexpr auto kToolkitFolder = "/usr/local/cuda/lib64/";
 // It stays open until the process ends.
 class Library {
  public:
-  using Explain = std::string (*)(const Library&, int status);
+  using Explain = std::function<std::string(const Library&, int status)>;
 
   // Opens the first of `files` that the loader or the toolkit's folder has. `fix` ends the message if there is none.
   Library(const std::vector<std::string>& files, const char* fix, Explain explain);
@@ -25,6 +26,9 @@ class Library {
   const char* fix_;
   Explain explain_;
 };
+
+// `name` is a function from a status to its text.
+Library::Explain explain_by(const char* name);
 
 // A function that returns zero on success.
 template <class... Args>

@@ -13,10 +13,6 @@
 namespace tachy::cuda {
 namespace {
 
-std::string explain(const Library& nvrtc, int status) {
-  return reinterpret_cast<const char* (*)(int)>(nvrtc.find("nvrtcGetErrorString"))(status);
-}
-
 // Null if it is not there.
 const Nvrtc* open(const std::string& file) {
   static std::mutex mutex;
@@ -43,7 +39,8 @@ std::string remedy(Version least, std::optional<Version> driver) {
 
 }  // namespace
 
-Nvrtc::Nvrtc(const std::string& file) : library({file}, "install NVRTC 12.4 or later", explain) {}
+Nvrtc::Nvrtc(const std::string& file)
+    : library({file}, "install NVRTC 12.4 or later", explain_by("nvrtcGetErrorString")) {}
 
 Version Nvrtc::version() const {
   Version found;

@@ -7,15 +7,16 @@
 namespace tachy::cuda {
 
 struct Nvrtc {
+  using Strings = const char* const*;
+
   explicit Nvrtc(const std::string& file);
 
   [[nodiscard]] Version version() const;
   [[nodiscard]] bool knows(int capability) const;
 
   Library library;
-  Function<void**, const char*, const char*, int, const char* const*, const char* const*> create{library,
-                                                                                                 "nvrtcCreateProgram"};
-  Function<void*, int, const char* const*> compile{library, "nvrtcCompileProgram"};
+  Function<void**, const char*, const char*, int, Strings, Strings> create{library, "nvrtcCreateProgram"};
+  Function<void*, int, Strings> compile{library, "nvrtcCompileProgram"};
   Function<void*, size_t*> log_size{library, "nvrtcGetProgramLogSize"};
   Function<void*, char*> log{library, "nvrtcGetProgramLog"};
   Function<void*, size_t*> code_size{library, "nvrtcGetCUBINSize"};

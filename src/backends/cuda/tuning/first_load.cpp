@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
-#include <cstdlib>
 #include <deque>
 #include <numeric>
 #include <set>
@@ -25,11 +24,6 @@ namespace {
 constexpr double kUsualSeconds = 80;
 // A family whose kernels have failed so often for a step is given up there.
 constexpr int kChances = 3;
-
-std::string variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value ? value : "";
-}
 
 // Candidates whose names start with this are checked in a faulty form. That can only make a load reject more.
 std::string planted_fault() { return variable("TACHY_PLANT_FAULT"); }
@@ -57,10 +51,10 @@ std::string describe_launch(const Launch& launch) {
 }
 
 // cuBLASLt's and cuDNN's ways to run the step, where they are installed.
-std::vector<Candidate> vendor_candidates(const Task& task) {
+Candidates vendor_candidates(const Task& task) {
   static const bool has_cublaslt = CublasLt::version() > 0;
   static const bool has_cudnn = Cudnn::version() > 0;
-  std::vector<Candidate> found;
+  Candidates found;
   for (const auto& [family, is_installed] : {std::pair{&kMatmulVendor, has_cublaslt}, {&kAttentionVendor, has_cudnn}}) {
     if (!is_installed || task.kernels != Kernels::best) continue;
     for (const Offer& offer : family->offer({task.plan, task.step, task.gpu, Kernels::vendor})) {
@@ -97,7 +91,7 @@ class FirstLoad {
 
   Chooser run() && {
     pick_all();
-    if (!unchecked().empty() || !untimed().empty()) prove();
+    if (!unchecked().empty() || !untimed().empty()) check_and_time();
     std::unordered_map<const Step*, Candidate> chosen;
     for (const Pick& each : picks_) chosen[each.step] = each.candidate.value();
     report_faults(record_);
@@ -108,8 +102,8 @@ class FirstLoad {
   [[nodiscard]] Task task(const Pick& pick) const { return {plan_, *pick.step, gpu_, options_.kernels}; }
 
   // The user's choice, then the fastest that were timed, then the rest by their estimates.
-  [[nodiscard]] std::vector<Candidate> in_order(const Pick& pick) const {
-    std::vector<Candidate> all = candidates_and_fallbacks(task(pick));
+  [[nodiscard]] Candidates in_order(const Pick& pick) const {
+    Candidates all = candidates_and_fallbacks(task(pick));
     std::ranges::copy(vendor_candidates(task(pick)), std::back_inserter(all));
     std::vector<std::string> names;
     // The set-up is never timed, and must not change when another plan times a step like one of its own.
@@ -171,7 +165,7 @@ class FirstLoad {
     return found;
   }
 
-  void prove() {
+  void check_and_time() {
     const double allowed = tuning_seconds().value_or(kUsualSeconds);
     const bool can_save = record_.lock(progress_);
     const auto start = std::chrono::steady_clock::now();
@@ -210,12 +204,12 @@ class FirstLoad {
         lists[0].push_back(
             candidate.write(on_gpu.task(is_planted ? faulty.emplace_back(with_fault(*each->step)) : *each->step)));
       }
-      compile_ahead(distinct_kernels(lists), gpu_.capability, progress_);
+      try_compile(distinct_kernels(lists), gpu_.capability, progress_);
       // A library that was asked for and is missing is no kernel's fault.
       if (options_.kernels == Kernels::vendor) on_gpu.launcher().load(lists, no_progress);
       for (size_t i = 0; i < open.size(); ++i) {
         check(on_gpu, *open[i], lists[0][i]);
-        progress_("Checking kernels on a new GPU", static_cast<int64_t>(i) + 1, std::ssize(open));
+        progress_("Checking kernels on a new GPU", i + 1, std::ssize(open));
       }
       std::ignore = record_.save();
       pick_all();
@@ -247,15 +241,15 @@ class FirstLoad {
     const auto incumbent = [&](const Task& task) { return by_step_.at(&task.step)->candidate.value(); };
     const auto contenders = [&](const Task& task) {
       const Pick& own = *by_step_.at(&task.step);
-      if (!open.contains(own.signature)) return std::vector<Candidate>{};
-      std::vector<Candidate> all = vendor_candidates(task);
+      if (!open.contains(own.signature)) return Candidates{};
+      Candidates all = vendor_candidates(task);
       std::ranges::copy(candidates(task), std::back_inserter(all));
       std::erase_if(all, [&](const Candidate& candidate) { return own.suspects.contains(candidate.family); });
       return all;
     };
     std::set<int> uploaded;
     const auto prepare = [&](size_t entry) {
-      const MadeUpData data(plan_, plan_.entries[entry].steps, 0, patterns_);
+      const SyntheticData data(plan_, plan_.entries[entry].steps, 0, patterns_);
       const std::vector<std::byte*> places = data.places();
       for (int buffer = 0; buffer < std::ssize(places); ++buffer) {
         const Region region = plan_.buffers[buffer].region;

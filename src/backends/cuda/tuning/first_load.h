@@ -1,5 +1,5 @@
-// A GPU that tachy has never been run on proves itself. Before a plan first loads there, its steps' candidates are
-// timed, and each kernel that it will use is checked against the CPU. The outcome is cached.
+// Before a plan first loads on a GPU that tachy has not been tested on, its steps' candidates are timed, and each
+// kernel that it will use is checked against the CPU. The outcome is cached.
 #pragma once
 
 #include "backends/cuda/schedule.h"

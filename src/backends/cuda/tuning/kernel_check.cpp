@@ -42,8 +42,7 @@ std::vector<int64_t> sample_rows(const Step& step) {
   if (programs(step).empty()) return {};
   const Shape& domain = rows_shape(step);
   const int64_t rows = row_count(domain);
-  const double affordable = std::min(kValues / static_cast<double>(domain.back()),
-                                     kFlops / (cost(step).flops + 1) * static_cast<double>(rows));
+  const double affordable = std::min(kValues / domain.back(), kFlops / (cost(step).flops + 1) * rows);
   const auto count = static_cast<int64_t>(std::max(affordable, kLeast));
   if (rows <= count) return {};
   std::set<int64_t> sample{0};
@@ -58,7 +57,7 @@ std::vector<int64_t> sample_rows(const Step& step) {
 
 std::optional<std::string> check_kernel(PlanOnGpu& on_gpu, const Step& step, const Launch& launch, Patterns& patterns) {
   const Plan& plan = on_gpu.plan();
-  const MadeUpData data(plan, {&step, 1}, kPadding, patterns);
+  const SyntheticData data(plan, {&step, 1}, kPadding, patterns);
   const std::vector<std::byte*> places = data.places();
   for (int buffer = 0; buffer < std::ssize(places); ++buffer) {
     if (places[buffer]) data.upload(buffer, on_gpu);
@@ -66,7 +65,7 @@ std::optional<std::string> check_kernel(PlanOnGpu& on_gpu, const Step& step, con
   on_gpu.launcher().load({{launch}}, no_progress);
   on_gpu.run_alone(launch);
   if (!on_gpu.launcher().is_mailbox_clear())
-    return "it leaves letters in the mailbox, which the next kernel would read";
+    return "it leaves messages in the mailbox, which the next kernel would read";
 
   const std::vector<int64_t> sample = sample_rows(step);
   const Contents expected = [&](int buffer) { return places[buffer]; };

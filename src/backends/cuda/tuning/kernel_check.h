@@ -1,10 +1,10 @@
-// Checks one kernel against the CPU back end, at its full size and in the plan's own memory, on made-up data.
+// Checks one kernel against the CPU back end, at its full size and in the plan's own memory, on synthetic data.
 #pragma once
 
 #include <optional>
 #include <string>
 
-#include "backends/cuda/tuning/made_up_data.h"
+#include "backends/cuda/tuning/synthetic_data.h"
 
 namespace tachy::cuda {
 

@@ -23,7 +23,13 @@ constexpr size_t kCandidates = 28;
 constexpr size_t kFinalists = 4;
 constexpr double kWorthACandidate = 0.002;  // A kind of step tries one for each such share of a request's time.
 constexpr double kLongMs = 0.2;             // A longer step's neighbours make no difference to it.
-constexpr double kHeatsShare = 0.85;        // Of the time allowed.
+constexpr double kScreeningShare = 0.85;    // Of the time allowed.
+constexpr double kEnoughMs = 30;            // For all runs of an excerpt, within these limits.
+constexpr double kLeastRuns = 3;
+constexpr double kMostRuns = 12;
+constexpr size_t kNeighbours = 2;  // On each side of a short step.
+constexpr int kFirstWave = 2;      // Candidates for each core, if time is limited,
+constexpr int kLargestWave = 8;    // and at most.
 
 struct Trial {
   std::string name;
@@ -34,10 +40,10 @@ struct Trial {
 struct Excerpt {
   size_t entry = 0;
   std::vector<Step> steps;
-  std::vector<std::vector<Candidate>> offers;  // For each step its incumbent, and then its contenders.
+  std::vector<Candidates> offers;  // For each step its incumbent, and then its contenders.
   std::vector<std::string> signatures;
   std::map<std::string, int> counts;  // Of each kind's steps in the whole entry point.
-  int runs = 3;
+  int runs = kLeastRuns;
 };
 
 // The steps of one signature. They are timed in the first excerpt that has them.
@@ -73,12 +79,12 @@ bool writes_indices(const Step& step) {
 
 class Tuner {
  public:
-  Tuner(PlanOnGpu& on_gpu, const Race& race, const Progress& progress)
-      : on_gpu_(on_gpu), race_(race), progress_(progress) {}
+  Tuner(PlanOnGpu& on_gpu, const Tuning& tuning, const Progress& progress)
+      : on_gpu_(on_gpu), tuning_(tuning), progress_(progress) {}
 
   // Finds what each kind of step costs with its incumbent.
   void survey(size_t entry) {
-    if (spent() >= kHeatsShare) return;
+    if (spent() >= kScreeningShare) return;
     Excerpt& excerpt = excerpts_.emplace_back(excerpt_of(entry));
     if (std::ranges::all_of(excerpt.offers, [](const auto& offers) { return offers.size() == 1; })) return;
     for (size_t i = 0; i < excerpt.steps.size(); ++i) {
@@ -90,21 +96,19 @@ class Tuner {
     }
 
     const std::vector<double> times = time(excerpt);
-    constexpr double kEnoughMs = 30;
-    excerpt.runs =
-        static_cast<int>(std::clamp(kEnoughMs / std::max(std::reduce(times.begin(), times.end()), 1.0), 3.0, 12.0));
+    excerpt.runs = static_cast<int>(
+        std::clamp(kEnoughMs / std::max(std::reduce(times.begin(), times.end()), 1.0), kLeastRuns, kMostRuns));
     std::vector<double> whole;  // Each step's time with that of those which it stands for.
     for (size_t i = 0; i < times.size(); ++i) {
       const std::string& key = excerpt.signatures[i];
-      whole.push_back(times[i] * excerpt.counts[key] /
-                      static_cast<double>(std::ranges::count(excerpt.signatures, key)));
+      whole.push_back(times[i] * excerpt.counts[key] / std::ranges::count(excerpt.signatures, key));
     }
     const double total = std::reduce(whole.begin(), whole.end(), 1e-9);
     for (size_t i = 0; i < times.size(); ++i) kinds_[excerpt.signatures[i]].share += whole[i] / total;
   }
 
   // In waves that keep every core compiling. A kind's nth candidate is worth 1/n of the kind's share.
-  void heats() {
+  void screen() {
     std::erase_if(kinds_, [](const auto& kind) { return kind.second.trials.size() == 1; });
     std::vector<Attempt> queue;
     for (auto& [key, kind] : kinds_) {
@@ -113,26 +117,26 @@ class Tuner {
       for (size_t trial = 0; worth > 1 && trial < worth; ++trial) queue.push_back({&kind, trial});
     }
     std::ranges::stable_sort(queue, std::greater(), [](const Attempt& attempt) {
-      return attempt.kind->share / static_cast<double>(std::max<size_t>(attempt.trial, 1));
+      return attempt.kind->share / std::max<size_t>(attempt.trial, 1);
     });
 
     const double cores = std::max(std::thread::hardware_concurrency(), 1U);
-    double size = race_.seconds ? 2 * cores : 8 * cores;
-    for (size_t done = 0; done < queue.size() && size >= 1 && spent() < kHeatsShare;) {
+    double size = (tuning_.seconds ? kFirstWave : kLargestWave) * cores;
+    for (size_t done = 0; done < queue.size() && size >= 1 && spent() < kScreeningShare;) {
       const std::span wave = std::span(queue).subspan(done, std::min(static_cast<size_t>(size), queue.size() - done));
       const double before = spent();
       run_wave(wave);
       done += wave.size();
-      const double each = std::max((spent() - before) / static_cast<double>(wave.size()), 1e-9);
+      const double each = std::max((spent() - before) / wave.size(), 1e-9);
       // Half of what seems to fit, since the last wave may have found its kernels on disk.
-      size = std::min({8 * cores, 2 * size, std::ceil((kHeatsShare - spent()) / each / 2)});
-      report(kHeatsShare * static_cast<double>(done) / static_cast<double>(queue.size()));
+      size = std::min({kLargestWave * cores, 2 * size, std::ceil((kScreeningShare - spent()) / each / 2)});
+      report(kScreeningShare * done / queue.size());
     }
   }
 
-  // The best few meet again, one right after the other, since clocks drift between waves. One kind at a time tries
+  // The best few are timed again, one right after the other, since clocks drift between waves. One kind at a time tries
   // them among the others' best, and a short one is charged the time of its neighbours too.
-  Rankings finals() {
+  Rankings rank_finalists() {
     std::vector<Kind*> order;
     for (auto& [key, kind] : kinds_) {
       std::erase_if(kind.trials, [](const Trial& trial) { return !std::isfinite(trial.ms); });
@@ -143,14 +147,14 @@ class Tuner {
     std::ranges::stable_sort(order, std::greater(), &Kind::share);
     for (size_t i = 0; i < order.size() && spent() < 1; ++i) {
       Kind& kind = *order[i];
-      const bool is_long = kind.trials.front().ms > kLongMs * static_cast<double>(kind.steps.size());
+      const bool is_long = kind.trials.front().ms > kLongMs * kind.steps.size();
       for (Trial& trial : kind.trials) {
         kind.running = trial.name;
-        trial.ms = kind.ms(time(*kind.home), is_long ? 0 : 2);
+        trial.ms = kind.ms(time(*kind.home), is_long ? 0 : kNeighbours);
       }
       std::ranges::stable_sort(kind.trials, {}, &Trial::ms);
       kind.run_fastest();
-      report(std::lerp(kHeatsShare, 1.0, static_cast<double>(i) / static_cast<double>(order.size())));
+      report(std::lerp(kScreeningShare, 1.0, 1.0 * i / order.size()));
     }
     report(1);
     Rankings rankings;
@@ -169,9 +173,9 @@ class Tuner {
       if (std::cmp_greater(++excerpt.counts[key], kRepeats) && !writes_indices(step)) continue;
       excerpt.steps.push_back(step);
       excerpt.signatures.push_back(std::move(key));
-      std::vector<Candidate>& offers = excerpt.offers.emplace_back(1, race_.incumbent(task));
+      Candidates& offers = excerpt.offers.emplace_back(1, tuning_.incumbent(task));
       const std::string incumbent = offers.front().name();
-      for (const Candidate& contender : race_.contenders(task)) {
+      for (const Candidate& contender : tuning_.contenders(task)) {
         if (offers.size() < kCandidates && contender.name() != incumbent) offers.push_back(contender);
       }
     }
@@ -180,14 +184,14 @@ class Tuner {
 
   // The step's incumbent, unless it has a contender of that name.
   static const Candidate& offer_named(const Excerpt& excerpt, size_t step, const std::string& name) {
-    const std::vector<Candidate>& offers = excerpt.offers[step];
+    const Candidates& offers = excerpt.offers[step];
     const auto named = std::ranges::find(offers, name, &Candidate::name);
     return named == offers.end() ? offers.front() : *named;
   }
 
-  // Each step's mean, without its slowest runs. Before Hopper a timer ticks every microsecond, which a median keeps.
+  // Each step's mean, without the slowest third. Before Hopper a timer ticks every microsecond, which a median keeps.
   std::vector<double> time(const Excerpt& excerpt) {
-    if (std::exchange(prepared_, &excerpt) != &excerpt) race_.prepare(excerpt.entry);
+    if (std::exchange(prepared_, &excerpt) != &excerpt) tuning_.prepare(excerpt.entry);
     const std::vector<Launch> launches = on_gpu_.schedule(excerpt.steps, [&](const Task& task) {
       const size_t step = &task.step - excerpt.steps.data();
       const auto kind = kinds_.find(excerpt.signatures[step]);
@@ -212,7 +216,7 @@ class Tuner {
       if (on_gpu_.is_lost()) throw;
       return false;
     }
-    return race_.may_spill ||
+    return tuning_.may_spill ||
            std::ranges::all_of(launches, [&](const Launch& launch) { return on_gpu_.launcher().is_clean(launch); });
   }
 
@@ -225,7 +229,7 @@ class Tuner {
         launches.push_back(candidate.write(on_gpu_.task(kind->home->steps[step])));
       }
     }
-    compile_ahead(distinct_kernels(lists), gpu().capability, no_progress);
+    try_compile(distinct_kernels(lists), gpu().capability, no_progress);
     for (const Excerpt& excerpt : excerpts_) {
       std::map<Kind*, std::deque<size_t>> waiting;
       for (size_t i = 0; i < wave.size() && spent() < 1; ++i) {
@@ -248,9 +252,9 @@ class Tuner {
 
   // Of the time allowed.
   [[nodiscard]] double spent() const {
-    if (!race_.seconds) return 0;
+    if (!tuning_.seconds) return 0;
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start_;
-    return *race_.seconds > 0 ? elapsed.count() / *race_.seconds : 1;
+    return *tuning_.seconds > 0 ? elapsed.count() / *tuning_.seconds : 1;
   }
 
   void report(double done) const {
@@ -259,7 +263,7 @@ class Tuner {
   }
 
   PlanOnGpu& on_gpu_;
-  const Race& race_;
+  const Tuning& tuning_;
   const Progress& progress_;
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
   std::deque<Excerpt> excerpts_;
@@ -269,13 +273,13 @@ class Tuner {
 
 }  // namespace
 
-Rankings rank_candidates(PlanOnGpu& on_gpu, const std::vector<size_t>& entries, const Race& race,
+Rankings rank_candidates(PlanOnGpu& on_gpu, const std::vector<size_t>& entries, const Tuning& tuning,
                          const Progress& progress) {
   progress("Timing kernels", 0, 100);
-  Tuner tuner(on_gpu, race, progress);
+  Tuner tuner(on_gpu, tuning, progress);
   for (const size_t entry : entries) tuner.survey(entry);
-  tuner.heats();
-  return tuner.finals();
+  tuner.screen();
+  return tuner.rank_finalists();
 }
 
 std::optional<double> tuning_seconds() {

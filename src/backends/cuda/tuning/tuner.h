@@ -11,10 +11,10 @@
 
 namespace tachy::cuda {
 
-struct Race {
+struct Tuning {
   Chooser incumbent;
   // The most promising first. A step that has none keeps its incumbent.
-  std::function<std::vector<Candidate>(const Task&)> contenders;
+  std::function<Candidates(const Task&)> contenders;
   // Puts an entry point's inputs in place, unless they are there already.
   std::function<void(size_t entry)> prepare = [](size_t /*entry*/) {};
   std::optional<double> seconds;  // Compiling included. The costliest steps come first.
@@ -25,7 +25,7 @@ struct Race {
 using Rankings = std::map<std::string, std::vector<std::string>>;
 
 // Passes over candidates that do not compile or launch. It leaves garbage in scratch memory, state and outputs.
-Rankings rank_candidates(PlanOnGpu& on_gpu, const std::vector<size_t>& entries, const Race& race,
+Rankings rank_candidates(PlanOnGpu& on_gpu, const std::vector<size_t>& entries, const Tuning& tuning,
                          const Progress& progress);
 
 // $TACHY_TUNING_S, if it is set.

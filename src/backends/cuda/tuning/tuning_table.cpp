@@ -60,7 +60,7 @@ std::optional<std::string> TuningTable::users_choice(const std::string& signatur
 }
 
 Candidate TuningTable::choose(const Task& task) const {
-  const std::vector<Candidate> all = candidates(task);
+  const Candidates all = candidates(task);
   for (const std::string& start : {signature(task), product_of(task.step)}) {
     for (const auto* table : {&user_, &shipped_}) {
       for (auto line = table->lower_bound(start); line != table->end() && line->first.starts_with(start); ++line) {

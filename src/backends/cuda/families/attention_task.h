@@ -11,10 +11,11 @@
 
 namespace tachy::cuda {
 
-struct AttentionShape {
-  explicit AttentionShape(const Attention& work) : attention(work) {}
+// For a tile of 16 queries, the two products take one `mma` for so many elements of the keys.
+inline constexpr double kElementsPerMma = 64;
 
-  const Attention& attention;
+struct AttentionTask : Task {
+  const Attention& attention = std::get<Attention>(step.work);
   int64_t dim = attention.head_dim();
   int64_t batch = attention.queries.shape[0];
   int64_t group = attention.heads / attention.kv_heads;
@@ -42,11 +43,11 @@ struct AttentionShape {
   }
 
   // Sets what kernels/attention.cuh reads.
-  [[nodiscard]] KernelWriter writer(const Task& task, Launch launch, bool with_epilogue = true) const {
+  [[nodiscard]] KernelWriter writer(Launch launch, bool with_epilogue = true) const {
     const Attention::Segment& first = attention.segments.front();
     const Attention::Segment& last = attention.segments.back();
     launch.grid[1] = key_heads;
-    launch.rows = {{task.step.length, attention.queries.shape[1]},
+    launch.rows = {{step.length, attention.queries.shape[1]},
                    {first.length, first.keys.shape[1]},
                    {last.length, last.keys.shape[1]}};
     if (attention.causal) launch.rows[1] = {attention.causal->position, INT32_MAX};
@@ -56,7 +57,7 @@ struct AttentionShape {
     launch.pointers.insert(launch.pointers.begin(),
                            {address_of(attention.queries), address_of(first.keys), address_of(first.values),
                             address_of(fourth), address_of(coded ? codebooks[1] : last.values)});
-    KernelWriter writer(task.plan, task.step, std::move(launch));
+    KernelWriter writer(plan, step, std::move(launch));
     const auto set_strides = [&](const std::string& name, const std::string& segment, const View& view) {
       writer.set_strides({{name + "BatchStride" + segment, batch > 1 ? view.strides[0] : 0},
                           {name + "Stride" + segment, view.strides[1]}});

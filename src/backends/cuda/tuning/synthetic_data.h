@@ -36,10 +36,10 @@ class Patterns {
   std::map<Pattern, std::shared_ptr<const int>> files_;
 };
 
-class MadeUpData {
+class SyntheticData {
  public:
   // Sequences are up to `padding` rows shorter than their bounds.
-  MadeUpData(const Plan& plan, std::span<const Step> steps, int64_t padding, Patterns& patterns);
+  SyntheticData(const Plan& plan, std::span<const Step> steps, int64_t padding, Patterns& patterns);
 
   // By buffer; null for those that the steps do not touch.
   [[nodiscard]] std::vector<std::byte*> places() const;

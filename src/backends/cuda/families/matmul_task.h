@@ -6,21 +6,20 @@
 #include "backends/cuda/families/family.h"
 #include "backends/cuda/families/kernel_writer.h"
 #include "backends/cuda/families/program_source.h"
+#include "plan/epilogue.h"
 
 namespace tachy::cuda {
 
-struct MatmulShape {
-  explicit MatmulShape(const Matmul& work) : matmul(work) {}
-
-  const Matmul& matmul;
+struct MatmulTask : Task {
+  const Matmul& matmul = std::get<Matmul>(step.work);
   // Routed rows that each have their own weights are so many products of one row.
   bool is_alone = matmul.routing && matmul.routing->tile == 1;
   int64_t products = is_alone ? matmul.x.shape[0] : 1;
   int64_t rows = matmul.x.shape[0] / products;
   bool convolves = !matmul.taps.empty();
   int64_t taps = convolves ? std::ssize(matmul.taps) : 1;
-  int64_t depth = matmul.x.shape[1];  // Of one tap.
-  int64_t depth_bytes = depth * size_of(matmul.x.dtype);
+  int64_t k = matmul.x.shape[1];  // Of one tap.
+  int64_t k_bytes = k * size_of(matmul.x.dtype);
   int64_t block = matmul.x_scales ? matmul.block : 0;
   bool is_packed = matmul.w_scales.has_value();  // Then x is bf16, and kernels expand the weights to match.
   bool is_integer = matmul.x.dtype == DType::i8;
@@ -31,7 +30,7 @@ struct MatmulShape {
   // Whether x's rows, and w's, are aligned pieces of so many values.
   [[nodiscard]] bool comes_in(int64_t piece) const {
     const auto aligned = [&](const View& view) { return view.offset % piece == 0 && view.strides[0] % piece == 0; };
-    return depth % piece == 0 && aligned(matmul.x) && aligned(matmul.w);
+    return k % piece == 0 && aligned(matmul.x) && aligned(matmul.w);
   }
 
   // Whether w, and each result's rows in it, are aligned pieces of so many rows.
@@ -44,11 +43,10 @@ struct MatmulShape {
 
   // Tensor cores take two operands of one narrow type, in aligned pieces of 16 bytes.
   [[nodiscard]] bool suits_tensor_cores() const {
-    constexpr int64_t kDeepestIntegers = 1 << 17;  // A deeper sum could overflow.
+    constexpr int64_t kLongestIntegerK = 1 << 17;  // With more, an accumulator could overflow.
     if (is_packed) return matmul.x.dtype == DType::bf16 && comes_in(16);
     return matmul.x.dtype != DType::f32 && matmul.x.dtype == matmul.w.dtype && comes_in(16 / size_of(matmul.x.dtype)) &&
-           (block == 0 || (size_of(matmul.x.dtype) == 1 && block % 32 == 0)) &&
-           (!is_integer || depth <= kDeepestIntegers);
+           (block == 0 || (size_of(matmul.x.dtype) == 1 && block % 32 == 0)) && (!is_integer || k <= kLongestIntegerK);
   }
 
   // Whether so many neighbouring rows always have the same weights, or else can be cut down to one.
@@ -95,20 +93,20 @@ struct MatmulShape {
 
   // Sets what all the matmul templates have in common. Their pointers are x, w, the scales of either, and x's
   // groups.
-  [[nodiscard]] KernelWriter writer(const Task& task, Launch launch) const {
+  [[nodiscard]] KernelWriter writer(Launch launch) const {
     const std::optional<View>& scales = is_packed ? matmul.w_scales : matmul.x_scales;
     launch.pointers = {address_of(matmul.x), address_of(matmul.w)};
     if (scales) launch.pointers.push_back(address_of(*scales));
     launch.early_reads = {matmul.w.buffer};
     if (matmul.w_scales) launch.early_reads.push_back(matmul.w_scales->buffer);
-    launch.rows = {task.rows(domain())};
+    launch.rows = {rows_of(domain())};
     const int64_t groups_at = std::ssize(launch.pointers);
     if (matmul.routing) {
       launch.pointers.push_back(address_of(matmul.routing->groups));
       launch.early_reads.push_back(matmul.routing->groups.buffer);
       launch.rows[0].length = matmul.routing->used;
     }
-    KernelWriter writer(task.plan, task.step, std::move(launch));
+    KernelWriter writer(plan, step, std::move(launch));
     writer.set({{"kGroupStride", matmul.routing ? matmul.routing->stride : 0},
                 {"kGroupTile", matmul.routing ? matmul.routing->tile : 1},
                 {"kGroupsAt", groups_at},
@@ -116,7 +114,7 @@ struct MatmulShape {
     writer.set_type("X", matmul.x.dtype);
     writer.set_type("W", matmul.w.dtype);
     writer.set_type("Scale", scales ? scales->dtype : DType::f32);
-    writer.set({{"kDepth", depth},
+    writer.set({{"kK", k},
                 {"kConvolves", convolves},
                 {"kTaps", taps},
                 {"kBlock", block},

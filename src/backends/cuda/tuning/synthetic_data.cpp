@@ -1,4 +1,4 @@
-#include "backends/cuda/tuning/made_up_data.h"
+#include "backends/cuda/tuning/synthetic_data.h"
 
 #include <sys/mman.h>
 #include <unistd.h>
@@ -93,7 +93,7 @@ std::shared_ptr<std::byte> Patterns::map(const Pattern& pattern, int64_t bytes, 
   return {all, all.get() + start};
 }
 
-MadeUpData::MadeUpData(const Plan& plan, std::span<const Step> steps, int64_t padding, Patterns& patterns)
+SyntheticData::SyntheticData(const Plan& plan, std::span<const Step> steps, int64_t padding, Patterns& patterns)
     : plan_(plan), patterns_(patterns) {
   // A buffer keeps the first pattern that it is given.
   for (const Step& step : steps) {
@@ -107,31 +107,31 @@ MadeUpData::MadeUpData(const Plan& plan, std::span<const Step> steps, int64_t pa
   }
 }
 
-void MadeUpData::fill(int buffer, const Pattern& pattern) {
+void SyntheticData::fill(int buffer, const Pattern& pattern) {
   if (!buffers_.contains(buffer))
     buffers_[buffer] = {patterns_.map(pattern, plan_.buffers[buffer].bytes, buffers_.size())};
 }
 
 template <class T>
-void MadeUpData::set(int buffer, int64_t first, const std::vector<T>& elements) {
+void SyntheticData::set(int buffer, int64_t first, const std::vector<T>& elements) {
   fill(buffer, usual_pattern(std::is_integral_v<T> ? DType::i32 : DType::f32));
   Filled& filled = buffers_.at(buffer);
   std::ranges::copy(elements, reinterpret_cast<T*>(filled.data.get()) + first);
   filled.repeats = false;
 }
 
-void MadeUpData::fill_operands(const Matmul& matmul) {
-  const auto depth = static_cast<double>(matmul.w.shape[1]);
+void SyntheticData::fill_operands(const Matmul& matmul) {
+  const int64_t k = matmul.w.shape[1];
   if (matmul.w_scales && matmul.x_scales) {
     // Four-bit codes cannot be small, so their scales are.
-    const int exponent = exponent_for(std::pow(depth, -0.25) / (matmul.x.dtype == DType::e2m1 ? 8 : 1));
+    const int exponent = exponent_for(std::pow(k, -0.25) / (matmul.x.dtype == DType::e2m1 ? 8 : 1));
     for (const View& view : {*matmul.x_scales, *matmul.w_scales})
       fill(view.buffer, {view.dtype, Spread::positive, exponent});
   } else if (matmul.w_scales) {
-    fill(matmul.x.buffer, {matmul.x.dtype, Spread::around_zero, exponent_for(1 / std::sqrt(depth))});
+    fill(matmul.x.buffer, {matmul.x.dtype, Spread::around_zero, exponent_for(1 / std::sqrt(k))});
   } else {
     // A sum of mostly zero integers needs more terms.
-    const int exponent = exponent_for(std::pow(depth, -0.25)) + (matmul.x.dtype == DType::i8 ? 1 : 0);
+    const int exponent = exponent_for(std::pow(k, -0.25)) + (matmul.x.dtype == DType::i8 ? 1 : 0);
     for (const View* view : {&matmul.x, &matmul.w}) fill(view->buffer, {view->dtype, Spread::around_zero, exponent});
   }
   for (const std::optional<View>& scales : {matmul.x_scales, matmul.w_scales}) {
@@ -149,7 +149,7 @@ void MadeUpData::fill_operands(const Matmul& matmul) {
   }
 }
 
-void MadeUpData::fill_operands(const Attention& attention) {
+void SyntheticData::fill_operands(const Attention& attention) {
   // Scores spread over a few units, so that it matters which keys a query sees.
   const double size = 3 / (attention.scale * std::sqrt(attention.head_dim()));
   fill(attention.queries.buffer, {attention.queries.dtype, Spread::around_zero, std::min(exponent_for(size), 2)});
@@ -157,7 +157,7 @@ void MadeUpData::fill_operands(const Attention& attention) {
   for (const View& codebook : attention.causal->codebooks) fill_codebook(codebook);
 }
 
-void MadeUpData::fill_operands(const Resize& resize) {
+void SyntheticData::fill_operands(const Resize& resize) {
   const int64_t count = resize.frames.shape[0];
   const int64_t pixels = element_count(resize.pixels.shape) / count / 3;
   const int64_t height = std::clamp<int64_t>(static_cast<int64_t>(std::sqrt(pixels / 2)), 1, 240);
@@ -172,13 +172,13 @@ void MadeUpData::fill_operands(const Resize& resize) {
   set(resize.frames.buffer, resize.frames.offset, frames);
 }
 
-void MadeUpData::fill_operands(const RoutineCall& call) {
+void SyntheticData::fill_operands(const RoutineCall& call) {
   if (call.routine == Routine::encode) fill_codebook(call.operands[1]);
   if (call.routine == Routine::sample)
     set(call.operands[1].buffer, call.operands[1].offset, std::vector{1.F, 40.F, 0.9F});
 }
 
-void MadeUpData::fill_operands(const Program& program) {
+void SyntheticData::fill_operands(const Program& program) {
   const std::vector<bool> positive = must_be_positive(program);
   for (size_t i = 0; i < positive.size(); ++i) {
     if (!positive[i] || program.code[i].kind != Kind::load) continue;
@@ -190,7 +190,7 @@ void MadeUpData::fill_operands(const Program& program) {
   }
 }
 
-void MadeUpData::fill_codebook(const View& view) {
+void SyntheticData::fill_codebook(const View& view) {
   std::vector<float> centroids(view.shape[0]);
   const auto count = static_cast<float>(centroids.size());
   for (size_t i = 0; i < centroids.size(); ++i) centroids[i] = (static_cast<float>(2 * i + 1) - count) / count / 4;
@@ -198,7 +198,7 @@ void MadeUpData::fill_codebook(const View& view) {
 }
 
 // One buffer may count the rows of several sequences, so it gets the most that all of them hold.
-void MadeUpData::fill_lengths(std::span<const Step> steps, int64_t padding) {
+void SyntheticData::fill_lengths(std::span<const Step> steps, int64_t padding) {
   constexpr int64_t kLatestPosition = 1021;
   struct Limit {
     int64_t sequences = 1;
@@ -231,13 +231,13 @@ void MadeUpData::fill_lengths(std::span<const Step> steps, int64_t padding) {
   }
 }
 
-std::vector<std::byte*> MadeUpData::places() const {
+std::vector<std::byte*> SyntheticData::places() const {
   std::vector<std::byte*> all(plan_.buffers.size());
   for (const auto& [buffer, filled] : buffers_) all[buffer] = filled.data.get();
   return all;
 }
 
-void MadeUpData::upload(int buffer, PlanOnGpu& on_gpu) const {
+void SyntheticData::upload(int buffer, PlanOnGpu& on_gpu) const {
   const Filled& filled = buffers_.at(buffer);
   const int64_t bytes = plan_.buffers[buffer].bytes;
   std::byte* place = on_gpu.memory().address(buffer);

@@ -70,7 +70,7 @@ void expect_a_fair_check(const Graph& graph, const PlanOptions& options) {
     std::vector<int64_t> sample = sample_rows(step);
     if (sample.size() > 16) sample.erase(sample.begin() + 8, sample.end() - 8);
     const auto results_of = [&](const Step& variant) {
-      MadeUpData data(plan, {&step, 1}, 3, patterns);
+      SyntheticData data(plan, {&step, 1}, 3, patterns);
       cpu::run_step(plan, variant, data.places(), sample);
       return [data, places = data.places()](int buffer) { return places[buffer]; };
     };
@@ -86,7 +86,7 @@ void expect_a_fair_check(const Graph& graph, const PlanOptions& options) {
   for (const EntryPoint& entry : plan.entries) std::ranges::for_each(entry.steps, check);
 }
 
-TEST(MadeUpData, SuitsPi05) {
+TEST(SyntheticData, SuitsPi05) {
   pi05::Config config{.chunk = 10, .steps = 1};
   config.vision.depth = 1;
   config.language.depth = config.expert.depth = 2;
@@ -96,7 +96,7 @@ TEST(MadeUpData, SuitsPi05) {
   expect_a_fair_check(graph, {.precision = simulated(Format::nvfp4), .block_arithmetic = true});
 }
 
-TEST(MadeUpData, SuitsExpertsAndCodedCaches) {
+TEST(SyntheticData, SuitsExpertsAndCodedCaches) {
   decoder::Config config = decoder::find_preset("gemma4-26b", 6).value();
   config.layers = {config.layers[0], config.layers[5], config.layers[5]};
   config.vocabulary = 4096;
@@ -105,13 +105,13 @@ TEST(MadeUpData, SuitsExpertsAndCodedCaches) {
                       {.precision = Precision::mxfp4});
 }
 
-TEST(MadeUpData, SuitsCosmos3) {
+TEST(SyntheticData, SuitsCosmos3) {
   nn::RandomWeights weights(1, 1);
   expect_a_fair_check(cosmos3::write_graph(weights, {.depth = 2}, {{}, cosmos3::domain_named("av"), {0}}),
                       {.precision = Precision::bf16});
 }
 
-TEST(MadeUpData, SuitsFlux) {
+TEST(SyntheticData, SuitsFlux) {
   nn::RandomWeights weights(1, 1);
   flux::Config config = flux::published(flux::Family::klein);
   config.transformer.double_blocks = config.transformer.single_blocks = 1;
