@@ -6,6 +6,7 @@
 
 #include "core/error.h"
 #include "io/file.h"
+#include "io/hub.h"
 #include "registry/registry.h"
 
 namespace tachy::cli {
@@ -32,51 +33,34 @@ bool holds(const fs::path& folder, const fs::path& file, int depth) {
   return false;
 }
 
-struct Input {
-  std::string flag;
-  std::string text;
-  fs::path path;
-  int depth = 0;  // Of the folders below it that count too.
-};
-
-std::vector<Input> inputs_of(const OptionTable& table, const Invocation& call) {
-  std::vector<Input> inputs;
-  if (call.source) inputs.push_back({"MODEL", call.source->name, call.source->path, kModelDepth});
-  for (const Option& option : table) {
-    if (option.kind != Option::Kind::path && option.kind != Option::Kind::data) continue;
-    const std::string flag = option.spellings().front();
-    for (const std::string& text : call.options.texts(option)) {
-      if (option.name == "model") inputs.push_back({flag, text, find_source(text).path, kModelDepth});
-      // It may be "FILE", "NAME=FILE" or "FILE=STRENGTH".
-      for (const std::string& path : {text, text.substr(text.find('=') + 1), text.substr(0, text.rfind('='))}) {
-        inputs.push_back({flag, text, path});
-      }
-    }
+void refuse_if_input(const FileArgument& output, const FileArgument& input) {
+  const std::string& text = input.text;
+  const bool is_model = input.flag == "MODEL" || input.flag == "--model";
+  // It may be "FILE", "NAME=FILE" or "FILE=STRENGTH".
+  std::vector<fs::path> paths{text, text.substr(text.find('=') + 1), text.substr(0, text.rfind('='))};
+  if (is_model) paths = {io::find_model(text).value_or(text == kDemo ? demo_folder() : paths.front())};
+  const bool may_be_part = !kResultExtensions.contains(fs::canonical(output.text).extension());
+  for (const fs::path& path : paths) {
+    const bool is_input = is_same_file(path, output.text);
+    if (!is_input && !(may_be_part && holds(path, output.text, is_model ? kModelDepth : 0))) continue;
+    throw Error("{} {} would overwrite {}the input {} {}; write to another file", output.flag, output.text,
+                is_input ? "" : "a file of ", input.flag, text);
   }
-  return inputs;
 }
 
 }  // namespace
 
-void refuse_inputs_as_outputs(const OptionTable& table, const Invocation& call) {
-  std::set<fs::path> outputs;
-  for (const Option& option : table) {
-    const fs::path output = option.kind == Option::Kind::output ? call.options.text(option).value_or("") : "";
-    if (output.empty()) continue;
-    const std::string flag = option.spellings().front();
+void refuse_inputs_as_outputs(const std::vector<FileArgument>& inputs, const std::vector<FileArgument>& outputs) {
+  std::set<fs::path> seen;
+  for (const FileArgument& output : outputs) {
+    if (output.text.empty()) continue;
     std::error_code unreadable;  // Writing then fails, and says why.
-    if (!outputs.insert(fs::weakly_canonical(fs::absolute(output), unreadable)).second && !unreadable) {
-      throw Error("{} {} names another output of this command too; expected two files", flag, output.string());
+    if (!seen.insert(fs::weakly_canonical(fs::absolute(output.text), unreadable)).second && !unreadable) {
+      throw Error("{} {} names another output of this command too; expected two files", output.flag, output.text);
     }
-    if (!fs::is_regular_file(output, unreadable)) continue;
-    const bool may_be_part = !kResultExtensions.contains(fs::canonical(output).extension());
-    for (const Input& input : inputs_of(table, call)) {
-      const bool is_input = is_same_file(input.path, output);
-      if (!is_input && !(may_be_part && holds(input.path, output, input.depth))) continue;
-      throw Error("{} {} would overwrite {}the input {} {}; write to another file", flag, output.string(),
-                  is_input ? "" : "a file of ", input.flag, input.text);
-    }
-    io::mark_as_output(output);
+    if (!fs::is_regular_file(output.text, unreadable)) continue;
+    for (const FileArgument& input : inputs) refuse_if_input(output, input);
+    io::mark_as_output(output.text);
   }
 }
 

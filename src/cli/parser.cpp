@@ -23,6 +23,11 @@ struct Flag {
   std::string spelling;
   std::vector<std::pair<std::string_view, Option>> meanings;  // The command's own has no owner's name.
   const CLI::Option* parsed = nullptr;
+
+  [[nodiscard]] std::vector<std::string> values() const {
+    const std::string_view fallback = meanings.front().second.fallback;
+    return parsed->empty() && !fallback.empty() ? std::vector{std::string(fallback)} : parsed->results();
+  }
 };
 
 bool takes(const Command& command, const Family& family) {
@@ -87,42 +92,50 @@ const CLI::Option* declare(CLI::App& app, const Flag& flag, const Command& comma
 
 // Refuses a flag that the model would ignore, so that no result is of other work than was asked for.
 Options read_flags(const std::vector<Flag>& flags, const OptionTable& table, const std::string& model) {
-  Options options;
+  std::vector<std::pair<const Flag*, const Option*>> given;
   for (const Flag& flag : flags) {
+    if (flag.values().empty()) continue;
     const auto option = std::ranges::find_if(
         table, [&](const Option& each) { return std::ranges::count(each.spellings(), flag.spelling) > 0; });
-    if (option == table.end() && !flag.parsed->empty()) {
-      throw Error("{} is only for {}, which {} is not; leave it out", flag.spelling,
-                  fmt::join(flag.meanings | std::views::keys, " or "), model);
-    }
-    if (option == table.end()) continue;
-    try {
-      if (!flag.parsed->empty() && options.has(*option))
-        throw Error("{} is given twice, under two names", flag.spelling);
-      for (const std::string& text : flag.parsed->results()) options.parse(*option, text, flag.spelling);
-      if (!option->fallback.empty() && !options.has(*option)) options.parse(*option, option->fallback, flag.spelling);
-    } catch (const Error& error) {
-      throw CLI::ValidationError(error.what());
-    }
+    if (option == table.end()) throw Error("{} does not apply to {}; leave it out", flag.spelling, model);
+    given.emplace_back(&flag, &*option);
   }
   try {
+    Options options;
+    for (const auto& [flag, option] : given) {
+      if (options.has(*option)) throw Error("{} is given twice, under two names", flag->spelling);
+      for (const std::string& text : flag->values()) options.parse(*option, text, flag->spelling);
+    }
     options.check(table, /*as_flags=*/true);
+    return options;
   } catch (const Error& error) {
     throw CLI::ValidationError(error.what());
   }
-  return options;
+}
+
+void refuse_overwriting(const std::vector<Flag>& flags, const std::string& model) {
+  std::vector<FileArgument> inputs{{kModel, model}};
+  std::vector<FileArgument> outputs;
+  for (const Flag& flag : flags) {
+    const Option::Kind kind = flag.meanings.front().second.kind;
+    for (const std::string& text : flag.values()) {
+      if (kind == Option::Kind::path || kind == Option::Kind::data) inputs.push_back({flag.spelling, text});
+      if (kind == Option::Kind::output) outputs.push_back({flag.spelling, text});
+    }
+  }
+  refuse_inputs_as_outputs(inputs, outputs);
 }
 
 void invoke(const Command& command, const std::vector<Flag>& flags, const std::string& model) {
+  refuse_overwriting(flags, model);
   std::optional<Source> source;
   if (!command.uses.empty() && !(command.takes_quant && model == kQuant)) {
     source.emplace(takes_presets(command) ? find_source_or_preset(model) : find_source(model, command.task));
   }
   OptionTable table = command.options;
   if (source) table = table + taken_by(command, source->family.task.options + source->family.options);
-  const Invocation call{source, read_flags(flags, table, model), {show_progress, notify}};
-  refuse_inputs_as_outputs(table, call);
-  command.run(call);
+  const std::string described = source ? fmt::format("{}, which is {}", model, source->family.task.noun) : model;
+  command.run({source, read_flags(flags, table, described), {show_progress, notify}});
 }
 
 int parse_and_run(const std::vector<Command>& commands, std::vector<std::string> arguments) {

@@ -55,11 +55,12 @@ fs::path locate(const std::string& name) {
 }
 
 Error unknown(const fs::path& path) {
-  std::string claim = is_directory(path) ? "It has no config.json that names one" : "Its tensors are of none";
-  for (const auto& [key, value] : {std::pair{"model_type", model_type(path)},
-                                   {"_class_name", pipeline_class(path)},
-                                   {"type", lerobot_type(path)}}) {
-    if (!value.empty()) claim = fmt::format("Its {} is {:.100}", key, io::json_string(value));
+  std::string claim = "Its tensors are of no known model";
+  if (is_directory(path)) claim = "It has no config.json or model_index.json that names one";
+  for (const auto& [place, value] : {std::pair{"config.json has the model_type", model_type(path)},
+                                     {"model_index.json has the _class_name", pipeline_class(path)},
+                                     {"config.json has the type", lerobot_type(path)}}) {
+    if (!value.empty()) claim = fmt::format("Its {} {:.100}", place, io::json_string(value));
   }
   std::vector<std::string> known(kFamilies.size());
   std::ranges::transform(kFamilies, known.begin(), [](const Family* family) {

@@ -99,7 +99,7 @@ def test_tokenizer_of_a_larger_model(act, folder):
 @pytest.mark.parametrize(
     ("key", "value", "words"),
     [
-        ("type", "pi0_fast", '"pi05"'),
+        ("type", "pi0_fast", "π0.5 and π0"),
         ("use_peft", True, "adapter_model.safetensors beside it"),
         ("use_visual_memory", True, "not supported"),
         ("use_proprioceptive_memory", True, "not supported"),

@@ -82,7 +82,7 @@ def test_bad_flags_are_named(chat, flags):
 def test_a_policy_is_refused(tachy, small):
     result = tachy("chat", small, "--prompt", QUESTION)
     assert result.returncode == 1
-    assert "is not a language model" in result.stderr
+    assert "is a robot policy, and this takes a language model" in result.stderr
 
 
 def test_a_terminal_outlives_a_refusal_and_ctrl_c(command):

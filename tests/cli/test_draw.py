@@ -80,8 +80,8 @@ def test_the_seed_decides_and_guidance_that_does_nothing_is_named(command, flux)
     [
         *((("--size", size), "multiples of 16") for size in ("24x16", "0x16", "16x-16", "4112x16")),
         *((("--size", size), "expected WxH") for size in ("1024", "16x16x3", "99999999999999999999x16")),
-        (("--steps", 0), "expected 1 to"),
-        (("--steps", 2**40), "expected 1 to"),
+        (("--steps", 0), "from 1 to 1000"),
+        (("--steps", 2**40), "from 1 to 1000"),
         (("--guidance", "nan"), "the guidance is nan"),
         (("--compute-steps", "0,1"), "'0,1'"),
         (("--compute-steps", "0 1"), "commas between them"),

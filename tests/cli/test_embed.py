@@ -70,7 +70,7 @@ def test_pictures_are_converted_as_pillow_does(embed, mode):
         ("config", {}, ["--size=70x69"], "multiples of 14"),
         ("config", {}, ["--size=70"], "--size is '70'; expected WxH"),
         ("config", {}, ["absent.png"], "absent.png"),
-        ("config", {"model_type": "vit"}, [], "expected dinov2 or dinov3_vit"),
+        ("config", {"model_type": "vit"}, [], 'has the model_type "vit"'),
         ("config", {"num_attention_heads": 3}, [], "a divisor of hidden_size"),
         ("config", {"num_hidden_layers": 3}, [], "encoder.layer.2.norm1.weight is missing"),
         ("config", {"num_hidden_layers": 1}, [], "is not part of the model"),

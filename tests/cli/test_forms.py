@@ -154,7 +154,7 @@ class TestAdapters:
         [
             ({f"{QUERY}.lora_B.weight": None}, "lora_B missing"),
             ({f"{QUERY}.lora_B.weight": (7, 4)}, "make a matrix [7, 128]; expected [2048, 128]"),
-            ({f"{QUERY}.lora_magnitude_vector": (4,)}, "lora_magnitude_vector is not part of π0.5"),
+            ({f"{QUERY}.lora_magnitude_vector": (4,)}, "lora_magnitude_vector is not part of the model"),
             ({"head.lora_A.weight": (4, 2), "head.lora_B.weight": (2, 4)}, "LoRA factors for head.weight"),
         ],
     )

@@ -261,7 +261,7 @@ def test_another_way_of_prompting_is_named(command, clip, tmp_path):
     index.write_text(json.dumps(json.loads(index.read_text()) | {"default_use_system_prompt": True}))
     command.assert_refused("asks for a system prompt", clip)
     index.unlink()
-    command.assert_refused("has no model_index.json", clip)
+    command.assert_refused("has no config.json or model_index.json", clip)
 
 
 def test_the_plot_composes_the_poses(command, tmp_path):

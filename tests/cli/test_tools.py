@@ -94,21 +94,21 @@ def test_bad_arguments(tachy, small, no_gpu, arguments, words):
 
 
 @pytest.mark.parametrize(
-    ("model", "flag", "takers"),
+    ("model", "flag", "kind"),
     [
-        ("gemma4-26b", "--batch=4", "a robot policy"),
-        ("gemma4-26b", "--size=64x64", "a robot policy or Cosmos3 or FLUX"),
-        ("pi05", "--kv-bits=4", "a language model"),
-        ("pi05", "--layers=2", "a language model or Cosmos3 or FLUX"),
-        ("cosmos3-edge", "--steps=2", "FLUX"),
-        ("flux1", "--compute-steps=2", "Cosmos3"),
-        ("quant", "--continued", "a robot policy"),
+        ("gemma4-26b", "--batch=4", ", which is a language model"),
+        ("gemma4-26b", "--size=64x64", ", which is a language model"),
+        ("pi05", "--kv-bits=4", ", which is a robot policy"),
+        ("pi05", "--layers=2", ", which is a robot policy"),
+        ("cosmos3-edge", "--steps=2", ", which is a video model"),
+        ("flux1", "--compute-steps=2", ", which is a text-to-image model"),
+        ("quant", "--continued", ""),
     ],
 )
-def test_a_flag_that_the_model_would_ignore_is_refused(tachy, model, flag, takers):
-    result = tachy("plan", model, flag)
+def test_a_flag_that_the_model_would_ignore_is_refused(tachy, model, flag, kind):
+    result = tachy("bench", model, flag)
     assert (result.returncode, result.stdout) == (1, "")
-    assert f"{flag.split('=')[0]} is only for {takers}, which {model} is not" in result.stderr
+    assert f"{flag.split('=')[0]} does not apply to {model}{kind}; leave it out" in result.stderr
 
 
 @pytest.mark.parametrize(("model", "words"), [("gemma4-26B", "is not a folder"), ("owner/absent", "hf download")])
@@ -122,7 +122,7 @@ def test_integers_with_leading_zeros_are_decimal(tachy, flux, tmp_path):
     flags = ["--size=032x016", "--steps", "010", "--tokens=019", "--requests=01", "--json"]
     report = json.loads(output(tachy("bench", flux("klein"), *flags)))
     assert (report["size"], report["steps"], report["tokens"]) == ("32x16", 10, 19)
-    assert "Value 0 not in range" in tachy("plan", "flux1", "--steps=00").stderr
+    assert "from 1 to 1000" in tachy("plan", "flux1", "--steps=01001").stderr
     # The help gives these two a type of their own. In octal, each would be allowed.
     picture, actions = tmp_path / "picture.png", tmp_path / "actions.npy"
     assert "tile is 40" in tachy("draw", flux("klein"), "--prompt=A fox", "--out", picture, "--tile=040").stderr

@@ -17,7 +17,7 @@ constexpr auto kViewpoint =
     Option::text("viewpoint", "ego_view (default), third_person_view, wrist_view or concat_view");
 constexpr auto kFps = Option::number(
     "fps", "Resample a file to this; or a folder's rate (default: 10 for av, else the file's own)", 0.1, 1000);
-constexpr auto kChunk = Option::integer("chunk", "Actions in a window, a multiple of 4 (default: 60)");
+constexpr auto kChunk = Option::integer("chunk", "Actions in a window, a multiple of 4 (default: 60)", 0);
 constexpr auto kResolution = Option::integer("resolution", "256, 480 (default), 704 or 720").shown_as("TIER");
 constexpr auto kComputeSteps = Option::text(
     "compute_steps", "Only these of the 30 steps: an approximation, whose error `tachy check` measures (default: all)",

@@ -88,9 +88,6 @@ DecoderConfig read_decoder(const Json& file, const TransformerConfig& transforme
 }  // namespace
 
 Config read_config(const std::filesystem::path& folder) {
-  if (!exists(folder / "model_index.json")) {
-    throw Error("{} has no model_index.json; expected FLUX.1 or FLUX.2 klein as diffusers saves it", folder.string());
-  }
   const Json index = Json::read(folder / "model_index.json");
   const Family family = read_family(index);
   Config config{.text = read_text_config(folder, family)};

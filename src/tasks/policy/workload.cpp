@@ -63,7 +63,8 @@ class PolicyWorkload final : public Workload {
   PolicyWorkload(PolicyModel& model, const Options& options, Purpose purpose)
       : model_(model),
         settings_(model.spec().settings),
-        is_whole_(purpose == Purpose::timing && !model.spec().weights.empty()),
+        is_timed_(purpose == Purpose::timing),
+        is_whole_(is_timed_ && !model.spec().weights.empty()),
         is_continued_(options.flag(kContinued)),
         range_(range_of(model, options, is_whole_ || purpose == Purpose::sweep)) {
     if (purpose == Purpose::sweep) range_.min_cameras = 1;
@@ -81,9 +82,9 @@ class PolicyWorkload final : public Workload {
     check_frame(frame(), "--frame", settings_);
   }
 
-  // Each bucket of the largest batch, at its longest length in the range.
+  // Each bucket of the largest batch, at its longest length in the range. A benchmark profiles only the last.
   void tour(Runner& runner) override {
-    for (int64_t tokens = range_.min_tokens; tokens <= range_.max_tokens; ++tokens) {
+    for (int64_t tokens = is_timed_ ? range_.max_tokens : range_.min_tokens; tokens <= range_.max_tokens; ++tokens) {
       tokens = std::min(token_bucket(tokens, range_.token_limit, batch), range_.max_tokens);
       job(requests_of(range_.max_cameras, tokens))(runner, {});
     }
@@ -199,6 +200,7 @@ class PolicyWorkload final : public Workload {
 
   PolicyModel& model_;
   PolicySettings settings_;
+  bool is_timed_;
   bool is_whole_;  // A checkpoint is timed as it serves: with its processing, and with all its entry points loaded.
   bool is_continued_;
   RequestRange range_;
