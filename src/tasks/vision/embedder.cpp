@@ -38,7 +38,7 @@ class Embedder final : public Model {
     if (const auto side = encoder_.only_side; side && (width != side || height != side)) {
       throw Error("images would be {}x{}; this model takes only {}x{}", width, height, *side, *side);
     }
-    if (width % encoder_.patch != 0 || height % encoder_.patch != 0) {
+    if (!encoder_.only_side && (width % encoder_.patch != 0 || height % encoder_.patch != 0)) {
       throw Error(
           "images would be {}x{}; expected sides that are multiples of {}, the model's patch. Give such a --size",
           width, height, encoder_.patch);

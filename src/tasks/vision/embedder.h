@@ -18,7 +18,7 @@ struct ImageEncoder {
     Value pooled;  // [images, width]
   };
 
-  // From normalised images [images, height, width, 3], in whole patches.
+  // From normalised images [images, height, width, 3], whose sides are whole patches or `only_side`.
   std::function<Embeddings(Value images, nn::WeightSource& weights)> encode;
   int64_t patch = 0;
   std::string description;  // Such as "12 layers, 384 wide".
