@@ -20,6 +20,7 @@
   FAMILY(dinov3)               \
   FAMILY(flux)                 \
   FAMILY(pi05)                 \
+  FAMILY(siglip)               \
   FAMILY(esrgan)
 
 namespace tachy {

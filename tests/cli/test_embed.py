@@ -1,4 +1,4 @@
-"""`tachy embed` against transformers, on tiny SYNTHETIC checkpoints. bench/dinov2_accuracy.py runs a real one."""
+"""`tachy embed` against transformers, on tiny SYNTHETIC checkpoints. bench/embedding_accuracy.py runs real ones."""
 
 import json
 
@@ -8,6 +8,7 @@ from safetensors.numpy import load_file, save_file
 
 from arrays import score
 from dinov2 import write_dinov2
+from siglip import write_siglip_vision
 from vision import ANSWERS, EMBEDDINGS, picture
 
 # GELU's tanh form would be off by 1e-4, so the usual limit for fp32 is too loose. Each precision must also show.
@@ -51,6 +52,17 @@ def test_tokens(embed, tmp_path, device, name, precision):
         assert least <= score(got[1:], want[1:])[0] <= most
 
 
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+@pytest.mark.parametrize("name", [name for name, case in EMBEDDINGS.items() if not case.size])
+def test_pooled(embed, tmp_path, device, name, precision):
+    case = EMBEDDINGS[name]
+    case.write(tmp_path)
+    pooled = embed([picture(*size) for size in case.pictures], "--precision", precision, "--device", device)
+    least, most = ERRORS[precision]
+    for got, want in zip(pooled, np.load(ANSWERS)[f"{name}_pooled"], strict=True):
+        assert least <= score(got, want)[0] <= most
+
+
 def test_class_tokens_in_batches_of_which_the_last_is_short(embed, device):
     order = np.arange(331) % 3 % 2
     pictures = [picture(*size) for size in EMBEDDINGS["dinov2"].pictures]
@@ -89,6 +101,27 @@ def test_refusals(run, tmp_path, file, change, flags, message):
     assert result.returncode == 1
     assert message in result.stderr
     assert not (tmp_path / "out.npy").exists()
+
+
+@pytest.mark.parametrize(
+    ("change", "flags", "message"),
+    [
+        ({"hidden_act": "gelu"}, [], "hidden_act"),
+        ({"num_channels": 1}, [], "num_channels"),
+        ({"vision_use_head": False}, [], "vision_use_head"),
+        ({"num_attention_heads": 3}, [], "is not 3 whole heads"),
+        ({"architectures": ["SiglipForImageClassification"]}, [], "without a task's head"),
+        ({"model_type": "siglip2"}, [], "is not a model that tachy runs"),
+        ({"image_size": 42}, [], "would be 48x48; this model takes only 42x42"),
+        ({}, ["--size=42x42"], "takes only 48x48"),
+    ],
+)
+def test_refusals_of_siglip(run, tmp_path, change, flags, message):
+    write_siglip_vision(tmp_path)
+    path = tmp_path / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | change))
+    result = run([picture(40, 67)], "--device=cpu", *flags)
+    assert (result.returncode, message in result.stderr) == (1, True), result.stderr
 
 
 def test_a_forgotten_name_after_out_costs_no_picture(tachy, tmp_path):

@@ -10,6 +10,7 @@ from safetensors.numpy import save_file
 from arrays import Floats, uniform
 
 WIDTH, DEPTH, GRID = 128, 2, 5
+SIZES = {"hidden_size": WIDTH, "num_attention_heads": 2, "num_hidden_layers": DEPTH}
 NORMALISING = {
     "do_normalize": True,
     "do_rescale": True,
@@ -39,9 +40,8 @@ class Tensors(dict[str, Floats]):
             self.add(f"{layer}.layer_scale{branch}.lambda1", (WIDTH,), 0.8)
 
     def save(self, folder: Path, config: dict[str, Any], processor: dict[str, Any]) -> None:
-        sizes = {"hidden_size": WIDTH, "num_attention_heads": 2, "num_hidden_layers": DEPTH}
         save_file(self, folder / "model.safetensors", {"format": "pt"})
-        (folder / "config.json").write_text(json.dumps(sizes | config), encoding="utf-8")
+        (folder / "config.json").write_text(json.dumps(config), encoding="utf-8")
         (folder / "preprocessor_config.json").write_text(json.dumps(NORMALISING | processor), encoding="utf-8")
 
 
@@ -79,7 +79,7 @@ def write_dinov2(folder: Path, gated: bool = False) -> None:
         "resample": 3,
         "size": {"shortest_edge": 81},
     }
-    tensors.save(folder, config, processor)
+    tensors.save(folder, SIZES | config, processor)
 
 
 def write_dinov3(folder: Path, gated: bool = False) -> None:
@@ -116,4 +116,4 @@ def write_dinov3(folder: Path, gated: bool = False) -> None:
         "resample": 2,
         "size": {"height": 48, "width": 80},
     }
-    tensors.save(folder, config | biases, processor)
+    tensors.save(folder, SIZES | config | biases, processor)

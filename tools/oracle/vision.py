@@ -17,6 +17,7 @@ from safetensors.numpy import save_file
 
 from arrays import Floats, round_linears_to_fp8, uniform
 from dinov2 import Tensors, write_dinov2, write_dinov3
+from siglip import write_siglip, write_siglip_vision
 
 ANSWERS = Path(__file__).parents[2] / "tests/fixtures/models/vision.npz"
 
@@ -39,6 +40,9 @@ EMBEDDINGS = {
     "dinov2_gated": Embedding(partial(write_dinov2, gated=True), [(131, 41)], (98, 42)),
     "dinov3": Embedding(write_dinov3, [(131, 97), (40, 67)]),
     "dinov3_gated": Embedding(partial(write_dinov3, gated=True), [(19, 111)], (32, 64)),
+    "siglip": Embedding(write_siglip, [(131, 97), (40, 67)]),
+    "siglip_vision": Embedding(write_siglip_vision, [(131, 41)]),
+    "siglip_vision_old": Embedding(partial(write_siglip_vision, old=True), [(19, 111)]),
 }
 
 
@@ -101,16 +105,17 @@ UPSCALINGS = {
 
 
 def load_processor(folder: Path) -> Any:
-    """Of DINOv2's two, the one that uses Pillow, as its training did."""
-    import transformers
+    """Where a model has two, the one that uses Pillow, as it did when the model was published."""
+    from transformers import AutoConfig, AutoImageProcessor
 
-    is_dinov2 = transformers.AutoConfig.from_pretrained(folder).model_type == "dinov2"
-    return (transformers.BitImageProcessorPil if is_dinov2 else transformers.AutoImageProcessor).from_pretrained(folder)
+    is_dinov3 = AutoConfig.from_pretrained(folder).model_type == "dinov3_vit"
+    return AutoImageProcessor.from_pretrained(folder, backend="torchvision" if is_dinov3 else "pil")
 
 
 def run_transformers(
     folder: Path, pictures: Sequence[Image.Image], size: tuple[int, int] | None = None, precision: str = "fp32"
-) -> Floats:
+) -> tuple[Floats, Floats]:
+    """The pooled output, and the last hidden state."""
     import torch
     from transformers import AutoModel
 
@@ -122,8 +127,9 @@ def run_transformers(
         round_linears_to_fp8(model)
     whole = {"size": {"width": size[0], "height": size[1]}, "do_center_crop": False} if size else {}
     with torch.inference_mode():
-        output = model(**load_processor(folder)(list(pictures), return_tensors="pt", **whole))
-    return np.asarray(output.last_hidden_state.float())
+        encode = getattr(model, "get_image_features", model)
+        output = encode(**load_processor(folder)(list(pictures), return_tensors="pt", **whole))
+    return np.asarray(output.pooler_output.float()), np.asarray(output.last_hidden_state.float())
 
 
 def run_spandrel(file: Path, image: Image.Image) -> NDArray[np.uint8]:
@@ -141,7 +147,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             embedding.write(Path(folder))
             pictures = [picture(*size) for size in embedding.pictures]
-            answers[name] = run_transformers(Path(folder), pictures, embedding.size)
+            answers[f"{name}_pooled"], answers[name] = run_transformers(Path(folder), pictures, embedding.size)
     for name, upscaling in UPSCALINGS.items():
         with tempfile.TemporaryDirectory() as folder:
             upscaling.write(file := Path(folder) / "model.safetensors")
