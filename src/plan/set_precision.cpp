@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "graph/routines.h"
 #include "plan/passes.h"
 #include "plan/round_matmul.h"
 
@@ -134,6 +135,7 @@ Graph set_precision(const Graph& graph, const PlanOptions& options) {
       const Value exact = matmul(input(0), input(1));
       const Value change = rounded() - exact;
       if (options.instrument == Instrument::switches) return switched(exact, change, use->site, options);
+      if (stack_behind(input(1)).id() != node.inputs[1]) return exact;  // Experts' rows have padding among them.
       into.output(fmt::format("{}{}", site_outputs(use->site), id), reduce(Reduction::sum_squares, change));
       return exact;
     } else if (use || (narrow && is_large_matmul(graph, id))) {

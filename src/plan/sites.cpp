@@ -22,6 +22,11 @@ std::optional<NodeId> main_tensor(const Graph& graph, NodeId id) {
   return largest;
 }
 
+// Whether a matmul's weights are chosen among experts.
+bool is_routed(const Graph& graph, NodeId id) {
+  return graph[stack_of(graph, graph[id].inputs[1]).first].op == Op::select;
+}
+
 void check_columns(const Site& site, const std::string& weight, int64_t k) {
   if (!site.smoothing.empty() && std::ssize(site.smoothing) != k) {
     throw Error("the calibration smooths {} columns of {}; expected its {}", site.smoothing.size(), weight, k);
@@ -41,8 +46,8 @@ bool is_large_matmul(const Graph& graph, NodeId id) {
 
 std::optional<std::string> weight_of(const Graph& graph, NodeId id) {
   if (!is_large_matmul(graph, id)) return std::nullopt;
-  NodeId w = stack_of(graph, graph[id].inputs[1]).first;
-  w = graph[w].op == Op::select ? graph[w].inputs[0] : graph[id].inputs[1];
+  NodeId w = graph[id].inputs[1];
+  if (is_routed(graph, id)) w = graph[stack_of(graph, w).first].inputs[0];
   const std::optional<NodeId> tensor = graph.is_constant(w) ? main_tensor(graph, w) : std::nullopt;
   return tensor ? std::optional(graph.name_of(graph[*tensor])) : std::nullopt;
 }
@@ -100,7 +105,8 @@ std::vector<std::optional<SiteUse>> find_uses(const Graph& graph, const std::vec
     const auto found = by_weight.find(weight_of(graph, id).value_or(""));
     if (found == by_weight.end()) continue;
     check_columns(sites[found->second], found->first, graph[graph[id].inputs[1]].shape[1]);
-    uses[id] = {found->second, deferred[id] == sites[found->second].before_norm};
+    // Padding lies among the rows that go to experts, so their range can be neither measured nor watched.
+    uses[id] = {found->second, deferred[id] == sites[found->second].before_norm && !is_routed(graph, id)};
     unused.erase(found->first);
   }
   if (unused.empty()) return uses;
