@@ -7,7 +7,8 @@ namespace tachy {
 
 EngineOptions options_for(const Blueprint& blueprint, EngineOptions options) {
   if (blueprint.weights != nullptr) options = for_weights(std::move(options), *blueprint.weights);
-  if (!options.precision || !options.precision->weights) return options;
+  // A calibration and a quantised checkpoint have already settled every matmul.
+  if (!options.precision || !options.precision->weights || options.calibration || options.as_stored) return options;
   for (const std::string& pattern : blueprint.wide) {
     options.overrides.insert(options.overrides.begin(), {pattern, Precision::bf16});
   }
