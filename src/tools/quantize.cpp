@@ -117,8 +117,14 @@ void run(const Invocation& call) {
   for (const Site& site : sites) {
     for (const std::string& name : site.weights) site_of[name] = site;
   }
-  // A side path needs the weights as they were, so loading quantises those.
-  std::erase_if(formats, [&](const auto& entry) { return !site_of[entry.first].outliers.empty(); });
+  // Loading quantises what cannot be stored as codes: the filters of a convolution that runs as a plain matmul, and
+  // weights that a side path needs as they were.
+  std::erase_if(formats, [&](const auto& entry) {
+    const std::string& name = entry.first;
+    if (checkpoint.tensor(name).shape.size() <= 3) return !site_of[name].outliers.empty();
+    if (!site_of.contains(name)) sites.push_back({.weights = {name}, .precision = chosen.precision});
+    return true;
+  });
 
   if (formats.empty())
     throw Error(
