@@ -106,6 +106,7 @@ class Upscaler final : public Model {
     const auto write = [this, shape = Shape{down.size(), across.size(), 3}] {
       Graph graph;
       graph.begin_entry("upscale");
+      const Graph::Scope scope(graph, "upscale");
       const Value levels = graph.input("levels", DType::f32, shape);
       graph.output("levels", nn::as_long_rows(network_.upscale(levels / 255, *network_.weights) * 255));
       return graph;

@@ -29,6 +29,8 @@ Calibrated calibrate(Trial& trial, const CalibrationOptions& options) {
   if (!format_of(precision)) {
     throw Error("the precision is {}, which has no scales; calibrate a narrower one", precision_name(precision));
   }
+  if (trial.sites().empty())
+    throw Error("there is nothing to calibrate: convolutions and thin matmuls are never quantised");
   const std::vector<double>& savings = trial.fp8_savings_ms();
   std::vector<Site> narrowest = trial.sites();
   std::vector<size_t> order;  // Of the sites that the precision can speed up, and that no override has settled.
