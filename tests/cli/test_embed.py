@@ -124,6 +124,13 @@ def test_refusals_of_siglip(run, tmp_path, change, flags, message):
     assert (result.returncode, message in result.stderr) == (1, True), result.stderr
 
 
+@pytest.mark.parametrize(("preset", "width"), [("dinov2-small", 384), ("dinov3-small", 384), ("siglip-base", 768)])
+def test_presets(tachy, preset, width):
+    result = tachy("plan", preset, "--device=cuda")
+    assert result.returncode == 0, result.stderr
+    assert f"x{width} -> {4 * width}" in result.stdout
+
+
 def test_a_forgotten_name_after_out_costs_no_picture(tachy, tmp_path):
     (model := tmp_path / "model").mkdir()
     write_dinov2(model)

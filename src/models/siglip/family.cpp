@@ -29,7 +29,8 @@ Config read_config(const io::Json& json) {
 // Attention pooling: a learned query, the probe, attends to the tokens [images, patches, width]. Gives [images, width].
 Value pool(Value tokens, const nn::Weights& w, const nn::SiglipConfig& c) {
   const Graph::Scope scope(tokens.graph(), "head");
-  const Value probes = concat(std::vector(tokens.dim(0), w.parameter("probe", {1, 1, c.width})), 0);
+  const Value probe = cast(w.parameter("probe", {1, 1, c.width}), tokens.dtype());
+  const Value probes = concat(std::vector(tokens.dim(0), probe), 0);
   // One matrix makes queries, keys and values. It is applied whole, so that it can be stored quantised.
   const Value qkv = nn::linear(concat({probes, tokens}, 1), w / "attention.in_proj", 3 * c.width);
   const auto part = [&](int64_t index, int64_t first_row, int64_t end_row) {

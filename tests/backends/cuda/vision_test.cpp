@@ -5,6 +5,7 @@
 #include "models/dinov2/dinov2.h"
 #include "models/dinov3/dinov3.h"
 #include "models/esrgan/esrgan.h"
+#include "registry/registry.h"
 
 namespace tachy::cuda {
 namespace {
@@ -50,6 +51,13 @@ TEST(PlansDinov2, WithEveryMatmulInFp8ButThePatches) {
 TEST(CompilesDinov3, WithoutSpills) {
   EXPECT_THAT(warnings(90, plan_of(dinov3::tokens, {.depth = 1}, {2, 224, 224, 3}, Precision::bf16)),
               testing::IsEmpty());
+}
+
+TEST(CompilesSiglip, WithoutSpills) {
+  const std::unique_ptr<Model> model = find_source_or_preset("siglip-base").open({});
+  const Graph graph = model->blueprint().write();
+  EXPECT_THAT(warnings(90, compile(graph, {.precision = Precision::bf16})), testing::IsEmpty());
+  EXPECT_THAT(warnings(89, compile(graph, {.precision = Precision::fp8})), testing::IsEmpty());
 }
 
 TEST(CompilesEsrgan, WithoutSpills) {
