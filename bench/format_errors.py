@@ -15,7 +15,7 @@ from huggingface_hub import snapshot_download
 from transformers import BitImageProcessorPil, Dinov2Model
 
 import tachy
-from dinov2_accuracy import MODEL, photographs, print_table
+from embedding_accuracy import MODELS, photographs, print_table
 from tachy._quantize import Format, Rule
 
 CALIBRATING = 3  # Of the five photographs; errors are measured on the others.
@@ -32,7 +32,7 @@ class Split(NamedTuple):
 
 def activations() -> list[Split]:
     """What each linear layer reads."""
-    folder = Path(snapshot_download(MODEL, allow_patterns=["*.json", "*.safetensors"]))
+    folder = Path(snapshot_download(MODELS["dinov2"], allow_patterns=["*.json", "*.safetensors"]))
     model, seen = Dinov2Model.from_pretrained(folder), []
     for name, layer in model.named_modules():
         if isinstance(layer, torch.nn.Linear) and not name.endswith(("key", "value")):

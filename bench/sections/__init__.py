@@ -34,6 +34,7 @@ SECTIONS = {
     "demo": Section(demo.success, "cpu"),
     "demo-calibration": Section(demo.calibration, "cpu"),
     "dinov2": Section(formats.dinov2, "cpu", ("transformers",)),
+    "siglip": Section(formats.siglip, "cpu", ("transformers",)),
     "t5": Section(formats.t5, "cpu", ("transformers",)),
     "scale-rules": Section(formats.scale_rules, "cpu"),
     "language-speed": Section(models.language_speed, "gpu", ("transformers",)),

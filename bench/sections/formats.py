@@ -61,12 +61,21 @@ def portable_matmuls(session: Session) -> Table:
     return matmuls(session, "--kernels=portable")
 
 
-def dinov2(session: Session) -> Table:
-    _, *rows = printed_rows(session.script("dinov2_accuracy.py", f"--program={session.program}"))
-    table = [["DINOv2 small, five photographs", "Class token, mean", "Worst", "Patch tokens, mean", "Worst"]]
-    for label, class_mean, class_worst, _, patch_mean, patch_worst, _ in rows:
-        table.append([label, *map(short, (class_mean, class_worst, patch_mean, patch_worst))])
+def embeddings(session: Session, model: str, title: str) -> Table:
+    _, *rows = printed_rows(session.script("embedding_accuracy.py", model, f"--program={session.program}"))
+    rest = "Worst", "Largest difference", "Worst cosine"
+    table = [[f"{title}, five photographs", "Pooled, mean", *rest, "All tokens, mean", *rest]]
+    for label, *cells in rows:
+        table.append([label, *map(short, cells[:3]), cells[3], *map(short, cells[4:7]), cells[7]])
     return table
+
+
+def dinov2(session: Session) -> Table:
+    return embeddings(session, "dinov2", "DINOv2 small")
+
+
+def siglip(session: Session) -> Table:
+    return embeddings(session, "siglip", "SigLIP base")
 
 
 def t5(session: Session) -> Table:
