@@ -19,6 +19,10 @@ add_executable(draw_cpp draw.cpp)
 target_compile_features(draw_cpp PRIVATE cxx_std_17)
 target_link_libraries(draw_cpp PRIVATE tachy::tachy)
 
+add_executable(embed_cpp embed.cpp)
+target_compile_features(embed_cpp PRIVATE cxx_std_17)
+target_link_libraries(embed_cpp PRIVATE tachy::tachy)
+
 add_executable(own_decoder_cpp own_decoder.cpp)
 target_compile_features(own_decoder_cpp PRIVATE cxx_std_17)
 target_link_libraries(own_decoder_cpp PRIVATE tachy::tachy)

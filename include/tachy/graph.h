@@ -46,21 +46,13 @@ tachy_status tachy_graph_apply(tachy_graph* graph, const char* operation, const 
 tachy_status tachy_graph_shape(const tachy_graph* graph, tachy_value value, size_t* rank, const int64_t** shape);
 tachy_status tachy_graph_output(tachy_graph* graph, const char* name, tachy_value value);
 
-// A graph, ready to run, with its own states. Threads may share one; their requests take turns.
-typedef struct tachy_model tachy_model;
-
-// `options` is as for a policy: device, precision, override, kernels, quiet. The model needs neither the graph nor its
-// weights' files afterwards.
+// `options` is as for a policy: device, precision, override, kernels, quiet. The model has its own states, and needs
+// neither the graph nor its weights' files afterwards. In `tachy_model_run`, every input needs a field of its name and
+// shape, with numbers of any type. The outputs are float32, in the order of their names.
 tachy_status tachy_model_compile(const tachy_graph* graph, const char* const* options, tachy_model** model);
-// Takes NULL too. No other call may be using the model.
-void tachy_model_free(tachy_model* model);
 
-// Every input needs a field of its name and shape, with numbers of any type. `*outputs` are row-major float32 with
-// strides, in the order of their names. They stay valid until this thread runs a model again, or ends.
-tachy_status tachy_model_run(tachy_model* model, const tachy_field* fields, size_t field_count,
-                             const tachy_field** outputs, size_t* output_count);
-// The same for one of several entry points. An integer input needs a field of an integer type. An output with a
-// run-time length has only that many rows. A request that is refused changes no state.
+// As `tachy_model_run`, for one of several entry points. An integer input needs a field of an integer type. An output
+// with a run-time length has only that many rows. A request that is refused changes no state.
 tachy_status tachy_model_run_entry(tachy_model* model, const char* entry, const tachy_field* fields, size_t field_count,
                                    const tachy_field** outputs, size_t* output_count);
 

@@ -8,8 +8,6 @@
 namespace tachy {
 inline namespace v1 {
 
-using Shape = std::vector<int64_t>;
-
 // {"stride", 2}, {"axes", {0, 2, 1}} or {"mode", "bilinear"}.
 class Setting {
  public:
@@ -173,45 +171,13 @@ inline void Graph::output(const std::string& name, const Value& value) const {
   detail::check(tachy_graph_output(handle(), name.c_str(), own(value)));
 }
 
-struct Array {
-  Shape shape;
-  std::vector<float> values;  // Row-major.
-};
+inline Model::Model(const Graph& graph, const std::vector<std::string>& options)
+    : model_(detail::load(tachy_model_compile, graph.handle(), options), tachy_model_free) {}
 
-// A graph, ready to run, with its own states. Threads may share one; their requests take turns.
-class Model {
- public:
-  // As `tachy_model_compile`: Model(graph, {"device=cuda", "precision=fp8"}).
-  explicit Model(const Graph& graph, std::initializer_list<std::string> options) : Model(graph, std::vector(options)) {}
-
-  explicit Model(const Graph& graph, const std::vector<std::string>& options = {})
-      : model_(detail::load(tachy_model_compile, graph.handle(), options), tachy_model_free) {}
-
-  // The request has a field for each of the graph's inputs.
-  [[nodiscard]] std::map<std::string, Array> run(const Request& request) const { return run_entry(nullptr, request); }
-
-  // Runs one of several entry points. It may have no outputs, if it writes a state.
-  std::map<std::string, Array> run(const std::string& entry, const Request& request) const {
-    return run_entry(entry.c_str(), request);
-  }
-
- private:
-  std::map<std::string, Array> run_entry(const char* entry, const Request& request) const {
-    const std::vector<tachy_field> fields = request.fields();
-    const tachy_field* got = nullptr;
-    size_t count = 0;
-    detail::check(tachy_model_run_entry(model_.get(), entry, fields.data(), fields.size(), &got, &count));
-    std::map<std::string, Array> outputs;
-    for (const tachy_field* field = got; field != got + count; ++field) {
-      const auto* first = static_cast<const float*>(field->data);
-      const auto size = field->shape[0] * field->strides[0] / static_cast<int64_t>(sizeof(float));
-      outputs[field->name] = {{field->shape, field->shape + field->rank}, {first, first + size}};
-    }
-    return outputs;
-  }
-
-  std::unique_ptr<tachy_model, void (*)(tachy_model*)> model_;
-};
+inline Results Model::run(const std::string& entry, const Request& request) const {
+  return answer(request,
+                [&](auto... arguments) { return tachy_model_run_entry(model_.get(), entry.c_str(), arguments...); });
+}
 
 }  // namespace v1
 }  // namespace tachy

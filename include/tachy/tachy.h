@@ -48,6 +48,28 @@ typedef struct tachy_field {
   const int64_t* strides;  // `rank` steps in bytes, or NULL for a row-major array.
 } tachy_field;
 
+// A model of any family, or a compiled graph of <tachy/graph.h>. Threads may share one; their requests take turns.
+typedef struct tachy_model tachy_model;
+
+// `name` is a checkpoint, "demo", or the id of a model in the hub's cache. `options` is NULL, or a list of "name=value"
+// that NULL ends: those of its description, and quiet. Unless "quiet=true", each choice and warning goes to stderr
+// once. If one graph serves every request, as for a policy or a language model, this loads it. Otherwise it only checks
+// the model: the first request loads the weights, and so does one that needs another graph than the last.
+tachy_status tachy_model_load(const char* name, const char* const* options, tachy_model** model);
+// Takes NULL too. No other call may be using the model.
+void tachy_model_free(tachy_model* model);
+
+// A JSON object with the model's "task", "family", the "fields" of a request, the "options" of a load, and "metadata".
+// It lives as long as the model. That of a compiled graph is empty.
+const char* tachy_model_description(const tachy_model* model);
+
+// A field that repeats is given once for each value, and one of the kind "path" may be a file's name as text.
+// `*outputs` are row-major arrays with strides, such as TACHY_FLOAT32 numbers or a TACHY_UINT8 image [height, width,
+// 3]; single numbers of rank 0; or UTF-8 as TACHY_BYTES. The first is a family's main result. They stay valid until
+// this thread runs a model again, or ends.
+tachy_status tachy_model_run(tachy_model* model, const tachy_field* fields, size_t field_count,
+                             const tachy_field** outputs, size_t* output_count);
+
 // A robot policy. Threads may share one; their requests take turns.
 typedef struct tachy_policy tachy_policy;
 

@@ -28,6 +28,8 @@ class DeviceError : public Error {
   using Error::Error;
 };
 
+using Shape = std::vector<int64_t>;
+
 // Named fields. Setting a name again replaces its value.
 class Request {
  public:
@@ -36,7 +38,7 @@ class Request {
     return copy(name, TACHY_BYTES, bytes.data(), bytes.size(), {static_cast<int64_t>(bytes.size())});
   }
 
-  // Copies one number.
+  // Copies one number, or a flag.
   template <class Number, class = std::enable_if_t<std::is_arithmetic_v<Number>>>
   Request& set(const std::string& name, Number number) {
     return copy(name, type_of<Number>(), &number, 1, {});
@@ -54,7 +56,12 @@ class Request {
                 std::vector<int64_t> strides = {}) {
     if (!strides.empty() && strides.size() != shape.size())
       throw Error("'" + name + "' needs one stride for each axis");
-    values_[name] = {type_of<Number>(), data, {}, std::move(shape), std::move(strides)};
+    return put(name, {type_of<Number>(), data, {}, std::move(shape), std::move(strides)});
+  }
+
+  // Takes another request's fields after its own, which is how a field repeats: add(Request().set("image", bytes)).
+  Request& add(Request other) {
+    values_.merge(other.values_);
     return *this;
   }
 
@@ -81,7 +88,8 @@ class Request {
 
   template <class Number>
   static std::string type_of() {
-    static_assert(std::is_arithmetic_v<Number> && !std::is_same_v<Number, bool>);
+    static_assert(std::is_arithmetic_v<Number>);
+    if (std::is_same_v<Number, bool>) return "|b1";
     const char* kind = std::is_floating_point_v<Number> ? "=f" : std::is_signed_v<Number> ? "=i" : "=u";
     return kind + std::to_string(sizeof(Number));
   }
@@ -90,11 +98,16 @@ class Request {
   Request& copy(const std::string& name, std::string type, const Element* data, size_t count,
                 std::vector<int64_t> shape) {
     const auto* first = reinterpret_cast<const char*>(data);
-    values_[name] = {std::move(type), nullptr, {first, first + count * sizeof(Element)}, std::move(shape), {}};
+    return put(name, {std::move(type), nullptr, {first, first + count * sizeof(Element)}, std::move(shape), {}});
+  }
+
+  Request& put(const std::string& name, Value value) {
+    values_.erase(name);
+    values_.emplace(name, std::move(value));
     return *this;
   }
 
-  std::map<std::string, Value> values_;
+  std::multimap<std::string, Value> values_;
 };
 
 // A policy's chunk of actions, in robot units, or a video's actions.
@@ -131,6 +144,85 @@ Handle* load(tachy_status (*function)(const Source*, const char* const*, Handle*
 }
 
 }  // namespace detail
+
+// One result of a model. Its type says which member holds it.
+struct Array {
+  Shape shape;                 // Empty for one number, and for text.
+  std::vector<float> values;   // TACHY_FLOAT32, row-major.
+  std::vector<uint8_t> bytes;  // TACHY_UINT8, such as an image; also the memory of any type that is not named here.
+  std::string text;            // TACHY_BYTES.
+  double number = 0;           // TACHY_FLOAT64 of rank 0.
+  std::string type;
+};
+
+struct Results : std::map<std::string, Array> {
+  std::vector<std::string> warnings;  // About the request.
+};
+
+class Graph;
+
+// A model of any family, or a graph that is ready to run. Threads may share one; their requests take turns.
+class Model {
+ public:
+  // As `tachy_model_load`: Model("checkpoint", {"device=cuda", "precision=fp8"}).
+  explicit Model(const std::string& name, std::initializer_list<std::string> options)
+      : Model(name, std::vector(options)) {}
+
+  explicit Model(const std::string& name, const std::vector<std::string>& options = {})
+      : model_(detail::load(tachy_model_load, name.c_str(), options), tachy_model_free) {}
+
+  // As `tachy_model_compile`. These need <tachy/graph.hpp>.
+  explicit Model(const Graph& graph, std::initializer_list<std::string> options) : Model(graph, std::vector(options)) {}
+  explicit Model(const Graph& graph, const std::vector<std::string>& options = {});
+
+  // As `tachy_model_description`.
+  [[nodiscard]] std::string description() const { return tachy_model_description(model_.get()); }
+
+  // The request has the fields of the description, or one for each of a graph's inputs.
+  [[nodiscard]] Results run(const Request& request) const {
+    return answer(request, [&](auto... arguments) { return tachy_model_run(model_.get(), arguments...); });
+  }
+
+  // Runs one of a graph's entry points. It may have no outputs, if it writes a state.
+  Results run(const std::string& entry, const Request& request) const;
+
+ private:
+  template <class Run>
+  static Results answer(const Request& request, const Run& function) {
+    const std::vector<tachy_field> fields = request.fields();
+    const tachy_field* got = nullptr;
+    size_t count = 0;
+    detail::check(function(fields.data(), fields.size(), &got, &count));
+    Results results;
+    results.warnings = detail::texts(tachy_last_warnings());
+    for (size_t i = 0; i < count; ++i) results[got[i].name] = copy_of(got[i]);
+    return results;
+  }
+
+  static Array copy_of(const tachy_field& field) {
+    Array array;
+    array.type = field.type;
+    if (array.type == TACHY_BYTES) {
+      array.text.assign(static_cast<const char*>(field.data), field.shape[0]);
+      return array;
+    }
+    array.shape.assign(field.shape, field.shape + field.rank);
+    size_t count = 1;
+    for (const int64_t extent : array.shape) count *= extent;
+    const auto* floats = static_cast<const float*>(field.data);
+    const auto* bytes = static_cast<const uint8_t*>(field.data);
+    if (array.type == TACHY_FLOAT32) {
+      array.values.assign(floats, floats + count);
+    } else if (array.type == TACHY_FLOAT64 && field.rank == 0) {
+      array.number = *static_cast<const double*>(field.data);
+    } else {
+      array.bytes.assign(bytes, bytes + count * std::stoul(array.type.substr(2)));
+    }
+    return array;
+  }
+
+  std::unique_ptr<tachy_model, void (*)(tachy_model*)> model_;
+};
 
 // A robot policy. Threads may share one; their requests take turns.
 class Policy {

@@ -9,6 +9,7 @@ from ._check import check
 from ._control import ControlLoop
 from ._errors import DeviceError, Error, LateError, PolicyWarning
 from ._local import load
+from ._model import Model, load_model
 from ._painter import Painter, load_painter
 from ._policy import Policy
 from ._quantize import Quantized, dequantize, quantize
@@ -21,6 +22,7 @@ __all__ = [
     "DeviceError",
     "Error",
     "LateError",
+    "Model",
     "Painter",
     "Piece",
     "Policy",
@@ -33,6 +35,7 @@ __all__ = [
     "dequantize",
     "load",
     "load_chat",
+    "load_model",
     "load_painter",
     "load_video_model",
     "quantize",

@@ -15,9 +15,8 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from . import _native
 from ._errors import Error
-from ._local import Precision, option_list
-from ._locate import locate
-from ._model import Model
+from ._handle import Handle, open_handle, parameters
+from ._local import Precision
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -76,7 +75,7 @@ def _stop_streams() -> None:
         thread.join()
 
 
-class Chat(Model):
+class Chat(Handle):
     """Made by `tachy.load_chat`. Threads may share one; their requests take turns."""
 
     def __init__(self, handle: ctypes.c_void_p) -> None:
@@ -150,6 +149,7 @@ def load_chat(
     kernels: Literal["best", "portable", "vendor"] = "best",
     context: int | None = None,
     kv_bits: float | None = None,
+    **options: Any,
 ) -> Chat:
     """Loads a language model with its tokenizer and chat template.
 
@@ -161,11 +161,9 @@ def load_chat(
         kernels: Which GPU kernels to use.
         context: Tokens of prompt and reply together; by default the model's, up to 8,192.
         kv_bits: 2, 3, 3.5 or 4 quantise the cache of keys and values.
+        options: Any other option of the model's family, as for `tachy.load_model`.
     """
-    given = {"device": device, "precision": precision, "kernels": kernels, "context": context, "kv_bits": kv_bits}
-    options, handle = option_list(given, overrides), ctypes.c_void_p()
-    status = _native.library().tachy_chat_load(_native.to_text(locate(model)), options, ctypes.byref(handle))
-    texts = _native.check(status)
+    handle, texts = open_handle(_native.library().tachy_chat_load, model, parameters(locals()))
     chat = Chat(handle)
     for text in texts:
         warnings.warn(text, stacklevel=2)

@@ -13,7 +13,8 @@ import numpy as np
 
 from ._errors import Error, PolicyWarning, printable
 from ._files import copy_privately, refuse_inputs_as_outputs
-from ._local import Precision, load, override_texts
+from ._handle import override_texts
+from ._local import Precision, load
 from ._locate import PROGRAM, locate
 
 PathLike = str | os.PathLike[str]

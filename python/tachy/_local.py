@@ -11,9 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 from . import _native
-from ._errors import Error
-from ._locate import locate
-from ._model import Model
+from ._handle import Handle, open_handle, option_list, parameters
 from ._policy import Policy
 from ._values import Observation, flatten
 
@@ -22,9 +20,9 @@ Precision = Literal[
 ]
 
 
-class LocalPolicy(Model, Policy):
+class LocalPolicy(Handle, Policy):
     def __init__(self, handle: ctypes.c_void_p) -> None:
-        Model.__init__(self, handle, _native.library().tachy_policy_free, "policy")
+        Handle.__init__(self, handle, _native.library().tachy_policy_free, "policy")
         Policy.__init__(self, json.loads(_native.library().tachy_policy_metadata(handle)))
         self._shape = self.metadata["tachy"]["chunk"], self.metadata["tachy"]["action_width"]
 
@@ -39,22 +37,9 @@ class LocalPolicy(Model, Policy):
         return {**reply, "warnings": warnings} if warnings else reply
 
 
-def override_texts(overrides: Mapping[str, Precision] | None) -> list[str]:
-    if not isinstance(overrides, Mapping | None):
-        raise Error(f"overrides is {overrides!r}; expected a mapping such as {{'*down_proj*': 'bf16'}}")
-    return [f"{pattern}={precision}" for pattern, precision in (overrides or {}).items()]
-
-
-def option_list(given: Mapping[str, object], overrides: Mapping[str, Precision] | None, *more: str) -> Any:
-    """For a load of the C interface. It is quiet, since Python shows the warnings."""
-    options = [f"{name}={value}" for name, value in given.items() if value is not None]
-    options += ["quiet=true", *more, *(f"override={text}" for text in override_texts(overrides))]
-    return (ctypes.c_char_p * (len(options) + 1))(*map(_native.to_text, options))
-
-
 def describe(folder: str, robot: str | os.PathLike[str] | None) -> dict[str, Any]:
     """What a load's metadata would hold under "tachy", without reading the weights."""
-    options = option_list({"robot": robot and os.path.expanduser(robot)}, None)  # noqa: PTH111 (as in `load`)
+    options = option_list({"robot": robot})
     text = ctypes.c_char_p()
     _native.check(_native.library().tachy_policy_describe(_native.to_text(folder), options, ctypes.byref(text)))
     described: dict[str, Any] = json.loads(text.value or b"")["tachy"]
@@ -74,6 +59,7 @@ def load(
     rtc_mode: Literal["guided", "trained"] | None = None,
     rtc_schedule: Literal["linear", "exp", "ones", "zeros"] | None = None,
     rtc_max_guidance: float | None = None,
+    **options: Any,
 ) -> Policy:
     """Loads a policy, ready for any observation.
 
@@ -89,21 +75,9 @@ def load(
         rtc_mode: The kind of real-time chunking; by default the checkpoint's.
         rtc_schedule: How its guidance fades along the chunk; by default the checkpoint's.
         rtc_max_guidance: The cap on that guidance; by default the checkpoint's.
+        options: Any other option of the model's family, as for `tachy.load_model`.
     """
-    given = {
-        "device": device,
-        "precision": precision,
-        "calibration": calibration and os.path.expanduser(calibration),  # noqa: PTH111
-        "robot": robot and os.path.expanduser(robot),  # noqa: PTH111 (Path would drop the "./" that marks a file.)
-        "tokenizer": tokenizer and os.path.expanduser(tokenizer),  # noqa: PTH111
-        "kernels": kernels,
-        "rtc_mode": rtc_mode,
-        "rtc_schedule": rtc_schedule,
-        "rtc_max_guidance": rtc_max_guidance,
-    }
-    options, handle = option_list(given, overrides), ctypes.c_void_p()
-    folder = _native.to_text(locate(model))
-    warnings = _native.check(_native.library().tachy_policy_load(folder, options, ctypes.byref(handle)))
+    handle, warnings = open_handle(_native.library().tachy_policy_load, model, parameters(locals()))
     policy = LocalPolicy(handle)
     logging.getLogger("tachy").warning("using: %s", policy.metadata["tachy"]["summary"])  # So it shows by default.
     policy._warn(warnings)

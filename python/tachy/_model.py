@@ -1,83 +1,112 @@
-"""What the models in this process share: a handle of the C interface, and requests that report their progress."""
+"""A model of any family in this process."""
 
 import ctypes
-import queue
-import threading
-import weakref
-from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+import json
+import os
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from . import _native
 from ._errors import Error
-from ._values import to_value
-
-Progress = Callable[[int, int], object]
-Kind = TypeVar("Kind", bound="Model")
-Result = TypeVar("Result")
+from ._handle import Handle, open_handle, option_text
+from ._values import Value, check_level, name_of, to_value
 
 
-class Model:
-    def __init__(self, handle: ctypes.c_void_p, free: Callable[[int | None], None], noun: str) -> None:
-        # Every request holds the handle too, so `close` cannot free the model under one. Nor may the process's end.
-        self._handle: ctypes.c_void_p | None = handle
-        self._noun = noun
-        weakref.finalize(handle, free, handle.value).atexit = False
+class Model(Handle):
+    """Made by `tachy.load_model`. Threads may share one; their requests take turns."""
 
-    def close(self) -> None:
-        """Gives back the memory, once the requests under way have ended."""
-        self._handle = None
+    def __init__(self, handle: ctypes.c_void_p) -> None:
+        super().__init__(handle, _native.library().tachy_model_free, "model")
+        self.description: dict[str, Any] = json.loads(_native.library().tachy_model_description(handle))
+        """Its "task" and "family", the "fields" of a request, the "options" of a load, and its "metadata"."""
 
-    def __enter__(self: Kind) -> Kind:
-        return self
+    def run(self, request: Mapping[str, Any] | None = None, /, **fields: Any) -> dict[str, Any]:
+        """The results by name: NumPy arrays, strings and numbers. The first is the main one.
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+        Args:
+            request: Fields whose names are no Python names, such as a policy's cameras. It may be nested.
+            fields: Those of the description. One that repeats takes a list. An image is an array, a PIL image, a path,
+                or a file's bytes. None counts as absent.
+        """
+        values = self._flatten({} if request is None else request) + self._flatten(fields)
+        given, _layouts = _native.to_fields(values)
+        outputs, count = ctypes.POINTER(_native.Output)(), ctypes.c_size_t()
+        run = _native.library().tachy_model_run
+        texts = self._call(run, given, len(given), ctypes.byref(outputs), ctypes.byref(count))
+        results = {output.name.decode(): from_output(output) for output in outputs[: count.value]}
+        for text in texts:
+            warnings.warn(text, stacklevel=2)
+        return results
 
-    def _call(self, function: Callable[..., int], *arguments: object) -> list[str]:
-        """Returns the warnings."""
-        if (handle := self._handle) is None:
-            raise Error(f"the {self._noun} is closed; load it again")
-        status = function(handle, *arguments)
-        del handle  # A traceback would keep it, and the model's memory with it.
-        return _native.check(status)
-
-    def _request(
-        self, function: Callable[..., int], request: Mapping[str, Any], listener: object, out: object
-    ) -> list[str]:
-        values = [(name, to_value(thing)) for name, thing in request.items() if thing is not None]
-        fields, _layouts = _native.to_fields(values)
-        return self._call(function, fields, len(fields), listener or _native.ProgressListener(), None, out)
-
-
-def with_progress(answer: Callable[[object], Result], progress: Progress | None) -> Result:
-    """Calls `answer` with a listener, which stops the model if `progress` raises or Ctrl-C is pressed."""
-    counts: queue.SimpleQueue[tuple[int, int] | None] = queue.SimpleQueue()
-    has_left = threading.Event()
-
-    def listen(_user: int, done: int, total: int) -> bool:
-        counts.put((done, total))
-        return not has_left.is_set()
-
-    # On this thread, Ctrl-C would be raised inside the listener, where ctypes drops exceptions.
-    with ThreadPoolExecutor(1, "tachy") as pool:
-        try:
-            job = pool.submit(answer, _native.ProgressListener(listen))
-            job.add_done_callback(lambda _: counts.put(None))
-            while (count := counts.get()) is not None:
-                if progress is not None:
-                    progress(*count)
-        finally:
-            has_left.set()
-    return job.result()
+    def _flatten(self, request: Mapping[str, Any], prefix: str = "", depth: int = 1) -> list[tuple[str, Value]]:
+        check_level(request, prefix, depth)
+        values: list[tuple[str, Value]] = []
+        for key, thing in request.items():
+            name = prefix + name_of(key)
+            field = self.description["fields"].get(name, {})
+            if isinstance(thing, Mapping):
+                values += self._flatten(thing, f"{name}/", depth + 1)
+            elif thing is not None:
+                items = thing if field.get("repeats") and isinstance(thing, list | tuple) else [thing]
+                values += [(name, to_field(item, field.get("kind"))) for item in items]
+        return values
 
 
-def steps_text(steps: Any) -> object:
-    if isinstance(steps, str) or not np.iterable(steps):
-        return steps
-    listed = list(steps)
-    if 0 not in listed:
-        raise Error(f"compute_steps is {listed}; expected step 0 among them")
-    return ",".join(map(str, listed)) if len(listed) > 1 else 1  # One number is a count.
+def to_field(thing: Any, kind: str | None) -> Value:
+    """`kind` is from the description, which does not list the keys that a checkpoint chooses."""
+    if kind == "data" and hasattr(
+        thing, "getexif"
+    ):  # A PIL image, whose own pixels may be grey, or indices into a palette.
+        return np.asarray(thing.convert("RGB"))
+    if kind == "path":
+        if isinstance(thing, str | os.PathLike):
+            return _native.to_text(option_text(thing))
+        value = to_value(thing)
+        return value if isinstance(value, bytes) else np.asarray(value, order="C")
+    if isinstance(thing, os.PathLike) or (kind == "data" and isinstance(thing, str)):
+        return read_file(Path(thing).expanduser())
+    return to_value(thing)
+
+
+def read_file(path: Path) -> Value:
+    try:
+        return np.asarray(np.load(path)) if path.suffix == ".npy" else path.read_bytes()
+    except (OSError, ValueError, EOFError) as error:
+        raise Error(f"cannot read {path}: {error}") from error
+
+
+def from_output(output: _native.Output) -> NDArray[Any] | str | float:
+    shape = output.shape[: output.rank]
+    if output.type == b"bytes":
+        return ctypes.string_at(output.data, shape[0]).decode(errors="replace")
+    array = np.empty(shape, output.type.decode())
+    ctypes.memmove(array.ctypes.data, output.data, array.nbytes)
+    return array if shape else array.item()
+
+
+def load_model(model: str | os.PathLike[str], **options: Any) -> Model:
+    """Loads a model of any family.
+
+    If one graph serves every request, as for a policy or a language model, this loads it. Otherwise the first request
+    loads the weights, and so does one that needs another graph than the last.
+
+    Args:
+        model: A checkpoint, a hub id, or "demo".
+        options: Those of the description, such as `device` and `precision`. One that repeats takes a list, or a mapping
+            for KEY=VALUE. None counts as absent.
+    """
+    handle, texts = open_handle(_native.library().tachy_model_load, model, options)
+    loaded = Model(handle)
+    for name, option in loaded.description["options"].items():
+        # The engine would take the last item.
+        if isinstance(options.get(name), list | tuple | Mapping) and not option["repeats"]:
+            loaded.close()
+            raise Error(f"{name} is {options[name]!r}; expected one value, as the command line takes it")
+    for text in texts:
+        warnings.warn(text, stacklevel=2)
+    return loaded

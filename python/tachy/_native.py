@@ -24,6 +24,12 @@ class Field(ctypes.Structure):
     )
 
 
+class Output(ctypes.Structure):
+    """A field whose data is read as an address, since it may hold NUL."""
+
+    _fields_ = tuple((name, c_void_p if name == "data" else kind) for name, kind in Field._fields_)
+
+
 class VideoActions(ctypes.Structure):
     _fields_ = (
         ("values", POINTER(c_float)),
@@ -44,6 +50,10 @@ ProgressListener = CFUNCTYPE(c_int, c_void_p, c_size_t, c_size_t)
 SIGNATURES = {
     "tachy_last_error": (c_char_p, []),
     "tachy_last_warnings": (POINTER(c_char_p), []),
+    "tachy_model_load": (c_int32, [c_char_p, POINTER(c_char_p), POINTER(c_void_p)]),
+    "tachy_model_free": (None, [c_void_p]),
+    "tachy_model_description": (c_char_p, [c_void_p]),
+    "tachy_model_run": (c_int32, [c_void_p, POINTER(Field), c_size_t, POINTER(POINTER(Output)), POINTER(c_size_t)]),
     "tachy_policy_load": (c_int32, [c_char_p, POINTER(c_char_p), POINTER(c_void_p)]),
     "tachy_policy_free": (None, [c_void_p]),
     "tachy_policy_metadata": (c_char_p, [c_void_p]),

@@ -12,14 +12,13 @@ from numpy.typing import ArrayLike, NDArray
 
 from . import _native
 from ._errors import Error
-from ._local import Precision, option_list
-from ._locate import locate
-from ._model import Model, Progress, steps_text, with_progress
+from ._handle import Handle, Progress, open_handle, option_texts, parameters, steps_text, with_progress
+from ._local import Precision
 
 File = str | os.PathLike[str]
 
 
-class Painter(Model):
+class Painter(Handle):
     """Made by `tachy.load_painter`. Threads may share one; their requests take turns."""
 
     def __init__(self, handle: ctypes.c_void_p) -> None:
@@ -29,8 +28,8 @@ class Painter(Model):
         self,
         prompt: str,
         *,
-        width: int = 1024,
-        height: int = 1024,
+        width: int | None = None,
+        height: int | None = None,
         steps: int | None = None,
         guidance: float | None = None,
         compute_steps: int | Sequence[int] | None = None,
@@ -42,7 +41,7 @@ class Painter(Model):
 
         Args:
             prompt: What the picture shows.
-            width: A multiple of 16, as is `height`.
+            width: A multiple of 16, as is `height`; by default 1024, or that of the load's `size`.
             steps: Of denoising; by default the model's usual number, as with `guidance`.
             compute_steps: Which of the steps to compute, or how many. Fewer than all is an approximation.
             seed: Of the noise; by default 0.
@@ -72,6 +71,7 @@ def load_painter(
     precision: Precision | None = None,
     overrides: Mapping[str, Precision] | None = None,
     kernels: Literal["best", "portable", "vendor"] = "best",
+    **options: Any,
 ) -> Painter:
     """Checks a text-to-image model. The first picture loads it, as does one of another size than the last.
 
@@ -84,16 +84,17 @@ def load_painter(
         precision: Of the large matmuls; by default "bf16" on a GPU and "fp32" on the CPU.
         overrides: Other precisions for the weights whose names match these globs. The last match wins.
         kernels: Which GPU kernels to use.
+        options: Any other option of the model's family, as for `tachy.load_model`.
     """
-    given = {"tile": tile, "tokens": tokens, "device": device, "precision": precision, "kernels": kernels}
-    options, handle = option_list(given, overrides, *lora_options(loras)), ctypes.c_void_p()
-    _native.check(_native.library().tachy_painter_load(_native.to_text(locate(model)), options, ctypes.byref(handle)))
+    given = parameters(locals())
+    given["lora"] = [*lora_texts(given.pop("loras")), *option_texts(given.get("lora") or [])]
+    handle, _ = open_handle(_native.library().tachy_painter_load, model, given)
     return Painter(handle)
 
 
-def lora_options(loras: object) -> list[str]:
+def lora_texts(loras: object) -> list[str]:
     files = list(loras) if isinstance(loras, Iterable) and not isinstance(loras, str) else None
     if files is None or not all(isinstance(file, str | os.PathLike) for file in files):
         raise Error(f"loras is {loras!r}; expected a list of files, or a mapping from each to its strength")
     pairs = loras.items() if isinstance(loras, Mapping) else ((file, 1) for file in files)
-    return [f"lora={os.path.expanduser(file)}={strength}" for file, strength in pairs]  # noqa: PTH111
+    return [f"{os.fspath(file)}={strength}" for file, strength in pairs]

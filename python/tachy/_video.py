@@ -12,9 +12,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _native
-from ._local import Precision, option_list
-from ._locate import locate
-from ._model import Model, Progress, steps_text, with_progress
+from ._handle import Handle, Progress, open_handle, parameters, steps_text, with_progress
+from ._local import Precision
 from ._values import to_value
 
 Video = str | os.PathLike[str] | ArrayLike
@@ -27,7 +26,7 @@ class Outcome(NamedTuple):
     warnings: list[str]
 
 
-class VideoModel(Model):
+class VideoModel(Handle):
     """Made by `tachy.load_video_model`. Threads may share one; their requests take turns."""
 
     def __init__(self, handle: ctypes.c_void_p) -> None:
@@ -76,29 +75,30 @@ def to_video(video: Video) -> bytes | NDArray[Any]:
 def load_video_model(
     model: str | os.PathLike[str],
     *,
-    domain: str = "av",
-    viewpoint: Literal["ego_view", "third_person_view", "wrist_view", "concat_view"] = "ego_view",
+    domain: str | None = None,
+    viewpoint: Literal["ego_view", "third_person_view", "wrist_view", "concat_view"] | None = None,
     fps: float | None = None,
-    chunk: int = 60,
-    resolution: Literal[256, 480, 704, 720] = 480,
+    chunk: int | None = None,
+    resolution: Literal[256, 480, 704, 720] | None = None,
     compute_steps: int | Sequence[int] | None = None,
     device: Literal["auto", "cpu", "cuda"] = "auto",
     precision: Precision | None = None,
     overrides: Mapping[str, Precision] | None = None,
     calibration: str | os.PathLike[str] | None = None,
-    allow_clipping: bool = False,
+    allow_clipping: bool | None = None,
     kernels: Literal["best", "portable", "vendor"] = "best",
+    **options: Any,
 ) -> VideoModel:
     """Checks a model of inverse dynamics. The first video loads it, as does one fitted to another size than the last.
 
     Args:
         model: A diffusers folder of Cosmos3-Edge, or a hub id.
-        domain: The body whose actions are inferred.
-        viewpoint: Where the camera is.
+        domain: The body whose actions are inferred; by default "av".
+        viewpoint: Where the camera is; by default "ego_view".
         fps: A file is resampled to it, and other frames are taken to be at it. By default 10 for "av", and else a
             file's own.
-        chunk: Actions in a window, a multiple of 4.
-        resolution: The tier of the canvas that frames are fitted to.
+        chunk: Actions in a window, a multiple of 4; by default 60.
+        resolution: The tier of the canvas that frames are fitted to; by default 480.
         compute_steps: Which of the 30 steps to compute, or how many. Fewer than all is an approximation.
         device: "auto" takes the first visible GPU, or else the CPU.
         precision: Of the large matmuls; by default "bf16" on a GPU and "fp32" on the CPU.
@@ -106,21 +106,8 @@ def load_video_model(
         calibration: A file of `tachy calibrate`. The precision is then the file's.
         allow_clipping: Warn of a value past its calibrated range, instead of failing the video.
         kernels: Which GPU kernels to use.
+        options: Any other option of the model's family, as for `tachy.load_model`.
     """
-    given = {
-        "domain": domain,
-        "viewpoint": viewpoint,
-        "fps": fps,
-        "chunk": chunk,
-        "resolution": resolution,
-        "compute_steps": steps_text(compute_steps),
-        "device": device,
-        "precision": precision,
-        "calibration": calibration and os.path.expanduser(calibration),  # noqa: PTH111
-        "allow_clipping": str(allow_clipping).lower(),
-        "kernels": kernels,
-    }
-    options, handle = option_list(given, overrides), ctypes.c_void_p()
-    folder = _native.to_text(locate(model))
-    _native.check(_native.library().tachy_video_model_load(folder, options, ctypes.byref(handle)))
+    given = parameters(locals()) | {"compute_steps": steps_text(compute_steps)}
+    handle, _ = open_handle(_native.library().tachy_video_model_load, model, given)
     return VideoModel(handle)

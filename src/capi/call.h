@@ -1,4 +1,4 @@
-// What every function of the C interface shares: exceptions become a status and a message.
+// What every function of the C interface shares: arguments are checked, and exceptions become a status and a message.
 #pragma once
 
 #include <tachy/tachy.h>
@@ -6,6 +6,8 @@
 #include <functional>
 #include <string>
 #include <vector>
+
+#include "engine/fields.h"
 
 namespace tachy::capi {
 
@@ -16,6 +18,9 @@ tachy_status call(const std::function<Warnings()>& body) noexcept;
 
 // Throws if the caller passed NULL.
 void require(const void* pointer, const char* name);
+
+// The same memory, as the engine reads it. Throws where a field contradicts itself.
+std::vector<Field> read_fields(const tachy_field* fields, size_t count);
 
 // Whether this process is a fork of the one that first made a call. It has lost OpenMP's threads and CUDA's context.
 bool is_forked();

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "capi/call.h"
-#include "capi/fields.h"
 #include "engine/fields.h"
 #include "graph/ops.h"
 #include "io/hub.h"

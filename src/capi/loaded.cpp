@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "capi/fields.h"
 #include "io/text/printable.h"
 #include "registry/registry.h"
 
@@ -39,6 +38,12 @@ Loaded::Loaded(const char* name, const char* const* options, const Task* wanted)
       model_(source_.open(options_)),
       runner_(engine_options(options_)),
       notices_(options_) {}
+
+Warnings Loaded::prepare() {
+  const Said said = use([&](Runner& runner) { metadata = model_->prepare(runner); });
+  description = source_.family.description(metadata);
+  return said.warnings;
+}
 
 Loaded::Said Loaded::use(const std::function<void(Runner&)>& work) {
   if (owner_ == std::this_thread::get_id()) throw Error("a listener cannot ask the model that it listens to");

@@ -47,6 +47,8 @@ class Loaded {
   // With a task that is `wanted`, it refuses a model of any other.
   Loaded(const char* name, const char* const* options, const Task* wanted);
 
+  // As `Model::prepare`, whose answer it keeps.
+  Warnings prepare();
   // Calls `work` when it is this thread's turn. A listener that asks the same model would wait for itself, so it fails.
   Said use(const std::function<void(Runner&)>& work);
   Answer run(const tachy_field* fields, size_t count, const Listener& listener);
@@ -55,6 +57,9 @@ class Loaded {
   [[nodiscard]] TaskModel& as() const {
     return dynamic_cast<TaskModel&>(*model_);
   }
+
+  std::string metadata;
+  std::string description;
 
  private:
   Source source_;
@@ -67,14 +72,17 @@ class Loaded {
   std::atomic<std::thread::id> owner_;
 };
 
-// The body of each function that loads a model. A handle's constructor takes `arguments`, and sets its `warnings`.
-template <class Handle, class... Arguments>
-tachy_status make_handle(Handle** handle, const char* what, const Arguments&... arguments) {
+// The body of each function that loads a model.
+template <class Handle>
+tachy_status make_handle(Handle** handle, const char* what, const char* model, const char* const* options,
+                         const Task* wanted) {
   return call([&] {
     require(static_cast<const void*>(handle), what);
     *handle = nullptr;
-    *handle = new Handle(arguments...);
-    return (*handle)->warnings;
+    auto made = std::make_unique<Handle>(model, options, wanted);
+    Warnings warnings = made->prepare();
+    *handle = made.release();
+    return warnings;
   });
 }
 

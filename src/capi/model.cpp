@@ -6,7 +6,6 @@
 #include <ranges>
 
 #include "capi/call.h"
-#include "capi/fields.h"
 #include "capi/graph.h"
 #include "capi/loaded.h"
 #include "engine/fields.h"
@@ -17,13 +16,6 @@ using namespace tachy;
 using namespace tachy::capi;
 
 namespace {
-
-struct Array {
-  std::string name;
-  Shape shape;
-  Shape strides;  // In bytes.
-  std::vector<float> values;
-};
 
 // A leading axis of one may be there or not.
 std::vector<float> read_input(const Field& field, const Shape& shape) {
@@ -70,15 +62,13 @@ Warnings unused_weights(const tachy_graph& graph) {
   return {fmt::format("the graph leaves out {} of its weights' tensors, such as {}", names.size(), names[0])};
 }
 
-}  // namespace
-
-struct tachy_model {
+class Compiled {
  public:
-  tachy_model(const Graph& graph, const EngineOptions& options)
+  Compiled(const Graph& graph, const EngineOptions& options)
       : graph_(graph), engine_([&] { return graph; }, options, no_progress) {}
 
   // Without a name, runs the only entry point. A request that is refused leaves the states as they were.
-  std::vector<Array> run(const char* entry_name, const std::vector<Field>& fields) {
+  std::vector<Field> run(const char* entry_name, const std::vector<Field>& fields) {
     const size_t index = find_entry(entry_name);
     const Graph::Entry& entry = graph_.entries()[index];
     const Ports ports{engine_.plan().entries[index], engine_.executor()};
@@ -97,14 +87,13 @@ struct tachy_model {
     }
     for (const NodeId id : entry.nodes) check_rows(graph_, graph_[id], given);
     ports.executor.run(index);
-    std::vector<Array> outputs;
+    std::vector<Field> outputs;
     for (const auto& [name, id] : entry.outputs) {
       Shape shape = graph_[id].shape;
       if (graph_[id].length) shape[1] = true_rows(graph_[id], given);
-      Array& output = outputs.emplace_back(name, shape, dense_strides(shape));
-      output.values.resize(element_count(shape));
-      for (int64_t& stride : output.strides) stride *= sizeof(float);
-      ports.read(name, std::span(output.values));
+      std::vector<float> values(element_count(shape));
+      ports.read(name, std::span(values));
+      outputs.push_back(float_field(name, shape, std::move(values)));
     }
     return outputs;
   }
@@ -122,6 +111,38 @@ struct tachy_model {
   Engine engine_;
   std::mutex mutex_;
 };
+
+// A result as the C interface shows it. It points into `field`, whose array gets its strides, and into `type`.
+tachy_field show(Field& field, std::string& type) {
+  const auto* text = std::get_if<std::string_view>(&field.value);
+  type = text != nullptr ? TACHY_BYTES : std::get<ArrayView>(field.value).type.name();
+  if (text != nullptr) field.value = ArrayView{{}, {std::ssize(*text)}, {}, text->data()};
+  auto& array = std::get<ArrayView>(field.value);
+  if (type != TACHY_BYTES) array = squeeze_to(array, array.shape.size());
+  return {field.key.c_str(), type.c_str(), array.data, array.shape.size(), array.shape.data(), array.strides.data()};
+}
+
+}  // namespace
+
+// It has one of the two.
+struct tachy_model {
+  tachy_model(const Graph& graph, const EngineOptions& options) : compiled(std::in_place, graph, options) {}
+  tachy_model(const char* name, const char* const* options, const Task* wanted)
+      : loaded(std::in_place, name, options, wanted) {}
+
+  Warnings prepare() { return loaded.value().prepare(); }
+
+  std::optional<Compiled> compiled;
+  std::optional<Loaded> loaded;
+};
+
+tachy_status tachy_model_load(const char* name, const char* const* options, tachy_model** model) {
+  return make_handle(model, "the handle's address", name, options, nullptr);
+}
+
+const char* tachy_model_description(const tachy_model* model) {
+  return model != nullptr && model->loaded ? model->loaded->description.c_str() : "{}";
+}
 
 tachy_status tachy_model_compile(const tachy_graph* graph, const char* const* options, tachy_model** model) {
   return call([&] {
@@ -148,20 +169,22 @@ tachy_status tachy_model_run(tachy_model* model, const tachy_field* fields, size
 
 tachy_status tachy_model_run_entry(tachy_model* model, const char* entry, const tachy_field* fields, size_t field_count,
                                    const tachy_field** outputs, size_t* output_count) {
-  thread_local std::vector<Array> last;
-  thread_local std::vector<tachy_field> described;
+  thread_local Loaded::Answer last;
+  thread_local std::vector<std::string> types;
+  thread_local std::vector<tachy_field> shown;
   return call([&] {
     require(static_cast<const void*>(outputs), "outputs");
     require(output_count, "output_count");
     *output_count = 0;
     require(model, "model");
-    last = model->run(entry, read_fields(fields, field_count));
-    described.clear();
-    for (const auto& [name, shape, strides, values] : last) {
-      described.push_back({name.c_str(), TACHY_FLOAT32, values.data(), shape.size(), shape.data(), strides.data()});
-    }
-    *outputs = described.data();
-    *output_count = described.size();
-    return Warnings{};
+    if (model->loaded && entry != nullptr) throw Error("only a compiled graph has entry points; call tachy_model_run");
+    last = model->loaded ? model->loaded->run(fields, field_count, {})
+                         : Loaded::Answer{{}, {model->compiled.value().run(entry, read_fields(fields, field_count))}};
+    types.resize(last.result.fields.size());
+    shown.resize(types.size());
+    std::ranges::transform(last.result.fields, types, shown.begin(), show);
+    *outputs = shown.data();
+    *output_count = shown.size();
+    return last.warnings;
   });
 }

@@ -73,6 +73,10 @@ ElementType ElementType::parse(std::string_view name) {
   return {};
 }
 
+std::string ElementType::name() const {
+  return fmt::format("{}{}{}", size == 1 ? '|' : '<', std::string_view("?biuf").at(static_cast<size_t>(kind)), size);
+}
+
 std::string describe(const ArrayView& array) {
   const ElementType& type = array.type;
   if (type.kind == other) return "neither numbers nor text";

@@ -22,6 +22,8 @@ struct ElementType {
 
   // From NumPy's `dtype.str`, such as "<f4", "|u1" or "<U12"; or "bf16". Whatever else is `other`, and is never read.
   static ElementType parse(std::string_view name);
+  // The reverse, for NumPy's numbers in this machine's byte order.
+  [[nodiscard]] std::string name() const;
 
   [[nodiscard]] bool is_integer() const { return kind == Kind::integer || kind == Kind::natural; }
   [[nodiscard]] bool is_byte() const { return kind == Kind::natural && size == 1; }

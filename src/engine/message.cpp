@@ -1,7 +1,6 @@
 #include "engine/message.h"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <msgpack.hpp>
 
@@ -13,8 +12,7 @@ namespace {
 using Object = msgpack::object;
 using enum msgpack::type::object_type;
 
-constexpr int kMaxDepth = 32;
-constexpr int64_t kMaxValues = int64_t{1} << 21;  // Each takes 24 bytes once unpacked.
+constexpr size_t kMaxRepeats = 64;  // A tiny image can have a large result.
 constexpr size_t kMaxFields = 4096;
 constexpr size_t kMaxKeyBytes = 1024;
 constexpr size_t kMaxIdBytes = 256;
@@ -169,7 +167,7 @@ void append(std::string& bytes, Pack pack) {
 
 class Message::Flattener {
  public:
-  explicit Flattener(Contents& contents) : contents_(contents) {}
+  Flattener(Contents& contents, const OptionTable& table) : contents_(contents), table_(table) {}
 
   void add_members(const Object& map, const std::string& prefix) {
     for (const auto& [name, wrapped] : members(map)) {
@@ -178,10 +176,15 @@ class Message::Flattener {
       if (++keys_ > kMaxFields) throw Error("the message has more than {} keys", kMaxFields);
       const Object& value = unwrap(wrapped);
       if (value.type == NIL) continue;
+      const auto option = std::ranges::find(table_, key, &Option::name);
       if (key == kRequestId) {
         set_id(value);
       } else if (value.type == MAP && !is_array(value)) {
         add_members(value, key + "/");
+      } else if (value.type == ARRAY && option != table_.end() && option->repeats) {
+        repeats_ += items(value).size();
+        if (repeats_ > kMaxRepeats) throw Error("'{}' has more than {} items; send several requests", key, kMaxRepeats);
+        for (const Object& item : items(value)) contents_.fields.push_back({key, convert(unwrap(item), key)});
       } else {
         contents_.fields.push_back({key, convert(value, key)});
       }
@@ -227,15 +230,16 @@ class Message::Flattener {
   }
 
   Contents& contents_;
+  const OptionTable& table_;
+  size_t repeats_ = 0;
   size_t keys_ = 0;
   int64_t budget_ = kMaxValues;
 };
 
-Message::Message(std::string_view bytes) {
+Message::Message(std::string_view bytes, const OptionTable& table) {
   const msgpack::object_handle root = unpack(bytes);
-  if (root->type != MAP || is_array(*root))
-    throw Error("the message is no map; expected an observation's keys and values");
-  Flattener(contents_).add_members(*root, "");
+  if (root->type != MAP || is_array(*root)) throw Error("the message is no map; expected a request's keys and values");
+  Flattener(contents_, table).add_members(*root, "");
 }
 
 MessageWriter& MessageWriter::map(size_t size) {
@@ -260,13 +264,6 @@ MessageWriter& MessageWriter::binary(std::string_view value) {
 
 MessageWriter& MessageWriter::integer(int64_t value) {
   append(bytes_, [&](auto& packer) { packer.pack_int64(value); });
-  return *this;
-}
-
-MessageWriter& MessageWriter::real(double value) {
-  // The library's packer would turn a whole number into an integer.
-  bytes_ += '\xCB';
-  for (int shift = 56; shift >= 0; shift -= 8) bytes_ += static_cast<char>(std::bit_cast<uint64_t>(value) >> shift);
   return *this;
 }
 

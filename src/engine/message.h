@@ -8,18 +8,21 @@
 #include <string_view>
 #include <vector>
 
-#include "engine/fields.h"
+#include "engine/options.h"
 
 namespace tachy::wire {
 
 inline constexpr std::string_view kRequestId = "request_id";
+inline constexpr int kMaxDepth = 32;
+inline constexpr int64_t kMaxValues = int64_t{1} << 21;  // Each takes 24 bytes once unpacked.
 
 // A message as flat fields. Nested keys are joined by '/', numbers and lists become arrays, and nil is left out.
 // The fields point into the bytes, which must outlive it.
 class Message {
  public:
-  // Throws if the bytes are malformed, or nested or long beyond the limits.
-  explicit Message(std::string_view bytes);
+  // Throws if the bytes are malformed, or nested or long beyond the limits. A list for an option that repeats becomes a
+  // field for each item.
+  explicit Message(std::string_view bytes, const OptionTable& table = {});
 
   [[nodiscard]] std::span<const Field> fields() const { return contents_.fields; }
   // The request's id as msgpack, to be echoed, and as text. Both are empty without one.
@@ -46,17 +49,15 @@ class MessageWriter {
   MessageWriter& text(std::string_view value);
   MessageWriter& binary(std::string_view value);
   MessageWriter& integer(int64_t value);
-  MessageWriter& real(double value);
   MessageWriter& array(std::span<const float> values, const Shape& shape);
   MessageWriter& array(std::span<const uint8_t> values, const Shape& shape);
+  MessageWriter& array(std::span<const std::byte> data, std::string_view type, const Shape& shape);
   // A value that is msgpack already.
   MessageWriter& packed(std::string_view value);
 
   [[nodiscard]] std::string take() { return std::move(bytes_); }
 
  private:
-  MessageWriter& array(std::span<const std::byte> data, std::string_view type, const Shape& shape);
-
   std::string bytes_;
 };
 

@@ -14,7 +14,7 @@
 namespace tachy {
 
 struct Result {
-  std::vector<Field> fields;  // The first is the main one, which the command line writes to --out.
+  std::vector<Field> fields;  // Arrays are row-major. The command line writes the first to --out.
   std::string remark;         // What the command line adds to that one's shape, such as " at 10 fps".
 };
 
@@ -29,6 +29,9 @@ class Model {
 
   // Answers one request. It has the runner load whatever that needs, and tells the runner's reporter of any warning.
   virtual Result run(Fields request, Runner& runner) = 0;
+  // If one graph serves all its requests, it has the runner load that now. Returns what a client must know beyond the
+  // option tables, as a JSON object.
+  virtual std::string prepare(Runner& /*runner*/) { return "{}"; }
   // The graph of its usual requests.
   virtual Blueprint blueprint() = 0;
   // Lines for `tachy inspect`: a subject in the first 11 columns, and then what there is to say of it.
@@ -67,6 +70,8 @@ struct Family {
 
   // Its own and its task's.
   [[nodiscard]] OptionTable options_to(Option::Use use) const;
+  // What the libraries and the servers say of a model, as JSON. `metadata` is from `Model::prepare`.
+  [[nodiscard]] std::string description(std::string_view metadata) const;
 };
 
 // A model that has been found.

@@ -102,6 +102,11 @@ Options::Options(const OptionTable& table, Fields fields, std::string_view noun)
     if (is_number && !is_within(number_of(field), option)) {
       throw Error("'{}' is {}; expected {}", field.key, number_of(field), expected_of(option));
     }
+    // Or else a client's text would be taken for the name of a file.
+    const auto* array = std::get_if<ArrayView>(&field.value);
+    if (option.kind == path && !std::holds_alternative<File>(field.value) && (!array || array->type.is_text())) {
+      throw unexpected(field, "an array or, except in a server, a path");
+    }
     values_.push_back(field);
   }
   check(table);

@@ -53,6 +53,9 @@ class Runner {
   void load(const Blueprint& blueprint);
   [[nodiscard]] bool has_loaded(const Blueprint& blueprint) const { return engine_ && key_ == blueprint.key; }
 
+  // False during a load, whose progress is told on any thread and must not throw. Other progress may, to end a request.
+  [[nodiscard]] bool has_graph() const { return engine_.has_value(); }
+
   // These need a graph to be loaded.
   [[nodiscard]] const Engine& engine() const { return engine_.value(); }
   [[nodiscard]] const std::vector<EntryPoint>& entries() const { return engine().plan().entries; }

@@ -14,6 +14,8 @@ import replies
 import tachy
 from cosmos3_cases import DOMAIN_CASES
 from cosmos3_checkpoint import write_checkpoint
+from dinov2 import write_dinov2
+from vision import ANSWERS, EMBEDDINGS, picture
 
 ROOT = Path(__file__).parents[2]
 BUILD = Path(tachy.__file__).parents[2]
@@ -84,7 +86,7 @@ def test_the_chat_example(examples, language_model):
 
     result = run(examples / "chat_c", language_model, "{}", "robot=libero")
     assert (result.returncode, result.stdout) == (1, "")
-    assert "a chat has no option 'robot'" in result.stderr
+    assert "a language model has no option 'robot'" in result.stderr
 
 
 def test_the_video_example(examples, tmp_path):
@@ -106,14 +108,33 @@ def test_the_video_example(examples, tmp_path):
 
 def test_the_draw_example(examples, flux):
     command = [examples / "draw_cpp", flux("klein"), "A fox", "32", "16", "device=cpu"]
-    with Image.open(io.BytesIO(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)) as picture:
-        assert np.array_equal(
-            picture, tachy.load_painter(flux("klein"), device="cpu").draw("A fox", width=32, height=16)
-        )
+    with Image.open(io.BytesIO(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)) as image:
+        assert np.array_equal(image, tachy.load_painter(flux("klein"), device="cpu").draw("A fox", width=32, height=16))
 
     result = run(*command, "robot=libero")
     assert (result.returncode, result.stdout) == (1, "")
-    assert "a painter has no option 'robot'" in result.stderr
+    assert "a text-to-image model has no option 'robot'" in result.stderr
+
+
+def test_the_embed_example(examples, tmp_path, no_gpu):
+    write_dinov2(tmp_path)
+    files = [tmp_path / "first.png", tmp_path / "second.png"]
+    for size, file in zip(EMBEDDINGS["dinov2"].pictures, files, strict=True):
+        picture(*size).save(file)
+    printed = np.loadtxt(io.StringIO(output(examples / "embed_cpp", tmp_path, *files)))
+    assert np.allclose(printed, np.load(ANSWERS)["dinov2"][:, 0], rtol=0, atol=5e-5)
+
+
+def test_results_of_each_type_in_cpp(prefix, language_model, flux, tmp_path):
+    library, program = next(prefix.glob("lib*/libtachy.so.1")), tmp_path / "any_model"
+    flags = "-std=c++17", "-Wall", "-Wextra", "-Werror", f"-I{prefix}/include", f"-Wl,-rpath,{library.parent}"
+    output("c++", *flags, Path(__file__).with_name("any_model.cpp"), library, "-o", program)
+    printed = output(program, language_model, flux("klein"), write_checkpoint(tmp_path / "video"))
+    description, text, image, numbers, warning = printed.splitlines()
+    pixels = tachy.load_painter(flux("klein"), device="cpu").draw("A fox", width=32, height=16, steps=1)
+    assert json.loads(description)["task"] == "chat"
+    assert (text, image, numbers) == (replies.read()["question"].content, f"32 {pixels.sum()}", "12.3 36")
+    assert "approximation" in warning
 
 
 @pytest.mark.parametrize(("precision", "limit"), [("fp32", 1e-5), ("bf16", 0.03)])

@@ -188,3 +188,28 @@ def test_misuse_of_a_painter(library, flux):
             check(library.tachy_painter_draw(handle, array, len(fields), ProgressListener(), None, out))
     assert picture.width == 0
     library.tachy_painter_free(painter)
+
+
+def test_misuse_of_any_model(library):
+    model, outputs, count = ctypes.c_void_p(1), ctypes.POINTER(_native.Output)(), ctypes.c_size_t(1)
+    with pytest.raises(Error, match="model is NULL"):
+        check(library.tachy_model_load(None, None, model))
+    assert (model.value, library.tachy_model_description(model)) == (None, b"{}")
+    with pytest.raises(Error, match="address is NULL"):
+        check(library.tachy_model_load(b"demo", None, None))
+
+    check(library.tachy_model_load(b"demo", (ctypes.c_char_p * 3)(b"device=cpu", b"quiet=true"), model))
+    for arguments, message in [
+        ((None, None, 0, outputs, count), "model is NULL"),
+        ((model, None, 1, outputs, count), "fields is NULL"),
+        ((model, None, 0, None, count), "outputs is NULL"),
+        ((model, None, 0, outputs, None), "output_count is NULL"),
+        ((model, None, 0, outputs, count), "there is no image"),
+    ]:
+        with pytest.raises(Error, match=message):
+            check(library.tachy_model_run(*arguments))
+    assert count.value == 0
+    none = ctypes.c_size_t(0)
+    with pytest.raises(Error, match="only a compiled graph has entry points"):
+        check(library.tachy_model_run_entry(model, b"act", None, none, ctypes.byref(outputs), ctypes.byref(count)))
+    library.tachy_model_free(model)

@@ -1,5 +1,6 @@
 """Fill a folder with a good input or a few for each fuzzer, and with the checkpoints that they read. Usage: FOLDER"""
 
+import base64
 import io
 import json
 import shutil
@@ -66,6 +67,15 @@ def completions():
     yield {"messages": [{"role": "user", "content": "a"}], "max_completion_tokens": 3, "logit_bias": {}, **thinking}
     yield {"prompt": ["a"], "max_tokens": 2, "temperature": 0.5, "top_p": 1, "top_k": -1, "n": 1, "user": "", **shared}
     yield {"prompt": "a", "n": 2, "size": "64x32", "num_inference_steps": 3, "compute_steps": [0, 2], "seed": 1}
+
+
+def run_requests():
+    png = {"base64": base64.b64encode(saved(lambda file: Image.fromarray(PIXELS).save(file, "PNG"))).decode()}
+    array = {"dtype": "|u1", "base64": base64.b64encode(PIXELS).decode(), "shape": PIXELS.shape}
+    yield {"image": [png, array, PIXELS.tolist()], "all_tokens": True, "request_id": "a"}
+    yield {"video": array | {"shape": [1, *PIXELS.shape]}, "prompt": "杯", "noise": [[0.5, -1]], "plot": False}
+    yield {"prompt": "a", "seed": 2**64 - 1, "guidance": 2.5, "steps": None, "request_id": -1}
+    yield {"observation": {"images": {"top": png}, "state": STATE}, "task": ["go"]}
 
 
 def write_json(file, contents):
@@ -188,6 +198,7 @@ def main(folder):
         "openai_request": [json.dumps(body).encode() for body in completions()],
         "recording": [(ROOT / "tests/fixtures/recording/000001.tachy").read_bytes()],
         "reply": reply_tokens(folder / "chat"),
+        "run_request": [json.dumps(body).encode() for body in run_requests()],
         "safetensors": [file.read_bytes() for file in (statistics[0], root / "sharded/1.safetensors")],
         "tokenizer": [file.read_bytes() for file in sorted(ROOT.glob("tests/fixtures/tokenizers/*.json"))],
         "tool_call": [bytes([index]) + call.encode() for index, call in enumerate(CALLS)],

@@ -37,7 +37,7 @@ std::string http_get(const Server& server, const std::string& path) {
 
 class ServiceTest : public testing::Test {
  protected:
-  ServiceTest() { service.open(nullptr, ""); }
+  ServiceTest() { service.open(nullptr, *families().front(), ""); }
 
   struct Pending {
     std::string bytes;

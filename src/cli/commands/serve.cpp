@@ -93,7 +93,7 @@ void serve_policy(const Invocation& call, serve::ServerOptions listening, Runner
   const RecordedRun run = describe_run(call.source->name, runner, max_batch);
   auto recorder = record ? std::make_unique<Recorder>(*record, run) : nullptr;
   if (recorder) log("recording", recorder->path().string());
-  service.open(std::move(recorder), policy.identity());
+  service.open(std::move(recorder), call.source->family, policy.identity());
   server->greet();
   log("ready", fmt::format("{} on {}", run.precision, run.device));
 
@@ -108,7 +108,7 @@ void run_server(const Invocation& call) {
   Runner runner(call.engine(), call.reporter);
   if (&call.source->family.task == &policy::kTask) return serve_policy(call, options, runner);
   const std::string name = call.options.text(kName).value_or(served_name(call.source->name));
-  serve::run_openai_server(options, name, *call.open(), runner);
+  serve::run_openai_server(options, name, call.source->family, *call.open(), runner);
 }
 
 }  // namespace

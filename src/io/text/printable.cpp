@@ -3,8 +3,12 @@
 #include <fmt/core.h>
 #include <utf8proc.h>
 
+#include <boost/beast/core/detail/base64.hpp>
+
 namespace tachy::io {
 namespace {
+
+namespace base64 = boost::beast::detail::base64;
 
 constexpr size_t kMaxBytes = 4096;
 
@@ -28,6 +32,19 @@ std::string printable(std::string_view text) {
     text.remove_prefix(is_kept ? length : 1);
   }
   return result;
+}
+
+std::string to_base64(std::string_view bytes) {
+  std::string text(base64::encoded_size(bytes.size()), '\0');
+  base64::encode(text.data(), bytes.data(), bytes.size());
+  return text;
+}
+
+std::optional<std::string> from_base64(std::string_view text) {
+  std::string bytes(text.size(), '\0');
+  const auto [written, read] = base64::decode(bytes.data(), text.data(), text.size());
+  bytes.resize(written);
+  return text.find_first_not_of('=', read) == std::string_view::npos ? std::optional(std::move(bytes)) : std::nullopt;
 }
 
 }  // namespace tachy::io

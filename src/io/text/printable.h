@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -9,5 +10,9 @@ namespace tachy::io {
 // text frame: one line of valid UTF-8, of a few thousand bytes at most. Control characters and stray bytes become
 // "\xNN". It is applied where a message leaves the program or the library, so whoever writes one need not think of it.
 std::string printable(std::string_view text);
+
+std::string to_base64(std::string_view bytes);
+// Nothing if the text has any other character, such as a line break.
+std::optional<std::string> from_base64(std::string_view text);
 
 }  // namespace tachy::io

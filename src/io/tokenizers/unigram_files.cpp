@@ -1,25 +1,16 @@
 #include "io/tokenizers/unigram_files.h"
 
-#include <boost/beast/core/detail/base64.hpp>
 #include <cstring>
 #include <nlohmann/json.hpp>
 
 #include "io/file.h"
+#include "io/text/printable.h"
 #include "io/tokenizers/text_steps.h"
 
 namespace tachy::io {
 namespace {
 
 namespace fs = std::filesystem;
-
-std::string from_base64(const Json& json) {
-  const std::string text = json.string();
-  std::string bytes(text.size(), '\0');
-  const auto [written, read] = boost::beast::detail::base64::decode(bytes.data(), text.data(), text.size());
-  if (read < text.size() && text[read] != '=') throw json.unexpected("base 64");
-  bytes.resize(written);
-  return bytes;
-}
 
 // A message of Protocol Buffers, field by field.
 class Fields {
@@ -101,7 +92,10 @@ Json read_unigram_file(const fs::path& path, UnigramTables& tables) {
   };
   const Json file = Json::read(path, {{"model.vocab", add}});
   for (const Json& step : steps_of(file.find("normalizer"), "normalizers")) {
-    if (step["type"].string() == "Precompiled") tables.character_map = from_base64(step["precompiled_charsmap"]);
+    if (step["type"].string() != "Precompiled") continue;
+    const std::optional<std::string> map = from_base64(step["precompiled_charsmap"].string());
+    if (!map) throw step["precompiled_charsmap"].unexpected("base 64");
+    tables.character_map = *map;
   }
   return file;
 }

@@ -1,6 +1,5 @@
 #include "serve/openai/chat_reply.h"
 
-#include <boost/beast/core/detail/base64.hpp>
 #include <ctime>
 #include <nlohmann/json.hpp>
 #include <random>
@@ -11,8 +10,6 @@ namespace tachy::serve {
 namespace {
 
 using Json = nlohmann::ordered_json;
-
-std::string dump(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); }
 
 std::string event(const Json& value) { return "data: " + dump(value) + "\n\n"; }
 
@@ -32,22 +29,6 @@ Json usage(const tachy::Reply& reply) {
           {"completion_tokens", reply.reply_tokens},
           {"total_tokens", reply.prompt_tokens + reply.reply_tokens},
           {"prompt_tokens_details", {{"cached_tokens", reply.reused_tokens}}}};
-}
-
-std::string to_base64(std::string_view bytes) {
-  namespace base64 = boost::beast::detail::base64;
-  std::string text(base64::encoded_size(bytes.size()), '\0');
-  base64::encode(text.data(), bytes.data(), bytes.size());
-  return text;
-}
-
-Json describe(const ApiError& error) {
-  const auto or_null = [](const std::string& text) { return text.empty() ? Json() : Json(io::printable(text)); };
-  return {{"error",
-           {{"message", io::printable(error.what())},
-            {"type", error.outcome() == Status::failed ? "server_error" : "invalid_request_error"},
-            {"param", or_null(error.param)},
-            {"code", or_null(error.code)}}}};
 }
 
 Json describe_model(const std::string& name, int64_t created) {
@@ -133,16 +114,14 @@ Json ReplyWriter::tool_calls(const tachy::Reply& reply) const {
 std::string images_body(const ImageOrder& order, const std::vector<GeneratedImage>& images) {
   Json data = Json::array();
   for (const GeneratedImage& painting : images) {
-    data.push_back({{"b64_json", to_base64(io::encode_png(painting.image))},
+    data.push_back({{"b64_json", io::to_base64(io::encode_png(painting.image))},
                     {"seed", order.first.seed + data.size()},
                     {"warnings", painting.warnings}});
   }
   return dump({{"created", std::time(nullptr)}, {"data", std::move(data)}, {"output_format", "png"}});
 }
 
-std::string error_body(const ApiError& error) { return dump(describe(error)); }
-
-std::string error_event(const ApiError& error) { return event(describe(error)); }
+std::string error_event(const ApiError& error) { return "data: " + error_body(error) + "\n\n"; }
 
 std::string model_body(const std::string& name, int64_t created) { return dump(describe_model(name, created)); }
 

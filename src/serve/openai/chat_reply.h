@@ -8,6 +8,7 @@
 
 #include "serve/openai/chat_request.h"
 #include "serve/openai/image_request.h"
+#include "serve/transport/bodies.h"
 
 namespace tachy::serve {
 
@@ -37,7 +38,6 @@ class ReplyWriter {
 
 std::string images_body(const ImageOrder& order, const std::vector<GeneratedImage>& images);
 
-std::string error_body(const ApiError& error);
 // Ends a stream whose status has been sent already.
 std::string error_event(const ApiError& error);
 

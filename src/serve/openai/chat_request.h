@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "serve/openai/api_error.h"
+#include "serve/transport/common.h"
 #include "tasks/chat/chat.h"
 
 namespace tachy::serve {

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "serve/openai/api_error.h"
+#include "serve/transport/common.h"
 #include "tasks/image/generator.h"
 
 namespace tachy::serve {

@@ -71,15 +71,17 @@ void JobQueue::answer(const ApiJob& job) {
 
   const Clock::time_point started = Clock::now();
   try {
-    const ApiJob::Send send = job.work({job.received, [this] { return !abandoned_ && !stopping_; }});
-    if (!send && stopping_) return fail(job, {503, kStopping});
-    if (!send || abandoned_) return count(Status::abandoned);
+    const ApiJob::Send send = job.work({job.received, [this] { return is_wanted(); }});
+    if (!send) throw Unwanted();
+    if (abandoned_) return count(Status::abandoned);
     std::unique_lock lock(mutex_);
     requests_.add(Status::answered);
     queued_.add(started - job.received);
     total_.add(Clock::now() - job.received);
     lock.unlock();
     send();
+  } catch (const Unwanted&) {
+    stopping_ ? fail(job, {503, kStopping}) : count(Status::abandoned);
   } catch (const ApiError& error) {
     fail(job, error);
   } catch (const DeviceError& error) {

@@ -1,4 +1,4 @@
-// The queue in front of a model that OpenAI's API serves. Every method may be called from any thread.
+// The queue in front of a model that is no policy. Every method may be called from any thread.
 #pragma once
 
 #include <atomic>
@@ -8,7 +8,6 @@
 #include <mutex>
 #include <optional>
 
-#include "serve/openai/api_error.h"
 #include "serve/transport/monitoring.h"
 
 namespace tachy::serve {
@@ -18,6 +17,9 @@ struct Turn {
   Clock::time_point received;
   std::function<bool()> is_wanted;  // Once it is not, the work should end.
 };
+
+// Work may throw it to end early.
+struct Unwanted : std::exception {};
 
 struct ApiJob {
   using Send = std::function<void()>;
@@ -50,6 +52,8 @@ class JobQueue {
   // For a request that became no job.
   void count(Status status);
 
+  // Whether the running job is.
+  [[nodiscard]] bool is_wanted() const { return !abandoned_ && !stopping_; }
   // Why every job fails from now on, or empty.
   [[nodiscard]] std::string trouble() const;
   [[nodiscard]] std::string metrics() const;

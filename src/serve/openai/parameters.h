@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "io/json.h"
-#include "serve/openai/api_error.h"
+#include "serve/transport/common.h"
 
 namespace tachy::serve {
 

@@ -1,8 +1,6 @@
-// A language model or a text-to-image model behind OpenAI's HTTP API, with /healthz and /metrics on the same port.
+// A model behind /v1/run, /healthz and /metrics, and behind OpenAI's HTTP API if that has routes for its task.
 #pragma once
 
-#include <functional>
-#include <memory>
 #include <string>
 
 #include "engine/model.h"
@@ -13,6 +11,7 @@ namespace tachy::serve {
 // Listens, has the runner load the model, and answers on this thread until SIGTERM or SIGINT. `name` is what clients
 // call the model. The runner's log is called from any thread, and is also told when the server is "listening" and when
 // it is "ready".
-void run_openai_server(ServerOptions options, const std::string& name, Model& model, Runner& runner);
+void run_openai_server(ServerOptions options, const std::string& name, const Family& family, Model& model,
+                       Runner& runner);
 
 }  // namespace tachy::serve

@@ -23,7 +23,7 @@ void Metrics::count(const Job& job, Clock::time_point received, Clock::time_poin
 std::string Metrics::text(const Gauges& gauges) const {
   std::string text = gauge("tachy_healthy", gauges.healthy, "1 while /healthz answers 200.") +
                      gauge("tachy_recording", gauges.recording, "1 while answers are being recorded.") +
-                     gauge("tachy_connections", gauges.connections, "Open websockets.") +
+                     gauge("tachy_connections", gauges.connections, "Open websockets, and requests to /v1/run.") +
                      gauge("tachy_queued_requests", gauges.waiting, "Requests that wait for the device.");
   const std::scoped_lock lock(mutex_);
   text += requests_.text() +

@@ -14,17 +14,6 @@ constexpr int kProtocol = 1;
 // Clients choose some of the words, and so could otherwise fill the memory and the log.
 constexpr size_t kMaxLogged = 256;
 
-std::string pack_metadata(const PolicySpec& spec, int64_t max_batch, const std::string& identity) {
-  auto metadata = nlohmann::ordered_json::parse(describe_policy(spec, identity));
-  metadata["tachy"].update({{"protocol", kProtocol},
-                            {"version", TACHY_VERSION},
-                            {"max_batch", max_batch},
-                            {"max_message_bytes", kMaxMessageBytes}});
-  std::string packed;
-  nlohmann::ordered_json::to_msgpack(metadata, packed);
-  return packed;
-}
-
 double milliseconds(Clock::duration duration) { return std::chrono::duration<double, std::milli>(duration).count(); }
 
 void append(std::vector<std::string>& to, const std::vector<std::string>& more) {
@@ -38,8 +27,14 @@ Service::Service(Processor processor, int64_t max_batch, Log log)
   for (const std::string& warning : processor_.spec().warnings) log_once("warning", warning);
 }
 
-void Service::open(std::unique_ptr<Recorder> recorder, const std::string& identity) {
-  metadata_ = pack_metadata(processor_.spec(), max_batch_, identity);
+void Service::open(std::unique_ptr<Recorder> recorder, const Family& family, const std::string& identity) {
+  auto metadata = nlohmann::ordered_json::parse(describe_policy(processor_.spec(), identity));
+  metadata["tachy"].update({{"protocol", kProtocol},
+                            {"version", TACHY_VERSION},
+                            {"max_batch", max_batch_},
+                            {"max_message_bytes", kMaxMessageBytes}});
+  nlohmann::ordered_json::to_msgpack(metadata, metadata_);
+  description_ = family.description(metadata.dump());
   recorder_ = std::move(recorder);
   open_ = true;
 }
@@ -52,6 +47,7 @@ void Service::begin(Exchange& exchange, std::function<void()> done) {
   Job& job = exchange.job;
   try {
     if (!exchange.refusal.empty()) throw Error("{}", exchange.refusal);
+    if (exchange.is_json) exchange.bytes = exchange.packed = json_to_msgpack(exchange.bytes);
     const wire::Message& message = exchange.message.emplace(exchange.bytes);
     const Request& request = exchange.request.emplace(message.fields(), processor_.spec());
     exchange.warnings = request.warnings();
@@ -130,20 +126,14 @@ void Service::record(Exchange& exchange) {
 std::string Service::answer(const Exchange& exchange) const {
   const Job& job = exchange.job;
   const PolicySpec& spec = processor_.spec();
-  const std::string& id = exchange.message->packed_id();
-  wire::MessageWriter writer;
-  writer.map(3 + !id.empty() + !exchange.warnings.empty());
-  writer.text("actions").array(job.outcome.actions, {spec.settings.chunk, spec.action_width});
-  writer.text("policy_timing").map(1).text("infer_ms").real(milliseconds(job.finished - job.started));
-  writer.text("server_timing").map(3 + exchange.previous_total.has_value());
-  writer.text("infer_ms").real(milliseconds(Clock::now() - exchange.received));
-  writer.text("queue_ms").real(milliseconds(job.started - exchange.received));
-  writer.text("batch").integer(job.outcome.batch);
-  if (exchange.previous_total) writer.text("prev_total_ms").real(milliseconds(*exchange.previous_total));
-  if (!id.empty()) writer.text(wire::kRequestId).packed(id);
-  if (!exchange.warnings.empty()) writer.text("warnings").list(exchange.warnings.size());
-  for (const std::string& warning : exchange.warnings) writer.text(io::printable(warning));
-  return writer.take();
+  nlohmann::ordered_json timing{{"policy_timing", {{"infer_ms", milliseconds(job.finished - job.started)}}},
+                                {"server_timing",
+                                 {{"infer_ms", milliseconds(Clock::now() - exchange.received)},
+                                  {"queue_ms", milliseconds(job.started - exchange.received)},
+                                  {"batch", job.outcome.batch}}}};
+  if (exchange.previous_total) timing["server_timing"]["prev_total_ms"] = milliseconds(*exchange.previous_total);
+  const Field actions = float_field("actions", {spec.settings.chunk, spec.action_width}, job.outcome.actions);
+  return reply_body(exchange.is_json, *exchange.message, {&actions, 1}, exchange.warnings, std::move(timing));
 }
 
 }  // namespace tachy::serve

@@ -10,25 +10,26 @@
 #include <string>
 #include <string_view>
 
-#include "engine/message.h"
+#include "engine/model.h"
 #include "serve/openpi/batcher.h"
 #include "serve/openpi/metrics.h"
+#include "serve/transport/bodies.h"
 #include "tasks/policy/recording/recorder.h"
 #include "tasks/policy/request.h"
 
 namespace tachy::serve {
 
-inline constexpr int64_t kMaxMessageBytes = int64_t{64} << 20;
-
 // One request, from its arrival to its reply.
 struct Exchange {
   // The transport fills these in.
   std::string_view bytes;
-  std::string refusal;  // If the transport has found fault already.
+  bool is_json = false;  // Then so is the reply.
+  std::string refusal;   // If the transport has found fault already.
   int64_t connection = 0;
   Clock::time_point received;
   std::optional<Clock::duration> previous_total;  // What this connection's last answer took, sending included.
 
+  std::string packed;  // JSON, as msgpack.
   std::optional<wire::Message> message;
   std::optional<Request> request;
   std::vector<std::string> warnings;
@@ -37,7 +38,7 @@ struct Exchange {
 
 struct Reply {
   std::string bytes;
-  bool is_error = false;  // Then it is text; otherwise msgpack.
+  bool is_error = false;  // Then it is text; otherwise as the request was.
 };
 
 class Service {
@@ -46,7 +47,7 @@ class Service {
   Service(Processor processor, int64_t max_batch, Log log);
 
   // Comes before any exchange. Without a recorder nothing is recorded. `identity` tells clients which policy it is.
-  void open(std::unique_ptr<Recorder> recorder, const std::string& identity);
+  void open(std::unique_ptr<Recorder> recorder, const Family& family, const std::string& identity);
   // Works on this thread until `stop` has been called and every exchange that was begun is done.
   void run(const Act& act) { batcher_.run(act); }
   void stop() { batcher_.stop(); }
@@ -65,6 +66,7 @@ class Service {
   [[nodiscard]] std::string trouble() const;
   // The first message of a connection, once it is open.
   [[nodiscard]] const std::string& metadata() const { return metadata_; }
+  [[nodiscard]] const std::string& description() const { return description_; }
   [[nodiscard]] std::string metrics(int64_t connections) const;
 
   // Logs each message only the first time.
@@ -77,6 +79,7 @@ class Service {
   const Processor processor_;
   const int64_t max_batch_;
   std::string metadata_;
+  std::string description_;
   Batcher batcher_;
   Metrics metrics_;
   std::unique_ptr<Recorder> recorder_;

@@ -19,12 +19,6 @@ struct Caller {
   std::string authorization;
 };
 
-// Of one of Beast's requests.
-Caller caller_of(const auto& request) {
-  return {std::string(request["Host"]), std::string(request["Origin"]), std::string(request["Content-Type"]),
-          std::string(request["Authorization"])};
-}
-
 class Access {
  public:
   // `scheme` stands before the key in a request, such as "Bearer". Throws if the options are malformed, or would let

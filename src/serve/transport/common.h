@@ -1,4 +1,4 @@
-// What the server of a policy and the server of a language model both speak of.
+// What both servers speak of.
 #pragma once
 
 #include <chrono>
@@ -15,6 +15,19 @@ namespace tachy::serve {
 
 // How a request has ended.
 enum class Status : uint8_t { answered, refused, failed, abandoned };
+
+// A failure of an HTTP request, as OpenAI's clients know it: an HTTP status, and a body that may name a parameter and a
+// code.
+struct ApiError : Error {
+  ApiError(int status, std::string_view message, std::string param = "", std::string code = "")
+      : Error("{}", message), status(status), param(std::move(param)), code(std::move(code)) {}
+
+  [[nodiscard]] Status outcome() const { return status < 500 ? Status::refused : Status::failed; }
+
+  int status;
+  std::string param;
+  std::string code;
+};
 
 inline constexpr auto kStopping = "the server is shutting down";
 inline constexpr auto kDeviceFailed = "the device has failed, and the server must be restarted";

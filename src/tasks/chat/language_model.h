@@ -35,6 +35,7 @@ class LanguageModel : public Model {
   LanguageModel(std::filesystem::path folder, const Options& options) : Model(options), folder_(std::move(folder)) {}
 
   Result run(Fields request, Runner& runner) final;
+  std::string prepare(Runner& runner) final { return fmt::format(R"({{"context": {}}})", chat(runner).context()); }
   Blueprint blueprint() final { return graph(decoder_options()).blueprint; }
   std::unique_ptr<Workload> workload(Workload::Purpose purpose) final;
   // `data` is a text file, with a sample on each line.

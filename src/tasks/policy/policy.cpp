@@ -57,6 +57,13 @@ Result PolicyModel::run(Fields request, Runner& runner) {
   return {{float_field("actions", {spec_.settings.chunk, spec_.action_width}, std::move(outcome.actions))}};
 }
 
+std::string PolicyModel::prepare(Runner& runner) {
+  const Policy policy(*this, runner, {.with_identity = true});
+  runner.reporter.log("using", summary_of(spec_));
+  runner.reporter.log_all("warning", spec_.warnings);
+  return describe_policy(spec_, policy.identity());
+}
+
 std::vector<std::string> PolicyModel::describe(const Reporter& reporter) {
   reporter.log_all("warning", spec_.warnings);
   std::vector<std::string> lines = network().lines;

@@ -28,6 +28,7 @@ class PolicyModel : public Model {
 
   // The request's keys are those of request.h, and of the policy's cameras and state.
   Result run(Fields request, Runner& runner) final;
+  std::string prepare(Runner& runner) final;
   Blueprint blueprint() final { return blueprint_for(every_request()); }
   std::vector<std::string> describe(const Reporter& reporter) final;
   std::unique_ptr<Workload> workload(Workload::Purpose purpose) final;

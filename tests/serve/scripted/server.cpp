@@ -77,7 +77,7 @@ class ScriptedSource : public TokenSource {
   std::string then_;
 };
 
-// It has no graph, so it serves only OpenAI's API.
+// It has no graph, so the tools cannot run it.
 class ScriptedModel final : public LanguageModel {
  public:
   ScriptedModel(const std::filesystem::path& folder, int64_t context)
@@ -102,7 +102,7 @@ void run(const std::filesystem::path& folder, int64_t context) {
   Runner runner({}, {.log = [](std::string_view kind, std::string_view message) {
                   fmt::print(stderr, "{}: {}\n", kind, message);
                 }});
-  serve::run_openai_server(options, "test/scripted", model, runner);
+  serve::run_openai_server(options, "test/scripted", {"scripted", chat::kTask}, model, runner);
 }
 
 }  // namespace

@@ -1,0 +1,165 @@
+// The typed functions of single tasks. A new task needs none: `tachy_model_load` takes every family.
+#include <algorithm>
+
+#include "capi/loaded.h"
+#include "tasks/chat/json.h"
+#include "tasks/chat/language_model.h"
+#include "tasks/image/generator.h"
+#include "tasks/policy/metadata.h"
+#include "tasks/policy/policy.h"
+#include "tasks/video/inverse_dynamics.h"
+
+using namespace tachy;
+using namespace tachy::capi;
+
+struct tachy_policy : Loaded {
+  using Loaded::Loaded;
+  const PolicySpec& spec = as<PolicyModel>().spec();
+};
+
+tachy_status tachy_policy_load(const char* model, const char* const* options, tachy_policy** policy) {
+  return make_handle(policy, "policy", model, options, &tachy::policy::kTask);
+}
+
+tachy_status tachy_policy_describe(const char* model, const char* const* options, const char** metadata) {
+  thread_local std::string last_metadata;
+  return call([&] {
+    require(static_cast<const void*>(metadata), "metadata");
+    *metadata = nullptr;
+    const Loaded opened(model, options, &policy::kTask);
+    const PolicySpec& spec = opened.as<PolicyModel>().spec();
+    last_metadata = describe_policy(spec);
+    *metadata = last_metadata.c_str();
+    return spec.warnings;
+  });
+}
+
+void tachy_policy_free(tachy_policy* policy) {
+  if (!is_forked()) delete policy;
+}
+
+const char* tachy_policy_metadata(const tachy_policy* policy) {
+  return policy != nullptr ? policy->metadata.c_str() : "{}";
+}
+
+size_t tachy_policy_chunk_size(const tachy_policy* policy) {
+  return policy != nullptr ? policy->spec.settings.chunk : 0;
+}
+
+size_t tachy_policy_action_width(const tachy_policy* policy) {
+  return policy != nullptr ? policy->spec.action_width : 0;
+}
+
+tachy_status tachy_policy_act(tachy_policy* policy, const tachy_field* fields, size_t field_count, float* actions,
+                              size_t capacity) {
+  return call([&] {
+    require(policy, "policy");
+    require(actions, "actions");
+    const size_t needed = tachy_policy_chunk_size(policy) * tachy_policy_action_width(policy);
+    if (capacity < needed) {
+      throw Error("there is room for {} floats; expected {}, the chunk size times the action width", capacity, needed);
+    }
+    const Loaded::Answer answer = policy->run(fields, field_count, {});
+    std::copy_n(static_cast<const float*>(std::get<ArrayView>(answer.result.fields.front().value).data), needed,
+                actions);
+    return answer.warnings;
+  });
+}
+
+struct tachy_chat : Loaded {
+  using Loaded::Loaded;
+
+  Warnings prepare() {
+    return use([&](Runner& runner) { chat = &as<LanguageModel>().chat(runner); }).warnings;
+  }
+
+  Chat* chat = nullptr;
+};
+
+tachy_status tachy_chat_load(const char* model, const char* const* options, tachy_chat** chat) {
+  return make_handle(chat, "chat", model, options, &tachy::chat::kTask);
+}
+
+void tachy_chat_free(tachy_chat* chat) {
+  if (!is_forked()) delete chat;
+}
+
+size_t tachy_chat_context(const tachy_chat* chat) { return chat != nullptr ? chat->chat->context() : 0; }
+
+tachy_status tachy_chat_answer(tachy_chat* chat, const char* request, tachy_chat_listener listener, void* user,
+                               const char** reply) {
+  thread_local std::string last_reply;
+  return call([&] {
+    require(static_cast<const void*>(reply), "reply");
+    *reply = nullptr;
+    require(chat, "chat");
+    require(request, "request");
+    const auto tell = [&](const ReplyPiece& piece) {
+      if (listener == nullptr) return true;
+      const std::string content(piece.content);  // Copies, which end in NUL.
+      const std::string reasoning(piece.reasoning);
+      return listener(user, content.c_str(), content.size(), reasoning.c_str(), reasoning.size()) != 0;
+    };
+    const ChatRequest asked = read_chat_request(io::Json::parse(request, "the request"));
+    chat->use([&](Runner& /*runner*/) { last_reply = reply_json(chat->chat->answer(asked, tell)); });
+    *reply = last_reply.c_str();
+    return Warnings{};
+  });
+}
+
+struct tachy_video_model : Loaded {
+  using Loaded::Loaded;
+};
+
+tachy_status tachy_video_model_load(const char* model, const char* const* options, tachy_video_model** video_model) {
+  return make_handle(video_model, "video_model", model, options, &video::kTask);
+}
+
+void tachy_video_model_free(tachy_video_model* video_model) {
+  if (!is_forked()) delete video_model;
+}
+
+tachy_status tachy_video_model_infer(tachy_video_model* video_model, const tachy_field* fields, size_t field_count,
+                                     tachy_video_listener listener, void* user, tachy_video_actions* actions) {
+  thread_local Loaded::Answer last;
+  thread_local std::vector<const char*> choices;
+  return call([&] {
+    require(actions, "actions");
+    *actions = {};
+    require(video_model, "video_model");
+    last = video_model->run(fields, field_count, {listener, user, kInferring});
+    choices.assign(last.choices.size() + 1, nullptr);
+    std::ranges::transform(last.choices, choices.begin(), [](const std::string& text) { return text.c_str(); });
+    const auto& values = std::get<ArrayView>(last.result.fields[0].value);
+    *actions = {static_cast<const float*>(values.data), static_cast<size_t>(values.shape[0]),
+                static_cast<size_t>(values.shape[1]), number_of(last.result.fields[1]), choices.data()};
+    return last.warnings;
+  });
+}
+
+struct tachy_painter : Loaded {
+  using Loaded::Loaded;
+};
+
+tachy_status tachy_painter_load(const char* model, const char* const* options, tachy_painter** painter) {
+  return make_handle(painter, "painter", model, options, &image::kTask);
+}
+
+void tachy_painter_free(tachy_painter* painter) {
+  if (!is_forked()) delete painter;
+}
+
+tachy_status tachy_painter_draw(tachy_painter* painter, const tachy_field* fields, size_t field_count,
+                                tachy_painter_listener listener, void* user, tachy_picture* picture) {
+  thread_local Loaded::Answer last;
+  return call([&] {
+    require(picture, "picture");
+    *picture = {};
+    require(painter, "painter");
+    last = painter->run(fields, field_count, {listener, user, kDrawing});
+    const auto& image = std::get<ArrayView>(last.result.fields.front().value);
+    *picture = {static_cast<const uint8_t*>(image.data), static_cast<size_t>(image.shape[0]),
+                static_cast<size_t>(image.shape[1])};
+    return last.warnings;
+  });
+}
