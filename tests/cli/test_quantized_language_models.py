@@ -7,28 +7,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from arrays import uniform
-from decoder import SETTINGS, TOKENS, run_tachy, spread_of, write_checkpoint
+from decoder import SETTINGS, TOKENS, run_tachy, widen_experts, write_checkpoint
 from pi05_edit import Folder, read_tensors, write_tensors
-
-
-def widened(model, out):
-    """The tiny model's experts are so thin that no precision would quantise them."""
-    folder = Folder(model, out)
-    with folder.json() as config:
-        config["text_config"]["moe_intermediate_size"] = 96
-    with folder.tensors() as tensors:
-        for name in [name for name in tensors if ".experts." in name]:
-            shape = (8, 128, 96) if name.endswith("down_proj") else (8, 2 * 96, 128)
-            tensors[name] = uniform(name, shape, *spread_of(name, shape))
-    return folder.path
 
 
 @pytest.fixture
 def tiny(tmp_path):
     def write(name):
         write_checkpoint(name, tmp_path / name)
-        return widened(tmp_path / name, tmp_path / "wide") if name == "like_26b" else tmp_path / name
+        if name == "like_26b":
+            widen_experts(tmp_path / name)
+        return tmp_path / name
 
     return write
 

@@ -17,7 +17,7 @@ from typing import Any
 from unittest import mock
 
 import numpy as np
-from safetensors.numpy import save_file
+from safetensors.numpy import load_file, save_file
 
 import turbo
 from arrays import Floats, uniform
@@ -77,6 +77,18 @@ def write_checkpoint(name: str, folder: Path) -> None:
     shutil.copy(FIXTURES / name / "config.json", folder)
     shapes = json.loads((FIXTURES / name / "shapes.json").read_text(encoding="utf-8"))
     tensors = {key: uniform(key, tuple(shape), *spread_of(key, shape)) for key, shape in shapes.items()}
+    save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+
+
+def widen_experts(folder: Path) -> None:
+    """Those of "like_26b" are so thin that no precision would quantise them."""
+    config = json.loads((folder / "config.json").read_bytes())
+    config["text_config"]["moe_intermediate_size"] = 96
+    (folder / "config.json").write_text(json.dumps(config), encoding="utf-8")
+    tensors = load_file(folder / "model.safetensors")
+    for name in [name for name in tensors if ".experts." in name]:
+        shape = (8, 128, 96) if name.endswith("down_proj") else (8, 2 * 96, 128)
+        tensors[name] = uniform(name, shape, *spread_of(name, shape))
     save_file(tensors, folder / "model.safetensors", {"format": "pt"})
 
 
@@ -141,7 +153,6 @@ def coded_logits(model: Any, layers: list[int], key_bits: int, value_bits: int) 
 
 def remake(name: str, folder: Path) -> None:
     import torch
-    from safetensors.torch import load_file
     from transformers import AutoModelForCausalLM
 
     AutoModelForCausalLM.from_config(make_config(name, SETTINGS[name])).save_pretrained(folder)

@@ -32,8 +32,8 @@ def read() -> dict[str, Case]:
     return {name: Case(**case) for name, case in json.loads(REPLIES.read_bytes()).items()}
 
 
-def write_model(folder: Path) -> None:
-    decoder.write_checkpoint("llama", folder)
+def write_model(folder: Path, name: str = "llama") -> None:
+    decoder.write_checkpoint(name, folder)
     tokenizer = json.loads((FIXTURES / "tokenizers/smollm.json").read_bytes())
     added = tokenizer["added_tokens"]
     for text in ("<|im_start|>", "<|im_end|>"):

@@ -1,0 +1,407 @@
+"""Every registered family, on a tiny checkpoint, through every tool and every front door.
+
+The other tests compare each family's command with its reference library. Here, all else must agree with that command.
+"""
+
+import base64
+import ctypes
+import http.client
+import io
+import json
+import os
+import re
+import subprocess
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pytest
+from numpy.typing import NDArray
+from PIL import Image
+
+import cosmos3_cases
+import cosmos3_checkpoint
+import decoder
+import flux_checkpoint
+import replies
+import tachy
+from dinov2 import write_dinov2, write_dinov3
+from pi05_edit import Folder
+from siglip import write_siglip
+from vision import UPSCALINGS, picture
+
+Array = NDArray[Any]  # A text is held as its UTF-8 bytes.
+ROOT = Path(__file__).parents[1]
+PROGRAM = Path(os.environ.get("TACHY", ROOT / "build/tachy")).absolute()
+BUILD = PROGRAM.parent
+IMAGE = np.asarray(picture(24, 20))
+PROMPT = "Put the red block in the purple zone"
+
+
+def run(*arguments: object) -> subprocess.CompletedProcess[str]:
+    command = [PROGRAM, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, encoding="utf-8", timeout=600, check=False)
+
+
+def succeed(*arguments: object) -> str:
+    result = run(*arguments)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def as_flags(values: dict[str, Any]) -> list[str]:
+    return [f"--{name.replace('_', '-')}={value}" for name, value in values.items()]
+
+
+def as_array(value: Any) -> Array:
+    return np.frombuffer(value.encode(), np.uint8) if isinstance(value, str) else np.asarray(value)
+
+
+class Task(NamedTuple):
+    """One request, as the libraries and as the command take it. Paths lie in the folder that `inputs` writes."""
+
+    fields: dict[str, Any]
+    arguments: list[str]
+    result: str
+    out: str | None  # The file that the command writes, unless it prints the result.
+    data: str  # For check and calibrate.
+    workload: dict[str, Any]  # For plan, bench, tune and verify.
+    options: dict[str, Any] = {}
+
+
+REPLY = {"prompt": PROMPT, "max_tokens": 24, "temperature": 1, "seed": 3}
+DRAWING = {"prompt": PROMPT, "seed": 0}
+VIDEO = cosmos3_cases.Case(32, 48, length=5).frames()
+TASKS = {
+    "act": Task(
+        {"observation.images.top": IMAGE, "state": np.float32([0.5, 0.25, 1]), "prompt": PROMPT, "seed": 3},
+        ["--image=top=image.png", "--state=0.5,0.25,1", "--prompt", PROMPT, "--seed=3"],
+        result="actions",
+        out="out.npy",
+        data="recording",
+        workload={"tokens": 24},
+    ),
+    "chat": Task(
+        REPLY, as_flags(REPLY), "content", None, "prompts.txt", {"cached": 9, "prefill": 20}, {"context": 128}
+    ),
+    "draw": Task(DRAWING, as_flags(DRAWING), "image", "out.png", "prompts.txt", {}, {"size": "48x32", "tokens": 48}),
+    "embed": Task({"image": IMAGE}, ["image.png"], "embeddings", "out.npy", "image.png", {}),
+    "infer-actions": Task(
+        {"video": VIDEO},
+        ["--video=frames"],
+        result="actions",
+        out="out.npy",
+        data="frames",
+        workload={"frame": "48x32"},
+        options={"chunk": 4, "resolution": 256, "fps": 10},
+    ),
+    "upscale": Task({"image": IMAGE}, ["image.png"], "image", "out.png", "image.png", {"size": "24x20"}),
+}
+
+
+def write_gemma_with_experts(folder: Path) -> None:
+    replies.write_model(folder, "like_26b")
+    decoder.widen_experts(folder)
+
+
+def write_wide_flux1(folder: Path) -> None:
+    """As at full size, T5 and a 1x1 convolution of the decoder are wide enough to be quantised."""
+    tiny = flux_checkpoint.TINY_FLUX1
+    size = flux_checkpoint.Size(2, 1, 1, (32, 32, 96, 128), tiny.encoder._replace(width=128), tiny.clip)
+    flux_checkpoint.write_checkpoint(folder, "schnell", size)
+
+
+def write_klein(folder: Path) -> None:
+    size = flux_checkpoint.TINY_KLEIN._replace(double_blocks=1, single_blocks=1)
+    flux_checkpoint.write_checkpoint(folder, "klein", size)
+
+
+def write_pi05(folder: Path) -> None:
+    """The demo, without its adaptive norms' shifts, with which a saved copy differs (docs/reference/formats.md)."""
+    folder.rmdir()
+    with Folder(ROOT / "share/tachy/demo", folder).tensors() as tensors:
+        for name, tensor in tensors.items():
+            if "layernorm.dense" in name:
+                tensor[len(tensor) // 3 : 2 * len(tensor) // 3] = 0
+
+
+class Case(NamedTuple):
+    family: str  # As the program lists it.
+    write: Callable[[Path], object]
+    has_matmuls: bool = True  # Convolutions are never quantised.
+
+
+CASES = {
+    "cosmos3": Case("Cosmos3-Edge", cosmos3_checkpoint.write_checkpoint),
+    "dinov2": Case("DINOv2", write_dinov2),
+    "dinov3": Case("DINOv3", write_dinov3),
+    "esrgan": Case(
+        "Real-ESRGAN, BSRGAN and ESRGAN",
+        lambda folder: UPSCALINGS["bsrgan_x2"].write(folder / "model.safetensors"),
+        has_matmuls=False,
+    ),
+    "flux1": Case("FLUX.1 and FLUX.2 klein", write_wide_flux1),
+    "gemma4": Case("Gemma 4, Qwen3 and Llama", write_gemma_with_experts),
+    "klein": Case("FLUX.1 and FLUX.2 klein", write_klein),
+    "pi05": Case("π0.5 and π0", write_pi05),
+    "siglip": Case("SigLIP", write_siglip),
+}
+
+
+class Model(NamedTuple):
+    case: Case
+    command: str
+    path: Path
+
+    @property
+    def task(self) -> Task:
+        return TASKS[self.command]
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return self.task.options | {"device": "cpu"}
+
+    def arguments(self, command: str, *flags: object) -> list[object]:
+        workload = self.task.workload if command in ("plan", "bench", "tune", "verify") else {}
+        data = {"data": self.task.data, "samples": 1} if command in ("check", "calibrate") else {}
+        return [command, self.path, *as_flags(self.task.options | workload | data), *flags]
+
+    def tool(self, command: str, *flags: object) -> str:
+        return succeed(*self.arguments(command, *flags))
+
+    def refusal(self, command: str, *flags: object) -> str:
+        result = run(*self.arguments(command, *flags))
+        assert (result.returncode, result.stdout) == (1, "")
+        return result.stderr
+
+    def answer(self, *flags: object) -> Array:
+        """What the family's command gives."""
+        arguments = [*self.task.arguments, "--device=cpu", *flags]
+        if (out := self.task.out) is None:
+            return as_array(self.tool(self.command, *arguments).removesuffix("\n"))
+        Path(out).unlink(missing_ok=True)
+        self.tool(self.command, *arguments, "--out", out)
+        return np.load(out) if out.endswith(".npy") else np.array(Image.open(out))
+
+    def quantize(self, out: Path, *flags: object) -> "Model":
+        self.tool("quantize", "--out", out, *flags)
+        return self._replace(path=out)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def inputs(tmp_path_factory: pytest.TempPathFactory) -> Iterator[None]:
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(tmp_path_factory.mktemp("inputs"))
+        Image.fromarray(IMAGE).save("image.png")
+        Path("prompts.txt").write_text(PROMPT, encoding="utf-8")
+        Path("frames").mkdir()
+        for index, frame in enumerate(VIDEO):
+            Image.fromarray(frame).save(f"frames/{index}.png")
+        succeed("demo", "--episodes=1", "--device=cpu", "--record=recording")
+        yield
+
+
+@pytest.fixture(scope="module")
+def families(tmp_path_factory: pytest.TempPathFactory) -> dict[str, str]:
+    """Each one's command. The program lists them when it refuses a model."""
+    listed = run("inspect", tmp_path_factory.mktemp("unknown")).stderr.partition("Those that run are: ")[2]
+    return dict(re.findall(r" ?([^;]+) \(`tachy ([\w-]+)`\)", listed))
+
+
+@pytest.fixture(scope="module", params=CASES)
+def model(request: pytest.FixtureRequest, families: dict[str, str], tmp_path_factory: pytest.TempPathFactory) -> Model:
+    case, folder = CASES[request.param], tmp_path_factory.mktemp(request.param)
+    case.write(folder)
+    return Model(case, families[case.family], folder)
+
+
+@pytest.fixture(scope="module")
+def exact(model: Model) -> Array:
+    answer = model.answer()
+    assert len(np.unique(answer)) > 4
+    return answer
+
+
+def test_every_family_has_a_case(families: dict[str, str]) -> None:
+    assert {case.family for case in CASES.values()} == families.keys()
+
+
+def test_inspect(model: Model) -> None:
+    printed = model.tool("inspect")
+    assert f"family     {model.case.family}: " in printed
+    assert re.findall(r"^  (\w+) +[\d.]+ GB", printed, re.MULTILINE) == ["fp32", "bf16", "fp8"]
+
+
+def test_plan(model: Model) -> None:
+    printed = model.tool("plan", "--device=cuda", "--precision=fp8")
+    types = set(re.findall(r"^ +\d+  \S+ +(\w+) ", printed, re.MULTILINE))
+    assert "bf16" in types
+    assert ("e4m3" in types) == model.case.has_matmuls
+
+
+def test_bench(model: Model) -> None:
+    result = json.loads(model.tool("bench", "--device=cpu", "--requests=2", "--json"))
+    assert result["requests"] == 2
+    assert 0 < result["min_ms"] <= result["p50_ms"] <= result["max_ms"]
+    assert result["stages_ms"]
+
+
+def test_tune(model: Model, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    """On stand-ins for NVIDIA's libraries, which check each launch but compute nothing."""
+    libraries = (str(BUILD / "stand_in" / name) for name in ("driver", "cublaslt", "cudnn", "nvrtc"))
+    monkeypatch.setenv("LD_LIBRARY_PATH", os.pathsep.join(libraries))
+    monkeypatch.setenv("TACHY_CACHE", str(tmp_path))
+    monkeypatch.setenv("TACHY_CHECK_KERNELS", "never")
+    table = Path(model.tool("tune").strip())
+    assert table.is_relative_to(tmp_path)
+    assert "matmul" in table.read_text(encoding="utf-8")
+
+
+def test_verify(model: Model, device: str) -> None:
+    assert re.fullmatch(r"(all [1-9]\d* steps agree .*\n)+", model.tool("verify", "--device", device))
+
+
+def test_check(model: Model, tmp_path: Path) -> None:
+    flags = "--device=cpu", "--max-error=0.5", "--probes=1", "--json", "--out", tmp_path / "report.html"
+    report = json.loads(model.tool("check", *flags))
+    assert (report["passed"], report["precision"], report["observations"]) == (True, "fp8", 1)
+    assert report["error"] > 0
+    assert bool(report["matmuls"]) == model.case.has_matmuls
+    assert (tmp_path / "report.html").stat().st_size > 0
+
+
+def test_calibrate(model: Model, exact: Array, tmp_path: Path) -> None:
+    file = tmp_path / "calibration.json"
+    flags = "--device=cpu", "--max-error=0.5", "--margin=4", "--out", file
+    if not model.case.has_matmuls:
+        assert "convolutions" in model.refusal("calibrate", *flags)
+        assert not file.exists()
+        return
+    printed = model.tool("calibrate", *flags)
+    assert re.search(r"[1-9]\d* with a static range", printed)
+    flags = "--device=cpu", "--max-error=0.5", "--probes=0", "--json", "--out", tmp_path / "report.html"
+    report = json.loads(model.tool("check", "--calibration", file, *flags))
+    assert (report["precision"], report["saturated"]) == ("calibrated fp8", 0)
+    assert f"error      {report['error']:.3g} " in printed
+
+    calibrated = model.answer("--calibration", file)
+    assert not np.array_equal(calibrated, exact)
+    assert np.array_equal(model.quantize(tmp_path / "saved", "--calibration", file).answer(), calibrated)
+
+
+@pytest.mark.parametrize("precision", ["fp8", "nvfp4"])
+def test_quantize(model: Model, exact: Array, precision: str, tmp_path: Path) -> None:
+    saved = tmp_path / "saved"
+    if not model.case.has_matmuls:
+        assert "convolutions" in model.refusal("quantize", "--precision", precision, "--out", saved)
+        assert not saved.exists()
+        return
+    at_load = model.answer("--precision", precision)
+    assert not np.array_equal(at_load, exact)
+    assert np.array_equal(model.quantize(saved, "--precision", precision).answer(), at_load)
+
+
+@pytest.mark.parametrize("model", ["flux1"], indirect=True)
+def test_t5_stays_in_bf16_unless_an_override_says_otherwise(model: Model, tmp_path: Path) -> None:
+    override = "--override=text_encoder_2.*=fp8"
+    usual, narrow = model.answer("--precision=fp8"), model.answer("--precision=fp8", override)
+    assert np.array_equal(model.answer("--precision=fp8", "--override=text_encoder_2.*=bf16"), usual)
+    assert not np.array_equal(narrow, usual)
+    assert np.array_equal(model.quantize(tmp_path / "saved", "--precision=fp8", override).answer(), narrow)
+
+
+def typed_fields(model: Model) -> list[tuple[str, str, Array]]:
+    """Each one's name, type and value, as the C interface takes them."""
+    arrays = {name: as_array(value) for name, value in model.task.fields.items()}
+    is_text = {name: isinstance(value, str) for name, value in model.task.fields.items()}
+    return [(name, "bytes" if is_text[name] else array.dtype.str, array) for name, array in arrays.items()]
+
+
+class Field(ctypes.Structure):
+    _fields_ = [
+        ("name", ctypes.c_char_p),
+        ("type", ctypes.c_char_p),
+        ("data", ctypes.c_void_p),
+        ("rank", ctypes.c_size_t),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
+    ]
+
+
+def test_c(model: Model, exact: Array) -> None:
+    library = ctypes.CDLL(str(BUILD / "libtachy.so.1"))
+    library.tachy_last_error.restype = ctypes.c_char_p
+    options = [f"{name}={value}".encode() for name, value in model.options.items()]
+    given = typed_fields(model)
+    fields = [
+        Field(name.encode(), kind.encode(), array.ctypes.data, array.ndim, (ctypes.c_int64 * array.ndim)(*array.shape))
+        for name, kind, array in given
+    ]
+    handle, outputs, count = ctypes.c_void_p(), ctypes.POINTER(Field)(), ctypes.c_size_t()
+    status = library.tachy_model_load(
+        bytes(model.path), (ctypes.c_char_p * (len(options) + 1))(*options), ctypes.byref(handle)
+    ) or library.tachy_model_run(
+        handle, (Field * len(fields))(*fields), ctypes.c_size_t(len(fields)), ctypes.byref(outputs), ctypes.byref(count)
+    )
+    assert status == 0, library.tachy_last_error()
+    main = outputs[0]
+    assert (main.name.decode(), tuple(main.shape[: main.rank])) == (model.task.result, exact.shape)
+    assert ctypes.string_at(main.data, exact.nbytes) == exact.tobytes()
+    library.tachy_model_free(handle)
+
+
+@pytest.fixture(scope="session")
+def run_model(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    program = tmp_path_factory.mktemp("run_model") / "run_model"
+    flags = "-std=c++17", f"-I{ROOT / 'include'}", f"-L{BUILD}", "-ltachy", f"-Wl,-rpath,{BUILD}"
+    subprocess.run(["c++", ROOT / "tests/support/run_model.cpp", "-o", program, *flags], check=True)
+    return program
+
+
+def test_cpp(model: Model, exact: Array, run_model: Path) -> None:
+    request = b"".join(
+        f"{name} {kind} {array.nbytes} {' '.join(map(str, array.shape))}\n".encode() + array.tobytes()
+        for name, kind, array in typed_fields(model)
+    )
+    command = [run_model, model.path, model.task.result, *(f"{name}={value}" for name, value in model.options.items())]
+    printed = subprocess.run(command, input=request, stdout=subprocess.PIPE, timeout=600, check=True).stdout
+    extents, _, contents = printed.partition(b"\n")
+    assert (tuple(map(int, extents.split())) or (len(contents),), contents) == (exact.shape, exact.tobytes())
+
+
+@pytest.mark.filterwarnings("ignore:.*chat template")
+def test_python(model: Model, exact: Array) -> None:
+    with tachy.load_model(model.path, **model.options) as loaded:
+        assert np.array_equal(as_array(loaded.run(model.task.fields)[model.task.result]), exact)
+
+
+@pytest.fixture
+def port(model: Model) -> Iterator[int]:
+    """Of `tachy serve`, once it is ready."""
+    command = [PROGRAM, *model.arguments("serve", "--device=cpu", "--host=127.0.0.1", "--port=0")]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, encoding="utf-8") as server:
+        try:
+            log = ""
+            while "ready: " not in log and (line := server.stderr.readline()):
+                log += line
+            assert "ready: " in log, log
+            yield int(re.search(r"listening: \S+:(\d+)", log)[1])
+        finally:
+            server.terminate()
+
+
+def test_http(model: Model, exact: Array, port: int) -> None:
+    def encode(array: Array) -> dict[str, Any]:
+        return {"base64": base64.b64encode(array.tobytes()).decode(), "dtype": array.dtype.str, "shape": array.shape}
+
+    with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=600)) as connection:
+        body = json.dumps(model.task.fields, default=encode)
+        connection.request("POST", "/v1/run", body, {"Content-Type": "application/json"})
+        response = connection.getresponse()
+        reply = json.load(response)
+    assert response.status == 200, reply
+    if isinstance(result := reply[model.task.result], dict):
+        result = Image.open(io.BytesIO(base64.b64decode(result["base64"])))
+    assert np.array_equal(as_array(result).astype(exact.dtype), exact)
