@@ -17,8 +17,10 @@ SWITCHES = {
     "--json",
     "--no-api-key",
     "--no-dependent-launch",
+    "--no-rules",
     "--profile",
     "--raw",
+    "--rules",
     "--think",
     "--wrong-prompt",
 }

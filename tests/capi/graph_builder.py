@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tachy import _native
-from tachy._native import Field, check
+from tachy._native import Field, Output, check
 
 Pair = tuple[str, ArrayLike]
 
@@ -23,7 +23,8 @@ class Fields:
 
     def __init__(self, pairs: Collection[Pair]) -> None:
         self.values = [(name, x.encode() if isinstance(x, str) else np.asarray(x)) for name, x in pairs]
-        self._as_parameter_, self.layouts = _native.to_fields(self.values)
+        self.fields, self.layouts = _native.to_fields(self.values)
+        self._as_parameter_ = ctypes.cast(self.fields, ctypes.POINTER(Field))
 
 
 def fields(pairs: Collection[Pair]) -> tuple[Fields, c_size_t]:
@@ -78,14 +79,14 @@ class Graph:
         check(self.c.tachy_model_compile(self.handle, listed, byref(self.model)))
 
     def run(self, *pairs: Pair, entry: str | None = None) -> dict[str, np.ndarray]:
-        got, count = ctypes.POINTER(Field)(), c_size_t()
+        got, count = ctypes.POINTER(Output)(), c_size_t()
         if entry is None:
             check(self.c.tachy_model_run(self.model, *fields(pairs), byref(got), byref(count)))
         else:
             check(self.c.tachy_model_run_entry(self.model, entry.encode(), *fields(pairs), byref(got), byref(count)))
 
-        def read(each: Field) -> np.ndarray:
-            data = ctypes.POINTER(ctypes.c_float).from_buffer(each, Field.data.offset)
+        def read(each: Output) -> np.ndarray:
+            data = ctypes.cast(each.data, ctypes.POINTER(ctypes.c_float))
             return np.ctypeslib.as_array(data, each.shape[: each.rank]).copy()
 
         return {each.name.decode(): read(each) for each in got[: count.value]}

@@ -114,7 +114,7 @@ def test_a_listener_that_asks_its_own_chat_is_refused_and_may_stop_it(library, c
         return 0
 
     check(library.tachy_chat_answer(chat, request, Listener(listen), None, reply))
-    assert errors == [b"a listener cannot ask the chat that it listens to"]
+    assert errors == [b"a listener cannot ask the model that it listens to"]
     assert b'"end":"cancelled"' in reply.value
 
 
@@ -139,7 +139,7 @@ FRAMES = Field(b"video", b"|u1", bytes(5 * 16 * 16 * 3), 4, extents(5, 16, 16, 3
         ([FRAMES, FRAMES], "'video' twice"),
         ([FRAMES, Field(b"task", b"text", b"a")], "no field 'task'"),
         ([Field(b"video", b"bytes", b"a\0b", 1, extents(3))], "holds a NUL"),
-        ([Field(b"video", b"|u1", b"123", 4, extents(2**62, 2**62, 1, 3))], "expected a path, or row-major"),
+        ([Field(b"video", b"|u1", b"123", 4, extents(2**62, 2**62, 1, 3))], "expected row-major uint8 .* a path"),
         ([Field(b"video", b"|u1", b"123", 4, extents(5, 16, 16, 3), extents(0, 0, 0, 1))], "row-major"),
     ],
 )
@@ -167,7 +167,7 @@ def test_a_listener_that_asks_its_own_video_model_is_refused_and_may_stop_it(lib
         errors.append(library.tachy_last_error())
         return 0
 
-    with pytest.raises(Error, match="stopped the video after 0 of 1 windows"):
+    with pytest.raises(Error, match="stopped the request after 0 of 1"):
         check(library.tachy_video_model_infer(video_model, FRAMES, 1, ProgressListener(listen), None, VideoActions()))
     assert errors == [b"a listener cannot ask the model that it listens to"]
 

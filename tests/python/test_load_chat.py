@@ -93,7 +93,9 @@ def test_options_and_closing(language_model):
         chat.answer("Hello")
 
 
-@pytest.mark.parametrize(("options", "message"), [({"context": 1.5}, "positive integer"), ({"kv_bits": 5}, "3.5 or 4")])
+@pytest.mark.parametrize(
+    ("options", "message"), [({"context": 1.5}, "an integer from 2"), ({"kv_bits": 5}, "one of 2, 3, 3.5, 4")]
+)
 def test_bad_option(language_model, options, message):
     with pytest.raises(tachy.Error, match=message):
         tachy.load_chat(language_model, device="cpu", **options)

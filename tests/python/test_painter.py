@@ -71,7 +71,7 @@ def test_a_prompt_that_is_cut_gives_a_warning(painter):
         ({"compute_steps": [1]}, "step 0"),
         ({"latents": np.zeros((128, 2))}, r"expected floats \[2, 128\]"),
         ({"latents": np.full((2, 128), np.inf)}, "infinity"),
-        ({"latents": np.zeros((2, 128)), "seed": 1}, "both"),
+        ({"latents": np.zeros((2, 128)), "seed": 1}, "'latents' excludes 'seed'"),
     ],
 )
 def test_bad_request(painter, given, message):

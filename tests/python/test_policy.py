@@ -127,7 +127,7 @@ def test_an_observation_that_holds_itself(policy):
         ({"precision": "fp16"}, "fp32, bf16, fp8"),
         ({"tokenizer": Path("/nowhere/t.model")}, "/nowhere/t.model"),
         ({"robot": "/nowhere/robot.json"}, "/nowhere/robot.json"),
-        ({"rtc_max_guidance": float("nan")}, "positive number"),
+        ({"rtc_max_guidance": float("nan")}, "'nan'; expected a number from 1e-30"),
     ],
 )
 def test_bad_options(small, options, message):

@@ -82,8 +82,8 @@ def test_an_interrupt_stops_a_video_that_would_take_hours(model):
     ("given", "message"),
     [
         ({"video": "absent.mp4"}, "absent.mp4"),
-        ({"video": None}, "expected a path"),
-        ({"video": CASE.frames() / 255}, r"float64 \[5, 32, 48, 3\]; expected a path, or row-major uint8"),
+        ({"video": None}, "expected row-major uint8 .* a path"),
+        ({"video": CASE.frames() / 255}, r"float64 \[5, 32, 48, 3\]; expected row-major uint8 .* a path"),
         ({"video": CASE.frames()[0]}, "frames, height, width, 3"),
         ({"video": CASE.frames()[:0]}, "0 frames"),
         ({"video": CASE.frames()[:1]}, "one frame"),
@@ -92,7 +92,7 @@ def test_an_interrupt_stops_a_video_that_would_take_hours(model):
         ({"seed": -1}, "'seed' is -1"),
         ({"noise": CASE.noise().T}, r"expected floats \[4, 9\]"),
         ({"noise": CASE.noise() * np.nan}, "NaN"),
-        ({"noise": CASE.noise(), "seed": 1}, "both"),
+        ({"noise": CASE.noise(), "seed": 1}, "'noise' excludes 'seed'"),
     ],
 )
 def test_bad_request(model, given, message):
@@ -120,7 +120,7 @@ def test_bad_option(checkpoint, options, message):
 
 
 def test_another_kind_of_model_is_refused(small):
-    with pytest.raises(tachy.Error, match="expected Cosmos3-Edge"):
+    with pytest.raises(tachy.Error, match="is a robot policy, and this takes a video model"):
         load(small)
 
 

@@ -220,11 +220,17 @@ def test_warnings_belong_to_their_request(flux):
         assert results(server, {"prompt": "A fox", "steps": 1}).keys() == {"image"}
 
 
-def test_a_client_that_leaves_stops_the_model(scripted):
-    scripted.say("a", then="repeat")
-    with posted(scripted, {"prompt": "Hello"}):
-        scripted.heard()
-    wait_until(lambda: scripted.count("abandoned") == 1)
+def test_a_client_that_leaves_stops_the_model(flux):
+    with Server(flux("dev"), "--size=16x16") as server:
+        usual = results(server, {"prompt": "A fox", "steps": 1})
+        endless = {"prompt": "A fox", "steps": 1000, "width": 512, "height": 512}
+        with posted(server, endless), posted(server, endless):
+            wait_until(lambda: server.metrics()["tachy_queued_requests"] == 1)
+        wait_until(lambda: count(server, "abandoned") == 2)
+        assert results(server, {"prompt": "A fox", "steps": 1}) == usual
+
+
+def test_text_is_a_string(scripted):
     scripted.say("b" + END)
     assert results(scripted, {"prompt": "Hello"}) == {"content": "b", "reasoning": "", "finish_reason": "stop"}
 
