@@ -64,7 +64,8 @@ def open_handle(
 
 def parameters(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """A typed loader's options, from its `locals()` on entry. The engine's table checks them."""
-    return {name: value for name, value in arguments.items() if name not in {"model", "options"}} | arguments["options"]
+    named = {name: value for name, value in arguments.items() if name not in {"model", "options"}}
+    return {**named, **arguments["options"]}
 
 
 def option_list(options: Mapping[str, Any]) -> Any:

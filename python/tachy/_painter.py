@@ -48,8 +48,8 @@ class Painter(Handle):
             latents: In place of the seed's noise, packed: [height / 16 * width / 16, 64 for FLUX.1 or 128 for klein].
             progress: Is told how many steps are done, and how many there are. An exception stops the model.
         """
-        request = {"prompt": prompt, "width": width, "height": height, "steps": steps, "guidance": guidance}
-        request |= {"compute_steps": steps_text(compute_steps), "seed": seed, "latents": latents}
+        request: dict[str, object] = {"prompt": prompt, "width": width, "height": height, "steps": steps}
+        request |= {"guidance": guidance, "compute_steps": steps_text(compute_steps), "seed": seed, "latents": latents}
         pixels, texts = with_progress(partial(self._answer, request), progress)
         for text in texts:
             warnings.warn(text, stacklevel=2)
