@@ -1,6 +1,5 @@
 #include "cli/outputs.h"
 
-#include <CLI/App.hpp>
 #include <filesystem>
 #include <set>
 

@@ -1,8 +1,6 @@
 // What the commands say to a person. Text from a file or an argument stays text: see `io::printable`.
 #pragma once
 
-#include <fmt/core.h>
-
 #include <cstdint>
 #include <string_view>
 

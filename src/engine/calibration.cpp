@@ -29,9 +29,7 @@ float read_magnitude(const io::Json& json) {
 template <class Enum>
 Enum read_choice(const io::Json& json, const char* key, std::span<const std::string_view> names) {
   const auto name = json.find(key);
-  const auto found = name ? std::ranges::find(names, name->string()) : names.begin();
-  if (found == names.end()) throw name->unexpected(fmt::format("one of {}", fmt::join(names, ", ")));
-  return static_cast<Enum>(found - names.begin());
+  return static_cast<Enum>(name ? name->choice({names.begin(), names.end()}) : 0);
 }
 
 void read_rules(const io::Json& json, Site& site) {

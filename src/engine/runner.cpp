@@ -21,7 +21,7 @@ void Runner::load(const Blueprint& blueprint) {
   engine_.reset();
   options_ = options_for(blueprint, given_);
   engine_.emplace(blueprint.write, options_, reporter.progress);
-  key_ = blueprint.key;
+  key_ = {blueprint.weights, blueprint.key};
 }
 
 void Runner::run(size_t entry) {

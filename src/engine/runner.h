@@ -4,7 +4,6 @@
 
 #include <any>
 #include <functional>
-#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -30,7 +29,7 @@ struct Reporter {
 struct Blueprint {
   nn::WeightSource* weights = nullptr;
   std::function<Graph()> write;
-  std::string key;                // Of one model, equal keys stand for equal graphs.
+  std::string key;                // With the same weights, equal keys must stand for equal graphs.
   std::vector<std::string> wide;  // Patterns of weights that stay in bf16 unless an override says otherwise.
 };
 
@@ -40,7 +39,7 @@ EngineOptions options_for(const Blueprint& blueprint, EngineOptions options);
 inline constexpr auto kClipped =
     "a value was past its calibrated range, and was clipped; calibrate on more varied data, or with a larger --margin";
 
-// It serves one model, and one thread uses it at a time.
+// One thread uses it at a time.
 class Runner {
  public:
   explicit Runner(EngineOptions options, Reporter reporter = {})
@@ -51,7 +50,9 @@ class Runner {
 
   // Compiles, captures and allocates everything, in place of the last graph. It does nothing if this one is loaded.
   void load(const Blueprint& blueprint);
-  [[nodiscard]] bool has_loaded(const Blueprint& blueprint) const { return engine_ && key_ == blueprint.key; }
+  [[nodiscard]] bool has_loaded(const Blueprint& blueprint) const {
+    return engine_ && key_ == std::pair(blueprint.weights, blueprint.key);
+  }
 
   // False during a load, whose progress is told on any thread and must not throw. Other progress may, to end a request.
   [[nodiscard]] bool has_graph() const { return engine_.has_value(); }
@@ -84,7 +85,7 @@ class Runner {
  private:
   EngineOptions given_;
   EngineOptions options_;
-  std::string key_;
+  std::pair<nn::WeightSource*, std::string> key_;
   std::optional<Engine> engine_;
   std::any state_;
 };

@@ -96,8 +96,9 @@ class Workload {
   virtual std::vector<Sample> sweep() { throw Error("--all-lengths is only for a robot policy; leave it out"); }
 
   Blueprint blueprint;
-  int64_t requests = 200;  // How many to time by default.
-  int64_t batch = 1;       // How many one job answers.
+  int64_t requests = 200;       // How many to time by default.
+  bool reports_stages = false;  // Whether a benchmark profiles it unasked, which takes many more launches.
+  int64_t batch = 1;            // How many one job answers.
 };
 
 }  // namespace tachy

@@ -1,6 +1,6 @@
 #include "io/json.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>
@@ -149,6 +149,12 @@ double Json::number(double lowest, double highest) const {
 std::string Json::string() const {
   if (!value_->is_string()) throw unexpected("a string");
   return value_->get<std::string>();
+}
+
+size_t Json::choice(const std::vector<std::string_view>& names) const {
+  const auto found = std::ranges::find(names, string());
+  if (found == names.end()) throw unexpected(fmt::format("one of {}", fmt::join(names, ", ")));
+  return found - names.begin();
 }
 
 std::string Json::text() const { return value_->dump(); }

@@ -59,6 +59,8 @@ class Json {
   [[nodiscard]] double number() const;
   [[nodiscard]] double number(double lowest, double highest) const;
   [[nodiscard]] std::string string() const;
+  // The place of a string among the names. Any other string is an error that lists them.
+  size_t choice(const std::vector<std::string_view>& names) const;
   // Any value, as compact JSON.
   [[nodiscard]] std::string text() const;
 

@@ -111,9 +111,6 @@ void run(const Invocation& call) {
         number != nullptr ? Json(rounded(*number)) : std::visit([](const auto& any) { return Json(any); }, value);
   }
   const Usage after = executor.usage();
-  const std::vector<Profile> profiles = profile(*workload, runner, options.flag(kProfile));
-  Json stages;
-  for (const auto& [stage, stage_ms] : profiles.front().stages_ms()) stages[stage] = rounded(stage_ms);
   const int64_t requests = std::ssize(jobs) * workload->batch;
   summary.update(
       Json{{"requests", requests},
@@ -122,13 +119,19 @@ void run(const Invocation& call) {
            {"p50_ms", rounded(percentile(ms, 50))},
            {"p99_ms", rounded(percentile(ms, 99))},
            {"max_ms", rounded(ms.back())},
-           {"stages_ms", stages},
-           {"kernels", executor.kernel_count(workload->main_entry(runner))},
+
            {"gpu_bytes", after.device_bytes},
            {"load_s", rounded(load_ms / 1e3)},
            {"compilations", after.compilations - before.compilations},
            {"captures", after.captures - before.captures},
            {"allocations", after.allocations - before.allocations}});
+
+  std::vector<Profile> profiles;
+  if (workload->reports_stages || trace || options.flag(kProfile)) {
+    profiles = profile(*workload, runner, options.flag(kProfile));
+    for (const auto& [stage, stage_ms] : profiles.front().stages_ms()) summary["stages_ms"][stage] = rounded(stage_ms);
+    summary["kernels"] = executor.kernel_count(workload->main_entry(runner));
+  }
 
   if (trace) write_file(*trace, profiles.front().trace());
   for (const Profile& each : profiles) {

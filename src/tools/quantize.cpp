@@ -177,7 +177,7 @@ void run(const Invocation& call) {
     auto& saved = dynamic_cast<Checkpoint&>(*copy->blueprint().weights);
     if (sites.empty()) return;
     Calibration calibration{saved.layout(), sites, chosen.precision};
-    if (!holds_only_precisions(calibration)) calibration.checkpoint = saved.fingerprint();
+    if (!holds_only_precisions(calibration) || !saved.settings.empty()) calibration.checkpoint = saved.fingerprint();
     write_file(folder / io::kStoredCalibration, calibration_text(calibration));
   });
   call.reporter.log("wrote", out.string());

@@ -89,7 +89,7 @@ def test_calibrated_scales_hold_and_say_when_they_do_not(on_clip, tmp_path):
     [
         (["--against=recorded"], "no recorded actions"),
         (["--precision=fp32"], "what a precision is compared with"),
-        (["--robot=libero"], "not for Cosmos3"),
+        (["--robot=libero"], "--robot does not apply"),
         (["--samples=33"], "at most 32 windows"),
     ],
 )
@@ -101,7 +101,7 @@ def test_check_refuses(on_clip, flags, words):
 def test_other_models_do_not_ignore_step_caching(tachy, command):
     result = tachy(*command, "--compute-steps=3")
     assert result.returncode == 1
-    assert "Cosmos3" in result.stderr
+    assert "--compute-steps does not apply" in result.stderr
 
 
 def test_bench_times_both_parts(tachy, cosmos3, device):

@@ -106,7 +106,7 @@ def test_saving_refuses_what_it_cannot_do_and_leaves_nothing(tachy, tiny, save, 
     for arguments, message in [
         ([model], "expected --precision"),
         ([saved, "--precision", "fp8"], "quantised already"),
-        ([model, "--precision", "fp8", "--robot", "aloha"], "are for policies"),
+        ([model, "--precision", "fp8", "--robot", "aloha"], "--robot does not apply"),
         ([model, "--precision", "fp8", "--override", "*=bf16"], "no matrix would be"),
         ([damaged.path, "--precision", "fp8"], "NaN"),
     ]:

@@ -118,7 +118,7 @@ def test_a_missing_model_is_reported_before_its_flags(tachy, model, words):
     assert words in result.stderr
 
 
-def test_integers_with_leading_zeros_are_decimal(tachy, flux, tmp_path):
+def test_integers_with_leading_zeros_are_decimal(tachy, flux, cosmos3, tmp_path):
     flags = ["--size=032x016", "--steps", "010", "--tokens=019", "--requests=01", "--json"]
     report = json.loads(output(tachy("bench", flux("klein"), *flags)))
     assert (report["size"], report["steps"], report["tokens"]) == ("32x16", 10, 19)

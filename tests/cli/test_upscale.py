@@ -57,7 +57,7 @@ def test_tiles_leave_no_seam(upscale, case, tiles):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"body.0.rdb1.conv1.weight": None}, "is not a model that tachy runs"),
+        ({"body.0.rdb1.conv1.weight": None}, "holds no RRDBNet"),
         ({"conv_hr.bias": None}, "conv_hr.bias is missing"),
         ({"conv_first.weight": np.zeros((24, 1, 3, 3), np.float32)}, "has shape [24, 1, 3, 3]; expected [24, 3, 3, 3]"),
         ({"body.0.rdb1.conv1x1.weight": np.zeros(1, np.float32)}, "is not part of the model"),

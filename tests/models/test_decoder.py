@@ -146,7 +146,7 @@ def test_other_towers_are_skipped(model):
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        ({"model_type": "mistral"}, "model_type.*one of gemma4"),
+        ({"model_type": "mistral"}, 'model_type "mistral". Those that run are.*Gemma 4'),
         ({"attention_bias": True}, "biases are not supported"),
         ({"hidden_act": "relu"}, "hidden_act"),
         ({"rope_parameters": {"rope_type": "yarn"}}, "rope_type"),

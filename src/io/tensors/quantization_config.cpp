@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 
 #include "io/json.h"
 
@@ -23,23 +22,17 @@ constexpr Scheme kMxfp8{DType::e4m3, DType::e8m0, 1, 32};
 constexpr Scheme kNvfp4{DType::e2m1, DType::e4m3, 1, 16};
 constexpr Scheme kMxfp4{DType::e2m1, DType::e8m0, 1, 32};
 
-size_t one_of(const Json& value, const std::vector<std::string_view>& names) {
-  const auto found = std::ranges::find(names, value.string());
-  if (found == names.end()) throw value.unexpected(fmt::format("one of {}", fmt::join(names, ", ")));
-  return found - names.begin();
-}
-
 // For the keys that change what the tensors mean, or the model around them.
 constexpr auto kQuantiseAgain = "quantise the model again without it";
 
 QuantizationConfig read_own(const fs::path& file) {
   const Json config = Json::read(file);
-  one_of(config["format"], {kFormat});
+  config["format"].choice({kFormat});
   if (config["version"].integer(1, INT32_MAX) != kVersion) {
     throw config["version"].unexpected("1; read it with the release that wrote it, or a later one");
   }
   config.allow_only({"format", "version", "precision", "calibrated"});
-  one_of(config["precision"], {kPrecisionNames.begin(), kPrecisionNames.end()});
+  config["precision"].choice({kPrecisionNames.begin(), kPrecisionNames.end()});
   QuantizationConfig own{{kFp8, kInt8, kMxfp8, kNvfp4, kMxfp4}, {precision_named(config["precision"].string(), "")}};
   if (config["calibrated"].boolean()) own.run_as.calibration = file.parent_path() / kStoredCalibration;
   return own;
@@ -47,7 +40,7 @@ QuantizationConfig read_own(const fs::path& file) {
 
 QuantizationConfig read_modelopt(const Json& config) {
   config.refuse_if_set({"kv_cache_quant_algo", "kv_cache_scheme", "has_zero_point"}, kQuantiseAgain);
-  if (one_of(config["quant_algo"], {"FP8", "NVFP4", "NVFP4_AWQ"}) == 0) return {{kFp8ByTensor}, {Precision::fp8}};
+  if (config["quant_algo"].choice({"FP8", "NVFP4", "NVFP4_AWQ"}) == 0) return {{kFp8ByTensor}, {Precision::fp8}};
   return {{kNvfp4}, {Precision::nvfp4}, config["quant_algo"].string() == "NVFP4_AWQ"};
 }
 
@@ -66,7 +59,7 @@ std::pair<Scheme, Precision> read_group(const Json& group) {
   if (kind != "float8/" && kind != "int8/") throw weights.unexpected("the weights of FP8, INT8, MXFP8, NVFP4 or MXFP4");
 
   Scheme scheme = kind == "int8/" ? kInt8 : kFp8;
-  if (one_of(weights["strategy"], {"channel", "tensor", "block"}) == 1) scheme.rows = 0;
+  if (weights["strategy"].choice({"channel", "tensor", "block"}) == 1) scheme.rows = 0;
   if (weights["strategy"].string() == "block") {
     const std::vector<Json> sides = weights["block_structure"].items();
     if (sides.size() != 2) throw weights["block_structure"].unexpected("rows and columns");
@@ -82,13 +75,13 @@ QuantizationConfig read_compressed_tensors(const Json& config) {
   const std::vector<std::string_view> formats{"float-quantized", "int-quantized",        "naive-quantized",
                                               "mxfp8-quantized", "nvfp4-pack-quantized", "mxfp4-pack-quantized",
                                               "mixed-precision"};
-  one_of(config["format"], formats);
+  config["format"].choice(formats);
   config.refuse_if_set({"kv_cache_scheme", "sparsity_config", "moe_sparsity_config", "transform_config"},
                        kQuantiseAgain);
   QuantizationConfig result;
   std::vector<Precision> precisions;
   for (const auto& [name, group] : config["config_groups"].members()) {
-    if (const auto format = group.find("format")) one_of(*format, formats);
+    if (const auto format = group.find("format")) format->choice(formats);
     const auto [scheme, precision] = read_group(group);
     result.schemes.push_back(scheme);
     precisions.push_back(precision);
@@ -108,7 +101,7 @@ std::optional<QuantizationConfig> read_quantization_config(const fs::path& folde
   const fs::path file = folder / "config.json";
   const auto config = fs::exists(file) ? Json::read(file).find("quantization_config") : std::nullopt;
   if (!config) return std::nullopt;
-  const bool is_modelopt = one_of((*config)["quant_method"], {"modelopt", "compressed-tensors"}) == 0;
+  const bool is_modelopt = (*config)["quant_method"].choice({"modelopt", "compressed-tensors"}) == 0;
   return is_modelopt ? read_modelopt(*config) : read_compressed_tensors(*config);
 }
 

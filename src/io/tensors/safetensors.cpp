@@ -188,6 +188,14 @@ std::filesystem::path find_weights(const std::filesystem::path& folder, const st
   return !exists(whole) && exists(index) ? index : whole;
 }
 
+std::vector<std::string> read_tensor_names(const std::filesystem::path& path) {
+  const bool is_index = path.string().ends_with(".index.json");
+  const Json list = is_index ? Json::read(path)["weight_map"] : read_header(map_file(path), path).first;
+  std::vector<std::string> names;
+  for (const auto& [name, entry] : list.members()) names.push_back(name);
+  return names;
+}
+
 Tensors read_weights(const std::filesystem::path& path, OtherTypes others) {
   if (path.extension() != ".json") return read_safetensors(path, others);
   std::map<std::string, Tensors> shards;

@@ -27,6 +27,9 @@ std::filesystem::path find_weights(const std::filesystem::path& folder, const st
 // Takes either. The shards must hold exactly what their index lists.
 Tensors read_weights(const std::filesystem::path& path, OtherTypes others = OtherTypes::refuse);
 
+// Only their names, which takes no more than a header.
+std::vector<std::string> read_tensor_names(const std::filesystem::path& path);
+
 // The elements of such a tensor.
 std::vector<float> to_floats(const HostTensor& tensor);
 

@@ -3,9 +3,9 @@
 
 #include <future>
 
+#include "engine/checkpoint.h"
 #include "engine/noise.h"
-#include "models/cosmos3/checkpoint.h"
-#include "models/cosmos3/fit.h"
+#include "models/cosmos3/cosmos3.h"
 #include "models/cosmos3/workload.h"
 
 namespace tachy::cosmos3 {
@@ -25,6 +25,31 @@ constexpr auto kComputeSteps = Option::text(
 constexpr auto kAllowClipping =
     Option::flag("allow_clipping", "Warn of a value past its calibrated range, instead of failing");
 constexpr auto kSamplePrompt = Option::text("prompt", "What happens in the video").in(Option::Use::samples);
+
+// What makes text, video and sound.
+bool is_unused(std::string_view name) {
+  const auto parts = {"transformer.norm.",  "transformer.lm_head.", "transformer.proj_out.",
+                      "transformer.audio_", "vae.decoder.",         "vae.post_quant_conv."};
+  return std::ranges::any_of(parts, [&](const char* part) { return name.starts_with(part); });
+}
+
+// Throws unless the folder holds exactly the model's tensors.
+std::unique_ptr<Checkpoint> read_checkpoint(const std::filesystem::path& folder, const Config& config) {
+  auto weights =
+      std::make_unique<Checkpoint>(folder, std::vector<std::string>{"transformer", "vae"}, io::OtherTypes::refuse);
+  weights->drop(is_unused);
+  weights->check_against([&](Graph& graph) {
+    const Value first = graph.input("first", DType::i32, {1});
+    const Value token = with_length(graph.input("token", DType::i32, {1, 1, 1}), first);
+    const Value pixels = graph.input("pixels", DType::f32, {1 + kLatentFrames, kLatentPixels, kLatentPixels, 3});
+    const Conditions given{read_caption({token, token, first}, *weights, config),
+                           embed_video(pixels, 1, 1, *weights, config),
+                           graph.input("positions", DType::f32, {1, 3, 3}),
+                           {.width = 1}};
+    velocity(graph.input("action", DType::f32, {1, 1, 1}), 0, given, *weights, config);
+  });
+  return weights;
+}
 
 Settings settings_of(const Options& options) {
   const Settings usual;

@@ -2,8 +2,9 @@
 
 #include <fmt/core.h>
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
-#include <cmath>
 #include <numeric>
 
 #include "core/error.h"
@@ -92,7 +93,8 @@ Graph write_graph(nn::WeightSource& weights, const Config& config, const WindowT
 Blueprint blueprint_of(nn::WeightSource& weights, const Config& config, const WindowTask& task) {
   const auto& [frames, height, width, content_height, content_width] = task.shape;
   return {&weights, [&weights, &config, task] { return write_graph(weights, config, task); },
-          fmt::format("{} {} {} {} {}", height, width, content_height, content_width, task.computed_steps.size())};
+          fmt::format("{} {} {} {} {} {} {}", frames, height, width, content_height, content_width, task.domain.name,
+                      fmt::join(task.computed_steps, ","))};
 }
 
 WindowOutcome infer_window(const Window& window, const WindowShape& shape, const Config& config, Captions captions,

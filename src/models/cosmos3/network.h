@@ -2,9 +2,6 @@
 // frames out.
 #pragma once
 
-#include <functional>
-#include <span>
-#include <string>
 #include <vector>
 
 #include "engine/computed_steps.h"

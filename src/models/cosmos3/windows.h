@@ -1,10 +1,8 @@
 // A video as windows of a fixed number of frames. Neighbours share a frame.
 #pragma once
 
-#include <filesystem>
 #include <optional>
 #include <string>
-#include <variant>
 #include <vector>
 
 #include "models/cosmos3/caption.h"

@@ -1,5 +1,7 @@
 #include "models/decoder/family.h"
 
+#include <fmt/ranges.h>
+
 #include <bit>
 
 #include "engine/checkpoint.h"
@@ -129,7 +131,8 @@ DecoderGraph decoder_graph(nn::WeightSource& weights, const Config& config, cons
     }
     return graph;
   };
-  const std::string key = fmt::format("{} {} {}", caches.context, caches.longest_run, options.scores);
+  const std::string key = fmt::format("{} {} {} {} {}", caches.context, caches.longest_run, options.kv_bits,
+                                      options.scores, fmt::join(options.taps, ","));
   DecoderGraph result{{&weights, write, key}, caches.context, config.vocabulary, runs};
   for (const Layer& layer : config.layers) {
     if (layer.window) result.rings.push_back({*layer.window, caches.capacity(layer)});

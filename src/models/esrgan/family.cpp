@@ -8,7 +8,10 @@ namespace {
 
 bool recognises(const std::filesystem::path& path) {
   const std::filesystem::path file = is_directory(path) ? io::find_weights(path) : path;
-  return (file == path || exists(file)) && find_config(Checkpoint(file, io::OtherTypes::convert));
+  const auto is_dense = [](const std::string& name) {
+    return name.find(".rdb1.conv") != std::string::npos || name.find(".RDB1.conv") != std::string::npos;
+  };
+  return (file == path || exists(file)) && std::ranges::any_of(io::read_tensor_names(file), is_dense);
 }
 
 std::unique_ptr<Model> open_upscaler(const Source& source, const Options& options) {
@@ -16,7 +19,10 @@ std::unique_ptr<Model> open_upscaler(const Source& source, const Options& option
   std::shared_ptr<nn::WeightSource> weights = std::make_shared<nn::RandomWeights>(1);
   if (!source.is_preset()) {
     const auto checkpoint = std::make_shared<Checkpoint>(io::require_weights(source.path), io::OtherTypes::convert);
-    c = find_config(*checkpoint).value();
+    const std::optional<Config> found = find_config(*checkpoint);
+    if (!found)
+      throw Error("{} holds no RRDBNet; expected a whole one. Save or download it again", checkpoint->origin());
+    c = *found;
     checkpoint->check_against(
         [&](Graph& graph) { upscale(graph.input("image", DType::f32, {8, 8, 3}), *checkpoint, c); });
     weights = checkpoint;

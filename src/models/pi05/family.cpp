@@ -29,7 +29,10 @@ class Pi05 final : public PolicyModel {
       network.lines.push_back(
           fmt::format("  {:<9}{} layers, {} wide, MLP {}", name, stack.depth, stack.width, stack.hidden));
     }
-    network.identity = fmt::format("{} {} {}", c_.min_period, c_.max_period, c_.bf16_frequencies);
+    // This stops compiling when the config gains a field. The others here follow from the weights or the spec.
+    const auto& [vision, language, expert, head_dim, vocabulary, image_size, chunk, action_width, steps, min_period,
+                 max_period, variant, state_width, border, centred, bf16_frequencies] = c_;
+    network.identity = fmt::format("{} {} {}", min_period, max_period, bf16_frequencies);
     return network;
   }
 
@@ -46,9 +49,9 @@ bool is_orbax(const fs::path& folder) { return exists(folder / "params/_METADATA
 
 bool is_openpis(const fs::path& folder) {
   if (!exists(io::find_weights(folder)) || !model_type(folder).empty() || !pipeline_class(folder).empty()) return false;
-  const auto is_paligemma = [](const auto& tensor) { return tensor.first.find("paligemma") != std::string::npos; };
+  const auto is_paligemma = [](const std::string& name) { return name.find("paligemma") != std::string::npos; };
   return exists(folder / "assets") ||
-         std::ranges::any_of(io::read_weights(io::find_weights(folder), io::OtherTypes::convert), is_paligemma);
+         std::ranges::any_of(io::read_tensor_names(io::find_weights(folder)), is_paligemma);
 }
 
 bool recognises(const fs::path& path) {
@@ -74,7 +77,10 @@ Saved read_folder(const fs::path& folder, const std::optional<std::string>& robo
 Saved published(const std::string& preset) {
   Saved saved(preset == "pi0" ? Config::Variant::pi0 : Config::Variant::pi05);
   saved.spec.token_limit = preset == "pi0" ? 48 : 200;
-  if (preset == "pi05_trained") saved.spec.chunking.mode = ChunkingSettings::Mode::trained;
+  if (preset == "pi05_trained") {
+    saved.spec.chunking.mode = ChunkingSettings::Mode::trained;
+    saved.spec.trained_delay = saved.spec.settings.chunk;
+  }
   return saved;
 }
 

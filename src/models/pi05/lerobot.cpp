@@ -1,6 +1,7 @@
 // π0.5 and π0 as LeRobot saves them, from release 0.3 on.
 #include "tasks/policy/formats/lerobot.h"
 
+#include "engine/settings.h"
 #include "models/pi05/folder.h"
 #include "tasks/policy/formats/robot_settings.h"
 
@@ -13,10 +14,11 @@ using Variant = Config::Variant;
 
 void refuse_other_models(const Json& config) {
   for (const char* key : {"use_visual_memory", "use_proprioceptive_memory"}) {
-    if (is_set(config, key)) throw config[key].unexpected("false: observation memory is not supported");
+    if (flag_or(config, key, false)) throw config[key].unexpected("false: observation memory is not supported");
   }
   for (const char* key : {"adapt_to_pi_aloha", "use_delta_joint_actions_aloha"}) {
-    if (is_set(config, key)) throw config[key].unexpected("false: LeRobot 0.3's ALOHA conversions are not supported");
+    if (flag_or(config, key, false))
+      throw config[key].unexpected("false: LeRobot 0.3's ALOHA conversions are not supported");
   }
   // Release 0.3 saves use_cache, which is on by default.
   refuse_unknown_switches(config, {"use_amp", "use_cache", "use_peft", "use_relative_actions"});

@@ -90,13 +90,18 @@ Samples LanguageModel::samples(const std::filesystem::path& data, const Reporter
   options.scores = true;
   const DecoderGraph scoring = graph(options);
   const io::Tokenizer tokenizer(folder_ / "tokenizer.json");
+  const float bits = std::exchange(options.kv_bits, 0);
+  const DecoderGraph exact = graph(options);
   Samples samples{scoring.blueprint};
+  if (bits > 0)
+    std::tie(samples.exact, samples.shortcut) = std::pair(exact.blueprint, fmt::format(" with a {}-bit cache", bits));
   for (const auto& [name, line] : choose_lines(data, sample_count(kUsualLines))) {
     std::vector<int32_t> tokens = tokenizer.first_tokens();
     std::ranges::copy(tokenizer.encode(line, io::Tokenizer::Specials::as_text), std::back_inserter(tokens));
     tokens.resize(std::min({std::ssize(tokens), kLongestSample, scoring.context}));
-    const auto score = [scoring, tokens](Runner& runner, const Variation& /*variation*/) {
-      return Output{TokenStream(scoring, runner).score(tokens, std::max<int64_t>(std::ssize(tokens) - kScored, 0))};
+    const auto score = [scoring, exact, tokens](Runner& runner, const Variation& variation) {
+      TokenStream stream(variation.exact ? exact : scoring, runner);
+      return Output{stream.score(tokens, std::max<int64_t>(std::ssize(tokens) - kScored, 0))};
     };
     samples.cases.push_back({name, score, line});
   }

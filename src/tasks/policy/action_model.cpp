@@ -15,12 +15,12 @@ int64_t previous_rows(const ActionRequest& request, const PolicySettings& config
 }
 
 // Fills the whole of one request's part of an input, with zeros after the values: earlier requests have been there. A
-// policy need not have every input.
+// policy may lack an input for which the request has nothing.
 template <class T>
 void fill(const Ports& ports, const std::string& input, int64_t slot, std::vector<T> values) {
-  const auto found = ports.entry.inputs.find(input);
-  if (found == ports.entry.inputs.end()) return;
-  values.resize(element_count(found->second.shape) / found->second.shape.front());
+  if (values.empty() && !ports.entry.inputs.contains(input)) return;
+  const Shape& shape = ports.entry.inputs.at(input).shape;
+  values.resize(element_count(shape) / shape.front());
   ports.write(input, values, slot * std::ssize(values));
 }
 
@@ -227,7 +227,7 @@ std::vector<Outcome> ActionModel::run(std::span<const ActionRequest> batch, Runn
     }
     fill(inputs, "tokens", slot, request.tokens);
     fill(inputs, "token_count", slot, std::vector{static_cast<int32_t>(request.tokens.size())});
-    fill(inputs, "state", slot, request.state);
+    if (settings.takes_state) fill(inputs, "state", slot, request.state);
     write_sampler(inputs, slot, request, settings, range.chunking);
   }
   inputs.write("frames", frames);

@@ -100,9 +100,10 @@ Blueprint PolicyModel::blueprint_for(const RequestRange& range) {
     for (const auto& [name, bounds] : entry_points(range)) add_entry(graph, name, bounds);
     return graph;
   };
-  return {network().weights.get(), write,
-          fmt::format("{} {} {} {} {} {}", range.min_cameras, range.max_cameras, range.token_limit, range.min_tokens,
-                      range.max_tokens, range.max_batch)};
+  return {
+      network().weights.get(), write,
+      fmt::format("{} {} {} {} {} {} {} {}", range.min_cameras, range.max_cameras, range.token_limit, range.min_tokens,
+                  range.max_tokens, range.max_batch, range.chunking.pins_rows(), range.chunking.max_guidance)};
 }
 
 ActionModel PolicyModel::load(const RequestRange& range, Runner& runner) {

@@ -63,13 +63,13 @@ class PolicyWorkload final : public Workload {
   PolicyWorkload(PolicyModel& model, const Options& options, Purpose purpose)
       : model_(model),
         settings_(model.spec().settings),
-        is_timed_(purpose == Purpose::timing),
-        is_whole_(is_timed_ && !model.spec().weights.empty()),
+        is_whole_(purpose == Purpose::timing && !model.spec().weights.empty()),
         is_continued_(options.flag(kContinued)),
         range_(range_of(model, options, is_whole_ || purpose == Purpose::sweep)) {
     if (purpose == Purpose::sweep) range_.min_cameras = 1;
     if (is_whole_) model.processor().allow_every_risk();
     batch = range_.max_batch;
+    reports_stages = true;
     actions_ = {settings_, model.network().vocabulary, is_whole_ ? model.every_request(batch) : range_};
     blueprint = model.blueprint_for(actions_.range);
     std::tie(width_, height_) = options.size(kFrame).value_or(std::pair(224, 224));
@@ -82,17 +82,18 @@ class PolicyWorkload final : public Workload {
     check_frame(frame(), "--frame", settings_);
   }
 
-  // Each bucket of the largest batch, at its longest length in the range. A benchmark profiles only the last.
+  // Each bucket of the largest batch, at its longest length in the range. After a benchmark, only its longest request.
   void tour(Runner& runner) override {
-    for (int64_t tokens = is_timed_ ? range_.max_tokens : range_.min_tokens; tokens <= range_.max_tokens; ++tokens) {
+    if (!lengths_.empty()) range_.min_tokens = range_.max_tokens = longest();
+    for (int64_t tokens = range_.min_tokens; tokens <= range_.max_tokens; ++tokens) {
       tokens = std::min(token_bucket(tokens, range_.token_limit, batch), range_.max_tokens);
       job(requests_of(range_.max_cameras, tokens))(runner, {});
     }
   }
 
   [[nodiscard]] size_t main_entry(const Runner& runner) const override {
-    const ActionRequest longest{std::vector<Frame>(range_.max_cameras), std::vector<int32_t>(range_.max_tokens)};
-    return ActionModel::entry_for(std::vector(batch, longest), runner);
+    const ActionRequest request{std::vector<Frame>(range_.max_cameras), std::vector<int32_t>(longest())};
+    return ActionModel::entry_for(std::vector(batch, request), runner);
   }
 
   void restart(Runner& runner) override {
@@ -118,7 +119,7 @@ class PolicyWorkload final : public Workload {
     return {{"views", range_.max_cameras},
             {"frame", fmt::format("{}x{}", width_, height_)},
             {"min_tokens", std::ranges::min(lengths_)},
-            {"max_tokens", std::ranges::max(lengths_)},
+            {"max_tokens", longest()},
             {"chunk", settings_.chunk},
             {"continued", is_continued_},
             {"batch", batch}};
@@ -135,6 +136,8 @@ class PolicyWorkload final : public Workload {
   }
 
  private:
+  [[nodiscard]] int64_t longest() const { return std::ranges::max(lengths_); }
+
   Job job(std::vector<ActionRequest> requests) {
     return [this, requests = std::move(requests)](Runner& runner, const Variation& variation) {
       if (!variation.exact) return joined(actions_.act_together(requests, runner));
@@ -200,7 +203,6 @@ class PolicyWorkload final : public Workload {
 
   PolicyModel& model_;
   PolicySettings settings_;
-  bool is_timed_;
   bool is_whole_;  // A checkpoint is timed as it serves: with its processing, and with all its entry points loaded.
   bool is_continued_;
   RequestRange range_;

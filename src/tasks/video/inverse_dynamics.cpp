@@ -40,6 +40,7 @@ Result VideoModel::run(Fields request, Runner& runner) {
     throw Error("--plot draws the path of av or camera_pose; this domain has none");
   VideoRequest asked{video_of(*given.find(kVideo)), given.text(kPrompt),
                      static_cast<uint64_t>(given.integer(kSeed).value_or(0))};
+  check_prompt(asked.prompt.value_or(""));
   if (const Field* noise = given.find(kNoise))
     asked.noise = matrix_of(*noise, space.chunk, space.width, "a window's actions");
 

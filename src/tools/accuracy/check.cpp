@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
-#include <ranges>
 
 #include "core/write_file.h"
 #include "tools/accuracy/calibrate.h"

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <functional>
 
 #include "io/text/markup.h"
 #include "tools/accuracy/report.h"

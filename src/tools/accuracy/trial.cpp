@@ -5,7 +5,6 @@
 #include <numeric>
 #include <set>
 
-#include "core/error.h"
 #include "core/percentile.h"
 #include "graph/quantize.h"
 #include "io/tensors/safetensors.h"
@@ -157,8 +156,8 @@ Answers Trial::answer(const std::vector<Site>& sites) {
 std::pair<Answers, Answers> Trial::answer_with_two_noises() {
   constexpr uint64_t kUnusualSeed = uint64_t{1} << 63;  // No request can name one so large.
   load({options_.device, Precision::fp32, options_.cuda}, samples_.exact.value_or(samples_.blueprint));
-  const Answers exact = answer_all("Running in fp32");
-  return {exact, samples_.has_noise ? answer_all("Running with other noise", {kUnusualSeed}) : exact};
+  const Answers exact = answer_all("Running in fp32", {.exact = true});
+  return {exact, samples_.has_noise ? answer_all("Running with other noise", {kUnusualSeed, true}) : exact};
 }
 
 Trial::Ranges Trial::measure_ranges(const std::vector<Site>& sites) {

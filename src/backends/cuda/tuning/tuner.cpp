@@ -8,7 +8,6 @@
 #include <cstdlib>
 #include <deque>
 #include <numeric>
-#include <ranges>
 #include <thread>
 
 #include "backends/cuda/compiler.h"

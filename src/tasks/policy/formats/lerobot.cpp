@@ -3,11 +3,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 #include <cctype>
 #include <map>
 #include <ranges>
 
+#include "engine/settings.h"
 #include "io/json.h"
 #include "io/tensors/peft.h"
 #include "tasks/policy/action_model.h"
@@ -147,11 +147,6 @@ void refuse_unknown_switches(const Json& config, std::initializer_list<std::stri
   }
 }
 
-bool is_set(const Json& config, const std::string& key) {
-  const auto flag = config.find(key);
-  return flag && flag->boolean();
-}
-
 fs::path find_lerobot_weights(const fs::path& folder, const Json& config) {
   const fs::path adapter = folder / io::kAdapterWeights;
   const fs::path whole = io::find_weights(folder);
@@ -161,11 +156,11 @@ fs::path find_lerobot_weights(const fs::path& folder, const Json& config) {
         "`lerobot-convert-dcp --checkpoint_dir={0}`",
         folder.string());
   }
-  if (!fs::exists(adapter) && is_set(config, "use_peft")) {
+  if (!fs::exists(adapter) && flag_or(config, "use_peft", false)) {
     throw config["use_peft"].unexpected(
         fmt::format("{} beside it; or false, if the adapter is merged into the weights", io::kAdapterWeights));
   }
-  if (fs::exists(adapter) && fs::exists(whole) && !is_set(config, "use_peft")) {
+  if (fs::exists(adapter) && fs::exists(whole) && !flag_or(config, "use_peft", false)) {
     throw Error(
         "{} holds both an adapter and whole weights. Set use_peft in config.json to run the adapter, or move "
         "{} away to run the weights",

@@ -18,7 +18,6 @@ std::optional<std::filesystem::path> find_lerobot_folder(const std::filesystem::
 // Such as "pi05". Empty if it is not LeRobot's.
 std::string lerobot_type(const std::filesystem::path& path);
 
-bool is_set(const io::Json& config, const std::string& key);
 // LeRobot and its forks turn new mathematics on with settings named use_*.
 void refuse_unknown_switches(const io::Json& config, std::initializer_list<std::string_view> known);
 // A second opinion on what the checkpoint records could only be wrong.

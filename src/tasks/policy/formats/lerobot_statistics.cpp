@@ -39,11 +39,7 @@ std::string feature_of(const std::string& name) { return name.substr(0, name.rfi
 }  // namespace
 
 std::string read_feature_type(const Json& feature) {
-  const Json type = feature["type"];
-  if (std::ranges::count(kFeatureTypes, type.string()) == 0) {
-    throw type.unexpected(fmt::format("one of {}", fmt::join(kFeatureTypes, ", ")));
-  }
-  return type.string();
+  return std::string(kFeatureTypes.at(feature["type"].choice({kFeatureTypes.begin(), kFeatureTypes.end()})));
 }
 
 std::optional<Json> mode_of(const Json& modes, const std::string& type) {

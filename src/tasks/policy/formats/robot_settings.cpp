@@ -21,9 +21,7 @@ constexpr float kInfinity = std::numeric_limits<float>::infinity();
 // `names` are the enumeration's, in its order.
 template <class Enumeration>
 Enumeration read_choice(const Json& value, std::span<const std::string_view> names) {
-  const auto found = std::ranges::find(names, value.string());
-  if (found == names.end()) throw value.unexpected(fmt::format("one of {}", fmt::join(names, ", ")));
-  return static_cast<Enumeration>(found - names.begin());
+  return static_cast<Enumeration>(value.choice({names.begin(), names.end()}));
 }
 
 std::vector<std::string> read_names(const Json& list, size_t fewest) {
