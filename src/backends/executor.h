@@ -7,9 +7,16 @@
 #include <string>
 #include <vector>
 
+#include "core/error.h"
 #include "plan/plan.h"
 
 namespace tachy {
+
+// A plan does not fit its device. A smaller one may.
+class OutOfMemory : public Error {
+ public:
+  using Error::Error;
+};
 
 struct StepTime {
   std::string kernel;  // What ran the step.

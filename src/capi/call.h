@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "engine/fields.h"
+#include "engine/request/fields.h"
 
 namespace tachy::capi {
 

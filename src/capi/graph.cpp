@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "capi/call.h"
-#include "engine/fields.h"
+#include "engine/request/fields.h"
 #include "graph/ops.h"
 #include "io/hub.h"
 #include "nn/operations.h"

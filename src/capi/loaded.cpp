@@ -20,7 +20,7 @@ Source source_named(const char* name, const Task* wanted) {
 Options read_options(const char* const* list, const OptionTable& table, std::string_view noun) {
   std::vector<std::string_view> texts;
   for (; list != nullptr && *list != nullptr; ++list) texts.emplace_back(*list);
-  return {all_engine_options() + table + OptionTable{kQuiet}, texts, noun};
+  return {table + OptionTable{kQuiet}, texts, noun};
 }
 
 Notices::Notices(const Options& options) : quiet_(options.flag(kQuiet)) {}
@@ -33,7 +33,8 @@ void Notices::show(std::string_view kind, std::string_view text) {
 
 Loaded::Loaded(const char* name, const char* const* options, const Task* wanted)
     : source_(source_named(name, wanted)),
-      options_(read_options(options, source_.family.options_to(Option::Use::load), source_.family.task.noun)),
+      options_(read_options(options, all_engine_options() + source_.family.options_to(Option::Use::load),
+                            source_.family.task.noun)),
       request_(source_.family.options_to(Option::Use::request)),
       model_(source_.open(options_)),
       runner_(engine_options(options_)),
@@ -49,7 +50,10 @@ Loaded::Said Loaded::use(const std::function<void(Runner&)>& work) {
   if (owner_ == std::this_thread::get_id()) throw Error("a listener cannot ask the model that it listens to");
   const std::lock_guard turn(mutex_);
   owner_ = std::this_thread::get_id();
-  const std::shared_ptr<void> release(nullptr, [this](void*) { owner_ = std::thread::id(); });
+  const std::shared_ptr<void> release(nullptr, [this](void*) {
+    runner_.reporter = {};
+    owner_ = std::thread::id();
+  });
   Said said;
   runner_.reporter = {.log = [&](std::string_view kind, std::string_view text) {
     (kind == "warning" ? said.warnings : said.choices).emplace_back(text);

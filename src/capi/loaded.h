@@ -11,8 +11,7 @@
 
 namespace tachy::capi {
 
-// `list` is null, or "name=value" texts that end in null. It may have the engine's options, "quiet", and those of the
-// table.
+// `list` is null, or "name=value" texts that end in null. It may have "quiet", and the options of the table.
 Options read_options(const char* const* list, const OptionTable& table, std::string_view noun);
 
 // Writes each of a model's choices and warnings to stderr once, unless the options say "quiet".
@@ -84,6 +83,11 @@ tachy_status make_handle(Handle** handle, const char* what, const char* model, c
     *handle = made.release();
     return warnings;
   });
+}
+
+template <class Handle>
+void free_handle(Handle* handle) {
+  if (!is_forked()) delete handle;
 }
 
 }  // namespace tachy::capi

@@ -8,8 +8,8 @@
 #include "capi/call.h"
 #include "capi/graph.h"
 #include "capi/loaded.h"
-#include "engine/fields.h"
 #include "engine/ports.h"
+#include "engine/request/fields.h"
 #include "nn/operations.h"
 
 using namespace tachy;
@@ -149,7 +149,7 @@ tachy_status tachy_model_compile(const tachy_graph* graph, const char* const* op
     require(static_cast<const void*>(model), "model");
     *model = nullptr;
     require(graph, "graph");
-    const Options chosen = read_options(options, {}, "a model");
+    const Options chosen = read_options(options, kPrecisionOptions + kDeviceOptions, "a model");
     expect_results(graph->graph);
     const Warnings warnings = unused_weights(*graph);
     for (Notices notices(chosen); const std::string& warning : warnings) notices.show("warning", warning);
@@ -158,9 +158,7 @@ tachy_status tachy_model_compile(const tachy_graph* graph, const char* const* op
   });
 }
 
-void tachy_model_free(tachy_model* model) {
-  if (!is_forked()) delete model;
-}
+void tachy_model_free(tachy_model* model) { free_handle(model); }
 
 tachy_status tachy_model_run(tachy_model* model, const tachy_field* fields, size_t field_count,
                              const tachy_field** outputs, size_t* output_count) {

@@ -34,9 +34,7 @@ tachy_status tachy_policy_describe(const char* model, const char* const* options
   });
 }
 
-void tachy_policy_free(tachy_policy* policy) {
-  if (!is_forked()) delete policy;
-}
+void tachy_policy_free(tachy_policy* policy) { free_handle(policy); }
 
 const char* tachy_policy_metadata(const tachy_policy* policy) {
   return policy != nullptr ? policy->metadata.c_str() : "{}";
@@ -80,9 +78,7 @@ tachy_status tachy_chat_load(const char* model, const char* const* options, tach
   return make_handle(chat, "chat", model, options, &tachy::chat::kTask);
 }
 
-void tachy_chat_free(tachy_chat* chat) {
-  if (!is_forked()) delete chat;
-}
+void tachy_chat_free(tachy_chat* chat) { free_handle(chat); }
 
 size_t tachy_chat_context(const tachy_chat* chat) { return chat != nullptr ? chat->chat->context() : 0; }
 
@@ -115,9 +111,7 @@ tachy_status tachy_video_model_load(const char* model, const char* const* option
   return make_handle(video_model, "video_model", model, options, &video::kTask);
 }
 
-void tachy_video_model_free(tachy_video_model* video_model) {
-  if (!is_forked()) delete video_model;
-}
+void tachy_video_model_free(tachy_video_model* video_model) { free_handle(video_model); }
 
 tachy_status tachy_video_model_infer(tachy_video_model* video_model, const tachy_field* fields, size_t field_count,
                                      tachy_video_listener listener, void* user, tachy_video_actions* actions) {
@@ -145,9 +139,7 @@ tachy_status tachy_painter_load(const char* model, const char* const* options, t
   return make_handle(painter, "painter", model, options, &image::kTask);
 }
 
-void tachy_painter_free(tachy_painter* painter) {
-  if (!is_forked()) delete painter;
-}
+void tachy_painter_free(tachy_painter* painter) { free_handle(painter); }
 
 tachy_status tachy_painter_draw(tachy_painter* painter, const tachy_field* fields, size_t field_count,
                                 tachy_painter_listener listener, void* user, tachy_picture* picture) {

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "demo/picture.h"
-#include "io/text/markup.h"
+#include "demo/camera.h"
+#include "io/text/printable.h"
 
 namespace tachy::demo {
 namespace {

@@ -8,8 +8,8 @@
 #include <sstream>
 
 #include "core/error.h"
-#include "demo/picture.h"
-#include "engine/noise.h"
+#include "demo/camera.h"
+#include "engine/sampling.h"
 
 namespace tachy::demo {
 namespace {

@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include "engine/fields.h"
+#include "engine/request/fields.h"
 
 namespace tachy {
 

@@ -8,7 +8,7 @@
 #include "engine/checkpoint.h"
 #include "io/file.h"
 #include "io/tensors/quantization_config.h"
-#include "plan/round_matmul.h"
+#include "plan/passes/round_matmul.h"
 #include "tools/command.h"
 
 namespace tachy::tools {

@@ -127,5 +127,5 @@ def test_integers_with_leading_zeros_are_decimal(tachy, flux, cosmos3, tmp_path)
     picture, actions = tmp_path / "picture.png", tmp_path / "actions.npy"
     assert "tile is 40" in tachy("draw", flux("klein"), "--prompt=A fox", "--out", picture, "--tile=040").stderr
     video = ["--video", tmp_path, "--out", actions, "--resolution=0400"]
-    assert "resolution is 400" in tachy("infer-actions", tmp_path, *video).stderr
+    assert "resolution is 400" in tachy("infer-actions", cosmos3, *video).stderr
     assert "007 is not a folder" in tachy("inspect", "007").stderr

@@ -1,4 +1,4 @@
-#include "engine/message.h"
+#include "engine/request/message.h"
 
 #include "io/text/printable.h"
 #include "support/files.h"

@@ -1,4 +1,4 @@
-#include "engine/noise.h"
+#include "engine/sampling.h"
 
 #include <gmock/gmock.h>
 

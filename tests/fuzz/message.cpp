@@ -1,5 +1,5 @@
 // A client's bytes, all the way to the model's inputs: msgpack, arrays, images, prompts.
-#include "engine/message.h"
+#include "engine/request/message.h"
 
 #include "fuzz/fuzz.h"
 #include "io/text/printable.h"

@@ -3,7 +3,7 @@
 #include <limits>
 #include <numeric>
 
-#include "engine/noise.h"
+#include "engine/sampling.h"
 #include "support/files.h"
 #include "support/pi05.h"
 #include "support/tensors.h"
@@ -149,9 +149,7 @@ class OnDevice : public testing::TestWithParam<std::tuple<Device, Precision>> {
     return config;
   }
 
-  static LoadedPi05 load(const pi05::Config& config, const RequestRange& range) {
-    return {config, range, options()};
-  }
+  static LoadedPi05 load(const pi05::Config& config, const RequestRange& range) { return {config, range, options()}; }
 
   static std::vector<ActionRequest> with_noise(std::vector<ActionRequest> requests) {
     for (size_t i = 0; i < requests.size(); ++i) requests[i].noise = seeded_noise(i, wide().chunk * kTiny.action_width);

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "engine/noise.h"
+#include "engine/sampling.h"
 #include "registry/registry.h"
 #include "support/files.h"
 

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <random>
 
-#include "engine/noise.h"
+#include "engine/sampling.h"
 #include "io/file.h"
 #include "io/image/image.h"
 #include "quant/formats.h"

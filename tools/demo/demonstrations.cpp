@@ -4,7 +4,7 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "demo/picture.h"
+#include "demo/camera.h"
 
 namespace {
 

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "backends/out_of_memory.h"
+#include "backends/executor.h"
 
 namespace tachy::cpu {
 namespace {

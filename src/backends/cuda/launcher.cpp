@@ -9,7 +9,7 @@
 #include "backends/cuda/compiler.h"
 #include "backends/cuda/families/kernel_writer.h"
 #include "backends/cuda/kernels/args.cuh"
-#include "backends/out_of_memory.h"
+#include "backends/executor.h"
 
 namespace tachy::cuda {
 namespace {

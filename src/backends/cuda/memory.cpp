@@ -7,7 +7,7 @@
 
 #include "backends/cuda/cuda.h"
 #include "backends/cuda/parallel.h"
-#include "backends/out_of_memory.h"
+#include "backends/executor.h"
 
 namespace tachy::cuda {
 namespace {

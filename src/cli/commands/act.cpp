@@ -9,7 +9,7 @@
 
 #include "cli/commands/commands.h"
 #include "core/write_file.h"
-#include "engine/noise.h"
+#include "engine/sampling.h"
 #include "io/image/image.h"
 #include "io/tensors/npy.h"
 #include "tasks/policy/metadata.h"

@@ -4,6 +4,7 @@
 #include <utf8proc.h>
 
 #include <boost/beast/core/detail/base64.hpp>
+#include <nlohmann/json.hpp>
 
 namespace tachy::io {
 namespace {
@@ -45,6 +46,19 @@ std::optional<std::string> from_base64(std::string_view text) {
   const auto [written, read] = base64::decode(bytes.data(), text.data(), text.size());
   bytes.resize(written);
   return text.find_first_not_of('=', read) == std::string_view::npos ? std::optional(std::move(bytes)) : std::nullopt;
+}
+
+std::string escape_markup(std::string_view text) {
+  using nlohmann::json;
+  std::string escaped;
+  for (const char c : json::parse(json(text).dump(-1, ' ', false, json::error_handler_t::replace)).get<std::string>()) {
+    if (std::string_view("&<>\"'").find(c) != std::string_view::npos) {
+      escaped += fmt::format("&#{};", int{c});
+    } else {
+      escaped += static_cast<unsigned char>(c) < ' ' ? ' ' : c;  // XML has no way to write most control characters.
+    }
+  }
+  return escaped;
 }
 
 }  // namespace tachy::io

@@ -15,4 +15,7 @@ std::string to_base64(std::string_view bytes);
 // Nothing if the text has any other character, such as a line break.
 std::optional<std::string> from_base64(std::string_view text);
 
+// Any bytes as text for HTML or XML, in an element or a quoted attribute. What is not UTF-8 becomes U+FFFD.
+std::string escape_markup(std::string_view text);
+
 }  // namespace tachy::io

@@ -8,6 +8,8 @@
 #include <unordered_set>
 #include <vector>
 
+#include <filesystem>
+#include "io/json.h"
 #include "io/tokenizers/flat_map.h"
 
 namespace tachy::io {
@@ -54,5 +56,10 @@ class Bpe {
   std::vector<int32_t> byte_tokens_;  // Empty without the fallback.
   FlatMap<uint64_t, Merge> merges_;   // By both tokens.
 };
+
+// From a tokenizer.json. Returns the rest of it.
+Json read_bpe_file(const std::filesystem::path& path, Bpe::Vocabulary& vocabulary, Bpe::Merges& merges);
+// From a folder's vocab.json and merges.txt.
+void read_older_bpe_files(const std::filesystem::path& folder, Bpe::Vocabulary& vocabulary, Bpe::Merges& merges);
 
 }  // namespace tachy::io

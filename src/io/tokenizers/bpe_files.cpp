@@ -1,7 +1,7 @@
-#include "io/tokenizers/bpe_files.h"
-
+// Reads the two tables of byte-pair encoding, from either form in which they are saved.
 #include <nlohmann/json.hpp>
 #include <sstream>
+#include "io/tokenizers/bpe.h"
 
 #include "io/file.h"
 

@@ -1,4 +1,4 @@
-#include "io/tokenizers/bpe_files.h"
+#include "io/tokenizers/bpe.h"
 #include "io/tokenizers/encoder_tokenizer.h"
 
 namespace tachy::io {

@@ -1,7 +1,7 @@
 #include "io/text/pattern.h"
 #include "io/tokenizers/character_map.h"
 #include "io/tokenizers/encoder_tokenizer.h"
-#include "io/tokenizers/unigram_files.h"
+#include "io/tokenizers/unigram.h"
 
 namespace tachy::io {
 namespace {

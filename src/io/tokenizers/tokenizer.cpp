@@ -4,7 +4,7 @@
 #include <array>
 #include <tuple>
 
-#include "io/tokenizers/bpe_files.h"
+#include "io/tokenizers/bpe.h"
 
 namespace tachy::io {
 namespace {

@@ -2,10 +2,12 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <map>
 #include <string>
 #include <string_view>
 #include <vector>
+#include "io/tokenizers/tokenizer_config.h"
 
 namespace tachy::io {
 
@@ -31,5 +33,16 @@ class Unigram {
   std::map<std::string, Known, std::less<>> pieces_;
   Known unknown_;
 };
+
+struct UnigramTables {
+  std::vector<Unigram::Piece> pieces;
+  std::string character_map;      // As `CharacterMap` takes it, or empty.
+  std::vector<AddedToken> added;  // Those that a SentencePiece model marks. A tokenizer.json lists its own.
+};
+
+// From a tokenizer.json. Returns the rest of it.
+Json read_unigram_file(const std::filesystem::path& path, UnigramTables& tables);
+// From a SentencePiece model, whose library does not hand out the character map.
+void read_sentencepiece_file(const std::filesystem::path& path, UnigramTables& tables);
 
 }  // namespace tachy::io

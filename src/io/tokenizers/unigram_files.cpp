@@ -1,7 +1,7 @@
-#include "io/tokenizers/unigram_files.h"
-
+// Reads the tables of a Unigram tokenizer, from either form in which they are saved.
 #include <cstring>
 #include <nlohmann/json.hpp>
+#include "io/tokenizers/unigram.h"
 
 #include "io/file.h"
 #include "io/text/printable.h"

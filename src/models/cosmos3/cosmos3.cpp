@@ -4,7 +4,6 @@
 
 #include <cmath>
 
-#include "models/cosmos3/encoder.h"
 #include "nn/flow.h"
 #include "nn/layers.h"
 #include "nn/spatial/convolution.h"

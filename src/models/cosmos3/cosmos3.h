@@ -37,4 +37,8 @@ struct Conditions {
 // Of the actions [1, frames - 1, the domain's width], at a time from 1 to 0.
 Value velocity(Value actions, float time, const Conditions& given, nn::WeightSource& source, const Config& config);
 
+// The encoder of Wan 2.2's autoencoder.
+// Pixels [1 + 4n, height, width, 3] to normalised latents [1 + n, height / 16, width / 16, channels].
+Value encode(Value pixels, const nn::Weights& vae, const EncoderConfig& config);
+
 }  // namespace tachy::cosmos3

@@ -1,4 +1,4 @@
-#include "models/cosmos3/encoder.h"
+#include "models/cosmos3/cosmos3.h"
 
 #include "nn/layers.h"
 #include "nn/spatial/convolution.h"

@@ -4,8 +4,8 @@
 
 #include <vector>
 
-#include "engine/computed_steps.h"
 #include "engine/runner.h"
+#include "engine/sampling.h"
 #include "models/cosmos3/config.h"
 
 namespace tachy::cosmos3 {

@@ -4,7 +4,7 @@
 
 #include "core/error.h"
 #include "engine/checks.h"
-#include "engine/noise.h"
+#include "engine/sampling.h"
 #include "models/cosmos3/fit.h"
 
 namespace tachy::cosmos3 {

@@ -1,10 +1,9 @@
 // FLUX.1 and FLUX.2 klein as text-to-image models.
-#include "backends/out_of_memory.h"
+#include "backends/executor.h"
 #include "core/percentile.h"
 #include "engine/checkpoint.h"
 #include "engine/checks.h"
-#include "engine/computed_steps.h"
-#include "engine/noise.h"
+#include "engine/sampling.h"
 #include "models/flux/autoencoder.h"
 #include "models/flux/lora.h"
 #include "models/flux/pipeline.h"

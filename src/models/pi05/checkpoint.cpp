@@ -1,4 +1,4 @@
-#include "models/pi05/checkpoint.h"
+#include "models/pi05/folder.h"
 
 #include <algorithm>
 

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "io/json.h"
-#include "models/pi05/checkpoint.h"
+#include "models/pi05/folder.h"
 #include "tasks/policy/formats/lerobot.h"
 
 namespace tachy::pi05 {

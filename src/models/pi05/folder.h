@@ -5,6 +5,8 @@
 #include <optional>
 #include <string>
 
+#include <memory>
+#include "engine/checkpoint.h"
 #include "models/pi05/pi05.h"
 #include "tasks/policy/policy_spec.h"
 
@@ -23,5 +25,11 @@ struct Saved {
 // `robot` is a preset or a robot file. openpi's folder holds only weights and statistics, so it needs one.
 Saved read_lerobot_folder(const std::filesystem::path& folder, const std::optional<std::string>& robot = {});
 Saved read_openpi_folder(const std::filesystem::path& folder, const std::optional<std::string>& robot);
+
+// For weights that come without a description: their variant and padded widths, and the defaults otherwise.
+Config config_from_weights(const std::filesystem::path& file);
+
+// Sets the config's widths, depths and vocabulary from the tensors. Throws unless they are exactly the model's.
+std::unique_ptr<Checkpoint> read_checkpoint(const std::filesystem::path& file, Config& config);
 
 }  // namespace tachy::pi05

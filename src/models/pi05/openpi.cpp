@@ -6,7 +6,6 @@
 #include <ranges>
 #include <set>
 
-#include "models/pi05/checkpoint.h"
 #include "models/pi05/folder.h"
 #include "tasks/policy/action_model.h"
 #include "tasks/policy/formats/robot_presets.h"

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "engine/message.h"
+#include "engine/request/message.h"
 #include "serve/transport/common.h"
 
 namespace tachy::serve {

@@ -3,7 +3,7 @@
 #include <future>
 
 #include "engine/checkpoint.h"
-#include "engine/noise.h"
+#include "engine/sampling.h"
 #include "tasks/policy/formats/tokenizer_source.h"
 #include "tasks/policy/identity.h"
 #include "tasks/policy/metadata.h"

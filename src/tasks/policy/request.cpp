@@ -8,9 +8,9 @@
 #include <random>
 
 #include "core/error.h"
-#include "engine/fields.h"
-#include "engine/frames.h"
-#include "engine/noise.h"
+#include "engine/request/fields.h"
+#include "engine/request/frames.h"
+#include "engine/sampling.h"
 
 namespace tachy {
 namespace {

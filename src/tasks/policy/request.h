@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "engine/fields.h"
+#include "engine/request/fields.h"
 #include "tasks/policy/processing/processor.h"
 
 namespace tachy {

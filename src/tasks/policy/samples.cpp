@@ -1,6 +1,6 @@
 // A recording as the samples of `tachy check` and `tachy calibrate`.
 #include "engine/checks.h"
-#include "engine/noise.h"
+#include "engine/sampling.h"
 #include "tasks/policy/metadata.h"
 #include "tasks/policy/policy.h"
 #include "tasks/policy/recording/recording.h"

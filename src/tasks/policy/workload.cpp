@@ -1,7 +1,7 @@
 // Made-up requests for a policy.
 #include <random>
 
-#include "engine/noise.h"
+#include "engine/sampling.h"
 #include "tasks/policy/batching.h"
 #include "tasks/policy/policy.h"
 

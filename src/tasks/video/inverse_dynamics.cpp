@@ -1,7 +1,5 @@
 #include "tasks/video/inverse_dynamics.h"
 
-#include "tasks/video/path_plot.h"
-
 namespace tachy {
 namespace {
 

@@ -7,6 +7,7 @@
 #include <variant>
 #include <vector>
 
+#include <span>
 #include "engine/model.h"
 #include "io/video/video.h"
 
@@ -49,5 +50,9 @@ class VideoModel : public Model {
 namespace video {
 extern const Task kTask;
 }
+
+// As SVG, the path of a camera whose actions are relative poses, seen from above. Without a scale, lengths are in the
+// actions' own units.
+std::string plot_path(std::span<const float> actions, std::optional<double> units_per_metre, double fps);
 
 }  // namespace tachy

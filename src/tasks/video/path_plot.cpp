@@ -1,4 +1,4 @@
-#include "tasks/video/path_plot.h"
+#include "tasks/video/inverse_dynamics.h"
 
 #include <fmt/core.h>
 

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "io/text/markup.h"
+#include "io/text/printable.h"
 #include "tools/accuracy/report.h"
 
 namespace tachy::accuracy {

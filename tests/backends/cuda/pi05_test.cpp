@@ -6,7 +6,7 @@
 
 #include "backends/cuda/embedded.h"
 #include "backends/cuda/tuning/tuning_table.h"
-#include "engine/noise.h"
+#include "engine/sampling.h"
 #include "nn/layers.h"
 #include "plan/cost.h"
 #include "plan/epilogue.h"

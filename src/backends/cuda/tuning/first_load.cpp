@@ -14,7 +14,7 @@
 #include "backends/cuda/compiler.h"
 #include "backends/cuda/parallel.h"
 #include "backends/cuda/tuning/kernel_check.h"
-#include "backends/out_of_memory.h"
+#include "backends/executor.h"
 #include "plan/cost.h"
 
 namespace tachy::cuda {

@@ -9,7 +9,7 @@
 #include <cstring>
 
 #include "backends/cpu/vectors.h"
-#include "backends/out_of_memory.h"
+#include "backends/executor.h"
 
 namespace tachy::cuda {
 namespace {

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "engine/fields.h"
+#include "engine/request/fields.h"
 #include "io/text/spaces.h"
 
 namespace tachy {

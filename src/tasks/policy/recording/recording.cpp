@@ -7,7 +7,7 @@
 #include <cstring>
 
 #include "core/error.h"
-#include "engine/message.h"
+#include "engine/request/message.h"
 #include "tasks/policy/request.h"
 
 namespace tachy {

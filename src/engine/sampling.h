@@ -1,4 +1,4 @@
-// Step caching: which of a sampler's steps run the model.
+// What samplers share: their noise, and which of their steps run the model.
 #pragma once
 
 #include <cstdint>
@@ -6,6 +6,9 @@
 #include <vector>
 
 namespace tachy {
+
+// Draws from a standard normal: the same bits on every machine.
+std::vector<float> seeded_noise(uint64_t seed, int64_t count);
 
 // From a list such as "0,14,29", or a count such as "3", among `total` steps. One number is always a count.
 // Throws if it is neither.

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "core/error.h"
-#include "engine/array_view.h"
+#include "engine/request/array_view.h"
 #include "io/image/image.h"
 
 namespace tachy {

@@ -1,4 +1,4 @@
-#include "engine/array_view.h"
+#include "engine/request/array_view.h"
 
 #include <fmt/core.h>
 

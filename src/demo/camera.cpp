@@ -1,4 +1,4 @@
-#include "demo/picture.h"
+#include "demo/camera.h"
 
 #include <algorithm>
 #include <cmath>

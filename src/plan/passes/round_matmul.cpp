@@ -1,4 +1,4 @@
-#include "plan/round_matmul.h"
+#include "plan/passes/round_matmul.h"
 
 #include <algorithm>
 
@@ -6,7 +6,7 @@
 #include "graph/building.h"
 #include "graph/routines.h"
 #include "plan/epilogue.h"
-#include "plan/sequence.h"
+#include "plan/passes/sequence.h"
 #include "quant/formats.h"
 
 namespace tachy {

@@ -1,4 +1,4 @@
-#include "engine/frames.h"
+#include "engine/request/frames.h"
 
 #include <algorithm>
 

@@ -5,7 +5,7 @@
 #include "graph/building.h"
 #include "graph/ops.h"
 #include "plan/passes.h"
-#include "plan/sequence.h"
+#include "plan/passes/sequence.h"
 
 namespace tachy {
 namespace {

@@ -1,7 +1,7 @@
 #include <fmt/core.h>
 
 #include "plan/passes.h"
-#include "plan/round_matmul.h"
+#include "plan/passes/round_matmul.h"
 
 namespace tachy {
 

@@ -1,6 +1,6 @@
-#include "engine/fields.h"
+#include "engine/request/fields.h"
 
-#include "engine/frames.h"
+#include "engine/request/frames.h"
 #include "io/json.h"
 #include "io/tensors/npy.h"
 

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "engine/array_view.h"
+#include "engine/request/array_view.h"
 #include "io/image/image.h"
 
 namespace tachy {

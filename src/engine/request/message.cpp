@@ -1,4 +1,4 @@
-#include "engine/message.h"
+#include "engine/request/message.h"
 
 #include <algorithm>
 #include <cmath>

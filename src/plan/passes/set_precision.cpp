@@ -5,7 +5,7 @@
 
 #include "graph/routines.h"
 #include "plan/passes.h"
-#include "plan/round_matmul.h"
+#include "plan/passes/round_matmul.h"
 
 namespace tachy {
 namespace {
