@@ -90,6 +90,7 @@ def test_a_long_chain(kind):
         (lambda graph: graph.constant("one"), "is text"),
         (lambda graph: graph.compile(), "has no output"),
         (lambda graph: graph.compile("robot=libero", y=0), "a model has no option 'robot'"),
+        (lambda graph: graph.compile("calibration=c.json", y=0), "a model has no option 'calibration'"),
         (lambda graph: graph.run(), "model is NULL"),
     ],
 )
