@@ -312,6 +312,19 @@ def test_t5_stays_in_bf16_unless_an_override_says_otherwise(model: Model, tmp_pa
     assert np.array_equal(model.quantize(tmp_path / "saved", "--precision=fp8", override).answer(), narrow)
 
 
+@pytest.mark.parametrize("model", ["flux1"], indirect=True)
+def test_t5_stays_in_bf16_where_a_calibration_does_not_list_it(model: Model, tmp_path: Path) -> None:
+    file = tmp_path / "calibration.json"
+    model.tool("calibrate", "--device=cpu", "--max-error=0.5", "--margin=4", "--out", file)
+    whole = model.answer("--calibration", file)
+    calibration = json.loads(file.read_text(encoding="utf-8"))
+    of_t5 = [site for site in calibration["matmuls"] if site["weights"][0].startswith("text_encoder_2.")]
+    assert len(of_t5) > 1
+    calibration["matmuls"] = [site for site in calibration["matmuls"] if site not in of_t5[1:]]
+    file.write_text(json.dumps(calibration), encoding="utf-8")
+    assert np.array_equal(model.answer("--calibration", file), whole)
+
+
 def typed_fields(model: Model) -> list[tuple[str, str, Array]]:
     """Each one's name, type and value, as the C interface takes them."""
     arrays = {name: as_array(value) for name, value in model.task.fields.items()}

@@ -1,7 +1,7 @@
-#include "cli/outputs.h"
-
+// Keeps every command from writing over what it reads.
 #include <filesystem>
 #include <set>
+#include "cli/parser.h"
 
 #include "core/error.h"
 #include "io/file.h"

@@ -7,7 +7,6 @@
 #include <CLI/CLI.hpp>
 #include <ranges>
 
-#include "cli/outputs.h"
 #include "cli/terminal.h"
 #include "registry/registry.h"
 

@@ -7,11 +7,11 @@ namespace tachy {
 
 EngineOptions options_for(const Blueprint& blueprint, EngineOptions options) {
   if (blueprint.weights != nullptr) options = for_weights(std::move(options), *blueprint.weights);
-  // A calibration and a quantised checkpoint have already settled every matmul.
-  if (!options.precision || !options.precision->weights || options.calibration || options.as_stored) return options;
-  for (const std::string& pattern : blueprint.wide) {
-    options.overrides.insert(options.overrides.begin(), {pattern, Precision::bf16});
-  }
+  if (!options.precision || !options.precision->weights || options.as_stored || blueprint.wide.empty()) return options;
+  std::vector<Override> wide;
+  for (const std::string& pattern : blueprint.wide) wide.push_back({pattern, Precision::bf16});
+  if (options.calibration) wide = unless_listed(before_rounding(blueprint.write()), wide, options.calibration->sites);
+  options.overrides.insert(options.overrides.begin(), wide.begin(), wide.end());
   return options;
 }
 

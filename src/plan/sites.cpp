@@ -90,6 +90,18 @@ std::vector<Site> with_overrides(const Graph& graph, std::vector<Site> sites, co
   return sites;
 }
 
+std::vector<Override> unless_listed(const Graph& graph, const std::vector<Override>& overrides,
+                                    const std::vector<Site>& sites) {
+  std::vector<Override> each;
+  for (const Site& matched : with_overrides(graph, {}, overrides)) {
+    for (const std::string& name : matched.weights) {
+      const auto lists = [&](const Site& site) { return std::ranges::count(site.weights, name) > 0; };
+      if (std::ranges::none_of(sites, lists)) each.push_back({name, matched.precision.value()});
+    }
+  }
+  return each;
+}
+
 std::vector<std::optional<SiteUse>> find_uses(const Graph& graph, const std::vector<Site>& sites) {
   std::vector<std::optional<SiteUse>> uses(graph.size());
   if (sites.empty()) return uses;

@@ -61,6 +61,9 @@ std::vector<Site> find_sites(const Graph& graph);
 // Matched weights leave their sites, which keep their places even if emptied, for new ones at the end. The last match
 // wins. Throws if a pattern matches nothing.
 std::vector<Site> with_overrides(const Graph& graph, std::vector<Site> sites, const std::vector<Override>& overrides);
+// An override for each weight that one of these matches, and that no site lists.
+std::vector<Override> unless_listed(const Graph& graph, const std::vector<Override>& overrides,
+                                    const std::vector<Site>& sites);
 // For each node. Throws if a site names a weight that no large matmul has or that another site has, or the wrong
 // columns.
 std::vector<std::optional<SiteUse>> find_uses(const Graph& graph, const std::vector<Site>& sites);

@@ -119,6 +119,16 @@ def test_requests_to_a_policy_share_its_limit_of_clients(tiny):
         assert "actions" in results(server, observation())
 
 
+def test_an_answered_or_refused_client_that_stays_connected_takes_no_place(tiny):
+    with Server(tiny) as server, ExitStack() as stack:
+        for _ in range(63):
+            stack.enter_context(server.socket())
+        assert read_reply(stack.enter_context(posted(server, observation())))[0] == 200
+        stack.enter_context(server.socket())
+        assert read_reply(stack.enter_context(posted(server, observation())))[0] == 503
+        assert server.metrics()["tachy_connections"] == 64
+
+
 def test_a_client_that_leaves_a_policy_abandons_its_request(slow):
     with Server(slow, "--max-batch", 1) as server, ExitStack() as stack:
         clients = [stack.enter_context(posted(server, observation())) for _ in range(32)]

@@ -238,13 +238,12 @@ bool recognises(const std::filesystem::path& path) { return pipeline_class(path)
 
 }  // namespace
 
-extern const Family kFamily{
-    "Cosmos3-Edge",
-    video::kTask,
-    recognises,
-    open<Cosmos3>,
-    {"cosmos3-edge"},
-    OptionTable{kDomain, kViewpoint, kFps, kChunk, kResolution, kComputeSteps, kAllowClipping, kSamplePrompt} +
-        {kTokens, kFrame, kLayers}};
+extern const Family kFamily{"Cosmos3-Edge",
+                            video::kTask,
+                            recognises,
+                            open<Cosmos3>,
+                            {"cosmos3-edge"},
+                            {kDomain, kViewpoint, kFps, kChunk, kResolution, kComputeSteps, kAllowClipping,
+                             kSamplePrompt, kTokens, kFrame, kLayers}};
 
 }  // namespace tachy::cosmos3

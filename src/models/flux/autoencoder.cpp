@@ -1,5 +1,5 @@
-#include "models/flux/autoencoder.h"
-
+// The decoder of FLUX's autoencoder. Its weights are named "vae.NAME".
+#include "models/flux/pipeline.h"
 #include "nn/layers.h"
 #include "nn/spatial/convolution.h"
 #include "nn/spatial/resampling.h"

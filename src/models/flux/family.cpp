@@ -4,7 +4,6 @@
 #include "engine/checkpoint.h"
 #include "engine/checks.h"
 #include "engine/sampling.h"
-#include "models/flux/autoencoder.h"
 #include "models/flux/lora.h"
 #include "models/flux/pipeline.h"
 #include "models/flux/transformer.h"

@@ -7,7 +7,6 @@
 #include <numeric>
 #include <set>
 
-#include "models/flux/autoencoder.h"
 #include "models/flux/transformer.h"
 #include "nn/flow.h"
 #include "nn/spatial/resampling.h"

@@ -37,9 +37,7 @@ class PolicyConnection : public Listener::Connection {
  public:
   PolicyConnection(Listener& listener, int64_t number, tcp::socket socket, Hub& hub)
       : Connection(listener, number, std::move(socket), kMaxMessageBytes), hub_(hub) {}
-  ~PolicyConnection() override {
-    if (counted_) --hub_.clients;
-  }
+  ~PolicyConnection() override { free_slot(); }
 
  private:
   enum class Websocket : uint8_t { none, ungreeted, open, closed };
@@ -81,11 +79,15 @@ class PolicyConnection : public Listener::Connection {
   void count_client() {
     counted_ = true;
     if (++hub_.clients <= kMaxClients) return;
+    free_slot();
     const std::string full =
         fmt::format("a client was turned away: the limit is {} websockets and requests", kMaxClients);
     hub_.service.log_once("warning", full);
     throw ApiError(503, full, "", "queue_full");
   }
+
+  // A connection that has had its last answer may linger for seconds.
+  void free_slot() { hub_.clients -= std::exchange(counted_, false) ? 1 : 0; }
 
   void upgrade(const http::request<http::empty_body>& handshake) {
     require_key();
@@ -180,7 +182,9 @@ class PolicyConnection : public Listener::Connection {
     Reply reply = hub_.service.finish(*exchange_);
     if (websocket_ == Websocket::open) return send(std::move(reply));
     if (stage_ != Stage::queued) return;
-    if (reply.is_error) return respond_with({exchange_->job.status == Status::refused ? 400 : 503, reply.bytes});
+    free_slot();
+    const int failure = hub_.service.trouble().empty() ? 500 : 503;
+    if (reply.is_error) return respond_with({exchange_->job.status == Status::refused ? 400 : failure, reply.bytes});
     respond({200, std::move(reply.bytes), is_json() ? kJson : kMsgpack});
   }
 

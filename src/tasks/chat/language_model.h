@@ -59,7 +59,7 @@ namespace chat {
 
 extern const Task kTask;
 inline constexpr auto kPrompt =
-    Option::text("prompt", "Answer this (default: each line of stdin)").in(Option::Use::request);
+    Option::text("prompt", "Answer this. Only the command may lack it, and read stdin").in(Option::Use::request);
 
 // A request with its settings and any system message.
 ChatRequest request_of(const Options& request);
