@@ -84,12 +84,13 @@ test-arm-wheel: arm-wheel $(VENV)/python.txt $(ARM)/conda-aarch64.txt
 reliability: setup $(VENV)/python.txt $(VENV)/python-serve.txt tachy
 	$(IN_VENV) tools/reliability.sh $(BUILD)
 
-lint: setup-lint configure
+lint: setup-lint
 	clang-format-19 --dry-run --Werror $(SOURCES)
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/mypy
-	printf '%s\n' $(filter src/%.cpp tests/%.cpp tools/%.cpp,$(SOURCES)) | xargs -n 1 -P $(JOBS) clang-tidy-22 -p $(BUILD) --quiet
+	cmake -S . -B $(BUILD)/lint --log-level=WARNING -DTACHY_UNITY=OFF
+	printf '%s\n' $(filter src/%.cpp tests/%.cpp tools/%.cpp,$(SOURCES)) | xargs -n 1 -P $(JOBS) clang-tidy-22 -p $(BUILD)/lint --quiet
 	clang-tidy-22 --quiet $(filter examples/%,$(SOURCES)) -- -I$(CURDIR)/include
 
 format: setup-lint

@@ -158,7 +158,7 @@ std::string digest_of(const Calibration& calibration) {
   // Recordings store digests, so a calibration that fits version 1 keeps the digest of its text in that version.
   if (calibration.precision == Precision::fp8 && std::ranges::all_of(calibration.sites, fits_version_1)) {
     constexpr std::string_view kVersion2 = "2,\n  \"precision\": \"fp8\"";
-    text.replace(text.find(kVersion2), kVersion2.size(), "1");
+    text.replace(text.find(kVersion2), kVersion2.size(), 1, '1');
   }
   return fmt::format("{:016x}", XXH3_64bits(text.data(), text.size()));
 }

@@ -79,7 +79,7 @@ void print(const Json& summary) {
   }
 }
 
-void run(const Invocation& call) {
+void run_bench(const Invocation& call) {
   const Options& options = call.options;
   const bool json = options.flag(kJson);
   if (!call.source) return bench_quant(json, call.engine(), call.reporter.progress);
@@ -146,7 +146,7 @@ void run(const Invocation& call) {
 Command bench() {
   return {.name = "bench",
           .summary = "Time requests, host to host; or with quant as MODEL, the low-bit formats' kernels",
-          .run = run,
+          .run = run_bench,
           .options = all_engine_options() + OptionTable{kRequests, kJson, kProfile, kTrace},
           .uses = {Option::Use::load, Option::Use::workload},
           .takes_quant = true};

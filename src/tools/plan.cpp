@@ -55,7 +55,7 @@ void print_totals(const EntryPoint& entry, const cuda::NamedGpu& gpu) {
   }
 }
 
-void run(const Invocation& call) {
+void run_plan(const Invocation& call) {
   const std::unique_ptr<Model> model = call.open();
   const std::unique_ptr<Workload> workload = model->workload(Workload::Purpose::tour);
   const EngineOptions options = options_for(workload->blueprint, call.engine());
@@ -84,7 +84,7 @@ void run(const Invocation& call) {
 Command plan() {
   return {"plan",
           "List a request's steps with their shapes, FLOPs and bytes",
-          run,
+          run_plan,
           all_engine_options() + OptionTable{kGpu},
           {Option::Use::load, Option::Use::workload}};
 }

@@ -102,7 +102,7 @@ PlanOptions choose_rounding(const Checkpoint& weights, const Blueprint& blueprin
   return chosen;
 }
 
-void run(const Invocation& call) {
+void run_quantize(const Invocation& call) {
   const std::unique_ptr<Model> model = call.open();
   const Blueprint blueprint = model->blueprint();
   const auto& checkpoint = dynamic_cast<const Checkpoint&>(*blueprint.weights);
@@ -190,7 +190,7 @@ void run(const Invocation& call) {
 Command quantize() {
   return {"quantize",
           "Save a checkpoint with its weights in a low-bit format",
-          run,
+          run_quantize,
           kPrecisionOptions + kCalibrationOptions + OptionTable{kOut},
           {Option::Use::load}};
 }

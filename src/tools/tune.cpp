@@ -24,7 +24,7 @@ class Tuner final : public Runner {
   std::set<size_t> tuned_;
 };
 
-void run(const Invocation& call) {
+void run_tune(const Invocation& call) {
   const EngineOptions options = call.engine();
   if (options.device == Device::cpu) throw Error("only a GPU has kernels to tune; leave out --device cpu");
   if (const auto reason = cuda::unavailable()) throw Error("there is no GPU to tune: {}", *reason);
@@ -43,7 +43,7 @@ void run(const Invocation& call) {
 Command tune() {
   return {.name = "tune",
           .summary = "Find and record the fastest kernels for this GPU",
-          .run = run,
+          .run = run_tune,
           .options = all_engine_options(),
           .uses = {Option::Use::load, Option::Use::workload},
           .takes_quant = true};

@@ -76,7 +76,7 @@ void verify_whole(const std::vector<Sample>& cases, int64_t batch, Verifier& run
              std::ssize(cases) * batch, worst.first, worst.second, limit);
 }
 
-void run(const Invocation& call) {
+void run_verify(const Invocation& call) {
   // Falling back to the CPU would compare it with itself, and pass.
   if (call.engine().device != Device::cpu) {
     if (const auto reason = cuda::unavailable()) throw Error("there is no GPU to verify: {}", *reason);
@@ -95,7 +95,7 @@ void run(const Invocation& call) {
 Command verify() {
   return {"verify",
           "Check the GPU's results against the CPU's, step by step",
-          run,
+          run_verify,
           all_engine_options() + OptionTable{kAllLengths},
           {Option::Use::load, Option::Use::workload}};
 }

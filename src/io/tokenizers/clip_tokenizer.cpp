@@ -12,7 +12,7 @@ constexpr auto kPreTokenizer = R"({"pre_tokenizer": {"type": "Sequence", "pretok
         "<\\|startoftext\\|>|<\\|endoftext\\|>|'s|'t|'re|'ve|'m|'ll|'d|\\p{L}+|\\p{N}|[^\\s\\p{L}\\p{N}]+"}},
     {"type": "ByteLevel", "add_prefix_space": false}]}})";
 
-constexpr auto kDecoder = R"({"decoder": {"type": "Sequence", "decoders": [
+constexpr auto kClipDecoder = R"({"decoder": {"type": "Sequence", "decoders": [
     {"type": "Replace", "pattern": {"String": "</w>"}, "content": "Ġ"}, {"type": "ByteLevel"}]}})";
 
 }  // namespace
@@ -30,7 +30,7 @@ EncoderTokenizer EncoderTokenizer::clip(const std::filesystem::path& folder) {
   EncoderTokenizer clip(folder);
   clip.normalizers_ = read_normalizer(Json::parse(kNormalizer, "CLIP's normalizer"));
   clip.splitters_ = read_pre_tokenizer(Json::parse(kPreTokenizer, "CLIP's pre-tokenizer"));
-  clip.decode_ = read_decoder(Json::parse(kDecoder, "CLIP's decoder"));
+  clip.decode_ = read_decoder(Json::parse(kClipDecoder, "CLIP's decoder"));
   for (const auto& [piece, token] : vocabulary) clip.pieces_[token] = piece;
 
   const TokenizerConfig config(folder);

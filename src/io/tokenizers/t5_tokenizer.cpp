@@ -8,7 +8,7 @@ namespace {
 
 constexpr int32_t kUnknown = 2;
 
-constexpr auto kDecoder = R"({"decoder": {"type": "Replace", "pattern": {"String": "▁"}, "content": " "}})";
+constexpr auto kT5Decoder = R"({"decoder": {"type": "Replace", "pattern": {"String": "▁"}, "content": " "}})";
 
 // A word starts after a space, or at the ▁ that stands for one, and always with that.
 TextStep splitting_words() {
@@ -51,7 +51,7 @@ EncoderTokenizer EncoderTokenizer::t5(const std::filesystem::path& folder) {
   }
   t5.splitters_ = {splitting_words()};
   t5.model_ = std::bind_front(&Unigram::encode, Unigram(tables.pieces, kUnknown));
-  t5.decode_ = read_decoder(Json::parse(kDecoder, "T5's decoder"));
+  t5.decode_ = read_decoder(Json::parse(kT5Decoder, "T5's decoder"));
   for (int32_t token = 0; const Unigram::Piece& piece : tables.pieces) t5.pieces_[token++] = piece.text;
 
   for (const AddedToken& added : tables.added) t5.add(added);

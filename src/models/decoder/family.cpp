@@ -1,4 +1,5 @@
 #include "models/decoder/family.h"
+#include <algorithm>
 
 #include <fmt/ranges.h>
 
@@ -76,9 +77,9 @@ std::unique_ptr<Checkpoint> read_checkpoint(const std::filesystem::path& folder,
   return weights;
 }
 
-class Decoder final : public LanguageModel {
+class DecoderModel final : public LanguageModel {
  public:
-  Decoder(const Source& source, const Options& options)
+  DecoderModel(const Source& source, const Options& options)
       : LanguageModel(source.path, options),
         config_(source.is_preset() ? find_preset(source.name, options.integer(kLayers)).value()
                                    : read_config(io::Json::read(source.path / "config.json"))) {
@@ -109,8 +110,11 @@ bool recognises(const std::filesystem::path& path) {
 
 }  // namespace
 
-const tachy::Family kFamily{
-    "Gemma 4, Qwen3 and Llama", chat::kTask, recognises, open<Decoder>, {kPresetNames.begin(), kPresetNames.end()}};
+const tachy::Family kFamily{"Gemma 4, Qwen3 and Llama",
+                            chat::kTask,
+                            recognises,
+                            open<DecoderModel>,
+                            {kPresetNames.begin(), kPresetNames.end()}};
 
 DecoderGraph decoder_graph(nn::WeightSource& weights, const Config& config, const DecoderOptions& options) {
   const CacheOptions caches = cache_options(config, options);

@@ -1,4 +1,5 @@
 // Real-ESRGAN and its relatives as upscalers.
+#include <algorithm>
 #include "io/hub.h"
 #include "models/esrgan/esrgan.h"
 #include "tasks/vision/upscaler.h"

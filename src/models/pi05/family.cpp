@@ -1,4 +1,5 @@
 #include "models/pi05/family.h"
+#include <algorithm>
 
 #include <fmt/format.h>
 

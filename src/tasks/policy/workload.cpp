@@ -1,4 +1,5 @@
 // Made-up requests for a policy.
+#include <algorithm>
 #include <random>
 
 #include "engine/sampling.h"

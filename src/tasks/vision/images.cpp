@@ -1,4 +1,5 @@
 #include "tasks/vision/images.h"
+#include <algorithm>
 
 #include <random>
 

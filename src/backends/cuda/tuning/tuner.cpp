@@ -46,7 +46,7 @@ struct Excerpt {
 };
 
 // The steps of one signature. They are timed in the first excerpt that has them.
-struct Kind {
+struct StepKind {
   Excerpt* home = nullptr;
   std::vector<size_t> steps;
   std::vector<Trial> trials;  // The incumbent's is the first.
@@ -67,7 +67,7 @@ struct Kind {
 };
 
 struct Attempt {
-  Kind* kind;
+  StepKind* kind;
   size_t trial;
 };
 
@@ -87,7 +87,7 @@ class Tuner {
     Excerpt& excerpt = excerpts_.emplace_back(excerpt_of(entry));
     if (std::ranges::all_of(excerpt.offers, [](const auto& offers) { return offers.size() == 1; })) return;
     for (size_t i = 0; i < excerpt.steps.size(); ++i) {
-      Kind& kind = kinds_.try_emplace(excerpt.signatures[i], Kind{&excerpt}).first->second;
+      StepKind& kind = kinds_.try_emplace(excerpt.signatures[i], StepKind{&excerpt}).first->second;
       if (kind.home == &excerpt) kind.steps.push_back(i);
       if (!kind.trials.empty()) continue;
       for (const Candidate& candidate : excerpt.offers[i]) kind.trials.push_back({candidate.name()});
@@ -136,16 +136,16 @@ class Tuner {
   // The best few are timed again, one right after the other, since clocks drift between waves. One kind at a time tries
   // them among the others' best, and a short one is charged the time of its neighbours too.
   Rankings rank_finalists() {
-    std::vector<Kind*> order;
+    std::vector<StepKind*> order;
     for (auto& [key, kind] : kinds_) {
       std::erase_if(kind.trials, [](const Trial& trial) { return !std::isfinite(trial.ms); });
       std::ranges::stable_sort(kind.trials, {}, &Trial::ms);
       kind.trials.resize(std::min(kind.trials.size(), kFinalists));
       if (kind.trials.size() > 1) order.push_back(&kind);
     }
-    std::ranges::stable_sort(order, std::greater(), &Kind::share);
+    std::ranges::stable_sort(order, std::greater(), &StepKind::share);
     for (size_t i = 0; i < order.size() && spent() < 1; ++i) {
-      Kind& kind = *order[i];
+      StepKind& kind = *order[i];
       const bool is_long = kind.trials.front().ms > kLongMs * kind.steps.size();
       for (Trial& trial : kind.trials) {
         kind.running = trial.name;
@@ -230,7 +230,7 @@ class Tuner {
     }
     try_compile(distinct_kernels(lists), gpu().capability, no_progress);
     for (const Excerpt& excerpt : excerpts_) {
-      std::map<Kind*, std::deque<size_t>> waiting;
+      std::map<StepKind*, std::deque<size_t>> waiting;
       for (size_t i = 0; i < wave.size() && spent() < 1; ++i) {
         if (wave[i].kind->home == &excerpt && can_win(lists[i])) waiting[wave[i].kind].push_back(wave[i].trial);
       }
@@ -267,7 +267,7 @@ class Tuner {
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
   std::deque<Excerpt> excerpts_;
   const Excerpt* prepared_ = nullptr;
-  std::map<std::string, Kind> kinds_;  // By signature.
+  std::map<std::string, StepKind> kinds_;  // By signature.
 };
 
 }  // namespace
