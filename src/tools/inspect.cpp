@@ -6,7 +6,7 @@
 namespace tachy::tools {
 namespace {
 
-void run_inspect(const Invocation& call) {
+void inspect(const Invocation& call) {
   const std::unique_ptr<Model> model = call.open();
   for (const std::string& line : model->describe(call.reporter)) print_line("{}", line);
   const Family& family = call.source->family;
@@ -29,11 +29,7 @@ void run_inspect(const Invocation& call) {
 }  // namespace
 
 Command inspect() {
-  return {"inspect",
-          "Show what a checkpoint holds and expects, and the memory it needs",
-          run_inspect,
-          {},
-          {Option::Use::load}};
+  return {"inspect", "Show what a checkpoint holds and expects, and its memory", inspect, {}, {Option::Use::load}};
 }
 
 }  // namespace tachy::tools

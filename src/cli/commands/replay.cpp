@@ -11,7 +11,7 @@
 #include "cli/terminal.h"
 #include "tasks/policy/metadata.h"
 #include "tasks/policy/policy.h"
-#include "tasks/policy/recording/seen.h"
+#include "tasks/policy/recording/recording.h"
 #include "tools/accuracy/trial.h"
 
 namespace tachy::cli {

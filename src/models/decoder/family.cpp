@@ -77,9 +77,9 @@ std::unique_ptr<Checkpoint> read_checkpoint(const std::filesystem::path& folder,
   return weights;
 }
 
-class DecoderModel final : public LanguageModel {
+class Adapter final : public LanguageModel {
  public:
-  DecoderModel(const Source& source, const Options& options)
+  Adapter(const Source& source, const Options& options)
       : LanguageModel(source.path, options),
         config_(source.is_preset() ? find_preset(source.name, options.integer(kLayers)).value()
                                    : read_config(io::Json::read(source.path / "config.json"))) {
@@ -110,11 +110,8 @@ bool recognises(const std::filesystem::path& path) {
 
 }  // namespace
 
-const tachy::Family kFamily{"Gemma 4, Qwen3 and Llama",
-                            chat::kTask,
-                            recognises,
-                            open<DecoderModel>,
-                            {kPresetNames.begin(), kPresetNames.end()}};
+const tachy::Family kFamily{
+    "Gemma 4, Qwen3 and Llama", chat::kTask, recognises, open<Adapter>, {kPresetNames.begin(), kPresetNames.end()}};
 
 DecoderGraph decoder_graph(nn::WeightSource& weights, const Config& config, const DecoderOptions& options) {
   const CacheOptions caches = cache_options(config, options);

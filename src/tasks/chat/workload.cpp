@@ -10,10 +10,9 @@
 namespace tachy {
 namespace {
 
-constexpr auto kTimed = Option::Use::workload;
-constexpr auto kCached =
-    Option::integer("cached", "Tokens that it decodes after (default: 1024)", 1, 1 << 20).in(kTimed);
-constexpr auto kPrefill = Option::integer("prefill", "Tokens of a prompt (default: 4096)", 1, 1 << 20).in(kTimed);
+constexpr auto kFor = Option::Use::workload;
+constexpr auto kCached = Option::integer("cached", "Tokens that it decodes after (default: 1024)", 1, 1 << 20).in(kFor);
+constexpr auto kPrefill = Option::integer("prefill", "Tokens of a prompt (default: 4096)", 1, 1 << 20).in(kFor);
 
 constexpr size_t kPrompts = 3;
 constexpr Sampling kGemmasSampling{.temperature = 1, .top_k = 64, .top_p = 0.95F};

@@ -71,4 +71,9 @@ using RecordVisitor = std::function<void(const std::string& name, const Recorded
 // An error of `visit` gets the record's name. Throws if there is no record.
 void for_each_record(const std::vector<std::filesystem::path>& files, const Log& log, const RecordVisitor& visit);
 
+// Writes an observation as the model gets it: each camera's scaled and padded image as N-KEY.png, numbered in the
+// model's order, and the tokens' text as prompt.txt. Needs no weights.
+void write_what_was_seen(const Observation& observation, const Processor& processor,
+                         const std::filesystem::path& folder);
+
 }  // namespace tachy

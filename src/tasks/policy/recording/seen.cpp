@@ -1,4 +1,4 @@
-#include "tasks/policy/recording/seen.h"
+#include "tasks/policy/recording/recording.h"
 
 #include <algorithm>
 #include <array>
