@@ -40,7 +40,7 @@ class Painter(Handle):
         """RGB [height, width, 3].
 
         Args:
-            prompt: What the picture shows.
+            prompt: What the image shows.
             width: A multiple of 16, as is `height`; by default 1024, or that of the load's `size`.
             steps: Of denoising; by default the model's usual number, as with `guidance`.
             compute_steps: Which of the steps to compute, or how many. Fewer than all is an approximation.
@@ -73,12 +73,12 @@ def load_painter(
     kernels: Literal["best", "portable", "vendor"] = "best",
     **options: Any,
 ) -> Painter:
-    """Checks a text-to-image model. The first picture loads it, as does one of another size than the last.
+    """Checks a text-to-image model. The first image loads it, as does one of another size than the last.
 
     Args:
         model: A diffusers folder of FLUX.1 or FLUX.2 klein, or a hub id.
         loras: LoRA files, or a mapping from each to its strength.
-        tile: The side of the tiles in which pictures are decoded, or 0 for none. By default, only if memory is short.
+        tile: The side of the tiles in which images are decoded, or 0 for none. By default, only if memory is short.
         tokens: That prompts are padded or cut to, as diffusers' `max_sequence_length`; by default 512.
         device: "auto" takes the first visible GPU, or else the CPU.
         precision: Of the large matmuls; by default "bf16" on a GPU and "fp32" on the CPU.

@@ -16,15 +16,15 @@ constexpr std::array<std::string_view, 3> kDeviceNames{"auto", "cpu", "cuda"};
 constexpr auto kDevice = Option::choice("device", "Where to run (default: a GPU if there is one)", kDeviceNames);
 constexpr auto kKernels = Option::choice("kernels", "Which GPU kernels to use (default: best)", kKernelsNames);
 constexpr auto kNoDependentLaunch = Option::flag("no_dependent_launch", "Do not overlap GPU kernels");
-constexpr auto kPrecision =
-    Option::choice("precision",
-                   "Of the large matmuls (default: a calibration's or a quantised checkpoint's; or else bf16 on a GPU, "
-                   "fp32 on the CPU, and fp8 in check and calibrate)",
-                   kPrecisionNames);
+constexpr auto kPrecision = Option::choice(
+    "precision",
+    "The large matmuls' precision (default: a calibration's or a quantised checkpoint's; or else bf16 on a GPU, "
+    "fp32 on the CPU, and fp8 in check and calibrate)",
+    kPrecisionNames);
 constexpr auto kOverride =
-    Option::text("override", "Another one for the weights that match a glob; the last wins", "PATTERN=PRECISION")
+    Option::text("override", "A precision for weights that match a glob; the last wins", "PATTERN=PRECISION")
         .repeated();
-constexpr auto kCalibration = Option::path("calibration", "Round as `tachy calibrate` chose", "FILE");
+constexpr auto kCalibration = Option::path("calibration", "A file that `tachy calibrate` wrote", "FILE");
 
 // Whether to run on a GPU. Throws if the options ask for what this machine lacks.
 bool choose_gpu(const EngineOptions& options) {

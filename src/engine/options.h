@@ -131,9 +131,10 @@ class Options {
 };
 
 // Options that many tasks have.
-inline constexpr auto kSeed =
-    Option::integer("seed", "Of the noise (default: 0)", 0, 0x1p64).in(Option::Use::request).excluding("noise,latents");
+inline constexpr auto kSeed = Option::integer("seed", "The noise's seed (default: 0)", 0, 0x1p64)
+                                  .in(Option::Use::request)
+                                  .excluding("noise,latents");
 inline constexpr auto kLayers =
-    Option::integer("layers", "Only so many layers, of random weights", 1, 512).in(Option::Use::workload);
+    Option::integer("layers", "Give a preset only this many layers", 1, 512).in(Option::Use::workload);
 
 }  // namespace tachy

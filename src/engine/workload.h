@@ -51,7 +51,7 @@ struct Samples {
 };
 
 inline constexpr auto kSamples = Option::integer(
-    "samples", "Use at most so many, evenly spread (default: 200 records; fewer of the rest)", 1, 100'000);
+    "samples", "The most samples to use (default: 200 for a policy, fewer for other models)", 1, 100'000);
 
 // `count` of the numbers below `total`, one from each of as many equal stretches; or all of them, if there are no more.
 // Its place in the stretch varies, or of two robots that take turns only one would be seen.

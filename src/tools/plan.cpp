@@ -10,7 +10,8 @@
 namespace tachy::tools {
 namespace {
 
-constexpr auto kGpu = Option::text("gpu", "The floor's: h100 (default), a100, rtx4090, rtx5090, orin or thor", "NAME");
+constexpr auto kGpu =
+    Option::text("gpu", "Give the floor of h100 (default), a100, rtx4090, rtx5090, orin or thor", "NAME");
 
 struct Total {
   std::string name;

@@ -19,7 +19,7 @@ namespace {
 
 constexpr auto kImage =
     Option::data("image", "A camera's key, or its last part, and an image file; once for each", "NAME=FILE").repeated();
-constexpr auto kState = Option::text("state", "In robot units", "X,Y,...").mandatory();
+constexpr auto kState = Option::text("state", "The robot's state, in its own units", "X,Y,...").mandatory();
 constexpr auto kPrompt = Option::text("prompt", "The task (default: the robot file's)");
 constexpr auto kNoise = Option::data("noise", "The sampler's starting point", "FILE.npy");
 constexpr auto kPrevious = Option::data("previous", "The last chunk's unexecuted actions, to continue", "FILE.npy");

@@ -20,7 +20,7 @@ constexpr auto kPrompt =
         .spelt("--prompt,PROMPT");
 constexpr auto kWrongPrompt =
     Option::flag("wrong_prompt", "Draw each instruction without regard to the goal").excluding("prompt");
-constexpr auto kEpisodes = Option::integer("episodes", "How many (default: 200)", 1, 100'000);
+constexpr auto kEpisodes = Option::integer("episodes", "Episodes to play (default: 200)", 1, 100'000);
 constexpr auto kOut = Option::output("out", "The animation", "FILE.svg").defaulting_to("tachy-demo.svg");
 constexpr auto kModel = Option::path("model", "Another policy that was trained on this task", "MODEL");
 

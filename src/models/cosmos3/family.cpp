@@ -18,9 +18,8 @@ namespace {
 constexpr auto kUse = Option::Use::workload;
 // NVIDIA's caption for driving has so many.
 constexpr int64_t kUsualTokens = 125;
-constexpr auto kTokens = Option::integer("tokens", "Of the caption (default: 125)", 1, 2048).in(kUse);
-constexpr auto kFrame =
-    Option::text("frame", "Of the video (default: 832x480)", "WxH").in(kUse).spelt("--frame,--size");
+constexpr auto kTokens = Option::integer("tokens", "Caption length (default: 125)", 1, 2048).in(kUse);
+constexpr auto kFrame = Option::text("frame", "Frame size (default: 832x480)", "WxH").in(kUse).spelt("--frame,--size");
 
 // Random frames, timed from decoded frames on the host to actions on the host. Each window has a new caption.
 class RandomWindows final : public Workload {

@@ -15,13 +15,12 @@ constexpr auto kSystem = Option::text("system", "The system message").in(kUse);
 constexpr auto kThink = Option::flag("think", "Let the model reason first, on stderr").in(kUse);
 constexpr auto kRaw =
     Option::flag("raw", "Continue the text, without the chat template").in(kUse).excluding("system,think");
-constexpr auto kMaxTokens = Option::integer("max_tokens", "Of each reply (default: as many as fit)").in(kUse);
+constexpr auto kMaxTokens = Option::integer("max_tokens", "Longest reply (default: as much as fits)").in(kUse);
 constexpr auto kTemperature = Option::number("temperature", "0 is greedy (default: the model's)", 0, 1000).in(kUse);
-constexpr auto kTopK =
-    Option::integer("top_k", "Draw from this many tokens; 0 for all (default: the model's)", 0).in(kUse);
-constexpr auto kTopP = Option::number("top_p", "Draw from this much probability (default: the model's)", 0, 1).in(kUse);
+constexpr auto kTopK = Option::integer("top_k", "Top-k sampling; 0 turns it off (default: the model's)", 0).in(kUse);
+constexpr auto kTopP = Option::number("top_p", "Nucleus sampling's mass (default: the model's)", 0, 1).in(kUse);
 constexpr auto kDrawSeed =
-    Option::integer("seed", "Of the draws (default: a new one for each reply)", 0, 0x1p64).in(kUse);
+    Option::integer("seed", "Sampling seed (default: a new one for each reply)", 0, 0x1p64).in(kUse);
 constexpr auto kGreedy =
     Option::flag("greedy", "Always take the likeliest token").in(kUse).excluding("temperature,top_k,top_p");
 

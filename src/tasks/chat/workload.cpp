@@ -11,7 +11,7 @@ namespace tachy {
 namespace {
 
 constexpr auto kFor = Option::Use::workload;
-constexpr auto kCached = Option::integer("cached", "Tokens that it decodes after (default: 1024)", 1, 1 << 20).in(kFor);
+constexpr auto kCached = Option::integer("cached", "Cache length when decoding (default: 1024)", 1, 1 << 20).in(kFor);
 constexpr auto kPrefill = Option::integer("prefill", "Tokens of a prompt (default: 4096)", 1, 1 << 20).in(kFor);
 
 constexpr size_t kPrompts = 3;

@@ -4,15 +4,15 @@ namespace tachy {
 namespace {
 
 constexpr auto kSize =
-    Option::text("size", "Of the images, in multiples of 16, unless a request names one (default: 1024x1024)", "WxH")
+    Option::text("size", "Image size in multiples of 16, unless a request names one (default: 1024x1024)", "WxH")
         .spelt("--size,--frame");
 
 constexpr auto kUse = Option::Use::request;
 constexpr auto kPrompt = Option::text("prompt", "What to draw").in(kUse).mandatory();
-constexpr auto kWidth = Option::integer("width", "In place of that of --size", 0).in(kUse);
-constexpr auto kHeight = Option::integer("height", "Likewise", 0).in(kUse);
+constexpr auto kWidth = Option::integer("width", "Overrides the width of --size", 0).in(kUse);
+constexpr auto kHeight = Option::integer("height", "Overrides the height of --size", 0).in(kUse);
 constexpr auto kGuidance =
-    Option::number("guidance", "Of a model that takes it (default: the model's)", 0, 100).in(kUse);
+    Option::number("guidance", "Guidance scale, if it has one (default: the model's)", 0, 100).in(kUse);
 constexpr auto kComputeSteps =
     Option::text("compute_steps", "Only these of the steps: an approximation (default: all)", "I,J,...|COUNT").in(kUse);
 constexpr auto kLatents = Option::data("latents", "The sampler's starting point", "FILE.npy").in(kUse);

@@ -66,7 +66,7 @@ namespace image {
 
 extern const Task kTask;
 inline constexpr auto kSteps =
-    Option::integer("steps", "Of the sampler (default: the model's)", 1, 1000).in(Option::Use::request);
+    Option::integer("steps", "Sampler steps (default: the model's)", 1, 1000).in(Option::Use::request);
 
 }  // namespace image
 }  // namespace tachy

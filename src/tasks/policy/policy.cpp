@@ -13,9 +13,9 @@ namespace tachy {
 namespace {
 
 constexpr std::array<std::string_view, 4> kSchedules{"linear", "exp", "ones", "zeros"};
-constexpr auto kRtcMode = Option::choice("rtc_mode", "Of real-time chunking (default: the policy's)", kChunkingModes);
-constexpr auto kRtcSchedule = Option::choice("rtc_schedule", "How its guidance fades (likewise)", kSchedules);
-constexpr auto kRtcMaxGuidance = Option::number("rtc_max_guidance", "Its largest gain (likewise)", 1e-30, 1e30);
+constexpr auto kRtcMode = Option::choice("rtc_mode", "Real-time chunking (default: the policy's)", kChunkingModes);
+constexpr auto kRtcSchedule = Option::choice("rtc_schedule", "How real-time chunking's guidance fades", kSchedules);
+constexpr auto kRtcMaxGuidance = Option::number("rtc_max_guidance", "The largest gain of that guidance", 1e-30, 1e30);
 
 // A token table may be padded to a round size.
 constexpr int64_t kMaxSpareRows = 256;

@@ -19,7 +19,7 @@ constexpr auto kChunk =
 constexpr auto kBatch = Option::integer("batch", "Requests that run together (default: 1)", 1, kMaxBatch).in(kUse);
 constexpr auto kContinued = Option::flag("continued", "Continue a previous chunk, by real-time chunking").in(kUse);
 constexpr auto kFrame =
-    Option::text("frame", "Of each camera's frame (default: 224x224)", "WxH").in(kUse).spelt("--frame,--size");
+    Option::text("frame", "Camera frame size (default: 224x224)", "WxH").in(kUse).spelt("--frame,--size");
 
 // The request that published figures are for.
 constexpr int64_t kUsualViews = 2;

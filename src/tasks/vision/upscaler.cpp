@@ -23,7 +23,7 @@ constexpr auto kTile =
         .shown_as("PIXELS");
 constexpr auto kImage =
     Option::data("image", "A JPEG, PNG, WebP or BMP file").in(Option::Use::request).mandatory().spelt("IMAGE");
-constexpr auto kSize = Option::text("size", "Of the image (default: 512x512)", "WxH").in(Option::Use::workload);
+constexpr auto kSize = Option::text("size", "Image size (default: 512x512)", "WxH").in(Option::Use::workload);
 
 // How one side of an image is cut into tiles of one size, which share a plan.
 class Side {

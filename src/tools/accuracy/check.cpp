@@ -20,28 +20,28 @@ constexpr auto kData = Option::path("data",
                                     "PATH")
                            .mandatory();
 constexpr auto kMaxError = Option::number(
-    "max_error", "The relative error to stay within (default: for check 0.1, or 0.02 in bf16; for calibrate 0.05)", 0,
+    "max_error", "Largest relative error (default: check 0.1, but 0.02 in bf16 and 1e-4 in fp32; calibrate 0.05)", 0,
     1e9);
 constexpr auto kMaxJointError =
-    Option::number("max_joint_error", "Fail past this, in robot units: one, or one a joint", 0, 1e9)
+    Option::number("max_joint_error", "A limit in robot units, for all joints or for each", 0, 1e9)
         .shown_as("X,Y,...")
         .repeated();
 constexpr std::array<std::string_view, 2> kReferences{"fp32", "recorded"};
 constexpr auto kAgainst =
     Option::choice("against", "The model in fp32 (the default), or a recording's own actions", kReferences);
 constexpr auto kProbes =
-    Option::integer("probes", "Rank the matmuls on so many samples (default: 4; 0 for slow models)", 0, 100'000);
+    Option::integer("probes", "Samples that rank the matmuls (default: 4 for policies and encoders, or 0)", 0, 100'000);
 constexpr auto kReport = Option::output("out", "The report", "FILE.html").defaulting_to("tachy-check.html");
 
-constexpr auto kOut = Option::output("out", "For --calibration", "FILE").mandatory();
+constexpr auto kOut = Option::output("out", "The calibration to write", "FILE").mandatory();
 constexpr auto kPercentile =
-    Option::number("percentile", "Of the samples' largest values at a matmul (default: 100)", 50, 100);
-constexpr auto kMargin = Option::number("margin", "What that is multiplied by (default: 2.5)", 1, 1000);
+    Option::number("percentile", "Of the samples' maxima, sets a static range (default: 100)", 50, 100);
+constexpr auto kMargin = Option::number("margin", "Widens each static range (default: 2.5)", 1, 1000);
 constexpr auto kRuleProbes =
-    Option::integer("probes", "Try rules and rank matmuls on so many samples (default: 8)", 1, 100'000);
+    Option::integer("probes", "Samples for trying rules and ranking matmuls (default: 8)", 1, 100'000);
 constexpr auto kRules =
     Option::flag("rules", "Try smoothing, outlier columns and weights' rules (default: unless in fp8)");
-constexpr auto kNoRules = Option::flag("no_rules", "Do not");
+constexpr auto kNoRules = Option::flag("no_rules", "Do not try those rules");
 
 // Shows each warning once, and keeps it.
 Samples read_samples(Model& model, const Invocation& call, std::vector<std::string>& warnings) {

@@ -7,7 +7,7 @@
 #include "backends/cuda/cache.h"
 #include "plan/compile.h"
 #include "support/files.h"
-#include "tasks/policy/action_model.h"
+#include "support/pi05.h"
 
 namespace tachy::cuda {
 namespace {
@@ -25,9 +25,8 @@ TEST(TuningTable, OfVersion1ChoosesItsKernelsAndIsWrittenAlike) {
 
   pi05::Config config{.chunk = 10, .steps = 2};
   config.vision.depth = config.language.depth = config.expert.depth = 3;
-  nn::RandomWeights weights(1);
   const Graph graph =
-      write_action_graph(weights, config, {.min_cameras = 2, .max_cameras = 2, .min_tokens = 48, .max_tokens = 48});
+      test::pi05_graph(config, {.min_cameras = 2, .max_cameras = 2, .min_tokens = 48, .max_tokens = 48});
   const Plan plan = compile(graph, {.precision = Precision::bf16});
   std::set<std::string> chosen;
   for (const Step& step : plan.entries[0].steps) {
