@@ -116,7 +116,7 @@ class Compiled {
 tachy_field show(Field& field, std::string& type) {
   const auto* text = std::get_if<std::string_view>(&field.value);
   type = text != nullptr ? TACHY_BYTES : std::get<ArrayView>(field.value).type.name();
-  if (text != nullptr) field.value = ArrayView{{}, {std::ssize(*text)}, {}, text->data()};
+  if (text != nullptr) field.value = ArrayView{{}, {std::ssize(*text)}, {}, std::span(*text).data()};
   auto& array = std::get<ArrayView>(field.value);
   if (type != TACHY_BYTES) array = squeeze_to(array, array.shape.size());
   return {field.key.c_str(), type.c_str(), array.data, array.shape.size(), array.shape.data(), array.strides.data()};

@@ -51,7 +51,13 @@ struct Option {
   static constexpr Option data(Text name, Text help, Text form = "") { return {name, Kind::data, help, form}; }
   static constexpr Option output(Text name, Text help, Text form = "") { return {name, Kind::output, help, form}; }
 
-  // Each gives a copy with one of the members below set.
+  // These give a copy with one of the members below set. Clang needs the template before its uses.
+  template <class T>
+  [[nodiscard]] constexpr Option with(T Option::* member, T value) const {
+    Option changed = *this;
+    changed.*member = value;
+    return changed;
+  }
   [[nodiscard]] constexpr Option in(Use value) const { return with(&Option::use, value); }
   [[nodiscard]] constexpr Option shown_as(Text value) const { return with(&Option::form, value); }
   [[nodiscard]] constexpr Option mandatory() const { return with(&Option::required, true); }
@@ -77,14 +83,6 @@ struct Option {
   Text needs;     // One that it must go with.
   Text flags;     // Its names on the command line, between commas, if not "--kv-bits". One in capitals is positional.
   Text fallback;  // Of an output: the file that is written if none is named.
-
- private:
-  template <class T>
-  [[nodiscard]] constexpr Option with(T Option::* member, T value) const {
-    Option changed = *this;
-    changed.*member = value;
-    return changed;
-  }
 };
 
 using OptionTable = std::vector<Option>;
