@@ -8,8 +8,9 @@ namespace tachy::test {
 inline std::unique_ptr<PolicyModel> random_pi05(const pi05::Config& c) {
   pi05::Saved saved(c.variant);
   saved.config = c;
-  saved.spec.settings = {c.image_size,  c.chunk, c.action_width,
-                         c.state_width, c.steps, saved.spec.settings.takes_state};
+  saved.spec.settings = {c.image_size,  c.chunk,  c.action_width,
+                         c.state_width, c.steps,  saved.spec.settings.takes_state,
+                         c.border,      c.centred};
   return pi05::make_model(saved, {});
 }
 

@@ -2,7 +2,7 @@
 #include <gmock/gmock.h>
 
 #include "backends/cuda/cuda.h"
-#include "tasks/policy/action_model.h"
+#include "support/pi05.h"
 
 namespace tachy::cuda {
 namespace {
@@ -11,9 +11,8 @@ std::vector<std::string> hopper_warnings(pi05::Config config, const ChunkingSett
   config.chunk = 10;
   config.steps = 2;
   config.vision.depth = config.language.depth = config.expert.depth = 3;
-  nn::RandomWeights weights(1);
-  const Graph graph = write_action_graph(
-      weights, config, {.min_cameras = 2, .max_cameras = 2, .min_tokens = 48, .max_tokens = 48, .chunking = chunking});
+  const Graph graph = test::pi05_graph(
+      config, {.min_cameras = 2, .max_cameras = 2, .min_tokens = 48, .max_tokens = 48, .chunking = chunking});
   return precompile(compile(graph, {.precision = Precision::fp8}), {"", 90, 132}, {}, no_progress);
 }
 
