@@ -9,6 +9,7 @@ EngineOptions options_for(const Blueprint& blueprint, EngineOptions options) {
   if (blueprint.weights != nullptr) options = for_weights(std::move(options), *blueprint.weights);
   if (!options.precision || !options.precision->weights || options.as_stored || blueprint.wide.empty()) return options;
   std::vector<Override> wide;
+  wide.reserve(blueprint.wide.size());
   for (const std::string& pattern : blueprint.wide) wide.push_back({pattern, Precision::bf16});
   if (options.calibration) wide = unless_listed(before_rounding(blueprint.write()), wide, options.calibration->sites);
   options.overrides.insert(options.overrides.begin(), wide.begin(), wide.end());

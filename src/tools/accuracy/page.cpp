@@ -151,7 +151,7 @@ std::string worst_observation(const Report& report) {
                               {"actual", column(worst.actual)}}});
   }
   const std::string prompt = worst.prompt.empty() ? "" : fmt::format(", “{}”", escape_markup(worst.prompt));
-  const std::string heading =
+  std::string heading =
       fmt::format("<h2>The worst observation</h2>\n<p>It is {}{}, with a relative error of {:.3g}.</p>\n",
                   escape_markup(worst.name), prompt, worst.error);
   if (plots.empty()) return heading;
