@@ -32,12 +32,19 @@ struct Variation {
 // A request that has been checked, and can run any number of times.
 using Job = std::function<Output(Runner&, const Variation&)>;
 
+// In RGB, each with a name, such as its camera's.
+using NamedImages = std::vector<std::pair<std::string, io::Image>>;
+
 struct Sample {
-  std::string name;
+  std::string name;  // Tells the user where to find it, such as "line 3" or "episode 2, frame 40".
   Job run;
   std::string prompt;
   // The answer that the data holds, if it holds one. It is normalised by how far it lies from the model's `own`.
   std::function<Output(Output own)> recorded;
+  // Reads its images, if it has any. Only the few samples that a report shows are asked.
+  std::function<NamedImages()> images;
+  // Its place as numbers, for programs, such as {{"episode", 2}, {"frame", 40}}.
+  std::vector<std::pair<std::string, int64_t>> place;
 };
 
 struct Samples {
@@ -48,6 +55,8 @@ struct Samples {
   int64_t joints = 0;      // The width of an action, if the answers are actions.
   bool has_noise = false;  // Whether a seed changes an answer.
   size_t probes = 0;       // On how many to rank the matmuls by default. That takes a run for each matmul.
+  std::vector<std::string> joint_names;  // Empty if they are not known.
+  std::string source;                    // If the data is a copy, the name of what it was taken from.
 };
 
 inline constexpr auto kSamples = Option::integer(
