@@ -1,5 +1,6 @@
 """Recordings, as docs/guides/recordings.md defines them, for the records that Python itself makes or changes."""
 
+import itertools
 import struct
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -20,9 +21,10 @@ def header_of(block: bytes) -> bytes:
     return HEADER.pack(len(block), len(block) ^ (2**64 - 1), xxhash.xxh3_64_intdigest(block))
 
 
-def blocks(recording: Path) -> Iterator[bytes]:
-    """Of every whole record in a folder or a file."""
+def blocks(recording: Path) -> Iterator[tuple[str, bytes]]:
+    """Of every whole record in a folder or a file, each after the record's name."""
     for path in sorted(recording.glob("[!.]*.tachy")) if recording.is_dir() else [recording]:
+        numbers = itertools.count(1)
         with path.open("rb") as file:
             if file.read(len(MAGIC)) != MAGIC:
                 raise Error(
@@ -35,7 +37,7 @@ def blocks(recording: Path) -> Iterator[bytes]:
                 if size ^ inverted != 2**64 - 1 or header_of(block := file.read(size)) != header:
                     raise Error(f"{path} is damaged at byte {start}; copy it again")
                 if start > len(MAGIC):
-                    yield block
+                    yield f"record {path.stem}/{next(numbers):06}", block
 
 
 def spread(count: int, total: int) -> list[int]:
@@ -47,11 +49,13 @@ def spread(count: int, total: int) -> list[int]:
 
 def read(recording: Path, count: int) -> Iterator[Record]:
     chosen = set(spread(count, sum(1 for _ in blocks(recording))))
-    return (unpack(block) for index, block in enumerate(blocks(recording)) if index in chosen)
+    return ({"name": name} | unpack(block) for index, (name, block) in enumerate(blocks(recording)) if index in chosen)
 
 
-def write(path: Path, model: str, records: Iterable[Record]) -> None:
+def write(path: Path, model: str, records: Iterable[Record], source: str = "") -> None:
+    """`source` names the data that the records were taken from."""
     head = {"version": "", "model": model, "device": "LeRobot", "precision": "fp32", "kernels": "", "max_batch": 1}
+    head["source"] = source
     with path.open("wb") as file:
         file.write(MAGIC + header_of(pack(head)) + pack(head))
         for record in records:

@@ -3,6 +3,7 @@
 #include "engine/sampling.h"
 #include "tasks/policy/metadata.h"
 #include "tasks/policy/policy.h"
+#include "tasks/policy/processing/cameras.h"
 #include "tasks/policy/recording/recording.h"
 
 namespace tachy {
@@ -17,6 +18,17 @@ std::vector<float> without_padding(std::span<const float> normalized, const Poli
     kept.insert(kept.end(), row, row + spec.action_width);
   }
   return kept;
+}
+
+NamedImages images_of(const Observation& observation, const PolicySpec& spec) {
+  NamedImages images;
+  const std::vector<const Frame*> bound = bind_cameras(observation.images, spec);
+  for (size_t i = 0; i < bound.size(); ++i) {
+    if (bound[i] == nullptr) continue;
+    const Frame seen = frame_for_model(*bound[i], spec.cameras[i], spec);
+    images.emplace_back(spec.cameras[i].key, io::Image{seen.height, seen.width, {seen.rgb.begin(), seen.rgb.end()}});
+  }
+  return images;
 }
 
 Sample sample_of(const std::string& name, const Record& record, PolicyModel& model) {
@@ -34,12 +46,24 @@ Sample sample_of(const std::string& name, const Record& record, PolicyModel& mod
     for (size_t at = 0; at < ours.size(); ++at) own.normalized[at] += theirs[at] - ours[at];
     return Output{own.normalized, actions};
   };
-  return {name, run, record.observation.prompt, recorded};
+  const auto images = [&processor, given = record.observation] { return images_of(given, processor.spec()); };
+  return {record.name.empty() ? "record " + name : record.name,
+          run,
+          record.observation.prompt,
+          recorded,
+          images,
+          record.place};
 }
 
 }  // namespace
 
 Samples PolicyModel::samples(const std::filesystem::path& data, const Reporter& reporter) {
+  if (exists(data / "meta/info.json")) {
+    throw Error(
+        "{} is a LeRobot data set, which only the Python package's `tachy` command reads. Install the package "
+        "with its `check` extra where LeRobot is installed, and run the command there",
+        data.string());
+  }
   processor().allow_every_risk();
   reporter.log("using", summary_of(spec_));
   const std::vector<std::filesystem::path> files = run_files(data);
@@ -50,8 +74,9 @@ Samples PolicyModel::samples(const std::filesystem::path& data, const Reporter& 
   const std::vector<size_t> chosen = spread(sample_count(kUsualRecords), total);
   Samples samples{.joints = spec_.action_width, .has_noise = true, .probes = kUsualProbes};
   size_t index = 0;
-  for_each_record(files, reporter.log, [&](const std::string& name, const RecordedRun& /*run*/, const Record& record) {
+  for_each_record(files, reporter.log, [&](const std::string& name, const RecordedRun& run, const Record& record) {
     if (!std::ranges::binary_search(chosen, index++)) return;
+    if (files.size() == 1) samples.source = run.source;
     samples.cases.push_back(sample_of(name, record, *this));
     if (record.action_width() != spec_.action_width || record.chunk != spec_.settings.chunk ||
         !all_finite(record.actions)) {

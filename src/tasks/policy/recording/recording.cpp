@@ -102,7 +102,8 @@ RecordedRun decode_run(const Block& block) {
           block.text("kernels"),
           block.natural("max_batch", 1, kMaxBatch),
           block.has("calibration") ? block.text("calibration") : "",
-          block.has("build") ? block.text("build") : ""};
+          block.has("build") ? block.text("build") : "",
+          block.has("source") ? block.text("source") : ""};
 }
 
 Record decode_record(const Block& block, const std::shared_ptr<const void>& owner) {
@@ -114,7 +115,11 @@ Record decode_record(const Block& block, const std::shared_ptr<const void>& owne
                                 .noise = read_floats(block.floats(keys::kNoise, 2))},
                 .actions = read_floats(block.floats("actions", 2)),
                 .chunk = block.floats("actions", 2).shape[0],
-                .batch = block.natural("batch", 1)};
+                .batch = block.natural("batch", 1),
+                .name = block.has("name") ? block.text("name") : ""};
+  for (const char* key : {"episode", "frame"}) {
+    if (block.has(key)) record.place.emplace_back(key, block.natural(key));
+  }
   if (block.floats(keys::kNoise, 2).shape[0] != record.chunk) throw Block::malformed(keys::kNoise);
   for (const Field& field : block.message().fields()) {
     if (!field.key.starts_with(kImages)) continue;
@@ -255,6 +260,7 @@ void for_each_record(const std::vector<fs::path>& files, const Log& log, const R
       try {
         visit(name, reader.run(), *record);
       } catch (const Error& error) {
+        if (!record->name.empty()) throw Error("{} of {}: {}", record->name, reader.run().source, error.what());
         throw Error("record {}, served by {}: {}", name, reader.run().model, error.what());
       }
     }

@@ -22,6 +22,7 @@ struct RecordedRun {
   int64_t max_batch = 1;
   std::string calibration;  // Its digest, if there was one.
   std::string build;        // A digest of all else that decides an answer's bits. Empty if that is not known.
+  std::string source;       // The name of the data that its records were copied from. A server writes none.
 };
 
 struct Record {
@@ -32,6 +33,9 @@ struct Record {
   std::vector<float> actions;  // [chunk, action_width] in robot units.
   int64_t chunk = 0;
   int64_t batch = 1;  // How many requests shared its launch.
+  // Of a copied record: what its source calls it, and its episode and frame if that is a data set.
+  std::string name;
+  std::vector<std::pair<std::string, int64_t>> place;
 
   [[nodiscard]] int64_t action_width() const { return std::ssize(actions) / chunk; }
 };
