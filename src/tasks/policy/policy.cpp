@@ -35,14 +35,19 @@ void check_vocabulary(const Processor& processor, int64_t vocabulary) {
 
 PolicyModel::PolicyModel(PolicySpec spec, const Options& options) : Model(options), spec_(std::move(spec)) {
   if (!spec_.weights.empty()) choose_tokenizer(spec_, options.text(policy::kTokenizer));
-  ChunkingSettings& chunking = spec_.chunking;
-  const auto mode = options.choice<ChunkingSettings::Mode>(kRtcMode);
+  set_chunking(spec_.chunking);
+}
+
+void PolicyModel::set_chunking(ChunkingSettings chunking) {
+  const auto mode = options_.choice<ChunkingSettings::Mode>(kRtcMode);
   if (mode == ChunkingSettings::Mode::trained && spec_.trained_delay == 0) {
     throw Error("rtc_mode is 'trained'; expected guided: the policy was not trained with an rtc_training_max_delay");
   }
   chunking.mode = mode.value_or(chunking.mode);
-  chunking.schedule = options.choice<ChunkingSettings::Schedule>(kRtcSchedule).value_or(chunking.schedule);
-  chunking.max_guidance = static_cast<float>(options.number(kRtcMaxGuidance).value_or(chunking.max_guidance));
+  chunking.schedule = options_.choice<ChunkingSettings::Schedule>(kRtcSchedule).value_or(chunking.schedule);
+  chunking.max_guidance = static_cast<float>(options_.number(kRtcMaxGuidance).value_or(chunking.max_guidance));
+  spec_.chunking = chunking;
+  processor_.reset();
 }
 
 Result PolicyModel::run(Fields request, Runner& runner) {

@@ -56,6 +56,8 @@ class PolicyModel : public Model {
   Samples samples(const std::filesystem::path& data, const Reporter& reporter) final;
 
   [[nodiscard]] const PolicySpec& spec() const { return spec_; }
+  // In place of the checkpoint's, except where an option says otherwise. Call it while nothing uses `processor()`.
+  void set_chunking(ChunkingSettings chunking);
   // These two read their files on the first call, so that what needs neither works without them.
   Processor& processor();
   const Network& network();
