@@ -1,12 +1,15 @@
 """Tests with the real LeRobot, Ray, PyTorch and Orbax. `make test-integrations` gives them an environment."""
 
 import os
+import sys
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 
 import tachy
+from lerobot_runs import write_run
 
 # The libraries read these as they are imported. No test may leave this machine.
 os.environ |= {
@@ -35,3 +38,73 @@ def local_ray(tmp_path_factory):
         ray.init(address="local", num_cpus=2, num_gpus=0, include_dashboard=False, object_store_memory=2**28)
         yield home
         ray.shutdown()
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Gives a run of `lerobot-train`, with joints that are named as `lerobot-rollout` needs."""
+    from rig import JOINTS
+
+    def write(name):
+        folder = write_run(name, tmp_path / "runs")
+        with folder.json() as config:
+            config["action_feature_names"] = JOINTS
+        with folder.step("relative_actions_processor") as step:
+            step["config"]["action_names"] = JOINTS
+        return folder
+
+    return write
+
+
+@pytest.fixture
+def trained(run):
+    return run("pi05")
+
+
+@pytest.fixture(params=["pi05", "relative"])
+def model(request, run):
+    """With either kind of actions, and as if trained for real-time chunking."""
+    folder = run(request.param)
+    with folder.json() as config:
+        config["rtc_training_max_delay"] = 20
+    return folder.path
+
+
+@pytest.fixture
+def swapped(run):
+    return run("swapped").path
+
+
+@pytest.fixture
+def command(monkeypatch):
+    """Runs one of LeRobot's commands, and returns the actions that it sent."""
+    from rig import BENCH
+
+    def execute(script, *flags):
+        monkeypatch.setattr(sys, "argv", ["lerobot", *flags])
+        BENCH.sent.clear()
+        script.main()
+        return np.array(BENCH.sent)
+
+    return execute
+
+
+@pytest.fixture
+def rollout(command, tmp_path, monkeypatch):
+    """The operator interrupts it once `until` holds."""
+    from lerobot.scripts import lerobot_rollout
+
+    from rig import BENCH, TASK
+
+    monkeypatch.setattr("signal.signal", lambda *_: None)  # The command would keep pytest's Ctrl-C.
+
+    def execute(*flags, until):
+        def interrupt():
+            if until(len(BENCH.sent)):
+                raise KeyboardInterrupt
+
+        monkeypatch.setattr(BENCH, "after_action", interrupt)
+        robot = ["--robot.type=arm", f"--robot.calibration_dir={tmp_path}", "--return_to_initial_position=false"]
+        return command(lerobot_rollout, *robot, f"--task={TASK}", "--play_sounds=false", "--duration=600", *flags)
+
+    return execute

@@ -6,10 +6,12 @@ Importing this also gives LeRobot's own policies the small sizes of those.
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+import draccus
 import gymnasium
 import numpy as np
 import torch
 from lerobot.envs import EnvConfig
+from lerobot.remote_inference import ServerConfig, load_deployment
 from lerobot.robots import Robot, RobotConfig
 
 from lerobot_small import shrink
@@ -21,6 +23,10 @@ CAMERAS, FRAME = ("base_0_rgb", "left_wrist_0_rgb", "right_wrist_0_rgb"), (12, 1
 JOINTS = [f"{joint}.pos" for joint in ("x", "y", "z", "roll", "pitch", "yaw", "gripper")]
 SENSORS = [*JOINTS, "force.pos"]
 STATE = [0.08, -0.19, 0.41, 1.93, 1.72, -0.83, 0.009, -0.007]  # The middle of the training data.
+BASE, LEFT, RIGHT = (f"observation.images.{name}" for name in CAMERAS)
+SWAP = {BASE: LEFT, LEFT: BASE}
+DISCOVER = "--policy.discover_packages_path=tachy.lerobot"
+PATIENT = [f"--inference.{limit}_s=600" for limit in ("max_observation_age", "action_timeout", "startup_timeout")]
 
 
 @dataclass
@@ -112,3 +118,33 @@ class Arm(Robot):
         BENCH.sent.append([action[joint] for joint in JOINTS])
         BENCH.after_action()
         return action
+
+
+def deployment(path, mode):
+    """The settings of `lerobot-policy-server`."""
+    state, action = (
+        {"shape": [len(names)], "dtype": "float32", "names": names, "semantics": "metres"}
+        for names in (SENSORS, JOINTS)
+    )
+    frame = {"shape": list(FRAME), "dtype": "uint8", "kind": "rgb", "semantics": "rgb"}
+    guidance = {"prefix_attention_schedule": "EXP", "max_guidance_weight": 5, "execution_horizon": 24}
+    return {
+        "deployment": "blocks",
+        "semantics": "arm",
+        "model": {"repo_or_path": str(path), "device": "cpu"},
+        "execution": {
+            "supported_modes": ["chunk", f"rtc_{mode}"],
+            "rtc": {"mode": mode, **guidance},
+            "action_fps": 10,
+            "action_deadline_s": 600,
+            "idle_timeout_s": 600,
+            "warmup_calls": 1,
+        },
+        "features": [{"name": "observation.state", **state}, *({"name": key, **frame} for key in (BASE, LEFT, RIGHT))],
+        "action_feature": {"name": "action", **action},
+        "zenoh": {"listen_endpoints": ["tcp/127.0.0.1:0"]},
+    }
+
+
+def deploy(path, mode="guided"):
+    return load_deployment(draccus.decode(ServerConfig, deployment(path, mode)))
