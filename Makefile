@@ -4,7 +4,7 @@
 # make test-integrations  the tests with the real LeRobot, Ray and Orbax; it needs micromamba, mamba or conda
 # make bundle             build/bundle, a folder that runs on other Linux machines
 # make wheel              build/dist/*.whl, which carries its shared libraries
-# make test-wheel         install that wheel, and the last commit through git, and use both; it needs conda too
+# make test-wheel         install that wheel, the last commit through git and the client alone, and use each; it needs conda too
 # make arm-wheel          a wheel for Jetson and other 64-bit Arm machines, cross-compiled on Debian 12
 # make test-arm-wheel     run the demo and the parity cases from that wheel, under QEMU
 # make reliability        fuzzers, sanitizers and a server under load

@@ -5,7 +5,7 @@ import signal
 import sys
 
 from ._errors import Error
-from ._locate import PROGRAM, locate
+from ._locate import PROGRAM, locate, require_engine
 
 # Every other flag takes a value.
 SWITCHES = {
@@ -39,6 +39,7 @@ def model_index(arguments: list[str]) -> int | None:
 def main() -> None:
     arguments = sys.argv[1:]
     try:
+        require_engine()
         if (index := model_index(arguments)) is not None:
             arguments[index] = locate(arguments[index])
     except Error as error:

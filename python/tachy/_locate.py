@@ -18,8 +18,17 @@ NOT_NEEDED = ["training_state/*", "train_state/*", "checkpoints/*", "optimizer.p
 NOT_NEEDED += ["flux*.safetensors", "ae.safetensors"]  # FLUX again, for Black Forest Labs' own code.
 
 
+def require_engine() -> None:
+    if not PROGRAM.parent.is_dir():
+        raise Error(
+            "this installation of tachy is the client alone, without the engine that runs models. Reach a server with "
+            "tachy.connect or --policy.model=ws://HOST:PORT, or install tachy on Linux without wheel.cmake=false"
+        )
+
+
 def locate(model: str | os.PathLike[str]) -> str:
     """A folder for the engine; or else `model` as it is, for the engine to find in the hub's cache or to refuse."""
+    require_engine()  # Before gigabytes are downloaded.
     folder = os.path.expanduser(model)  # noqa: PTH111 (Path would drop the "./" that rules out a hub id.)
     if isinstance(model, str):
         folder = download(folder)

@@ -1,6 +1,5 @@
 """Convert an openpi Orbax checkpoint, once, into a folder that the engine reads. Needs the `orbax` extra."""
 
-import fcntl
 import hashlib
 import json
 import os
@@ -42,6 +41,8 @@ def convert(folder: Path, *, lora_scales: tuple[float, float] | None = None) -> 
     A checkpoint does not record the `alpha / rank` of its attention's LoRA. `lora_scales` gives the language model's
     and the expert's; without it, the ranks must be openpi's own.
     """
+    import fcntl  # Windows lacks it, and imports this module with the client.
+
     params = _params_of(Path(folder).resolve())  # If `params` is a link, the assets are still those beside it.
     if not (params / "_METADATA").is_file():
         raise _BadCheckpoint(f"{folder} has no params/_METADATA; expected an openpi checkpoint saved by Orbax")
