@@ -30,6 +30,7 @@ struct ChunkingSettings {
 };
 
 inline constexpr std::array<std::string_view, 2> kChunkingModes{"guided", "trained"};
+inline constexpr std::array<std::string_view, 4> kSchedules{"linear", "exp", "ones", "zeros"};
 inline constexpr std::array<std::string_view, 4> kLerobotSchedules{"LINEAR", "EXP", "ONES", "ZEROS"};
 
 // How strongly guidance draws each row below the horizon: fully during the delay, then as the schedule says.

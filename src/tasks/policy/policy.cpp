@@ -12,7 +12,6 @@
 namespace tachy {
 namespace {
 
-constexpr std::array<std::string_view, 4> kSchedules{"linear", "exp", "ones", "zeros"};
 constexpr auto kRtcMode = Option::choice("rtc_mode", "Real-time chunking (default: the policy's)", kChunkingModes);
 constexpr auto kRtcSchedule = Option::choice("rtc_schedule", "How real-time chunking's guidance fades", kSchedules);
 constexpr auto kRtcMaxGuidance = Option::number("rtc_max_guidance", "The largest gain of that guidance", 1e-30, 1e30);
