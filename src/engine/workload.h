@@ -45,6 +45,8 @@ struct Sample {
   std::function<NamedImages()> images;
   // Its place as numbers, for programs, such as {{"episode", 2}, {"frame", 40}}.
   std::vector<std::pair<std::string, int64_t>> place;
+  // Of a sample that is not kept in memory: reads it ahead of `run`, which can then be timed.
+  std::function<void()> fetch = [] {};
 };
 
 struct Samples {

@@ -132,6 +132,7 @@ Answers Trial::answer_all(const std::string& task, Variation variation) {
   std::vector<double> times;
   for (size_t i = 0; i < size(); ++i) {
     progress_(task, static_cast<int64_t>(i), static_cast<int64_t>(size()));
+    samples_.cases[i].fetch();
     const auto start = Clock::now();
     answers.outputs.push_back(run(i, variation));
     times.push_back(ms_since(start));
