@@ -11,14 +11,14 @@ from wheels import ROOT
 
 from pi05 import score
 
-# What Python lacks on Windows.
+# What Python lacks on Windows. NumPy comes first, since it knows that this is Linux.
 NOT_UNIX = """
-import os, signal, sys
+import numpy, os, signal, sys
 sys.modules |= dict.fromkeys(["fcntl", "grp", "pwd", "resource", "termios"])
 del os.fork, os.getuid, os.uname, signal.SIGPIPE
 """
 DRIVE = """
-import json, pathlib, numpy, tachy
+import json, pathlib, tachy
 case = pathlib.Path(sys.argv[2])
 fields = json.loads((case / "case.json").read_bytes())
 observation = {key: (case / file).read_bytes() for key, file in fields["images"].items()}
@@ -68,7 +68,7 @@ def test_the_control_loop_gets_lerobots_actions_from_a_server(client, program, s
     assert score(np.load(client / "actions.npy"), np.load(case / "expected_small.npy")[:10])[1] <= 1e-4
 
 
-@pytest.mark.parametrize("call", ["load('demo')", "load_model('lab/model')", "check('demo')"])
+@pytest.mark.parametrize("call", ["load('demo')", "load_model('lab/model')", "check('demo', [])"])
 def test_python_says_that_the_engine_is_missing(client, call):
     last_line = run(client, "python", "-c", f"{NOT_UNIX}import tachy; tachy.{call}").stderr.splitlines()[-1]
     assert re.match(f"tachy.*Error: .*{MISSING}", last_line)
