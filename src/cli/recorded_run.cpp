@@ -8,10 +8,12 @@
 #include <algorithm>
 #include <array>
 #include <filesystem>
+#include <nlohmann/json.hpp>
 #include <set>
 
 #include "backends/cuda/cache.h"
 #include "io/file.h"
+#include "tasks/policy/metadata.h"
 
 namespace tachy::cli {
 namespace {
@@ -47,7 +49,24 @@ std::string build_digest() {
   return digest(fmt::format("{}", fmt::join(parts, ";")));
 }
 
+// What its clients are told, and the order of each camera's channels: all that an export needs in place of the model.
+std::string recorded_policy(const PolicySpec& spec) {
+  auto policy = nlohmann::json::parse(describe_policy(spec, "")).at("tachy");
+  for (size_t i = 0; i < spec.cameras.size(); ++i) policy["cameras"][i]["bgr"] = spec.cameras[i].bgr;
+  return policy.dump();
+}
+
 }  // namespace
+
+RecordedRun describe_run(const std::string& model, const PolicySpec& spec, const Options& given, const Runner& runner,
+                         int64_t max_batch) {
+  RecordedRun run = describe_run(model, runner, max_batch);
+  run.policy = recorded_policy(spec);
+  if (given.has({.name = "rtc_mode"})) run.rtc_mode = spec.chunking.mode;
+  if (given.has({.name = "rtc_schedule"})) run.rtc_schedule = spec.chunking.schedule;
+  if (given.has({.name = "rtc_max_guidance"})) run.rtc_max_guidance = spec.chunking.max_guidance;
+  return run;
+}
 
 RecordedRun describe_run(const std::string& model, const Runner& runner, int64_t max_batch) {
   const Engine& engine = runner.engine();

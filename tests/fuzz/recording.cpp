@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "fuzz/fuzz.h"
+#include "tasks/policy/recording/limit.h"
 
 namespace {
 
@@ -24,6 +25,10 @@ std::string with_checksums_mended(std::string file) {
 }  // namespace
 
 void tachy::fuzz::read(std::string_view input) {
-  RecordingReader reader(write(workspace() / "input.tachy", with_checksums_mended(std::string(input))));
-  while (const auto record = reader.next()) require(!encode_record(*record).empty());
+  if (const auto bytes = parse_size(input)) require(*bytes >= 0 && !size_text(*bytes).empty());
+  const auto file = write(workspace() / "input.tachy", with_checksums_mended(std::string(input)));
+  for_each_record({file}, Reporter().log, [](const std::string&, const RecordingReader& reader, const Record& record) {
+    RecordingReader again = reader;
+    require(!encode_head(again.run()).empty() && encode_record(record) == encode_record(again.next().value()));
+  });
 }

@@ -69,13 +69,14 @@ void run_demo(const Invocation& call) {
   const int64_t episodes = given.integer(kEpisodes).value_or(200);
   check_writable(*given.text(kOut));
   const std::optional<std::string> record = given.text(policy::kRecord);
-  if (record) prepare_recording_folder(*record);
+  const auto folder =
+      record ? std::make_shared<RecordingFolder>(*record, recording_limit(given), call.reporter.log) : nullptr;
   const auto model = find_source(given.text(kModel).value_or(demo_folder()), &policy::kTask).open_as<PolicyModel>({});
   model->processor().allow_every_risk();  // The robot is simulated, and the score shows any harm.
   Runner runner(call.engine(), call.reporter);
   Policy policy(*model, runner);
-  const RecordedRun run = describe_run(given.text(kModel).value_or(kDemo), runner, 1);
-  const auto recorder = record ? std::make_unique<Recorder>(*record, run) : nullptr;
+  const RecordedRun run = describe_run(given.text(kModel).value_or(kDemo), model->spec(), given, runner, 1);
+  const auto recorder = folder ? std::make_unique<Recorder>(folder, run) : nullptr;
   const PolicySpec& spec = model->spec();
 
   Score score;
@@ -112,7 +113,7 @@ void run_demo(const Invocation& call) {
 Command demo_command() {
   return {"demo", "Run a small trained policy on a simulated toy task", run_demo,
           OptionTable{kPrompt, kWrongPrompt, kEpisodes, kSeed, kOut, policy::kRecord, kModel, kJson} +
-              all_engine_options()};
+              recording_limit_options() + all_engine_options()};
 }
 
 }  // namespace tachy::cli

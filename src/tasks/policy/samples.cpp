@@ -31,10 +31,36 @@ NamedImages images_of(const Observation& observation, const PolicySpec& spec) {
   return images;
 }
 
-Sample sample_of(const std::string& name, const Record& record, PolicyModel& model) {
+// Only the sample that was last used is in memory.
+class LastSample {
+ public:
+  struct Loaded {
+    Observation given;
+    ActionRequest prepared;
+  };
+
+  const Loaded& load(const std::shared_ptr<const RecordingReader>& place, const Processor& processor) {
+    if (place == place_) return loaded_;
+    const Observation given = RecordingReader(*place).next().value().observation;
+    loaded_ = {given, processor.prepare(given)};
+    place_ = place;
+    return loaded_;
+  }
+
+ private:
+  std::shared_ptr<const RecordingReader> place_;
+  Loaded loaded_;
+};
+
+Sample sample_of(const std::string& name, const RecordingReader& reader, const Record& record, PolicyModel& model,
+                 const std::shared_ptr<LastSample>& last) {
   const Processor& processor = model.processor();
-  const auto run = [&model, &processor, given = record.observation, prepared = processor.prepare(record.observation)](
-                       Runner& runner, const Variation& variation) {
+  std::ignore = processor.prepare(record.observation);  // A bad record is refused before any weight loads.
+  const auto fetch = [&processor, last, place = std::make_shared<const RecordingReader>(reader)]() -> const auto& {
+    return last->load(place, processor);
+  };
+  const auto run = [&model, &processor, fetch](Runner& runner, const Variation& variation) {
+    const auto& [given, prepared] = fetch();
     ActionRequest request = prepared;
     if (variation.seed) request.noise = seeded_noise(*variation.seed, std::ssize(request.noise));
     const std::vector<float> actions = model.load(model.every_request(), runner).answer(request, runner).actions;
@@ -46,13 +72,14 @@ Sample sample_of(const std::string& name, const Record& record, PolicyModel& mod
     for (size_t at = 0; at < ours.size(); ++at) own.normalized[at] += theirs[at] - ours[at];
     return Output{own.normalized, actions};
   };
-  const auto images = [&processor, given = record.observation] { return images_of(given, processor.spec()); };
+  const auto images = [&processor, fetch] { return images_of(fetch().given, processor.spec()); };
   return {record.name.empty() ? "record " + name : record.name,
           run,
           record.observation.prompt,
           recorded,
           images,
-          record.place};
+          record.place,
+          fetch};
 }
 
 }  // namespace
@@ -64,27 +91,41 @@ Samples PolicyModel::samples(const std::filesystem::path& data, const Reporter& 
         "with its `check` extra where LeRobot is installed, and run the command there",
         data.string());
   }
-  processor().allow_every_risk();
-  reporter.log("using", summary_of(spec_));
   const std::vector<std::filesystem::path> files = run_files(data);
   size_t total = 0;
-  for (const std::filesystem::path& file : files) {
-    for (RecordingReader reader(file); reader.next();) ++total;
-  }
+  // All samples run in one plan, which has the settings of the first that continues a chunk.
+  std::optional<RecordedRun> continued;
+  for_each_record(files, Reporter().log,
+                  [&](const std::string& /*name*/, const RecordingReader& reader, const Record& record) {
+                    ++total;
+                    if (!continued && record.observation.continuation) continued = reader.run();
+                  });
+  const ChunkingSettings own = spec_.chunking;
+  if (continued) set_chunking(continued->chunking(own));
+  processor().allow_every_risk();
+  reporter.log("using", summary_of(spec_));
   const std::vector<size_t> chosen = spread(sample_count(kUsualRecords), total);
   Samples samples{.joints = spec_.action_width, .has_noise = true, .probes = kUsualProbes};
+  const auto last = std::make_shared<LastSample>();
   size_t index = 0;
-  for_each_record(files, reporter.log, [&](const std::string& name, const RecordedRun& run, const Record& record) {
-    if (!std::ranges::binary_search(chosen, index++)) return;
-    if (files.size() == 1) samples.source = run.source;
-    samples.cases.push_back(sample_of(name, record, *this));
-    if (record.action_width() != spec_.action_width || record.chunk != spec_.settings.chunk ||
-        !all_finite(record.actions)) {
-      throw Error("its actions are not [{}, {}] finite numbers, as this policy's are", spec_.settings.chunk,
-                  spec_.action_width);
-    }
-    reporter.log_all("warning", processor().warnings(record.observation));
-  });
+  for_each_record(files, reporter.log,
+                  [&](const std::string& name, const RecordingReader& reader, const Record& record) {
+                    if (!std::ranges::binary_search(chosen, index++)) return;
+                    const RecordedRun& run = reader.run();
+                    if (files.size() == 1) samples.source = run.source;
+                    samples.cases.push_back(sample_of(name, reader, record, *this, last));
+                    const std::string served = chunking_flags(run.chunking(own));
+                    if (record.observation.continuation && served != chunking_flags(spec_.chunking)) {
+                      reporter.log("warning", fmt::format("some records were served with {}, and are run with {}",
+                                                          served, chunking_flags(spec_.chunking)));
+                    }
+                    if (record.action_width() != spec_.action_width || record.chunk != spec_.settings.chunk ||
+                        !all_finite(record.actions)) {
+                      throw Error("its actions are not [{}, {}] finite numbers, as this policy's are",
+                                  spec_.settings.chunk, spec_.action_width);
+                    }
+                    reporter.log_all("warning", processor().warnings(record.observation));
+                  });
   samples.blueprint = blueprint();
   return samples;
 }

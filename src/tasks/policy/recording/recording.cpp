@@ -1,13 +1,19 @@
 #include "tasks/policy/recording/recording.h"
 
+#include <fcntl.h>
+#include <unistd.h>
 #include <xxhash.h>
 
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 #include <cstring>
+#include <map>
 
 #include "core/error.h"
 #include "engine/request/message.h"
+#include "io/file.h"
+#include "tasks/policy/recording/limit.h"
 #include "tasks/policy/request.h"
 
 namespace tachy {
@@ -20,6 +26,7 @@ constexpr std::string_view kMagic = "tachy recording, version ";
 constexpr std::string_view kVersion = "1\n";
 constexpr std::string_view kExtension = ".tachy";
 constexpr std::string_view kImages = "images/";
+constexpr std::array<std::string_view, 4> kScheduleNames{"linear", "exp", "ones", "zeros"};
 
 // It stands before each msgpack map.
 struct BlockHeader {
@@ -51,6 +58,16 @@ class Block {
   [[nodiscard]] bool has(std::string_view key) const { return find(key) != nullptr; }
 
   [[nodiscard]] std::string text(std::string_view key) const { return std::string(get<std::string_view>(key)); }
+
+  [[nodiscard]] std::string text_or_empty(std::string_view key) const { return has(key) ? text(key) : ""; }
+
+  template <class Enumeration>
+  [[nodiscard]] std::optional<Enumeration> choice(std::string_view key, std::span<const std::string_view> names) const {
+    if (!has(key)) return std::nullopt;
+    const auto found = std::ranges::find(names, get<std::string_view>(key));
+    if (found == names.end()) throw malformed(key);
+    return static_cast<Enumeration>(found - names.begin());
+  }
 
   [[nodiscard]] int64_t natural(std::string_view key, int64_t lowest = 0, int64_t highest = INT64_MAX) const {
     const auto value = static_cast<int64_t>(*read_natural(array(key, Kind::natural, 8, 0)));
@@ -95,15 +112,25 @@ class Block {
 };
 
 RecordedRun decode_run(const Block& block) {
-  return {block.text("version"),
-          block.text("model"),
-          block.text("device"),
-          block.text("precision"),
-          block.text("kernels"),
-          block.natural("max_batch", 1, kMaxBatch),
-          block.has("calibration") ? block.text("calibration") : "",
-          block.has("build") ? block.text("build") : "",
-          block.has("source") ? block.text("source") : ""};
+  RecordedRun run{.version = block.text("version"),
+                  .model = block.text("model"),
+                  .device = block.text("device"),
+                  .precision = block.text("precision"),
+                  .kernels = block.text("kernels"),
+                  .max_batch = block.natural("max_batch", 1, kMaxBatch),
+                  .calibration = block.text_or_empty("calibration"),
+                  .build = block.text_or_empty("build"),
+                  .source = block.text_or_empty("source"),
+                  .recording = block.text_or_empty("recording"),
+                  .policy = block.text_or_empty("policy"),
+                  .rtc_mode = block.choice<ChunkingSettings::Mode>("rtc_mode", kChunkingModes),
+                  .rtc_schedule = block.choice<ChunkingSettings::Schedule>("rtc_schedule", kScheduleNames)};
+  if (block.has("rtc_max_guidance")) {
+    run.rtc_max_guidance = read_floats(block.floats("rtc_max_guidance", 0)).front();
+    if (!std::isfinite(*run.rtc_max_guidance) || *run.rtc_max_guidance <= 0) throw Block::malformed("rtc_max_guidance");
+  }
+  if (block.has("stopped_at")) run.stopped_at = block.natural("stopped_at");
+  return run;
 }
 
 Record decode_record(const Block& block, const std::shared_ptr<const void>& owner) {
@@ -116,7 +143,8 @@ Record decode_record(const Block& block, const std::shared_ptr<const void>& owne
                 .actions = read_floats(block.floats("actions", 2)),
                 .chunk = block.floats("actions", 2).shape[0],
                 .batch = block.natural("batch", 1),
-                .name = block.has("name") ? block.text("name") : ""};
+                .name = block.text_or_empty("name"),
+                .number = block.has("number") ? block.natural("number") : 0};
   for (const char* key : {"episode", "frame"}) {
     if (block.has(key)) record.place.emplace_back(key, block.natural(key));
   }
@@ -135,11 +163,47 @@ Record decode_record(const Block& block, const std::shared_ptr<const void>& owne
   return record;
 }
 
+// What some files hold of one server's answers.
+struct Coverage {
+  fs::path first_file;
+  int64_t records = 0;
+  int64_t last_number = 0;
+  std::optional<int64_t> stopped_at;
+
+  void warn_of_gaps(const Log& log) const {
+    if (records < last_number) {
+      log("warning", fmt::format("the recording in {} lacks {} of its server's first {} answers: the size limit has "
+                                 "removed them, or they are in other files",
+                                 first_file.string(), last_number - records, last_number));
+    }
+    if (stopped_at) {
+      log("warning", fmt::format("the recording in {} stopped at its limit of {}, and lacks all later answers",
+                                 first_file.string(), size_text(*stopped_at)));
+    }
+  }
+};
+
 }  // namespace
 
+ChunkingSettings RecordedRun::chunking(const ChunkingSettings& own) const {
+  return {rtc_mode.value_or(own.mode), rtc_schedule.value_or(own.schedule), own.horizon,
+          rtc_max_guidance.value_or(own.max_guidance)};
+}
+
+std::string chunking_flags(const ChunkingSettings& chunking) {
+  return fmt::format("--rtc-mode {} --rtc-schedule {} --rtc-max-guidance {}",
+                     kChunkingModes.at(static_cast<size_t>(chunking.mode)),
+                     kScheduleNames.at(static_cast<size_t>(chunking.schedule)), chunking.max_guidance);
+}
+
 std::string encode_head(const RecordedRun& run) {
+  std::vector<std::pair<std::string_view, std::string_view>> texts{
+      {"calibration", run.calibration}, {"build", run.build}, {"recording", run.recording}, {"policy", run.policy}};
+  std::erase_if(texts, [](const auto& entry) { return entry.second.empty(); });
+  if (run.rtc_mode) texts.emplace_back("rtc_mode", kChunkingModes.at(static_cast<size_t>(*run.rtc_mode)));
+  if (run.rtc_schedule) texts.emplace_back("rtc_schedule", kScheduleNames.at(static_cast<size_t>(*run.rtc_schedule)));
   wire::MessageWriter writer = start_block();
-  writer.map(6 + !run.calibration.empty() + !run.build.empty())
+  writer.map(6 + texts.size() + run.rtc_max_guidance.has_value() + run.stopped_at.has_value())
       .text("version")
       .text(run.version)
       .text("model")
@@ -152,8 +216,9 @@ std::string encode_head(const RecordedRun& run) {
       .text(run.kernels)
       .text("max_batch")
       .integer(run.max_batch);
-  if (!run.calibration.empty()) writer.text("calibration").text(run.calibration);
-  if (!run.build.empty()) writer.text("build").text(run.build);
+  for (const auto& [key, text] : texts) writer.text(key).text(text);
+  if (run.rtc_max_guidance) writer.text("rtc_max_guidance").array(std::span(&*run.rtc_max_guidance, 1), {});
+  if (run.stopped_at) writer.text("stopped_at").integer(*run.stopped_at);
   return fmt::format("{}{}{}", kMagic, kVersion, finish_block(writer));
 }
 
@@ -161,7 +226,8 @@ std::string encode_record(const Record& record) {
   const Observation& observation = record.observation;
   const auto& continuation = observation.continuation;
   wire::MessageWriter writer = start_block();
-  writer.map(9 + (continuation ? 2 + continuation->horizon.has_value() : 0));
+  writer.map(9 + (record.number > 0) + (continuation ? 2 + continuation->horizon.has_value() : 0));
+  if (record.number > 0) writer.text("number").integer(record.number);
   writer.text("time_ns").integer(record.time_ns).text("connection").integer(record.connection);
   writer.text(wire::kRequestId).binary(record.request_id).text("batch").integer(record.batch);
   writer.text("images").map(observation.images.size());
@@ -205,70 +271,115 @@ std::vector<fs::path> run_files(const fs::path& path) {
   return files;
 }
 
-RecordingReader::RecordingReader(fs::path path)
-    : path_(std::move(path)), file_(io::map_file(path_)), rest_(file_.bytes()) {
-  if (!rest_.starts_with(kMagic)) {
-    throw Error("{} is not a recording; expected a file that `tachy serve --record` wrote", path_.string());
+// It is read and not mapped, since the pages of a mapping stay in the process's memory.
+struct RecordingReader::File {
+  // Mapping it touches no page but the first, and makes the checks that every input gets.
+  explicit File(const fs::path& name)
+      : path(name), size(io::map_file(name).size), descriptor(open(name.c_str(), O_RDONLY | O_CLOEXEC)) {
+    if (descriptor < 0) throw Error("cannot read {}: {}", path.string(), std::strerror(errno));
   }
-  rest_.remove_prefix(kMagic.size());
-  if (!rest_.starts_with(kVersion)) {
+  File(const File&) = delete;
+  File& operator=(const File&) = delete;
+  ~File() { close(descriptor); }
+
+  // Fewer bytes at the end of the file.
+  [[nodiscard]] std::string read(uint64_t offset, uint64_t count) const {
+    std::string bytes(std::min(count, size - offset), '\0');
+    for (size_t done = 0; done < bytes.size();) {
+      const ssize_t got = pread(descriptor, &bytes[done], bytes.size() - done, static_cast<off_t>(offset + done));
+      if (got <= 0) throw Error("{}", got < 0 ? std::strerror(errno) : "the file has shrunk since it was opened");
+      done += got;
+    }
+    return bytes;
+  }
+
+  fs::path path;
+  uint64_t size;
+  int descriptor;
+  RecordedRun run;
+};
+
+RecordingReader::RecordingReader(const fs::path& path)
+    : file_(std::make_shared<File>(path)), offset_(kMagic.size() + kVersion.size()) {
+  const std::string first_line = file_->read(0, offset_);
+  if (!first_line.starts_with(kMagic)) {
+    throw Error("{} is not a recording; expected a file that `tachy serve --record` wrote", path.string());
+  }
+  if (first_line.substr(kMagic.size()) != kVersion) {
     throw Error("{} has another format than version 1; read it with the release that wrote it, or a later one",
-                path_.string());
+                path.string());
   }
-  rest_.remove_prefix(kVersion.size());
   try {
     const auto head = next_block();
     if (!head) throw Error("it ends early");
-    run_ = decode_run(Block(*head));
+    file_->run = decode_run(Block(*head));
   } catch (const Error& error) {
-    throw Error("{} is damaged in its head ({}); copy it again", path_.string(), error.what());
+    throw Error("{} is damaged in its head ({}); copy it again", path.string(), error.what());
   }
 }
 
+const RecordedRun& RecordingReader::run() const { return file_->run; }
+
+bool RecordingReader::cut_short() const { return offset_ < file_->size; }
+
 std::optional<Record> RecordingReader::next() {
-  const size_t offset = file_.size - rest_.size();
+  const uint64_t offset = offset_;
   try {
-    const auto block = next_block();
+    auto block = next_block();
     if (!block) return std::nullopt;
-    return decode_record(Block(*block), file_.data);
+    const auto bytes = std::make_shared<const std::string>(*std::move(block));
+    return decode_record(Block(*bytes), bytes);
   } catch (const Error& error) {
     throw Error(
         "{0} is damaged in the record at byte {1} ({2}); copy it again, or keep what comes before with "
         "`truncate --size {1}`",
-        path_.string(), offset, error.what());
+        file_->path.string(), offset, error.what());
   }
 }
 
-std::optional<std::string_view> RecordingReader::next_block() {
+std::optional<std::string> RecordingReader::next_block() {
   BlockHeader header{};
-  if (rest_.size() < sizeof header) return std::nullopt;
-  std::memcpy(&header, rest_.data(), sizeof header);
+  const uint64_t start = offset_ + sizeof header;
+  if (start > file_->size) return std::nullopt;
+  std::memcpy(&header, file_->read(offset_, sizeof header).data(), sizeof header);
   if (header.size != ~header.inverted_size) throw Error("its size is garbled");
-  if (header.size > rest_.size() - sizeof header) return std::nullopt;
-  const std::string_view block = rest_.substr(sizeof header, header.size);
+  if (header.size > file_->size - start) return std::nullopt;
+  std::string block = file_->read(start, header.size);
   if (XXH3_64bits(block.data(), block.size()) != header.hash) throw Error("its checksum differs");
-  rest_.remove_prefix(sizeof header + block.size());
+  offset_ = start + header.size;
   return block;
 }
 
 void for_each_record(const std::vector<fs::path>& files, const Log& log, const RecordVisitor& visit) {
   int64_t total = 0;
+  std::map<std::string, Coverage> recordings;
   for (const fs::path& file : files) {
+    // A server that rotates may have deleted it since the folder was listed.
+    if (files.size() > 1 && !fs::exists(fs::symlink_status(file))) continue;
     RecordingReader reader(file);
-    for (int64_t number = 1; const auto record = reader.next(); ++number, ++total) {
-      const std::string name = fmt::format("{}/{:06}", file.stem().string(), number);
+    const RecordedRun& run = reader.run();
+    Coverage& coverage = recordings.try_emplace(run.recording, Coverage{file}).first->second;
+    if (run.stopped_at) coverage.stopped_at = run.stopped_at;
+    int64_t place = 0;
+    for (RecordingReader before = reader; const auto record = reader.next(); before = reader) {
+      const std::string name = fmt::format("{}/{:06}", file.stem().string(), ++place);
       try {
-        visit(name, reader.run(), *record);
+        visit(name, before, *record);
       } catch (const Error& error) {
-        if (!record->name.empty()) throw Error("{} of {}: {}", record->name, reader.run().source, error.what());
-        throw Error("record {}, served by {}: {}", name, reader.run().model, error.what());
+        if (!record->name.empty()) throw Error("{} of {}: {}", record->name, run.source, error.what());
+        throw Error("record {}, served by {}: {}", name, run.model, error.what());
       }
+      if (!run.recording.empty()) coverage.last_number = std::max(coverage.last_number, record->number);
     }
+    coverage.records += place;
+    total += place;
     if (reader.cut_short()) {
       log("warning", fmt::format("{} ends in an unfinished record, which is left out", file.string()));
     }
   }
-  if (total == 0) throw Error("the recording holds no record; its server answered no request");
+  for (const auto& [id, coverage] : recordings) coverage.warn_of_gaps(log);
+  if (total == 0)
+    throw Error("the recording holds no record; its server answered no request, or its limit left room for none");
 }
 
 }  // namespace tachy

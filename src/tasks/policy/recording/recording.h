@@ -3,11 +3,11 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "io/file.h"
 #include "tasks/policy/processing/processor.h"
 
 namespace tachy {
@@ -23,6 +23,16 @@ struct RecordedRun {
   std::string calibration;  // Its digest, if there was one.
   std::string build;        // A digest of all else that decides an answer's bits. Empty if that is not known.
   std::string source;       // The name of the data that its records were copied from. A server writes none.
+  std::string recording;    // The same in all files that one server wrote, until it ended.
+  std::string policy;       // JSON: its cameras, its joints and so on. Only Python reads it.
+  // The options that it was given, if any.
+  std::optional<ChunkingSettings::Mode> rtc_mode;
+  std::optional<ChunkingSettings::Schedule> rtc_schedule;
+  std::optional<float> rtc_max_guidance;
+  std::optional<int64_t> stopped_at;  // The limit in bytes, if all that the file does is to say so.
+
+  // The policy's `own` settings, with those options in their place.
+  [[nodiscard]] ChunkingSettings chunking(const ChunkingSettings& own) const;
 };
 
 struct Record {
@@ -36,9 +46,13 @@ struct Record {
   // Of a copied record: what its source calls it, and its episode and frame if that is a data set.
   std::string name;
   std::vector<std::pair<std::string, int64_t>> place;
+  int64_t number = 0;  // Its server's answers count from 1, whether or not they are kept. 0 if it is not known.
 
   [[nodiscard]] int64_t action_width() const { return std::ssize(actions) / chunk; }
 };
+
+// The flags that give these settings.
+std::string chunking_flags(const ChunkingSettings& chunking);
 
 // A file is its head, then any number of records.
 std::string encode_head(const RecordedRun& run);
@@ -50,29 +64,30 @@ std::filesystem::path run_file(const std::filesystem::path& folder, int64_t numb
 // The files of a folder, oldest first, or else the one file that `path` is. Throws if there is none.
 std::vector<std::filesystem::path> run_files(const std::filesystem::path& path);
 
-// Reads one run's file as it was when it was opened, so a server may still be writing it. Needs no policy.
+// Reads one run's file as it was when it was opened, so a server may still be writing it, or delete it. It takes memory
+// for one record, and needs no policy. A copy is cheap, and goes on from the same place.
 class RecordingReader {
  public:
-  explicit RecordingReader(std::filesystem::path path);
+  explicit RecordingReader(const std::filesystem::path& path);
 
-  [[nodiscard]] const RecordedRun& run() const { return run_; }
-  // Nothing at the end. A record's frames are not copied, and keep the file mapped. Throws if the record is damaged.
+  [[nodiscard]] const RecordedRun& run() const;
+  // Nothing at the end. Throws if the record is damaged.
   std::optional<Record> next();
   // After the end: whether the start of an unfinished record is left over, as when the server was killed.
-  [[nodiscard]] bool cut_short() const { return !rest_.empty(); }
+  [[nodiscard]] bool cut_short() const;
 
  private:
-  std::optional<std::string_view> next_block();
+  struct File;
 
-  std::filesystem::path path_;
-  io::MappedFile file_;
-  std::string_view rest_;
-  RecordedRun run_;
+  std::optional<std::string> next_block();
+
+  std::shared_ptr<File> file_;
+  uint64_t offset_ = 0;
 };
 
-// A record's name is its file's and its place there, such as "000001/000042".
-using RecordVisitor = std::function<void(const std::string& name, const RecordedRun& run, const Record& record)>;
-// An error of `visit` gets the record's name. Throws if there is no record.
+// A record's name is its file's and its place there, such as "000001/000042". The reader stands just before it.
+using RecordVisitor = std::function<void(const std::string& name, const RecordingReader& reader, const Record& record)>;
+// An error of `visit` gets the record's name. Warns of the answers that the files lack. Throws if there is no record.
 void for_each_record(const std::vector<std::filesystem::path>& files, const Log& log, const RecordVisitor& visit);
 
 // Writes an observation as the model gets it: each camera's scaled and padded image as N-KEY.png, numbered in the
