@@ -23,6 +23,7 @@ std::vector<Command> all_commands() {
   }
   commands.insert(commands.end(), {serve_command(),
                                    replay_command(),
+                                   export_command(),
                                    demo_command(),
                                    tools::inspect(),
                                    tools::plan(),

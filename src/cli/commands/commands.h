@@ -13,6 +13,7 @@ Command chat_command();
 
 Command serve_command();
 Command replay_command();
+Command export_command();
 Command demo_command();
 
 }  // namespace tachy::cli
