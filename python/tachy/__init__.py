@@ -8,6 +8,7 @@ from ._chat import Chat, Piece, Reply, load_chat
 from ._check import check
 from ._control import ControlLoop
 from ._errors import DeviceError, Error, LateError, PolicyWarning
+from ._export import export
 from ._local import load
 from ._model import Model, load_model
 from ._painter import Painter, load_painter
@@ -33,6 +34,7 @@ __all__ = [
     "check",
     "connect",
     "dequantize",
+    "export",
     "load",
     "load_chat",
     "load_model",

@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 
+from . import _export
 from ._errors import Error
 from ._locate import PROGRAM, locate, require_engine
 
@@ -15,6 +16,7 @@ SWITCHES = {
     "--continued",
     "--greedy",
     "--json",
+    "--lossless",
     "--no-api-key",
     "--no-dependent-launch",
     "--no-rules",
@@ -39,6 +41,9 @@ def model_index(arguments: list[str]) -> int | None:
 def main() -> None:
     arguments = sys.argv[1:]
     try:
+        if arguments[:1] == ["export"]:
+            _export.main(arguments[1:])
+            return
         require_engine()
         if (index := model_index(arguments)) is not None:
             arguments[index] = locate(arguments[index])
