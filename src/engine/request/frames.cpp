@@ -1,6 +1,8 @@
 #include "engine/request/frames.h"
 
 #include <algorithm>
+#include <bit>
+#include <cstring>
 
 #include "core/error.h"
 
@@ -16,6 +18,34 @@ uint8_t to_level(double value, const ElementType& type, Rounding rounding, const
   if (level > -0.5 && level < 255.5) return static_cast<uint8_t>(down ? level : level + 0.5);
   throw Error("{} holds {}; expected integers from 0 to 255 or floats from 0 to 1. Send the camera's uint8 frame", name,
               value);
+}
+
+// `to_level` for a row of float32 planes, which is how PyTorch holds frames, in a form that compiles to vector
+// instructions. `pixels` is scratch space for the row. Returns false if a value is out of range.
+bool convert_planes(const std::byte* row, int64_t plane_stride, Rounding rounding, std::span<uint32_t> pixels,
+                    uint8_t* rgb) {
+  const uint32_t up = rounding == Rounding::nearest ? 1 : 0;
+  const int64_t width = std::ssize(pixels);
+  uint32_t valid = 1;
+#pragma omp simd reduction(& : valid)
+  for (int64_t x = 0; x < width; ++x) {
+    uint32_t pixel = 0;
+#pragma GCC unroll 3
+    for (int64_t channel = 0; channel < 3; ++channel) {
+      float value = 0;
+      std::memcpy(&value, row + channel * plane_stride + x * 4, 4);
+      const float halves = 510 * value;  // Counting half levels makes the rounding exact.
+      const uint32_t in_range = static_cast<uint32_t>(halves > -1) & static_cast<uint32_t>(halves < 511);
+      const auto kept = std::bit_cast<float>(std::bit_cast<uint32_t>(halves) & -in_range);
+      valid &= in_range;
+      pixel |= (static_cast<int32_t>(kept) + up) / 2 << 8 * channel;
+    }
+    pixels[x] = pixel;
+  }
+  // Each pixel overwrites the spare byte of the one before it.
+  for (int64_t x = 0; x < width - 1; ++x) std::memcpy(rgb + 3 * x, &pixels[x], 4);
+  std::memcpy(rgb + 3 * (width - 1), &pixels.back(), 3);
+  return valid != 0;
 }
 
 }  // namespace
@@ -56,11 +86,15 @@ io::Image convert_frame(const ArrayView& frame, Rounding rounding, const std::st
   const int64_t width = frame.shape[1];
   const int64_t stride = frame.strides[1];
   const bool levels = frame.type.is_byte();
+  const bool planes = frame.type.is_real() && frame.type.size == 4 && !frame.type.swapped && stride == 4;
   io::Image image{frame.shape[0], width, std::vector<uint8_t>(element_count(frame.shape))};
   std::vector<double> row(levels ? 0 : width);
+  std::vector<uint32_t> pixels(planes ? width : 0);
   for (int64_t y = 0; y < image.height; ++y) {
+    const auto* start = static_cast<const std::byte*>(frame.data) + y * frame.strides[0];
+    if (planes && convert_planes(start, frame.strides[2], rounding, pixels, &image.rgb[y * width * 3])) continue;
     for (int64_t channel = 0; channel < 3; ++channel) {
-      const auto* from = static_cast<const std::byte*>(frame.data) + y * frame.strides[0] + channel * frame.strides[2];
+      const std::byte* from = start + channel * frame.strides[2];
       uint8_t* to = &image.rgb[y * width * 3 + channel];
       if (levels) {
         for (int64_t x = 0; x < width; ++x) to[3 * x] = static_cast<uint8_t>(from[x * stride]);
