@@ -31,12 +31,19 @@ TEST(Batching, KeepsCameraCountsApart) {
   EXPECT_EQ(form_batches(with_cameras({2, 1, 2, 3, 1}), 8), (Batches{{1, 4}, {0, 2}, {3}}));
 }
 
-TEST(Batching, ARequestPastItsShareOfThePixelsRunsAlone) {
+TEST(Batching, ARequestPastItsShareOfThePixelsLeavesTheBatch) {
   const std::vector<uint8_t> pixels(pixel_budget(1) / 8 + 1);
   std::vector<ActionRequest> requests = with_cameras({1, 1, 1});
   requests[0].frames[0].rgb = requests[2].frames[0].rgb = std::span(pixels).subspan(1);
   requests[1].frames[0].rgb = pixels;
   EXPECT_EQ(form_batches(requests, 8), (Batches{{1}, {0, 2}}));
+}
+
+TEST(Batching, LargeFramesShareSmallerLaunches) {
+  const std::vector<uint8_t> pixels(pixel_budget(1) / 3);
+  std::vector<ActionRequest> requests = with_cameras({1, 1, 1, 1, 1});
+  for (ActionRequest& request : requests) request.frames[0].rgb = pixels;
+  EXPECT_EQ(form_batches(requests, 8), (Batches{{0, 1}, {2, 3}, {4}}));
 }
 
 }  // namespace

@@ -16,7 +16,7 @@ std::vector<int64_t> batch_sizes(int64_t max_batch);
 int64_t pixel_budget(int64_t cameras);
 
 // Divides the requests, by index, into the largest batches of one camera count. No batch is padded to a larger size,
-// and a request with more than its share of the pixel budget is a batch by itself.
+// and no request gets more than an equal share of its batch's pixel budget.
 std::vector<std::vector<size_t>> form_batches(std::span<const ActionRequest> requests, int64_t max_batch);
 
 }  // namespace tachy
