@@ -75,8 +75,8 @@ typedef struct tachy_policy tachy_policy;
 
 // `model` is a checkpoint folder, "demo", or the id of a model in the hub's cache. `options` is NULL, or a list of
 // "name=value" that NULL ends: device, precision, override (any number, as "override=PATTERN=PRECISION"), calibration,
-// kernels, robot, tokenizer, rtc_mode, rtc_schedule, rtc_max_guidance, quiet. Unless "quiet=true", one line about the
-// policy goes to stderr, and so does each warning, once.
+// kernels, robot, tokenizer, rtc_mode, rtc_schedule, rtc_max_guidance, max_batch, quiet. Unless "quiet=true", one line
+// about the policy goes to stderr, and so does each warning, once.
 tachy_status tachy_policy_load(const char* model, const char* const* options, tachy_policy** policy);
 // Takes NULL too. No other call may be using the policy.
 void tachy_policy_free(tachy_policy* policy);
@@ -93,6 +93,11 @@ size_t tachy_policy_action_width(const tachy_policy* policy);
 // `capacity` is how many floats `actions` has room for.
 tachy_status tachy_policy_act(tachy_policy* policy, const tachy_field* fields, size_t field_count, float* actions,
                               size_t capacity);
+// The same for `rows` requests, in launches of up to the `max_batch` option, which is 1 by default. Their fields follow
+// one another, and `field_counts` says how many each has. Writes [rows, chunk size, action width]. If one request
+// fails, the call does, and its error names the row.
+tachy_status tachy_policy_act_batch(tachy_policy* policy, const tachy_field* fields, const size_t* field_counts,
+                                    size_t rows, float* actions, size_t capacity);
 
 // A language model with its tokenizer and chat template. Threads may share one; their requests take turns.
 typedef struct tachy_chat tachy_chat;

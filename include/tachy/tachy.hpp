@@ -244,6 +244,29 @@ class Policy {
     return actions;
   }
 
+  // As `tachy_policy_act_batch`. Each result has the warnings of the whole batch.
+  [[nodiscard]] std::vector<Actions> act_batch(const std::vector<Request>& requests) const {
+    if (requests.empty()) return {};
+    std::vector<tachy_field> fields;
+    std::vector<size_t> counts;
+    for (const Request& request : requests) {
+      const std::vector<tachy_field> own = request.fields();
+      fields.insert(fields.end(), own.begin(), own.end());
+      counts.push_back(own.size());
+    }
+    const size_t steps = tachy_policy_chunk_size(policy_.get());
+    const size_t width = tachy_policy_action_width(policy_.get());
+    std::vector<float> values(requests.size() * steps * width);
+    detail::check(tachy_policy_act_batch(policy_.get(), fields.data(), counts.data(), counts.size(), values.data(),
+                                         values.size()));
+    std::vector<Actions> results(requests.size(), {steps, width, {}, detail::texts(tachy_last_warnings())});
+    for (size_t row = 0; row < results.size(); ++row) {
+      const float* first = &values[row * steps * width];
+      results[row].values.assign(first, first + steps * width);
+    }
+    return results;
+  }
+
   // A JSON object that describes the expected request.
   [[nodiscard]] std::string metadata() const { return tachy_policy_metadata(policy_.get()); }
 

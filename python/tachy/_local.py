@@ -5,14 +5,14 @@ import json
 import logging
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
 
 from . import _native
 from ._handle import Handle, open_handle, option_list, parameters
-from ._policy import Policy
+from ._policy import Policy, make_reply
 from ._values import Observation, flatten
 
 Precision = Literal[
@@ -33,8 +33,17 @@ class LocalPolicy(Handle, Policy):
         actions = np.empty(self._shape, np.float32)
         act = _native.library().tachy_policy_act
         warnings = self._call(act, fields, len(fields), actions.ctypes.data, actions.size)
-        reply = {"actions": actions, "policy_timing": {"infer_ms": 1000 * (time.perf_counter() - start)}}
-        return {**reply, "warnings": warnings} if warnings else reply
+        return make_reply(actions, warnings, start)
+
+    def _answer_batch(self, rows: Sequence[Observation]) -> dict[str, Any]:
+        start = time.perf_counter()
+        requests = [flatten(row) for row in rows]
+        fields, _layouts = _native.to_fields([value for request in requests for value in request])
+        counts = (ctypes.c_size_t * len(rows))(*map(len, requests))
+        actions = np.empty((len(rows), *self._shape), np.float32)
+        act = _native.library().tachy_policy_act_batch
+        warnings = self._call(act, fields, counts, len(rows), actions.ctypes.data, actions.size)
+        return make_reply(actions, warnings, start)
 
 
 def describe(folder: str, robot: str | os.PathLike[str] | None) -> dict[str, Any]:
@@ -59,6 +68,7 @@ def load(
     rtc_mode: Literal["guided", "trained"] | None = None,
     rtc_schedule: Literal["linear", "exp", "ones", "zeros"] | None = None,
     rtc_max_guidance: float | None = None,
+    max_batch: int = 1,
     **options: Any,
 ) -> Policy:
     """Loads a policy, ready for any observation.
@@ -75,6 +85,7 @@ def load(
         rtc_mode: The kind of real-time chunking; by default the checkpoint's.
         rtc_schedule: How its guidance fades along the chunk; by default the checkpoint's.
         rtc_max_guidance: The cap on that guidance; by default the checkpoint's.
+        max_batch: The most rows of a batch that share a launch. A larger one takes more memory and a longer load.
         options: Any other option of the model's family, as for `tachy.load_model`.
     """
     handle, warnings = open_handle(_native.library().tachy_policy_load, model, parameters(locals()))

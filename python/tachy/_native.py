@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ._errors import DeviceError, Error
+from ._locate import require_engine
 from ._values import Value
 
 OK, DEVICE_ERROR = 0, 2
@@ -59,6 +60,7 @@ SIGNATURES = {
     "tachy_policy_metadata": (c_char_p, [c_void_p]),
     "tachy_policy_describe": (c_int32, [c_char_p, POINTER(c_char_p), POINTER(c_char_p)]),
     "tachy_policy_act": (c_int32, [c_void_p, POINTER(Field), c_size_t, c_void_p, c_size_t]),
+    "tachy_policy_act_batch": (c_int32, [c_void_p, POINTER(Field), POINTER(c_size_t), c_size_t, c_void_p, c_size_t]),
     "tachy_chat_load": (c_int32, [c_char_p, POINTER(c_char_p), POINTER(c_void_p)]),
     "tachy_chat_free": (None, [c_void_p]),
     "tachy_chat_context": (c_size_t, [c_void_p]),
@@ -79,6 +81,7 @@ SIGNATURES = {
 
 @functools.cache
 def library() -> ctypes.CDLL:
+    require_engine()
     loaded = ctypes.CDLL(str(Path(__file__).parent / "lib/libtachy.so.1"))
     for name, signature in SIGNATURES.items():
         function = getattr(loaded, name)

@@ -60,7 +60,7 @@ class Engine:
                 echo["request_id"] = request_id
             if identity != self._policy.metadata["tachy"]["identity"]:  # A new replica may have read other files.
                 raise Error("this replica has another policy than the connection began with; restart the application")
-            return await asyncio.to_thread(self._policy.infer, request) | echo
+            return await asyncio.to_thread(self._policy.infer, request, batched=False) | echo
         except Error as error:
             if isinstance(error, DeviceError):
                 self._fault = error

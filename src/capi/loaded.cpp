@@ -31,9 +31,9 @@ void Notices::show(std::string_view kind, std::string_view text) {
   std::fputs(fmt::format("tachy: {}: {}\n", kind, io::printable(text)).c_str(), stderr);
 }
 
-Loaded::Loaded(const char* name, const char* const* options, const Task* wanted)
+Loaded::Loaded(const char* name, const char* const* options, const Task* wanted, const OptionTable& extra)
     : source_(source_named(name, wanted)),
-      options_(read_options(options, all_engine_options() + source_.family.options_to(Option::Use::load),
+      options_(read_options(options, all_engine_options() + source_.family.options_to(Option::Use::load) + extra,
                             source_.family.task.noun)),
       request_(source_.family.options_to(Option::Use::request)),
       model_(source_.open(options_)),

@@ -43,8 +43,8 @@ class Loaded {
     std::string_view task;  // Of the progress that it hears.
   };
 
-  // With a task that is `wanted`, it refuses a model of any other.
-  Loaded(const char* name, const char* const* options, const Task* wanted);
+  // With a task that is `wanted`, it refuses a model of any other. `extra` are options of this kind of handle.
+  Loaded(const char* name, const char* const* options, const Task* wanted, const OptionTable& extra = {});
 
   // As `Model::prepare`, whose answer it keeps.
   Warnings prepare();

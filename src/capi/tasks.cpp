@@ -13,7 +13,9 @@ using namespace tachy;
 using namespace tachy::capi;
 
 struct tachy_policy : Loaded {
-  using Loaded::Loaded;
+  tachy_policy(const char* name, const char* const* options, const Task* wanted)
+      : Loaded(name, options, wanted, {policy::kMaxBatchOption}) {}
+
   const PolicySpec& spec = as<PolicyModel>().spec();
 };
 
@@ -26,11 +28,10 @@ tachy_status tachy_policy_describe(const char* model, const char* const* options
   return call([&] {
     require(static_cast<const void*>(metadata), "metadata");
     *metadata = nullptr;
-    const Loaded opened(model, options, &policy::kTask);
-    const PolicySpec& spec = opened.as<PolicyModel>().spec();
-    last_metadata = describe_policy(spec);
+    const tachy_policy opened(model, options, &policy::kTask);
+    last_metadata = describe_policy(opened.spec);
     *metadata = last_metadata.c_str();
-    return spec.warnings;
+    return opened.spec.warnings;
   });
 }
 
@@ -61,6 +62,32 @@ tachy_status tachy_policy_act(tachy_policy* policy, const tachy_field* fields, s
     std::copy_n(static_cast<const float*>(std::get<ArrayView>(answer.result.fields.front().value).data), needed,
                 actions);
     return answer.warnings;
+  });
+}
+
+tachy_status tachy_policy_act_batch(tachy_policy* policy, const tachy_field* fields, const size_t* field_counts,
+                                    size_t rows, float* actions, size_t capacity) {
+  return call([&] {
+    require(policy, "policy");
+    require(field_counts, "field_counts");
+    require(actions, "actions");
+    const size_t each = tachy_policy_chunk_size(policy) * tachy_policy_action_width(policy);
+    if (capacity / each < rows) {
+      throw Error("there is room for {} floats; expected {} for each of {} rows", capacity, each, rows);
+    }
+    std::vector<std::vector<Field>> read(rows);
+    for (size_t row = 0; row < rows; fields += field_counts[row++]) {
+      try {
+        read[row] = read_fields(fields, field_counts[row]);
+      } catch (const Error& error) {
+        throw Error("row {}: {}", row, error.what());
+      }
+    }
+    const std::vector<Fields> requests(read.begin(), read.end());
+    const auto act = [&](Runner& runner) {
+      std::ranges::copy(policy->as<PolicyModel>().run_batch(requests, runner), actions);
+    };
+    return policy->use(act).warnings;
   });
 }
 

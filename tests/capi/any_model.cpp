@@ -1,11 +1,11 @@
-// Prints what tachy::Model gives for text, an image and a number. Usage: any_model LANGUAGE_MODEL IMAGE_MODEL
-// VIDEO_MODEL
+// Prints what tachy::Model gives for text, an image and a number, and tachy::Policy for a batch.
+// Usage: any_model LANGUAGE_MODEL IMAGE_MODEL VIDEO_MODEL POLICY
 #include <iostream>
 #include <numeric>
 #include <tachy/tachy.hpp>
 
 int main(int argc, char** argv) try {
-  if (argc != 4) throw tachy::Error("expected three models");
+  if (argc != 5) throw tachy::Error("expected four models");
   tachy::Request question;
   question.set("prompt", "Hello").set("prompt", "Where is the block?").set("max_tokens", 12).set("greedy", true);
   const tachy::Model chat(argv[1], {"device=cpu"});
@@ -20,6 +20,17 @@ int main(int argc, char** argv) try {
   const tachy::Results results = video.run(tachy::Request().view("video", frames.data(), {5, 16, 16, 3}));
   std::cout << results.at("fps").number << ' ' << results.at("actions").values.size() << '\n';
   std::cout << results.warnings.back() << '\n';
+
+  std::vector<tachy::Request> batch(2);
+  for (size_t row = 0; row < batch.size(); ++row) {
+    for (const char* camera : {"base_0_rgb", "left_wrist_0_rgb", "right_wrist_0_rgb"}) {
+      batch[row].view(camera, frames.data(), {16, 16, 3});
+    }
+    batch[row].set("state", std::vector<float>(8)).set("prompt", "go").set("seed", row);
+  }
+  for (const tachy::Actions& actions : tachy::Policy(argv[4], {"device=cpu", "max_batch=2"}).act_batch(batch)) {
+    std::cout << actions.row(actions.steps - 1)[0] << ' ';
+  }
   return 0;
 } catch (const tachy::Error& error) {
   std::cerr << error.what() << '\n';

@@ -125,16 +125,20 @@ def test_the_embed_example(examples, tmp_path, no_gpu):
     assert np.allclose(printed, np.load(ANSWERS)["dinov2"][:, 0], rtol=0, atol=5e-5)
 
 
-def test_results_of_each_type_in_cpp(prefix, language_model, flux, tmp_path):
+def test_results_of_each_type_in_cpp(prefix, language_model, flux, small, tmp_path):
     library, program = next(prefix.glob("lib*/libtachy.so.1")), tmp_path / "any_model"
     flags = "-std=c++17", "-Wall", "-Wextra", "-Werror", f"-I{prefix}/include", f"-Wl,-rpath,{library.parent}"
     output("c++", *flags, Path(__file__).with_name("any_model.cpp"), library, "-o", program)
-    printed = output(program, language_model, flux("klein"), write_checkpoint(tmp_path / "video"))
-    description, text, image, numbers, warning = printed.splitlines()
+    printed = output(program, language_model, flux("klein"), write_checkpoint(tmp_path / "video"), small)
+    description, text, image, numbers, warning, batch = printed.splitlines()
     pixels = tachy.load_painter(flux("klein"), device="cpu").draw("A fox", width=32, height=16, steps=1)
     assert json.loads(description)["task"] == "chat"
     assert (text, image, numbers) == (replies.read()["question"].content, f"32 {pixels.sum()}", "12.3 36")
     assert "approximation" in warning
+    images = dict.fromkeys(("base_0_rgb", "left_wrist_0_rgb", "right_wrist_0_rgb"), np.zeros((16, 16, 3), np.uint8))
+    with tachy.load(small, device="cpu") as policy:
+        alone = [policy.act(images, np.zeros(8), "go", seed=row)[-1, 0] for row in range(2)]
+    assert list(map(float, batch.split())) == pytest.approx(alone, abs=1e-4)
 
 
 @pytest.mark.parametrize(("precision", "limit"), [("fp32", 1e-5), ("bf16", 0.03)])

@@ -49,6 +49,22 @@ def test_bad_field(library, handle, field, message):
     assert not any(actions)
 
 
+def test_bad_batch(library, handle):
+    actions, counts = (ctypes.c_float * 700)(), (ctypes.c_size_t * 2)(0, 1)
+    for arguments, message in [
+        ((None, None, counts, 2, actions, 700), "policy is NULL"),
+        ((handle, None, None, 2, actions, 700), "field_counts is NULL"),
+        ((handle, None, counts, 2, None, 700), "actions is NULL"),
+        ((handle, None, counts, 2, actions, 699), "room for 699 floats; expected 350 for each of 2 rows"),
+        ((handle, None, counts, 2**63, actions, 700), "room for 700 floats"),
+        ((handle, None, counts, 2, actions, 700), "row 1: fields is NULL"),
+        ((handle, Field(b"prompt", b"text", b"go"), counts, 2, actions, 700), "row 0: there is no image"),
+    ]:
+        with pytest.raises(Error, match=message):
+            check(library.tachy_policy_act_batch(*arguments))
+    assert not any(actions)
+
+
 def test_bad_arguments(library, handle):
     actions = (ctypes.c_float * 350)()
     for arguments, message in [

@@ -45,6 +45,24 @@ TEST_F(PolicyTest, ARiskyRequestFailsByItselfInABatch) {
   EXPECT_EQ(outcomes[0].batch + outcomes[2].batch, 4);
 }
 
+TEST_F(PolicyTest, ABatchOfMaxBatchRowsIsOneLaunch) {
+  struct Counter : Runner {
+    using Runner::Runner;
+    void launch(size_t entry) override {
+      ++launches;
+      Runner::launch(entry);
+    }
+    int launches = 0;
+  } counter(EngineOptions{Device::cpu});
+  Options options;
+  options.parse(policy::kMaxBatchOption, "5", "max_batch");
+  const auto batched = find_source(test::repository() / "share/tachy/demo").open_as<PolicyModel>(options);
+  const std::vector request{image_field("top", {4, 4, pixels}), float_field("state", {3}, {0.5, 0.5, 0}),
+                            text_field("prompt", "go")};
+  EXPECT_EQ(batched->run_batch(std::vector<Fields>(5, request), counter).size(), 5 * spec.settings.chunk * 3);
+  EXPECT_EQ(counter.launches, 1);
+}
+
 TEST_F(PolicyTest, OnlyTheRequestThatWasClippedFailsInABatch) {
   const std::vector batch{observation(0), observation(1)};
   // Bisects for a range that holds the values of just one of them.

@@ -30,9 +30,30 @@ void check_vocabulary(const Processor& processor, int64_t vocabulary) {
   refuse_unless_allowed(Risk::smaller_tokenizer, spec.allowed, cause);
 }
 
+// An outcome for each row, with nothing but the error that `work` threw for it, if any.
+std::vector<Outcome> try_each(size_t rows, bool in_parallel, const std::function<void(size_t row)>& work) {
+  std::vector<Outcome> outcomes(rows);
+#pragma omp parallel for if (in_parallel && rows > 1)
+  for (size_t row = 0; row < rows; ++row) {
+    try {
+      work(row);
+    } catch (const std::exception& error) {
+      outcomes[row].error = error.what();
+    }
+  }
+  return outcomes;
+}
+
+void refuse_failed_row(const std::vector<Outcome>& outcomes) {
+  for (size_t row = 0; row < outcomes.size(); ++row) {
+    if (!outcomes[row].error.empty()) throw Error("row {}: {}", row, outcomes[row].error);
+  }
+}
+
 }  // namespace
 
-PolicyModel::PolicyModel(PolicySpec spec, const Options& options) : Model(options), spec_(std::move(spec)) {
+PolicyModel::PolicyModel(PolicySpec spec, const Options& options)
+    : Model(options), spec_(std::move(spec)), max_batch_(options.integer(policy::kMaxBatchOption).value_or(1)) {
   if (!spec_.weights.empty()) choose_tokenizer(spec_, options.text(policy::kTokenizer));
   set_chunking(spec_.chunking);
 }
@@ -51,18 +72,39 @@ void PolicyModel::set_chunking(ChunkingSettings chunking) {
 
 Result PolicyModel::run(Fields request, Runner& runner) {
   const Request read(request, spec_);
-  const Observation& observation = read.observation();
-  Outcome outcome = Policy(*this, runner).answer(observation);
-  for (const std::vector<std::string>& warnings :
-       {read.warnings(), processor().warnings(observation),
-        processor().limits_reached(outcome.actions, observation.state, observation.continuation), outcome.warnings()}) {
-    runner.reporter.log_all("warning", warnings);
-  }
+  Outcome outcome = Policy(*this, runner, {.max_batch = max_batch_}).answer(read.observation());
+  log_warnings(read, outcome, runner.reporter);
   return {{float_field("actions", {spec_.settings.chunk, spec_.action_width}, std::move(outcome.actions))}};
 }
 
+std::vector<float> PolicyModel::run_batch(std::span<const Fields> requests, Runner& runner) {
+  std::vector<std::optional<Request>> read(requests.size());
+  std::vector<Observation> observations(requests.size());
+  // Reading converts or decodes the frames, which is most of the host's work.
+  refuse_failed_row(try_each(requests.size(), /*in_parallel=*/true, [&](size_t row) {
+    observations[row] = read[row].emplace(requests[row], spec_).observation();
+  }));
+  const std::vector<Outcome> outcomes = Policy(*this, runner, {.max_batch = max_batch_}).act_together(observations);
+  refuse_failed_row(outcomes);
+  std::vector<float> actions;
+  for (size_t row = 0; row < outcomes.size(); ++row) {
+    log_warnings(*read[row], outcomes[row], runner.reporter);
+    actions.insert(actions.end(), outcomes[row].actions.begin(), outcomes[row].actions.end());
+  }
+  return actions;
+}
+
+void PolicyModel::log_warnings(const Request& request, const Outcome& outcome, const Reporter& reporter) {
+  const Observation& observation = request.observation();
+  for (const std::vector<std::string>& warnings :
+       {request.warnings(), processor().warnings(observation),
+        processor().limits_reached(outcome.actions, observation.state, observation.continuation), outcome.warnings()}) {
+    reporter.log_all("warning", warnings);
+  }
+}
+
 std::string PolicyModel::prepare(Runner& runner) {
-  const Policy policy(*this, runner, {.with_identity = true});
+  const Policy policy(*this, runner, {.max_batch = max_batch_, .with_identity = true});
   runner.reporter.log("using", summary_of(spec_));
   runner.reporter.log_all("warning", spec_.warnings);
   return describe_policy(spec_, policy.identity());
@@ -134,16 +176,16 @@ Outcome Policy::answer(const Observation& observation) {
 }
 
 std::vector<Outcome> Policy::act_together(std::span<const Observation> observations) {
-  std::vector<Outcome> outcomes(observations.size());
+  std::vector<ActionRequest> prepared(observations.size());
+  // Only scaling the frames on the host is worth waking other threads for.
+  std::vector<Outcome> outcomes = try_each(observations.size(), /*in_parallel=*/processor_.spec().antialias,
+                                           [&](size_t i) { prepared[i] = processor_.prepare(observations[i]); });
   std::vector<ActionRequest> requests;
   std::vector<size_t> origins;
   for (size_t i = 0; i < observations.size(); ++i) {
-    try {
-      requests.push_back(processor_.prepare(observations[i]));
-      origins.push_back(i);
-    } catch (const Error& error) {
-      outcomes[i].error = error.what();
-    }
+    if (!outcomes[i].error.empty()) continue;
+    requests.push_back(std::move(prepared[i]));
+    origins.push_back(i);
   }
   std::vector<Outcome> normalized = actions_.act_together(requests, runner_);
   for (size_t i = 0; i < origins.size(); ++i) {

@@ -34,6 +34,8 @@ void fit_to_workload(PolicySpec& spec, const Options& options);
 
 }  // namespace policy
 
+class Request;
+
 // What a policy family derives from. It supplies a spec, its weights, and the forward pass of an entry point.
 class PolicyModel : public Model {
  public:
@@ -48,6 +50,8 @@ class PolicyModel : public Model {
 
   // The request's keys are those of request.h, and of the policy's cameras and state.
   Result run(Fields request, Runner& runner) final;
+  // [requests, chunk, action_width], from launches of up to the `max_batch` option. An error names its request's row.
+  std::vector<float> run_batch(std::span<const Fields> requests, Runner& runner);
   std::string prepare(Runner& runner) final;
   Blueprint blueprint() final { return blueprint_for(every_request()); }
   std::vector<std::string> describe(const Reporter& reporter) final;
@@ -70,8 +74,10 @@ class PolicyModel : public Model {
  private:
   virtual Network open_network() = 0;
   virtual void add_entry(Graph& graph, const std::string& name, const EntryBounds& bounds) = 0;
+  void log_warnings(const Request& request, const Outcome& outcome, const Reporter& reporter);
 
   PolicySpec spec_;
+  int64_t max_batch_;
   std::optional<Processor> processor_;
   std::optional<Network> network_;
 };
