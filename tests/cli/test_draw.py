@@ -82,7 +82,7 @@ def test_the_seed_decides_and_guidance_that_does_nothing_is_named(command, flux)
         *((("--size", size), "expected WxH") for size in ("1024", "16x16x3", "99999999999999999999x16")),
         (("--steps", 0), "from 1 to 1000"),
         (("--steps", 2**40), "from 1 to 1000"),
-        (("--guidance", "nan"), "the guidance is nan"),
+        (("--guidance", "nan"), "--guidance is 'nan'"),
         (("--compute-steps", "0,1"), "'0,1'"),
         (("--compute-steps", "0 1"), "commas between them"),
         (("--compute-steps", 0), "a count from 1"),
