@@ -8,12 +8,10 @@
 #include <charconv>
 #include <cmath>
 #include <cstring>
-#include <map>
 
 #include "core/error.h"
 #include "engine/request/message.h"
 #include "io/file.h"
-#include "tasks/policy/recording/limit.h"
 #include "tasks/policy/request.h"
 
 namespace tachy {
@@ -26,7 +24,6 @@ constexpr std::string_view kMagic = "tachy recording, version ";
 constexpr std::string_view kVersion = "1\n";
 constexpr std::string_view kExtension = ".tachy";
 constexpr std::string_view kImages = "images/";
-constexpr std::array<std::string_view, 4> kScheduleNames{"linear", "exp", "ones", "zeros"};
 
 // It stands before each msgpack map.
 struct BlockHeader {
@@ -124,7 +121,7 @@ RecordedRun decode_run(const Block& block) {
                   .recording = block.text_or_empty("recording"),
                   .policy = block.text_or_empty("policy"),
                   .rtc_mode = block.choice<ChunkingSettings::Mode>("rtc_mode", kChunkingModes),
-                  .rtc_schedule = block.choice<ChunkingSettings::Schedule>("rtc_schedule", kScheduleNames)};
+                  .rtc_schedule = block.choice<ChunkingSettings::Schedule>("rtc_schedule", kSchedules)};
   if (block.has("rtc_max_guidance")) {
     run.rtc_max_guidance = read_floats(block.floats("rtc_max_guidance", 0)).front();
     if (!std::isfinite(*run.rtc_max_guidance) || *run.rtc_max_guidance <= 0) throw Block::malformed("rtc_max_guidance");
@@ -163,26 +160,6 @@ Record decode_record(const Block& block, const std::shared_ptr<const void>& owne
   return record;
 }
 
-// What some files hold of one server's answers.
-struct Coverage {
-  fs::path first_file;
-  int64_t records = 0;
-  int64_t last_number = 0;
-  std::optional<int64_t> stopped_at;
-
-  void warn_of_gaps(const Log& log) const {
-    if (records < last_number) {
-      log("warning", fmt::format("the recording in {} lacks {} of its server's first {} answers: the size limit has "
-                                 "removed them, or they are in other files",
-                                 first_file.string(), last_number - records, last_number));
-    }
-    if (stopped_at) {
-      log("warning", fmt::format("the recording in {} stopped at its limit of {}, and lacks all later answers",
-                                 first_file.string(), size_text(*stopped_at)));
-    }
-  }
-};
-
 }  // namespace
 
 ChunkingSettings RecordedRun::chunking(const ChunkingSettings& own) const {
@@ -193,7 +170,7 @@ ChunkingSettings RecordedRun::chunking(const ChunkingSettings& own) const {
 std::string chunking_flags(const ChunkingSettings& chunking) {
   return fmt::format("--rtc-mode {} --rtc-schedule {} --rtc-max-guidance {}",
                      kChunkingModes.at(static_cast<size_t>(chunking.mode)),
-                     kScheduleNames.at(static_cast<size_t>(chunking.schedule)), chunking.max_guidance);
+                     kSchedules.at(static_cast<size_t>(chunking.schedule)), chunking.max_guidance);
 }
 
 std::string encode_head(const RecordedRun& run) {
@@ -201,7 +178,7 @@ std::string encode_head(const RecordedRun& run) {
       {"calibration", run.calibration}, {"build", run.build}, {"recording", run.recording}, {"policy", run.policy}};
   std::erase_if(texts, [](const auto& entry) { return entry.second.empty(); });
   if (run.rtc_mode) texts.emplace_back("rtc_mode", kChunkingModes.at(static_cast<size_t>(*run.rtc_mode)));
-  if (run.rtc_schedule) texts.emplace_back("rtc_schedule", kScheduleNames.at(static_cast<size_t>(*run.rtc_schedule)));
+  if (run.rtc_schedule) texts.emplace_back("rtc_schedule", kSchedules.at(static_cast<size_t>(*run.rtc_schedule)));
   wire::MessageWriter writer = start_block();
   writer.map(6 + texts.size() + run.rtc_max_guidance.has_value() + run.stopped_at.has_value())
       .text("version")
@@ -348,38 +325,6 @@ std::optional<std::string> RecordingReader::next_block() {
   if (XXH3_64bits(block.data(), block.size()) != header.hash) throw Error("its checksum differs");
   offset_ = start + header.size;
   return block;
-}
-
-void for_each_record(const std::vector<fs::path>& files, const Log& log, const RecordVisitor& visit) {
-  int64_t total = 0;
-  std::map<std::string, Coverage> recordings;
-  for (const fs::path& file : files) {
-    // A server that rotates may have deleted it since the folder was listed.
-    if (files.size() > 1 && !fs::exists(fs::symlink_status(file))) continue;
-    RecordingReader reader(file);
-    const RecordedRun& run = reader.run();
-    Coverage& coverage = recordings.try_emplace(run.recording, Coverage{file}).first->second;
-    if (run.stopped_at) coverage.stopped_at = run.stopped_at;
-    int64_t place = 0;
-    for (RecordingReader before = reader; const auto record = reader.next(); before = reader) {
-      const std::string name = fmt::format("{}/{:06}", file.stem().string(), ++place);
-      try {
-        visit(name, before, *record);
-      } catch (const Error& error) {
-        if (!record->name.empty()) throw Error("{} of {}: {}", record->name, run.source, error.what());
-        throw Error("record {}, served by {}: {}", name, run.model, error.what());
-      }
-      if (!run.recording.empty()) coverage.last_number = std::max(coverage.last_number, record->number);
-    }
-    coverage.records += place;
-    total += place;
-    if (reader.cut_short()) {
-      log("warning", fmt::format("{} ends in an unfinished record, which is left out", file.string()));
-    }
-  }
-  for (const auto& [id, coverage] : recordings) coverage.warn_of_gaps(log);
-  if (total == 0)
-    throw Error("the recording holds no record; its server answered no request, or its limit left room for none");
 }
 
 }  // namespace tachy
