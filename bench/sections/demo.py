@@ -4,7 +4,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from .session import Session, Table, find
+from .session import Session, Table, find, printed_rows
 
 
 def demo(session: Session, *flags: str) -> Any:
@@ -63,3 +63,7 @@ def calibration(session: Session) -> Table:
         ["Requests that saturate, with the default `--margin`", str(usual["saturated"])],
         ["Requests that saturate, with `--margin 1.25`", str(tight["saturated"])],
     ]
+
+
+def recordings(session: Session) -> Table:
+    return printed_rows(session.script("recordings.py", f"--tachy={session.program}"))
