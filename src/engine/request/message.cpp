@@ -214,12 +214,32 @@ class Message::Flattener {
     const bool single = value.type == ARRAY && value.via.array.size == 1;
     if (const auto bytes = as_bytes(single ? &unwrap(items(value)[0]) : &value)) return *bytes;
 
+    if (const auto texts = convert_texts(value)) return *texts;
+
     ListReader list(key, budget_);
     if (!list.read(value) || count_elements(list.shape, INT32_MAX) != std::ssize(list.values)) return ArrayView{};
     if (list.whole && std::ranges::all_of(list.values, [](double number) { return std::abs(number) < 0x1p53; })) {
       return keep("<i8", list.shape, std::vector<int64_t>(list.values.begin(), list.values.end()));
     }
     return keep("<f8", list.shape, std::move(list.values));
+  }
+
+  // A list of strings becomes an array of them, each padded with zeros, as in NumPy.
+  std::optional<ArrayView> convert_texts(const Object& list) {
+    if (list.type != ARRAY || list.via.array.size == 0) return std::nullopt;
+    std::vector<std::string_view> texts;
+    int64_t longest = 1;
+    for (const Object& item : items(list)) {
+      const auto text = as_bytes(&unwrap(item));
+      if (!text) return std::nullopt;
+      longest = std::max(longest, std::ssize(texts.emplace_back(*text)));
+    }
+    const int64_t count = std::ssize(texts);
+    if (count * longest > budget_) return std::nullopt;
+    budget_ -= count * longest;
+    std::vector<char> padded(count * longest);
+    for (int64_t i = 0; i < count; ++i) std::ranges::copy(texts[i], padded.begin() + i * longest);
+    return keep(fmt::format("|S{}", longest), {count}, std::move(padded));
   }
 
   template <class T>
