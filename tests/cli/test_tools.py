@@ -20,7 +20,7 @@ def test_inspect_needs_no_gpu_or_tokenizer(tachy, folder, no_gpu):
     for fact in ("observation.images.left_wrist_0_rgb", "[8], normalised by QUANTILES", "[50, 7]", "--tokenizer"):
         assert fact in text
     statistics = read_tensors(next(folder.path.glob("policy_preprocessor_step*")))
-    shown = [float(value) for value in re.search(r"q99 (.*)", text)[1].split()]
+    shown = [float(row.split()[-1]) for row in text.partition("q99\n")[2].splitlines()[:8]]
     assert shown == pytest.approx(statistics["observation.state.q99"], rel=1e-3)
     assert re.findall(r"(\w+) +[\d.]+ GB;", text) == ["fp32", "bf16", "fp8"]
 

@@ -8,8 +8,11 @@
 #include "tasks/policy/request.h"
 
 void tachy::fuzz::read(std::string_view input) {
-  static const Processor processor =
-      find_source(workspace() / "checkpoints/lerobot").open_as<PolicyModel>({})->processor();
+  static const Processor processor = [] {
+    Options options;
+    options.parse(policy::kRobot, (workspace() / "named.json").string(), "robot");
+    return find_source(workspace() / "checkpoints/lerobot").open_as<PolicyModel>(options)->processor();
+  }();
   require(io::printable(input).find('\n') == std::string::npos);
   const wire::Message message(input);
   const Request request(message.fields(), processor.spec());

@@ -19,12 +19,14 @@ from pi05_checkpoint import TEMPLATES
 from pi05_edit import read_tensors, write_tensors
 
 PIXELS = np.arange(5 * 6 * 3, dtype=np.uint8).reshape(5, 6, 3)
+JOINTS = [f"{letter}.pos" for letter in "abcdefgh"]
 ROBOT = {
     "version": 1,
     "default_prompt": "go",
     "executed_steps": 2,
     "rtc_config": {"mode": "guided", "prefix_attention_schedule": "EXP", "execution_horizon": 2},
-    "limits": {"lowest": [-1] * 7, "highest": [1] * 7, "step": [0.5] * 7},
+    "action_names": JOINTS[:7],
+    "limits": {"lowest": {"b.pos": -1}, "highest": [1] * 7, "step": [0.5] * 7},
     "metadata": {"reset_pose": [0, 1.5]},
 }
 CALLS = [  # As Gemma, Qwen and Llama write them.
@@ -51,6 +53,9 @@ def messages():
     yield {"observation": {"images": {"base_0_rgb": png}, "state": STATE}, "task": ["go"], "seed": 3, **chunking}
     yield {WRIST: jpeg, "state": np.arange(8, dtype=">i2"), "prompt": b"go", "noise": np.zeros((CHUNK, 32), "<f2")}
     yield {BASE: PIXELS.transpose(2, 0, 1)[None] / np.float32(255), WRIST: PIXELS.tolist(), "state": STATE, "task": ""}
+    named = dict(zip(JOINTS, STATE, strict=True))
+    yield {BASE: PIXELS, **named, "i.pos": 1, "state_names": JOINTS, "action_names": "a, b", "task": "go"}
+    yield {BASE: PIXELS, "state": named, "observation.state": STATE, "state_names": np.array(JOINTS), "task": "go"}
 
 
 def completions():
@@ -85,7 +90,11 @@ def write_json(file, contents):
 
 def write_checkpoints(root):
     lerobot = write_tiny(root / "lerobot")
-    write_json(lerobot / "robot.json", ROBOT | {"cameras": [{"key": BASE, "names": ["top"], "bgr": True}]})
+    write_json(
+        lerobot / "robot.json",
+        ROBOT | {"cameras": [{"key": BASE, "names": ["top"], "bgr": True, "width": 4, "height": 3}]},
+    )
+    write_json(root.with_name("named.json"), {"version": 1, "state_names": JOINTS})
     shutil.copytree(TEMPLATES["pi0"], root / "pi0")
     write_json(root / "pi0/robot.json", {"version": 1, "border": -3, "truncate_prompts": True})
 

@@ -68,3 +68,19 @@ class Folder:
     def statistics(self, step_name: str) -> Iterator[Tensors]:
         with self.step(step_name) as step, self.tensors(step["state_file"]) as tensors:
             yield tensors
+
+    def use_joints(self, names: list[str]) -> None:
+        """As if it had been trained on a robot with these motors. The statistics are cut short or repeated."""
+        shape = {"shape": [len(names)]}
+        with self.json() as config:
+            config["action_feature_names"] = names
+            config["input_features"]["observation.state"] |= shape
+            config["output_features"]["action"] |= shape
+        for name in ("normalizer_processor", "unnormalizer_processor"):
+            with self.statistics(name) as tensors:
+                for key, row in tensors.items():
+                    if key.startswith(("observation.state.", "action.")) and not key.endswith(".count"):
+                        tensors[key] = np.resize(row, len(names))
+            with self.step(name) as step:
+                for key in step["config"]["features"].keys() & {"observation.state", "action"}:
+                    step["config"]["features"][key] |= shape

@@ -11,15 +11,20 @@
 #include "engine/sampling.h"
 #include "io/image/image.h"
 #include "io/tensors/npy.h"
+#include "io/text/spaces.h"
 #include "tasks/policy/metadata.h"
 #include "tasks/policy/policy.h"
+#include "tasks/policy/processing/joints.h"
+#include "tasks/policy/request_keys.h"
+#include "tasks/policy/request_state.h"
 
 namespace tachy::cli {
 namespace {
 
 constexpr auto kImage =
     Option::data("image", "A camera's key, or its last part, and an image file; once for each", "NAME=FILE").repeated();
-constexpr auto kState = Option::text("state", "The robot's state, in its own units", "X,Y,...").mandatory();
+constexpr auto kState =
+    Option::text("state", "The robot's state, in its own units: in order, or as NAME=X,...", "X,Y,...").mandatory();
 constexpr auto kPrompt = Option::text("prompt", "The task (default: the robot file's)");
 constexpr auto kNoise = Option::data("noise", "The sampler's starting point", "FILE.npy");
 constexpr auto kPrevious = Option::data("previous", "The last chunk's unexecuted actions, to continue", "FILE.npy");
@@ -29,21 +34,50 @@ constexpr auto kHorizon =
     Option::integer("horizon", "How many of them steer (default: the policy's)", 0).needing("previous");
 constexpr auto kOut = Option::output("out", "Write the actions here instead of printing them", "FILE.npy");
 
-// Also takes a list as Python prints it: "[0.1, 0.2]".
-std::vector<float> parse_state(std::string text) {
-  if (text.starts_with('[') && text.ends_with(']')) text = text.substr(1, text.size() - 2);
-  std::vector<float> state;
-  std::istringstream fields(text);
-  for (std::string field; std::getline(fields, field, ',');) {
-    char* end = nullptr;
-    // Through float64, as Python goes: rounding straight to float32 can differ by an ulp.
-    state.push_back(static_cast<float>(std::strtod(field.c_str(), &end)));
-    if (end == field.c_str() || end[std::strspn(end, " \t\r\n")] != '\0') {
-      throw Error("state[{}] is '{}'; expected numbers between commas, as in --state 0.1,-0.2", state.size() - 1,
-                  field);
-    }
+// Through float64, as Python goes: rounding straight to float32 can differ by an ulp.
+float parse_number(const std::string& text, const std::string& joint) {
+  char* end = nullptr;
+  const auto value = static_cast<float>(std::strtod(text.c_str(), &end));
+  if (end == text.c_str() || !io::trimmed(end).empty()) {
+    throw Error("{} is '{}'; expected numbers between commas, as in --state 0.1,-0.2 or --state x=0.1,y=-0.2", joint,
+                text);
   }
-  return state;
+  return value;
+}
+
+// As a request's fields. It also takes a list or a dictionary as Python prints it: "[0.1, 0.2]" or "{'x': 0.1}".
+std::vector<Field> parse_state(std::string text, const PolicySpec& spec) {
+  const bool is_dictionary = text.starts_with('{') && text.ends_with('}');
+  if (is_dictionary || (text.starts_with('[') && text.ends_with(']'))) text = text.substr(1, text.size() - 2);
+  std::vector<Field> joints;
+  std::vector<float> values;
+  std::istringstream items(text);
+  for (std::string item; std::getline(items, item, ',');) {
+    const size_t equals = item.rfind(is_dictionary ? ':' : '=');
+    if (equals == std::string::npos) {
+      values.push_back(parse_number(item, joint_label("state[{}]", values.size(), spec.state_names)));
+      continue;
+    }
+    std::string name(io::trimmed(std::string_view(item).substr(0, equals)));
+    if (is_dictionary) std::erase_if(name, [](char letter) { return letter == '"' || letter == '\''; });
+    joints.push_back(float_field(name, {}, {parse_number(item.substr(equals + 1), name)}));
+  }
+  if (joints.empty()) return {float_field(keys::kState, {std::ssize(values)}, values)};
+  if (!values.empty()) throw Error("--state names only some of its values; expected all or none");
+  if (spec.state_names.empty()) {
+    throw Error(R"(--state names its values, but the checkpoint does not; list "state_names" in a robot file)");
+  }
+  return joints;
+}
+
+// The columns' names go to stderr, so that stdout holds only numbers.
+void print_actions(const std::vector<float>& actions, const PolicySpec& spec) {
+  size_t width = 12;
+  for (const std::string& name : spec.action_names) width = std::max(width, name.size());
+  if (!spec.action_names.empty()) fmt::print(stderr, "{:>{}}\n", fmt::join(spec.action_names, " "), width);
+  for (auto row = actions.begin(); row != actions.end(); row += spec.action_width) {
+    fmt::print("{:>{}.6f}\n", fmt::join(row, row + spec.action_width, " "), width);
+  }
 }
 
 void run_act(const Invocation& call) {
@@ -57,7 +91,8 @@ void run_act(const Invocation& call) {
   const std::optional<std::string> prompt = given.has(kPrompt) ? given.text(kPrompt) : spec.default_prompt;
   if (!prompt) throw Error("--prompt is required, unless a robot file gives a default_prompt");
 
-  Observation observation{.state = parse_state(*given.text(kState)), .prompt = *prompt};
+  std::vector<std::string> unread;
+  Observation observation{.state = read_state(parse_state(*given.text(kState), spec), spec, unread), .prompt = *prompt};
   std::deque<io::Image> images;  // The observation points into them.
   for (const std::string& argument : given.texts(kImage)) {
     const size_t equals = argument.find('=');
@@ -81,6 +116,7 @@ void run_act(const Invocation& call) {
       if (shown.insert(warning).second) call.reporter.log("warning", warning);
     }
   };
+  warn(unread);
   warn(processor.warnings(observation));
 
   Runner runner(call.engine(), call.reporter);
@@ -89,9 +125,7 @@ void run_act(const Invocation& call) {
   warn(outcome.warnings());
   warn(processor.limits_reached(actions, observation.state, observation.continuation));
   if (out) return io::write_npy(*out, actions, spec.action_width);
-  for (auto row = actions.begin(); row != actions.end(); row += spec.action_width) {
-    fmt::print("{:>12.6f}\n", fmt::join(row, row + spec.action_width, " "));
-  }
+  print_actions(actions, spec);
 }
 
 }  // namespace

@@ -54,8 +54,8 @@ class Description {
   }
 
   void put(const Camera& camera) {
-    const auto& [key, names, optional, bgr] = camera;
-    add(key, names, optional, bgr);
+    const auto& [key, names, optional, bgr, width, height] = camera;
+    add(key, names, optional, bgr, width, height);
   }
 
   void put(const Normalizer& normalizer) {
@@ -78,13 +78,13 @@ class Description {
   void put(const PolicySpec& spec) {
     const auto& [title, weights, tokenizer, settings, cameras, ignored_cameras, antialias, tokenizer_name,
                  own_tokenizer, prompt_format, token_limit, truncate_prompts, pad_state_text, state_width, action_width,
-                 executed_steps, state, action, relative_dimensions, aloha, limits, chunking, trained_delay, state_keys,
-                 ignored_keys, default_prompt, allowed, metadata, choices, warnings] = spec;
+                 executed_steps, state_names, action_names, state, action, relative_dimensions, aloha, limits, chunking,
+                 trained_delay, state_keys, ignored_keys, default_prompt, allowed, metadata, choices, warnings] = spec;
     const io::MappedFile file = io::map_file(tokenizer);
     add(XXH3_64bits(file.bytes().data(), file.bytes().size()), title, settings, cameras, ignored_cameras, antialias,
-        prompt_format, token_limit, truncate_prompts, pad_state_text, state_width, action_width, executed_steps, state,
-        action, relative_dimensions, aloha, limits, chunking, trained_delay, state_keys, ignored_keys, default_prompt,
-        allowed, metadata);
+        prompt_format, token_limit, truncate_prompts, pad_state_text, state_width, action_width, executed_steps,
+        state_names, action_names, state, action, relative_dimensions, aloha, limits, chunking, trained_delay,
+        state_keys, ignored_keys, default_prompt, allowed, metadata);
   }
 
   void put(Precision precision) { put(coarseness(precision)); }

@@ -4,15 +4,55 @@
 
 #include <nlohmann/json.hpp>
 
+#include "tasks/policy/processing/joints.h"
+
 namespace tachy {
+namespace {
 
 using Json = nlohmann::ordered_json;
+
+// Such as "state[4]" and "action[4]", for each dimension that never moved in training.
+std::vector<std::string> still_joints(const PolicySpec& spec, bool with_names) {
+  std::vector<std::string> labels;
+  const auto add = [&](fmt::format_string<size_t&> place, const Normalizer& statistics,
+                       std::span<const std::string> names) {
+    for (size_t i = 0; i < statistics.first.size(); ++i) {
+      if (statistics.is_still(i)) labels.push_back(joint_label(place, i, names.first(with_names ? names.size() : 0)));
+    }
+  };
+  add("state[{}]", spec.state, spec.state_names);
+  add("action[{}]", spec.action, spec.action_names);
+  return labels;
+}
+
+// A row for each dimension, with whichever of its name and its statistics are known.
+std::vector<std::string> joint_table(const std::vector<std::string>& names, const Normalizer& statistics) {
+  const bool has_statistics = statistics.kind != Normalizer::Kind::identity;
+  size_t widest = 0;
+  for (const std::string& name : names) widest = std::max(widest, name.size());
+  std::vector<std::string> rows;
+  if (has_statistics) {
+    rows.push_back(fmt::format("{:{}}{:>11}{:>11}", "", widest + 6, statistics.first_name, statistics.second_name));
+  }
+  for (size_t i = 0; i < (has_statistics ? statistics.first.size() : names.size()); ++i) {
+    std::string& row = rows.emplace_back(fmt::format("  {:<4}{}", i, names.empty() ? "" : names[i]));
+    if (!has_statistics) continue;
+    row = fmt::format("{:{}}{:>11.4g}{:>11.4g}", row, widest + 6, statistics.first[i], statistics.second[i]);
+  }
+  return rows;
+}
+
+}  // namespace
 
 std::string describe_policy(const PolicySpec& spec, const std::string& identity) {
   Json cameras = Json::array();
   for (const Camera& camera : spec.cameras) {
     const char* presence = camera.optional ? "optional" : "required";
-    cameras.push_back({{"key", camera.key}, {"names", camera.names}, {"presence", presence}});
+    cameras.push_back({{"key", camera.key},
+                       {"names", camera.names},
+                       {"presence", presence},
+                       {"width", camera.width > 0 ? Json(camera.width) : Json()},
+                       {"height", camera.height > 0 ? Json(camera.height) : Json()}});
   }
   const bool is_trained = spec.chunking.mode == ChunkingSettings::Mode::trained;
   Json metadata = Json::parse(spec.metadata);
@@ -20,15 +60,21 @@ std::string describe_policy(const PolicySpec& spec, const std::string& identity)
                        {"image_size", spec.settings.image_size},
                        {"state_keys", spec.state_keys},
                        {"state_width", spec.state_width},
+                       {"state_names", spec.state_names},
                        {"default_prompt", spec.default_prompt ? Json(*spec.default_prompt) : Json()},
                        {"token_limit", spec.token_limit},
                        {"noise_shape", {spec.settings.chunk, spec.settings.action_width}},
                        {"chunk", spec.settings.chunk},
                        {"action_width", spec.action_width},
+                       {"action_names", spec.action_names},
                        {"executed_steps", spec.executed_steps},
                        {"execution_horizon", spec.chunking.horizon},
                        {"max_inference_delay", is_trained ? spec.trained_delay : spec.settings.chunk},
-                       {"still_joints", still_joints(spec)},
+                       {"rtc_mode", kChunkingModes.at(static_cast<size_t>(spec.chunking.mode))},
+                       {"rtc_schedule", kSchedules.at(static_cast<size_t>(spec.chunking.schedule))},
+                       {"rtc_max_guidance", spec.chunking.max_guidance},
+                       {"rtc_training_max_delay", spec.trained_delay},
+                       {"still_joints", still_joints(spec, false)},
                        {"summary", summary_of(spec)},
                        {"choices", spec.choices}};
   if (!identity.empty()) metadata["tachy"]["identity"] = identity;
@@ -41,30 +87,27 @@ std::vector<std::string> describe_requests(const PolicySpec& spec, int64_t vocab
   const auto add = [&]<class... Args>(fmt::format_string<Args...> format, Args&&... args) {
     lines.push_back(fmt::format(format, std::forward<Args>(args)...));
   };
-  const auto add_statistics = [&](const Normalizer& normalizer) {
-    if (normalizer.kind == Normalizer::Kind::identity) return;
-    add("  {:<8}{:>10.4g}", normalizer.first_name, fmt::join(normalizer.first, " "));
-    add("  {:<8}{:>10.4g}", normalizer.second_name, fmt::join(normalizer.second, " "));
-  };
   add("cameras    {0}, each scaled and padded to {1}x{1}", spec.cameras.size(), spec.settings.image_size);
   for (const Camera& camera : spec.cameras) {
     const bool renamed = camera.names != std::vector{camera.key};
-    add("  {}{}{}{}", camera.key, renamed ? fmt::format(", given as {}", fmt::join(camera.names, " or ")) : "",
-        camera.optional ? ", optional" : ", required", camera.bgr ? ", BGR" : "");
+    add("  {}{}{}{}{}", camera.key, renamed ? fmt::format(", given as {}", fmt::join(camera.names, " or ")) : "",
+        camera.optional ? ", optional" : ", required", camera.bgr ? ", BGR" : "",
+        camera.width > 0 ? fmt::format(", {}x{} in training", camera.width, camera.height) : "");
   }
   for (const std::string& name : spec.ignored_cameras) add("  {}, ignored", name);
   add("prompt     at most {} tokens {} the state, from a vocabulary of {}", spec.token_limit,
       spec.prompt_format == PromptFormat::task_and_state ? "with" : "without", vocabulary);
   add("tokenizer  {}", exists(spec.tokenizer) ? spec.tokenizer.string() : "none; `act` needs --tokenizer");
-  add("state      [{}], normalised by {}; given as {}", spec.state_width, spec.state.mode,
-      fmt::join(spec.state_keys, " then "));
-  add_statistics(spec.state);
+  add("state      [{}], normalised by {}; given as {}{}", spec.state_width, spec.state.mode,
+      fmt::join(spec.state_keys, " then "), spec.state_names.empty() ? "" : ", or by name");
+  std::ranges::move(joint_table(spec.state_names, spec.state), std::back_inserter(lines));
   add("actions    [{}, {}], normalised by {}; {} denoising steps; execute the first {}", spec.settings.chunk,
       spec.action_width, spec.action.mode, spec.settings.steps, spec.executed_steps);
-  add_statistics(spec.action);
-  const std::vector<size_t>& relative = spec.relative_dimensions;
+  std::ranges::move(joint_table(spec.action_names, spec.action), std::back_inserter(lines));
+  std::vector<std::string> relative;
+  for (const size_t i : spec.relative_dimensions) relative.push_back(joint_label("{}", i, spec.action_names));
   if (!relative.empty()) add("  the state is added to dimensions {}", fmt::join(relative, ", "));
-  if (const std::vector<std::string> still = still_joints(spec); !still.empty()) {
+  if (const std::vector<std::string> still = still_joints(spec, true); !still.empty()) {
     add("still      {} never moved in training", fmt::join(still, ", "));
   }
   if (const ChunkingSettings& chunking = spec.chunking; chunking.mode == ChunkingSettings::Mode::trained) {
@@ -72,6 +115,11 @@ std::vector<std::string> describe_requests(const PolicySpec& spec, int64_t vocab
   } else {
     add("chunking   guided: {} over {} actions, with a weight of at most {}",
         kLerobotSchedules.at(static_cast<size_t>(chunking.schedule)), chunking.horizon, chunking.max_guidance);
+  }
+  if (spec.trained_delay > 0) {
+    add("  the policy was trained for real-time chunking, with delays of up to {} actions", spec.trained_delay);
+  } else {
+    add("  the policy was not trained for real-time chunking, and guidance needs no such training");
   }
   add("choices    what the checkpoint leaves open, and who chose");
   for (const std::string& choice : spec.choices) add("  {}", choice);
@@ -83,20 +131,10 @@ std::string summary_of(const PolicySpec& spec) {
   std::string line = fmt::format(
       "{}, {} camera{}, state [{}], {}actions [{}, {}]", spec.title, cameras, cameras == 1 ? "" : "s", spec.state_width,
       spec.relative_dimensions.empty() ? "" : "relative ", spec.settings.chunk, spec.action_width);
-  if (const std::vector<std::string> still = still_joints(spec); !still.empty()) {
+  if (const std::vector<std::string> still = still_joints(spec, true); !still.empty()) {
     line += fmt::format("; {} never moved in training", fmt::join(still, ", "));
   }
   return line;
-}
-
-std::vector<std::string> still_joints(const PolicySpec& spec) {
-  std::vector<std::string> names;
-  for (const auto& [key, statistics] : {std::pair{"state", &spec.state}, {"action", &spec.action}}) {
-    for (size_t i = 0; i < statistics->first.size(); ++i) {
-      if (statistics->is_still(i)) names.push_back(fmt::format("{}[{}]", key, i));
-    }
-  }
-  return names;
 }
 
 }  // namespace tachy

@@ -17,7 +17,4 @@ std::vector<std::string> describe_requests(const PolicySpec& spec, int64_t vocab
 // The one line that a load prints.
 std::string summary_of(const PolicySpec& spec);
 
-// Such as "state[4]" and "action[4]", for each dimension that never moved in training.
-std::vector<std::string> still_joints(const PolicySpec& spec);
-
 }  // namespace tachy

@@ -20,6 +20,8 @@ struct Camera {
   std::vector<std::string> names;  // What an observation may call it: its key, and keys that are renamed to it.
   bool optional = false;           // Whether a request may lack its image.
   bool bgr = false;
+  int64_t width = 0;  // These two of training's frames, or 0 if they are unknown.
+  int64_t height = 0;
 };
 
 // The sizes of a policy's inputs and outputs, and how it pads its images.
@@ -56,6 +58,9 @@ struct PolicySpec {
   int64_t state_width = 0;
   int64_t action_width = 0;    // Without its padding.
   int64_t executed_steps = 0;  // How much of a chunk the robot is meant to execute.
+  // Each is empty, or has a name for every dimension.
+  std::vector<std::string> state_names;
+  std::vector<std::string> action_names;
   Normalizer state;
   Normalizer action;
   std::vector<size_t> relative_dimensions;  // Of the action: the model predicts their distance from the state.

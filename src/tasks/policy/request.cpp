@@ -11,44 +11,15 @@
 #include "engine/request/fields.h"
 #include "engine/request/frames.h"
 #include "engine/sampling.h"
+#include "tasks/policy/request_state.h"
 
 namespace tachy {
 namespace {
 
-constexpr size_t kMaxKeysListed = 32;
-
-bool same_key(std::string_view a, std::string_view b) {
-  const auto dotted = [](char c) { return c == '/' ? '.' : c; };
-  return std::ranges::equal(a, b, {}, dotted, dotted);
-}
-
-// As "images.top" and "top" end "observation.images.top".
-bool ends_key(std::string_view last_parts, std::string_view key) {
-  if (last_parts.size() >= key.size()) return false;
-  const size_t start = key.size() - last_parts.size();
-  return same_key(key.substr(start - 1, 1), ".") && same_key(key.substr(start), last_parts);
-}
-
-std::string list_keys(Fields fields) {
-  std::vector<std::string_view> listed;
-  for (const Field& field : fields.first(std::min(fields.size(), kMaxKeysListed))) listed.push_back(field.key);
-  return fmt::format("[{}{}]", fmt::join(listed, ", "), listed.size() < fields.size() ? ", ..." : "");
-}
-
-const Field* find(Fields fields, std::string_view key) {
-  const Field* found = nullptr;
-  for (const Field& field : fields) {
-    if (!same_key(field.key, key)) continue;
-    if (found != nullptr) throw Error("the request has '{}' twice; expected it once, either flat or nested", key);
-    found = &field;
-  }
-  return found;
-}
-
 // A robot file may give only the last part of the key, and so may a request.
 bool is_among(std::string_view key, const std::vector<std::string>& names) {
   return std::ranges::any_of(names, [&](const std::string& name) {
-    return same_key(key, name) || ends_key(key, name) || ends_key(name, key);
+    return keys::same(key, name) || keys::ends(key, name) || keys::ends(name, key);
   });
 }
 
@@ -80,7 +51,8 @@ void refuse_lookalikes(Fields fields, std::string_view absent, std::initializer_
       return last.size() <= name.size() + slips && edit_distance(last, name) <= slips;
     };
     if (std::ranges::none_of(meant, resembles)) continue;
-    if (is_among(field.key, spec.ignored_keys) || is_among(field.key, spec.state_keys)) continue;
+    if (is_among(field.key, spec.ignored_keys) || is_among(field.key, spec.state_keys) || is_part_of_state(field, spec))
+      continue;
     throw Error(
         "the request has no '{0}', but has '{1}', which is not read; rename it. If it means something else, put "
         R"("ignored_keys": ["{1}"] in a robot file)",
@@ -88,29 +60,9 @@ void refuse_lookalikes(Fields fields, std::string_view absent, std::initializer_
   }
 }
 
-std::vector<float> read_state(Fields fields, const PolicySpec& spec) {
-  std::vector<const Field*> parts;
-  parts.reserve(spec.state_keys.size());
-  for (const std::string& key : spec.state_keys) parts.push_back(find(fields, key));
-  if (const Field* whole = find(fields, keys::kState);
-      whole != nullptr && std::ranges::none_of(parts, std::identity())) {
-    parts = {whole};
-  }
-  std::vector<float> state;
-  for (size_t i = 0; i < parts.size(); ++i) {
-    if (parts[i] == nullptr) {
-      throw Error("the request has no '{}'; expected the state under {}. Its keys are {}", spec.state_keys[i],
-                  fmt::join(spec.state_keys, " and "), list_keys(fields));
-    }
-    const std::vector<float> values = read_floats(numbers_of(*parts[i], 1, "a vector of numbers, or one number"));
-    state.insert(state.end(), values.begin(), values.end());
-  }
-  return state;
-}
-
 std::string read_prompt(Fields fields, const PolicySpec& spec) {
-  const Field* prompt = find(fields, keys::kPrompt);
-  const Field* task = find(fields, keys::kTask);
+  const Field* prompt = keys::find(fields, keys::kPrompt);
+  const Field* task = keys::find(fields, keys::kTask);
   if (prompt != nullptr && task != nullptr && text_of(*prompt) != text_of(*task)) {
     throw Error("the request's 'prompt' and 'task' differ; send only one of them");
   }
@@ -121,7 +73,7 @@ std::string read_prompt(Fields fields, const PolicySpec& spec) {
     return *spec.default_prompt;
   }
   throw Error("the request has no 'prompt' or 'task', and the policy has no default prompt. Its keys are {}",
-              list_keys(fields));
+              keys::list(fields));
 }
 
 uint64_t fresh_seed() {
@@ -133,8 +85,8 @@ uint64_t fresh_seed() {
 }
 
 std::vector<float> read_noise(Fields fields, const PolicySettings& config) {
-  const Field* noise = find(fields, keys::kNoise);
-  const Field* seed = find(fields, keys::kSeed);
+  const Field* noise = keys::find(fields, keys::kNoise);
+  const Field* seed = keys::find(fields, keys::kSeed);
   if (noise == nullptr) {
     return seeded_noise(seed != nullptr ? natural_of(*seed, UINT64_MAX) : fresh_seed(),
                         config.chunk * config.action_width);
@@ -147,8 +99,8 @@ std::vector<float> read_noise(Fields fields, const PolicySettings& config) {
 std::vector<const Camera*> cameras_called(std::string_view key, const std::vector<Camera>& cameras) {
   std::vector<const Camera*> found;
   for (const Camera& camera : cameras) {
-    if (std::ranges::any_of(camera.names, [&](const auto& name) { return same_key(key, name); })) return {&camera};
-    if (std::ranges::any_of(camera.names, [&](const auto& name) { return ends_key(key, name); })) {
+    if (std::ranges::any_of(camera.names, [&](const auto& name) { return keys::same(key, name); })) return {&camera};
+    if (std::ranges::any_of(camera.names, [&](const auto& name) { return keys::ends(key, name); })) {
       found.push_back(&camera);
     }
   }
@@ -159,11 +111,6 @@ std::string list_names(const std::vector<Camera>& cameras) {
   std::vector<std::string_view> names;
   for (const Camera& camera : cameras) names.insert(names.end(), camera.names.begin(), camera.names.end());
   return fmt::format("{}", fmt::join(names, ", "));
-}
-
-bool looks_like_image(const Field& field) {
-  if (const auto bytes = bytes_of(field)) return io::starts_as_image(*bytes);
-  return has_frame_shape(std::get<ArrayView>(field.value));
 }
 
 Frame read_frame(const Field& field, Rounding rounding) {
@@ -185,7 +132,7 @@ Frame read_frame(const Field& field, Rounding rounding) {
 
 Request::Request(Fields fields, const PolicySpec& spec) {
   read_images(fields, spec);
-  observation_.state = read_state(fields, spec);
+  observation_.state = read_state(fields, spec, warnings_);
   observation_.prompt = read_prompt(fields, spec);
   observation_.noise = read_noise(fields, spec.settings);
   read_continuation(fields, spec);
@@ -194,18 +141,17 @@ Request::Request(Fields fields, const PolicySpec& spec) {
 void Request::read_images(Fields fields, const PolicySpec& spec) {
   const auto refuse = [&](const std::string& cause) {
     return Error("{}; expected images under {}, or the last parts of these. The request's keys are {}", cause,
-                 list_names(spec.cameras), list_keys(fields));
+                 list_names(spec.cameras), keys::list(fields));
   };
   std::vector<const Field*> bound(spec.cameras.size());
   const Field* stray = nullptr;
   for (const Field& field : fields) {
-    // A camera may be named after a joint.
-    if (std::ranges::any_of(spec.state_keys, [&](const std::string& key) { return same_key(field.key, key); }))
-      continue;
+    if (is_part_of_state(field, spec)) continue;  // A camera may be named after a joint.
     const std::vector<const Camera*> cameras = cameras_called(field.key, spec.cameras);
     if (cameras.size() > 1) throw refuse(fmt::format("camera '{}' is ambiguous", field.key));
     if (cameras.empty()) {
-      if (stray == nullptr && looks_like_image(field) && !is_among(field.key, spec.ignored_cameras)) stray = &field;
+      if (stray == nullptr && keys::looks_like_image(field) && !is_among(field.key, spec.ignored_cameras))
+        stray = &field;
       continue;
     }
     const Field*& slot = bound[cameras[0] - spec.cameras.data()];
@@ -228,11 +174,11 @@ void Request::read_images(Fields fields, const PolicySpec& spec) {
 
 void Request::read_continuation(Fields fields, const PolicySpec& spec) {
   Continuation continuation;
-  const Field* delay = find(fields, keys::kDelay);
-  const Field* horizon = find(fields, keys::kHorizon);
+  const Field* delay = keys::find(fields, keys::kDelay);
+  const Field* horizon = keys::find(fields, keys::kHorizon);
   if (delay != nullptr) continuation.delay = natural_of(*delay, INT32_MAX);
   if (horizon != nullptr) continuation.horizon = natural_of(*horizon, INT32_MAX);
-  const Field* previous = find(fields, keys::kPrevious);
+  const Field* previous = keys::find(fields, keys::kPrevious);
   if (previous == nullptr) {
     // The last is LeRobot's name for it.
     refuse_lookalikes(fields, keys::kPrevious, {keys::kPrevious, "prev_actions", "prev_chunk_left_over"}, spec);

@@ -3,25 +3,13 @@
 
 #include <span>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "engine/request/fields.h"
 #include "tasks/policy/processing/processor.h"
+#include "tasks/policy/request_keys.h"
 
 namespace tachy {
-
-// The keys that every policy takes, besides those of its cameras and its state.
-namespace keys {
-inline constexpr std::string_view kState = "state";  // All of it, where the policy's own keys are absent.
-inline constexpr std::string_view kPrompt = "prompt";
-inline constexpr std::string_view kTask = "task";
-inline constexpr std::string_view kNoise = "noise";
-inline constexpr std::string_view kSeed = "seed";
-inline constexpr std::string_view kPrevious = "previous_actions";
-inline constexpr std::string_view kDelay = "inference_delay";
-inline constexpr std::string_view kHorizon = "execution_horizon";
-}  // namespace keys
 
 // An observation, and whatever had to be converted for it. Row-major uint8 [height, width, 3] frames are not copied,
 // so the fields' memory must outlive it.

@@ -11,6 +11,7 @@
 #include "io/json.h"
 #include "io/tensors/peft.h"
 #include "tasks/policy/action_model.h"
+#include "tasks/policy/formats/joint_names.h"
 #include "tasks/policy/formats/lerobot_statistics.h"
 #include "tasks/policy/formats/robot_settings.h"
 #include "tasks/policy/formats/training_data.h"
@@ -107,6 +108,27 @@ void read_tokenizer_place(const fs::path& folder, const LerobotPipeline& preproc
     spec.tokenizer_name = name->string();
     if (fs::exists(spec.tokenizer) || fs::path(spec.tokenizer_name).is_absolute()) return;
     spec.tokenizer = find_tokenizer_in(folder / spec.tokenizer_name).value_or(spec.tokenizer);
+  }
+}
+
+// A fine-tune that starts from --policy.path keeps its base model's features, whose sizes say nothing about its own
+// frames. A renamed or an untrained camera shows that. So does a shape that is only a model's square.
+void read_frame_sizes(const Json& features, PolicySpec& spec) {
+  constexpr int64_t kBaseModelsSide = 224;
+  const auto is_inherited = [](const Camera& camera) {
+    return camera.optional || camera.names != std::vector{camera.key};
+  };
+  if (std::ranges::any_of(spec.cameras, is_inherited)) return;
+  for (Camera& camera : spec.cameras) {
+    const auto shape = features[camera.key].find("shape");
+    std::vector<int64_t> sides;
+    for (const Json& side : shape ? shape->items() : std::vector<Json>())
+      sides.push_back(side.integer(0, kMaxFrameSide));
+    // LeRobot moves the channels to the front only if the data set labels them.
+    if (sides.size() != 3 || sides[0] != 3 || std::min(sides[1], sides[2]) <= 3) continue;
+    if (sides[1] == sides[2] && (sides[1] == spec.settings.image_size || sides[1] == kBaseModelsSide)) continue;
+    camera.height = sides[1];
+    camera.width = sides[2];
   }
 }
 
@@ -239,6 +261,8 @@ void read_processors(const fs::path& folder, const Json& config, const LerobotPi
   read_widths(config, spec);
   const io::Tensors statistics = preprocessor.all_statistics();
   find_untrained_cameras(statistics, spec.cameras);
+  read_frame_sizes(config["input_features"], spec);
+  read_action_names(config, spec);
   read_extremes(statistics, "observation.state", spec.state_width, spec.state);
   read_extremes(postprocessor.all_statistics(), "action", spec.action_width, spec.action);
   spec.relative_dimensions = read_relative_dimensions(preprocessor, postprocessor, spec);

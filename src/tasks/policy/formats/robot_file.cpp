@@ -16,14 +16,35 @@ using io::Json;
 constexpr int64_t kMaxFileBytes = 1 << 16;
 
 // In the order in which they are printed.
-constexpr auto kSettings =
-    std::to_array<std::string_view>({"policy",        "cameras",        "camera_order",     "ignored_cameras",
-                                     "state_keys",    "ignored_keys",   "state_width",      "action_width",
-                                     "chunk",         "executed_steps", "denoising_steps",  "statistics",
-                                     "normalization", "aloha",          "state_in_prompt",  "relative_dimensions",
-                                     "token_limit",   "default_prompt", "pad_state_text",   "truncate_prompts",
-                                     "antialias",     "border",         "bf16_frequencies", "rtc_config",
-                                     "limits",        "allow",          "metadata"});
+constexpr auto kSettings = std::to_array<std::string_view>({"policy",
+                                                            "cameras",
+                                                            "camera_order",
+                                                            "ignored_cameras",
+                                                            "state_keys",
+                                                            "state_names",
+                                                            "action_names",
+                                                            "ignored_keys",
+                                                            "state_width",
+                                                            "action_width",
+                                                            "chunk",
+                                                            "executed_steps",
+                                                            "denoising_steps",
+                                                            "statistics",
+                                                            "normalization",
+                                                            "aloha",
+                                                            "state_in_prompt",
+                                                            "relative_dimensions",
+                                                            "token_limit",
+                                                            "default_prompt",
+                                                            "pad_state_text",
+                                                            "truncate_prompts",
+                                                            "antialias",
+                                                            "border",
+                                                            "bf16_frequencies",
+                                                            "rtc_config",
+                                                            "limits",
+                                                            "allow",
+                                                            "metadata"});
 
 Json read_file(const std::string& name) {
   std::error_code absent;

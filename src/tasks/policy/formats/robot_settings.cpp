@@ -8,8 +8,10 @@
 #include <limits>
 #include <set>
 
+#include "tasks/policy/formats/joint_names.h"
 #include "tasks/policy/processing/aloha.h"
 #include "tasks/policy/processing/cameras.h"
+#include "tasks/policy/processing/joints.h"
 
 namespace tachy {
 namespace {
@@ -48,11 +50,15 @@ void apply_cameras(const RobotFile& robot, PolicySpec& spec) {
   const auto entries = robot.find("cameras");
   std::set<const Camera*> listed;
   for (const Json& entry : entries ? entries->items() : std::vector<Json>()) {
-    entry.allow_only({"key", "names", "presence", "bgr"});
+    entry.allow_only({"key", "names", "presence", "bgr", "width", "height"});
     Camera& camera = find_camera(entry["key"], spec.cameras);
     if (!listed.insert(&camera).second) throw entry["key"].unexpected("each camera once");
     if (const auto names = entry.find("names")) camera.names = read_names(*names, 1);
     if (const auto bgr = entry.find("bgr")) camera.bgr = bgr->boolean();
+    if (entry.find("width") || entry.find("height")) {
+      camera.width = entry["width"].integer(1, kMaxFrameSide);
+      camera.height = entry["height"].integer(1, kMaxFrameSide);
+    }
     if (const auto presence = entry.find("presence")) {
       enum class Presence : uint8_t { expected, optional, required };  // The first means the same as the last.
       constexpr std::array<std::string_view, 3> kPresences{"expected", "optional", "required"};
@@ -71,32 +77,53 @@ void apply_cameras(const RobotFile& robot, PolicySpec& spec) {
   }
 }
 
-// A null stands for `none`.
-std::vector<float> read_limit(const std::optional<Json>& list, int64_t width, float none) {
-  if (!list) return {};
+// A list by position, or an object by name. A null or an absent name stands for `none`.
+std::vector<float> read_limit(const std::optional<Json>& given, const PolicySpec& spec, float none) {
+  if (!given) return {};
+  const auto read = [&](const Json& item) { return item.is_null() ? none : static_cast<float>(item.number()); };
+  const std::vector<std::string>& names = spec.action_names;
   std::vector<float> values;
-  for (const Json& item : list->items()) values.push_back(item.is_null() ? none : static_cast<float>(item.number()));
+  if (given->is_object()) {
+    if (names.empty())
+      throw given->unexpected(R"(a list: the checkpoint does not name its actions, nor does "action_names")");
+    given->allow_only({names.begin(), names.end()});
+    for (const std::string& name : names) values.push_back(given->find(name) ? read((*given)[name]) : none);
+  } else {
+    std::ranges::transform(given->items(), std::back_inserter(values), read);
+  }
   const auto usable = [&](float value) { return std::isfinite(value) || value == none; };
-  if (std::ssize(values) != width || !std::ranges::all_of(values, usable)) {
-    throw list->unexpected(fmt::format("a number or null for each of the action's {} dimensions", width));
+  if (std::ssize(values) != spec.action_width || !std::ranges::all_of(values, usable)) {
+    throw given->unexpected(fmt::format("a number or null for each of the action's {} dimensions", spec.action_width));
   }
   return values;
 }
 
+// The first step of action[i] is measured from state[i].
+void check_steps(const Json& given, const std::vector<float>& steps, const PolicySpec& spec) {
+  if (std::ranges::any_of(steps, [](float step) { return step <= 0; })) throw given.unexpected("positive steps");
+  if (spec.state_width < spec.action_width) {
+    throw given.unexpected("none: the first step starts from the state, which is narrower than an action");
+  }
+  const std::vector<std::string>& state = spec.state_names;
+  for (size_t i = 0; i < spec.action_names.size(); ++i) {
+    const auto own = std::ranges::find(state, spec.action_names[i]);
+    if (std::isinf(steps[i]) || own == state.end() || *own == state[i]) continue;
+    throw given.unexpected(
+        fmt::format("none for {}: its first step would start from {}", *own, joint_label("state[{}]", i, state)));
+  }
+}
+
 ActionLimits read_limits(const Json& given, const PolicySpec& spec) {
   given.allow_only({"lowest", "highest", "step"});
-  ActionLimits limits{read_limit(given.find("lowest"), spec.action_width, -kInfinity),
-                      read_limit(given.find("highest"), spec.action_width, kInfinity),
-                      read_limit(given.find("step"), spec.action_width, kInfinity)};
+  ActionLimits limits{read_limit(given.find("lowest"), spec, -kInfinity),
+                      read_limit(given.find("highest"), spec, kInfinity),
+                      read_limit(given.find("step"), spec, kInfinity)};
   for (size_t i = 0; i < std::min(limits.lowest.size(), limits.highest.size()); ++i) {
-    if (limits.lowest[i] > limits.highest[i]) throw given["lowest"].items()[i].unexpected("at most the highest");
+    if (limits.lowest[i] <= limits.highest[i]) continue;
+    const Json lowest = given["lowest"];
+    throw(lowest.is_object() ? lowest[spec.action_names[i]] : lowest.items()[i]).unexpected("at most the highest");
   }
-  if (std::ranges::any_of(limits.step, [](float step) { return step <= 0; })) {
-    throw given["step"].unexpected("positive steps");
-  }
-  if (!limits.step.empty() && spec.state_width < spec.action_width) {
-    throw given["step"].unexpected("none: the first step starts from the state, which is narrower than an action");
-  }
+  if (!limits.step.empty()) check_steps(given["step"], limits.step, spec);
   return limits;
 }
 
@@ -144,6 +171,7 @@ void apply_rtc_config(const Json& config, PolicySpec& spec) {
 void apply_robot_settings(const RobotFile& robot, PolicySpec& spec) {
   apply_cameras(robot, spec);
   apply_switches(robot, spec);
+  settle_joint_names(robot, spec);
   if (const auto keys = robot.find("state_keys")) spec.state_keys = read_names(*keys, 1);
   if (const auto keys = robot.find("ignored_keys")) spec.ignored_keys = read_names(*keys, 0);
   if (const auto risks = robot.find("allow")) {

@@ -11,6 +11,7 @@ inline constexpr int64_t kMaxWidth = 1024;
 inline constexpr int64_t kMaxChunk = 1024;
 inline constexpr int64_t kMaxSteps = 100;
 inline constexpr int64_t kMaxTokens = 2048;
+inline constexpr int64_t kMaxFrameSide = 1 << 16;
 
 // LeRobot's `rtc_config`, over the settings so far.
 void apply_rtc_config(const io::Json& config, PolicySpec& spec);

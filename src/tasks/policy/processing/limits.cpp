@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "tasks/policy/processing/joints.h"
+
 namespace tachy {
 
 void ActionLimits::clamp(std::span<float> actions, size_t width, std::span<const float> state) const {
@@ -18,13 +20,14 @@ void ActionLimits::clamp(std::span<float> actions, size_t width, std::span<const
 }
 
 std::vector<std::string> ActionLimits::reached(std::span<const float> actions, size_t width,
-                                               std::span<const float> state) const {
+                                               std::span<const float> state, std::span<const std::string> names) const {
   std::vector<std::string> texts;
   const auto report = [&](const char* name, const std::vector<float>& limit, const auto& is_on) {
     for (size_t i = 0; i < limit.size(); ++i) {
       size_t at = i;
       while (at < actions.size() && !is_on(at, limit[i])) at += width;
-      if (at < actions.size()) texts.push_back(fmt::format("action[{}] is held to its {} of {}", i, name, limit[i]));
+      if (at >= actions.size()) continue;
+      texts.push_back(fmt::format("{} is held to its {} of {}", joint_label("action[{}]", i, names), name, limit[i]));
     }
   };
   report("lowest value", lowest, [&](size_t at, float limit) { return actions[at] <= limit; });

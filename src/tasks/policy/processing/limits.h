@@ -17,7 +17,8 @@ struct ActionLimits {
   void clamp(std::span<float> actions, size_t width, std::span<const float> state) const;
   // One fixed text for each limit on which the clamped actions lie.
   [[nodiscard]] std::vector<std::string> reached(std::span<const float> actions, size_t width,
-                                                 std::span<const float> state) const;
+                                                 std::span<const float> state,
+                                                 std::span<const std::string> names) const;
 };
 
 }  // namespace tachy

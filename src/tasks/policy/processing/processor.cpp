@@ -11,6 +11,7 @@
 #include "tasks/policy/processing/aloha.h"
 #include "tasks/policy/processing/cameras.h"
 #include "tasks/policy/processing/doubts.h"
+#include "tasks/policy/processing/joints.h"
 #include "tasks/policy/processing/training_terms.h"
 
 namespace tachy {
@@ -67,9 +68,10 @@ std::vector<float> Processor::finish(std::span<const float> actions, std::span<c
     const float normalized = actions[at / spec_.action_width * spec_.settings.action_width + i];
     const double value = spec_.action.unnormalize(normalized, i) + anchors[i];
     result[at] = static_cast<float>(spec_.aloha ? aloha::action_from_model(value, i) : value);
-  }
-  if (!all_finite(result)) {
-    throw Error("the actions overflow float32 in robot units; check the state and the action's statistics");
+    if (!std::isfinite(result[at])) {
+      throw Error("the actions overflow float32 in robot units, at {}; check the state and the action's statistics",
+                  joint_label("action[{}]", i, spec_.action_names));
+    }
   }
   const std::span<const float> kept = kept_rows(continuation);
   std::ranges::copy(kept, result.begin());
@@ -97,7 +99,7 @@ std::vector<std::string> Processor::limits_reached(std::span<const float> action
                                                    const std::optional<Continuation>& continuation) const {
   const std::span<const float> kept = kept_rows(continuation);
   return spec_.limits.reached(actions.subspan(kept.size()), spec_.action_width,
-                              kept.empty() ? state : kept.last(spec_.action_width));
+                              kept.empty() ? state : kept.last(spec_.action_width), spec_.action_names);
 }
 
 std::vector<int32_t> Processor::tokenize(const std::string& prompt, std::span<const float> state) const {
@@ -112,7 +114,10 @@ std::vector<double> Processor::normalize_state(std::span<const float> state) con
   std::vector<double> normalized = state_in_training_terms(state, spec_);
   for (size_t i = 0; i < state.size(); ++i) {
     normalized[i] = spec_.state.normalize(normalized[i], i);
-    if (std::isnan(normalized[i])) throw Error("state[{}] normalises to NaN; check its statistics and their eps", i);
+    if (std::isnan(normalized[i])) {
+      throw Error("{} normalises to NaN; check its statistics and their eps",
+                  joint_label("state[{}]", i, spec_.state_names));
+    }
   }
   return normalized;
 }

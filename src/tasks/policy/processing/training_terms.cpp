@@ -1,10 +1,13 @@
 #include "tasks/policy/processing/training_terms.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 
 #include "core/error.h"
 #include "tasks/policy/processing/aloha.h"
+#include "tasks/policy/processing/joints.h"
 
 namespace tachy {
 namespace {
@@ -17,15 +20,17 @@ double state_term(float value, size_t dimension, const PolicySpec& spec) {
 
 std::vector<double> state_in_training_terms(std::span<const float> state, const PolicySpec& spec) {
   if (std::ssize(state) != spec.state_width) {
-    throw Error("the state has {} values; expected {}, as in the policy's training data", state.size(),
-                spec.state_width);
+    throw Error("the state has {} values; expected {}, as in the policy's training data{}{}", state.size(),
+                spec.state_width, spec.state_names.empty() ? "" : ": ", fmt::join(spec.state_names, ", "));
   }
   // A state in the prompt is in bins, which are bounded, and tell the model of a joint that moved too rarely to show in
   // the quantiles.
   const bool is_binned = !spec.settings.takes_state;
   std::vector<double> terms(state.size());
   for (size_t i = 0; i < state.size(); ++i) {
-    if (!std::isfinite(state[i])) throw Error("state[{}] is {}; expected a finite number", i, state[i]);
+    if (!std::isfinite(state[i])) {
+      throw Error("{} is {}; expected a finite number", joint_label("state[{}]", i, spec.state_names), state[i]);
+    }
     const bool rests = spec.state.is_still(i) && !(is_binned && spec.state.has_moved(i));
     terms[i] = rests ? spec.state.resting_value(i) : state_term(state[i], i, spec);
   }
