@@ -232,6 +232,11 @@ def test_inspect(model: Model) -> None:
     printed = model.tool("inspect")
     assert f"family     {model.case.family}: " in printed
     assert re.findall(r"^  (\w+) +[\d.]+ GB", printed, re.MULTILINE) == ["fp32", "bf16", "fp8"]
+    found = json.loads(model.tool("inspect", "--json"))
+    assert found["family"] == model.case.family
+    assert printed.splitlines()[: len(found["description"])] == found["description"]
+    assert found["memory"]["fp32"]["bytes_while_loading"] >= found["memory"]["fp32"]["bytes"] > 0
+    assert f"bf16     {found['memory']['bf16']['bytes'] / 1e9:.2f} GB" in printed
 
 
 def test_plan(model: Model) -> None:

@@ -31,6 +31,8 @@ class Model {
   // If one graph serves all its requests, it has the runner load that now. Returns what a client must know beyond the
   // option tables, as a JSON object.
   virtual std::string prepare(Runner& /*runner*/) { return "{}"; }
+  // As much of that as is known without loading anything.
+  [[nodiscard]] virtual std::string metadata() const { return "{}"; }
   // The graph of its usual requests.
   virtual Blueprint blueprint() = 0;
   // Lines for `tachy inspect`: a subject in the first 11 columns, and then what there is to say of it.

@@ -1,35 +1,71 @@
 // `tachy inspect`: what a checkpoint holds and expects, and the memory that it needs.
 #include <algorithm>
+#include <nlohmann/json.hpp>
 
 #include "tools/command.h"
 
 namespace tachy::tools {
 namespace {
 
-void inspect(const Invocation& call) {
-  const std::unique_ptr<Model> model = call.open();
-  for (const std::string& line : model->describe(call.reporter)) print_line("{}", line);
-  const Family& family = call.source->family;
-  fmt::print("family     {}: {}, for `tachy {}`\n", family.name, family.task.noun, family.task.command);
+struct Footprint {
+  Precision precision;
+  int64_t resident = 0;  // These two in bytes.
+  int64_t loading = 0;
+};
 
-  const Blueprint blueprint = model->blueprint();
-  const std::optional<StoredPrecision> stored = blueprint.weights->stored_precision();
-  if (stored) fmt::print("quantised  runs in {} by default\n", precision_name(stored->precision));
-  fmt::print("memory     on a GPU, beside the driver's own\n");
+struct Inspection {
+  std::vector<std::string> lines;
+  std::string metadata;
+  std::optional<Precision> stored;  // Of a quantised checkpoint.
+  std::vector<Footprint> memory;
+};
+
+Inspection inspection_of(Model& model, const Reporter& reporter) {
+  Inspection found{model.describe(reporter), model.metadata()};
+  const Blueprint blueprint = model.blueprint();
+  if (const auto stored = blueprint.weights->stored_precision()) found.stored = stored->precision;
   const Graph graph = blueprint.write();
-  for (const Precision precision : {Precision::fp32, Precision::bf16, stored ? stored->precision : Precision::fp8}) {
+  for (const Precision precision : {Precision::fp32, Precision::bf16, found.stored.value_or(Precision::fp8)}) {
     const Plan plan = compile(graph, plan_options(options_for(blueprint, {.precision = precision}), true));
-    const auto resident = static_cast<double>(plan.resident_bytes());
-    const auto setup = static_cast<double>(plan.bytes(Region::setup));
-    fmt::print("  {:<8} {:.2f} GB; {:.2f} GB while loading\n", precision_name(precision), resident / 1e9,
-               (resident + setup) / 1e9);
+    found.memory.push_back({precision, plan.resident_bytes(), plan.resident_bytes() + plan.bytes(Region::setup)});
   }
+  return found;
+}
+
+void print_as_text(const Inspection& found, const Family& family) {
+  for (const std::string& line : found.lines) print_line("{}", line);
+  fmt::print("family     {}: {}, for `tachy {}`\n", family.name, family.task.noun, family.task.command);
+  if (found.stored) fmt::print("quantised  runs in {} by default\n", precision_name(*found.stored));
+  fmt::print("memory     on a GPU, beside the driver's own\n");
+  for (const auto& [precision, resident, loading] : found.memory) {
+    fmt::print("  {:<8} {:.2f} GB; {:.2f} GB while loading\n", precision_name(precision),
+               static_cast<double>(resident) / 1e9, static_cast<double>(loading) / 1e9);
+  }
+}
+
+// What the libraries and the servers say of a loaded model, and then what only `inspect` finds.
+void print_as_json(const Inspection& found, const Source& source) {
+  using Json = nlohmann::ordered_json;
+  Json all{{"model", source.name}, {"command", source.family.task.command}};
+  all.update(Json::parse(source.family.description(found.metadata)));
+  all["quantised"] = found.stored ? Json(precision_name(*found.stored)) : Json();
+  for (const auto& [precision, resident, loading] : found.memory) {
+    all["memory"][std::string(precision_name(precision))] = {{"bytes", resident}, {"bytes_while_loading", loading}};
+  }
+  all["description"] = found.lines;
+  // A path need not be UTF-8.
+  fmt::print("{}\n", all.dump(-1, ' ', true, Json::error_handler_t::replace));
+}
+
+void inspect(const Invocation& call) {
+  const Inspection found = inspection_of(*call.open(), call.reporter);
+  call.options.flag(kJson) ? print_as_json(found, *call.source) : print_as_text(found, call.source->family);
 }
 
 }  // namespace
 
 Command inspect() {
-  return {"inspect", "Show what a checkpoint holds and expects, and its memory", inspect, {}, {Option::Use::load}};
+  return {"inspect", "Show what a checkpoint holds and expects, and its memory", inspect, {kJson}, {Option::Use::load}};
 }
 
 }  // namespace tachy::tools
