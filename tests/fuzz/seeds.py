@@ -74,6 +74,14 @@ def completions():
     yield {"prompt": "a", "n": 2, "size": "64x32", "num_inference_steps": 3, "compute_steps": [0, 2], "seed": 1}
 
 
+def full_head():
+    """A recording's, with its optional keys. The fuzzer mends the checksum."""
+    head = dict.fromkeys(("version", "model", "device", "precision", "kernels", "recording", "policy"), "a")
+    head |= {"max_batch": 1, "stopped_at": 10**10, "rtc_mode": "guided", "rtc_schedule": "exp"}
+    block = pack(head | {"rtc_max_guidance": np.array(5, np.float32)})
+    return b"tachy recording, version 1\n" + len(block).to_bytes(24, "little") + block
+
+
 def run_requests():
     png = {"base64": base64.b64encode(saved(lambda file: Image.fromarray(PIXELS).save(file, "PNG"))).decode()}
     array = {"dtype": "|u1", "base64": base64.b64encode(PIXELS).decode(), "shape": PIXELS.shape}
@@ -205,7 +213,7 @@ def main(folder):
         "model_settings": models(folder / "models"),
         "npy": [saved(lambda file, array=array: np.save(file, array)) for array in arrays],
         "openai_request": [json.dumps(body).encode() for body in completions()],
-        "recording": [(ROOT / "tests/fixtures/recording/000001.tachy").read_bytes()],
+        "recording": [(ROOT / "tests/fixtures/recording/000001.tachy").read_bytes(), full_head(), b"1.5 GiB"],
         "reply": reply_tokens(folder / "chat"),
         "run_request": [json.dumps(body).encode() for body in run_requests()],
         "safetensors": [file.read_bytes() for file in (statistics[0], root / "sharded/1.safetensors")],
