@@ -41,7 +41,9 @@ std::vector<Sample> image_samples(const std::filesystem::path& data, size_t coun
   std::vector<Sample> samples;
   for (const size_t i : spread(count, files.size())) {
     const Field image{"image", File{files[i]}};
-    samples.push_back({files[i].filename(), [=](Runner& runner, const Variation&) { return run(image, runner); }});
+    samples.push_back({.name = files[i].filename(),
+                       .run = [=](Runner& runner, const Variation&) { return run(image, runner); },
+                       .images = [=] { return NamedImages{{"", image_of(image)}}; }});
   }
   return samples;
 }

@@ -15,7 +15,8 @@ namespace {
 using namespace accuracy;
 
 constexpr auto kData = Option::path("data",
-                                    "For a policy, a recording of `serve` or `demo`; for other models, a video, "
+                                    "For a policy, a recording of `serve` or `demo`, or with the Python package's "
+                                    "command a LeRobot data set; for other models, a video, "
                                     "images, or a text file with a prompt on each line",
                                     "PATH")
                            .mandatory();
@@ -43,6 +44,8 @@ constexpr auto kRules =
     Option::flag("rules", "Try smoothing, outlier columns and weights' rules (default: unless in fp8)");
 constexpr auto kNoRules = Option::flag("no_rules", "Do not try those rules");
 
+constexpr size_t kExamples = 5;
+
 // Shows each warning once, and keeps it.
 Samples read_samples(Model& model, const Invocation& call, std::vector<std::string>& warnings) {
   const Log log = [&](std::string_view kind, std::string_view message) {
@@ -60,22 +63,31 @@ void compare(Report& report, const Samples& samples, const Outputs& expected, co
   report.noise_error = relative_error(with_other_noise, exact);
   const std::vector<Deviation> errors = deviations(actual, expected, report.joints.size());
   const std::vector<Deviation> noises = deviations(with_other_noise, exact, report.joints.size());
-  for (size_t i = 0; i < report.joints.size(); ++i) report.joints[i] = {errors[i], noises[i], report.joints[i].limit};
+  for (size_t i = 0; i < report.joints.size(); ++i) {
+    report.joints[i].error = errors[i];
+    report.joints[i].noise = noises[i];
+  }
   for (size_t i = 0; i < actual.size(); ++i) {
-    report.cases.push_back({samples.cases[i].name, samples.cases[i].prompt,
-                            relative_error({&actual[i], 1}, {&expected[i], 1}),
-                            relative_error({&with_other_noise[i], 1}, {&exact[i], 1}), expected[i].sent, actual[i].sent,
-                            with_other_noise[i].sent});
+    report.cases.push_back({relative_error({&actual[i], 1}, {&expected[i], 1}),
+                            relative_error({&with_other_noise[i], 1}, {&exact[i], 1})});
+  }
+  for (const size_t i : worst(kExamples, actual, expected)) {
+    report.worst.push_back(
+        {samples.cases[i], report.cases[i].error, expected[i].sent, actual[i].sent, with_other_noise[i].sent});
   }
 }
 
-std::vector<Joint> joints_with(const std::vector<Field>& limits, size_t count) {
+std::vector<Joint> joints_with(const std::vector<Field>& limits, const Samples& samples) {
+  const size_t count = samples.joints;
   if (!limits.empty() && count == 0) throw Error("this model's answers have no joints; leave out --max-joint-error");
   if (limits.size() > 1 && limits.size() != count) {
     throw Error("--max-joint-error has {} values; expected one, or one for each of {} joints", limits.size(), count);
   }
   std::vector<Joint> joints(count);
-  for (size_t i = 0; i < count && !limits.empty(); ++i) joints[i].limit = number_of(limits[i % limits.size()]);
+  for (size_t i = 0; i < count; ++i) {
+    joints[i].name = samples.joint_names.empty() ? fmt::format("joint {}", i) : samples.joint_names.at(i);
+    if (!limits.empty()) joints[i].limit = number_of(limits[i % limits.size()]);
+  }
   return joints;
 }
 
@@ -87,16 +99,16 @@ void run_check(const Invocation& call) {
   const bool against_recorded = given.text(kAgainst) == "recorded";
   check_writable(out);
   const std::unique_ptr<Model> model = call.open();
-  Report report{
-      .model = call.source->name, .data = *given.text(kData), .reference = against_recorded ? "recorded" : "fp32"};
+  Report report{.model = call.source->name, .reference = against_recorded ? "recorded" : "fp32"};
   const Samples samples = read_samples(*model, call, report.warnings);
+  report.data = samples.source.empty() ? *given.text(kData) : samples.source;
   if (options.precision == Precision::fp32 && options.overrides.empty() && !samples.exact && !against_recorded) {
     throw Error(
         "fp32 is what a precision is compared with; choose a narrower one, or compare it against the recorded actions");
   }
   if (against_recorded && !samples.cases.front().recorded)
     throw Error("{} has no recorded actions; leave out --against", report.data);
-  report.joints = joints_with(given.fields({kMaxJointError}), samples.joints);
+  report.joints = joints_with(given.fields({kMaxJointError}), samples);
   report.has_noise = samples.has_noise;
 
   Trial trial(samples, options, call.reporter.progress);

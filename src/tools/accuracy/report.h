@@ -15,6 +15,7 @@ struct Deviation {
 };
 
 struct Joint {
+  std::string name;  // Such as "gripper.pos", or "joint 3" if the model has no names.
   Deviation error;
   Deviation noise;  // Between two answers in fp32 that differ only in their noise.
   std::optional<double> limit;
@@ -43,16 +44,22 @@ struct Report {
   std::vector<Contribution> matmuls;  // The largest first.
 
   struct Case {
-    std::string name;
-    std::string prompt;
     double error = 0;
     double noise_error = 0;
-    std::vector<float> expected, actual, with_other_noise;
   };
   std::vector<Case> cases;
 
+  struct Example {
+    Sample sample;  // It reads its images from the model's data, so the model must outlive the report.
+    double error = 0;
+    std::vector<float> expected, actual, with_other_noise;  // [chunk, joints]
+  };
+  std::vector<Example> worst;  // The few cases with the largest errors, the largest first.
+
   // Each limit that is passed, as a sentence.
   [[nodiscard]] std::vector<std::string> failures() const;
+  // Where its actions differ most in robot units, such as "gripper is off by 0.1 at action 3: 0.4 instead of 0.5".
+  [[nodiscard]] std::string largest_difference(const Example& example) const;
 };
 
 // For each joint.
