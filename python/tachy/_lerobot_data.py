@@ -13,27 +13,67 @@ from ._locate import saved
 from ._recording import Record, spread
 
 
-def records_of(dataset: Any, count: int, described: dict[str, Any]) -> Iterator[Record]:
+def records_of(dataset: Any, name: str, count: int, described: dict[str, Any]) -> Iterator[Record]:
     """`described` is the policy's metadata. The noise is seeded, and the actions are zeros."""
     if isinstance(dataset, Path):
-        from lerobot.datasets.lerobot_dataset import LeRobotDataset
-
-        dataset = LeRobotDataset(dataset.absolute().name, root=dataset)
-    names = [name for camera in described["cameras"] for name in camera["names"]]
+        dataset = open_dataset(dataset.absolute(), name)
+    features = getattr(dataset, "features", {})
+    check_joints(name, "state", joint_names(features, described["state_keys"]), described["state_names"])
+    check_joints(name, "action", joint_names(features, ["action"]), described["action_names"])
+    cameras = [key for camera in described["cameras"] for key in camera["names"]]
     for index in spread(count, len(dataset)):
-        frame = dataset[index]
-        if frame.keys().isdisjoint(names) or not frame.keys() >= {*described["state_keys"], "task"}:
+        try:
+            frame = dataset[index]
+        except Exception as error:  # Arrow's and the video decoders' errors have no common base.
+            raise Error(f"LeRobot cannot read frame {index} of {name}: {error}") from error
+        if frame.keys().isdisjoint(cameras) or not frame.keys() >= {*described["state_keys"], "task"}:
             raise Error(
-                f"the data set has {', '.join(frame)}; expected task, {', '.join(described['state_keys'])} and one of "
-                f"{', '.join(names)}. A robot file can rename cameras"
+                f"{name} has {', '.join(frame)}; expected task, {', '.join(described['state_keys'])} and one of "
+                f"{', '.join(cameras)}. A robot file can rename cameras"
             )
-        yield {
-            "images": {name: pixels_of(frame[name], name) for name in names if name in frame},
+        place = {"episode": int(frame["episode_index"]), "frame": int(frame["frame_index"])}
+        yield place | {
+            "name": "episode {episode}, frame {frame}".format(**place),
+            "images": {key: pixels_of(frame[key], key) for key in cameras if key in frame},
             "state": np.concatenate([np.ravel(frame[key]) for key in described["state_keys"]], dtype=np.float32),
             "prompt": frame["task"],
             "noise": np.random.default_rng(index).standard_normal(described["noise_shape"], np.float32),
             "actions": np.zeros((described["chunk"], described["action_width"]), np.float32),
         }
+
+
+def open_dataset(folder: Path, name: str) -> Any:
+    from huggingface_hub.errors import HFValidationError
+    from lerobot.datasets.lerobot_dataset import LeRobotDataset
+
+    try:
+        # LeRobot would download any missing file into the folder. An absolute path is no hub id, which prevents that.
+        return LeRobotDataset(str(folder), root=folder)
+    except HFValidationError as error:
+        raise Error(f"{name} is empty, or lacks some of its files; copy or download all of it to {folder}") from error
+    except Exception as error:  # As for a frame.
+        raise Error(f"LeRobot cannot open {name}: {' '.join(str(error.__cause__ or error).split())}") from error
+
+
+def joint_names(features: dict[str, Any], keys: list[str]) -> list[str]:
+    """Of these features' values, one after another. Empty unless each has a name: some data sets name only the axis."""
+    found: list[str] = []
+    for key in keys:
+        names = features.get(key, {}).get("names") or []
+        if isinstance(names, dict) and all(isinstance(group, list | tuple) for group in names.values()):
+            names = [name for group in names.values() for name in group]  # As in {"motors": [...]}.
+        if not names or len(names) != np.prod(features[key]["shape"]):
+            return []
+        found += map(str, names)
+    return found
+
+
+def check_joints(name: str, subject: str, found: list[str], expected: list[str]) -> None:
+    if found and expected and found != expected:
+        how = "its joints in another order" if sorted(found) == sorted(expected) else "other joints"
+        raise Error(
+            f"the {subject} of {name} has {how}: {', '.join(found)}; expected the policy's {', '.join(expected)}"
+        )
 
 
 def pixels_of(image: Any, name: str) -> Any:
@@ -106,5 +146,6 @@ def answered(record: Record, reference: tuple[Any, Any, Any]) -> Record:
     }
     batch = preprocess(prepare_observation_for_inference(frame, device, record["prompt"]))
     chunk = postprocess(policy.predict_action_chunk(batch, noise=torch.tensor(record["noise"], device=device)[None]))
-    first = {key: record[key] for key in ("images", "state", "prompt", "noise")}
+    kept = {"images", "state", "prompt", "noise", "name", "episode", "frame"}
+    first = {key: value for key, value in record.items() if key in kept}
     return first | {"actions": chunk[0].float().cpu().numpy()}
