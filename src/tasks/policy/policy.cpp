@@ -110,6 +110,8 @@ std::string PolicyModel::prepare(Runner& runner) {
   return describe_policy(spec_, policy.identity());
 }
 
+std::string PolicyModel::metadata() const { return describe_policy(spec_); }
+
 std::vector<std::string> PolicyModel::describe(const Reporter& reporter) {
   reporter.log_all("warning", spec_.warnings);
   std::vector<std::string> lines = network().lines;

@@ -53,6 +53,7 @@ class PolicyModel : public Model {
   // [requests, chunk, action_width], from launches of up to the `max_batch` option. An error names its request's row.
   std::vector<float> run_batch(std::span<const Fields> requests, Runner& runner);
   std::string prepare(Runner& runner) final;
+  [[nodiscard]] std::string metadata() const final;
   Blueprint blueprint() final { return blueprint_for(every_request()); }
   std::vector<std::string> describe(const Reporter& reporter) final;
   std::unique_ptr<Workload> workload(Workload::Purpose purpose) final;
