@@ -25,6 +25,7 @@ SECTIONS = {
     "portable-matmuls": Section(formats.portable_matmuls, "gpu"),
     "server": Section(policy.server, "gpu"),
     "python": Section(policy.python, "cpu"),
+    "simulation": Section(policy.simulation, "cpu", ("lerobot", "torch")),
     "tokenizer": Section(policy.tokenizer, "cpu", ("transformers",)),
     "cpu": Section(policy.cpu, "cpu", ("lerobot",)),
     "precisions": Section(formats.precisions, "gpu"),

@@ -75,6 +75,14 @@ def python(session: Session) -> Table:
     return [["", "p50, ms"], ["Added to a request", f"{added_ms['act']:.3f}"]]
 
 
+def simulation(session: Session) -> Table:
+    flags = ["--device=cpu", f"--robot={ROOT / 'tools/oracle/optional_wrists.json'}"]
+    output = session.script("environments.py", session.checkpoint("small"), *flags)
+    columns = {"Engine, requests/s": "engine_per_s", "Plug-in, requests/s": "plug_in_per_s", "Added, ms": "added_ms"}
+    results = map(json.loads, output.splitlines())
+    return [["Frames", *columns], *([r["frame"], *(f"{r[key]:.1f}" for key in columns.values())] for r in results)]
+
+
 def tokenizer(session: Session) -> Table:
     flags = f"--program={session.build / 'tokenizer_bench'}", f"--folder={session.build / 'tokenizer'}"
     output = session.script("tokenizer.py", *flags)

@@ -1,5 +1,7 @@
 """Batches, in this process and through a server. Each row must get what it gets alone."""
 
+import json
+
 import numpy as np
 import pytest
 from test_remote import PATIENT, serving
@@ -132,3 +134,22 @@ def test_a_float_out_of_range_names_its_row(local, batch, value, column):
 def test_max_batch_has_a_limit(small):
     with pytest.raises(tachy.Error, match="max_batch.*65"):
         tachy.load(small, max_batch=65)
+
+
+def test_joints_by_name(small, batch, alone, tmp_path):
+    joints = [f"{letter}.pos" for letter in "abcdefgh"]
+    (tmp_path / "robot.json").write_text(json.dumps({"version": 1, "state_names": joints, "action_names": joints[:7]}))
+    named = batch | {"state": dict(zip(joints[::-1], batch["state"].T[::-1], strict=True))}
+    with tachy.load(small, device="cpu", robot=tmp_path / "robot.json") as policy:
+        assert_close(policy.act(**named), alone)
+        assert np.array_equal(policy.act(**row_of(named, 0)), alone[0])  # NumPy's scalars.
+        action = policy.by_name(alone[0, 0])
+        assert list(action.items()) == list(zip(joints, alone[0, 0].tolist(), strict=False))
+        assert {type(value) for value in action.values()} == {float}
+        with pytest.raises(tachy.Error, match="one row of a chunk"):
+            policy.by_name(alone[0, :7])
+
+
+def test_actions_without_names(policy, usual):
+    with pytest.raises(tachy.Error, match='"action_names" in a robot file'):
+        policy.by_name(usual[0])

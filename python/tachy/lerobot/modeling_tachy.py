@@ -1,16 +1,19 @@
 from collections import deque
 from typing import Any, NoReturn
 
-import numpy as np
 import torch
 from lerobot.policies import PreTrainedPolicy
-from lerobot.utils.constants import OBS_STATE, OBS_STR
+from lerobot.utils.constants import OBS_STATE
 from lerobot.utils.feature_spec import FeatureSpec
 
 from .._errors import Error
 from .._local import load
 from .._policy import Policy
-from .configuration_tachy import TachyConfig
+from ._agreement import check_chunking, check_joints, check_layout
+from ._cameras import frames_of, request_names
+from .configuration_tachy import LOAD_OPTIONS, TachyConfig
+
+MAX_BATCH = 64  # The engine's limit.
 
 
 class TachyPolicy(PreTrainedPolicy):
@@ -18,11 +21,13 @@ class TachyPolicy(PreTrainedPolicy):
 
     config_class = TachyConfig
     name = "tachy"
+    _policy: Policy
 
     def __init__(self, config: TachyConfig, **_: Any) -> None:
         super().__init__(config)
-        self._policy = self._load()
-        self._names = request_names(self._policy.metadata["tachy"]["cameras"], config.saved_rename_map())
+        self._max_batch = 1
+        self._open()
+        self._names = request_names(config.described["cameras"], config.saved_rename_map())
         self._action_queue: deque[torch.Tensor] = deque()  # LeRobot empties it by this name when the task changes.
         self._warming_up = False
 
@@ -35,19 +40,23 @@ class TachyPolicy(PreTrainedPolicy):
 
     def init_rtc_processor(self) -> None:
         """LeRobot calls this once it has set `rtc_config`, parts of which are fixed at load."""
-        self._policy.close()
-        self._policy = self._load()
+        self._reopen()
 
     def validate_chunk_input_features(self, features: tuple[FeatureSpec, ...]) -> None:
         """LeRobot's server calls this, then warms the policy up with made-up observations, then calls `reset`."""
-        expected = (self._policy.metadata["tachy"]["state_width"],)
-        if {feature.name: tuple(feature.shape) for feature in features}.get(OBS_STATE) != expected:
-            raise Error(f"the server's features have no {OBS_STATE} of shape {list(expected)}, as the policy's is")
+        described = self._described()
+        expected = [described["state_width"]]
+        state = next((feature for feature in features if feature.name == OBS_STATE), None)
+        if state is None or list(state.shape) != expected:
+            raise Error(f"the server's features have no {OBS_STATE} of shape {expected}, as the policy's is")
+        check_joints(f"the server's {OBS_STATE}", state.names, described["state_names"])
         self._warming_up = True
 
     def reset(self) -> None:
+        """Between episodes, a connected policy moves to the server's latest checkpoint."""
         self._action_queue.clear()
         self._warming_up = False
+        self._policy.reset()
 
     def select_action(self, batch: dict[str, Any], **arguments: Any) -> torch.Tensor:
         if not self._action_queue:
@@ -64,25 +73,27 @@ class TachyPolicy(PreTrainedPolicy):
         execution_horizon: int | None = None,
     ) -> torch.Tensor:
         """[batch, chunk, action width]"""
-        described, states, tasks = self._policy.metadata["tachy"], batch[OBS_STATE], batch.get("task")
+        states, tasks = batch[OBS_STATE], batch.get("task")
+        self._make_room(rows := len(states))
+        described = self._described()
+        shape = rows, described["chunk"], described["action_width"]
         if self._warming_up and tasks == ["warmup"] and not states.any():
             # tachy needs no warm-up, and refuses a state of zeros where that is far outside the training data.
-            return states.new_zeros(len(states), described["chunk"], described["action_width"])
+            return states.new_zeros(shape)
         if noise is None:  # From torch's generator, as LeRobot's own policies draw it.
-            noise = torch.normal(0.0, 1.0, (len(states), *described["noise_shape"]), device=states.device)
-        cameras, chunks = self._cameras(batch), []
-        for index, state in enumerate(states):
-            task = tasks[index] if isinstance(tasks, list | tuple) else tasks
-            chunks.append(
-                self._policy.act(
-                    {name: frames[index] for name, frames in cameras.items()},
-                    state,
-                    task or described["default_prompt"] or task,
-                    noise[index],
-                    **self._continuation(prev_chunk_left_over, index, inference_delay, execution_horizon),
-                )
-            )
-        return torch.from_numpy(np.stack(chunks)).to(states.device)
+            noise = torch.normal(0.0, 1.0, (rows, *described["noise_shape"]), device=states.device)
+        tasks = tasks if isinstance(tasks, list | tuple) else [tasks] * rows
+        prompts = [task or described["default_prompt"] or task for task in tasks]
+        chunks = self._policy.act(
+            frames_of(batch, self._names, self.config.is_remote),
+            states,
+            prompts if rows > 1 else prompts[0],
+            noise,
+            batched=rows > 1,  # A robot's errors need no row.
+            **self._continuation(prev_chunk_left_over, rows, inference_delay, execution_horizon),
+        )
+        self._described()  # If `reset` could not reach the server, this request has moved to its latest checkpoint.
+        return torch.from_numpy(chunks).view(shape).to(states.device)
 
     def forward(self, *_: Any) -> NoReturn:
         raise Error("tachy does not train; train with --policy.type=pi05 or pi0")
@@ -93,50 +104,43 @@ class TachyPolicy(PreTrainedPolicy):
         rtc = self.config.rtc_config
         return rtc if rtc is not None and rtc.enabled else None
 
-    def _load(self) -> Policy:
-        config, rtc = self.config, self._rtc()
-        policy = load(
-            config.folder,
-            device=config.runs_on,
-            precision=config.precision,
-            overrides=config.overrides,
-            calibration=config.calibration,
-            robot=config.robot,
-            tokenizer=config.tokenizer,
-            rtc_mode=rtc and rtc.mode,
-            rtc_schedule=rtc and rtc.prefix_attention_schedule.name.lower(),
-            rtc_max_guidance=rtc and rtc.max_guidance_weight,
-        )
-        config.identity = policy.metadata["tachy"]["identity"]
-        return policy
+    def _rtc_options(self) -> dict[str, Any]:
+        if (rtc := self._rtc()) is None:
+            return {}
+        schedule = rtc.prefix_attention_schedule.name.lower()
+        return {"rtc_mode": rtc.mode, "rtc_schedule": schedule, "rtc_max_guidance": rtc.max_guidance_weight}
 
-    def _cameras(self, batch: dict[str, Any]) -> dict[str, torch.Tensor]:
-        cameras = {}
-        for key, value in batch.items():
-            if key.startswith(OBS_STR) and getattr(value, "ndim", 0) == 4:
-                if (name := self._names.get(key, key)) in cameras:
-                    raise Error(f"two cameras stand for the data set's {name}; give each a key in --rename_map")
-                cameras[name] = value
-        return cameras
+    def _open(self) -> None:
+        config = self.config
+        if config.is_remote:
+            self._policy = config.connect()
+        else:
+            options = {name: getattr(config, name) for name in LOAD_OPTIONS} | self._rtc_options()
+            self._policy = load(config.location, device=config.runs_on, max_batch=self._max_batch, **options)
+        config.identity = self._described()["identity"]
 
-    def _continuation(self, left_over: Any, index: int, delay: int | None, horizon: int | None) -> dict[str, Any]:
+    def _reopen(self) -> None:
+        self._policy.close()
+        self._open()
+
+    def _described(self) -> dict[str, Any]:
+        """Of the policy that answers now, which must suit what LeRobot was told at its start."""
+        described: dict[str, Any] = self._policy.metadata["tachy"]
+        check_layout(described, self.config.described)
+        check_chunking(described, self._rtc_options())
+        return described
+
+    def _make_room(self, rows: int) -> None:
+        """LeRobot does not say how many environments there are, so the first batch loads the policy again."""
+        if not self.config.is_remote and self._max_batch < min(rows, MAX_BATCH):
+            self._max_batch = min(rows, MAX_BATCH)
+            self._reopen()
+
+    def _continuation(self, left_over: Any, rows: int, delay: int | None, horizon: int | None) -> dict[str, Any]:
         if left_over is None or (rtc := self._rtc()) is None:
             return {}
         return {
-            "previous_actions": left_over[index] if left_over.ndim == 3 else left_over,
+            "previous_actions": left_over.expand(rows, -1, -1),
             "inference_delay": delay,
             "execution_horizon": rtc.execution_horizon if horizon is None else horizon,
         }
-
-
-def request_names(cameras: list[dict[str, Any]], rename_map: dict[str, str]) -> dict[str, str]:
-    """What a request must call each camera whose key the checkpoint's `rename_map` would send to another.
-
-    LeRobot has renamed the cameras already, and tachy applies that map to every request.
-    """
-    return {
-        camera["key"]: name
-        for camera in cameras
-        for name in camera["names"]
-        if camera["key"] not in camera["names"] and rename_map.get(name) == camera["key"]
-    }

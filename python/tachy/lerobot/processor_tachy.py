@@ -21,7 +21,7 @@ def make_tachy_pre_post_processors_from_pretrained(
     trained = config.saved_rename_map()
     if renames is None:
         renames = trained
-    elif not renames and Path(pretrained_path) == Path(config.folder):  # LeRobot's server leaves it to the client.
+    elif not renames and Path(pretrained_path) == Path(config.location):  # LeRobot's server leaves it to the client.
         refuse_reused_names(trained)
     before = [
         RenameObservationsProcessorStep(renames),

@@ -19,7 +19,8 @@ from rig import (
     deploy,
     deployment,
 )
-from tachy.lerobot import TachyConfig
+from tachy import _native
+from tachy.lerobot import TachyConfig, modeling_tachy
 
 
 def plug_in(model):
@@ -30,11 +31,14 @@ def own(model):
     return [f"--policy.path={model}", "--policy.device=cpu"]
 
 
-def test_eval(command, model, tmp_path):
-    flags = ["--env.type=simulator", "--eval.n_episodes=2", "--eval.batch_size=2", "--eval.use_async_envs=false"]
+def test_eval_runs_its_environments_as_one_batch(command, model, tmp_path, monkeypatch):
+    loads, batches, act = [], [], _native.library().tachy_policy_act_batch
+    monkeypatch.setattr(modeling_tachy, "load", lambda *a, **k: loads.append(k["max_batch"]) or tachy.load(*a, **k))
+    monkeypatch.setattr(_native.library(), "tachy_policy_act_batch", lambda *a: batches.append(a[3]) or act(*a))
+    flags = ["--env.type=simulator", "--eval.n_episodes=3", "--eval.batch_size=3", "--eval.use_async_envs=false"]
     flags += [f"--output_dir={tmp_path}/eval", "--policy.n_action_steps=4"]
     actions, expected = (command(lerobot_eval, *policy(model), *flags) for policy in (plug_in, own))
-    assert len(actions) == 12
+    assert (len(actions), loads, batches) == (18, [1, 3], [3, 3])
     assert_close(actions, expected)
 
 
