@@ -87,6 +87,30 @@ def test_requests_that_a_policy_would_refuse_are_replayed_with_a_warning(recorde
     assert f"warning: cameras {BASE} and {OTHER_WRIST} are required" in result.stderr
 
 
+def test_each_file_runs_with_the_chunking_settings_of_its_server(tachy, replay, tiny, tmp_path):
+    folder = tmp_path / "run"
+    for flags in ["--rtc-schedule=ones", "--rtc-max-guidance=0.3"], []:
+        with Server(tiny, "--record", folder, *flags) as server, server.socket() as websocket:
+            previous = ask(websocket, observation(0))["actions"][1:]
+            ask(websocket, observation(1, previous_actions=previous, inference_delay=1))
+    assert verdicts(replay(folder)) == (4, 0, 0)
+    assert verdicts(replay(folder, "--rtc-schedule=linear")) == (3, 0, 1)
+
+    def check(data):
+        flags = "--precision=fp32", "--against=recorded", "--probes=0", "--device=cpu", "--json"
+        return json.loads(tachy("check", tiny, "--data", data, *flags, "--out", tmp_path / "page.html").stdout)
+
+    assert check(folder / "000001.tachy")["error"] == 0
+    assert any("served with --rtc-mode guided --rtc-schedule linear" in text for text in check(folder)["warnings"])
+
+
+def test_export_is_listed_and_the_program_alone_says_where_it_is(tachy, recorded, tmp_path):
+    assert "  export " in tachy("--help").stdout
+    result = tachy("export", recorded[0], "--out", tmp_path)
+    assert result.returncode == 1
+    assert "Install the package with its `export` extra" in result.stderr
+
+
 def test_replay_notices_another_checkpoint(recorded, replay, tiny, tmp_path):
     other = Folder(tiny, tmp_path / "other")
     with other.tensors() as tensors:
