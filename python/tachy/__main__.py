@@ -5,6 +5,7 @@ import signal
 import sys
 
 from . import _export
+from ._data_flag import with_dataset_copied
 from ._errors import Error
 from ._locate import PROGRAM, locate, require_engine
 
@@ -47,6 +48,7 @@ def main() -> None:
         require_engine()
         if (index := model_index(arguments)) is not None:
             arguments[index] = locate(arguments[index])
+            arguments = with_dataset_copied(arguments, arguments[index])
     except Error as error:
         sys.exit(f"error: {error}")
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and the program would inherit that.

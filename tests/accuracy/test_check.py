@@ -1,4 +1,8 @@
+import json
+import os
 import shutil
+import subprocess
+import sys
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -77,22 +81,74 @@ def test_against_the_recorded_actions(as_json, recording):
     assert [joint["mean"] for joint in report["joints"]] == pytest.approx([0, 0.25, 0])
 
 
+def test_the_worst_observations_are_those_that_differ_most(tachy, as_json, recording):
+    kept = list(records.read(recording, 1000))
+    moved = [record | {"actions": record["actions"].copy()} for record in kept]
+    moved[7]["actions"][2, 1] += 0.5
+    moved[3]["actions"][0, 0] += 0.25
+    records.write(Path("moved.tachy"), "demo", moved, "runs/toy")
+    check = [
+        "check",
+        "demo",
+        "--data",
+        "moved.tachy",
+        "--precision",
+        "fp32",
+        "--against",
+        "recorded",
+        "--device",
+        "cpu",
+    ]
+    report = as_json(*check, status=1)
+    assert report["data"] == "runs/toy"
+    assert len(report["worst"]) == 5
+    first, second, *_ = report["worst"]
+    assert (first["name"], second["name"]) == ("record 000001/000008", "record 000001/000004")
+    assert first["prompt"] == kept[7]["prompt"]
+    np.testing.assert_array_equal(first["expected"], moved[7]["actions"])
+    np.testing.assert_array_equal(first["actual"], kept[7]["actions"])
+    assert "joint 1 is off by 0.5 at action 3" in tachy(*check).stdout
+
+
+def test_a_data_set_without_its_reader_says_what_to_install(tachy):
+    Path("blocks/meta").mkdir(parents=True)
+    Path("blocks/meta/info.json").write_text("{}", encoding="utf-8")
+    result = tachy("check", "demo", "--data", "blocks")
+    assert result.returncode == 1
+    assert "blocks is a LeRobot data set, which only the Python package's" in result.stderr
+
+    program = "import sys; sys.modules['lerobot'] = None; from tachy.__main__ import main; main()"
+    environment = os.environ | {"PYTHONPATH": str(Path(package.__file__).parents[1])}
+    for data in ("blocks", "lab/blocks"):
+        command = [sys.executable, "-c", program, "check", "demo", "--data", data]
+        result = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+        assert result.returncode == 1
+        assert result.stderr.endswith("needs LeRobot's `dataset` extra and tachy's `check` extra\n")
+
+
 def test_the_page_stands_alone_and_keeps_text_as_text(tachy, recording):
     class Page(HTMLParser):
         tags, text = [], ""
 
         def handle_starttag(self, tag, attributes):
-            assert {"src", "href"}.isdisjoint(dict(attributes))
+            assert all(value.startswith("data:image/") for key, value in attributes if key in ("src", "href"))
             self.tags.append(tag)
 
         def handle_data(self, data):
             self.text += data
 
     records.write(Path("<i>.tachy"), "demo", (r | {"prompt": "<script>&lt;"} for r in records.read(recording, 2)))
-    assert tachy("check", "demo", "--data", "<i>.tachy", "--max-error", 9, "--out", "page.html").returncode == 0
+    Path("robot.json").write_text(json.dumps({"version": 1, "action_names": ["x", "y", "<i>grip"]}), encoding="utf-8")
+    flags = ["--robot", "robot.json", "--max-joint-error", "9,9,0", "--out", "page.html"]
+    result = tachy("check", "demo", "--data", "<i>.tachy", *flags)
+    assert result.returncode == 1
+    assert "<i>grip is off by up to" in result.stderr
+    assert "2 observations of <i>.tachy" in result.stdout
+    assert "\n<i>grip " in result.stdout
     page = Page()
     page.feed(Path("page.html").read_text(encoding="utf-8"))
-    assert page.tags.count("svg") == 1 + 3
+    assert page.tags.count("polyline") == 2 * 3 * 3  # Observations, joints, and chunks of each.
+    assert page.tags.count("img") == 2
     assert {"script", "i"}.isdisjoint(page.tags)
     assert "<script>&lt;" in page.text
     assert "<i>.tachy" in page.text

@@ -105,7 +105,8 @@ Samples PolicyModel::samples(const std::filesystem::path& data, const Reporter& 
   processor().allow_every_risk();
   reporter.log("using", summary_of(spec_));
   const std::vector<size_t> chosen = spread(sample_count(kUsualRecords), total);
-  Samples samples{.joints = spec_.action_width, .has_noise = true, .probes = kUsualProbes};
+  Samples samples{
+      .joints = spec_.action_width, .has_noise = true, .probes = kUsualProbes, .joint_names = spec_.action_names};
   const auto last = std::make_shared<LastSample>();
   size_t index = 0;
   for_each_record(files, reporter.log,

@@ -22,10 +22,10 @@ h1 { font-size: 1.5rem } h2 { margin: 2.2rem 0 .3rem; font-size: 1.2rem } h3 { m
 .wide { overflow-x: auto }
 table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums }
 th, td { padding: .25rem .6rem; text-align: right; border-bottom: 1px solid var(--rule) }
-th { overflow-wrap: normal } td { white-space: nowrap } .left { text-align: left; white-space: normal }
+th { overflow-wrap: normal } td { white-space: nowrap } .left { text-align: left; white-space: normal; min-width: 7rem }
 .bars { width: 25% } .bar { height: .45rem; margin: 2px 0; background: currentColor; min-width: 1px }
 article { padding: .8rem 0 } article + article { border-top: 1px solid var(--rule) } article p { margin: .2rem 0 }
-summary { cursor: pointer } figure { margin: 0 } figcaption { font-size: .75rem } img { display: block; width: 100% }
+summary { cursor: pointer } figure { display: flow-root; margin: 0 } figcaption { font-size: .75rem } img { display: block; width: 100% }
 .images, .plots { display: grid; gap: .6rem; margin: .6rem 0 }
 .images { grid-template-columns: repeat(auto-fill, minmax(min(14rem, 45%), 1fr)) }
 .plots { grid-template-columns: repeat(auto-fill, minmax(17rem, 1fr)) }
@@ -33,11 +33,11 @@ svg { overflow: visible } figure > svg { display: block; width: calc(100% - 64px
 figure:has(svg) figcaption { margin-left: 58px; font-weight: bold }
 text, circle { fill: currentColor } line { stroke: var(--rule) }
 polyline { fill: none; stroke: currentColor; stroke-linejoin: round; vector-effect: non-scaling-stroke }
-.key { display: inline-block; margin-right: .2em }
+.key { display: inline-block }
 .actual { color: var(--actual) } .expected { color: var(--expected) } .noise { color: var(--noise) }
 polyline.expected { stroke-width: 4; opacity: .5 } polyline.actual { stroke-width: 1.5 } polyline.noise { opacity: .5 }
 @media (max-width: 40rem) {
-  table { font-size: .75rem } th, td { padding: .25rem } tr > :last-child { display: none }
+  table { font-size: .75rem } th, td { padding: .25rem .2rem } tr > :last-child { display: none }
 }
 )";
 
