@@ -13,8 +13,9 @@ import os
 import socket
 import subprocess
 import tempfile
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -37,14 +38,13 @@ class Sample(NamedTuple):
     batch: int
 
 
-def with_chunk(checkpoint: Path, chunk: int, folder: Path) -> Path:
-    """A LeRobot checkpoint with another chunk size, for timing only."""
+def with_settings(checkpoint: Path, folder: Path, **settings: int) -> Path:
+    """A LeRobot checkpoint with other settings, for timing only."""
     config = json.loads((checkpoint / "config.json").read_text(encoding="utf-8"))
     for file in checkpoint.absolute().iterdir():
         if file.name != "config.json":
             (folder / file.name).symlink_to(file)
-    config |= {"chunk_size": chunk, "n_action_steps": chunk}
-    (folder / "config.json").write_text(json.dumps(config), encoding="utf-8")
+    (folder / "config.json").write_text(json.dumps(config | settings), encoding="utf-8")
     return folder
 
 
@@ -58,6 +58,7 @@ def serving(command: list[str]) -> Iterator[int]:
                 log.append(line)
                 if line.startswith("ready: "):
                     print(line, end="")
+                    threading.Thread(target=list, args=[server.stderr], daemon=True).start()  # A full pipe blocks.
                     yield next(int(entry.rsplit(":", 1)[1]) for entry in log if entry.startswith("listening: "))
                     return
             raise SystemExit("".join(log))
@@ -69,14 +70,19 @@ def make_request(metadata: dict[str, Any]) -> dict[str, Any]:
     expects = metadata["tachy"]
     random = np.random.default_rng(0)
     request: dict[str, Any] = {"state": np.zeros(expects["state_width"], np.float32), "prompt": "pick up the block"}
+    width = 224 if len(expects["cameras"]) > 1 else 448  # The same number of bytes.
     for place, camera in enumerate(expects["cameras"]):
         if place < 2 or camera["presence"] == "required":  # Shape A has two.
-            request[camera["names"][0]] = random.integers(0, 256, (224, 224, 3), np.uint8)
+            request[camera["names"][0]] = random.integers(0, 256, (224, width, 3), np.uint8)
     return request
 
 
-def added_by_the_server(port: int, requests: int) -> list[float]:
-    """Packing a message and masking its frame are the client's own work, whatever the server, so they are done once."""
+@contextmanager
+def bare_socket(port: int) -> Iterator[Callable[[], tuple[float, float]]]:
+    """Gives a function that makes a request, and returns its ms at the client and in the policy.
+
+    Packing a message and masking its frame are the client's own work, whatever the server, so they are done once.
+    """
     protocol = ClientProtocol(parse_uri(f"ws://{HOST}:{port}"))
     with socket.create_connection((HOST, port)) as connection:
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -95,7 +101,17 @@ def added_by_the_server(port: int, requests: int) -> list[float]:
         _, metadata = exchange(b"".join(protocol.data_to_send()))
         protocol.send_binary(packb(make_request(metadata)))
         frame = b"".join(protocol.data_to_send())
-        return [ms - reply["policy_timing"]["infer_ms"] for ms, reply in (exchange(frame) for _ in range(requests))]
+
+        def request() -> tuple[float, float]:
+            ms, reply = exchange(frame)
+            return ms, reply["policy_timing"]["infer_ms"]
+
+        yield request
+
+
+def added_by_the_server(port: int, requests: int) -> list[float]:
+    with bare_socket(port) as request:
+        return [total - in_policy for total, in_policy in (request() for _ in range(requests))]
 
 
 def run_client(port: int, start: float, end: float) -> list[Sample]:
@@ -148,7 +164,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         model = arguments.checkpoint
         if arguments.chunk:
-            model = with_chunk(model, arguments.chunk, Path(folder))
+            model = with_settings(model, Path(folder), chunk_size=arguments.chunk, n_action_steps=arguments.chunk)
         with serving([str(arguments.tachy), "serve", str(model), *flags]) as port:
             report(port, arguments.seconds)
 

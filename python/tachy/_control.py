@@ -24,6 +24,7 @@ class Chunk:
     actions: NDArray[np.float32]
     tick: int  # That its first row is meant for.
     time: float  # Of that tick.
+    policy: str | None  # The identity of the one that began the episode.
 
 
 @dataclass
@@ -70,10 +71,10 @@ class ControlLoop:
 
     def ticks(self) -> Iterator[int]:
         """Counts at `hz`, without end. It does not hurry to make up for a tick that overran."""
-        count, due = 0, time.monotonic()
+        count, due = 0, time.perf_counter()
         while True:
             yield count
-            now = time.monotonic()
+            now = time.perf_counter()
             count, due = count + 1, max(due + 1 / self._hz, now)
             time.sleep(due - now)
 
@@ -98,7 +99,10 @@ class ControlLoop:
         return action
 
     def reset(self) -> None:
-        """Forgets the chunk and the request under way: for a new episode, or after a pause."""
+        """Forgets the chunk and the request under way: for a new episode, or after a pause.
+
+        It keeps the policy. For a new episode, call the policy's `reset` too, which takes a server's newest checkpoint.
+        """
         if self._request is not None:
             self._request.answer.cancel()
         self._chunk = self._request = self._failure = None
@@ -121,10 +125,10 @@ class ControlLoop:
         except (*LINK_ERRORS, futures.TimeoutError) as error:
             raise LateError(f"no first chunk came: {str(error) or f'waited {self._timeout} s'}") from error
         self._request = None
-        now = time.monotonic()
+        now = time.perf_counter()
         self._delays.clear()
         self._delays.append(math.ceil((now - request.time) * self._hz))
-        return Chunk(actions, self._tick, now)  # The robot has not moved meanwhile, so no row is past.
+        return Chunk(actions, self._tick, now, self._identity())  # The robot has not moved, so no row is past.
 
     def _latest(self, chunk: Chunk) -> Chunk:
         request = self._request
@@ -143,13 +147,19 @@ class ControlLoop:
         if self._delays[-1] > request.delay:
             message = "a chunk took longer than was allowed for, so the robot may not join it smoothly"
             warnings.warn(message, PolicyWarning, stacklevel=3)
-        return Chunk(actions, request.tick, request.time)
+        return Chunk(actions, request.tick, request.time, chunk.policy)
+
+    def _identity(self) -> str | None:
+        identity: str | None = self._policy.metadata.get("tachy", {}).get("identity")
+        return identity
 
     def _check(self, chunk: Chunk, row: int) -> None:
+        if chunk.policy != self._identity():
+            raise Error("the policy's reset() has moved it to another checkpoint; call the loop's reset() with it")
         if row >= len(chunk.actions):
             cause = self._failure or "the policy is too slow for this rate; lower replan_after, or use a faster one"
             raise LateError(f"the chunk ran out before the next one came: {cause}") from self._failure
-        lag = time.monotonic() - (chunk.time + row / self._hz)
+        lag = time.perf_counter() - (chunk.time + row / self._hz)
         if abs(lag) > self._max_lag:
             side = "late" if lag > 0 else "early"
             raise LateError(
@@ -166,7 +176,7 @@ class ControlLoop:
 
     def _ask(self, observation: Observation, unexecuted: NDArray[np.float32] | None) -> Request:
         # A camera's driver writes its next frame over this one.
-        now, request, delay = time.monotonic(), plain(observation, copy=True), 0
+        now, request, delay = time.perf_counter(), plain(observation, copy=True), 0
         self._prompt = prompt_of(observation)
         described = self._policy.metadata.get("tachy", {})
         if unexecuted is not None:

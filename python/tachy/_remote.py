@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import logging
 import socket
 import threading
 from typing import TYPE_CHECKING, Any
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
     from websockets.sync.connection import Connection
 
 STOPPING = "the server is shutting down"
+# What a state and an action mean. A policy that differs in one of these is for another robot.
+ROBOT_KEYS = ("state_width", "action_width", "state_names", "action_names", "fps")
 
 
 class RemotePolicy(Policy):
@@ -26,8 +29,19 @@ class RemotePolicy(Policy):
         self._ids = itertools.count()
         self._connection: Connection | None = None
         self._closed = False
+        self._between_episodes = False
+        self._newer: str | None = None  # The latest waiting policy that has been logged.
         super().__init__(self._connect())
         self._identity = identity_of(self.metadata)
+
+    def reset(self) -> None:
+        """Ends an episode. If the server has loaded another checkpoint, this moves to it, and updates `metadata`."""
+        with self._turn:
+            if self._closed or not self.metadata.get("tachy", {}).get("replaceable"):
+                return
+            self._disconnect()
+            self._between_episodes = True
+            self._begin_episode()
 
     def close(self) -> None:
         with self._turn:
@@ -41,9 +55,10 @@ class RemotePolicy(Policy):
         with self._turn:
             if self._closed:
                 raise Error("the policy is closed; connect again")
-            if self._connection is None and identity_of(self._connect()) != self._identity:
-                self._disconnect()
-                raise Error(f"{self._url} now serves another policy, or has other settings; connect again to accept it")
+            if self._between_episodes:  # The server could not be reached in `reset`.
+                self._begin_episode()
+            elif self._connection is None:
+                self._resume_episode()
             request_id = next(self._ids)
             message = self._exchange(_wire.pack(request | {"request_id": request_id}))
             if isinstance(message, str) and message.endswith(STOPPING):
@@ -55,12 +70,32 @@ class RemotePolicy(Policy):
             if reply.pop("request_id", request_id) != request_id:  # openpi's own server echoes none.
                 self._disconnect()
                 raise ConnectionError(f"{self._url} answered another request")
+            if (newer := reply.get("newer_policy")) and newer != self._newer:
+                self._newer = newer
+                logging.getLogger("tachy").warning("%s has a newer policy; reset() moves to it", self._url)
         if "actions" not in reply:
             raise Error(f"{self._url} answered without actions; is it a policy's server?")
         return {**reply, "actions": np.array(reply["actions"], np.float32)}
 
-    def _connect(self) -> dict[str, Any]:
-        """Returns the server's metadata."""
+    def _begin_episode(self) -> None:
+        metadata = self._connect()
+        old, new = self.metadata["tachy"], metadata.get("tachy")
+        if not new or any(old.get(key) and new.get(key) and old[key] != new[key] for key in ROBOT_KEYS):
+            self._disconnect()
+            raise Error(f"{self._url} now serves a policy for another robot; connect again to accept it")
+        if identity_of(metadata) != self._identity:
+            logging.getLogger("tachy").warning("using the new policy %s: %s", new["identity"], new["summary"])
+        self.metadata, self._identity, self._between_episodes = metadata, identity_of(metadata), False
+
+    def _resume_episode(self) -> None:
+        described = self.metadata.get("tachy", {})
+        if identity_of(self._connect(described.get("identity"))) != self._identity:
+            self._disconnect()
+            remedy = "stop the robot and call reset()" if described.get("replaceable") else "connect again"
+            raise Error(f"{self._url} now serves another policy, or has other settings; {remedy} to accept it")
+
+    def _connect(self, identity: str | None = None) -> dict[str, Any]:
+        """Asks for the policy with that identity, or for the newest. Returns the metadata of the one that it got."""
         from websockets.exceptions import InvalidStatus, InvalidURI, WebSocketException
         from websockets.sync.client import connect
 
@@ -69,7 +104,7 @@ class RemotePolicy(Policy):
         try:
             self._connection = connect(
                 self._url,
-                additional_headers=self._headers,
+                additional_headers=self._headers | ({"Tachy-Policy": identity} if identity else {}),
                 compression=None,
                 max_size=None,
                 open_timeout=self._timeout,
@@ -136,7 +171,7 @@ def connect(url: str, *, api_key: str | None = None, timeout: float = 5.0) -> Po
     """The policy of a server that speaks openpi's protocol, such as `tachy serve`.
 
     A request raises TimeoutError if it is not answered in time, and ConnectionError if the connection breaks. The next
-    one connects again.
+    one connects again, to the same policy. Only `reset()` moves to a checkpoint that the server has loaded since.
 
     Args:
         url: Such as "ws://127.0.0.1:8000".

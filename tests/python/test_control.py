@@ -24,7 +24,7 @@ class World:
         self.latency, self.failure = 2, None  # Ticks that a request takes, and what it ends in.
         self.requests, self.under_way = [], []
 
-    def monotonic(self):
+    def perf_counter(self):
         return self.now
 
     def sleep(self, seconds):

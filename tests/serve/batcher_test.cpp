@@ -21,5 +21,30 @@ TEST(Batcher, BoundsTheMemoryOfWaitingPhotographs) {
   EXPECT_THAT(jobs[6].outcome.error, testing::HasSubstr("too many large images"));
 }
 
+TEST(Batcher, NeverMixesPoliciesInABatch) {
+  std::vector<std::string> launches;
+  const auto policy = [&](const std::string& name) -> Act {
+    return [&launches, name](std::span<const Observation> batch) {
+      std::string& launch = launches.emplace_back(name);
+      for (const Observation& each : batch) launch += each.prompt;
+      return std::vector<Outcome>(batch.size());
+    };
+  };
+  const Act older = policy("older ");
+  const Act newer = policy("newer ");
+  std::array<Observation, 6> observations;
+  std::array<Job, 6> jobs;
+  Batcher batcher(3);
+  for (size_t i = 0; i < jobs.size(); ++i) {
+    observations[i].prompt = std::to_string(i);
+    jobs[i].observation = &observations[i];
+    jobs[i].act = i == 1 || i == 4 ? &newer : &older;
+    batcher.submit(jobs[i], [] {});
+  }
+  batcher.stop();
+  batcher.run();
+  EXPECT_THAT(launches, testing::ElementsAre("older 023", "newer 14", "older 5"));
+}
+
 }  // namespace
 }  // namespace tachy::serve

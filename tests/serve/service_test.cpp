@@ -9,10 +9,8 @@
 #include <future>
 #include <thread>
 
-#include "registry/registry.h"
 #include "serve/openpi/server.h"
-#include "support/files.h"
-#include "tasks/policy/policy.h"
+#include "serve/stand_in_policy.h"
 
 namespace tachy::serve {
 namespace {
@@ -37,7 +35,10 @@ std::string http_get(const Server& server, const std::string& path) {
 
 class ServiceTest : public testing::Test {
  protected:
-  ServiceTest() { service.open(nullptr, *families().front(), ""); }
+  ServiceTest() {
+    service.open(stand_in_policy("first", [this](auto batch) { return act(batch); }));
+    policy = service.roster().hold();
+  }
 
   struct Pending {
     std::string bytes;
@@ -52,6 +53,7 @@ class ServiceTest : public testing::Test {
     wire::MessageWriter writer;
     writer.map(3).text("base_0_rgb").array(std::vector<uint8_t>(75), {5, 5, 3}).text("state").array(state, {8});
     Pending& pending = all.emplace_back(writer.text("prompt").text("go").take());
+    pending.exchange.policy = policy.get();
     pending.exchange.bytes = pending.bytes;
     service.begin(pending.exchange, [&pending] { pending.done.set_value(); });
     return pending;
@@ -69,16 +71,18 @@ class ServiceTest : public testing::Test {
     if (reply.is_error) return reply.bytes;
     return fmt::format("{}", read_floats(std::get<ArrayView>(wire::Message(reply.bytes).fields()[0].value))[0]);
   }
-  void drain(const Act& act) {
+  void drain(Act chosen) {
+    act = std::move(chosen);
     service.stop();
-    service.run(act);
+    service.run();
   }
 
   std::vector<std::string> errors;
-  Service service{find_source(test::repository() / "tools/oracle/template").open_as<PolicyModel>({})->processor(), 3,
-                  [this](auto kind, auto message) {
+  Act act;
+  Service service{{.max_batch = 3}, [this](auto kind, auto message) {
                     if (kind == "error") errors.emplace_back(message);
                   }};
+  Roster::Hold policy;
   std::deque<Pending> all;
   std::vector<int64_t> batches;
 };
@@ -108,13 +112,12 @@ TEST_F(ServiceTest, NeverSendsActionsThatAreNotFinite) {
 
 TEST_F(ServiceTest, ADeviceErrorFailsEveryRequestFromThenOnAndTheHealthCheck) {
   const Server server(service, {.port = 0});
-  const std::jthread worker([&] {
-    service.run([&](std::span<const Observation> batch) {
-      if (batch[0].state[0] == 1) throw std::bad_alloc();
-      if (batch[0].state[0] == 2) throw DeviceError("an illegal address");
-      return echo(batch);
-    });
-  });
+  act = [&](std::span<const Observation> batch) {
+    if (batch[0].state[0] == 1) throw std::bad_alloc();
+    if (batch[0].state[0] == 2) throw DeviceError("an illegal address");
+    return echo(batch);
+  };
+  const std::jthread worker([&] { service.run(); });
   EXPECT_THAT(finish(begin(1)), HasSubstr("could not run the request"));
   EXPECT_EQ(finish(begin(0)), "0");
   EXPECT_THAT(http_get(server, "/healthz"), StartsWith("HTTP/1.1 200"));

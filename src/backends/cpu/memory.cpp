@@ -2,8 +2,10 @@
 
 #include <sys/mman.h>
 #include <sys/sysinfo.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <fstream>
 
 #include "backends/executor.h"
 
@@ -20,6 +22,15 @@ std::shared_ptr<std::byte> map_zeros(int64_t bytes) {
   return {static_cast<std::byte*>(start), [bytes](std::byte* mapping) { munmap(mapping, bytes); }};
 }
 
+// What this process has in memory, apart from files. It includes any other model that is loaded.
+double bytes_in_use() {
+  double size = 0;
+  double resident = 0;
+  double of_files = 0;
+  std::ifstream("/proc/self/statm") >> size >> resident >> of_files;
+  return (resident - of_files) * getpagesize();
+}
+
 }  // namespace
 
 Memory::Memory(const Plan& plan) : plan_(plan) {
@@ -27,11 +38,12 @@ Memory::Memory(const Plan& plan) : plan_(plan) {
   struct sysinfo system{};
   sysinfo(&system);
   const double total = static_cast<double>(system.totalram + system.totalswap) * system.mem_unit;
-  if (const auto needed = static_cast<double>(plan.bytes(Region::constant) + plan.bytes(Region::scratch));
-      needed > total) {
+  const auto needed = static_cast<double>(plan.bytes(Region::constant) + plan.bytes(Region::scratch));
+  if (const double used = bytes_in_use(); needed + used > total) {
     throw OutOfMemory(
-        "too little memory: this needs {:.2f} GB, and the machine has {:.2f}. Choose a narrower --precision",
-        needed / 1e9, total / 1e9);
+        "too little memory: this needs {:.2f} GB, and the machine has {:.2f}, of which this program uses {:.2f} "
+        "already. Choose a narrower --precision",
+        needed / 1e9, total / 1e9, used / 1e9);
   }
   std::ranges::transform(plan.region_bytes, regions_.begin(), map_zeros);
   for (const Buffer& buffer : plan.buffers) {

@@ -5,9 +5,11 @@
 #include <cstring>
 #include <fstream>
 
+#include "backends/cuda/tuning/first_load.h"
 #include "cli/commands/commands.h"
 #include "cli/recorded_run.h"
 #include "io/text/spaces.h"
+#include "registry/registry.h"
 #include "serve/openai/server.h"
 #include "serve/openpi/server.h"
 #include "tasks/policy/metadata.h"
@@ -24,6 +26,8 @@ constexpr auto kKey = Option::text("api_key", "The key itself, which other users
                           .excluding("api_key_file");
 constexpr auto kNoKey = Option::flag("no_api_key", "Answer anyone who can reach the port, whatever the --host")
                             .excluding("api_key_file,api_key");
+constexpr auto kAdminKeyFile =
+    Option::path("admin_key_file", "Let a request with the key that this holds load another checkpoint", "FILE");
 constexpr auto kAllowOrigin =
     Option::text("allow_origin", "Answer the web pages at this origin; once for each", "URL").repeated();
 constexpr auto kName = Option::text("name", "What clients of OpenAI's API call the model (default: MODEL)");
@@ -45,6 +49,7 @@ serve::ServerOptions server_options(const Options& given) {
   options.host = given.text(kHost).value_or(options.host);
   options.port = given.integer(kPort).value_or(options.port);
   if (const auto file = given.text(kKeyFile)) options.api_key = read_key(*file);
+  if (const auto file = given.text(kAdminKeyFile)) options.admin_key = read_key(*file);
   const char* key = std::getenv("TACHY_API_KEY");
   if (!options.api_key && !options.no_api_key && key != nullptr) options.api_key = key;
   return options;
@@ -70,43 +75,95 @@ void prepare_process() {
   mallopt(M_TRIM_THRESHOLD, 8 << 20);
 }
 
-void serve_policy(const Invocation& call, serve::ServerOptions listening, Runner& runner) {
+int64_t max_batch_of(const Invocation& call) { return call.options.integer(policy::kMaxBatchOption).value_or(8); }
+
+// It finds the faults that can be found without the weights.
+std::unique_ptr<PolicyModel> open_policy(const Invocation& call) {
+  auto model = call.source->open_as<PolicyModel>(call.options);
+  call.reporter.log_all("warning", model->processor().spec().warnings);
+  call.reporter.log("using", summary_of(model->spec()));
+  return model;
+}
+
+// A policy, and all that must outlive it.
+struct RunningPolicy {
+  RunningPolicy(std::unique_ptr<PolicyModel> opened, EngineOptions engine, const Invocation& call)
+      : model(std::move(opened)),
+        runner(std::move(engine), call.reporter),
+        policy(*model, runner, {.max_batch = max_batch_of(call), .with_identity = true}) {}
+
+  std::unique_ptr<PolicyModel> model;
+  Runner runner;
+  Policy policy;
+};
+
+serve::LoadedPolicy load_policy(std::unique_ptr<PolicyModel> model, EngineOptions engine, const Invocation& call) {
+  const auto running = std::make_shared<RunningPolicy>(std::move(model), std::move(engine), call);
+  running->policy.warm_up();
+  const Processor& processor = running->model->processor();
+  return {call.source->family, processor, running->policy.identity(),
+          [running](std::span<const Observation> batch) { return running->policy.act_together(batch); },
+          describe_run(call.source->name, processor.spec(), call.options, running->runner, max_batch_of(call))};
+}
+
+serve::LoadedPolicy load_another(const Invocation& first, const serve::LoadRequest& request) {
+  const std::string name = request.contains("model") ? request.at("model") : first.source->name;
+  first.reporter.log("loading", name);
+  Invocation call{find_source(name, &policy::kTask), first.options, first.reporter};
+  // Training may move a link such as checkpoints/last while the files are being read.
+  call.source->path = std::filesystem::canonical(call.source->path);
+  for (const Option& option : OptionTable{policy::kRobot, policy::kTokenizer} + kCalibrationOptions) {
+    const auto given = request.find(std::string(option.name));
+    if (given != request.end()) call.options.parse(option, given->second, option.name);
+  }
+  return load_policy(open_policy(call), call.engine(), call);
+}
+
+// A load cannot be interrupted, and leaves nothing to save.
+[[noreturn]] void end_without_waiting(serve::Service& service, const Log& log) try {
+  service.close();
+  std::_Exit(0);
+} catch (const std::exception& error) {
+  log("error", error.what());
+  std::_Exit(1);
+}
+
+void serve_policy(const Invocation& call, serve::ServerOptions listening) {
   if (call.options.has(kName)) throw Error("--name does not apply to {}, which is a robot policy", call.source->name);
   const Log& log = call.reporter.log;
-  const int64_t max_batch = call.options.integer(policy::kMaxBatchOption).value_or(8);
-  const std::optional<std::string> record = call.options.text(policy::kRecord);
-  const auto model = call.source->open_as<PolicyModel>(call.options);
+  EngineOptions engine = call.engine();
+  std::unique_ptr<PolicyModel> model = open_policy(call);
+  serve::RosterOptions roster{.max_batch = max_batch_of(call)};
+  if (const auto folder = call.options.text(policy::kRecord)) {
+    roster.recordings = std::make_shared<RecordingFolder>(*folder, recording_limit(call.options), log);
+  }
+  if (listening.admin_key) roster.load = std::bind_front(load_another, call);
   // It listens before the weights load, so that an early client waits instead of being refused.
-  serve::Service service(model->processor(), max_batch, log);
-  if (record) prepare_recording_folder(*record);
-  log("using", summary_of(model->spec()));
-  listening.on_signal = [&service] {
-    // Loading cannot be interrupted, and leaves nothing to save.
-    if (!service.is_open()) std::_Exit(0);
-    service.stop();
-  };
+  serve::Service service(roster, log);
+  listening.on_signal = [&service, &log] { service.is_open() ? service.stop() : end_without_waiting(service, log); };
   std::optional<serve::Server> server(std::in_place, service, listening);
   log("listening", server->url());
 
-  Policy policy(*model, runner, {.max_batch = max_batch, .with_identity = true});
-  policy.warm_up();
-  const RecordedRun run = describe_run(call.source->name, runner, max_batch);
-  auto recorder = record ? std::make_unique<Recorder>(*record, run) : nullptr;
-  if (recorder) log("recording", recorder->path().string());
-  service.open(std::move(recorder), call.source->family, policy.identity());
+  serve::LoadedPolicy loaded = load_policy(std::move(model), std::move(engine), call);
+  const std::string ready = fmt::format("{} on {}", loaded.run.precision, loaded.run.device);
+  cuda::allow_kernel_checks(false);
+  service.open(std::move(loaded));
   server->greet();
-  log("ready", fmt::format("{} on {}", run.precision, run.device));
+  log("ready", ready);
 
-  service.run([&](std::span<const Observation> batch) { return policy.act_together(batch); });
+  service.run();
   server.reset();  // The last replies, and so the last records, are written meanwhile.
+  if (service.roster().is_loading()) end_without_waiting(service, log);
   service.close();
 }
 
 void run_server(const Invocation& call) {
   prepare_process();
   const serve::ServerOptions options = server_options(call.options);
+  if (&call.source->family.task == &policy::kTask) return serve_policy(call, options);
+  if (options.admin_key)
+    throw Error("--admin-key-file applies only to a robot policy, and {} is none", call.source->name);
   Runner runner(call.engine(), call.reporter);
-  if (&call.source->family.task == &policy::kTask) return serve_policy(call, options, runner);
   const std::string name = call.options.text(kName).value_or(served_name(call.source->name));
   serve::run_openai_server(options, name, call.source->family, *call.open(), runner);
 }
@@ -117,7 +174,8 @@ Command serve_command() {
   return {"serve",
           "Serve a policy over openpi's websocket, or any other model over HTTP and OpenAI's API",
           run_server,
-          OptionTable{kHost, kPort, kKeyFile, kKey, kNoKey, kAllowOrigin, kName} + all_engine_options(),
+          OptionTable{kHost, kPort, kKeyFile, kKey, kNoKey, kAdminKeyFile, kAllowOrigin, kName} +
+              recording_limit_options() + all_engine_options(),
           {Option::Use::load, Option::Use::server}};
 }
 

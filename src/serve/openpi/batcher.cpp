@@ -1,11 +1,12 @@
 #include "serve/openpi/batcher.h"
 
 #include <algorithm>
-#include <thread>
 
+#include "backends/cpu/threads.h"
 #include "core/error.h"
 #include "engine/checks.h"
 #include "io/image/image.h"
+#include "serve/transport/scheduling.h"
 
 namespace tachy::serve {
 namespace {
@@ -54,14 +55,8 @@ void Batcher::submit(Job& job, std::function<void()> done) {
   changed_.notify_one();
 }
 
-void Batcher::expect() {
-  std::unique_lock lock(mutex_);
-  awake_until_ = Clock::now() + std::chrono::milliseconds(1);
-  lock.unlock();
-  changed_.notify_one();
-}
-
-void Batcher::run(const Act& act) {
+void Batcher::run() {
+  use_time_slice(kDeviceSlice);
   for (std::vector<Entry> batch = take_batch(); !batch.empty(); batch = take_batch()) {
     std::vector<Job*> jobs;
     for (const Entry& entry : batch) {
@@ -71,9 +66,10 @@ void Batcher::run(const Act& act) {
         jobs.push_back(entry.job);
       }
     }
-    if (!jobs.empty()) run_batch(jobs, act);
+    if (!jobs.empty()) run_batch(jobs);
     // A callback may own its job, which should not stay alive while the next is awaited.
     for (Entry& entry : batch) std::exchange(entry.done, nullptr)();
+    if (waiting() == 0) cpu::release_threads();
   }
 }
 
@@ -95,22 +91,20 @@ std::string Batcher::trouble() const {
 
 std::vector<Batcher::Entry> Batcher::take_batch() {
   std::unique_lock lock(mutex_);
-  while (!stopping_ && queue_.empty()) {
-    if (Clock::now() >= awake_until_) {
-      changed_.wait(lock);
+  changed_.wait(lock, [&] { return stopping_ || !queue_.empty(); });
+  std::vector<Entry> batch;
+  for (auto entry = queue_.begin(); entry != queue_.end() && std::ssize(batch) < max_batch_;) {
+    if (batch.empty() || entry->job->act == batch.front().job->act) {
+      batch.push_back(std::move(*entry));
+      entry = queue_.erase(entry);
     } else {
-      lock.unlock();
-      std::this_thread::yield();
-      lock.lock();
+      ++entry;
     }
   }
-  std::vector<Entry> batch;
-  for (; !queue_.empty() && std::ssize(batch) < max_batch_; queue_.pop_front())
-    batch.push_back(std::move(queue_.front()));
   return batch;
 }
 
-void Batcher::run_batch(std::span<Job* const> jobs, const Act& act) {
+void Batcher::run_batch(std::span<Job* const> jobs) {
   const Clock::time_point started = Clock::now();
   // A device that has failed once may answer with what an earlier request left in its memory.
   std::string failure = device_failure_;
@@ -118,7 +112,7 @@ void Batcher::run_batch(std::span<Job* const> jobs, const Act& act) {
   try {
     std::vector<Observation> observations;
     for (const Job* job : jobs) observations.push_back(*job->observation);
-    if (failure.empty()) outcomes = act(observations);
+    if (failure.empty()) outcomes = (*jobs.front()->act)(observations);
   } catch (const DeviceError& error) {
     const std::scoped_lock lock(mutex_);
     failure = device_failure_ = fmt::format("{}: {}", kDeviceFailed, error.what());

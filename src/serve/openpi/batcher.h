@@ -18,6 +18,7 @@ namespace tachy::serve {
 using Act = std::function<std::vector<Outcome>(std::span<const Observation>)>;
 
 struct Job {
+  const Act* act = nullptr;  // Its policy's.
   const Observation* observation = nullptr;
   std::atomic<bool> abandoned = false;  // Set it if nobody waits any more; a job that has not started is then skipped.
 
@@ -28,17 +29,16 @@ struct Job {
   Clock::time_point finished;
 };
 
-// Runs jobs in order of arrival. Those that wait together run together; none ever waits for company.
+// Runs jobs in order of arrival. Those that wait together for the same policy run together; none ever waits for
+// company.
 class Batcher {
  public:
   explicit Batcher(int64_t max_batch) : max_batch_(max_batch) {}
 
   // Calls `done` exactly once, on any thread. The job must live until then.
   void submit(Job& job, std::function<void()> done);
-  // Says that a job may come within a millisecond. Waking a thread takes a tenth of that, so `run` does it now.
-  void expect();
   // Works on this thread until `stop` has been called and the queue is empty.
-  void run(const Act& act);
+  void run();
   // Later jobs fail at once.
   void stop();
 
@@ -54,13 +54,12 @@ class Batcher {
 
   // Empty only at the end.
   std::vector<Entry> take_batch();
-  void run_batch(std::span<Job* const> jobs, const Act& act);
+  void run_batch(std::span<Job* const> jobs);
 
   const int64_t max_batch_;
   mutable std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<Entry> queue_;
-  Clock::time_point awake_until_;
   bool stopping_ = false;
   std::string device_failure_;  // Only `run` writes it.
 };

@@ -25,6 +25,19 @@ std::string Metrics::text(const Gauges& gauges) const {
                      gauge("tachy_recording", gauges.recording, "1 while answers are being recorded.") +
                      gauge("tachy_connections", gauges.connections, "Open websockets, and requests to /v1/run.") +
                      gauge("tachy_queued_requests", gauges.waiting, "Requests that wait for the device.");
+  text += gauge("tachy_recording_bytes", gauges.recorded.bytes,
+                "The size of the files that this server has recorded and kept.") +
+          gauge("tachy_recording_limit_bytes", gauges.recorded.limit, "Their limit, or 0 without one.") +
+          counter("tachy_recording_missing_total", gauges.recorded.missing,
+                  "Answers that the limit has kept out or deleted.");
+  const auto& [holds, loads, failed_loads] = gauges.policies;
+  text += heading("tachy_policy_clients", "gauge", "The connections that use each loaded policy.");
+  for (const auto& [identity, count] : holds) {
+    text += fmt::format("tachy_policy_clients{{identity=\"{}\",newest=\"{}\"}} {}\n", identity,
+                        identity == holds.back().first, count);
+  }
+  text += counter("tachy_loads_total", loads, "Checkpoints that /v1/load has loaded.") +
+          counter("tachy_failed_loads_total", failed_loads, "Checkpoints that it could not load.");
   const std::scoped_lock lock(mutex_);
   text += requests_.text() +
           counter("tachy_saturated_requests_total", saturated_, "Requests for which a static scale was too small.") +

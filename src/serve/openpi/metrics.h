@@ -6,7 +6,7 @@
 #include <mutex>
 #include <string>
 
-#include "serve/openpi/batcher.h"
+#include "serve/openpi/roster.h"
 #include "serve/transport/monitoring.h"
 
 namespace tachy::serve {
@@ -17,6 +17,8 @@ struct Gauges {
   bool recording = false;
   int64_t connections = 0;
   int64_t waiting = 0;
+  Roster::Census policies;
+  RecordingUsage recorded;
 };
 
 class Metrics {

@@ -5,6 +5,7 @@
 #include <boost/beast/http.hpp>
 #include <boost/beast/websocket.hpp>
 #include <deque>
+#include <nlohmann/json.hpp>
 
 #include "serve/transport/listener.h"
 
@@ -25,6 +26,10 @@ constexpr size_t kMaxUnanswered = 8;
 constexpr size_t kMaxDroppedBytes = size_t{1} << 30;
 constexpr size_t kReadBytes = size_t{1} << 20;
 constexpr size_t kMaxSpareBytes = size_t{8} << 20;
+
+// The header in which a client names the policy that it began its episode with.
+constexpr auto kPolicyHeader = "Tachy-Policy";
+constexpr auto kNewest = "newest";
 
 // What the connections share.
 struct Hub {
@@ -55,20 +60,55 @@ class PolicyConnection : public Listener::Connection {
       if (const std::string value = header(name); !value.empty()) handshake.set(name, value);
     }
     if (websocket::is_upgrade(handshake)) return upgrade(handshake);
-    if (path == "/healthz") return show(health_page(hub_.service.trouble()));
+    if (path == "/healthz") return show(hub_.service.health());
     if (path == "/metrics") return show(metrics_page(hub_.service.metrics(hub_.clients)));
+    if (path == "/v1/load") return load();
     if (path != "/v1/run")
-      throw ApiError(404, "expected a websocket, /v1/run, /healthz or /metrics", "", "unknown_url");
+      throw ApiError(404, "expected a websocket, /v1/run, /v1/load, /healthz or /metrics", "", "unknown_url");
     require_key();
     if (method() != "POST") {
       if (!hub_.service.is_open()) throw ApiError(503, hub_.service.trouble());
-      return show({200, hub_.service.description(), kJson});
+      return show({200, named_policy()->description, kJson});
+    }
+    if (hub_.service.roster().can_load() && header(kPolicyHeader).empty()) {
+      throw ApiError(428,
+                     fmt::format("this server's policy can be replaced; expected the header '{0}: {1}' in an "
+                                 "episode's first request, and then '{0}:' with that reply's 'policy'",
+                                 kPolicyHeader, kNewest),
+                     "", "policy_required");
     }
     count_client();
     read_body([this](std::string body) {
       body_ = std::move(body);
       advance();
     });
+  }
+
+  [[nodiscard]] Roster::Hold named_policy() const {
+    const std::string name = header(kPolicyHeader);
+    Roster::Hold policy = hub_.service.roster().hold(name);
+    if (name.empty() || name == kNewest || name == policy->identity) return policy;
+    throw ApiError(410,
+                   fmt::format("the policy '{:.40}' is not loaded; begin a new episode with '{}: {}'", name,
+                               kPolicyHeader, kNewest),
+                   "", "policy_gone");
+  }
+
+  void load() {
+    if (!hub_.service.roster().can_load()) {
+      throw ApiError(404, "this server loads no other checkpoint; start it with --admin-key-file", "", "unknown_url");
+    }
+    require_admin_key();
+    read_body([this](const std::string& body) {
+      hub_.service.load(body, [this, alive = shared_from_this()](const LoadResult& result) {
+        post(&PolicyConnection::finish_load, result);
+      });
+    });
+  }
+
+  void finish_load(const LoadResult& result) {
+    if (result.error) return respond_with(*result.error);
+    respond({200, dump({{"policy", result.identity}, {"previous", result.previous}}), kJson});
   }
 
   // A websocket's client sees only the status.
@@ -108,16 +148,14 @@ class PolicyConnection : public Listener::Connection {
   // Starts whatever can be started. One read and one exchange are under way at most, so replies keep their order.
   void advance() override {
     Connection::advance();
-    if (stage_ == Stage::queued && socket_.is_open() && !exchange_ && hub_.service.is_open()) {
-      exchange_.emplace().is_json = is_json();
-      begin_exchange(body_, Clock::now());
-    }
+    if (stage_ == Stage::queued && body_ && socket_.is_open() && !exchange_ && hub_.service.is_open()) take_body();
     if (websocket_ != Websocket::ungreeted && websocket_ != Websocket::open) return;
     if (!busy_) {
       if (listener_.is_closing()) return close();
       if (websocket_ == Websocket::ungreeted && hub_.service.is_open()) {
         websocket_ = Websocket::open;
-        send({hub_.service.metadata()});
+        policy_ = hub_.service.roster().hold(header(kPolicyHeader));
+        send({policy_->metadata});
       } else if (websocket_ == Websocket::open && !unanswered_.empty()) {
         take_message();
       }
@@ -141,7 +179,6 @@ class PolicyConnection : public Listener::Connection {
   void on_read(error_code failure, size_t bytes) {
     reading_ = false;
     if (failure) return drop();
-    if (incoming_.size == 0) hub_.service.expect();
     incoming_.size += bytes;
     if (incoming_.size > kMaxMessageBytes) incoming_.buffer = beast::flat_buffer();
     if (stream_.is_message_done()) {
@@ -150,6 +187,15 @@ class PolicyConnection : public Listener::Connection {
       unanswered_.push_back(std::exchange(incoming_, {}));
     }
     advance();
+  }
+
+  void take_body() try {
+    policy_ = named_policy();
+    exchange_.emplace().is_json = is_json();
+    begin_exchange(*body_, Clock::now());
+  } catch (const ApiError& error) {
+    free_slot();
+    respond_with(error);
   }
 
   void take_message() {
@@ -167,6 +213,7 @@ class PolicyConnection : public Listener::Connection {
   }
 
   void begin_exchange(std::string_view bytes, Clock::time_point received) {
+    exchange_->policy = policy_.get();
     exchange_->bytes = bytes;
     exchange_->connection = number_;
     exchange_->received = received;
@@ -223,7 +270,8 @@ class PolicyConnection : public Listener::Connection {
 
   Hub& hub_;
   bool counted_ = false;
-  std::string body_;  // Of a request to /v1/run.
+  Roster::Hold policy_;              // The only one that this connection ever uses.
+  std::optional<std::string> body_;  // Of a request to /v1/run.
 
   websocket::stream<tcp::socket&, /*deflateSupported=*/false> stream_{socket_};
   Websocket websocket_ = Websocket::none;

@@ -1,4 +1,4 @@
-// The network's side of a service: openpi's websocket, /v1/run, /healthz and /metrics on one port.
+// The network's side of a service: openpi's websocket, /v1/run, /v1/load, /healthz and /metrics on one port.
 #pragma once
 
 #include <memory>

@@ -10,11 +10,10 @@
 #include <string>
 #include <string_view>
 
-#include "engine/model.h"
 #include "serve/openpi/batcher.h"
 #include "serve/openpi/metrics.h"
+#include "serve/openpi/roster.h"
 #include "serve/transport/bodies.h"
-#include "tasks/policy/recording/recorder.h"
 #include "tasks/policy/request.h"
 
 namespace tachy::serve {
@@ -22,6 +21,7 @@ namespace tachy::serve {
 // One request, from its arrival to its reply.
 struct Exchange {
   // The transport fills these in.
+  const ServedPolicy* policy = nullptr;  // The transport holds it until the reply.
   std::string_view bytes;
   bool is_json = false;  // Then so is the reply.
   std::string refusal;   // If the transport has found fault already.
@@ -44,18 +44,20 @@ struct Reply {
 class Service {
  public:
   // Calls of `log` never overlap.
-  Service(Processor processor, int64_t max_batch, Log log);
+  Service(RosterOptions options, Log log);
 
-  // Comes before any exchange. Without a recorder nothing is recorded. `identity` tells clients which policy it is.
-  void open(std::unique_ptr<Recorder> recorder, const Family& family, const std::string& identity);
+  // Comes before any exchange.
+  void open(LoadedPolicy first);
   // Works on this thread until `stop` has been called and every exchange that was begun is done.
-  void run(const Act& act) { batcher_.run(act); }
-  void stop() { batcher_.stop(); }
-  // Comes after the last exchange. Throws if the recording lacks an answer.
-  void close();
+  void run() { batcher_.run(); }
+  void stop();
+  // Comes after the last exchange. Throws if a recording lacks an answer.
+  void close() { roster_.close(); }
 
-  // A request has begun to arrive.
-  void expect() { batcher_.expect(); }
+  // As the roster's, with a request in JSON.
+  void load(std::string_view json, Roster::Done done);
+  [[nodiscard]] Roster& roster() { return roster_; }
+
   // Reads the request and queues it. Calls `done` once, on any thread; after that, `finish` gives the reply.
   void begin(Exchange& exchange, std::function<void()> done);
   Reply finish(Exchange& exchange);
@@ -64,9 +66,7 @@ class Service {
   [[nodiscard]] bool is_idle() const { return batcher_.waiting() == 0; }
   // Why requests cannot be answered now, or are not recorded; or empty.
   [[nodiscard]] std::string trouble() const;
-  // The first message of a connection, once it is open.
-  [[nodiscard]] const std::string& metadata() const { return metadata_; }
-  [[nodiscard]] const std::string& description() const { return description_; }
+  [[nodiscard]] Page health() const;
   [[nodiscard]] std::string metrics(int64_t connections) const;
 
   // Logs each message only the first time.
@@ -76,18 +76,15 @@ class Service {
   void record(Exchange& exchange);
   [[nodiscard]] std::string answer(const Exchange& exchange) const;
 
-  const Processor processor_;
-  const int64_t max_batch_;
-  std::string metadata_;
-  std::string description_;
   Batcher batcher_;
   Metrics metrics_;
-  std::unique_ptr<Recorder> recorder_;
   std::atomic<bool> open_ = false;
 
   std::mutex log_mutex_;
   Log log_;
   std::set<std::string> logged_;
+
+  Roster roster_;  // Its thread logs, so it ends first.
 };
 
 }  // namespace tachy::serve

@@ -23,6 +23,15 @@ bool same_secret(std::string_view given, std::string_view secret) {
   return difference == 0;
 }
 
+// The field of a header that gives the key.
+std::string authorization_with(std::string_view scheme, const std::string& key, std::string_view noun) {
+  if (key.empty() || !is_visible(key)) {
+    throw Error("the {} is {}; expected letters, digits and punctuation of ASCII", noun,
+                key.empty() ? "empty" : "not fit for an HTTP header");
+  }
+  return fmt::format("{} {}", scheme, key);
+}
+
 std::string lower_case(std::string text) {
   for (char& c : text) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
   return text;
@@ -68,12 +77,14 @@ std::string machine_name() {
 Access::Access(const ServerOptions& options, std::string_view scheme, bool is_loopback)
     : is_loopback_(is_loopback),
       names_{"localhost", "host.docker.internal", lower_case(machine_name()), lower_case(options.host)} {
-  if (const auto& key = options.api_key) {
-    if (key->empty() || !is_visible(*key)) {
-      throw Error("the API key is {}; expected letters, digits and punctuation of ASCII",
-                  key->empty() ? "empty" : "not fit for an HTTP header");
+  if (options.admin_key) {
+    admin_authorization_ = authorization_with(scheme, *options.admin_key, "admin key");
+    if (options.admin_key == options.api_key) {
+      throw Error("the admin key is the API key, which every robot has; expected a key of its own");
     }
-    authorization_ = fmt::format("{} {}", scheme, *key);
+  }
+  if (options.api_key) {
+    authorization_ = authorization_with(scheme, *options.api_key, "API key");
   } else if (!is_loopback && !options.no_api_key) {
     throw Error(
         "--host {} lets other machines in, and there is no API key; give one in TACHY_API_KEY or --api-key-file, or "
@@ -94,7 +105,7 @@ Access::Access(const ServerOptions& options, std::string_view scheme, bool is_lo
 
 std::string Access::refusal(const Caller& caller) const {
   const std::string host = lower_case(caller.host);
-  const bool has_key = authorization_ && admits(caller);
+  const bool has_key = (authorization_ && admits(caller)) || is_admin(caller);
   const bool is_known = has_key || is_address(name_of(host)) || names_.contains(name_of(host));
   // Other machines may know the server by any name. A page that has borrowed one still gives itself away by its origin.
   if (is_loopback_ && !host.empty() && !is_known) {
@@ -119,6 +130,10 @@ std::string Access::refusal(const Caller& caller) const {
 
 bool Access::admits(const Caller& caller) const {
   return !authorization_ || same_secret(caller.authorization, *authorization_);
+}
+
+bool Access::is_admin(const Caller& caller) const {
+  return admin_authorization_ && same_secret(caller.authorization, *admin_authorization_);
 }
 
 bool Access::is_allowed_page(const Caller& caller) const { return origins_.contains(canonical_origin(caller.origin)); }

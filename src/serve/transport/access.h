@@ -29,11 +29,14 @@ class Access {
   [[nodiscard]] std::string refusal(const Caller& caller) const;
   // Whether the server has no key, or the caller has given it.
   [[nodiscard]] bool admits(const Caller& caller) const;
+  // Whether the server has an admin key, and the caller has given it.
+  [[nodiscard]] bool is_admin(const Caller& caller) const;
   // Whether the caller is a web page that may read the reply.
   [[nodiscard]] bool is_allowed_page(const Caller& caller) const;
 
  private:
   std::optional<std::string> authorization_;
+  std::optional<std::string> admin_authorization_;
   bool is_loopback_;
   std::set<std::string> origins_;
   std::set<std::string> names_;  // By which this server is known, beside its addresses.

@@ -36,6 +36,7 @@ struct ServerOptions {
   std::string host = "127.0.0.1";
   uint16_t port = 8000;  // 0 takes a free one.
   std::optional<std::string> api_key;
+  std::optional<std::string> admin_key;      // For what robots may not do.
   bool no_api_key = false;                   // Whether other machines may come in without one.
   std::vector<std::string> allowed_origins;  // Of web pages.
   // Called on the first SIGTERM or SIGINT, from any thread. A second one has its usual effect.

@@ -8,6 +8,7 @@
 #include <charconv>
 
 #include "core/error.h"
+#include "serve/transport/scheduling.h"
 
 namespace tachy::serve {
 namespace {
@@ -62,6 +63,7 @@ Listener::Listener(ServerOptions options, std::string_view scheme, Log log, Conn
   accept();
   for (int i = 0; i < kThreads; ++i) {
     threads_.emplace_back([this] {
+      use_time_slice(kNetworkSlice);
       while (!context_.stopped()) run_handlers(&asio::io_context::run);
     });
   }
@@ -217,11 +219,19 @@ bool Listener::Connection::has_arrived(Failure failure) const {
 }
 
 void Listener::Connection::require_key() {
-  if (listener_.access_->admits(input_->caller)) return;
+  if (!listener_.access_->admits(input_->caller)) ask_for_key("key");
+}
+
+void Listener::Connection::require_admin_key() {
+  if (!input_->caller.origin.empty()) throw ApiError(403, "a web page may not make a request that needs the admin key");
+  if (!listener_.access_->is_admin(input_->caller)) ask_for_key("admin key");
+}
+
+void Listener::Connection::ask_for_key(std::string_view noun) {
   fields_ += fmt::format("WWW-Authenticate: {}\r\n", listener_.scheme_);
-  throw ApiError(401,
-                 fmt::format("expected the header 'Authorization: {} KEY' with the server's key", listener_.scheme_),
-                 "", "invalid_api_key");
+  throw ApiError(
+      401, fmt::format("expected the header 'Authorization: {} KEY' with the server's {}", listener_.scheme_, noun), "",
+      "invalid_api_key");
 }
 
 void Listener::Connection::require_method(bool is_right, const char* expected) {

@@ -106,6 +106,8 @@ class Listener::Connection : public std::enable_shared_from_this<Connection> {
   [[nodiscard]] bool has_chunks() const;
   [[nodiscard]] bool is_json() const { return header("Content-Type").find("msgpack") == std::string::npos; }
   void require_key();
+  // No web page passes, even with the key and from an allowed origin.
+  void require_admin_key();
   void show(const Page& page);
   void read_body(std::function<void(std::string body)> submit);
 
@@ -133,6 +135,7 @@ class Listener::Connection : public std::enable_shared_from_this<Connection> {
   void on_header(Failure failure, size_t bytes);
   void on_body(const std::function<void(std::string)>& submit, Failure failure, size_t bytes);
   [[nodiscard]] bool has_arrived(Failure failure) const;
+  [[noreturn]] void ask_for_key(std::string_view noun);
   void require_method(bool is_right, const char* expected);
   void refuse(const ApiError& error);
   void on_sent(Failure failure, size_t bytes);

@@ -101,6 +101,18 @@ TEST_F(FirstLoad, FindsTheFastestKernelAndKeepsIt) {
   EXPECT_EQ(kernels().back(), candidate(2));
 }
 
+TEST_F(FirstLoad, RunsNoUncheckedKernelBesideAModelThatIsServing) {
+  allow_kernel_checks(false);
+  EXPECT_THAT([&] { load_plan(); }, testing::ThrowsMessage<Error>(HasSubstr("Restart the server")));
+  EXPECT_EQ(gpu_->launches, 0);
+
+  allow_kernel_checks(true);
+  const std::unique_ptr<Executor> serving = load_plan();
+  allow_kernel_checks(false);
+  EXPECT_NO_THROW(load_plan());
+  allow_kernel_checks(true);
+}
+
 TEST_F(FirstLoad, TakesTheVendorsKernelOnlyIfItIsFasterAndRight) {
   EXPECT_THAT(kernels(), Each(Not(StartsWith("cublaslt"))));
   EXPECT_GT(stand_in::hooks().matmuls, 0);

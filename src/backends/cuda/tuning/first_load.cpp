@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <cstdio>
 #include <deque>
@@ -24,6 +25,8 @@ namespace {
 constexpr double kUsualSeconds = 80;
 // A family whose kernels have failed so often for a step is given up there.
 constexpr int kChances = 3;
+
+std::atomic<bool> checks_are_allowed = true;
 
 // Candidates whose names start with this are checked in a faulty form. That can only make a load reject more.
 std::string planted_fault() { return variable("TACHY_PLANT_FAULT"); }
@@ -166,6 +169,12 @@ class FirstLoad {
   }
 
   void check_and_time() {
+    if (!checks_are_allowed) {
+      throw Error(
+          "this model's kernels have not been checked and timed on {}, which is not safe beside a model that is "
+          "serving. Restart the server with this model, and with a TACHY_CACHE that can be written",
+          gpu_.name);
+    }
     const double allowed = tuning_seconds().value_or(kUsualSeconds);
     const bool can_save = record_.lock(progress_);
     const auto start = std::chrono::steady_clock::now();
@@ -312,6 +321,8 @@ bool has_block_arithmetic(const Options& options) {
   return gpu().architecture().block_scaled && options.kernels != Kernels::portable &&
          CublasLt::version() >= kFirstWithBlockScales && must_check_kernels(TuningTable(gpu()));
 }
+
+void allow_kernel_checks(bool allowed) { checks_are_allowed = allowed; }
 
 CheckRecord record_for(const Gpu& gpu) { return {gpu, planted_fault()}; }
 

@@ -15,6 +15,10 @@ bool must_check_kernels(const TuningTable& table);
 // that disagree on stderr, and throws if a step has no other.
 Chooser checked_kernels(const Plan& plan, const Options& options, const TuningTable& table, const Progress& progress);
 
+// While they are not allowed, a load that would check or time kernels throws instead. That protects a model that is
+// serving: an unchecked kernel could overwrite its weights or stop the GPU, and its requests would spoil the timings.
+void allow_kernel_checks(bool allowed);
+
 // The record that loads on this GPU read and add to.
 CheckRecord record_for(const Gpu& gpu);
 
