@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
 """Measure the slowest requests of `tachy serve` on loopback, and what loading another checkpoint adds to them.
 
-One client sends requests of 301 kB over a bare socket, each as soon as the last is answered. "Added" is a request's time
-less what it spent in the policy. The same bytes then go to a process that only reads them and answers, which shows how
-much of the tail is the host's. Last, the client pauses between requests as a robot does, while the server loads its
+One client sends requests of 301 kB over a bare socket, each as soon as the last is answered. "Added" is a request's
+time less what it spent in the policy. The same bytes then go to a process that only reads them and answers, which shows
+how much of the tail is the host's. Last, the client pauses between requests as a robot does, while the server loads its
 checkpoint again and again. Other flags, such as --device, go to the server. Needs packages/python-serve.txt.
 """
 
