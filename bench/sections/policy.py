@@ -69,6 +69,10 @@ def server(session: Session) -> Table:
     return [["Shape A", "p50, ms"], *([label, f"{float(p50_ms[label]):.2f}"] for label in labels)]
 
 
+def server_tail(session: Session) -> Table:
+    return printed_rows(session.script("serve_tail.py", f"--tachy={session.program}", "--device=cpu"))
+
+
 def python(session: Session) -> Table:
     output = session.script("python_overhead.py", session.checkpoint("small"), "--device=cpu")
     added_ms = {result["call"]: result["added_p50_ms"] for result in map(json.loads, output.splitlines())}

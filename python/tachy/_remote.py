@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 STOPPING = "the server is shutting down"
 # What a state and an action mean. A policy that differs in one of these is for another robot.
-ROBOT_KEYS = ("state_width", "action_width", "state_names", "action_names", "fps")
+ROBOT_KEYS = ("state_width", "action_width", "state_names", "action_names")
 
 
 class RemotePolicy(Policy):

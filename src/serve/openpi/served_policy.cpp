@@ -31,7 +31,7 @@ ServedPolicy::ServedPolicy(LoadedPolicy loaded, int64_t max_batch, bool can_be_r
 void check_same_robot(const LoadedPolicy& serving, const LoadedPolicy& next) {
   nlohmann::ordered_json expected = described(serving)["tachy"];
   nlohmann::ordered_json found = described(next)["tachy"];
-  for (const char* key : {"state_width", "action_width", "state_names", "action_names", "fps"}) {
+  for (const char* key : {"state_width", "action_width", "state_names", "action_names"}) {
     const bool are_known = !expected[key].empty() && !found[key].empty();
     if (!are_known || expected[key] == found[key]) continue;
     throw Error("its {} is {}; expected {}, as the robots have now. To serve another robot, restart the server", key,
