@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -39,6 +40,17 @@ struct ChatRequest {
   std::optional<uint64_t> seed;
   std::optional<int64_t> max_tokens;
   std::vector<std::string> stop;
+  std::optional<float> min_p;
+  std::optional<float> repetition_penalty;  // As in transformers: of the prompt's tokens and the reply's.
+  float presence_penalty = 0;               // These two as in OpenAI's API: of the reply's tokens.
+  float frequency_penalty = 0;
+  std::map<int32_t, float> logit_bias;
+
+  // These are enforced by masking tokens, as are the parameters of a tool whose function has "strict": true.
+  bool requires_call = false;
+  std::optional<std::string> required_tool;  // The reply is one call of this tool.
+  bool parallel_tool_calls = true;
+  std::optional<std::string> schema;  // A JSON Schema of the content. With tools, the reply may be calls instead.
 };
 
 struct Reply {
@@ -57,6 +69,7 @@ struct Reply {
 struct ReplyPiece {
   std::string_view content;
   std::string_view reasoning;
+  bool is_token = false;  // Or else a chunk of the prompt has been read.
 };
 
 // One thread uses it at a time.
