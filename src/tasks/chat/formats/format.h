@@ -50,6 +50,17 @@ struct ChatFormat {
     std::string_view close;
   };
 
+  // What stands in the brackets of a call: these three texts, around the tool's name and its arguments.
+  struct Spelling {
+    // Gemma's is JSON without spaces, with bare keys, and with unescaped strings between two <|"|> tokens.
+    enum class Notation : uint8_t { json, gemma };
+
+    std::string_view before_name;
+    std::string_view before_arguments;
+    std::string_view after_arguments;
+    Notation notation = Notation::json;
+  };
+
   std::string_view name;
   // Ends with the start of the model's turn. Throws for what the template cannot say.
   std::function<ChatPrompt(const Conversation&)> write;
@@ -58,6 +69,7 @@ struct ChatFormat {
   Brackets thought;
   std::string_view thought_label;  // Follows the opening bracket.
   Brackets call;                   // Without them, a call is a whole reply that starts with a brace.
+  Spelling spelling;
   std::vector<std::string_view> turn_ends;
   std::vector<std::string_view> controls;  // Those that a tokenizer may not call special.
 };

@@ -101,6 +101,7 @@ ChatFormat gemma_format(std::string_view source) {
           .thought = {kOpenChannel, kCloseChannel},
           .thought_label = "thought\n",
           .call = {"<|tool_call>", "<tool_call|>"},
+          .spelling = {.before_name = "call:", .notation = ChatFormat::Spelling::Notation::gemma},
           .turn_ends = {"<turn|>", "<|tool_response>"},
           .controls = {"<|turn>", "<turn|>", "<|think|>", kOpenChannel, kCloseChannel, "<|tool>", "<tool|>",
                        "<|tool_call>", "<tool_call|>", "<|tool_response>", "<tool_response|>", R"(<|"|>)"}};

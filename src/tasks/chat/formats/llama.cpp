@@ -73,6 +73,7 @@ ChatFormat llama_format(std::string_view source) {
   return {.name = "Llama 3",
           .write = [variant](const Conversation& given) { return write(given, variant); },
           .read_call = [](std::string_view text) { return read_json_call(text, "parameters"); },
+          .spelling = {R"({"name": ")", R"(", "parameters": )", "}"},
           .turn_ends = {kEndOfTurn, "<|eom_id|>"}};
 }
 

@@ -134,6 +134,7 @@ ChatFormat qwen_format(std::string_view source) {
           .read_call = [](std::string_view text) { return read_json_call(text, "arguments"); },
           .thought = {"<think>", "</think>"},
           .call = {"<tool_call>", "</tool_call>"},
+          .spelling = {"\n{\"name\": \"", R"(", "arguments": )", "}\n"},
           .turn_ends = {"<|im_end|>"},
           .controls = {"<think>", "</think>", "<tool_call>", "</tool_call>", "<tool_response>", "</tool_response>"}};
 }
