@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 from xml.etree import ElementTree
@@ -152,6 +153,15 @@ def test_pixels_are_made_square(command, tmp_path):
     actions = command.actions(video)
     assert "from 32 to 64" in command.stderr
     assert relative_error(actions, command.actions(write_folder(tmp_path / "wide", stripes.repeat(64, axis=2)))) < 1e-3
+
+
+@pytest.mark.parametrize(("transfer", "kind"), [("smpte2084", "PQ"), ("arib-std-b67", "HLG")])
+def test_hdr_is_refused_with_a_command_that_mends_it(command, tmp_path, transfer, kind):
+    tags = f"setparams=color_primaries=bt2020:color_trc={transfer}:colorspace=bt2020nc:range=tv"
+    video = write_video(tmp_path / "phone.mp4", FRAMES[:5, :32, :32], "-vf", f"format=yuv420p10,{tags}")
+    command.assert_refused(f"phone.mp4 is HDR ({kind})", video)
+    ffmpeg("-i", video, "-vf", re.search(r"-vf (\S+)", command.stderr)[1], tmp_path / "sdr.mp4")
+    assert command.actions(tmp_path / "sdr.mp4").shape == (4, 9)
 
 
 def test_only_av_is_resampled_by_default(command, clip_actions, tmp_path):

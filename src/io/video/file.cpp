@@ -24,15 +24,22 @@ std::vector<int64_t> count_uses(const std::vector<double>& times, double density
   return uses;
 }
 
+std::vector<std::string> input_options(const VideoProbe& probe) {
+  std::vector<std::string> options = probe.tag_options;
+  options.insert(options.end(), {"-nostdin", "-xerror", "-reinit_filter", "0"});
+  return options;
+}
+
 class Decoder {
  public:
   // Of each frame that `filter` passes, `uses` says how often to give it.
-  Decoder(const fs::path& path, const std::string& filter, Shape shape, std::vector<int64_t> uses)
+  Decoder(const fs::path& path, const VideoProbe& probe, const std::string& filter, Shape shape,
+          std::vector<int64_t> uses)
       : path_(path),
         // Numbering the frames as seconds keeps every version of ffmpeg from adding or dropping any.
-        ffmpeg_(run_on_video("ffmpeg", {"-nostdin", "-xerror", "-reinit_filter", "0"}, path,
-                             {"-map", "0:V:0", "-vf", filter + ",settb=1,setpts=N", "-r", "1", "-pix_fmt", "rgb24",
-                              "-f", "rawvideo", "-"})),
+        ffmpeg_(run_on_video("ffmpeg", input_options(probe), path,
+                             {"-map", "0:V:0", "-vf", fmt::format("{},{},settb=1,setpts=N", probe.tag_filter, filter),
+                              "-r", "1", "-pix_fmt", "rgb24", "-f", "rawvideo", "-"})),
         frame_{DType::u8, std::move(shape)},
         uses_(std::move(uses)),
         left_(std::reduce(uses_.begin(), uses_.end())) {}
@@ -94,11 +101,16 @@ void set_size(const VideoProbe& probe, Video& video) {
 
 Video open_video_file(const fs::path& path, std::optional<double> fps) {
   const VideoProbe probe = probe_video(path);
+  if (!probe.hdr.empty()) {
+    throw Error(
+        "{} is HDR ({}), whose colours would be misread. Export it as SDR, or tone-map PQ or HLG with `ffmpeg -i FILE "
+        "-vf zscale=t=linear,tonemap=hable,zscale=p=bt709:t=bt709:m=bt709,format=yuv420p NEW.mp4`",
+        path.string(), probe.hdr);
+  }
   Video video{.name = path, .fps = fps.value_or(probe.fps)};
   set_size(probe, video);
   const auto warn = [&](std::string_view text) { video.warnings.push_back(fmt::format("{} {}", video.name, text)); };
   if (probe.is_interlaced) warn("is interlaced, and is used so; ffmpeg's bwdif filter mends that");
-  if (probe.is_hdr) warn("is HDR, and is used without tone mapping, so its colours are pale");
   if (!probe.records_length) warn("is in a container that does not show whether its end is missing");
 
   const double density = *video.fps / probe.fps;
@@ -122,7 +134,8 @@ Video open_video_file(const fs::path& path, std::optional<double> fps) {
     filter = fmt::format("select='gt(ceil((n+0.5)*{0}),ceil((n-0.5)*{0}))',{1}", density, filter);
     std::erase(uses, 0);
   }
-  const auto decoder = std::make_shared<Decoder>(path, filter, Shape{video.height, video.width, 3}, std::move(uses));
+  const auto decoder =
+      std::make_shared<Decoder>(path, probe, filter, Shape{video.height, video.width, 3}, std::move(uses));
   video.next = [decoder] { return decoder->next(); };
   return video;
 }

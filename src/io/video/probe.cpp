@@ -18,8 +18,9 @@ namespace fs = std::filesystem;
 // No playlist is among them, as ffmpeg passes over the parts that one lacks; and no bare stream, whose rate it guesses.
 constexpr auto kContainers = "mov,matroska,avi,mpegts,mpeg,asf,flv,mxf,nut,ogg,gif,yuv4mpegpipe";
 constexpr auto kEntries =
-    "packet=pts,dts,flags:stream=width,height,sample_aspect_ratio,field_order,color_transfer,time_base,r_frame_rate,"
-    "avg_frame_rate,nb_frames:stream_side_data_list:format=format_name,duration";
+    "library_version=name,major:packet=pts,dts,flags:stream=codec_name,width,height,sample_aspect_ratio,field_order,"
+    "color_space,color_primaries,color_transfer,time_base,r_frame_rate,avg_frame_rate,nb_frames:stream_side_data_list:"
+    "format=format_name,duration";
 
 std::optional<int64_t> integer(std::string_view text) {
   int64_t value = 0;
@@ -43,6 +44,7 @@ struct Listing {
     const size_t equals = line.find('=');
     const std::string key(line.substr(0, equals));
     fields[key] = line.substr(equals + 1);
+    if (key == "major") fields[fields["name"]] = fields[key];  // A library's version.
     // A packet's flags come last. D marks what an edit list leaves out.
     if (key != "flags" || line.find('D') != std::string_view::npos) return;
     ++frames;
@@ -129,6 +131,33 @@ bool records_length(Listing& listing) {
   return (container.starts_with("mov") || container == "avi") && integer(listing.fields["nb_frames"]) >= listing.frames;
 }
 
+std::string kind_of_hdr(Listing& listing) {
+  const std::string& transfer = listing.fields["color_transfer"];
+  if (transfer == "smpte2084" || transfer == "arib-std-b67") return transfer == "smpte2084" ? "PQ" : "HLG";
+  // Dolby Vision's base layer may have no tags. Only with a compatibility of 2 is it an ordinary video.
+  const bool is_dolby = listing.fields.contains("dv_profile") && listing.fields["dv_bl_signal_compatibility_id"] != "2";
+  return is_dolby ? "Dolby Vision" : "";
+}
+
+// From ffmpeg 7 on, a reserved matrix is refused before any filter could change it. So it is changed in the container
+// and in the bitstream, which earlier releases neither need nor can do.
+std::vector<std::string> options_for_tags(Listing& listing) {
+  if (listing.fields["color_space"] != "reserved" || integer(listing.fields["libavfilter"]) < 10) return {};
+  const std::map<std::string, std::string> filters{
+      {"av1", "av1_metadata=matrix_coefficients=2"},    {"h264", "h264_metadata=matrix_coefficients=2"},
+      {"hevc", "hevc_metadata=matrix_coefficients=2"},  {"mpeg2video", "mpeg2_metadata=matrix_coefficients=2"},
+      {"prores", "prores_metadata=colorspace=unknown"}, {"vp9", "vp9_metadata=color_space=unknown"}};
+  const auto filter = filters.find(listing.fields["codec_name"]);
+  return {"-colorspace", "unknown", "-bsf:v", filter == filters.end() ? "null" : filter->second};
+}
+
+// Later releases' scaler refuses these two, though they change no pixel.
+std::string filter_for_tags(Listing& listing) {
+  const bool is_reserved =
+      listing.fields["color_primaries"] == "reserved" || listing.fields["color_transfer"] == "reserved";
+  return is_reserved ? "setparams=color_primaries=unknown:color_trc=unknown" : "null";
+}
+
 }  // namespace
 
 Process run_on_video(const std::string& program, const std::vector<std::string>& before, const fs::path& path,
@@ -161,7 +190,9 @@ VideoProbe probe_video(const fs::path& path) {
                    .pixel_aspect = aspect > 0 ? aspect : 1,
                    .rotation = (360 - integer(fields["rotation"]).value_or(0) % 360) % 360,
                    .is_interlaced = fields["field_order"].size() == 2,  // "tt", "bb", "tb" or "bt".
-                   .is_hdr = fields["color_transfer"] == "smpte2084" || fields["color_transfer"] == "arib-std-b67",
+                   .hdr = kind_of_hdr(listing),
+                   .tag_options = options_for_tags(listing),
+                   .tag_filter = filter_for_tags(listing),
                    .records_length = records_length(listing),
                    .times = frame_times(path, listing)};
   if (probe.height < 1 || probe.width < 1) throw damaged_video(path, "its frames have no size");

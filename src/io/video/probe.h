@@ -17,7 +17,10 @@ struct VideoProbe {
   double pixel_aspect = 1;  // Width over height.
   int64_t rotation = 0;     // That makes it upright: clockwise, from 0 to 359 degrees.
   bool is_interlaced = false;
-  bool is_hdr = false;
+  std::string hdr;  // Its kind, such as "HLG", or empty.
+  // What has ffmpeg take reserved values in its colour tags as unspecified: options of the input, and a filter.
+  std::vector<std::string> tag_options;
+  std::string tag_filter;
   bool records_length = false;  // Or else nothing shows a cut between two frames.
   double fps = 0;
   bool is_even = false;
