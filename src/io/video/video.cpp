@@ -1,54 +1,52 @@
 #include "io/video/video.h"
 
 #include <algorithm>
-#include <cctype>
+#include <boost/algorithm/string/case_conv.hpp>
 #include <set>
 
 #include "core/error.h"
 #include "io/image/image.h"
+#include "io/video/frame_order.h"
 
 namespace tachy::io {
 namespace {
 
 namespace fs = std::filesystem;
 
-// Hidden files are such as the "._1.png" that macOS leaves beside "1.png".
-bool is_frame(const fs::path& path) {
-  std::string extension = path.extension();
-  for (char& c : extension) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  static const std::set<std::string> kExtensions{".bmp", ".jfif", ".jpe", ".jpeg", ".jpg", ".png", ".webp"};
-  return !path.filename().string().starts_with('.') && kExtensions.contains(extension);
+// In the order of their names. Hidden files are such as the "._1.png" that macOS leaves beside "1.png".
+std::vector<fs::path> list_files(const fs::path& folder, const std::set<std::string>& extensions) {
+  std::error_code failure;
+  std::vector<fs::path> paths;
+  for (const fs::path& path : fs::directory_iterator(folder, failure)) {
+    const std::string extension = boost::to_lower_copy(path.extension().string(), std::locale::classic());
+    if (!path.filename().string().starts_with('.') && extensions.contains(extension)) paths.push_back(path);
+  }
+  if (failure) throw Error("cannot read {}: {}", folder.string(), failure.message());
+  std::ranges::sort(paths);
+  return paths;
 }
 
-// Sorts numbers by their value.
-std::string natural_key(std::string_view name) {
-  std::string key;
-  while (!name.empty()) {
-    const size_t digits = std::min(name.find_first_not_of("0123456789"), name.size());
-    key += digits == 0 ? std::string(1, name[0]) : fmt::format("{:0>24}", name.substr(0, digits));
-    name.remove_prefix(std::max<size_t>(digits, 1));
+// Leaving one out could shorten the video unseen.
+void refuse_unread_frames(const fs::path& folder, const fs::path& frame) {
+  for (const fs::path& path : list_files(folder, {".avif", ".exr", ".gif", ".heic", ".heif", ".jp2", ".jxl", ".pgm",
+                                                  ".pnm", ".ppm", ".tga", ".tif", ".tiff"})) {
+    if (!are_named_alike(path, frame)) continue;
+    throw Error("{} is named like a frame, but is no JPEG, PNG, WebP or BMP; convert it or move it out", path.string());
   }
-  return key;
 }
 
 }  // namespace
 
-std::vector<fs::path> list_frames(const fs::path& folder) {
-  std::error_code failure;
-  std::set<std::pair<std::string, fs::path>> sorted;
-  for (const fs::path& path : fs::directory_iterator(folder, failure)) {
-    if (is_frame(path)) sorted.emplace(natural_key(path.filename().string()), path);
-  }
-  if (failure) throw Error("cannot read {}: {}", folder.string(), failure.message());
-  if (sorted.empty()) throw Error("{} holds no JPEG, PNG, WebP or BMP file", folder.string());
-  std::vector<fs::path> paths;
-  paths.reserve(sorted.size());
-  for (const auto& [key, path] : sorted) paths.push_back(path);
+std::vector<fs::path> list_images(const fs::path& folder) {
+  std::vector<fs::path> paths = list_files(folder, {".bmp", ".jfif", ".jpe", ".jpeg", ".jpg", ".png", ".webp"});
+  if (paths.empty()) throw Error("{} holds no JPEG, PNG, WebP or BMP file", folder.string());
   return paths;
 }
 
 Video open_frame_folder(const fs::path& folder) {
-  std::vector<fs::path> paths = list_frames(folder);
+  std::vector<fs::path> paths = list_images(folder);
+  refuse_unread_frames(folder, paths.front());
+  paths = order_frames(paths);
   const Image first = read_image(paths.front());
   Video video{.name = folder, .frames = std::ssize(paths), .height = first.height, .width = first.width};
   video.next = [paths = std::move(paths), height = first.height, width = first.width, at = size_t{0}]() mutable {

@@ -37,12 +37,12 @@ struct Video {
 
 // Through ffmpeg: upright, with square pixels, and evenly spaced at `fps` or else at its own rate.
 Video open_video_file(const std::filesystem::path& path, std::optional<double> fps);
-// Its image files in natural order, so that 9.png comes before 10.png.
+// Its image files, as `order_frames` has them.
 Video open_frame_folder(const std::filesystem::path& folder);
 // Without a copy, so the pixels must outlive it.
 Video view_frames(const Frames& frames);
 
-// A folder's image files, with numbers in their names sorted by value. Throws if there are none.
-std::vector<std::filesystem::path> list_frames(const std::filesystem::path& folder);
+// A folder's image files, in the order of their names. Throws if there are none.
+std::vector<std::filesystem::path> list_images(const std::filesystem::path& folder);
 
 }  // namespace tachy::io

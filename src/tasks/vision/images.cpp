@@ -37,7 +37,7 @@ class RandomImages final : public Workload {
 }  // namespace
 
 std::vector<Sample> image_samples(const std::filesystem::path& data, size_t count, const ImageJob& run) {
-  const std::vector<std::filesystem::path> files = is_directory(data) ? io::list_frames(data) : std::vector{data};
+  const std::vector<std::filesystem::path> files = is_directory(data) ? io::list_images(data) : std::vector{data};
   std::vector<Sample> samples;
   for (const size_t i : spread(count, files.size())) {
     const Field image{"image", File{files[i]}};
