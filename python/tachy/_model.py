@@ -45,6 +45,7 @@ class Model(Handle):
 
     def _flatten(self, request: Mapping[str, Any], prefix: str = "", depth: int = 1) -> list[tuple[str, Value]]:
         check_level(request, prefix, depth)
+        keeps_alpha = self.description["task"] == "upscaling"
         values: list[tuple[str, Value]] = []
         for key, thing in request.items():
             name = prefix + name_of(key)
@@ -53,16 +54,16 @@ class Model(Handle):
                 values += self._flatten(thing, f"{name}/", depth + 1)
             elif thing is not None:
                 items = thing if field.get("repeats") and isinstance(thing, list | tuple) else [thing]
-                values += [(name, to_field(item, field.get("kind"))) for item in items]
+                values += [(name, to_field(item, field.get("kind"), keeps_alpha)) for item in items]
         return values
 
 
-def to_field(thing: Any, kind: str | None) -> Value:
+def to_field(thing: Any, kind: str | None, keeps_alpha: bool) -> Value:
     """`kind` is from the description, which does not list the keys that a checkpoint chooses."""
-    if kind == "data" and hasattr(
-        thing, "getexif"
-    ):  # A PIL image, whose own pixels may be grey, or indices into a palette.
-        return np.asarray(thing.convert("RGB"))
+    # A PIL image's own pixels may be grey, or indices into a palette.
+    if kind == "data" and hasattr(thing, "getexif"):
+        has_alpha = thing.mode in ("RGBA", "RGBa", "LA", "PA") or "transparency" in thing.info
+        return np.asarray(thing.convert("RGBA" if keeps_alpha and has_alpha else "RGB"))
     if kind == "path":
         if isinstance(thing, str | os.PathLike):
             return _native.to_text(option_text(thing))

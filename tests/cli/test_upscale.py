@@ -1,10 +1,13 @@
 """`tachy upscale` against spandrel, on tiny SYNTHETIC checkpoints."""
 
+import struct
+
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import ExifTags, Image, ImageOps
 from safetensors.numpy import load_file, save_file
 
+from tachy import load_model
 from vision import ANSWERS, UPSCALINGS, Upscaling, picture
 
 
@@ -52,6 +55,43 @@ def test_tiles_leave_no_seam(upscale, case, tiles):
     tiled, said = upscale(case, "--device=cpu", "--tile=96")
     assert f"from {tiles} tiles" in said
     assert_same_but_for_ties(tiled, upscale(case, "--device=cpu", "--tile=0")[0])
+
+
+def sprite(mode):
+    image = picture(19, 13)
+    if mode in ("RGB", "L", "P"):  # One colour stands for transparency.
+        image = image.convert(mode)
+        image.info["transparency"] = image.getpixel((0, 0))
+        return image
+    image.putalpha(picture(13, 19).convert("L").transpose(Image.Transpose.TRANSPOSE))
+    return image.convert(mode)
+
+
+def bmp_with_masks(image):
+    """Pillow reads alpha from these, but does not write them."""
+    masks = (0xFF, 0xFF00, 0xFF0000, 0xFF000000)
+    header = struct.pack("<IiiHHI20x4I", 108, image.width, -image.height, 1, 32, 3, *masks).ljust(108, b"\0")
+    return b"BM" + struct.pack("<III", 0, 0, 122) + header + image.tobytes()
+
+
+@pytest.mark.parametrize("name", ["RGBA.png", "LA.png", "RGB.png", "L.png", "P.png", "RGBA.webp", "RGBA.bmp"])
+def test_alpha_is_enlarged_as_pillow_does(tachy, model, tmp_path, name):
+    file, out = tmp_path / name, tmp_path / "out.png"
+    if file.suffix == ".bmp":
+        file.write_bytes(bmp_with_masks(sprite(file.stem)))
+    else:
+        turned = Image.Exif()
+        turned[ExifTags.Base.Orientation] = 6
+        sprite(file.stem).save(file, exif=turned)
+    small = ImageOps.exif_transpose(Image.open(file)).convert("RGBA")
+    assert tachy("upscale", model, file, "--out", out, "--device=cpu").returncode == 0
+    large = np.asarray(Image.open(out))
+    alpha = np.asarray(small.getchannel("A").resize((4 * small.width, 4 * small.height), Image.Resampling.BICUBIC))
+    assert np.ptp(alpha) > 100
+    np.testing.assert_array_equal(large[..., 3], alpha)
+    with load_model(model, device="cpu") as loaded:
+        np.testing.assert_array_equal(large[..., :3], loaded.run(image=small.convert("RGB"))["image"])
+        np.testing.assert_array_equal(large, loaded.run(image=small)["image"])
 
 
 @pytest.mark.parametrize(

@@ -214,10 +214,12 @@ def test_text_never_names_a_file(encoder, tmp_path):
     assert (reply["fps"], "<svg" in reply["plot"]) == (10, True)
 
 
-def test_an_image_is_a_png_in_json_and_an_array_in_msgpack(tmp_path):
+@pytest.mark.parametrize("mode", ["RGB", "RGBA"])
+def test_an_image_is_a_png_in_json_and_an_array_in_msgpack(tmp_path, mode):
     UPSCALINGS["x4"].write(file := tmp_path / "x4.safetensors")
-    small = np.asarray(picture(19, 13))
+    small = np.asarray(picture(19, 13).convert(mode))
     expected = package.load_model(file, device="cpu").run(image=small)["image"]
+    assert expected.shape == (52, 76, len(mode))
     with Server(file, "--tile=96") as server:
         png = base64.b64decode(results(server, {"image": small})["image"]["base64"])
         assert np.array_equal(Image.open(io.BytesIO(png)), expected)

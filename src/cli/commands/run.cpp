@@ -26,7 +26,7 @@ std::string write_main(const std::filesystem::path& out, const Field& field) {
     return describe(array);
   }
   const auto* first = static_cast<const uint8_t*>(array.data);
-  io::write_png(out, {array.shape[0], array.shape[1], {first, first + element_count(array.shape)}});
+  io::write_png(out, {array.shape[0], array.shape[1], {first, first + element_count(array.shape)}, array.shape[2]});
   return fmt::format("{}x{}", array.shape[1], array.shape[0]);
 }
 

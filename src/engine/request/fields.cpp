@@ -16,7 +16,7 @@ Field float_field(std::string_view key, Shape shape, std::vector<float> values) 
 }
 
 Field image_field(std::string_view key, io::Image image) {
-  return array_field(key, "|u1", {image.height, image.width, 3}, std::move(image.rgb));
+  return array_field(key, "|u1", {image.height, image.width, image.channels}, std::move(image.rgb));
 }
 
 void check_prompt(std::string_view text) {
@@ -90,11 +90,11 @@ std::optional<std::string_view> bytes_of(const Field& field) {
   return std::string_view(static_cast<const char*>(array->data), shape[0]);
 }
 
-io::Image image_of(const Field& field) {
-  if (const auto* file = std::get_if<File>(&field.value)) return io::read_image(file->path, io::Grey::accept);
+io::Image image_of(const Field& field, io::Alpha alpha) {
+  if (const auto* file = std::get_if<File>(&field.value)) return io::read_image(file->path, io::Grey::accept, alpha);
   const std::string name = fmt::format("'{}'", field.key);
-  if (const auto bytes = bytes_of(field)) return io::decode_image(*bytes, name, io::Grey::accept);
-  return convert_frame(channels_last(std::get<ArrayView>(field.value), name), Rounding::nearest, name);
+  if (const auto bytes = bytes_of(field)) return io::decode_image(*bytes, name, io::Grey::accept, alpha);
+  return convert_frame(channels_last(std::get<ArrayView>(field.value), name, alpha), Rounding::nearest, name);
 }
 
 }  // namespace tachy

@@ -58,6 +58,6 @@ std::vector<float> matrix_of(const Field& field, int64_t rows, int64_t columns, 
 // Bytes, or bytes held in a uint8 vector, as OpenCV's encoder returns them. Nothing for any other field.
 std::optional<std::string_view> bytes_of(const Field& field);
 // An array, an image file, or the contents of one.
-io::Image image_of(const Field& field);
+io::Image image_of(const Field& field, io::Alpha alpha = io::Alpha::drop);
 
 }  // namespace tachy

@@ -59,7 +59,7 @@ bool has_frame_shape(const ArrayView& array) {
   return (are_channels(sides[0]) || are_channels(sides[2])) && sides[1] > 4;
 }
 
-ArrayView channels_last(const ArrayView& array, const std::string& name) {
+ArrayView channels_last(const ArrayView& array, const std::string& name, io::Alpha alpha) {
   const auto refuse = [&](std::string_view expected) {
     return Error("{} is {}; expected {}", name, describe(array), expected);
   };
@@ -71,6 +71,10 @@ ArrayView channels_last(const ArrayView& array, const std::string& name) {
 
   ArrayView frame = squeeze_to(array, 3);
   if (frame.shape.size() > 3) throw refuse("one frame, not a batch or a history");
+  if (alpha == io::Alpha::keep && frame.shape.size() == 3 && frame.shape[2] == 4) {
+    if (frame.shape[0] != 3) return frame;
+    throw refuse("a shape that shows whether it is RGBA, or has its channels first");
+  }
   if (frame.shape.size() < 3 || (frame.shape[0] != 3 && frame.shape[2] != 3)) {
     throw refuse("RGB as [height, width, 3] or [3, height, width], not a grey, depth or RGBA frame");
   }
@@ -84,23 +88,25 @@ ArrayView channels_last(const ArrayView& array, const std::string& name) {
 
 io::Image convert_frame(const ArrayView& frame, Rounding rounding, const std::string& name) {
   const int64_t width = frame.shape[1];
+  const int64_t channels = frame.shape[2];
   const int64_t stride = frame.strides[1];
   const bool levels = frame.type.is_byte();
-  const bool planes = frame.type.is_real() && frame.type.size == 4 && !frame.type.swapped && stride == 4;
-  io::Image image{frame.shape[0], width, std::vector<uint8_t>(element_count(frame.shape))};
+  const bool planes =
+      frame.type.is_real() && frame.type.size == 4 && !frame.type.swapped && stride == 4 && channels == 3;
+  io::Image image{frame.shape[0], width, std::vector<uint8_t>(element_count(frame.shape)), channels};
   std::vector<double> row(levels ? 0 : width);
   std::vector<uint32_t> pixels(planes ? width : 0);
   for (int64_t y = 0; y < image.height; ++y) {
     const auto* start = static_cast<const std::byte*>(frame.data) + y * frame.strides[0];
     if (planes && convert_planes(start, frame.strides[2], rounding, pixels, &image.rgb[y * width * 3])) continue;
-    for (int64_t channel = 0; channel < 3; ++channel) {
+    for (int64_t channel = 0; channel < channels; ++channel) {
       const std::byte* from = start + channel * frame.strides[2];
-      uint8_t* to = &image.rgb[y * width * 3 + channel];
+      uint8_t* to = &image.rgb[y * width * channels + channel];
       if (levels) {
-        for (int64_t x = 0; x < width; ++x) to[3 * x] = static_cast<uint8_t>(from[x * stride]);
+        for (int64_t x = 0; x < width; ++x) to[channels * x] = static_cast<uint8_t>(from[x * stride]);
       } else {
         read_numbers(frame.type, from, stride, row);
-        for (int64_t x = 0; x < width; ++x) to[3 * x] = to_level(row[x], frame.type, rounding, name);
+        for (int64_t x = 0; x < width; ++x) to[channels * x] = to_level(row[x], frame.type, rounding, name);
       }
     }
   }

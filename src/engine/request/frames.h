@@ -12,7 +12,8 @@ namespace tachy {
 bool has_frame_shape(const ArrayView& array);
 
 // A view of the same pixels as [height, width, 3]. Throws if it is no colour frame; messages call it `name`.
-ArrayView channels_last(const ArrayView& array, const std::string& name);
+// If alpha is kept, it may be [height, width, 4].
+ArrayView channels_last(const ArrayView& array, const std::string& name, io::Alpha alpha = io::Alpha::drop);
 
 // Which level a float between two of them gets. openpi rounds down; LeRobot keeps the float, so the nearest is best.
 enum class Rounding : uint8_t { nearest, down };

@@ -42,25 +42,29 @@ bool has_colour(const Image& image) {
 
 }  // namespace
 
-StoredImage decode_bmp(std::string_view bytes, const std::string& name, Grey grey) {
+StoredImage decode_bmp(std::string_view bytes, const std::string& name, Grey grey, Alpha alpha) {
   const auto unreadable = [&] {
     return Error("{} is damaged or truncated, or a rare kind of BMP such as a compressed one; save it as PNG", name);
   };
   const stbi_io_callbacks callbacks{Source::read, Source::skip, Source::at_end};
   int width = 0;
   int height = 0;  // Negative if the top row comes first.
+  int channels = 0;
   Source source{bytes};
-  if (stbi_info_from_callbacks(&callbacks, &source, &width, &height, nullptr) == 0 || source.ran_out)
+  if (stbi_info_from_callbacks(&callbacks, &source, &width, &height, &channels) == 0 || source.ran_out)
     throw unreadable();
   // The header of OS/2 1.x has 12 bytes, and stb_image loses the last colours of a palette that follows it.
   const bool is_os2 = bytes[14] == 12;
   const bool has_palette = bytes[is_os2 ? 24 : 28] <= 8;
   if (is_os2 && has_palette) throw unreadable();
-  Image image = allocate_image(name, std::abs(int64_t{height}), width);
+  // Without bit masks, a pixel's fourth byte is padding.
+  const bool has_masks = !is_os2 && bytes[30] == 3;
+  channels = alpha == Alpha::keep && has_masks && channels == 4 ? 4 : 3;
+  Image image = allocate_image(name, std::abs(int64_t{height}), width, channels);
 
   source = {bytes};
   const std::unique_ptr<stbi_uc, void (*)(void*)> rgb(
-      stbi_load_from_callbacks(&callbacks, &source, &width, &height, nullptr, 3), stbi_image_free);
+      stbi_load_from_callbacks(&callbacks, &source, &width, &height, nullptr, channels), stbi_image_free);
   if (!rgb) throw unreadable();
   if (source.ran_out) throw damaged_image(name, "it ends early");
   std::copy_n(rgb.get(), image.rgb.size(), image.rgb.begin());

@@ -22,22 +22,22 @@ bool is_bmp(std::string_view bytes) {
   return bytes.size() >= 18 && bytes.starts_with("BM") && bytes.substr(15, 3) == "\0\0\0"sv;
 }
 
-StoredImage decode_stored(std::string_view bytes, const std::string& name, Grey grey) {
+StoredImage decode_stored(std::string_view bytes, const std::string& name, Grey grey, Alpha alpha) {
   if (is_jpeg(bytes)) return decode_jpeg(bytes, name, grey);
-  if (is_png(bytes)) return decode_png(bytes, name, grey);
-  if (is_webp(bytes)) return decode_webp(bytes, name);
-  if (is_bmp(bytes)) return decode_bmp(bytes, name, grey);
+  if (is_png(bytes)) return decode_png(bytes, name, grey, alpha);
+  if (is_webp(bytes)) return decode_webp(bytes, name, alpha);
+  if (is_bmp(bytes)) return decode_bmp(bytes, name, grey, alpha);
   throw Error("{} is not a JPEG, PNG, WebP or BMP image; convert it to one of them", name);
 }
 
 }  // namespace
 
-Image allocate_image(const std::string& name, int64_t height, int64_t width) {
+Image allocate_image(const std::string& name, int64_t height, int64_t width, int64_t channels) {
   if (height < 1 || width < 1) throw damaged_image(name, "it has no pixels");
   if (height > kMaxPhotoPixels / width) {
     throw Error("{} is {}x{}; expected at most {} pixels. Scale it down", name, width, height, kMaxPhotoPixels);
   }
-  return {height, width, std::vector<uint8_t>(height * width * 3)};
+  return {height, width, std::vector<uint8_t>(height * width * channels), channels};
 }
 
 Error damaged_image(const std::string& name, std::string_view reason) {
@@ -61,12 +61,12 @@ bool starts_as_image(std::string_view bytes) {
   return is_jpeg(bytes) || is_png(bytes) || is_webp(bytes) || is_bmp(bytes);
 }
 
-Image decode_image(std::string_view bytes, const std::string& name, Grey grey) {
-  return turn_upright(decode_stored(bytes, name, grey));
+Image decode_image(std::string_view bytes, const std::string& name, Grey grey, Alpha alpha) {
+  return turn_upright(decode_stored(bytes, name, grey, alpha));
 }
 
-Image read_image(const std::filesystem::path& path, Grey grey) {
-  return decode_image(map_file(path).bytes(), path.string(), grey);
+Image read_image(const std::filesystem::path& path, Grey grey, Alpha alpha) {
+  return decode_image(map_file(path).bytes(), path.string(), grey, alpha);
 }
 
 void check_png_path(const std::filesystem::path& path) {

@@ -18,7 +18,8 @@ inline constexpr int64_t kMaxImagePixels = int64_t{1} << 24;
 struct Image {
   int64_t height = 0;
   int64_t width = 0;
-  std::vector<uint8_t> rgb;  // [height, width, 3]
+  std::vector<uint8_t> rgb;  // [height, width, channels]
+  int64_t channels = 3;      // A fourth is alpha, which is only there if `Alpha::keep` asked for it.
 };
 
 // Width and height, if the text is "WxH".
@@ -26,13 +27,16 @@ std::optional<std::pair<int64_t, int64_t>> size_named(std::string_view text);
 
 // From a robot's camera, a grey frame is a mistake.
 enum class Grey : uint8_t { refuse, accept };
+enum class Alpha : uint8_t { drop, keep };
 
 // Whether the first bytes are those of a format that `decode_image` reads.
 bool starts_as_image(std::string_view bytes);
-// A JPEG, PNG, WebP or BMP, as Pillow's `exif_transpose` and `convert("RGB")` give it: upright, and with alpha, gamma
-// and colour profiles ignored. Messages call it `name`.
-Image decode_image(std::string_view bytes, const std::string& name, Grey grey = Grey::refuse);
-Image read_image(const std::filesystem::path& path, Grey grey = Grey::refuse);
+// A JPEG, PNG, WebP or BMP, as Pillow's `exif_transpose` and `convert("RGB")` give it: upright, and with gamma and
+// colour profiles ignored. If it has transparency that is kept, it is as from `convert("RGBA")`. Messages call it
+// `name`.
+Image decode_image(std::string_view bytes, const std::string& name, Grey grey = Grey::refuse,
+                   Alpha alpha = Alpha::drop);
+Image read_image(const std::filesystem::path& path, Grey grey = Grey::refuse, Alpha alpha = Alpha::drop);
 std::string encode_png(const Image& image);
 // Throws if the path cannot be written, or ends as another kind of file does.
 void check_png_path(const std::filesystem::path& path);

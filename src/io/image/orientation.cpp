@@ -44,7 +44,7 @@ int64_t xmp_orientation(std::string_view xmp) {
 Image turn_upright(StoredImage stored) {
   const int64_t orientation = exif_orientation(stored.exif).value_or(xmp_orientation(stored.xmp));
   if (orientation < 2 || orientation > 8) return std::move(stored.image);
-  const auto& [height, width, rgb] = stored.image;
+  const auto& [height, width, rgb, channels] = stored.image;
 
   // Each orientation reverses the stored columns or not, reverses the rows or not, and then transposes or not.
   const bool from_right = orientation == 2 || orientation == 3 || orientation == 7 || orientation == 8;
@@ -52,7 +52,7 @@ Image turn_upright(StoredImage stored) {
   const int64_t origin = (from_bottom ? (height - 1) * width : 0) + (from_right ? width - 1 : 0);
   int64_t down = from_bottom ? -width : width;
   int64_t across = from_right ? -1 : 1;
-  Image upright{height, width, std::vector<uint8_t>(rgb.size())};
+  Image upright{height, width, std::vector<uint8_t>(rgb.size()), channels};
   if (orientation >= 5) {
     std::swap(down, across);
     std::swap(upright.height, upright.width);
@@ -62,7 +62,8 @@ Image turn_upright(StoredImage stored) {
   for (int64_t left = 0; left < upright.width; left += kStrip) {
     for (int64_t y = 0; y < upright.height; ++y) {
       for (int64_t x = left; x < std::min(left + kStrip, upright.width); ++x) {
-        std::copy_n(&rgb[3 * (origin + y * down + x * across)], 3, &upright.rgb[3 * (y * upright.width + x)]);
+        std::copy_n(&rgb[channels * (origin + y * down + x * across)], channels,
+                    &upright.rgb[channels * (y * upright.width + x)]);
       }
     }
   }

@@ -34,22 +34,25 @@ class PngDecoder {
   PngDecoder& operator=(const PngDecoder&) = delete;
   ~PngDecoder() { png_destroy_read_struct(&png_, &info_, nullptr); }
 
-  StoredImage decode(Grey grey) {
+  StoredImage decode(Grey grey, Alpha alpha) {
     // libpng reports an error by jumping here, past any destructor. So whatever owns memory is a member.
     if (setjmp(png_jmpbuf(png_)) != 0) throw damaged_image(name_, failure_);
     png_read_info(png_, info_);
     if (png_get_bit_depth(png_, info_) == 16) throw not_colour(name_, "a 16-bit, perhaps a depth,");
     const bool is_grey = (png_get_color_type(png_, info_) & PNG_COLOR_MASK_COLOR) == 0;
     if (is_grey && grey == Grey::refuse) throw not_colour(name_, "a grey");
-    image_ = allocate_image(name_, png_get_image_height(png_, info_), png_get_image_width(png_, info_));
+    const bool has_alpha =
+        (png_get_color_type(png_, info_) & PNG_COLOR_MASK_ALPHA) != 0 || png_get_valid(png_, info_, PNG_INFO_tRNS) != 0;
+    image_ = allocate_image(name_, png_get_image_height(png_, info_), png_get_image_width(png_, info_),
+                            has_alpha && alpha == Alpha::keep ? 4 : 3);
 
-    png_set_palette_to_rgb(png_);
+    png_set_expand(png_);
     png_set_gray_to_rgb(png_);
-    png_set_strip_alpha(png_);
+    if (image_.channels == 3) png_set_strip_alpha(png_);
     const int passes = png_set_interlace_handling(png_);
     png_read_update_info(png_, info_);
     for (int64_t row = 0; row < passes * image_.height; ++row) {
-      png_read_row(png_, &image_.rgb[row % image_.height * image_.width * 3], nullptr);
+      png_read_row(png_, &image_.rgb[row % image_.height * image_.width * image_.channels], nullptr);
     }
     read_last_chunks();
     return with_metadata();
@@ -96,15 +99,15 @@ class PngDecoder {
 
 }  // namespace
 
-StoredImage decode_png(std::string_view bytes, const std::string& name, Grey grey) {
-  return PngDecoder(bytes, name).decode(grey);
+StoredImage decode_png(std::string_view bytes, const std::string& name, Grey grey, Alpha alpha) {
+  return PngDecoder(bytes, name).decode(grey, alpha);
 }
 
 std::string encode_png(const Image& image) {
   png_image png{.version = PNG_IMAGE_VERSION,
                 .width = static_cast<png_uint_32>(image.width),
                 .height = static_cast<png_uint_32>(image.height),
-                .format = PNG_FORMAT_RGB};
+                .format = image.channels == 4 ? PNG_FORMAT_RGBA : PNG_FORMAT_RGB};
   png_alloc_size_t size = PNG_IMAGE_PNG_SIZE_MAX(png);
   std::string bytes(size, '\0');
   if (png_image_write_to_memory(&png, bytes.data(), &size, 0, image.rgb.data(), 0, nullptr) == 0) {

@@ -85,11 +85,12 @@ Json nested_lists(const ArrayView& array, const std::byte* first, size_t axis) {
 
 Json json_of(const ArrayView& array) {
   const Shape& shape = array.shape;
-  if (!array.type.is_byte() || shape.size() != 3 || shape[2] != 3) {
+  if (!array.type.is_byte() || shape.size() != 3 || (shape[2] != 3 && shape[2] != 4)) {
     return nested_lists(squeeze_to(array, shape.size()), static_cast<const std::byte*>(array.data), 0);
   }
   const auto* first = static_cast<const uint8_t*>(array.data);
-  return {{"base64", io::to_base64(io::encode_png({shape[0], shape[1], {first, first + element_count(shape)}}))}};
+  return {
+      {"base64", io::to_base64(io::encode_png({shape[0], shape[1], {first, first + element_count(shape)}, shape[2]}))}};
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "graph/ops.h"
+#include "io/image/resize.h"
 #include "nn/spatial/resampling.h"
 #include "tasks/vision/images.h"
 
@@ -15,7 +16,7 @@ constexpr int64_t kTileContext = 32;
 constexpr int64_t kSmallestTile = 3 * kTileContext;
 constexpr int64_t kUsualTile = 512;
 // libpng writes at most 4 GB of pixels.
-constexpr int64_t kMaxResultPixels = int64_t{1} << 30;
+constexpr int64_t kMaxResultBytes = int64_t{3} << 30;
 constexpr size_t kUsualImages = 4;
 
 constexpr auto kTile =
@@ -61,6 +62,14 @@ class Side {
   int64_t count_ = 1;
 };
 
+// The network knows only colours. Resizing alpha, as Pillow does, leaves what is opaque or clear exactly so.
+void enlarge_alpha(const io::Image& image, io::Image& large) {
+  std::vector<uint8_t> grey(3 * image.height * image.width);
+  for (size_t i = 0; i < grey.size(); ++i) grey[i] = image.rgb[i / 3 * 4 + 3];
+  grey = io::resize_levels(io::Filter::bicubic, grey, image.height, image.width, large.height, large.width).rgb;
+  for (int64_t i = 0; i < large.height * large.width; ++i) large.rgb[4 * i + 3] = grey[3 * i];
+}
+
 class Upscaler final : public Model {
  public:
   Upscaler(UpscaleNetwork network, const Options& options)
@@ -71,7 +80,7 @@ class Upscaler final : public Model {
   }
 
   Result run(Fields request, Runner& runner) override {
-    const io::Image image = image_of(*Options({kImage}, request, upscaling::kTask.noun).find(kImage));
+    const io::Image image = image_of(*Options({kImage}, request, upscaling::kTask.noun).find(kImage), io::Alpha::keep);
     const int64_t tiles = side(image.height).count() * side(image.width).count();
     return {{image_field("image", upscale(image, runner))}, tiles > 1 ? fmt::format(", from {} tiles", tiles) : ""};
   }
@@ -122,16 +131,18 @@ class Upscaler final : public Model {
 
 io::Image Upscaler::upscale(const io::Image& image, Runner& runner) {
   const int64_t scale = network_.scale;
-  if (image.height * image.width * scale * scale > kMaxResultPixels) {
+  const int64_t channels = image.channels;
+  if (image.height * image.width * scale * scale > kMaxResultBytes / channels) {
     throw Error("the result would be {}x{}; expected at most {} pixels. Crop the image", image.width * scale,
-                image.height * scale, kMaxResultPixels);
+                image.height * scale, kMaxResultBytes / channels);
   }
   const Side down = side(image.height);
   const Side across = side(image.width);
   runner.load(blueprint_for(down, across));
   const Ports ports = runner.ports(0);
   const int64_t tiles = down.count() * across.count();
-  io::Image large{image.height * scale, image.width * scale, std::vector<uint8_t>(image.rgb.size() * scale * scale)};
+  io::Image large{image.height * scale, image.width * scale, std::vector<uint8_t>(image.rgb.size() * scale * scale),
+                  channels};
   std::vector<float> in(down.size() * across.size() * 3);
   std::vector<float> out(in.size() * scale * scale);
   const auto to_byte = [&](float level) {
@@ -146,7 +157,7 @@ io::Image Upscaler::upscale(const io::Image& image, Runner& runner) {
     for (int64_t i = 0; i < down.size() * across.size(); ++i) {
       const int64_t source =
           down.source(row, i / across.size()) * image.width + across.source(column, i % across.size());
-      std::copy_n(&image.rgb[3 * source], 3, &in[3 * i]);
+      std::copy_n(&image.rgb[channels * source], 3, &in[3 * i]);
     }
     ports.write("levels", in);
     runner.run(0);
@@ -155,10 +166,13 @@ io::Image Upscaler::upscale(const io::Image& image, Runner& runner) {
     const int64_t width = across.seam(column + 1) * scale - left;
     for (int64_t y = down.seam(row) * scale; y < down.seam(row + 1) * scale; ++y) {
       const int64_t first = (y - down.start(row) * scale) * across.size() * scale + left - across.start(column) * scale;
-      std::ranges::transform(std::span(out).subspan(3 * first, 3 * width), &large.rgb[3 * (y * large.width + left)],
-                             to_byte);
+      uint8_t* pixels = &large.rgb[channels * (y * large.width + left)];
+      for (int64_t x = 0; x < width; ++x) {
+        std::ranges::transform(std::span(out).subspan(3 * (first + x), 3), pixels + channels * x, to_byte);
+      }
     }
   }
+  if (channels == 4) enlarge_alpha(image, large);
   runner.reporter.progress("Upscaling", tiles, tiles);
   return large;
 }
