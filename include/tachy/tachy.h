@@ -153,8 +153,8 @@ tachy_status tachy_video_model_infer(tachy_video_model* video_model, const tachy
 typedef struct tachy_painter tachy_painter;
 
 // `model` is a diffusers folder of FLUX, or the id of one in the hub's cache. `options` is as for a policy: device,
-// precision, override, kernels, lora ("FILE" or "FILE=STRENGTH", any number of times), tile, tokens, quiet. The
-// weights are loaded by the first picture, and again by one of another size than the last.
+// precision, override, kernels, weights, lora ("FILE" or "FILE=STRENGTH", any number of times), tile, tokens, quiet.
+// The weights are loaded by the first picture, and again by one of another size than the last.
 tachy_status tachy_painter_load(const char* model, const char* const* options, tachy_painter** painter);
 // Takes NULL too. No other call may be using the painter.
 void tachy_painter_free(tachy_painter* painter);

@@ -64,6 +64,7 @@ class Painter(Handle):
 def load_painter(
     model: File,
     *,
+    weights: File | None = None,
     loras: Sequence[File] | Mapping[Any, float] = (),
     tile: int | None = None,
     tokens: int | None = None,
@@ -77,6 +78,7 @@ def load_painter(
 
     Args:
         model: A diffusers folder of FLUX.1 or FLUX.2 klein, or a hub id.
+        weights: A single-file checkpoint, whose parts replace the folder's.
         loras: LoRA files, or a mapping from each to its strength.
         tile: The side of the tiles in which images are decoded, or 0 for none. By default, only if memory is short.
         tokens: That prompts are padded or cut to, as diffusers' `max_sequence_length`; by default 512.

@@ -3,9 +3,10 @@
 #include <xxhash.h>
 
 #include "core/error.h"
+#include "engine/merge_lora.h"
+#include "graph/ops.h"
 #include "graph/stored.h"
 #include "io/tensors/quantization_config.h"
-#include "nn/layers.h"
 
 namespace tachy {
 namespace {
@@ -86,6 +87,15 @@ void Checkpoint::set_aside(const Filter& is_wanted_elsewhere) {
   drop(is_wanted_elsewhere);
 }
 
+void Checkpoint::replace(const io::ModelWeights& given, const std::string& source) {
+  if (!given.tensors.empty()) origin_ += " with " + source;
+  for (const auto& [name, tensor] : given.tensors) {
+    weights_.tensors[name] = tensor;
+    weights_.matrices.erase(name);
+  }
+  weights_.matrices.insert(given.matrices.begin(), given.matrices.end());
+}
+
 void Checkpoint::add_lora(const std::multimap<std::string, io::LoraFactors>& factors) {
   factors_.insert(factors.begin(), factors.end());
 }
@@ -130,16 +140,15 @@ Value Checkpoint::load(Graph& graph, const std::string& asked, const Shape& shap
       matrix == weights_.matrices.end() ? graph.tensor(name, values) : add_stored(graph, name, matrix->second);
 
   const auto [first, end] = factors_.equal_range(stored);
+  const Value base = weight;
   for (auto each = first; each != end; ++each) {
-    const auto& [down, up, scale] = each->second;
-    if (const Shape product{up.shape[0], down.shape[1]}; product != shape) {
+    const io::LoraFactors& factors = each->second;
+    if (const Shape product{factors.up.shape[0], factors.down.shape[1]}; product != shape && !factors.kronecker_row) {
       throw Error(
           "{}: the LoRA factors of {} make a matrix {}; expected {}. Name the base that the adapter was trained on",
           origin_, name, to_string(product), to_string(shape));
     }
-    const std::string number = each == first ? "" : fmt::format(" {}", std::distance(first, each));
-    const Value a = graph.tensor(fmt::format("{} lora_A{}", name, number), down);
-    weight = nn::add_lora(weight, a, graph.tensor(fmt::format("{} lora_B{}", name, number), up), scale);
+    weight = merge_lora(weight, base, factors, name, std::distance(first, each));
   }
   return is_stack ? reshape(weight, shape) : weight;
 }
@@ -161,6 +170,7 @@ std::string Checkpoint::list_contents() const {
   for (const auto& [name, factors] : factors_) {
     add(name + " lora_A", factors.down);
     add(fmt::format("{} lora_B {}", name, factors.scale), factors.up);
+    if (factors.magnitudes.data) add(name + " magnitudes", factors.magnitudes);
   }
   for (const auto& [name, matrix] : weights_.matrices) {
     add(fmt::format("{} scales {}", name, matrix.block), matrix.scales);

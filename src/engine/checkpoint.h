@@ -34,6 +34,8 @@ class Checkpoint final : public nn::WeightSource {
   // Forgets tensors that the model has no use for. A quantised copy still holds those that are `set_aside`.
   void drop(const Filter& is_unused);
   void set_aside(const Filter& is_wanted_elsewhere);
+  // Takes these tensors, under their usual names, in place of any that it has. `source` is for messages.
+  void replace(const io::ModelWeights& given, const std::string& source);
   void add_lora(const std::multimap<std::string, io::LoraFactors>& factors);
   // A forward pass is the only list of a model's tensors. This writes a small one, and throws unless the files hold
   // exactly what that asks for.
@@ -53,6 +55,7 @@ class Checkpoint final : public nn::WeightSource {
   [[nodiscard]] const Shape& matrix_shape(const std::string& name) const;
   // The tensors that no graph has asked for.
   [[nodiscard]] std::vector<std::string> unasked() const;
+  [[nodiscard]] bool has_codes() const { return !weights_.matrices.empty(); }
   [[nodiscard]] bool has_lora() const { return !factors_.empty(); }
   [[nodiscard]] const std::string& origin() const { return origin_; }
 

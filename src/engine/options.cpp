@@ -118,6 +118,12 @@ void Options::parse(const Option& option, std::string_view text, std::string_vie
   values_.push_back(*std::move(value));
 }
 
+Options Options::without(const Option& option) const {
+  Options rest = *this;
+  std::erase_if(rest.values_, [&](const Field& field) { return field.key == option.name; });
+  return rest;
+}
+
 void Options::check(const OptionTable& table, bool as_flags) const {
   const auto spelt = [&](std::string_view name) {
     return as_flags ? std::ranges::find(table, name, &Option::name)->spellings().front() : fmt::format("'{}'", name);

@@ -99,6 +99,7 @@ class Options {
 
   // Adds a value. Throws if the text is none of this option's; the message calls the option `spelling`.
   void parse(const Option& option, std::string_view text, std::string_view spelling);
+  [[nodiscard]] Options without(const Option& option) const;
   // Throws if a required option is missing, or if two do not go together.
   void check(const OptionTable& table, bool as_flags = false) const;
 
@@ -132,6 +133,8 @@ class Options {
 inline constexpr auto kSeed = Option::integer("seed", "The noise's seed (default: 0)", 0, 0x1p64)
                                   .in(Option::Use::request)
                                   .excluding("noise,latents");
+inline constexpr auto kWeights =
+    Option::path("weights", "A single-file checkpoint, whose parts replace the folder's", "FILE");
 inline constexpr auto kLayers =
     Option::integer("layers", "Give a preset only this many layers", 1, 512).in(Option::Use::workload);
 

@@ -91,7 +91,7 @@ PlanOptions choose_rounding(const Checkpoint& weights, const Blueprint& blueprin
   if (weights.has_lora()) {
     throw Error("{} has an adapter; merge it with PEFT's merge_and_unload, and quantise the result", weights.origin());
   }
-  if (weights.stored_precision()) {
+  if (weights.has_codes()) {
     throw Error("{} is quantised already; start from the checkpoint that it was made of", weights.origin());
   }
   PlanOptions chosen = plan_options(options_for(blueprint, options), true);
@@ -173,7 +173,7 @@ void run_quantize(const Invocation& call) {
     write_file(folder / io::kQuantizationFile, io::quantization_text(chosen.precision, !sites.empty()));
     io::write_safetensors(folder / "model.safetensors", tensors);
     // This also shows that the copy loads.
-    const std::unique_ptr<Model> copy = Source{call.source->family, out, folder}.open(call.options);
+    const std::unique_ptr<Model> copy = Source{call.source->family, out, folder}.open(call.options.without(kWeights));
     auto& saved = dynamic_cast<Checkpoint&>(*copy->blueprint().weights);
     if (sites.empty()) return;
     Calibration calibration{saved.layout(), sites, chosen.precision};

@@ -7,11 +7,14 @@ import shutil
 
 import numpy as np
 import pytest
+from ml_dtypes import float8_e4m3fn, float8_e5m2
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
+from arrays import uniform
 from flux_cases import CASES, answer, differences, read_pixels
 from flux_lora import write_lora
+from flux_single_file import original_tensors
 
 # In levels of 255, on average. Another word of the prompt moves the pixels by 9 to 14.
 NEAR = {"bf16": 1.5, "fp8": 8.5, "int8": 4, "mxfp8": 8, "nvfp4": 25, "mxfp4": 25}
@@ -116,10 +119,18 @@ def test_bad_arguments_are_found_before_weights_load(command, flux, flags, messa
         ({"proj_out.lora_B.weight": (64, 4)}, "missing and [64, 4]"),
         ({"proj_out.lora_A.weight": (4, 3072), "proj_out.lora_B.weight": (64, 4)}, "expected [rank, 256]"),
         ({"proj_out.lora_A.weight": (4, 256), "proj_out.lora_B.weight": (64, 8)}, "expected [rank, 256]"),
-        ({"proj_out.lora_A.weight": (4, 256), "proj_out.lora_B.weight": (64, 4), "proj_out.alpha": (0,)}, "alpha"),
+        ({"proj_out.lora_A.weight": (4, 256), "proj_out.lora_B.weight": (64, 4), "proj_out.alpha": (2,)}, "alpha"),
         ({"transformer_blocks.2.attn.to_q.lora_A.weight": (4, 256)}, "no layer of this model"),
         ({"proj_out.lora_A.weight": (4, 256), "proj_out.lora_down.weight": (4, 256)}, "under two names"),
-        ({"proj_out.dora_scale": (64,)}, "plain LoRA"),
+        ({"proj_out.dora_scale": (64,)}, "dora_scale is not one of a plain LoRA"),
+        ({"proj_out.hada_w1_a": (64, 4)}, "hada_w1_a is not one of a plain LoRA"),
+        ({"proj_out.weight": (64, 256)}, "pass a whole model as --weights"),
+        ({"proj_out.diff_b": (63,)}, "has a tensor [63]; expected [64]"),
+        ({"proj_out.lokr_w1": (4, 4)}, "LoKr factors [4, 4] and []"),
+        ({"proj_out.lokr_w1": (4, 4), "proj_out.lokr_w2": (64, 16)}, "Kronecker product is [64, 256]"),
+        ({"proj_out.lokr_w1": (4, 4), "proj_out.lora_A.weight": (4, 256)}, "both LoRA and LoKr"),
+        ({"transformer_blocks.0.attn.norm_q.lora_A.weight": (4, 128)}, "is no matrix"),
+        ({"transformer_blocks.0.attn.norm_q.diff_b": (128,)}, "norm_q.bias, which is absent"),
     ],
 )
 def test_a_bad_lora_is_refused(command, flux, shapes, message):
@@ -234,3 +245,131 @@ def test_a_setting_that_does_not_fit_is_named(command, flux, tmp_path, model, fi
     folder = changed(flux(model), tmp_path / "model", file)
     (folder / file).write_text(json.dumps(json.loads((flux(model) / file).read_text()) | {key: value}))
     command.assert_refused(message, folder)
+
+
+SHORT = ("--tokens", 32, "--precision", "fp32")
+
+
+def single_file(tensors, name="single.safetensors"):
+    save_file(tensors, name)
+    return "--weights", name
+
+
+def without_weights(source, folder, parts):
+    shutil.copytree(source, folder, copy_function=os.symlink)
+    for file in folder.glob(f"{parts}/*.safetensors*"):
+        file.unlink()
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("name", "prefix"),
+    [
+        ("dev_comfy", ""),
+        ("schnell_shorter", "model.diffusion_model."),
+        ("klein_lokr", ""),
+        ("klein_fal", "diffusion_model."),
+    ],
+)
+def test_a_single_file_replaces_the_transformer(command, flux, tmp_path, name, prefix):
+    """flux_reference.py checks that diffusers' `from_single_file` finds the folder's own weights in these files."""
+    case = CASES[name]
+    weights = single_file({prefix + key: tensor for key, tensor in original_tensors(case.model).items()})
+    folder = without_weights(flux(case.model), tmp_path / "model", "transformer")
+    pixels = command.pixels(folder, *case.write(tmp_path), *weights, "--precision", "fp32")
+    assert differences(pixels, answer(name)).max() <= 1
+
+
+@pytest.mark.parametrize("name", ["dev_comfy", "klein_lokr"])
+def test_an_all_in_one_file_replaces_every_part(command, flux, tmp_path, name):
+    case = CASES[name]
+    weights = single_file(original_tensors(case.model, all_in_one=True))
+    folder = without_weights(flux(case.model), tmp_path / "model", "*")
+    pixels = command.pixels(folder, *case.write(tmp_path), *weights, "--precision", "fp32")
+    assert differences(pixels, answer(name)).max() <= 1
+
+
+def in_fp8(tensors, scale_name):
+    """The tensors of an FP8 file, and the values that they stand for."""
+    stored, values = {}, {}
+    for name, tensor in tensors.items():
+        scale = np.float32(1)
+        if scale_name and tensor.ndim == 2:
+            scale = np.abs(tensor).max().astype(np.float32) / np.float32(448)
+            module = name.removesuffix("weight")
+            stored |= {module + scale_name: np.array(scale), f"{module}input_scale": np.array(scale)}
+        stored[name] = np.asarray(tensor.astype(np.float32) / scale).astype(float8_e4m3fn)
+        values[name] = np.asarray(stored[name].astype(np.float32) * scale)
+    return stored | {"scaled_fp8": np.zeros(0, float8_e4m3fn)}, values
+
+
+@pytest.mark.parametrize(("model", "scale_name"), [("dev", None), ("dev", "scale_weight"), ("klein", "weight_scale")])
+def test_fp8_gives_the_image_of_its_values(command, flux, device, model, scale_name):
+    stored, values = in_fp8(original_tensors(model, all_in_one=not scale_name), scale_name)
+    expected = command.pixels(flux(model), *single_file(values), *SHORT)
+    flags = (*single_file(stored), "--tokens", 32, "--device", device)
+    assert differences(command.pixels(flux(model), *flags, "--precision", "fp32"), expected).max() <= 1
+    assert differences(command.pixels(flux(model), *flags, "--precision", "fp8"), expected).mean() < NEAR["fp8"]
+
+
+def test_what_comfyui_extracts_of_a_fine_tune_gives_that_fine_tune(command, flux):
+    """diffusers leaves all of these out."""
+    tuned, lora = original_tensors("dev", all_in_one=True), {}
+    for name, tensor in tuned.items():
+        module = name.removeprefix("model.").removesuffix(".weight")
+        if tensor.ndim == 1 and not name.startswith("vae."):
+            change = uniform(name, tensor.shape, 0.1)
+            lora[module.removesuffix(".bias") + (".diff_b" if name.endswith(".bias") else ".diff")] = 2 * change
+        elif tensor.ndim == 2 and re.search("t5xxl.*(block|shared)|position_embedding|_in.|final_layer", name):
+            up, down = uniform(name, (len(tensor), 2), 0.1), uniform(module, (2, tensor.shape[1]), 0.1)
+            change = up @ down
+            lora |= {f"{module}.lora_up.weight": 2 * up, f"{module}.lora_down.weight": down}
+        else:
+            continue
+        tuned[name] = tensor.astype(np.float32) + change
+    save_file(lora, "lora")
+    pixels = command.pixels(flux("dev"), "--lora", "lora=0.5", *SHORT)
+    assert differences(pixels, command.pixels(flux("dev"), *single_file(tuned), *SHORT)).max() <= 1
+
+
+QKV = "double_blocks.0.img_attn.qkv"
+CODES = np.zeros((768, 256), float8_e4m3fn)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"img_in.weight": None}, "holds no whole FLUX transformer"),
+        (
+            {f"{QKV}.bias": None},
+            "with single.safetensors: tensor transformer.transformer_blocks.0.attn.to_q.bias is missing",
+        ),
+        ({f"{QKV}.weight": np.zeros((512, 256), np.float32)}, "does not fit this model"),
+        ({f"{QKV}.weight": np.zeros((769, 256), np.float32)}, "has shape [257, 256]; expected [256, 256]"),
+        ({f"{QKV}.weight": np.zeros((768, 128), np.uint8)}, "NVFP4 or NF4"),
+        ({f"{QKV}.weight": CODES.astype(float8_e5m2)}, "F8_E5M2"),
+        ({f"{QKV}.weight": np.full_like(CODES, np.nan)}, "holds NaN"),
+        ({f"{QKV}.weight": CODES, f"{QKV}.weight_scale": np.ones((6, 2), np.float32)}, "has scales f32 [6, 2]"),
+        ({f"{QKV}.weight": CODES, f"{QKV}.weight_scale_inv": np.ones((6, 2), np.float32)}, "weight_scale_inv has shape"),
+        ({f"model.diffusion_model.{QKV}.weight": CODES}, "under two names"),
+        (
+            {"double_blocks.2.img_attn.qkv.weight": CODES},
+            "double_blocks.2.img_attn.qkv.weight is not part of the model",
+        ),
+    ],
+)
+def test_a_bad_single_file_is_refused(command, flux, change, message):
+    tensors = {name: tensor for name, tensor in (original_tensors("dev") | change).items() if tensor is not None}
+    command.assert_refused(message, flux("dev"), *single_file(tensors))
+
+
+def test_a_single_file_is_quantised_into_a_whole_folder(command, tachy, flux, tmp_path):
+    tensors = original_tensors("klein")
+    tensors["txt_in.weight"] = -tensors["txt_in.weight"]
+    flags = (*single_file(tensors), "--precision=int8")
+    assert tachy("quantize", flux("klein"), *flags, "--out", tmp_path / "int8").returncode == 0
+    expected = command.pixels(flux("klein"), *flags, "--tokens=32")
+    assert differences(command.pixels(tmp_path / "int8", "--tokens=32"), expected).max() <= 1
+    command.assert_refused("name the folder that it was made of", tmp_path / "int8", *flags)
+    flags = (*single_file(in_fp8(tensors, "weight_scale")[0]), "--precision=int8")
+    assert "is quantised already" in tachy("quantize", flux("klein"), *flags, "--out", tmp_path / "again").stderr

@@ -8,7 +8,9 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import safetensors.numpy
 from harness import BASE, CHUNK, ROOT, STATE, WRIST, pack, write_tiny
+from ml_dtypes import float8_e4m3fn
 from PIL import Image
 
 import cosmos3_checkpoint
@@ -179,9 +181,23 @@ def loras(folder):
     for tensors in (
         {f"{fused}.lora_down.weight": wide, f"{fused}.lora_up.weight": tall, f"{fused}.alpha": wide[0, :1]},
         {f"{name}.lora_{side}.weight": square for name in (modules[0], last) for side in "AB"},
+        {
+            f"{fused}.lokr_w1": square,
+            f"{fused}.lokr_w2_a": tall[:3],
+            f"{fused}.lokr_w2_b": tall[:1],
+            f"{last}.diff": square,
+        },
     ):
         write_tensors(folder / "lora.safetensors", tensors)
         yield (folder / "lora.safetensors").read_bytes()
+
+
+def single_files():
+    codes, fused = np.ones((6, 2), float8_e4m3fn), "model.diffusion_model.double_blocks.0.img_attn.qkv"
+    tensors = {"img_in.weight": codes, f"{fused}.weight": codes, f"{fused}.weight_scale": np.ones((), np.float32)}
+    yield safetensors.numpy.save(
+        tensors | {"final_layer.adaLN_modulation.1.bias": codes[0], "vae.decoder.mid.attn_1.q.weight": codes}
+    )
 
 
 def listings(folder):
@@ -208,6 +224,7 @@ def main(folder):
         "calibration": [file.read_bytes() for file in sorted(ROOT.glob("tests/fixtures/calibration/*.json"))],
         "checkpoint": replacements(root, files),
         "encoder_tokenizer": encoders(folder / "encoders"),
+        "frame_names": [b"0.95.png\n1.png\n1.05.webp", b"cam0.9.jpg\ncam0.10.jpg\ncam0.11.jpg"],
         "lora": loras(folder),
         "message": map(pack, messages()),
         "model_settings": models(folder / "models"),
@@ -217,6 +234,7 @@ def main(folder):
         "reply": reply_tokens(folder / "chat"),
         "run_request": [json.dumps(body).encode() for body in run_requests()],
         "safetensors": [file.read_bytes() for file in (statistics[0], root / "sharded/1.safetensors")],
+        "single_file": single_files(),
         "tokenizer": [file.read_bytes() for file in sorted(ROOT.glob("tests/fixtures/tokenizers/*.json"))],
         "tool_call": [bytes([index]) + call.encode() for index, call in enumerate(CALLS)],
         "tuning_table": [file.read_bytes()[:600] for file in ROOT.glob("src/backends/cuda/tuning/*.txt")],

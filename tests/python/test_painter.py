@@ -4,9 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 import tachy
 from flux_cases import CASES, answer, differences
+from flux_single_file import original_tensors
 
 SMALL = {"prompt": "A fox", "width": 32, "height": 16, "steps": 1}
 
@@ -29,6 +31,17 @@ def test_options_give_diffusers_pixels(flux, tmp_path, device, name):
     pixels = draw(tachy.load_painter(flux(case.model), **options), case)
     assert pixels.dtype == np.uint8
     assert differences(pixels, answer(name)).max() <= 1
+
+
+def test_a_single_file_replaces_the_folders_weights(flux, tmp_path):
+    tensors = original_tensors("klein")
+    tensors["txt_in.weight"] = -tensors["txt_in.weight"]
+    save_file(tensors, file := tmp_path / "single.safetensors")
+    with (
+        tachy.load_painter(flux("klein"), tokens=32) as own,
+        tachy.load_painter(flux("klein"), weights=file, tokens=32) as other,
+    ):
+        assert differences(own.draw(**SMALL), other.draw(**SMALL)).mean() > 2
 
 
 def test_an_interrupt_stops_it_and_leaves_it_fit_for_more(painter):

@@ -71,6 +71,16 @@ CASES = {
     "klein_base_cached": Case("klein-base", 32, 64, steps=4, guidance=2.5, compute_steps=(0, 2)),
     "klein_base_unguided": Case("klein-base", 32, 64, steps=1, guidance=1),
 }
+NAMINGS = {
+    "dev": ("kohya_clip", "comfy", "xlabs", "control", "one_trainer", "peft_and_kohya", "before_peft", "dora"),
+    "klein": ("fal", "lokr", "lycoris", "peft_lokr"),
+}
+CASES |= {
+    f"{model}_{naming}": Case(model, 32, 32, steps=1, loras=((naming, 0.75),), tokens=32)
+    for model, namings in NAMINGS.items()
+    for naming in namings
+}
+CASES["dev_dora_second"] = CASES["dev_dora"]._replace(loras=(("xlabs", 1), ("dora", 1)))
 
 
 def read_pixels(path: Path) -> Pixels:

@@ -1,7 +1,11 @@
 #!/usr/bin/env python3
-"""Remakes tests/fixtures/flux: diffusers' pictures for flux_cases.py. Needs torch, diffusers 0.43 and peft."""
+"""Remakes tests/fixtures/flux: diffusers' pictures for flux_cases.py. Needs torch, diffusers 0.44 and peft.
+
+`flux_reference.py NAME...` remakes only those cases.
+"""
 
 import json
+import sys
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -12,9 +16,11 @@ import numpy as np
 import torch
 import transformers
 from PIL import Image
+from safetensors.numpy import save_file
 
 from flux_cases import CASES, FIXTURES, Case, Pixels, differences
-from flux_checkpoint import MODELS, is_klein, write_checkpoint
+from flux_checkpoint import MODELS, is_klein, tiny_size, write_checkpoint
+from flux_single_file import original_tensors
 
 LIBRARIES = {"diffusers": diffusers, "transformers": transformers}
 
@@ -89,16 +95,42 @@ def check_sensitivity(folder: Path, name: str, pixels: Pixels) -> None:
             raise ValueError(f"the checkpoint is too deaf to {what}")
 
 
+def check_single_files(temporary: Path) -> None:
+    """`from_single_file` must find a folder's very weights in our single files, so its pictures hold for both.
+
+    diffusers can split FLUX.1's linear1 only at the released width, and reads only the transformer of klein.
+    """
+    wide = tiny_size("dev")._replace(heads=24, double_blocks=1, single_blocks=1)
+    for model, size, all_in_one in (("dev", wide, True), ("klein", None, False)):
+        folder, file = write_checkpoint(temporary / f"single_{model}", model, size), temporary / f"{model}.safetensors"
+        save_file(original_tensors(model, size, all_in_one=all_in_one), file)
+        expected, options = load(folder, torch.bfloat16), {"config": str(folder), "torch_dtype": torch.bfloat16}
+        for weights in folder.glob("*/*.safetensors*"):
+            weights.unlink()
+        if all_in_one:
+            found = diffusers.FluxPipeline.from_single_file(str(file), **options).components
+        else:
+            kind = diffusers.Flux2Transformer2DModel
+            found = {"transformer": kind.from_single_file(str(file), subfolder="transformer", **options)}
+        for name, part in found.items():
+            if isinstance(part, torch.nn.Module):
+                torch.testing.assert_close(part.state_dict(), expected.components[name].state_dict(), rtol=0, atol=0)
+                print(f"{model}: the single file holds the folder's {name}")
+
+
 def main() -> None:
     for library in LIBRARIES.values():
         library.logging.disable_progress_bar()
     FIXTURES.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as temporary:
         folders = {model: write_checkpoint(Path(temporary, model), model) for model in MODELS}
-        for name, case in CASES.items():
+        for name in sys.argv[1:] or CASES:
+            case = CASES[name]
             pixels = run(load(folders[case.model], loras=case.write_loras(Path(temporary))), case)
             check_sensitivity(folders[case.model], name, pixels)
             Image.fromarray(pixels).save(FIXTURES / f"{name}.png", optimize=True)
+        if not sys.argv[1:]:
+            check_single_files(Path(temporary))
 
 
 if __name__ == "__main__":

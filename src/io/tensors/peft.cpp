@@ -86,7 +86,7 @@ float scale_of(const std::string& module, const LoraFactors& factors, const Json
 
 }  // namespace
 
-void refuse_other_methods(const Json& config) {
+void refuse_other_methods(const Json& config, const std::set<std::string>& handled) {
   // PiSSA, OLoRA and the like change the base weights too, and the adapter does not hold that change.
   constexpr std::array kPlainStarts{"null", "true", "false", "\"gaussian\"", "\"eva\"", "\"orthogonal\""};
   const std::string fix = ": merge the adapter with PEFT's merge_and_unload, and save the result";
@@ -94,7 +94,7 @@ void refuse_other_methods(const Json& config) {
     const std::string key = prefixed.substr(prefixed.rfind('.') + 1);
     const std::string text = value.text();
     const bool off = text == "null" || text == "false" || text == "[]" || text == "{}";
-    if (!off && selects_a_variant(key)) throw value.unexpected("it to be off" + fix);
+    if (!off && selects_a_variant(key) && !handled.contains(key)) throw value.unexpected("it to be off" + fix);
     if (key == "init_lora_weights" && std::ranges::count(kPlainStarts, text) == 0) {
       throw value.unexpected("a start that leaves the base weights alone" + fix);
     }

@@ -3,6 +3,8 @@
 
 #include <filesystem>
 #include <map>
+#include <optional>
+#include <set>
 #include <string>
 
 #include "io/json.h"
@@ -19,6 +21,9 @@ struct LoraFactors {
   HostTensor down;  // [rank, inputs]
   HostTensor up;    // [outputs, rank]
   float scale = 1;
+  HostTensor magnitudes;  // DoRA's, [outputs]: the lengths that the rows are then given.
+  // For LoKr, the product is Kronecker's, of factors of any shapes. The weight gains its rows from this one on.
+  std::optional<int64_t> kronecker_row;
 };
 
 // Its names are those of the base model's tensors.
@@ -29,7 +34,8 @@ struct Adapter {
 };
 
 // Throws if PEFT's config, whose keys may have prefixes, is of a LoRA that is neither plain nor rank-stabilised.
-void refuse_other_methods(const Json& config);
+// `handled` are the keys of further variants, which the caller applies.
+void refuse_other_methods(const Json& config, const std::set<std::string>& handled = {});
 // What PEFT's config, whose keys may have a `prefix`, multiplies a module's factors by.
 float lora_scale(const std::string& module, int64_t rank, const Json& config, const std::string& prefix = "");
 

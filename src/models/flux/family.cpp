@@ -4,8 +4,10 @@
 #include "engine/checkpoint.h"
 #include "engine/checks.h"
 #include "engine/sampling.h"
+#include "io/tensors/quantization_config.h"
 #include "models/flux/lora.h"
 #include "models/flux/pipeline.h"
+#include "models/flux/single_file.h"
 #include "models/flux/transformer.h"
 #include "nn/flow.h"
 
@@ -21,11 +23,22 @@ constexpr auto kTile =
 constexpr auto kPromptTokens = Option::integer("tokens", "Pad or cut prompts to this length (default: 512)");
 constexpr auto kTimedSteps = Option::integer("steps", image::kSteps.help, 1, 1000).in(Option::Use::workload);
 
-// Throws unless the folder holds exactly the model's tensors.
-std::unique_ptr<Checkpoint> read_checkpoint(const std::filesystem::path& folder, const Config& config) {
+// Throws unless the folder, with the parts in `single_file` in place of its own, holds exactly the model's tensors.
+std::unique_ptr<Checkpoint> read_checkpoint(const std::filesystem::path& folder,
+                                            const std::optional<std::string>& single_file, const Config& config) {
+  const io::ModelWeights given = single_file ? read_single_file(*single_file, config.transformer) : io::ModelWeights();
   std::vector<std::string> parts{"transformer", "vae", "text_encoder"};
   if (config.text.family == Family::flux1) parts.emplace_back("text_encoder_2");
+  std::erase_if(parts, [&](const std::string& part) {
+    return std::ranges::any_of(given.tensors, [&](const auto& entry) { return entry.first.starts_with(part + "."); });
+  });
   auto weights = std::make_unique<Checkpoint>(folder, parts, io::OtherTypes::convert, usual_text_name, kTextTies);
+  if (single_file) {
+    if (exists(folder / io::kQuantizationFile)) {
+      throw Error("{} is quantised; with --weights, name the folder that it was made of", folder.string());
+    }
+    weights->replace(given, *single_file);
+  }
   weights->drop([&](const std::string& name) {
     const auto encoding = {"vae.encoder.", "vae.quant_conv.", "vae.bn.num_batches_tracked"};
     return std::ranges::any_of(encoding, [&](const char* start) { return name.starts_with(start); }) ||
@@ -117,16 +130,21 @@ class Flux final : public ImageModel {
     }
     config_.text.rows = tokens;
     if (source.is_preset()) {
-      if (options.has(kLora)) throw Error("--lora is for a checkpoint, and {} has random weights", source.name);
+      if (options.has(kLora) || options.has(kWeights)) {
+        throw Error("--lora and --weights are for a checkpoint, and {} has random weights", source.name);
+      }
       if (const auto layers = options.integer(kLayers))
         config_.transformer.double_blocks = config_.transformer.single_blocks = *layers;
       weights_ = std::make_unique<nn::RandomWeights>(1, 1);
       return;
     }
     tokenizer_.emplace(source.path, config_.text);
-    std::unique_ptr<Checkpoint> checkpoint = read_checkpoint(source.path, config_);
-    for (const std::string& lora : options.texts(kLora)) {
-      checkpoint->add_lora(read_lora(lora_named(lora), checkpoint->tensors(), config_.transformer));
+    std::unique_ptr<Checkpoint> checkpoint = read_checkpoint(source.path, options.text(kWeights), config_);
+    for (const std::string& text : options.texts(kLora)) {
+      const Lora lora = lora_named(text);
+      const Changes changes = read_lora(lora, checkpoint->tensors(), config_.transformer);
+      checkpoint->replace({changes.tensors}, lora.file.string());
+      checkpoint->add_lora(changes.factors);
     }
     weights_ = std::move(checkpoint);
   }
@@ -221,6 +239,6 @@ extern const tachy::Family kFamily{"FLUX.1 and FLUX.2 klein",
                                    recognises,
                                    open<Flux>,
                                    {"flux1", "flux2-klein"},
-                                   {kLora, kTile, kPromptTokens, kTimedSteps, kLayers}};
+                                   {kWeights, kLora, kTile, kPromptTokens, kTimedSteps, kLayers}};
 
 }  // namespace tachy::flux

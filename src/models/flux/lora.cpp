@@ -1,110 +1,150 @@
 #include "models/flux/lora.h"
 
 #include <algorithm>
-#include <array>
 #include <charconv>
 #include <cmath>
+#include <set>
 
+#include "models/flux/lora_file.h"
 #include "models/flux/lora_names.h"
 
 namespace tachy::flux {
 namespace {
 
 constexpr float kStrongest = 100;
-constexpr auto kDiffusersWeights = "pytorch_lora_weights.safetensors";
+constexpr auto kUseAnother = "Use a LoRA that was trained on this model";
 
-struct Module {
-  HostTensor down;
-  HostTensor up;
-  HostTensor alpha;
+std::string shape_text(const HostTensor& tensor) { return tensor.data ? to_string(tensor.shape) : "missing"; }
+
+// Empty unless they are matrices that have one.
+Shape product_shape(const HostTensor& up, const HostTensor& down) {
+  const bool fit = up.shape.size() == 2 && down.shape.size() == 2 && up.shape[1] == down.shape[0] && up.shape[1] > 0;
+  return fit ? Shape{up.shape[0], down.shape[1]} : Shape{};
+}
+
+HostTensor multiply(const HostTensor& up, const HostTensor& down) {
+  const std::vector<float> left = io::to_floats(up);
+  const std::vector<float> right = io::to_floats(down);
+  const int64_t rank = down.shape[0];
+  const int64_t columns = down.shape[1];
+  std::vector<float> product(up.shape[0] * columns);
+  for (int64_t i = 0; i < std::ssize(left); ++i) {
+    for (int64_t j = 0; j < columns; ++j) product[i / rank * columns + j] += left[i] * right[i % rank * columns + j];
+  }
+  return HostTensor::from(DType::f32, product_shape(up, down), std::move(product));
+}
+
+// Adds what one module of a file does to `changes`.
+struct ModuleReader {
+  const LoraFile& file;
+  const std::string& name;
+  const JoinedLayer& layer;
+  const io::Tensors& weights;
+  float strength;
+  Changes& changes;
+  const LoraModule& module = file.modules.at(name);
+  std::string place = fmt::format("{}: {:.200}", file.path.string(), name);
+
+  void read() const {
+    const bool changes_whole = module.replacement.data || module.weight_difference.data || module.bias_difference.data;
+    const bool is_lora = module.down.data || module.up.data || module.up_bias.data || module.magnitudes.data;
+    if (module.is_lokr() && is_lora) throw Error("{} has the factors of both LoRA and LoKr; keep one kind", place);
+    if (module.is_lokr()) {
+      add_kronecker();
+    } else if (is_lora || !changes_whole) {
+      add_product();
+    }
+    if (module.replacement.data) add_whole(".weight", 0, module.replacement, 1);
+    if (module.weight_difference.data) add_whole(".weight", 1, module.weight_difference, strength);
+    if (module.bias_difference.data) add_whole(".bias", 1, module.bias_difference, strength);
+  }
+
+  // Of the parts' weights or biases, joined.
+  [[nodiscard]] Shape joined_shape(const std::string& ending) const {
+    Shape shape;
+    for (const std::string& part : layer.parts) {
+      const auto found = weights.find(part + ending);
+      if (found == weights.end()) throw Error("{} changes {}{}, which is absent. {}", place, part, ending, kUseAnother);
+      const int64_t rows = shape.empty() ? 0 : shape[0];
+      shape = found->second.shape;
+      shape.at(0) += rows;
+    }
+    return shape;
+  }
+
+  [[nodiscard]] Shape matrix_shape() const {
+    Shape shape = joined_shape(".weight");
+    if (shape.size() != 2) throw Error("{} has factors, but is no matrix. {}", place, kUseAnother);
+    return shape;
+  }
+
+  [[nodiscard]] std::vector<HostTensor> split(const HostTensor& tensor, const Shape& expected) const {
+    if (tensor.shape == expected) return layer.split(tensor, place);
+    throw Error("{} has a tensor {}; expected {}. {}", place, shape_text(tensor), to_string(expected), kUseAnother);
+  }
+
+  void add_product() const {
+    const Shape shape = matrix_shape();
+    if (product_shape(module.up, module.down) != shape) {
+      throw Error("{} has factors {} and {}; expected [rank, {}] and [{}, rank]. {}", place, shape_text(module.down),
+                  shape_text(module.up), shape[1], shape[0], kUseAnother);
+    }
+    const float scale = strength * file.scale_of(name);
+    const std::vector<HostTensor> ups = layer.split(module.up, place);
+    const auto magnitudes = module.magnitudes.data ? split(module.magnitudes, {shape[0]}) : decltype(ups)(ups.size());
+    for (size_t i = 0; i < ups.size(); ++i) {
+      changes.factors.emplace(layer.parts[i] + ".weight", io::LoraFactors{module.down, ups[i], scale, magnitudes[i]});
+    }
+    if (module.up_bias.data) add_whole(".bias", 1, module.up_bias, scale);
+  }
+
+  void add_kronecker() const {
+    const auto shape_of = [](const HostTensor& whole, const HostTensor& up, const HostTensor& down) {
+      return !whole.data ? product_shape(up, down) : up.data || down.data ? Shape{} : whole.shape;
+    };
+    const Shape first = shape_of(module.w1, module.w1_up, module.w1_down);
+    const Shape second = shape_of(module.w2, module.w2_up, module.w2_down);
+    const Shape shape = matrix_shape();
+    if (first.size() != 2 || second.size() != 2 || Shape{first[0] * second[0], first[1] * second[1]} != shape) {
+      throw Error("{} has LoKr factors {} and {}; expected two whose Kronecker product is {}. {}", place,
+                  to_string(first), to_string(second), to_string(shape), kUseAnother);
+    }
+    io::LoraFactors factors{.down = module.w2.data ? module.w2 : multiply(module.w2_up, module.w2_down),
+                            .up = module.w1.data ? module.w1 : multiply(module.w1_up, module.w1_down),
+                            .scale = strength * file.scale_of(name)};
+    // The product's halves are those of its first factor.
+    if (layer.swaps_halves) factors.up = layer.split(factors.up, place)[0];
+    for (int64_t row = 0; const std::string& part : layer.parts) {
+      factors.kronecker_row = std::exchange(row, row + layer.part_rows);
+      changes.factors.emplace(part + ".weight", factors);
+    }
+  }
+
+  // Each part's tensor becomes `kept` times itself, plus `scale` times its rows of `given`.
+  void add_whole(const std::string& ending, float kept, const HostTensor& given, float scale) const {
+    const std::vector<HostTensor> pieces = split(given, joined_shape(ending));
+    for (size_t i = 0; i < pieces.size(); ++i) {
+      const std::string own = layer.parts[i] + ending;
+      HostTensor& tensor = changes.tensors.try_emplace(own, weights.at(own)).first->second;
+      if (tensor.dtype != DType::f32 && tensor.dtype != DType::bf16) {
+        throw Error("{} changes the whole of {}, which is quantised; use the original weights", place, own);
+      }
+      std::vector<float> values = io::to_floats(tensor);
+      std::ranges::transform(values, io::to_floats(pieces[i]), values.begin(),
+                             [&](float value, float change) { return kept * value + scale * change; });
+      tensor = HostTensor::from(DType::f32, tensor.shape, std::move(values));
+    }
+  }
 };
 
-std::map<std::string, Module> read_modules(const std::filesystem::path& file) {
-  constexpr auto kEndings =
-      std::to_array<std::pair<std::string_view, HostTensor Module::*>>({{".lora_A.weight", &Module::down},
-                                                                        {".lora_B.weight", &Module::up},
-                                                                        {".lora_A.default.weight", &Module::down},
-                                                                        {".lora_B.default.weight", &Module::up},
-                                                                        {".lora_down.weight", &Module::down},
-                                                                        {".lora_up.weight", &Module::up},
-                                                                        {".lora.down.weight", &Module::down},
-                                                                        {".lora.up.weight", &Module::up},
-                                                                        {".alpha", &Module::alpha}});
-  std::map<std::string, Module> modules;
-  for (const auto& named : io::read_safetensors(file, io::OtherTypes::convert)) {
-    const auto& [name, tensor] = named;
-    const auto* ending =
-        std::ranges::find_if(kEndings, [&](const auto& each) { return named.first.ends_with(each.first); });
-    if (ending == kEndings.end() || (tensor.dtype != DType::f32 && tensor.dtype != DType::bf16)) {
-      throw Error(
-          "{}: tensor {:.200} is not named as a plain LoRA's are; docs/guides/image-generation.md lists the forms. "
-          "Merge any other into the model",
-          file.string(), name);
-    }
-    HostTensor& part = modules[name.substr(0, name.size() - ending->first.size())].*ending->second;
-    if (part.data) throw Error("{}: tensor {:.200} is there under two names; keep one", file.string(), name);
-    part = tensor;
-  }
-  if (modules.empty()) throw Error("{} holds no LoRA factors", file.string());
-  return modules;
+// ComfyUI saves these of CLIP too, and FLUX never reads them.
+bool is_unused_module(const std::string& name) {
+  return name.ends_with("text_projection") || name.ends_with("logit_scale");
 }
 
-// diffusers notes PEFT's settings in the header, each key after the name of the part that it is for.
-float scale_of(const std::string& name, const Module& module, const std::optional<io::Json>& settings) {
-  const int64_t rank = module.down.shape[0];
-  if (module.alpha.data) return io::to_floats(module.alpha)[0] / static_cast<float>(rank);
-  const std::string part = name.substr(0, name.find('.') + 1);
-  if (settings && settings->find(part + "lora_alpha"))
-    return io::lora_scale(name.substr(part.size()), rank, *settings, part);
-  if (!settings || !settings->find("lora_alpha")) return 1;
-  return io::lora_scale(name.substr(name.starts_with(io::kAdapterPrefix) ? io::kAdapterPrefix.size() : 0), rank,
-                        *settings);
-}
-
-// A folder is PEFT's or diffusers'.
-std::filesystem::path file_of(const std::filesystem::path& path) {
-  std::error_code absent;
-  if (!is_directory(path, absent)) return path;
-  return path / (exists(path / kDiffusersWeights, absent) ? kDiffusersWeights : io::kAdapterWeights);
-}
-
-// PEFT itself keeps them beside the factors.
-std::optional<io::Json> read_settings(const std::filesystem::path& file, const std::map<std::string, Module>& modules) {
-  if (const auto text = io::read_metadata(file, "lora_adapter_metadata")) {
-    return io::Json::parse(*text, file.string() + "'s lora_adapter_metadata");
-  }
-  const std::filesystem::path config = file.parent_path() / io::kAdapterConfig;
-  if (file.filename() == io::kAdapterWeights) return io::Json::read(config);
-  const auto& [name, module] = *modules.begin();
-  if (!name.starts_with(io::kAdapterPrefix) || module.alpha.data || !exists(config)) return std::nullopt;
-  throw Error(
-      "{} lies beside {}, which would set its strength. If the two belong together, name it {}; or else move it",
-      file.string(), io::kAdapterConfig, io::kAdapterWeights);
-}
-
-HostTensor rows_of(const HostTensor& matrix, int64_t first, int64_t count) {
-  const int64_t offset = bytes_of(matrix.dtype, first * matrix.shape[1]);
-  return {matrix.dtype, {count, matrix.shape[1]}, {matrix.data, matrix.data.get() + offset}};
-}
-
-HostTensor with_halves_swapped(const HostTensor& matrix) {
-  std::vector<float> values = io::to_floats(matrix);
-  std::ranges::rotate(values, values.begin() + std::ssize(values) / 2);
-  return HostTensor::from(DType::f32, matrix.shape, std::move(values));
-}
-
-void check_shapes(const std::string& place, const Module& module, const Shape& product) {
-  const auto& [down, up, alpha] = module;
-  const int64_t rank = down.shape.empty() ? 0 : down.shape[0];
-  if (rank == 0 || down.shape != Shape{rank, product[1]} || up.shape != Shape{product[0], rank}) {
-    throw Error(
-        "{} has factors {} and {}; expected [rank, {}] and [{}, rank]. Use a LoRA that was trained on this model",
-        place, down.data ? to_string(down.shape) : "missing", up.data ? to_string(up.shape) : "missing", product[1],
-        product[0]);
-  }
-  if (alpha.data && element_count(alpha.shape) != 1) {
-    throw Error("{} has an alpha of shape {}; expected one number", place, to_string(alpha.shape));
-  }
+// Some files hold a layer's factors under two namings. diffusers then takes the lowest of these.
+int precedence(const std::string& name) {
+  return name.starts_with("transformer.") ? 0 : name.starts_with("lora_transformer_") ? 1 : 2;
 }
 
 }  // namespace
@@ -122,27 +162,24 @@ Lora lora_named(const std::string& text) {
 
 Changes read_lora(const Lora& lora, const io::Tensors& weights, const TransformerConfig& config) {
   const LoraNames names(weights, config);
-  const std::filesystem::path file = file_of(lora.file);
-  const std::map<std::string, Module> modules = read_modules(file);
-  const std::optional<io::Json> settings = read_settings(file, modules);
-  if (settings) io::refuse_other_methods(*settings);
+  const LoraFile file(lora.file);
+  std::map<std::string, const JoinedLayer*> layers;
+  std::map<std::string, std::set<int>> namings;  // By the part that they change.
+  for (const auto& [name, module] : file.modules) {
+    if (is_unused_module(name)) continue;
+    const JoinedLayer* layer = layers[name] = names.find(name);
+    if (layer == nullptr)
+      throw Error("{}: {:.200} is no layer of this model. {}", file.path.string(), name, kUseAnother);
+    for (const std::string& part : layer->parts) namings[part].insert(precedence(name));
+  }
   Changes changes;
-  for (const auto& [name, module] : modules) {
-    const std::string place = fmt::format("{}: {:.200}", file.string(), name);
-    const LoraTarget* target = names.find(name);
-    if (target == nullptr) throw Error("{} is no layer of this model; use a LoRA that was trained on it", place);
-    Shape product{0, weights.at(target->weights[0]).shape[1]};
-    for (const std::string& weight : target->weights) product[0] += weights.at(weight).shape[0];
-    check_shapes(place, module, product);
-
-    const float scale = lora.strength * scale_of(name, module, settings);
-    const HostTensor up = target->swaps_halves ? with_halves_swapped(module.up) : module.up;
-    int64_t first = 0;
-    for (const std::string& weight : target->weights) {
-      const int64_t rows = weights.at(weight).shape[0];
-      changes.emplace(weight, io::LoraFactors{module.down, rows_of(up, first, rows), scale});
-      first += rows;
+  for (const auto& [name, layer] : layers) {
+    const auto is_named_better = [&, own = precedence(name)](const auto& part) { return *namings[part].begin() < own; };
+    if (std::ranges::all_of(layer->parts, is_named_better)) continue;
+    if (std::ranges::any_of(layer->parts, is_named_better)) {
+      throw Error("{}: a part of {:.200} is there under two names; keep one", file.path.string(), name);
     }
+    ModuleReader{file, name, *layer, weights, lora.strength, changes}.read();
   }
   return changes;
 }

@@ -1,4 +1,4 @@
-// LoRA files, whose modules are named as diffusers, Black Forest Labs' code or kohya's scripts name them.
+// LoRA files, as changes to a checkpoint's tensors.
 #pragma once
 
 #include <filesystem>
@@ -18,10 +18,13 @@ struct Lora {
 // From "FILE" or "FILE=STRENGTH".
 Lora lora_named(const std::string& text);
 
-// By the name of the weight that they change.
-using Changes = std::multimap<std::string, io::LoraFactors>;
+// Both are by the name of the tensor that they change.
+struct Changes {
+  std::multimap<std::string, io::LoraFactors> factors;
+  io::Tensors tensors;  // Those that change whole, such as biases and norms, with their new values.
+};
 
-// Throws unless all that the file holds is plain LoRA for matrices among `weights`.
+// Throws unless all that the file holds can be applied to `weights`.
 Changes read_lora(const Lora& lora, const io::Tensors& weights, const TransformerConfig& config);
 
 }  // namespace tachy::flux
