@@ -4,10 +4,9 @@
 
 #include <algorithm>
 #include <cmath>
-#include <nlohmann/json.hpp>
-#include <set>
 
 #include "io/file.h"
+#include "io/json_document.h"
 
 namespace tachy::io {
 
@@ -21,50 +20,24 @@ bool is_utf8(std::string_view text) {
 
 std::string json_string(std::string_view text) { return ordered_json(text).dump(); }
 
-Json Json::read(const std::filesystem::path& path, const Tables& tables) {
-  return parse(map_file(path).bytes(), path.string(), tables);
-}
+// Every value holds a copy of its place, so a long one is cut.
+Json::Json(std::shared_ptr<const JsonDocument> document, const ordered_json& value, std::string place)
+    : document_(std::move(document)),
+      value_(&value),
+      place_(place.size() > 400 ? fmt::format("{:.300}...", place) : std::move(place)) {}
 
-Json Json::parse(std::string_view text, const std::string& file, const Tables& tables) {
-  std::vector<std::set<std::string>> keys;  // Of each object that is open.
-  std::string outer_key;
-  std::string entry_key;
-  auto table = tables.end();
-  const auto check = [&](int depth, ordered_json::parse_event_t event, ordered_json& value) {
-    using Event = ordered_json::parse_event_t;
-    if (depth > kMaxDepth) throw Error("{} nests JSON more than {} levels deep", file, kMaxDepth);
-    if (event == Event::object_start) keys.emplace_back();
-    if (event == Event::object_end) keys.pop_back();
-    if (event == Event::key && depth <= 2) {
-      if (depth == 1) value.get_to(outer_key);
-      table = depth == 1 ? tables.end() : tables.find(outer_key + "." + value.get<std::string>());
-    }
-    if (table != tables.end() && depth == 3 && event != Event::object_start && event != Event::array_start) {
-      if (event == Event::key) {
-        value.get_to(entry_key);
-      } else {
-        table->second(entry_key, value);
-      }
-      return false;
-    }
-    if (event == Event::key && !keys.back().insert(value.get<std::string>()).second) {
-      throw Error("{} has the key {:.100} twice in one object; remove one", file, value.dump());
-    }
-    return true;
-  };
-  try {
-    return {std::make_shared<ordered_json>(ordered_json::parse(text, check)), file, ""};
-  } catch (const ordered_json::exception& error) {
-    const std::string_view reason = error.what();  // Starts with the library's own code, in brackets.
-    throw Error("{} is not valid JSON in UTF-8: {:.200}", file, reason.substr(reason.find(' ') + 1));
-  }
+Json Json::read(const std::filesystem::path& path) { return parse(map_file(path).bytes(), path.string()); }
+
+Json Json::parse(std::string_view text, const std::string& file) {
+  const auto document = std::make_shared<const JsonDocument>(text, file, kMaxDepth);
+  return {document, document->root(), ""};
 }
 
 std::optional<Json> Json::find(const std::string& key) const {
   if (!value_->is_object()) throw unexpected("an object");
-  const auto member = value_->find(key);
-  if (member == value_->end() || member->is_null()) return std::nullopt;
-  return Json({value_, &*member}, file_, place_of(key));
+  const ordered_json* member = document_->find(*value_, key);
+  if (member == nullptr || member->is_null()) return std::nullopt;
+  return Json(document_, *member, place_of(key));
 }
 
 std::optional<Json> Json::find_set(const std::string& key) const {
@@ -78,14 +51,14 @@ std::optional<Json> Json::find_set(const std::string& key) const {
 
 Json Json::operator[](const std::string& key) const {
   if (auto member = find(key)) return *member;
-  throw Error("{}: {} is missing", file_, place_of(key));
+  throw Error("{}: {} is missing", document_->file(), place_of(key));
 }
 
 std::vector<std::pair<std::string, Json>> Json::members() const {
   if (!value_->is_object()) throw unexpected("an object");
   std::vector<std::pair<std::string, Json>> members;
   for (const auto& [key, value] : value_->get_ref<const ordered_json::object_t&>()) {
-    members.emplace_back(key, Json({value_, &value}, file_, place_of(key)));
+    members.emplace_back(key, Json(document_, value, place_of(key)));
   }
   return members;
 }
@@ -94,7 +67,7 @@ std::vector<Json> Json::items() const {
   if (!value_->is_array()) throw unexpected("a list");
   std::vector<Json> items;
   for (const ordered_json& item : *value_) {
-    items.push_back(Json({value_, &item}, file_, fmt::format("{}[{}]", place_, items.size())));
+    items.push_back(Json(document_, item, fmt::format("{}[{}]", place_, items.size())));
   }
   return items;
 }
@@ -160,11 +133,10 @@ size_t Json::choice(const std::vector<std::string_view>& names) const {
 std::string Json::text() const { return value_->dump(); }
 
 Error Json::unexpected(std::string_view expected) const {
-  return Error("{}: {} is {:.100}; expected {}", file_, place_.empty() ? "the top level" : place_, value_->dump(),
-               expected);
+  return Error("{}: {} is {:.100}; expected {}", document_->file(), place_.empty() ? "the top level" : place_,
+               value_->dump(), expected);
 }
 
-// Every value below a key holds a copy of it, so a long one is cut.
 std::string Json::place_of(const std::string& key) const {
   return fmt::format("{}{}{:.200}", place_, place_.empty() ? "" : ".", key);
 }

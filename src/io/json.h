@@ -3,8 +3,6 @@
 
 #include <cstdint>
 #include <filesystem>
-#include <functional>
-#include <map>
 #include <memory>
 #include <nlohmann/json_fwd.hpp>
 #include <optional>
@@ -21,19 +19,16 @@ bool is_utf8(std::string_view text);
 // As a JSON string. The text must be UTF-8.
 std::string json_string(std::string_view text);
 
+class JsonDocument;
+
 // A value that knows its file and its place there, so that every complaint about it can name both.
 class Json {
  public:
   // Copying and printing a value recurse, so depth without a limit would overflow the stack.
   static constexpr int kMaxDepth = 64;
 
-  // Keeping keys in order takes quadratic time. So the entries of a large list or object, at a place of two keys such
-  // as "model.vocab", can go to a function as they are read, and leave it empty.
-  using Tables =
-      std::map<std::string, std::function<void(const std::string& key, const nlohmann::ordered_json& entry)>>;
-
-  static Json read(const std::filesystem::path& path, const Tables& tables = {});
-  static Json parse(std::string_view text, const std::string& file, const Tables& tables = {});
+  static Json read(const std::filesystem::path& path);
+  static Json parse(std::string_view text, const std::string& file);
 
   // As in Python's configs, a null member counts as absent.
   [[nodiscard]] std::optional<Json> find(const std::string& key) const;
@@ -68,13 +63,12 @@ class Json {
   [[nodiscard]] Error unexpected(std::string_view expected) const;
 
  private:
-  Json(std::shared_ptr<const nlohmann::ordered_json> value, std::string file, std::string place)
-      : value_(std::move(value)), file_(std::move(file)), place_(std::move(place)) {}
+  Json(std::shared_ptr<const JsonDocument> document, const nlohmann::ordered_json& value, std::string place);
 
   [[nodiscard]] std::string place_of(const std::string& key) const;
 
-  std::shared_ptr<const nlohmann::ordered_json> value_;
-  std::string file_;
+  std::shared_ptr<const JsonDocument> document_;
+  const nlohmann::ordered_json* value_;
   std::string place_;  // Such as "steps[3].config".
 };
 

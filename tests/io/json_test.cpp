@@ -32,6 +32,22 @@ TEST(Json, AKeyMayStandOnceInEachObject) {
   EXPECT_THAT([] { Json::parse(R"({"a": {"b": 1}, "a": 2})", "f"); }, FailsWith("f has the key \"a\" twice"));
 }
 
+// In quadratic time, it would take minutes.
+TEST(Json, LargeObjectsAndListsAreReadAndSearched) {
+  constexpr int kCount = 200'000;
+  std::string members;
+  std::string items;
+  for (int i = kCount; i > 0; --i) {
+    members += fmt::format(R"("{0}": {0}, )", i);
+    items += "{}, ";
+  }
+  const Json large = Json::parse("{" + members + R"("list": [)" + items + "{}]}", "f");
+  for (int i = 1; i <= kCount; ++i) ASSERT_EQ(large[std::to_string(i)].number(), i);
+  EXPECT_FALSE(large.find("0"));
+  EXPECT_EQ(large["list"].items().size(), kCount + 1);
+  EXPECT_EQ(large.members().front().first, std::to_string(kCount));
+}
+
 TEST(Json, DeepNestingIsRefused) {
   const std::string deep = std::string(100'000, '[') + std::string(100'000, ']');
   EXPECT_THAT([&] { return Json::parse(deep, "f").number(); }, FailsWith("levels deep"));

@@ -40,7 +40,7 @@ struct UnigramTables {
   std::vector<AddedToken> added;  // Those that a SentencePiece model marks. A tokenizer.json lists its own.
 };
 
-// From a tokenizer.json. Returns the rest of it.
+// From a tokenizer.json, which it returns.
 Json read_unigram_file(const std::filesystem::path& path, UnigramTables& tables);
 // From a SentencePiece model, whose library does not hand out the character map.
 void read_sentencepiece_file(const std::filesystem::path& path, UnigramTables& tables);

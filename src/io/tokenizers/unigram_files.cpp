@@ -1,6 +1,5 @@
 // Reads the tables of a Unigram tokenizer, from either form in which they are saved.
 #include <cstring>
-#include <nlohmann/json.hpp>
 #include "io/tokenizers/unigram.h"
 
 #include "io/file.h"
@@ -83,14 +82,14 @@ void add_piece(Fields field, UnigramTables& tables) {
 }  // namespace
 
 Json read_unigram_file(const fs::path& path, UnigramTables& tables) {
-  const auto add = [&](const std::string& /*key*/, const nlohmann::ordered_json& entry) {
-    if (!entry.is_array() || entry.size() != 2 || !entry[0].is_string() || !entry[1].is_number()) {
-      throw Error("{} is not a tokenizer with a Unigram model's pieces and scores: it has {:.100} among them",
-                  path.string(), entry.dump());
-    }
-    tables.pieces.push_back({entry[0], entry[1]});
-  };
-  const Json file = Json::read(path, {{"model.vocab", add}});
+  const Json file = Json::read(path);
+  const Json vocabulary = file["model"]["vocab"];
+  if (!vocabulary.is_list()) throw vocabulary.unexpected("a Unigram model's list of pieces and scores");
+  for (const Json& entry : vocabulary.items()) {
+    const std::vector<Json> parts = entry.items();
+    if (parts.size() != 2) throw entry.unexpected("a piece and its score");
+    tables.pieces.push_back({parts[0].string(), parts[1].number()});
+  }
   for (const Json& step : steps_of(file.find("normalizer"), "normalizers")) {
     if (step["type"].string() != "Precompiled") continue;
     const std::optional<std::string> map = from_base64(step["precompiled_charsmap"].string());
