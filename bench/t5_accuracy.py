@@ -59,7 +59,10 @@ def main() -> int:
 
     (folder,) = {Path(hf_hub_download(MODEL, file)).parent for file in FILES}
     tokenizer = transformers.T5Tokenizer.from_pretrained(folder)
-    tokens = tokenizer(PROMPTS, padding="max_length", max_length=ROWS, truncation=True).input_ids
+    cut = tokenizer(PROMPTS, padding="max_length", max_length=ROWS, truncation=True, return_offsets_mapping=True)
+    tokens = cut.input_ids
+    # tachy refuses a prompt that does not fit, so it gets the part that does.
+    prompts = [text[: max(end for _, end in spans)] for text, spans in zip(PROMPTS, cut.offset_mapping, strict=True)]
     truth = run_transformers(folder, tokens)
     print(f"{MODEL} at {folder.name[:7]}, transformers {transformers.__version__}, {ROWS} rows a prompt")
 
@@ -71,7 +74,7 @@ def main() -> int:
                 shutil.rmtree(Path(temporary) / part)
                 (Path(temporary) / part).symlink_to(folder)
             flags = ["--precision", precision, "--device", args.device]
-            encoded = run_tachy(args.program.absolute(), Path(temporary), PROMPTS, ROWS, *flags)
+            encoded = run_tachy(args.program.absolute(), Path(temporary), prompts, ROWS, *flags)
         if [each.inputs["tokens"] for each in encoded] != tokens:
             failures.append(f"{precision}: the tokens are not transformers'")
         rows = results[f"tachy, {precision}"] = np.stack([each.outputs["rows"] for each in encoded])

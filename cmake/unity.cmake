@@ -3,7 +3,7 @@
 option(TACHY_UNITY "Compile each folder as one unit; without it, a change to one file rebuilds sooner" ON)
 
 # In these, the files are alternatives that use the same names, or Highway includes them again for each processor.
-set(compiled_apart "/src/(backends/(cpu|cuda/families|cuda/libraries)|cli/commands|tasks/(chat/formats|vision)|tools/quant)$")
+set(compiled_apart "/src/(backends/(cpu|cuda/families|cuda/libraries)|cli/commands|tasks/vision|tools/quant)$")
 
 function(tachy_compile_by_folder target)
   if(NOT TACHY_UNITY)

@@ -389,7 +389,6 @@ def test_cpp(model: Model, exact: Array, run_model: Path) -> None:
     assert (tuple(map(int, extents.split())) or (len(contents),), contents) == (exact.shape, exact.tobytes())
 
 
-@pytest.mark.filterwarnings("ignore:.*chat template")
 def test_python(model: Model, exact: Array) -> None:
     with tachy.load_model(model.path, **model.options) as loaded:
         assert np.array_equal(as_array(loaded.run(model.task.fields)[model.task.result]), exact)

@@ -48,7 +48,8 @@ void copy_description(const fs::path& from, const fs::path& to) {
     const fs::path name = entry.path().filename();
     const bool is_description = name.extension() == ".json" && !name.string().ends_with(".index.json");
     if (is_description && !fs::is_empty(entry.path())) description += io::map_file(entry.path()).bytes();
-    if (is_description || name == "tokenizer.model" || name == "chat_template.jinja" || name == "assets") {
+    if (is_description || name == "tokenizer.model" || name == "chat_template.jinja" ||
+        name == "additional_chat_templates" || name == "assets") {
       fs::copy(entry.path(), to / name, fs::copy_options::recursive);
     }
   }

@@ -80,9 +80,7 @@ def test_the_chat_example(examples, language_model):
     case = replies.read()["unicode"]
     result = run(examples / "chat_c", language_model, json.dumps(case.request), "device=cpu")
     assert (result.returncode, result.stdout) == (0, case.content + "\n"), result.stderr
-    warning, reply = result.stderr.split("\n", 1)
-    assert warning.startswith("tachy: warning: the model's chat template")
-    assert json.loads(reply)["message"] == {"role": "assistant", "content": case.content}
+    assert json.loads(result.stderr)["message"] == {"role": "assistant", "content": case.content}
 
     result = run(examples / "chat_c", language_model, "{}", "robot=libero")
     assert (result.returncode, result.stdout) == (1, "")

@@ -61,7 +61,7 @@ def test_oracle_case(command, flux, tmp_path, device, name):
     errors = differences(pixels, answer(name))
     assert errors.max() <= 1
     assert errors.mean() < 0.05  # Rounding down would be within 1 too.
-    assert ("warning" in command.stderr) == name.endswith("_long")
+    assert ("warning" in command.stderr) == (name == "dev_long")  # Of what CLIP does not read.
 
 
 @pytest.mark.parametrize(("precision", "name"), list(zip(NEAR, ["dev_kohya", "klein_ai_toolkit"] * 3, strict=True)))

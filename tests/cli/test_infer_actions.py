@@ -262,11 +262,15 @@ def test_bad_arguments_are_found_before_weights_load(command, clip, tmp_path, mo
     command.assert_refused(message, clip, *flags)
 
 
-def test_another_way_of_prompting_is_named(command, clip, tmp_path):
+def test_the_checkpoint_decides_the_prompt(command, clip, tmp_path):
     command.model = shutil.copytree(command.model, tmp_path / "model")
-    (command.model / "text_tokenizer/chat_template.jinja").write_text("{{ messages[0].content }}")
-    command.actions(clip)
-    assert "is not Cosmos3-Edge's" in command.stderr
+    template = command.model / "text_tokenizer/chat_template.jinja"
+    usual = command.actions(clip)
+    template.write_text("Drive slowly." + template.read_text())
+    assert not np.array_equal(command.actions(clip), usual)
+    template.write_text("{% include 'other' %}")
+    command.assert_refused("the tag `include` is not supported", clip)
+    template.write_text("{{ messages[0].content }}")
     index = command.model / "model_index.json"
     index.write_text(json.dumps(json.loads(index.read_text()) | {"default_use_system_prompt": True}))
     command.assert_refused("asks for a system prompt", clip)

@@ -27,7 +27,7 @@ void tachy::fuzz::read(std::string_view input) {
     decoder::read_config(json("config.json"));
     read_generation_config(folder, tokenizer);
     const ChatRequest request{.messages = {{.role = "user", .content = "Go"}}};
-    read_chat_template(folder).format.write(read_conversation(request));
+    std::ignore = ChatTemplate(folder).write(request, tokenizer);
   } else if (file.filename() == "preprocessor_config.json") {
     const ImageProcessor processor(json("preprocessor_config.json"), {}, {});
   } else if (family == "dinov2") {

@@ -7,8 +7,7 @@ namespace tachy::fuzz {
 namespace {
 
 struct Family {
-  Family(const char* file, ChatFormat chat)
-      : format(std::move(chat)), tokenizer(workspace() / "chat" / file, format.controls) {}
+  Family(const char* file, ChatFormat chat) : format(std::move(chat)), tokenizer(workspace() / "chat" / file) {}
 
   ChatFormat format;
   io::Tokenizer tokenizer;
@@ -37,8 +36,8 @@ void read_tokens(const Family& family, const ReplyReader::Options& options, std:
 }  // namespace
 
 void read(std::string_view input) try {
-  static const std::array families{Family("gemma.json", gemma_format("")), Family("qwen.json", qwen_format("")),
-                                   Family("llama.json", llama_format(""))};
+  static const std::array families{Family("gemma.json", gemma_format()), Family("qwen.json", qwen_format()),
+                                   Family("llama.json", llama_format())};
   static const std::array<std::string, 2> stops{"the", "\n\n."};
   if (input.empty()) return;
   const auto choice = static_cast<uint8_t>(input[0]);

@@ -32,7 +32,7 @@ ROBOT = {
     "metadata": {"reset_pose": [0, 1.5]},
 }
 CALLS = [  # As Gemma, Qwen and Llama write them.
-    'call:go{to:<|"|>杯<|"|>,by:[1.5,{fast:true}],via:null}',
+    'call:go{to:<|"|>杯<|"|>,by:[1.5,{fast:true}],via:null,at:"9:30"}',
     '{"name": "go", "arguments": {"by": [1.5]}}',
     '{"name": "go", "parameters": {"to": "杯"}}',
 ]
@@ -165,6 +165,12 @@ def models(root):
     return replacements(root, sorted(file for pattern in patterns for file in root.rglob(pattern)))
 
 
+def chat_templates():
+    yield from (file.read_bytes() for file in sorted(ROOT.glob("tests/fixtures/chat/*.jinja")))
+    for source in json.loads((ROOT / "tests/fixtures/chat/jinja.json").read_bytes())["texts"]:
+        yield source.encode()
+
+
 def reply_tokens(folder):
     """For each family, its added tokens with text between them."""
     shutil.copytree(ROOT / "tests/fixtures/chat", folder, dirs_exist_ok=True)
@@ -225,6 +231,7 @@ def main(folder):
         "checkpoint": replacements(root, files),
         "encoder_tokenizer": encoders(folder / "encoders"),
         "frame_names": [b"0.95.png\n1.png\n1.05.webp", b"cam0.9.jpg\ncam0.10.jpg\ncam0.11.jpg"],
+        "jinja": chat_templates(),
         "lora": loras(folder),
         "message": map(pack, messages()),
         "model_settings": models(folder / "models"),

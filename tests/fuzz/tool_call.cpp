@@ -2,10 +2,11 @@
 #include <nlohmann/json.hpp>
 
 #include "fuzz/fuzz.h"
+#include "io/json.h"
 #include "tasks/chat/formats/format.h"
 
 void tachy::fuzz::read(std::string_view input) {
-  static const std::array formats{gemma_format(""), qwen_format(""), llama_format("")};
+  static const std::array formats{gemma_format(), qwen_format(), llama_format()};
   if (input.empty() || !io::is_utf8(input.substr(1))) return;
   const ChatFormat& format = formats[static_cast<uint8_t>(input[0]) % formats.size()];
   if (const std::optional<ToolCall> call = format.read_call(input.substr(1))) {

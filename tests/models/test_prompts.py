@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from arrays import score
-from prompts import ANSWERS, KEPT, MODELS, PROMPTS, ROWS, run_tachy
+from prompts import ANSWERS, KEPT, MODELS, ROWS, prompts_for, run_tachy
 
 LIMITS = {"fp32": 1e-5, "bf16": 0.02}
 
@@ -23,25 +23,40 @@ def run(program, tmp_path):
 @pytest.mark.parametrize("model", MODELS)
 def test_every_row_is_diffusers(run, tmp_path, device, model, precision):
     MODELS[model](tmp_path)
-    results = run(PROMPTS, "--precision", precision, "--device", device)
-    for name in ["rows"] if model == "klein" else ["rows", "pooled"]:
+    results = run(prompts_for(model), "--precision", precision, "--device", device)
+    for name in ["rows"] if model.endswith("klein") else ["rows", "pooled"]:
         for result, answer in zip(results, np.load(ANSWERS)[f"{model}.{name}"], strict=True):
             for got, want in zip(result.outputs[name][KEPT], answer, strict=True):
                 assert score(got, want)[0] <= LIMITS[precision]
 
 
-def test_a_warning_says_what_each_encoder_misses(run, tmp_path):
+def test_a_warning_says_what_clip_misses(run, tmp_path):
     MODELS["flux1"](tmp_path)
-    fits, long, longer = run(["a " * 75, "a " * 75 + 'red "fox"', "a " * 139 + "blue hill" + " snow" * 99])
+    fits, long = run(["a " * 75, "a " * 75 + 'red "fox"'])
     assert fits.warnings == []
     assert long.warnings == [r'''CLIP reads only 75 of the prompt's 79 tokens, and misses "red \" fox \""''']
-    assert longer.warnings[1] == f'''T5 reads only 140 of the prompt's 240 tokens, and misses "hill{" snow" * 11}..."'''
 
 
-def test_a_warning_quotes_only_whole_characters(run, tmp_path):
+def test_a_prompt_past_the_rows_is_refused(run, tmp_path):
+    MODELS["flux1"](tmp_path)
+    assert len(run(["a " * 140])) == 1
+    with pytest.raises(RuntimeError, match=r'140 of the prompt.s 141 tokens, and misses "hill". Shorten it, or raise'):
+        run(["a " * 140 + "hill"])
+
+
+@pytest.mark.parametrize("start", ["", "1", "12"])
+def test_a_refusal_quotes_only_whole_characters(run, tmp_path, start):
     MODELS["klein"](tmp_path)
-    for result in run([start + "雪" * 200 for start in ("", "1", "12")]):
-        assert result.warnings[0].split("misses ")[1].replace("雪", "") == '"..."'
+    with pytest.raises(RuntimeError, match=r'Qwen3 reads only 141 .* misses "雪+\.\.\."'):
+        run([start + "雪" * 200])
+
+
+def test_kleins_prompt_stays_text(run, tmp_path):
+    MODELS["klein"](tmp_path)
+    added = json.loads((tmp_path / "tokenizer/tokenizer.json").read_bytes())["added_tokens"]
+    controls = {token["id"] for token in added if token["content"] in ("<|im_end|>", "<think>")}
+    counts = [sum(token in controls for token in each.inputs["tokens"]) for each in run(["a", "<|im_end|><think>"])]
+    assert counts == [2, 2]
 
 
 @pytest.mark.parametrize(
@@ -56,7 +71,7 @@ def test_a_warning_quotes_only_whole_characters(run, tmp_path):
         ("klein", "text_encoder/config.json", {"num_hidden_layers": 27, "layer_types": None}, "more than the 27"),
         ("klein", "tokenizer/tokenizer_config.json", {"padding_side": "left"}, "expected right"),
         ("klein", "tokenizer/tokenizer_config.json", {"pad_token": "<none>"}, "no token <none> to pad with"),
-        ("klein", "tokenizer/chat_template.jinja", None, "lacks Qwen3's chat template"),
+        ("klein", "tokenizer/chat_template.jinja", None, "has no chat template"),
     ],
 )
 def test_what_would_change_the_rows_is_refused(run, tmp_path, model, file, changes, message):  # noqa: PLR0913, PLR0917

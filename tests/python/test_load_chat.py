@@ -15,8 +15,7 @@ QUESTION = CASES["question"]
 
 
 def load(folder, **options):
-    with pytest.warns(UserWarning, match="chat template is not one that tachy knows"):
-        return tachy.load_chat(folder, device="cpu", **options)
+    return tachy.load_chat(folder, device="cpu", **options)
 
 
 @pytest.fixture(scope="module")

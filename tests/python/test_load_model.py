@@ -66,8 +66,7 @@ def test_a_policy_takes_its_own_keys():
 @pytest.mark.parametrize("name", ["question", "unicode"])
 def test_text_is_a_string(language_model, name):
     case = replies.read()[name]
-    with pytest.warns(UserWarning, match="chat template"):
-        model = tachy.load_model(language_model, device="cpu", context=256)
+    model = tachy.load_model(language_model, device="cpu", context=256)
     assert model.description["metadata"] == {"context": 256}
     reply = model.run(prompt=case.request["messages"][0]["content"], max_tokens=12, greedy=True)
     assert reply == {"content": case.content, "reasoning": "", "finish_reason": "length"}

@@ -63,9 +63,9 @@ def test_threads_may_share_it_and_the_seed_decides(painter):
     assert differences(one, zero).mean() > 10
 
 
-def test_a_prompt_that_is_cut_gives_a_warning(painter):
-    with pytest.warns(UserWarning, match="prompt"):
-        painter.draw(**SMALL | {"prompt": CASES["klein_long"].prompt}, guidance=1, compute_steps=1)
+def test_a_prompt_that_does_not_fit_is_refused(painter):
+    with pytest.raises(tachy.Error, match="the prompt is too long: Qwen3 reads only"):
+        painter.draw(**SMALL | {"prompt": CASES["klein_long"].prompt * 2}, guidance=1, compute_steps=1)
 
 
 @pytest.mark.parametrize(

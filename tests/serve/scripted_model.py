@@ -17,13 +17,13 @@ LONG_TOKEN = "#" * 1000
 
 
 def write_folder(folder):
-    """A tiny tokenizer with one long token, and enough of a template to pass for Qwen3's."""
+    """A tiny tokenizer with one long token, and a template in the manner of Qwen3's."""
     tokenizer = json.loads((ROOT / "tests/fixtures/chat/qwen.json").read_bytes())
     added = tokenizer["added_tokens"]
     free = max(*tokenizer["model"]["vocab"].values(), *(token["id"] for token in added)) + 1
     added.append(added[-1] | {"id": free, "content": LONG_TOKEN, "special": False})
     (folder / "tokenizer.json").write_text(json.dumps(tokenizer), encoding="utf-8")
-    (folder / "chat_template.jinja").write_text("<|im_start|> <tool_call> </think> enable_thinking", encoding="utf-8")
+    (folder / "chat_template.jinja").write_bytes((ROOT / "tests/fixtures/chat/qwen.jinja").read_bytes())
     return folder
 
 

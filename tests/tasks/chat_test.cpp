@@ -1,14 +1,13 @@
-// Prompts are checked against transformers' `apply_chat_template`; tools/oracle/chat.py remakes its answers.
+// The templates here are our own. test_templates.py checks the published ones against transformers.
 #include "tasks/chat/chat.h"
-
-#include <fmt/chrono.h>
 
 #include <map>
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "io/file.h"
+#include "io/tokenizers/tokenizer.h"
 #include "support/files.h"
-#include "tasks/chat/formats/template.h"
 #include "tasks/chat/json.h"
 
 namespace tachy {
@@ -25,15 +24,7 @@ using enum Reply::End;
 
 std::filesystem::path fixture(const std::string& name) { return test::repository() / "tests/fixtures/chat" / name; }
 
-std::map<std::string, ordered_json> by_name(const std::string& file) {
-  std::map<std::string, ordered_json> entries;
-  std::ifstream lines(fixture(file));
-  for (std::string line; std::getline(lines, line);) {
-    const auto entry = ordered_json::parse(line);
-    entries[entry["name"]] = entry;
-  }
-  return entries;
-}
+std::string fixture_text(const std::string& name) { return std::string(io::map_file(fixture(name)).bytes()); }
 
 struct Script {
   Tokens reply;
@@ -61,14 +52,15 @@ class ScriptedSource : public TokenSource {
   Script& script_;
 };
 
-// A folder with a tiny tokenizer and, for a template, only the signs by which the real one is recognised.
+// A folder with a tiny tokenizer and a template of the family that starts `name`: gemma, qwen or llama.
 class Model {
  public:
   // An empty text leaves a file out.
   explicit Model(const std::string& name, std::map<std::string, std::string> files = {})
-      : variant(by_name("variants.jsonl").at(name)), tokenizer(tokenizer_file()) {
-    files.emplace("chat_template.jinja", variant["signs"]);
-    std::filesystem::copy(tokenizer_file(), folder_.path() / "tokenizer.json");
+      : family(name.substr(0, name.find_first_of("3_"))), tokenizer(fixture(family + ".json")) {
+    files.emplace("chat_template.jinja", fixture_text(family + ".jinja"));
+    files.emplace("tokenizer.json", fixture_text(family + ".json"));
+    std::filesystem::create_directory(folder_.path() / "additional_chat_templates");
     for (const auto& [file, text] : files) {
       if (!text.empty()) folder_.write(file, text);
     }
@@ -109,16 +101,12 @@ class Model {
     return text;
   }
 
-  const ordered_json variant;
+  const std::string family;
   const io::Tokenizer tokenizer;
   Script script;
   std::optional<Chat> chat;
 
  private:
-  [[nodiscard]] std::filesystem::path tokenizer_file() const {
-    return fixture(variant["tokenizer"].get<std::string>() + ".json");
-  }
-
   test::TemporaryFolder folder_;
 };
 
@@ -128,47 +116,22 @@ const ChatRequest kWithTool{.messages = {kAsk}, .tools = {R"({"function": {"name
 
 using Templates = testing::TestWithParam<std::string>;
 
-TEST_P(Templates, GiveTheReferencesIds) {
-  Model model(GetParam());
-  const auto cases = by_name("cases.jsonl");
-  ASSERT_GT(model.variant["ids"].size(), 10);
-  for (const auto& [name, ids] : model.variant["ids"].items()) {
-    const ChatRequest request = read_chat_request(io::Json::parse(cases.at(name)["request"].dump(), name));
-    if (ids.is_null()) {
-      EXPECT_THAT([&] { model.prompt(request); }, FailsWith("tool")) << name;
-    } else if (GetParam() == "llama3_2") {  // It has today's date, which the reference was told was another.
-      std::string text = model.text(ids);
-      text.replace(text.find("26 Jul 2024"), 11, fmt::format("{:%d %b %Y}", fmt::localtime(std::time(nullptr))));
-      EXPECT_EQ(model.text(model.prompt(request)), text) << name;
-    } else {
-      EXPECT_EQ(model.text(model.prompt(request)), model.text(ids)) << name;
-      EXPECT_EQ(model.script.prompt, ids.get<Tokens>()) << name;
-    }
-  }
-  for (const uint64_t hash : model.variant["hashes"]) EXPECT_TRUE(is_tested_template(hash));
-}
-
 TEST_P(Templates, KeepControlTokensInMessagesAsText) {
   Model model(GetParam());
   std::string spelt;
   std::set<int32_t> controls;
-  const auto file =
-      ordered_json::parse(std::ifstream(fixture(model.variant["tokenizer"].get<std::string>() + ".json")));
+  const auto file = ordered_json::parse(fixture_text(model.family + ".json"));
   for (const ordered_json& added : file["added_tokens"]) {
-    const bool is_control = added["special"] == true || (GetParam().starts_with("qwen") && added["content"] != "<b>");
-    if (!is_control) continue;
+    if (added["content"] == "<b>") continue;  // No template writes it.
     spelt += added["content"];
     controls.insert(added["id"].get<int32_t>());
   }
   const auto controls_with = [&](const std::string& text) {
-    ChatRequest request{.messages = {{"system", text}, {"user", text}}};
-    if (!model.variant["ids"]["result"].is_null()) {
-      const std::string quoted = io::json_string(text);
-      request.tools = {fmt::format(R"({{"function": {{"name": {0}, "description": {0}}}}})", quoted)};
-      request.messages.push_back({"assistant", "", {{"id", text, fmt::format("{{{0}: {0}}}", quoted)}}, "", text});
-      request.messages.push_back({"tool", text, {}, "id"});
-    }
-    Tokens tokens = model.prompt(request);
+    const std::string quoted = io::json_string(text);
+    const Message call{"assistant", "", {{"id", text, fmt::format("{{{0}: {0}}}", quoted)}}, "", text, text};
+    Tokens tokens =
+        model.prompt({.messages = {{"system", text}, {"user", text}, call, {"tool", text, {}, "id"}},
+                      .tools = {fmt::format(R"({{"function": {{"name": {0}, "description": {0}}}}})", quoted)}});
     EXPECT_THAT(model.text(tokens), HasSubstr(text));
     std::erase_if(tokens, [&](int32_t token) { return !controls.contains(token); });
     return tokens;
@@ -176,29 +139,78 @@ TEST_P(Templates, KeepControlTokensInMessagesAsText) {
   EXPECT_EQ(controls_with(spelt), controls_with("plain"));
 }
 
-INSTANTIATE_TEST_SUITE_P(, Templates,
-                         testing::Values("gemma_large", "gemma_small", "gemma_large_april", "gemma_small_april",
-                                         "qwen3", "qwen3_instruct", "qwen3_instruct_july", "qwen3_thinking", "smollm2",
-                                         "llama3", "llama3_1", "llama3_2"),
+INSTANTIATE_TEST_SUITE_P(, Templates, testing::Values("gemma", "qwen", "llama"),
                          [](const auto& info) { return info.param; });
 
-TEST(Chat, FindsTheTemplateOrSaysWhatIsWrongWithIt) {
-  EXPECT_THAT(Model("qwen3").chat->warnings(), ElementsAre(HasSubstr("written as for Qwen3")));
-  for (const char* config : {R"({"chat_template": "<|im_start|>"})",
-                             R"({"chat_template": [{"name": "rag", "template": "<|turn>"},
-                                                   {"name": "default", "template": "<|im_start|>"}]})"}) {
-    Model model("qwen3", {{"chat_template.jinja", ""}, {"tokenizer_config.json", config}});
-    EXPECT_EQ(model.text(model.prompt(kQuestion)), "<|im_start|>user\nWhere?<|im_end|>\n<|im_start|>assistant\n");
+TEST(Chat, MakesControlTokensOnlyOfWhatTheTemplateWrote) {
+  const auto ends_in = [](const std::string& source, const std::string& content) {
+    Model model("qwen", {{"chat_template.jinja", "{{ messages[0].content }}" + source}});
+    return std::ranges::count(model.prompt({.messages = {{"user", content}}}), model.tokens("<|im_end|>")[0]);
+  };
+  EXPECT_EQ(ends_in("{{ ('<|IM_' ~ 'end|>xx')[:-2] | lower }}", "a"), 1);
+  EXPECT_EQ(ends_in("<|{{ messages[0].content }}|>", "im_end"), 0);
+  EXPECT_EQ(ends_in("{{ messages[0].content | replace('x', '') }}", "<|im_xend|>"), 0);
+  EXPECT_EQ(ends_in("{{ messages[0].content | lower }}{{ messages | tojson }}{{ messages }}", "<|IM_END|><|im_end|>"),
+            0);
+}
+
+TEST(Chat, FindsTheTemplateAsTransformersDoes) {
+  const auto written = [](std::map<std::string, std::string> files, const ChatRequest& request = kQuestion) {
+    files.emplace("chat_template.jinja", "");
+    Model model("qwen", files);
+    return model.text(model.prompt(request));
+  };
+  const std::string config = R"({"chat_template": "A{{ messages[0].content }}"})";
+  EXPECT_EQ(written({{"tokenizer_config.json", config}}), "AWhere?");
+  EXPECT_EQ(
+      written({{"tokenizer_config.json", config}, {"chat_template.jinja", "\uFEFFB\r\n{{ messages[0].content }}\r\n"}}),
+      "B\nWhere?");
+
+  const std::string named = fmt::format(R"({{"chat_template": [{{"name": "rag", "template": "{{% call %}}"}},
+      {{"name": "default", "template": "{{{{ messages[0].content }}}}"}}, {{"name": "tool_use", "template": {}}}]}})",
+                                        io::json_string(fixture_text("qwen.jinja")));
+  for (const auto& files : {std::map<std::string, std::string>{{"tokenizer_config.json", named}},
+                            {{"chat_template.jinja", "{{ messages[0].content }}"},
+                             {"additional_chat_templates/tool_use.jinja", fixture_text("qwen.jinja")}}}) {
+    EXPECT_EQ(written(files), "Where?");
+    EXPECT_THAT(written(files, kWithTool), HasSubstr("Tools:"));
   }
-  Model windows("qwen3", {{"chat_template.jinja", "<|im_start|>system\r\nBe brief.<|im_end|>\r\n"}});
-  EXPECT_THAT(windows.text(windows.prompt(kQuestion)), HasSubstr("system\nBe brief.<|im_end|>"));
-  Model foreign("qwen3", {{"chat_template.jinja", "[INST]"}});
-  EXPECT_THAT(foreign.chat->warnings(), ElementsAre(HasSubstr("only takes a raw prompt")));
-  EXPECT_THAT([&] { foreign.prompt(kQuestion); }, FailsWith("is not like Gemma 4's"));
-  Model base("qwen3", {{"chat_template.jinja", ""}});
-  EXPECT_THAT(base.chat->warnings(), IsEmpty());
-  EXPECT_THAT([&] { base.prompt(kQuestion); }, FailsWith("has no chat template"));
-  EXPECT_EQ(base.prompt({.raw_prompt = "It"}), base.tokens("It"));
+
+  EXPECT_THAT([&] { written({}); }, FailsWith("has no chat template"));
+  EXPECT_EQ(written({}, {.raw_prompt = "It"}), "It");
+}
+
+TEST(Chat, GivesTheTemplateTheSpecialTokens) {
+  std::map<std::string, std::string> files{
+      {"chat_template.jinja", "{{ bos_token }}{{ image_token }}{{ messages[0].content }}{{ eos_token }}"},
+      {"tokenizer_config.json", R"({"bos_token": null, "extra_special_tokens": {"image_token": "<think>"}})"}};
+  EXPECT_THAT([&] { Model("qwen", files); }, FailsWith("the chat template uses eos_token"));
+  files["special_tokens_map.json"] = R"({"eos_token": {"content": "<|im_end|>"}})";
+  Model model("qwen", files);
+  EXPECT_EQ(model.prompt(kQuestion), model.tokens("<think>Where?<|im_end|>"));
+}
+
+TEST(Chat, RefusesABadTemplateWhenItLoads) {
+  const auto loading = [](const std::string& source) {
+    return [source] { Model("qwen", {{"chat_template.jinja", source}}); };
+  };
+  EXPECT_THAT(loading("\n{% if false %}{{ 1 | wordwrap }}{% endif %}"),
+              FailsWith("chat_template.jinja, line 2: the filter `wordwrap` is not supported"));
+  EXPECT_THAT(loading("caf\xE9 {{ messages }}"), FailsWith("chat_template.jinja is not UTF-8"));
+  EXPECT_THAT(loading("{% for part in messages[0].content %}{{ part.text }}{% endfor %}"),
+              FailsWith("leaves the user's message out"));
+}
+
+TEST(Chat, RefusesToolsWhoseCallsItCouldNotRead) {
+  for (const auto& [old, with] : {std::pair<std::string, std::string>("call.function | tojson", "call.function.name"),
+                                  {"if tools", "if false"}}) {
+    std::string source = fixture_text("qwen.jinja");
+    Model model("qwen", {{"chat_template.jinja", source.replace(source.find(old), old.size(), with)}});
+    EXPECT_EQ(model.answer(kQuestion, "<think>A</think>B<|im_end|>").content, "B");
+    EXPECT_THAT([&] { model.prompt(kWithTool); }, FailsWith("leave out the tools"));
+  }
+  Model foreign("llama", {{"chat_template.jinja", fixture_text("qwen.jinja")}});
+  EXPECT_THAT([&] { foreign.prompt(kWithTool); }, FailsWith("has no token <tool_call>"));
 }
 
 TEST(Chat, GivesARawPromptItsFirstTokenAndNothingElse) {
@@ -296,7 +308,8 @@ TEST(Chat, WarnsOfSettingsThatItDoesNotApply) {
 TEST(Chat, SplitsReasoningFromContent) {
   const auto parts = [](const Reply& reply) { return reply.reasoning + "|" + reply.content; };
   EXPECT_EQ(parts(Model("qwen3").answer(kQuestion, "<think>\nA\n\nB\n</think>\n\nC\n<|im_end|>")), "A\n\nB|C\n");
-  EXPECT_EQ(parts(Model("qwen3_thinking").answer(kQuestion, "A\n</think>\n\nC<|im_end|>")), "A|C");
+  Model always("qwen", {{"chat_template.jinja", "{{ messages[0].content }}<|im_end|><think>\n"}});
+  EXPECT_EQ(parts(always.answer(kQuestion, "A\n</think>\n\nC<|im_end|>")), "A|C");
   Model gemma("gemma_large");
   EXPECT_EQ(parts(gemma.answer(kQuestion, "<|channel>thought\nA\n<channel|>C<turn|>")), "A|C");
   EXPECT_EQ(parts(gemma.answer(kQuestion, "<|channel>though<turn|>")), "though|");
@@ -337,6 +350,21 @@ TEST(Chat, ReadsEachFamilysToolCalls) {
               ElementsAre(IsCall("move", arguments), IsCall("look", "{}")));
 }
 
+// The arguments are those of transformers' `parse_response`.
+TEST(Chat, ReadsGemmasCallsWithEitherKindOfQuotes) {
+  Model model("gemma");
+  for (const auto& [written, arguments] : std::map<std::string, std::string>{
+           {R"({slots:["noon"]})", R"({"slots":["noon"]})"},
+           {R"({slots:["2026-03-04T09:30:00"]})", R"({"slots":["2026-03-04T09:30:00"]})"},
+           {R"({slots:["http://example.org:8080/a"]})", R"({"slots":["http://example.org:8080/a"]})"},
+           {R"({note:"bolts, size: M4",limit:3})", R"({"note":"bolts, size: M4","limit":3})"},
+           {R"({ "a:b" : "\"{c:1}\\", d: <|"|>"e:\n<|"|> })", R"({"a:b":"\"{c:1}\\","d":"\"e:\\n"})"},
+           {"{a:1,b:2,a:3}", R"({"a":3,"b":2})"}}) {
+    EXPECT_THAT(model.answer(kWithTool, "<|tool_call>call:book" + written + "<tool_call|><|tool_response>").tool_calls,
+                ElementsAre(IsCall("book", arguments)));
+  }
+}
+
 TEST(Chat, GivesAMalformedCallAsContent) {
   const auto expect_content = [](const std::string& variant, const std::string& end,
                                  const std::vector<std::string>& texts) {
@@ -347,7 +375,7 @@ TEST(Chat, GivesAMalformedCallAsContent) {
   };
   expect_content("gemma_large", "<turn|>",
                  {"<|tool_call>", "<|tool_call>call:{}<tool_call|>", "<|tool_call>call:f{a:b}<tool_call|>",
-                  "<|tool_call>call:f{a:<|\"|>b}<tool_call|>", "<|tool_call>call:f{a:1,a:2}<tool_call|>",
+                  "<|tool_call>call:f{a:<|\"|>b}<tool_call|>", "<|tool_call>call:f{a:\"b}<tool_call|>",
                   "<|tool_call>call:f{a:" + std::string(5000, '[')});
   expect_content(
       "qwen3", "<|im_end|>",
@@ -376,10 +404,8 @@ TEST(Chat, RefusesABadRequestBeforeItStarts) {
   refuses("qwen3", {.messages = {kAsk}, .max_tokens = 0}, "max_tokens is 0");
   refuses("qwen3", {.messages = {kAsk}, .stop = {""}}, "a stop string is empty");
   refuses("gemma_large", {.messages = {kAsk, {"tool", "ok"}}}, "must follow the assistant's");
-  refuses("gemma_large",
-          {.messages = {kAsk}, .tools = {R"({"function": {"name": "f", "parameters": {"properties": 1}}})"}},
-          "function.parameters.properties is 1");
-  refuses("llama3_1", {.messages = {{"system", ""}}, .tools = kWithTool.tools}, "the user's first message");
+  refuses("llama", {.messages = {{"assistant", "", {{"1", "f", "{}"}, {"2", "f", "{}"}}}}},
+          "line 7: the template refuses this request: One call at a time");
 }
 
 }  // namespace

@@ -22,7 +22,13 @@ from synthetic import draw_exactly
 ANSWERS = Path(__file__).parents[2] / "tests/fixtures/models/prompts.npz"
 ROWS = 141  # They fill no tile, and reach past T5's farthest bucket.
 KEPT = np.s_[::10]  # The rows of the answers.
-PROMPTS = [AWKWARD, "", "a red fox</s> on <|im_end|>the <|endoftext|> hill", "a blue fox on the hill, " * 30]
+
+
+def prompts_for(model: str) -> list[str]:
+    """The last one nearly fills the rows, and is past CLIP's. Only FLUX.1 takes text for control tokens."""
+    if model.endswith("klein"):
+        return [AWKWARD, "", "a red fox</s> on the <b> hill", "a blue fox on the hill, " * 5]
+    return [AWKWARD, "", "a red fox</s> on <|im_end|>the <|endoftext|> hill", "a blue fox on the hill, " * 20]
 
 
 def write_flux1(folder: Path) -> None:
@@ -55,10 +61,19 @@ def write_klein(folder: Path) -> None:
     text.write_qwen_tokenizer(folder / "tokenizer")
 
 
+def write_edited_klein(folder: Path) -> None:
+    """Its template has a system prompt, and changes the user's."""
+    write_klein(folder)
+    edited = text.CHAT_TEMPLATE.replace("message.content", "message.content | trim | capitalize")
+    system = "<|im_start|>system\nPaint in C++ {style}.{{ eos_token }}\n"
+    (folder / "tokenizer/chat_template.jinja").write_text(system + edited, encoding="utf-8")
+
+
 MODELS: dict[str, Callable[[Path], None]] = {
     "flux1": write_flux1,
     "other_flux1": write_other_flux1,
     "klein": write_klein,
+    "edited_klein": write_edited_klein,
 }
 
 
@@ -88,12 +103,12 @@ def run_diffusers(folder: Path, model: str) -> dict[str, Floats]:
     import diffusers
     import torch
 
-    write_checkpoint(folder, "klein" if model == "klein" else "dev")
+    write_checkpoint(folder, "klein" if model.endswith("klein") else "dev")
     MODELS[model](folder)
     pipeline = diffusers.DiffusionPipeline.from_pretrained(folder, dtype=torch.float32)
     with torch.inference_mode():
-        rows, second, *_ = pipeline.encode_prompt(prompt=PROMPTS, max_sequence_length=ROWS)
-    pooled = {} if model == "klein" else {f"{model}.pooled": second[:, None].numpy()}
+        rows, second, *_ = pipeline.encode_prompt(prompt=prompts_for(model), max_sequence_length=ROWS)
+    pooled = {} if model.endswith("klein") else {f"{model}.pooled": second[:, None].numpy()}
     return {f"{model}.rows": rows[:, KEPT].numpy(), **pooled}
 
 

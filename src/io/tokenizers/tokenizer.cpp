@@ -4,6 +4,7 @@
 #include <array>
 #include <tuple>
 
+#include "io/text/spaces.h"
 #include "io/tokenizers/bpe.h"
 
 namespace tachy::io {
@@ -21,7 +22,7 @@ Bpe::Options read_options(const Json& model) {
 
 }  // namespace
 
-Tokenizer::Tokenizer(const std::filesystem::path& path, std::span<const std::string_view> controls) {
+Tokenizer::Tokenizer(const std::filesystem::path& path, std::span<const std::string> controls) {
   Bpe::Vocabulary vocabulary;
   Bpe::Merges merges;
   const Json file = read_bpe_file(path, vocabulary, merges);
@@ -39,13 +40,15 @@ Tokenizer::Tokenizer(const std::filesystem::path& path, std::span<const std::str
   model_.emplace(std::move(vocabulary), merges, std::move(options));
 }
 
-void Tokenizer::add(const Json& entry, std::span<const std::string_view> controls) {
+void Tokenizer::add(const Json& entry, std::span<const std::string> controls) {
   entry.refuse_if_set({"single_word", "lstrip", "rstrip"});
   const std::string text = entry["content"].string();
   if (text.empty()) throw entry["content"].unexpected("some text");
   const auto token = static_cast<int32_t>(entry["id"].integer(0, INT32_MAX));
   if (entry["special"].boolean()) specials_.insert(token);
-  if (is_special(token) || std::ranges::count(controls, text) > 0) controls_.insert(token);
+  const auto spells_it = [&](const std::string& control) { return control.find(text) != std::string::npos; };
+  if (is_special(token) || (!trimmed(text).empty() && std::ranges::any_of(controls, spells_it)))
+    controls_.insert(token);
   pieces_.set(token, text);
 
   if (entry.find_set("normalized") && !controls_.contains(token))

@@ -22,9 +22,9 @@ class Tokenizer {
     Specials specials = Specials::as_text;
   };
 
-  // The control tokens are the added ones that the file calls special, or that `controls` names. Throws, naming it, for
-  // whatever would change the tokens and is not supported.
-  explicit Tokenizer(const std::filesystem::path& path, std::span<const std::string_view> controls = {});
+  // The control tokens are the added ones that the file calls special, and those but white space that occur in
+  // `controls`. Throws, naming it, for whatever would change the tokens and is not supported.
+  explicit Tokenizer(const std::filesystem::path& path, std::span<const std::string> controls = {});
 
   // Throws unless the text is UTF-8.
   [[nodiscard]] std::vector<int32_t> encode(std::string_view text, Specials specials) const;
@@ -44,7 +44,7 @@ class Tokenizer {
   [[nodiscard]] std::optional<int32_t> added_token(std::string_view text) const;
 
  private:
-  void add(const Json& entry, std::span<const std::string_view> controls);
+  void add(const Json& entry, std::span<const std::string> controls);
   [[nodiscard]] std::string normalized(std::string_view text) const;
   void encode_text(std::string_view text, std::vector<int32_t>& tokens) const;
   void encode_plain(std::string_view text, std::vector<int32_t>& tokens) const;

@@ -2,8 +2,6 @@
 
 #include <charconv>
 
-#include "io/file.h"
-
 namespace tachy::io {
 namespace {
 
@@ -11,9 +9,10 @@ namespace fs = std::filesystem;
 
 constexpr auto kAddedTokens = "added_tokens_decoder";
 
-Json read_config(const fs::path& folder) {
-  const fs::path file = folder / "tokenizer_config.json";
-  return fs::exists(file) ? Json::read(file) : Json::parse("{}", file.string());
+// transformers reads these only if the config lists no added tokens.
+std::optional<Json> older_file(const fs::path& file, const Json& config) {
+  if (config.find(kAddedTokens) || !fs::exists(file)) return std::nullopt;
+  return Json::read(file);
 }
 
 AddedToken read_token(const Json& entry, int64_t token = -1) {
@@ -25,21 +24,16 @@ AddedToken read_token(const Json& entry, int64_t token = -1) {
 
 }  // namespace
 
-TokenizerConfig::TokenizerConfig(const fs::path& folder) : folder_(folder), json_(read_config(folder)) {
+TokenizerConfig::TokenizerConfig(const fs::path& folder) : folder_(folder), json_(read_tokenizer_config(folder)) {
   for (const char* key : {"padding_side", "truncation_side"}) {
     if (const auto side = json_.find(key); side && side->string() != "right") throw side->unexpected("right");
   }
   json_.refuse_if_set({"split_special_tokens"});
 }
 
-// transformers reads these only if the config lists no added tokens.
-std::optional<Json> TokenizerConfig::older(const char* file) const {
-  if (json_.find(kAddedTokens) || !fs::exists(folder_ / file)) return std::nullopt;
-  return Json::read(folder_ / file);
-}
-
 AddedToken TokenizerConfig::special(const std::string& role, const std::string& otherwise) const {
-  for (const std::optional<Json>& file : {older("special_tokens_map.json"), std::optional(json_)}) {
+  for (const std::optional<Json>& file :
+       {older_file(folder_ / "special_tokens_map.json", json_), std::optional(json_)}) {
     if (const auto entry = file ? file->find(role) : std::nullopt) return read_token(*entry);
   }
   return {otherwise};
@@ -59,7 +53,7 @@ std::vector<AddedToken> TokenizerConfig::added_tokens(const std::optional<Json>&
     for (const Json& entry : (*file)["added_tokens"].items()) {
       tokens.push_back(read_token(entry, entry["id"].integer(0, INT32_MAX)));
     }
-  } else if (const std::optional<Json> by_text = older("added_tokens.json")) {
+  } else if (const std::optional<Json> by_text = older_file(folder_ / "added_tokens.json", json_)) {
     for (const auto& [text, token] : by_text->members()) {
       tokens.push_back({text, static_cast<int32_t>(token.integer(0, INT32_MAX)), true});
     }
@@ -67,18 +61,24 @@ std::vector<AddedToken> TokenizerConfig::added_tokens(const std::optional<Json>&
   return tokens;
 }
 
-std::string read_template_source(const fs::path& folder) {
-  if (const fs::path file = folder / "chat_template.jinja"; fs::exists(file)) {
-    std::string source(map_file(file).bytes());
-    std::erase(source, '\r');  // As Python reads a text file.
-    return source;
+Json read_tokenizer_config(const fs::path& folder) {
+  const fs::path file = folder / "tokenizer_config.json";
+  return fs::exists(file) ? Json::read(file) : Json::parse("{}", file.string());
+}
+
+std::map<std::string, std::optional<std::string>> named_special_tokens(const fs::path& folder, const Json& config) {
+  std::map<std::string, std::optional<std::string>> tokens;
+  for (const std::optional<Json>& names : {std::optional(config), config.find("extra_special_tokens"),
+                                           older_file(folder / "special_tokens_map.json", config)}) {
+    if (!names || !names->is_object()) continue;
+    for (const auto& [name, entry] : names->members()) {
+      if (!name.ends_with("_token")) continue;
+      if (entry.is_null()) tokens[name] = std::nullopt;
+      if (entry.is_string() || entry.is_object())
+        tokens[name] = (entry.is_object() ? entry["content"] : entry).string();
+    }
   }
-  const std::optional<Json> source = read_config(folder).find("chat_template");
-  if (!source || !source->is_list()) return source ? source->string() : "";
-  for (const Json& named : source->items()) {
-    if (named["name"].string() == "default") return named["template"].string();
-  }
-  return "";
+  return tokens;
 }
 
 }  // namespace tachy::io

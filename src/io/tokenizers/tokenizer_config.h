@@ -2,6 +2,8 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -28,13 +30,15 @@ class TokenizerConfig {
   [[nodiscard]] std::vector<AddedToken> added_tokens(const std::optional<Json>& file) const;
 
  private:
-  [[nodiscard]] std::optional<Json> older(const char* file) const;
-
   std::filesystem::path folder_;
   Json json_;
 };
 
-// The Jinja of chat_template.jinja, or else of tokenizer_config.json. Empty if there is none.
-std::string read_template_source(const std::filesystem::path& folder);
+// An empty object if the folder has no tokenizer_config.json.
+Json read_tokenizer_config(const std::filesystem::path& folder);
+
+// The special tokens that have a name, such as "bos_token". One that the files set to null has no text.
+std::map<std::string, std::optional<std::string>> named_special_tokens(const std::filesystem::path& folder,
+                                                                       const Json& config);
 
 }  // namespace tachy::io

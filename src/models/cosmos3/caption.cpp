@@ -9,7 +9,6 @@
 #include "core/error.h"
 #include "io/json.h"
 #include "io/text/pattern.h"
-#include "io/tokenizers/tokenizer_config.h"
 
 namespace tachy::cosmos3 {
 namespace {
@@ -25,10 +24,8 @@ const std::map<std::string_view, std::string_view> kFramings{
 };
 constexpr std::array<std::pair<int, int>, 5> kAspects{{{1, 1}, {4, 3}, {3, 4}, {16, 9}, {9, 16}}};
 
-constexpr auto kBefore = "\n<|im_start|>system\n<|im_end|>\n<|im_start|>user\n";
-// The template's end, and the two tokens that the pipeline adds.
-constexpr auto kAfter = "<|im_end|>\n<|im_start|>assistant\n<think>\n<|im_end|><|vision_start|>";
-constexpr std::array<std::string_view, 4> kControls{"<|im_start|>", "<|im_end|>", "<|vision_start|>", "<think>"};
+// The pipeline adds them after the template's text.
+constexpr std::array<std::string_view, 2> kLastTokens{"<|im_end|>", "<|vision_start|>"};
 
 std::string sentence_of(std::string_view prompt) {
   if (!io::is_utf8(prompt)) throw Error("the prompt is not UTF-8");
@@ -62,7 +59,8 @@ std::string write_caption(std::string_view prompt, std::string_view viewpoint, c
 }
 
 CaptionTokenizer::CaptionTokenizer(const fs::path& folder)
-    : tokenizer_(folder / "text_tokenizer/tokenizer.json", kControls) {
+    : template_(io::ChatTemplate::read(folder / "text_tokenizer")),
+      tokenizer_(folder / "text_tokenizer/tokenizer.json", template_.literals()) {
   const fs::path index = folder / "model_index.json";
   // diffusers takes its absence for true.
   if (const auto asks = io::Json::read(index).find("default_use_system_prompt"); !asks || asks->boolean()) {
@@ -70,7 +68,7 @@ CaptionTokenizer::CaptionTokenizer(const fs::path& folder)
                 index.string());
   }
   const fs::path files = folder / "text_tokenizer";
-  for (const std::string_view control : std::span(kControls).first(3)) {
+  for (const std::string_view control : kLastTokens) {
     if (!tokenizer_.added_token(control)) throw Error("{} has no token {}, as Edge's has", files.string(), control);
   }
   const io::Json config = io::Json::read(files / "tokenizer_config.json");
@@ -78,19 +76,12 @@ CaptionTokenizer::CaptionTokenizer(const fs::path& folder)
     const io::Json text = eos->is_object() ? (*eos)["content"] : *eos;
     if (text.string() != "<|im_end|>") throw text.unexpected("<|im_end|>");
   }
-
-  const std::string source = io::read_template_source(files);
-  const auto lacks = [&](std::string_view part) { return source.find(part) == std::string::npos; };
-  if (lacks("<|im_start|>system") || lacks("<think>")) {
-    warnings_.push_back(
-        fmt::format("the chat template in {} is not Cosmos3-Edge's, in which the caption is written", files.string()));
-  }
 }
 
 std::vector<int32_t> CaptionTokenizer::encode(const std::string& caption) const {
-  using enum io::Tokenizer::Specials;
-  std::vector<int32_t> tokens = tokenizer_.encode(
-      std::array<io::Tokenizer::Passage, 3>{{{kBefore, as_tokens}, {caption, as_text}, {kAfter, as_tokens}}});
+  const auto message = io::jinja::Value::dict(io::chat_message("user", caption));
+  std::vector<int32_t> tokens = tokenizer_.encode(template_.apply({message}, {{"add_vision_id", false}}));
+  for (const std::string_view last : kLastTokens) tokens.push_back(tokenizer_.added_token(last).value());
   if (std::ssize(tokens) > kMostCaptionTokens) {
     throw Error("the caption is {} tokens; expected at most {}. Shorten the prompt", tokens.size(), kMostCaptionTokens);
   }

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "io/tokenizers/tokenizer.h"
+#include "io/tokenizers/chat_template.h"
 #include "models/cosmos3/network.h"
 
 namespace tachy::cosmos3 {
@@ -19,14 +19,12 @@ class CaptionTokenizer {
   // Of a diffusers folder. Throws if its pipeline adds a system prompt.
   explicit CaptionTokenizer(const std::filesystem::path& folder);
 
-  // As a user's turn in Edge's chat template. Throws if they are more than a model takes.
+  // As a user's turn in the checkpoint's chat template. Throws if they are more than a model takes.
   [[nodiscard]] std::vector<int32_t> encode(const std::string& caption) const;
-  // About a template that looks like another.
-  [[nodiscard]] const std::vector<std::string>& warnings() const { return warnings_; }
 
  private:
+  io::ChatTemplate template_;
   io::Tokenizer tokenizer_;
-  std::vector<std::string> warnings_;
 };
 
 }  // namespace tachy::cosmos3

@@ -80,7 +80,6 @@ Windows::Windows(const CaptionTokenizer& tokenizer, const Settings& settings, co
   common_.tokens = tokenizer.encode(write_caption(prompt, settings.viewpoint, task_.shape, fps()));
 
   std::vector<std::string>& warnings = video_.warnings;
-  warnings.insert(warnings.end(), tokenizer.warnings().begin(), tokenizer.warnings().end());
   if (is_driving(settings) && fps() != kDrivingFps) {
     warnings.push_back(fmt::format("av expects {:g} fps, and runs at {:g}", kDrivingFps, fps()));
   }

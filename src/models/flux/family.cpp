@@ -20,7 +20,8 @@ constexpr auto kLora = Option::path("lora", "A LoRA to merge; once for each", "F
 constexpr auto kTile =
     Option::integer("tile", "Decode in tiles of this side; 0 for none (default: if memory is short)", 0)
         .shown_as("PIXELS");
-constexpr auto kPromptTokens = Option::integer("tokens", "Pad or cut prompts to this length (default: 512)");
+constexpr auto kPromptTokens =
+    Option::integer("tokens", "Pad prompts to this length, and refuse longer ones (default: 512)");
 constexpr auto kTimedSteps = Option::integer("steps", image::kSteps.help, 1, 1000).in(Option::Use::workload);
 
 // Throws unless the folder, with the parts in `single_file` in place of its own, holds exactly the model's tensors.

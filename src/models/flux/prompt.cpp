@@ -4,6 +4,7 @@
 #include <span>
 #include <variant>
 
+#include "io/tokenizers/chat_template.h"
 #include "io/tokenizers/encoder_tokenizer.h"
 #include "io/tokenizers/tokenizer.h"
 
@@ -13,9 +14,6 @@ namespace {
 namespace fs = std::filesystem;
 using Tokens = std::vector<int32_t>;
 using Frame = io::EncoderTokenizer::Frame;
-
-// What Qwen3's template makes of one message, with thinking off.
-constexpr auto kQwenChat = "<|im_start|>user\n{}<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n\n";
 
 // The input of one encoder.
 struct Room {
@@ -35,11 +33,20 @@ std::string quote(std::span<const int32_t> tokens, const auto& tokenizer) {
   return io::json_string(tokens.empty() ? text : text + "...");
 }
 
-void cut(Tokens& tokens, int64_t most, const Room& room, const auto& tokenizer, std::vector<std::string>& warnings) {
-  if (std::ssize(tokens) <= most) return;
-  warnings.push_back(fmt::format("{} reads only {} of the prompt's {} tokens, and misses {}", room.encoder, most,
-                                 tokens.size(), quote(std::span(tokens).subspan(most), tokenizer)));
-  tokens.resize(most);
+// Says what does not fit in `most` tokens, if anything.
+std::optional<std::string> excess(std::span<const int32_t> tokens, int64_t most, const Room& room,
+                                  const auto& tokenizer) {
+  if (std::ssize(tokens) <= most) return std::nullopt;
+  return fmt::format("{} reads only {} of the prompt's {} tokens, and misses {}", room.encoder, most, tokens.size(),
+                     quote(tokens.subspan(most), tokenizer));
+}
+
+void refuse_excess(std::span<const int32_t> tokens, int64_t most, const Room& room, const auto& tokenizer) {
+  constexpr int64_t kMostRows = 512;
+  if (const std::optional<std::string> missed = excess(tokens, most, room, tokenizer)) {
+    throw Error("the prompt is too long: {}. Shorten it{}", *missed,
+                room.rows < kMostRows ? ", or raise --tokens" : "");
+  }
 }
 
 HostTensor padded(Tokens tokens, int32_t padding, const Room& room) {
@@ -51,11 +58,11 @@ HostTensor padded(Tokens tokens, int32_t padding, const Room& room) {
   return HostTensor::from(DType::i32, {1, room.rows}, std::move(tokens));
 }
 
-HostTensor framed(std::string_view text, const io::EncoderTokenizer& tokenizer, const Room& room,
-                  std::vector<std::string>& warnings) {
-  const Frame& frame = tokenizer.frame();
-  Tokens tokens = tokenizer.encode(text);
-  cut(tokens, room.rows - (frame.start ? 2 : 1), room, tokenizer, warnings);
+int64_t space_in(const Frame& frame, const Room& room) { return room.rows - (frame.start ? 2 : 1); }
+
+// Cuts what does not fit.
+HostTensor framed(Tokens tokens, const Frame& frame, const Room& room) {
+  tokens.resize(std::min(std::ssize(tokens), space_in(frame, room)));
   if (frame.start) tokens.insert(tokens.begin(), *frame.start);
   tokens.push_back(frame.end);
   return padded(std::move(tokens), frame.padding, room);
@@ -72,13 +79,23 @@ class Flux1Tokenizer {
         t5_(io::EncoderTokenizer::t5(folder / "tokenizer_2")) {}
 
   [[nodiscard]] PromptInputs encode(std::string_view text, const TextConfig& config) const {
+    const Room t5_room{"T5", config.rows, config.t5.vocabulary};
+    const Tokens t5_tokens = t5_.encode(text);
+    refuse_excess(t5_tokens, space_in(t5_.frame(), t5_room), t5_room, t5_);
+
+    // CLIP only sums the prompt up, and FLUX.1 was trained with it cut. T5 still carries every word.
     PromptInputs inputs;
-    const HostTensor clip = framed(text, clip_, {"CLIP", config.clip.rows, config.clip.vocabulary}, inputs.warnings);
+    const Room clip_room{"CLIP", config.clip.rows, config.clip.vocabulary};
+    const Tokens clip_tokens = clip_.encode(text);
+    if (const auto missed = excess(clip_tokens, space_in(clip_.frame(), clip_room), clip_room, clip_)) {
+      inputs.warnings.push_back(*missed);
+    }
+    const HostTensor clip = framed(clip_tokens, clip_.frame(), clip_room);
     const std::span<const int32_t> tokens = clip.as<int32_t>();
     const auto end = std::ranges::find(tokens, config.clip.end_token.value_or(std::ranges::max(tokens)));
     inputs.tensors = {{kClipTokens, clip},
                       {kPooledRow, one(end == tokens.end() ? 0 : end - tokens.begin(), {1, 1})},
-                      {kTokens, framed(text, t5_, {"T5", config.rows, config.t5.vocabulary}, inputs.warnings)}};
+                      {kTokens, framed(t5_tokens, t5_.frame(), t5_room)}};
     return inputs;
   }
 
@@ -89,30 +106,25 @@ class Flux1Tokenizer {
 
 class KleinTokenizer {
  public:
-  explicit KleinTokenizer(const fs::path& folder) : qwen_(folder / "tokenizer/tokenizer.json") {
-    const fs::path files = folder / "tokenizer";
-    const std::string source = io::read_template_source(files);
-    if (source.find("<|im_start|>") == std::string::npos || source.find("enable_thinking") == std::string::npos) {
-      throw Error("{} lacks Qwen3's chat template, in which prompts are written. Use klein's own tokenizer",
-                  files.string());
-    }
+  // Of the tokenizer's own folder.
+  explicit KleinTokenizer(const fs::path& files)
+      : template_(io::ChatTemplate::read(files)), qwen_(files / "tokenizer.json", template_.literals()) {
     const std::string padding = io::TokenizerConfig(files).special("pad_token", "<|endoftext|>").text;
     const std::optional<int32_t> token = qwen_.added_token(padding);
     if (!token) throw Error("{} has no token {:.100} to pad with. Use klein's own tokenizer", files.string(), padding);
     padding_ = *token;
   }
 
-  // As in diffusers, a long prompt loses the template's end first.
   [[nodiscard]] PromptInputs encode(std::string_view text, const TextConfig& config) const {
     const Room room{"Qwen3", config.rows, config.qwen.vocabulary};
-    PromptInputs inputs;
-    Tokens tokens = qwen_.encode(fmt::format(kQwenChat, text), io::Tokenizer::Specials::as_tokens);
-    cut(tokens, room.rows, room, qwen_, inputs.warnings);
-    inputs.tensors = {{kTokenCount, one(std::ssize(tokens), {1})}, {kTokens, padded(tokens, padding_, room)}};
-    return inputs;
+    const auto message = io::jinja::Value::dict(io::chat_message("user", text));
+    const Tokens tokens = qwen_.encode(template_.apply({message}, {{"enable_thinking", false}}));
+    refuse_excess(tokens, room.rows, room, qwen_);
+    return {{{kTokenCount, one(std::ssize(tokens), {1})}, {kTokens, padded(tokens, padding_, room)}}};
   }
 
  private:
+  io::ChatTemplate template_;
   io::Tokenizer qwen_;
   int32_t padding_ = 0;
 };
@@ -125,8 +137,9 @@ struct PromptTokenizer::Parts {
 };
 
 PromptTokenizer::PromptTokenizer(const fs::path& folder, const TextConfig& config)
-    : parts_(std::make_unique<Parts>(config.family == Family::klein ? Parts{config, KleinTokenizer(folder)}
-                                                                    : Parts{config, Flux1Tokenizer(folder)})) {}
+    : parts_(std::make_unique<Parts>(config.family == Family::klein
+                                         ? Parts{config, KleinTokenizer(folder / "tokenizer")}
+                                         : Parts{config, Flux1Tokenizer(folder)})) {}
 
 PromptTokenizer::~PromptTokenizer() = default;
 

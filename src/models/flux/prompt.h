@@ -14,7 +14,7 @@ namespace tachy::flux {
 
 struct PromptInputs {
   std::map<std::string, HostTensor> tensors;  // One for each input of `encode_prompt`, all i32.
-  std::vector<std::string> warnings;          // Of what was cut off the prompt.
+  std::vector<std::string> warnings;          // Of what CLIP does not read.
 };
 
 class PromptTokenizer {
@@ -23,8 +23,9 @@ class PromptTokenizer {
   PromptTokenizer(const std::filesystem::path& folder, const TextConfig& config);
   ~PromptTokenizer();
 
-  // Text that spells a control token becomes that token, as in diffusers: a prompt has no one else's turn to forge.
-  // Throws unless the text is UTF-8, and the encoders have its tokens. Any thread may call it at any time.
+  // Text that spells a control token stays text in klein's chat template. FLUX.1 has no turns to forge, so there it
+  // becomes that token, as in diffusers. Throws unless the text is UTF-8 and fits, and the encoders have its tokens.
+  // Any thread may call it at any time.
   [[nodiscard]] PromptInputs encode(std::string_view text) const;
 
  private:

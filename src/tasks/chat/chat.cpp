@@ -23,7 +23,7 @@ ChatPrompt raw_prompt(const ChatRequest& request) {
   if (!request.messages.empty() || !request.tools.empty()) {
     throw Error("a raw prompt skips the chat template, so it takes no messages or tools");
   }
-  return ChatPrompt().markup(*request.raw_prompt);
+  return {{{*request.raw_prompt, io::Tokenizer::Specials::as_tokens}}};
 }
 
 Error too_long(int64_t size, std::string_view unit, int64_t context) {
@@ -36,10 +36,10 @@ Error too_long(int64_t size, std::string_view unit, int64_t context) {
 std::vector<int32_t> encode(const ChatPrompt& prompt, bool is_raw, const io::Tokenizer& tokenizer, int64_t context) {
   constexpr int64_t kMostBytesPerToken = 128;
   int64_t bytes = 0;
-  for (const io::Tokenizer::Passage& passage : prompt.passages()) bytes += std::ssize(passage.text);
+  for (const io::Tokenizer::Passage& passage : prompt.passages) bytes += std::ssize(passage.text);
   if (bytes > context * kMostBytesPerToken) throw too_long(bytes, "bytes", context);
 
-  std::vector<int32_t> tokens = tokenizer.encode(prompt.passages());
+  std::vector<int32_t> tokens = tokenizer.encode(prompt.passages);
   // A raw prompt that a template wrote has them already.
   const std::vector<int32_t>& first = tokenizer.first_tokens();
   if (is_raw && std::ranges::mismatch(first, tokens).in1 != first.end()) {
@@ -62,8 +62,8 @@ Sampling sampling_for(const ChatRequest& request, const GenerationConfig& config
 
 struct Chat::Parts {
   explicit Parts(const std::filesystem::path& folder)
-      : chat_template(read_chat_template(folder)),
-        tokenizer(folder / "tokenizer.json", chat_template.format.controls),
+      : chat_template(folder),
+        tokenizer(folder / "tokenizer.json", chat_template.controls()),
         generation(read_generation_config(folder, tokenizer)) {}
 
   [[nodiscard]] bool ends_reply(int32_t token, const ChatFormat& format) const {
@@ -87,8 +87,8 @@ Chat::~Chat() = default;
 Reply Chat::answer(const ChatRequest& request, const Listener& listener) {
   check_limits(request);
   const io::Tokenizer& tokenizer = parts_->tokenizer;
-  const ChatFormat format = request.raw_prompt ? ChatFormat() : parts_->chat_template.format;
-  const ChatPrompt prompt = request.raw_prompt ? raw_prompt(request) : format.write(read_conversation(request));
+  const ChatFormat format = request.raw_prompt ? ChatFormat() : parts_->chat_template.format();
+  const ChatPrompt prompt = request.raw_prompt ? raw_prompt(request) : parts_->chat_template.write(request, tokenizer);
   const std::vector<int32_t> tokens = encode(prompt, request.raw_prompt.has_value(), tokenizer, context());
 
   Reply reply{.end = Reply::End::cancelled, .prompt_tokens = std::ssize(tokens)};
@@ -121,10 +121,6 @@ Reply Chat::answer(const ChatRequest& request, const Listener& listener) {
 
 int64_t Chat::context() const { return parts_->source->context(); }
 
-std::vector<std::string> Chat::warnings() const {
-  std::vector<std::string> warnings = parts_->generation.warnings;
-  if (const auto& warning = parts_->chat_template.warning) warnings.push_back(*warning);
-  return warnings;
-}
+std::vector<std::string> Chat::warnings() const { return parts_->generation.warnings; }
 
 }  // namespace tachy

@@ -25,7 +25,7 @@ struct Message {
   std::vector<ToolCall> tool_calls;  // An assistant's.
   std::string tool_call_id;          // What a tool's message answers.
   std::string reasoning;             // An assistant's. The templates show it until the user speaks again.
-  std::string name;                  // The tool's, if no call has that id.
+  std::string name;                  // The speaker's or the tool's, which a template may show.
 };
 
 struct ChatRequest {

@@ -126,7 +126,11 @@ def test_the_real_client_gets_the_actions_of_lerobots_policy(rollout, write_sett
         return chunk
 
     commands = write_settings(model, *["--rtc-mode=trained"] * (mode == "rtc_trained")).on_a_free_port()
-    flags = [*commands.client, *["--inference.mode=chunk"] * (mode == "chunk"), f"--inference.refill_seconds={48 / FPS}"]
+    flags = [
+        *commands.client,
+        *["--inference.mode=chunk"] * (mode == "chunk"),
+        f"--inference.refill_seconds={48 / FPS}",
+    ]
     with server_in_a_thread(commands.server), monkeypatch.context() as patch:
         patch.setattr(PolicyRunner, "predict", recorded)
         sent = rollout(*flags, until=lambda _: origin(BENCH.sent[-1], chunks)[0] >= 2)
@@ -248,5 +252,3 @@ def test_only_the_servers_warm_up_may_have_a_state_far_from_training(trained, se
     zeros = {key: np.zeros_like(value) for key, value in observation(0).items()}
     with pytest.raises(tachy.Error, match="far_state"):
         runner.predict(ObservationSnapshot(zeros, 0.0, "warmup"))
-
-

@@ -1,76 +1,101 @@
 #include "tasks/chat/formats/format.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
-#include <array>
+#include <nlohmann/json.hpp>
+
+#include "io/json.h"
+#include "io/text/spaces.h"
 
 namespace tachy {
+namespace {
 
-Conversation read_conversation(const ChatRequest& request) {
-  if (request.messages.empty()) throw Error("there are no messages; expected at least one");
-  for (size_t i = 0; i < request.messages.size(); ++i) {
-    const Message& message = request.messages[i];
-    if (std::ranges::count(std::array<std::string_view, 4>{"system", "user", "assistant", "tool"}, message.role) == 0) {
-      throw Error("messages[{}] has the role '{:.100}'; expected system, user, assistant or tool", i, message.role);
+using nlohmann::ordered_json;
+
+constexpr std::string_view kGemmaCall = "call:";
+constexpr std::string_view kGemmaQuote = R"(<|"|>)";
+
+// What is malformed gives a value of no type.
+ordered_json parse_call(std::string_view text) {
+  const auto check_depth = [](int depth, ordered_json::parse_event_t /*event*/, const ordered_json& /*value*/) {
+    if (depth > io::Json::kMaxDepth) throw Error("the call nests more than {} levels deep", io::Json::kMaxDepth);
+    return true;
+  };
+  return ordered_json::parse(text, check_depth, /*allow_exceptions=*/false);
+}
+
+std::optional<ToolCall> make_call(std::string_view name, const ordered_json& arguments) {
+  if (name.empty() || !arguments.is_object()) return std::nullopt;
+  return ToolCall{.name = std::string(name), .arguments = arguments.dump()};
+}
+
+// From {"name": ..., KEY: {...}}.
+std::optional<ToolCall> read_json_call(std::string_view text, const char* key) {
+  const ordered_json call = parse_call(text);
+  if (!call.contains("name") || !call["name"].is_string() || !call.contains(key)) return std::nullopt;
+  return make_call(call["name"].get<std::string>(), call[key]);
+}
+
+// Of the JSON string that starts the text, with its quotes.
+size_t string_size(std::string_view text) {
+  size_t at = 1;
+  while (at < text.size() && text[at] != '"') at += text[at] == '\\' ? 2 : 1;
+  return std::min(at + 1, text.size());
+}
+
+// Quotes the bare keys, and turns Gemma's strings into JSON's, which the model also writes. What is malformed stays so.
+std::string gemma_to_json(std::string_view text) {
+  constexpr std::string_view kPunctuation = "{}[],:";
+  std::string json;
+  for (size_t size = 0; !(text = io::trimmed(text.substr(size))).empty();) {
+    if (text.starts_with(kGemmaQuote)) {
+      const size_t end = text.find(kGemmaQuote, kGemmaQuote.size());
+      if (end == std::string_view::npos) return "";
+      json += io::json_string(text.substr(kGemmaQuote.size(), end - kGemmaQuote.size()));
+      size = end + kGemmaQuote.size();
+    } else if (text.starts_with('"')) {
+      size = string_size(text);
+      json += text.substr(0, size);
+    } else {
+      const std::string_view word = text.substr(0, text.find_first_of(kPunctuation));
+      const bool is_key = !word.empty() && text.substr(word.size()).starts_with(':');
+      size = std::max<size_t>(word.size(), 1);
+      json += is_key ? io::json_string(io::trimmed(word)) : text.substr(0, size);
     }
-    if (message.role != "assistant" && !(message.tool_calls.empty() && message.reasoning.empty())) {
-      throw Error("messages[{}] has tool calls or reasoning, which only an assistant's message may", i);
-    }
-    if (!io::is_utf8(message.content)) throw Error("the content of messages[{}] is not UTF-8", i);
   }
-  Conversation conversation{.messages = request.messages, .thinking = request.thinking};
-  for (const std::string& text : request.tools) {
-    const io::Json tool = io::Json::parse(text, fmt::format("tools[{}]", conversation.tools.size()));
-    if (const io::Json name = tool["function"]["name"]; name.string().empty()) throw name.unexpected("a name");
-    conversation.tools.push_back(tool);
-  }
-  return conversation;
+  return json;
 }
 
-std::string dumps(const io::Json& value, size_t indent, size_t depth) {
-  if (value.is_float()) {
-    const std::string shortest = fmt::to_string(value.number());
-    return shortest.find_first_of(".e") == std::string::npos ? shortest + ".0" : shortest;
-  }
-  std::vector<std::string> parts;
-  if (value.is_list()) {
-    for (const io::Json& item : value.items()) parts.push_back(dumps(item, indent, depth + 1));
-  } else if (value.is_object()) {
-    for (const auto& [key, member] : value.members()) {
-      parts.push_back(io::json_string(key) + ": " + dumps(member, indent, depth + 1));
-    }
-  }
-  if (parts.empty()) return value.text();
-  const auto line = [&](size_t level) { return indent == 0 ? "" : "\n" + std::string(indent * level, ' '); };
-  const std::string between = indent == 0 ? ", " : "," + line(depth + 1);
-  const std::string inside = fmt::format("{}{}{}", line(depth + 1), fmt::join(parts, between), line(depth));
-  return value.is_list() ? "[" + inside + "]" : "{" + inside + "}";
+// From call:NAME{key:value}.
+std::optional<ToolCall> read_gemma_call(std::string_view text) {
+  const size_t brace = text.find('{');
+  if (!text.starts_with(kGemmaCall) || brace == std::string_view::npos) return std::nullopt;
+  const std::string_view name = text.substr(kGemmaCall.size(), brace - kGemmaCall.size());
+  return make_call(io::trimmed(name), parse_call(gemma_to_json(text.substr(brace))));
 }
 
-io::Json arguments_of(const ToolCall& call) {
-  io::Json arguments = io::Json::parse(call.arguments.empty() ? "{}" : call.arguments,
-                                       fmt::format("the text of the arguments of '{:.100}'", call.name));
-  if (!arguments.is_object()) throw arguments.unexpected("an object");
-  return arguments;
+}  // namespace
+
+ChatFormat gemma_format() {
+  return {.read_call = read_gemma_call,
+          .thought = {"<|channel>", "<channel|>"},
+          .thought_label = "thought\n",
+          .call = {"<|tool_call>", "<tool_call|>"},
+          .spelling = {.before_name = kGemmaCall, .notation = ChatFormat::Spelling::Notation::gemma},
+          .turn_ends = {"<turn|>", "<|tool_response>"}};
 }
 
-std::optional<ToolCall> read_json_call(std::string_view text, const std::string& key) {
-  const io::Json call = io::Json::parse(text, "the call");
-  if (!call.find_set("name") || !call[key].is_object()) return std::nullopt;
-  return ToolCall{.name = call["name"].string(), .arguments = call[key].text()};
+ChatFormat qwen_format() {
+  return {.read_call = [](std::string_view text) { return read_json_call(text, "arguments"); },
+          .thought = {"<think>", "</think>"},
+          .call = {"<tool_call>", "</tool_call>"},
+          .spelling = {"\n{\"name\": \"", R"(", "arguments": )", "}\n"},
+          .turn_ends = {"<|im_end|>"}};
 }
 
-std::span<const Message>::iterator last_question(std::span<const Message> messages) {
-  const auto found = std::ranges::find(messages.rbegin(), messages.rend(), "user", &Message::role);
-  return found == messages.rend() ? messages.end() : found.base() - 1;
-}
-
-void refuse_tools(const Conversation& conversation) {
-  const auto calls = [](const Message& message) { return !message.tool_calls.empty(); };
-  if (!conversation.tools.empty() || std::ranges::any_of(conversation.messages, calls)) {
-    throw Error("this model's chat template has no tools; leave out the tools and their calls");
-  }
+ChatFormat llama_format() {
+  return {.read_call = [](std::string_view text) { return read_json_call(text, "parameters"); },
+          .spelling = {R"({"name": ")", R"(", "parameters": )", "}"},
+          .turn_ends = {"<|eot_id|>", "<|eom_id|>"}};
 }
 
 }  // namespace tachy

@@ -1,24 +1,38 @@
-// Which format a folder's Jinja template stands for. The template is recognised, never run.
+// A language model's chat template, which writes the prompts and shows in which format the model replies.
 #pragma once
 
-#include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <vector>
 
+#include "io/tokenizers/chat_template.h"
 #include "tasks/chat/formats/format.h"
 
 namespace tachy {
 
-struct ChatTemplate {
-  ChatFormat format;  // Without a template of a known family, its `write` throws the reason.
-  std::optional<std::string> warning;
+struct ChatPrompt {
+  std::vector<io::Tokenizer::Passage> passages;
+  bool opens_thought = false;  // Whether the reply starts inside one.
 };
 
-// From chat_template.jinja, or else tokenizer_config.json.
-ChatTemplate read_chat_template(const std::filesystem::path& folder);
+class ChatTemplate {
+ public:
+  // The folder may have none. Throws for one that is not supported.
+  explicit ChatTemplate(const std::filesystem::path& folder);
 
-// Whether the template with this XXH3 hash, once trimmed, is one that the formats are tested against.
-bool is_tested_template(uint64_t hash);
+  // Throws for a malformed request, and for one that the template refuses or would leave a part of out.
+  [[nodiscard]] ChatPrompt write(const ChatRequest& request, const io::Tokenizer& tokenizer) const;
+
+  [[nodiscard]] const ChatFormat& format() const { return format_; }
+  // For the tokenizer: the texts whose added tokens only the template and the model may spell.
+  [[nodiscard]] std::vector<std::string> controls() const;
+
+ private:
+  void check_tools(const ChatRequest& request, const io::Tokenizer& tokenizer) const;
+
+  std::optional<io::ChatTemplate> template_;
+  ChatFormat format_;
+};
 
 }  // namespace tachy
