@@ -36,6 +36,14 @@ class Settings(TypedDict, total=False):
     seed: int | None
     max_tokens: int | None
     stop: list[str] | None
+    min_p: float | None
+    repetition_penalty: float | None
+    presence_penalty: float | None
+    frequency_penalty: float | None
+    logit_bias: Mapping[int, float] | None
+    tool_choice: Literal["auto", "none", "required"] | Mapping[str, Any] | None
+    parallel_tool_calls: bool | None
+    response_format: Mapping[str, Any] | None
 
 
 @dataclass(frozen=True)

@@ -47,6 +47,10 @@ class ScriptedSource : public TokenSource {
     return is_wanted() ? std::optional(Start{.token = next(), .reused = 3}) : std::nullopt;
   }
   int32_t next() override { return script_.reply.at(script_.given++); }
+  // Only tests with a real decoder steer a reply.
+  [[nodiscard]] int64_t vocabulary() const override { return 0; }
+  std::span<float> logits() override { throw Error("the logits were read"); }
+  int32_t redraw(const Sampling& /*sampling*/) override { throw Error("a token was drawn again"); }
 
  private:
   Script& script_;
@@ -225,7 +229,7 @@ TEST(Chat, StreamsWholeCharacters) {
   Model model("gemma_large");
   const Reply reply = model.answer(kQuestion, " π 機械🦀\n<bos>\n<turn|>never");
   EXPECT_THAT(reply,
-              FieldsAre(" π 機械🦀\n\n", "", IsEmpty(), stop, model.script.prompt.size(), 3, model.script.given));
+              FieldsAre(" π 機械🦀\n\n", "", IsEmpty(), stop, model.script.prompt.size(), 3, model.script.given, 0));
 
   const Tokens crab = model.tokens("🦀");
   ASSERT_EQ(crab.size(), 4);
@@ -243,16 +247,16 @@ TEST(Chat, StopsAtStringsAcrossTokens) {
   EXPECT_EQ(model.script.given, model.tokens("aπππ機").size());
   EXPECT_EQ(said({"ere", "her"}, "Where").content, "W");
   EXPECT_EQ(said({"END"}, "EN, E and EN").content, "EN, E and EN");
-  EXPECT_THAT(said({"x"}, "<think>x</think>yx"), FieldsAre("y", "x", IsEmpty(), stop, testing::_, 3, testing::_));
+  EXPECT_THAT(said({"x"}, "<think>x</think>yx"), FieldsAre("y", "x", IsEmpty(), stop, testing::_, 3, testing::_, 2));
 }
 
 TEST(Chat, EndsAtTheLimitOrTheContext) {
   Model model("qwen3");
   const Reply reply = model.answer({.messages = {kAsk}, .max_tokens = 2}, "123");
-  EXPECT_THAT(reply, FieldsAre("12", "", IsEmpty(), length, testing::_, 3, 2));
+  EXPECT_THAT(reply, FieldsAre("12", "", IsEmpty(), length, testing::_, 3, 2, 0));
   EXPECT_EQ(model.answer({.messages = {kAsk}, .max_tokens = 2}, "1<|im_end|>").end, stop);
   model.script.context = reply.prompt_tokens + 1;
-  EXPECT_THAT(model.answer(kQuestion, "123"), FieldsAre("1", "", IsEmpty(), length, testing::_, 3, 1));
+  EXPECT_THAT(model.answer(kQuestion, "123"), FieldsAre("1", "", IsEmpty(), length, testing::_, 3, 1, 0));
   model.script.context = reply.prompt_tokens;
   EXPECT_THAT([&] { model.prompt(kQuestion); },
               FailsWith(fmt::format("no room in a context of {}", reply.prompt_tokens)));
@@ -297,12 +301,6 @@ TEST(Chat, SamplesAsTheModelSaysUnlessTheRequestDoes) {
   EXPECT_EQ(sampling("{}", {}).temperature, 0);
   EXPECT_EQ(sampling("{}", {.top_p = 0.5}).temperature, 1);
   EXPECT_THAT([&] { sampling(R"({"top_p": 95})", {}); }, FailsWith("generation_config.json: top_p is 95"));
-}
-
-TEST(Chat, WarnsOfSettingsThatItDoesNotApply) {
-  const Model model("qwen3", {{"chat_template.jinja", ""},
-                              {"generation_config.json", R"({"repetition_penalty": 1.1, "min_p": 0.0})"}});
-  EXPECT_THAT(model.chat->warnings(), ElementsAre(HasSubstr("sets repetition_penalty")));
 }
 
 TEST(Chat, SplitsReasoningFromContent) {
@@ -370,7 +368,8 @@ TEST(Chat, GivesAMalformedCallAsContent) {
                                  const std::vector<std::string>& texts) {
     Model model(variant);
     for (const std::string& text : texts) {
-      EXPECT_THAT(model.answer(kWithTool, text + end), FieldsAre(text, "", IsEmpty(), stop, testing::_, 3, testing::_));
+      EXPECT_THAT(model.answer(kWithTool, text + end),
+                  FieldsAre(text, "", IsEmpty(), stop, testing::_, 3, testing::_, 0));
     }
   };
   expect_content("gemma_large", "<turn|>",

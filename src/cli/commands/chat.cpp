@@ -48,7 +48,8 @@ Reply stream_reply(Chat& chat, const ChatRequest& request) {
   });
   end_thought();
   if (!show(stdout, "\n") || std::ferror(stdout) != 0) throw std::runtime_error("cannot write to standard output");
-  if (reply.end == Reply::End::length && reply.reply_tokens != request.max_tokens) {
+  if (reply.end == Reply::End::length && reply.reply_tokens != request.max_tokens &&
+      reply.prompt_tokens + reply.reply_tokens == chat.context()) {
     notify("warning", fmt::format("the reply filled the context of {} tokens; --context sets that", chat.context()));
   }
   return reply;

@@ -1,11 +1,9 @@
 #include "tasks/chat/chat.h"
 
 #include <algorithm>
-#include <random>
 
 #include "tasks/chat/formats/template.h"
-#include "tasks/chat/generation_config.h"
-#include "tasks/chat/reply.h"
+#include "tasks/chat/generation.h"
 
 namespace tachy {
 namespace {
@@ -50,14 +48,6 @@ std::vector<int32_t> encode(const ChatPrompt& prompt, bool is_raw, const io::Tok
   return tokens;
 }
 
-Sampling sampling_for(const ChatRequest& request, const GenerationConfig& config) {
-  const bool samples = config.samples || request.top_k || request.top_p || request.seed;
-  return {.temperature = request.temperature.value_or(samples ? config.sampling.temperature : 0),
-          .top_k = request.top_k.value_or(config.sampling.top_k),
-          .top_p = request.top_p.value_or(config.sampling.top_p),
-          .seed = request.seed ? *request.seed : std::random_device()()};
-}
-
 }  // namespace
 
 struct Chat::Parts {
@@ -66,15 +56,12 @@ struct Chat::Parts {
         tokenizer(folder / "tokenizer.json", chat_template.controls()),
         generation(read_generation_config(folder, tokenizer)) {}
 
-  [[nodiscard]] bool ends_reply(int32_t token, const ChatFormat& format) const {
-    return std::ranges::count(generation.end_tokens, token) > 0 ||
-           std::ranges::any_of(format.turn_ends, [&](auto end) { return tokenizer.added_token(end) == token; });
-  }
-
   ChatTemplate chat_template;
   io::Tokenizer tokenizer;
   GenerationConfig generation;
   std::unique_ptr<TokenSource> source;
+  ChatFormat raw_format;
+  std::array<std::optional<grammar::Vocabulary>, 2> vocabularies;  // For the template's format, and for the raw one.
 };
 
 Chat::Chat(const std::filesystem::path& folder, const std::function<std::unique_ptr<TokenSource>()>& load)
@@ -85,38 +72,20 @@ Chat::Chat(const std::filesystem::path& folder, const std::function<std::unique_
 Chat::~Chat() = default;
 
 Reply Chat::answer(const ChatRequest& request, const Listener& listener) {
+  const std::unique_ptr<Generation> generation = begin(request);
+  std::optional<Reply> reply = generation->resume(listener);
+  return reply ? *std::move(reply) : generation->cancel();
+}
+
+std::unique_ptr<Generation> Chat::begin(const ChatRequest& request) {
   check_limits(request);
   const io::Tokenizer& tokenizer = parts_->tokenizer;
-  const ChatFormat format = request.raw_prompt ? ChatFormat() : parts_->chat_template.format();
+  const ChatFormat& format = request.raw_prompt ? parts_->raw_format : parts_->chat_template.format;
   const ChatPrompt prompt = request.raw_prompt ? raw_prompt(request) : parts_->chat_template.write(request, tokenizer);
   const std::vector<int32_t> tokens = encode(prompt, request.raw_prompt.has_value(), tokenizer, context());
-
-  Reply reply{.end = Reply::End::cancelled, .prompt_tokens = std::ssize(tokens)};
-  const int64_t room = std::min(context() - reply.prompt_tokens, request.max_tokens.value_or(INT64_MAX));
-  const auto start =
-      parts_->source->start(tokens, sampling_for(request, parts_->generation), [&] { return listener({}); });
-  if (!start) return reply;
-  reply.reused_tokens = start->reused;
-
-  ReplyReader reader(
-      tokenizer, format,
-      {.stops = request.stop, .has_tools = !request.tools.empty(), .is_in_thought = prompt.opens_thought});
-  for (int32_t token = start->token;; token = parts_->source->next()) {
-    ++reply.reply_tokens;
-    const bool is_end = parts_->ends_reply(token, format);
-    if (!is_end) reader.read(token);
-    if (is_end || reader.has_stopped() || reply.reply_tokens == room) {
-      reader.finish(reply);
-      using enum Reply::End;
-      reply.end = !is_end && !reader.has_stopped() ? length : reply.tool_calls.empty() ? stop : tool_calls;
-      listener(reader.take());
-      return reply;
-    }
-    if (!listener(reader.take())) {
-      reader.finish(reply);
-      return reply;
-    }
-  }
+  const Generation::Model model{tokenizer, parts_->generation, format, parts_->vocabularies[request.raw_prompt ? 1 : 0],
+                                *parts_->source};
+  return std::make_unique<Generation>(model, request, tokens, prompt.opens_thought);
 }
 
 int64_t Chat::context() const { return parts_->source->context(); }

@@ -63,6 +63,7 @@ struct Reply {
   int64_t prompt_tokens = 0;
   int64_t reused_tokens = 0;
   int64_t reply_tokens = 0;
+  int64_t reasoning_tokens = 0;  // Those of the reply that belong to a thought.
 };
 
 // What a reply has grown by, in whole characters. Both may be empty.
@@ -71,6 +72,8 @@ struct ReplyPiece {
   std::string_view reasoning;
   bool is_token = false;  // Or else a chunk of the prompt has been read.
 };
+
+class Generation;
 
 // One thread uses it at a time.
 class Chat {
@@ -86,6 +89,8 @@ class Chat {
 
   // Throws for a bad request, such as a prompt past the context, before it calls the listener.
   Reply answer(const ChatRequest& request, const Listener& listener);
+  // The same reply, for a caller that may pause it. It must not outlive this.
+  std::unique_ptr<Generation> begin(const ChatRequest& request);
 
   [[nodiscard]] int64_t context() const;
   [[nodiscard]] std::vector<std::string> warnings() const;

@@ -3,6 +3,8 @@
 #include <array>
 #include <nlohmann/json.hpp>
 
+#include "tasks/chat/reply_settings.h"
+
 namespace tachy {
 namespace {
 
@@ -32,8 +34,9 @@ Message read_message(const Json& given) {
 }  // namespace
 
 ChatRequest read_chat_request(const Json& given) {
-  given.allow_only(
-      {"messages", "raw_prompt", "tools", "thinking", "temperature", "top_k", "top_p", "seed", "max_tokens", "stop"});
+  given.allow_only({"messages", "raw_prompt", "tools", "thinking", "temperature", "top_k", "top_p", "seed",
+                    "max_tokens", "stop", "min_p", "repetition_penalty", "presence_penalty", "frequency_penalty",
+                    "logit_bias", "tool_choice", "parallel_tool_calls", "response_format"});
   ChatRequest request;
   for (const Json& message : list_at(given, "messages")) request.messages.push_back(read_message(message));
   for (const Json& tool : list_at(given, "tools")) request.tools.push_back(tool.text());
@@ -45,6 +48,10 @@ ChatRequest read_chat_request(const Json& given) {
   if (const auto value = given.find("top_p")) request.top_p = value->number();
   if (const auto value = given.find("seed")) request.seed = value->integer(0, INT64_MAX);
   if (const auto value = given.find("max_tokens")) request.max_tokens = value->integer(1, INT32_MAX);
+  for (const auto& [key, value] : given.members()) {
+    if (!value.is_null()) read_reply_setting(key, value, request);
+    if (key == "tool_choice" && value.text() == R"("none")") request.tools.clear();
+  }
   return request;
 }
 

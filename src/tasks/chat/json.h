@@ -8,7 +8,7 @@
 
 namespace tachy {
 
-// Its keys are the names of the request's members. Throws for any other.
+// Its keys are the names of the request's members, or those of `read_reply_setting`. Throws for any other.
 ChatRequest read_chat_request(const io::Json& request);
 
 // {"message": the assistant's, which a request may hold as it is; "end", "prompt_tokens", "reused_tokens",

@@ -65,6 +65,9 @@ inline constexpr auto kPrompt =
 ChatRequest request_of(const Options& request);
 // Adds what the user says, or makes that the raw prompt if the request asks for one.
 void add_turn(ChatRequest& chat, const Options& request, const std::string& text);
+// From the fields of a whole request, and to those of its result.
+ChatRequest request_of(Fields request);
+Result result_of(const Reply& reply);
 OptionTable workload_options();
 
 }  // namespace chat

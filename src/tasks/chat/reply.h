@@ -28,7 +28,8 @@ class ReplyReader {
   void finish(Reply& reply);
 
   // It is valid until the next call.
-  ReplyPiece take() { return {content_.take(), reasoning_.take()}; }
+  ReplyPiece take() { return {content_.take(), reasoning_.take(), true}; }
+  [[nodiscard]] bool is_in_thought() const { return part_ == Part::thought; }
   [[nodiscard]] bool has_stopped() const { return content_.has_stopped(); }
 
  private:

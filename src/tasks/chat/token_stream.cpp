@@ -21,6 +21,19 @@ void check_sampling(const Sampling& sampling) {
   if (!(sampling.top_p >= 0) || sampling.top_p > 1) throw Error("top_p is {}; expected 0 to 1", sampling.top_p);
 }
 
+// A decoder ends with the draw, and a step that copies the token to the output. So the logits are still in the scratch
+// memory after a run. As an output, they would cross to the host for every token of every request.
+size_t step_of_draw(const EntryPoint& decode) {
+  const size_t step = decode.steps.size() - 2;
+  const auto* draw = std::get_if<RoutineCall>(&decode.steps.at(step).work);
+  if (draw == nullptr || draw->routine != Routine::sample) throw Error("the decoder does not end by drawing a token");
+  return step;
+}
+
+const View& logits_in(const EntryPoint& decode) {
+  return std::get<RoutineCall>(decode.steps[step_of_draw(decode)].work).operands.front();
+}
+
 }  // namespace
 
 TokenStream::TokenStream(DecoderGraph graph, Runner& runner) : graph_(std::move(graph)), runner_(runner) {
@@ -49,6 +62,26 @@ int32_t TokenStream::next() {
   if (!drawn_) throw Error("there is no prompt to continue");
   if (std::ssize(cached_) + 2 > context()) throw Error("the context of {} tokens is full", context());
   return draw_after(*std::exchange(drawn_, std::nullopt));
+}
+
+std::span<float> TokenStream::logits() {
+  if (!std::exchange(has_logits_, true)) {
+    const Ports ports = runner_.ports(0);
+    const View& place = logits_in(ports.entry);
+    logits_.resize(graph_.vocabulary);
+    ports.executor.read(place.buffer, place.offset * sizeof(float), std::as_writable_bytes(std::span(logits_)));
+  }
+  return logits_;
+}
+
+int32_t TokenStream::redraw(const Sampling& sampling) {
+  const Ports ports = runner_.ports(0);
+  const View& place = logits_in(ports.entry);
+  ports.executor.write(place.buffer, place.offset * sizeof(float), std::as_bytes(logits()));
+  write_sampling(sampling, cached_.size() - 1);
+  for (size_t step = step_of_draw(ports.entry); step < ports.entry.steps.size(); ++step)
+    ports.executor.run_step(0, step);
+  return read_token();
 }
 
 std::vector<float> TokenStream::score(std::span<const int32_t> tokens, int64_t first) {
@@ -98,20 +131,27 @@ void TokenStream::run(size_t entry, std::span<const int32_t> tokens) {
   ports.write("positions", positions);
   ports.write("first", std::span(positions).first(1));
   ports.write("count", std::array{static_cast<int32_t>(tokens.size())});
-  if (entry == 0) {
-    const auto mixed = [](uint32_t seed, uint64_t word) { return random_bits(seed, static_cast<uint32_t>(word)); };
-    const uint32_t seed = mixed(mixed(mixed(0, sampling_.seed >> 32), sampling_.seed), cached_.size());
-    const auto most = static_cast<float>(std::min(sampling_.top_k, graph_.vocabulary));
-    ports.write("sampling", std::array{sampling_.temperature, most, sampling_.top_p});
-    ports.write("seed", std::array{seed});
-  }
+  if (entry == 0) write_sampling(sampling_, cached_.size());
   furthest_ = std::max(furthest_, std::ssize(cached_) + std::ssize(tokens));
   runner_.run(entry);
   cached_.insert(cached_.end(), tokens.begin(), tokens.end());
 }
 
+void TokenStream::write_sampling(const Sampling& sampling, size_t position) {
+  const auto mixed = [](uint32_t seed, uint64_t word) { return random_bits(seed, static_cast<uint32_t>(word)); };
+  const auto most = static_cast<float>(std::min(sampling.top_k, graph_.vocabulary));
+  runner_.ports(0).write("sampling", std::array{sampling.temperature, most, sampling.top_p});
+  runner_.ports(0).write("seed", std::array{mixed(mixed(mixed(0, sampling.seed >> 32), sampling.seed), position)});
+}
+
 int32_t TokenStream::draw_after(int32_t token) {
+  has_logits_ = false;
   run(0, {&token, 1});
+  return read_token();
+}
+
+int32_t TokenStream::read_token() {
+  int32_t token = 0;
   runner_.ports(0).read("token", std::span(&token, 1));
   if (token < 0) {
     rewind(0);

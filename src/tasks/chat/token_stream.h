@@ -11,7 +11,8 @@
 namespace tachy {
 
 // Entry point 0 takes one token and draws the next. Those after it take ever longer runs, and only fill the caches. All
-// have the inputs "tokens", "positions", "first" and "count"; the first also has "sampling" and "seed".
+// have the inputs "tokens", "positions", "first" and "count"; the first also has "sampling" and "seed", and ends with
+// the draw.
 struct DecoderGraph {
   // The cache of a layer that sees only a window.
   struct Ring {
@@ -32,9 +33,12 @@ class TokenStream final : public TokenSource {
   TokenStream(DecoderGraph graph, Runner& runner);
 
   [[nodiscard]] int64_t context() const override { return graph_.context; }
+  [[nodiscard]] int64_t vocabulary() const override { return graph_.vocabulary; }
   std::optional<Start> start(std::span<const int32_t> prompt, const Sampling& sampling,
                              const std::function<bool()>& is_wanted) override;
   int32_t next() override;
+  std::span<float> logits() override;
+  int32_t redraw(const Sampling& sampling) override;
 
   // The logits after each token from `first` on. It reuses nothing, and takes the tokens before as a prompt's. The
   // graph needs one more entry point, for the longest run, with the output "logits".
@@ -47,7 +51,9 @@ class TokenStream final : public TokenSource {
  private:
   void check(std::span<const int32_t> tokens, int64_t room) const;
   void run(size_t entry, std::span<const int32_t> tokens);
+  void write_sampling(const Sampling& sampling, size_t position);
   int32_t draw_after(int32_t token);
+  int32_t read_token();
 
   DecoderGraph graph_;
   Runner& runner_;
@@ -55,6 +61,8 @@ class TokenStream final : public TokenSource {
   int64_t furthest_ = 0;  // The most that were cached since the caches were last empty; rings have lost as much.
   Sampling sampling_;
   std::optional<int32_t> drawn_;  // The token after those.
+  std::vector<float> logits_;     // The host's copy of that token's.
+  bool has_logits_ = false;
 };
 
 }  // namespace tachy

@@ -37,6 +37,8 @@ class ScriptedSource : public TokenSource {
 
   [[nodiscard]] int64_t context() const override { return context_; }
 
+  [[nodiscard]] int64_t vocabulary() const override { return kVocabulary; }
+
   std::optional<Start> start(std::span<const int32_t> prompt, const Sampling& sampling,
                              const std::function<bool()>& is_wanted) override {
     report(prompt, sampling);
@@ -54,12 +56,26 @@ class ScriptedSource : public TokenSource {
   }
 
   int32_t next() override {
-    if (said_ < says_.size() || then_ == "repeat") return says_[said_++ % says_.size()];
+    logits_.clear();
+    if (said_ < says_.size() || then_ == "repeat") return last_ = says_[said_++ % says_.size()];
     if (then_ == "break") throw DeviceError("the card fell off the bus");
     throw Error("the script has ended");
   }
 
+  // The scripted token leads by less than a logit_bias can change.
+  std::span<float> logits() override {
+    if (logits_.empty()) {
+      logits_.resize(kVocabulary);
+      logits_.at(last_) = 50;
+    }
+    return logits_;
+  }
+
+  int32_t redraw(const Sampling& /*sampling*/) override { return std::ranges::max_element(logits_) - logits_.begin(); }
+
  private:
+  static constexpr int64_t kVocabulary = 4096;  // More than any test's tokenizer has.
+
   void report(std::span<const int32_t> prompt, const Sampling& sampling) const {
     std::string text;
     for (const int32_t token : prompt) text += tokenizer_.bytes_of(token);
@@ -75,6 +91,8 @@ class ScriptedSource : public TokenSource {
   std::vector<int32_t> says_;
   size_t said_ = 0;
   std::string then_;
+  int32_t last_ = 0;
+  std::vector<float> logits_;
 };
 
 // It has no graph, so the tools cannot run it.
