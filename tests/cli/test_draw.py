@@ -350,7 +350,10 @@ CODES = np.zeros((768, 256), float8_e4m3fn)
         ({f"{QKV}.weight": CODES.astype(float8_e5m2)}, "F8_E5M2"),
         ({f"{QKV}.weight": np.full_like(CODES, np.nan)}, "holds NaN"),
         ({f"{QKV}.weight": CODES, f"{QKV}.weight_scale": np.ones((6, 2), np.float32)}, "has scales f32 [6, 2]"),
-        ({f"{QKV}.weight": CODES, f"{QKV}.weight_scale_inv": np.ones((6, 2), np.float32)}, "weight_scale_inv has shape"),
+        (
+            {f"{QKV}.weight": CODES, f"{QKV}.weight_scale_inv": np.ones((6, 2), np.float32)},
+            "weight_scale_inv has shape",
+        ),
         ({f"model.diffusion_model.{QKV}.weight": CODES}, "under two names"),
         (
             {"double_blocks.2.img_attn.qkv.weight": CODES},

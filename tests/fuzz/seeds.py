@@ -76,6 +76,17 @@ def completions():
     yield {"prompt": "a", "n": 2, "size": "64x32", "num_inference_steps": 3, "compute_steps": [0, 2], "seed": 1}
 
 
+def schemas():
+    tagged = [{"type": "object", "properties": {"k": {"const": tag}}} for tag in ("a", 1)]
+    node = {"type": "array", "items": {"anyOf": [{"$ref": "#/$defs/a"}, {"type": "null"}]}, "minItems": 1}
+    yield {"$ref": "#/$defs/a", "maxItems": 2, "$defs": {"a": node}}
+    yield {"oneOf": tagged, "discriminator": {"propertyName": "k"}, "nullable": True}
+    yield {"properties": {"a": {"format": "ipv6"}}, "required": ["b"], "additionalProperties": {"enum": [[{"é": 1}]]}}
+    yield {"type": ["string"], "pattern": r"^(?!^[-+.]*$)(?:\d{0,3}|(?=[^\sa-é]+?$)\u0041.)$", "maxLength": 5}
+    yield {"prefixItems": [{"minimum": -1.5, "exclusiveMaximum": 20}, {"multipleOf": 3}], "items": False}
+    yield {"allOf": [{"type": "object"}, True], "propertyNames": {"minLength": 2, "format": "date"}}
+
+
 def full_head():
     """A recording's, with its optional keys. The fuzzer mends the checksum."""
     head = dict.fromkeys(("version", "model", "device", "precision", "kernels", "recording", "policy"), "a")
@@ -152,7 +163,8 @@ def models(root):
         replies.write_model(folder := root / "decoder" / name)
         shutil.copy(ROOT / "tests/fixtures/decoder" / name / "config.json", folder)
     sampling = {"do_sample": True, "temperature": 0.6, "top_k": 20, "top_p": 0.9, "repetition_penalty": 1.1}
-    write_json(folder / "generation_config.json", sampling | {"eos_token_id": [1, 2]})
+    rules = {"bad_words_ids": [[3, 4]], "sequence_bias": [[[5], 1.5]], "stop_strings": ["a"], "num_beams": 1}
+    write_json(folder / "generation_config.json", sampling | rules | {"eos_token_id": [1, 2]})
     (folder / "chat_template.jinja").unlink()
     write_json(folder / "tokenizer_config.json", {"chat_template": [{"name": "default", "template": replies.CHATML}]})
     for name in ("dev", "klein"):
@@ -242,6 +254,7 @@ def main(folder):
         "run_request": [json.dumps(body).encode() for body in run_requests()],
         "safetensors": [file.read_bytes() for file in (statistics[0], root / "sharded/1.safetensors")],
         "single_file": single_files(),
+        "schema": [json.dumps(schema).encode() for schema in schemas()],
         "tokenizer": [file.read_bytes() for file in sorted(ROOT.glob("tests/fixtures/tokenizers/*.json"))],
         "tool_call": [bytes([index]) + call.encode() for index, call in enumerate(CALLS)],
         "tuning_table": [file.read_bytes()[:600] for file in ROOT.glob("src/backends/cuda/tuning/*.txt")],

@@ -8,6 +8,7 @@
 #include "io/file.h"
 #include "io/tokenizers/tokenizer.h"
 #include "support/files.h"
+#include "tasks/chat/generation.h"
 #include "tasks/chat/json.h"
 
 namespace tachy {
@@ -272,6 +273,19 @@ TEST(Chat, StopsWhenTheListenerLeaves) {
     EXPECT_EQ(reply.content, std::string("12", tokens));
     EXPECT_EQ(model.script.given, tokens);
   }
+}
+
+TEST(Chat, ResumesAReplyAfterAnother) {
+  Model model("qwen3");
+  const auto paused = model.chat->begin({.messages = {kAsk}, .stop = {"23"}});
+  model.script.reply = model.tokens("12");
+  EXPECT_FALSE(paused->resume([&](const ReplyPiece& /*piece*/) { return paused->usage().reply_tokens < 2; }));
+  const std::string so_far = model.text(model.script.prompt) + "12";
+  model.answer({.raw_prompt = "Another", .max_tokens = 1}, "a");
+  model.script.reply = model.tokens("34");
+  const Reply reply = paused->resume([](const ReplyPiece& /*piece*/) { return true; }).value();
+  EXPECT_EQ(model.text(model.script.prompt), so_far);
+  EXPECT_THAT(reply, FieldsAre("1", "", IsEmpty(), stop, model.script.prompt.size() - 2, 3, 3, 0));
 }
 
 TEST(Chat, TakesEndTokensFromTheFirstFileThatHasThem) {
