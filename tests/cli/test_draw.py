@@ -366,6 +366,10 @@ def test_a_bad_single_file_is_refused(command, flux, change, message):
     command.assert_refused(message, flux("dev"), *single_file(tensors))
 
 
+def test_a_single_file_needs_a_folder(command):
+    command.assert_refused("pass this file as --weights", single_file(original_tensors("klein"))[1])
+
+
 def test_a_single_file_is_quantised_into_a_whole_folder(command, tachy, flux, tmp_path):
     tensors = original_tensors("klein")
     tensors["txt_in.weight"] = -tensors["txt_in.weight"]

@@ -24,6 +24,15 @@ constexpr auto kPromptTokens =
     Option::integer("tokens", "Pad prompts to this length, and refuse longer ones (default: 512)");
 constexpr auto kTimedSteps = Option::integer("steps", image::kSteps.help, 1, 1000).in(Option::Use::workload);
 
+Config config_of(const Source& source) {
+  if (source.is_preset()) return published(source.name == "flux1" ? Family::flux1 : Family::klein);
+  if (is_directory(source.path)) return read_config(source.path);
+  throw Error(
+      "{} has no configuration or tokenizer. Name the diffusers folder of its base model, and pass this file as "
+      "--weights",
+      source.path.string());
+}
+
 // Throws unless the folder, with the parts in `single_file` in place of its own, holds exactly the model's tensors.
 std::unique_ptr<Checkpoint> read_checkpoint(const std::filesystem::path& folder,
                                             const std::optional<std::string>& single_file, const Config& config) {
@@ -117,10 +126,7 @@ class Drawings final : public Workload {
 class Flux final : public ImageModel {
  public:
   Flux(const Source& source, const Options& options)
-      : ImageModel(options),
-        tile_(options.integer(kTile)),
-        config_(source.is_preset() ? published(source.name == "flux1" ? Family::flux1 : Family::klein)
-                                   : read_config(source.path)) {
+      : ImageModel(options), tile_(options.integer(kTile)), config_(config_of(source)) {
     if (tile_ && (*tile_ > ImageSize::kLongest || *tile_ % 32 != 0)) {
       throw Error("the tile is {}; expected a multiple of 32 up to {}, or 0 for none", *tile_, ImageSize::kLongest);
     }
@@ -231,7 +237,10 @@ class Flux final : public ImageModel {
   std::unique_ptr<nn::WeightSource> weights_;
 };
 
-bool recognises(const std::filesystem::path& path) { return pipeline_class(path).starts_with("Flux"); }
+bool recognises(const std::filesystem::path& path) {
+  if (is_directory(path)) return pipeline_class(path).starts_with("Flux");
+  return path.extension() == ".safetensors" && is_single_file(path);
+}
 
 }  // namespace
 

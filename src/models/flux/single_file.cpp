@@ -114,6 +114,9 @@ JoinedLayer pieces_of(const std::string& name, const std::map<std::string, Joine
 
 io::Tensors read_parts(const std::filesystem::path& file) {
   if (file.extension() == ".gguf") throw Error("{} is a GGUF file; use a safetensors one", file.string());
+  if (!is_single_file(file)) {
+    throw Error("{} holds no whole FLUX transformer. If it is a LoRA, pass it as --lora", file.string());
+  }
   io::Tensors tensors;
   for (auto [stored, tensor] : io::read_safetensors(file, io::OtherTypes::convert)) {
     if (is_needless(stored)) continue;
@@ -127,9 +130,6 @@ io::Tensors read_parts(const std::filesystem::path& file) {
       throw Error("{}: tensor {:.200} is there under two names; keep one", file.string(), stored);
     }
   }
-  if (!tensors.contains("transformer.img_in.weight") && !tensors.contains("transformer.x_embedder.weight")) {
-    throw Error("{} holds no whole FLUX transformer. If it is a LoRA, pass it as --lora", file.string());
-  }
   for (const auto& [name, other] : kTextTies) {
     if (auto tied = tensors.extract(other)) tensors.emplace(name, tied.mapped());
   }
@@ -137,6 +137,13 @@ io::Tensors read_parts(const std::filesystem::path& file) {
 }
 
 }  // namespace
+
+bool is_single_file(const std::filesystem::path& path) {
+  return std::ranges::any_of(io::read_tensor_names(path), [](const std::string& stored) {
+    const std::string name = part_name(stored);
+    return name == "transformer.img_in.weight" || name == "transformer.x_embedder.weight";
+  });
+}
 
 io::ModelWeights read_single_file(const std::filesystem::path& file, const TransformerConfig& config) {
   const std::map<std::string, JoinedLayer> originals = original_layers(config);
