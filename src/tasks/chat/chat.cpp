@@ -80,7 +80,7 @@ Reply Chat::answer(const ChatRequest& request, const Listener& listener) {
 std::unique_ptr<Generation> Chat::begin(const ChatRequest& request) {
   check_limits(request);
   const io::Tokenizer& tokenizer = parts_->tokenizer;
-  const ChatFormat& format = request.raw_prompt ? parts_->raw_format : parts_->chat_template.format;
+  const ChatFormat& format = request.raw_prompt ? parts_->raw_format : parts_->chat_template.format();
   const ChatPrompt prompt = request.raw_prompt ? raw_prompt(request) : parts_->chat_template.write(request, tokenizer);
   const std::vector<int32_t> tokens = encode(prompt, request.raw_prompt.has_value(), tokenizer, context());
   const Generation::Model model{tokenizer, parts_->generation, format, parts_->vocabularies[request.raw_prompt ? 1 : 0],
