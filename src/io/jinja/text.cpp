@@ -13,6 +13,9 @@ namespace {
 
 utf8proc_category_t category_of(char32_t character) { return utf8proc_category(code_of(character)); }
 
+// With the mark of the character that it replaces.
+char32_t marked_as(char32_t original, int32_t code) { return static_cast<char32_t>(code) | mark_of(original); }
+
 bool is_stripped(char32_t character, std::optional<TextView> characters) {
   return characters ? find(*characters, {&character, 1}) != kNowhere : is_space(character);
 }
@@ -26,7 +29,7 @@ void add_upper_case(Text& text, char32_t character) {
     folded[0] = code_of(character);
     count = 1;
   }
-  for (const int32_t letter : std::span(folded).first(count)) text += utf8proc_toupper(letter) | mark_of(character);
+  for (const int32_t letter : std::span(folded).first(count)) text += marked_as(character, utf8proc_toupper(letter));
 }
 
 // Lowers the characters from `start` on. A sigma's form depends on its neighbours.
@@ -36,7 +39,7 @@ void add_lower_case(Text& text, TextView whole, size_t start) {
     const char32_t code = code_of(whole[at]);
     const bool ends_word =
         code == U'Σ' && at > 0 && has_case(whole[at - 1]) && (at + 1 == whole.size() || !has_case(whole[at + 1]));
-    text += (ends_word ? U'ς' : utf8proc_tolower(code)) | mark_of(whole[at]);
+    text += marked_as(whole[at], utf8proc_tolower(ends_word ? U'ς' : code));
     if (code == U'İ') text += U'\u0307';  // It keeps its dot.
   }
 }
@@ -137,7 +140,7 @@ Text lower_case(TextView text) {
 Text capitalized(TextView text) {
   if (text.empty()) return {};
   const Text capitals = upper_case(text.substr(0, 1));
-  Text result(1, utf8proc_totitle(code_of(capitals[0])) | mark_of(text[0]));
+  Text result(1, marked_as(text[0], utf8proc_totitle(code_of(capitals[0]))));
   add_lower_case(result, capitals, 1);
   add_lower_case(result, text, 1);
   return result;
