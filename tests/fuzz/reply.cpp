@@ -18,7 +18,7 @@ void read_tokens(const Family& family, const ReplyReader::Options& options, std:
   ReplyReader reader(family.tokenizer, family.format, options);
   Reply streamed;
   const auto take = [&] {
-    const auto [content, reasoning] = reader.take();
+    const auto [content, reasoning, is_token] = reader.take();
     require(io::is_utf8(content) && io::is_utf8(reasoning));
     streamed.content += content;
     streamed.reasoning += reasoning;

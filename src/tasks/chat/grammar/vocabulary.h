@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "io/tokenizers/tokenizer.h"
 #include "tasks/chat/formats/format.h"
 #include "tasks/chat/grammar/terms.h"
 
