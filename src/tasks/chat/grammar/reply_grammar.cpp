@@ -41,8 +41,11 @@ class ReplyWriter {
         terms_.sequence({terms_.repeat(in_thought), terms_.symbol(kCloseThought), line_breaks_});
     const Term thought = terms_.sequence({terms_.symbol(kOpenThought), rest_of_thought});
     const Term call = any_call(functions);
-    const Term body = must_call_ || request_.schema ? calls_or_json(call) : calls_or_text(call, thought);
-    return terms_.sequence({opens_thought ? rest_of_thought : terms_.optional(thought), body, terms_.symbol(kEnd)});
+    const bool has_no_text = must_call_ || request_.schema;
+    const Term body = has_no_text ? calls_or_json(call) : calls_or_text(call, thought);
+    // A model that wants to talk must not escape from the mask into a thought that nobody has asked for.
+    const Term reasoning = has_no_text && !request_.thinking ? kEmpty : terms_.optional(thought);
+    return terms_.sequence({opens_thought ? rest_of_thought : reasoning, body, terms_.symbol(kEnd)});
   }
 
  private:
