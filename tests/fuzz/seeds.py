@@ -73,6 +73,20 @@ def completions():
     yield {"messages": conversation, "tools": [tool], "tool_choice": "auto", "parallel_tool_calls": False, **shared}
     yield {"messages": [{"role": "user", "content": "a"}], "max_completion_tokens": 3, "logit_bias": {}, **thinking}
     yield {"prompt": ["a"], "max_tokens": 2, "temperature": 0.5, "top_p": 1, "top_k": -1, "n": 1, "user": "", **shared}
+    schema = {"name": "s", "schema": {"type": "object", "properties": {"a": {"enum": [1]}}}, "strict": True}
+    penalties = {"min_p": 0.1, "repetition_penalty": 1.1, "presence_penalty": 1, "logit_bias": {"5": -100}}
+    named = {"messages": [{"role": "user", "name": "Ann", "content": "a"}], "tool_choice": tool}
+    yield {**named, "response_format": {"type": "json_schema", "json_schema": schema}, **penalties}
+    items = [
+        {"role": "user", "content": [{"type": "input_text", "text": "a"}]},
+        {"type": "reasoning", "id": "r", "summary": [], "content": [{"type": "reasoning_text", "text": "b"}]},
+        {"type": "message", "role": "assistant", "status": "completed", "content": "c"},
+        {"type": "function_call", "call_id": "1", **call["function"]},
+        {"type": "function_call_output", "call_id": "1", "output": "d"},
+    ]
+    flat = {"type": "function", **tool["function"]}
+    yield {"input": items, "tools": [flat], "tool_choice": flat, "text": {"format": {"type": "json_schema", **schema}}}
+    yield {"input": "a", "instructions": "b", "reasoning": {"effort": "low"}, "include": [], "store": False}
     yield {"prompt": "a", "n": 2, "size": "64x32", "num_inference_steps": 3, "compute_steps": [0, 2], "seed": 1}
 
 

@@ -31,6 +31,10 @@ def client_of(server, api_key="unused"):
     return openai.OpenAI(base_url=f"http://{HOST}:{server.port}/v1", api_key=api_key, max_retries=0, timeout=PATIENCE)
 
 
+def call_of(name, /, **arguments):
+    return f"<tool_call>\n{json.dumps({'name': name, 'arguments': arguments}, ensure_ascii=False)}\n</tool_call>"
+
+
 def encoded(**fields):
     return json.dumps({"messages": HELLO, **fields}).encode()
 

@@ -1,5 +1,6 @@
 """Clients that come, go and share a language model, and its server's own start and end."""
 
+import json
 import os
 import signal
 import socket
@@ -81,6 +82,42 @@ def test_the_queue_is_bounded_keeps_its_order_and_forgets_those_who_leave(script
         assert [content(read_reply(raw)) for raw in (running, *staying)] == ["a", "b", "c"]
         assert [scripted.heard()["seed"] for _ in staying] == [5, 63]
         assert scripted.count("abandoned") == 62
+
+
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        (CHAT, encoded()),
+        ("/v1/responses", b'{"input": "a", "max_output_tokens": 2000000000, "stream": true}'),
+        ("/v1/run", b'{"prompt": "a"}'),
+    ],
+    ids=["chat", "responses", "run"],
+)
+def test_an_endless_reply_yields_to_a_request_that_waits(scripted, path, body):
+    scripted.say("a", "slowly")
+    with scripted.posted(body, path):
+        scripted.heard()
+        assert scripted.chat("b" + END).choices[0].message.content == "b"
+        assert scripted.count("abandoned") == 0
+    wait_until(lambda: scripted.count("abandoned") == 1)
+
+
+def test_replies_that_take_turns_lose_nothing(scripted):
+    tokens = 220  # More than a slow model draws in one turn.
+    with scripted.posted(encoded(max_tokens=tokens)) as whole:
+        prompt = scripted.heard()["tokens"]
+        with scripted.posted(encoded(max_tokens=tokens, stream=True), version="1.0") as raw, raw.makefile() as stream:
+            wait_until(scripted.queued)
+            scripted.say("a1", "slowly")
+            scripted.say("b2", "slowly")
+            chunks = [json.loads(line.removeprefix("data: ")) for line in stream if line.startswith("data: {")]
+        status, reply = read_reply(whole)
+    scripted.wait_for("resumed\nresumed")
+    assert content((status, reply)) == "a1" * (tokens // 2)
+    assert "".join(chunk["choices"][0]["delta"].get("content", "") for chunk in chunks) == "b2" * (tokens // 2)
+    assert (reply["usage"]["prompt_tokens"], reply["usage"]["completion_tokens"]) == (prompt, tokens)
+    metrics = scripted.metrics()
+    assert [metrics[f"tachy_{kind}_tokens_total"] for kind in ("prompt", "completion")] == [2 * prompt, 2 * tokens]
 
 
 def test_a_client_that_does_not_read_holds_nobody_up_and_loses_nothing(scripted):

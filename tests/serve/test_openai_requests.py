@@ -4,12 +4,16 @@ import json
 
 import openai
 import pytest
-from scripted_model import CHAT, END, HELLO, MODEL, Scripted, encoded
+from scripted_model import CHAT, END, HELLO, MODEL, Scripted, call_of, encoded
 
 WEATHER = {"type": "function", "function": {"name": "weather", "parameters": {"type": "object"}}}
-CALLS = "\n".join(
-    f'<tool_call>\n{{"name": "weather", "arguments": {{"city": "{city}"}}}}\n</tool_call>' for city in ("Oslo", "東京")
-)
+CALLS = "\n".join(call_of("weather", city=city) for city in ("Oslo", "東京"))
+CITY = {
+    "type": "object",
+    "properties": {"city": {"const": "Rome"}},
+    "required": ["city"],
+    "additionalProperties": False,
+}
 
 
 def streamed(server, says, **fields):
@@ -130,6 +134,40 @@ def test_one_tool_call_or_none(scripted, chat):
     assert "weather" not in scripted.heard()["prompt"]
 
 
+@pytest.mark.parametrize("choice", ["required", {"type": "function", "function": {"name": "weather"}}])
+def test_a_model_that_would_only_talk_must_make_a_strict_call(scripted, choice):
+    tool = {"type": "function", "function": {"name": "weather", "parameters": CITY, "strict": True}}
+    reply = scripted.chat("a", "repeat", tools=[tool], tool_choice=choice, parallel_tool_calls=False, max_tokens=200)
+    (call,) = reply.choices[0].message.tool_calls
+    assert (call.function.name, json.loads(call.function.arguments)) == ("weather", {"city": "Rome"})
+
+
+def test_a_model_that_would_only_talk_must_follow_the_response_format(scripted):
+    form = {"type": "json_schema", "json_schema": {"name": "place", "schema": CITY}}
+    reply = scripted.chat("a", "repeat", response_format=form, max_tokens=200)
+    assert json.loads(reply.choices[0].message.content) == {"city": "Rome"}
+    form["json_schema"]["schema"] = {"not": CITY}
+    with pytest.raises(openai.BadRequestError, match="not is"):
+        scripted.openai.chat.completions.create(model=MODEL, messages=HELLO, response_format=form, stream=True)
+
+
+def test_penalties_reach_the_model(scripted):
+    def reply(**fields):
+        return scripted.chat("a", "repeat", max_tokens=30, extra_body=fields).choices[0].message.content
+
+    # The scripted token leads by 50.
+    assert reply() == "a" * 30
+    assert reply(frequency_penalty=2) != "a" * 30
+    assert reply(frequency_penalty=1.7) == "a" * 30
+    assert reply(frequency_penalty=1.7, presence_penalty=2) != "a" * 30
+    assert reply(frequency_penalty=1.7, repetition_penalty=1.1) != "a" * 30
+
+
+def test_a_messages_name_reaches_the_template(scripted):
+    scripted.chat(END, messages=[{"role": role, "name": "Ann", "content": "a"} for role in ("user", "assistant")])
+    assert scripted.heard()["prompt"].count(" name=Ann") == 2
+
+
 def test_a_text_completion(scripted):
     scripted.say("a", "repeat")
     reply = scripted.openai.completions.create(model=MODEL, prompt="Once")
@@ -172,10 +210,10 @@ def calling(arguments):
 REFUSED = [
     ("n", 2, "n is 2; expected 1"),
     ("logprobs", True, "logprobs is true"),
-    ("presence_penalty", 0.5, "presence_penalty is 0.5"),
-    ("frequency_penalty", -1, "frequency_penalty is -1"),
-    ("logit_bias", {"5": 1}, "logit_bias is"),
-    ("response_format", {"type": "json_object"}, "json_object"),
+    ("presence_penalty", 2.5, "expected -2 to 2"),
+    ("min_p", 2, "expected 0 to 1"),
+    ("logit_bias", {"a": 1}, "logit_bias.a is"),
+    ("response_format", {"type": "grammar"}, "response_format.type"),
     ("functions", [], "not supported"),
     ("temprature", 1, "temprature is 1"),
     ("prompt", "a", "not supported"),
@@ -186,10 +224,9 @@ REFUSED = [
     ("stop", [""], "1 to 256 bytes"),
     ("stop", "a" * 257, "1 to 256 bytes"),
     ("stop", ["a"] * 17, "at most 16"),
-    ("tool_choice", "required", '"auto" or "none"'),
-    ("tool_choice", {"type": "function", "function": {"name": "weather"}}, '"auto" or "none"'),
+    ("tool_choice", "any", "one of required"),
+    ("tool_choice", {"type": "allowed_tools"}, "tool_choice.type"),
     ("tools", [{"type": "custom"}], "tools[0].type"),
-    ("tools", [{"type": "function", "function": {"name": "f", "strict": True}}], "strict is true"),
     ("tools", [{"type": "function", "function": {"name": 'f"'}}], "letters, digits"),
     ("chat_template_kwargs", {"date": "today"}, "chat_template_kwargs.date"),
     ("messages", None, "messages is missing"),
@@ -197,7 +234,7 @@ REFUSED = [
     ("messages", [{"role": "function", "content": "a"}], "messages[0].role"),
     ("messages", [{"role": "user"}], "messages[0].content is missing"),
     ("messages", [{"role": "user", "content": 1}], "a string, or a list"),
-    ("messages", [{"role": "user", "content": "a", "name": "Ann"}], "messages[0].name"),
+    ("messages", [{"role": "user", "content": "a", "nmae": "Ann"}], "messages[0].nmae"),
     ("messages", [{"role": "user", "content": [{"type": "image_url"}]}], 'content[0].type is "image_url"'),
     ("messages", [{"role": "tool", "content": "a"}], "tool_call_id is missing"),
     ("messages", calling("[1]"), "the JSON of an object"),
@@ -222,6 +259,7 @@ def test_other_bad_bodies(scripted):
         (CHAT, b"[]", "expected an object"),
         (CHAT, b"[" * 1000, "64 levels"),
         (CHAT, b"[" + b"{}," * 2_000_000, "32768 JSON values"),
+        (CHAT, encoded(**{f"key{i}": 0 for i in range(30_000)}), "key0 is 0"),
         (CHAT, encoded(reasoning_effort="low", chat_template_kwargs={"enable_thinking": False}), "disagree"),
         ("/v1/completions", b"{}", "prompt is missing"),
         ("/v1/completions", b'{"prompt": ""}', "empty"),

@@ -1,7 +1,8 @@
-// From the body of a request to OpenAI's API to what it asks of a language model.
+// From the body of a request for a chat or a text completion to what it asks of a language model.
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <string_view>
 
@@ -10,15 +11,15 @@
 
 namespace tachy::serve {
 
-// /v1/chat/completions and /v1/completions.
-enum class Endpoint : uint8_t { chat, text };
+// /v1/chat/completions, /v1/completions and /v1/responses.
+enum class Endpoint : uint8_t { chat, text, responses };
 
 // How the client wants its answer.
 struct Delivery {
   Endpoint endpoint = Endpoint::chat;
   bool stream = false;
   bool stream_usage = false;
-  bool parallel_tool_calls = true;
+  std::map<std::string, std::string> echoed;  // The parameters that the answer repeats, each as JSON.
 };
 
 struct ApiRequest {
@@ -27,6 +28,6 @@ struct ApiRequest {
 };
 
 // Throws an ApiError, also for a parameter that is unknown or would go unheeded, and for any model but `served`.
-ApiRequest read_request(Endpoint endpoint, std::string_view body, const std::string& served);
+ApiRequest read_completion_request(Endpoint endpoint, std::string_view body, const std::string& served);
 
 }  // namespace tachy::serve

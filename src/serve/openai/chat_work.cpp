@@ -1,7 +1,12 @@
 #include "serve/openai/chat_work.h"
 
+#include <algorithm>
+
 namespace tachy::serve {
 namespace {
+
+// How long a reply may draw tokens before it yields to a job that waits.
+constexpr Clock::duration kTurn = std::chrono::seconds(2);
 
 // Clients that shorten a conversation by themselves look for this code.
 ApiError refusal(std::string_view message) {
@@ -11,31 +16,35 @@ ApiError refusal(std::string_view message) {
 
 }  // namespace
 
-std::optional<tachy::Reply> ChatWork::answer(Chat& chat, const ChatRequest& request, const Turn& turn,
-                                             const std::function<void(const ReplyPiece&)>& on_piece) {
-  std::optional<Clock::time_point> first_text;
-  bool accepted = false;
+std::optional<tachy::Reply> ChatWork::take_turn(Chat& chat, ChatJob& job, const Turn& turn) {
+  const Clock::time_point started = Clock::now();
+  std::optional<Clock::time_point> deadline;
   const auto listen = [&](const ReplyPiece& piece) {
+    const Clock::time_point now = Clock::now();
     const bool has_text = !piece.content.empty() || !piece.reasoning.empty();
-    if (has_text && !first_text) first_text = Clock::now();
-    if (!std::exchange(accepted, true) || has_text) on_piece(piece);
-    return turn.is_wanted();
+    if (has_text && !job.first_text) job.first_text = now;
+    if (!std::exchange(job.accepted, true) || has_text) job.on_piece(piece);
+    // Each turn fills the cache again. Drawing for at least as long keeps that under half of the device's time.
+    const bool has_drawn = job.generation->usage().reply_tokens > job.counted.reply_tokens;
+    if (has_drawn && !deadline) deadline = now + std::max(kTurn, now - started);
+    return turn.is_wanted() && !(deadline && now > *deadline && turn.is_awaited());
   };
 
-  tachy::Reply reply;
+  std::optional<tachy::Reply> reply;
   try {
-    reply = chat.answer(request, listen);
+    if (!job.generation) job.generation = chat.begin(job.request);
+    reply = job.generation->resume(listen);
   } catch (const Error& error) {
-    if (accepted || dynamic_cast<const DeviceError*>(&error) != nullptr) throw;
+    if (job.accepted || dynamic_cast<const DeviceError*>(&error) != nullptr) throw;
     throw refusal(error.what());
   }
 
+  const tachy::Reply earlier = std::exchange(job.counted, job.generation->usage());
   const std::scoped_lock lock(mutex_);
-  prompt_tokens_ += reply.prompt_tokens;
-  cached_tokens_ += reply.reused_tokens;
-  completion_tokens_ += reply.reply_tokens;
-  if (reply.end == tachy::Reply::End::cancelled) return std::nullopt;
-  first_text_.add(first_text.value_or(Clock::now()) - turn.received);
+  prompt_tokens_ += job.counted.prompt_tokens - earlier.prompt_tokens;
+  cached_tokens_ += job.counted.reused_tokens - earlier.reused_tokens;
+  completion_tokens_ += job.counted.reply_tokens - earlier.reply_tokens;
+  if (reply) first_text_.add(job.first_text.value_or(Clock::now()) - turn.received);
   return reply;
 }
 

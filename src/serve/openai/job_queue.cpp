@@ -25,7 +25,7 @@ void JobQueue::abandon(int64_t number) {
 }
 
 void JobQueue::run() {
-  while (const std::optional<ApiJob> job = take()) answer(*job);
+  while (std::optional<ApiJob> job = take()) answer(*job);
 }
 
 void JobQueue::stop() {
@@ -50,7 +50,7 @@ std::string JobQueue::trouble() const {
 std::string JobQueue::metrics() const {
   const std::scoped_lock lock(mutex_);
   return gauge("tachy_queued_requests", std::ssize(queue_), "Requests that wait for the device.") + requests_.text() +
-         queued_.text("tachy_queue_seconds", "From an answered request's arrival to its turn.") +
+         queued_.text("tachy_queue_seconds", "From an answered request's arrival to its first turn.") +
          total_.text("tachy_request_seconds", "From an answered request's arrival to the end of the model's work.");
 }
 
@@ -65,14 +65,16 @@ std::optional<ApiJob> JobQueue::take() {
   return job;
 }
 
-void JobQueue::answer(const ApiJob& job) {
+void JobQueue::answer(ApiJob& job) {
   // A device that has failed once may answer with what an earlier request left in its memory.
   if (!device_failure_.empty()) return fail(job, {503, device_failure_});
 
-  const Clock::time_point started = Clock::now();
+  const Clock::time_point started = job.started.value_or(Clock::now());
+  job.started = started;
   try {
-    const ApiJob::Send send = job.work({job.received, [this] { return is_wanted(); }});
-    if (!send) throw Unwanted();
+    const ApiJob::Send send =
+        job.work({job.received, [this] { return is_wanted(); }, [this] { return has_waiting(); }});
+    if (!send) return requeue(job);
     if (abandoned_) return count(Status::abandoned);
     std::unique_lock lock(mutex_);
     requests_.add(Status::answered);
@@ -95,6 +97,17 @@ void JobQueue::answer(const ApiJob& job) {
     log_("error", failure);
     fail(job, {500, failure});
   }
+}
+
+void JobQueue::requeue(ApiJob& job) {
+  const std::scoped_lock lock(mutex_);
+  if (!is_wanted()) throw Unwanted();
+  queue_.push_back(std::move(job));
+}
+
+bool JobQueue::has_waiting() const {
+  const std::scoped_lock lock(mutex_);
+  return !queue_.empty();
 }
 
 void JobQueue::fail(const ApiJob& job, const ApiError& error) {

@@ -15,7 +15,8 @@ namespace tachy::serve {
 // What a job knows while it runs.
 struct Turn {
   Clock::time_point received;
-  std::function<bool()> is_wanted;  // Once it is not, the work should end.
+  std::function<bool()> is_wanted;   // Once it is not, the work should end.
+  std::function<bool()> is_awaited;  // Whether other jobs wait for this turn to end.
 };
 
 // Work may throw it to end early.
@@ -25,16 +26,18 @@ struct ApiJob {
   using Send = std::function<void()>;
 
   int64_t number = 0;  // No two are the same.
-  // Runs the model, and returns what sends the answer, or nothing if it ended early. It refuses with an ApiError.
+  // Runs the model, and returns what sends the answer. If it returns nothing and is still wanted, it gets another turn
+  // after the jobs that wait. It refuses with an ApiError.
   std::function<Send(const Turn&)> work;
   // Is called on any thread, in place of sending the answer, and must not block.
   std::function<void(const ApiError&)> on_error;
   Clock::time_point received = Clock::now();
+  std::optional<Clock::time_point> started;  // Its first turn.
 };
 
 Histogram histogram_of_waits();
 
-// Runs one job at a time, in order of arrival.
+// Runs one job at a time, round robin.
 class JobQueue {
  public:
   static constexpr size_t kMaxWaiting = 64;
@@ -61,7 +64,10 @@ class JobQueue {
  private:
   // Nothing only at the end.
   std::optional<ApiJob> take();
-  void answer(const ApiJob& job);
+  void answer(ApiJob& job);
+  // Throws Unwanted unless the job is still wanted.
+  void requeue(ApiJob& job);
+  [[nodiscard]] bool has_waiting() const;
   void fail(const ApiJob& job, const ApiError& error);
 
   const Log log_;

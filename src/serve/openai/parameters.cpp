@@ -7,7 +7,7 @@ namespace {
 
 using io::Json;
 
-// Parsing takes time in the square of the longest list, so the body's size alone is no bound.
+// A value of two bytes takes hundreds once it has been read, so the body's size alone is a poor bound.
 constexpr int64_t kMaxValues = 32'768;
 
 }  // namespace

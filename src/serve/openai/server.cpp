@@ -4,9 +4,12 @@
 #include <ctime>
 #include <nlohmann/json.hpp>
 
-#include "serve/openai/chat_reply.h"
+#include "io/text/printable.h"
 #include "serve/openai/chat_work.h"
+#include "serve/openai/image_request.h"
 #include "serve/openai/parameters.h"
+#include "serve/openai/reply_writer.h"
+#include "serve/openai/responses_request.h"
 #include "serve/transport/listener.h"
 #include "tasks/chat/language_model.h"
 
@@ -19,6 +22,10 @@ constexpr int64_t kMaxTextBytes = 8 << 20;
 // What the connections share.
 struct Hub {
   [[nodiscard]] std::string trouble() const { return loaded ? queue.trouble() : "the model is loading"; }
+
+  [[nodiscard]] nlohmann::ordered_json listing() const {
+    return {{"id", name}, {"object", "model"}, {"created", created}, {"owned_by", "tachy"}};
+  }
 
   [[nodiscard]] std::string metrics() const {
     return gauge("tachy_healthy", trouble().empty(), "1 while /healthz answers 200.") + queue.metrics() +
@@ -40,6 +47,16 @@ struct Hub {
   ImageModel* const images = dynamic_cast<ImageModel*>(&model);
   ChatWork chat_work;
 };
+
+std::string images_body(const ImageOrder& order, const std::vector<GeneratedImage>& images) {
+  auto data = nlohmann::ordered_json::array();
+  for (const GeneratedImage& painting : images) {
+    data.push_back({{"b64_json", io::to_base64(io::encode_png(painting.image))},
+                    {"seed", order.first.seed + data.size()},
+                    {"warnings", painting.warnings}});
+  }
+  return dump({{"created", std::time(nullptr)}, {"data", std::move(data)}, {"output_format", "png"}});
+}
 
 // The model never waits for it: text that the client is not ready for gathers here, and leaves as one event.
 class ApiConnection : public Listener::Connection {
@@ -63,15 +80,17 @@ class ApiConnection : public Listener::Connection {
     if (hub_.images && path == "/v1/images/generations") return queue(&ApiConnection::image_work);
     if (hub_.language && path == "/v1/chat/completions") return queue(&ApiConnection::chat_work);
     if (hub_.language && path == "/v1/completions") return queue(&ApiConnection::text_work);
-    if (path == "/v1/models") return show({200, model_list_body(hub_.name, hub_.created), kJson});
+    if (hub_.language && path == "/v1/responses") return queue(&ApiConnection::responses_work);
+    if (path == "/v1/models")
+      return show({200, dump({{"object", "list"}, {"data", nlohmann::ordered_json::array({hub_.listing()})}}), kJson});
     if (path.starts_with(kModel)) {
       require_served(path.substr(kModel.size()), hub_.name);
-      return show({200, model_body(hub_.name, hub_.created), kJson});
+      return show({200, dump(hub_.listing()), kJson});
     }
     throw ApiError(404,
                    fmt::format("there is nothing at {:.200}; expected {}{}/v1/run, /v1/models, /healthz or /metrics",
                                path, hub_.images ? "/v1/images/generations, " : "",
-                               hub_.language ? "/v1/chat/completions, /v1/completions, " : ""),
+                               hub_.language ? "/v1/chat/completions, /v1/completions, /v1/responses, " : ""),
                    "", "unknown_url");
   }
 
@@ -93,6 +112,7 @@ class ApiConnection : public Listener::Connection {
     packed_ = is_json() ? json_to_msgpack(body) : std::string(body);
     const Fields fields = message_.emplace(packed_, hub_.fields).fields();
     std::ignore = Options(hub_.fields, fields, hub_.family.task.noun);  // A refusal need not wait its turn.
+    if (hub_.language) return reply_work(chat::request_of(fields), &ApiConnection::on_run_reply);
     return [this, fields](const Turn& /*turn*/) {
       try {
         hub_.warnings.clear();
@@ -106,18 +126,30 @@ class ApiConnection : public Listener::Connection {
     };
   }
 
-  Work chat_work(std::string_view body) { return completion_work(read_request(Endpoint::chat, body, hub_.name)); }
-  Work text_work(std::string_view body) { return completion_work(read_request(Endpoint::text, body, hub_.name)); }
+  Work chat_work(std::string_view body) { return completion_work(Endpoint::chat, body); }
+  Work text_work(std::string_view body) { return completion_work(Endpoint::text, body); }
 
-  Work completion_work(ApiRequest asked) {
-    writer_.emplace(asked.delivery, hub_.name);
-    return [this, asked = std::move(asked)](const Turn& turn) -> ApiJob::Send {
-      auto reply =
-          hub_.chat_work.answer(hub_.language->chat(hub_.runner), asked.chat, turn, [&](const ReplyPiece& piece) {
-            if (asked.delivery.stream)
-              post(&ApiConnection::on_text, std::string(piece.content), std::string(piece.reasoning));
-          });
-      return reply ? sender(&ApiConnection::on_reply, *std::move(reply)) : nullptr;
+  Work completion_work(Endpoint endpoint, std::string_view body) {
+    auto [request, delivery] = read_completion_request(endpoint, body, hub_.name);
+    writer_ = completion_writer(delivery, hub_.name);
+    return reply_work(std::move(request), &ApiConnection::on_reply, delivery.stream);
+  }
+
+  Work responses_work(std::string_view body) {
+    auto [request, delivery] = read_responses_request(body, hub_.name);
+    writer_ = responses_writer(delivery, hub_.name);
+    return reply_work(std::move(request), &ApiConnection::on_reply, delivery.stream);
+  }
+
+  Work reply_work(ChatRequest request, void (ApiConnection::*send)(const tachy::Reply&), bool stream = false) {
+    const auto job = std::make_shared<ChatJob>();
+    job->request = std::move(request);
+    job->on_piece = [this, stream](const ReplyPiece& piece) {
+      if (stream) post(&ApiConnection::on_text, std::string(piece.content), std::string(piece.reasoning));
+    };
+    return [this, job, send](const Turn& turn) -> ApiJob::Send {
+      auto reply = hub_.chat_work.take_turn(hub_.language->chat(hub_.runner), *job, turn);
+      return reply ? sender(send, *std::move(reply)) : nullptr;
     };
   }
 
@@ -142,6 +174,8 @@ class ApiConnection : public Listener::Connection {
     respond({200, images_body(order, images), kJson});
   }
 
+  void on_run_reply(const tachy::Reply& reply) { on_result(chat::result_of(reply), {}); }
+
   // The status waits until the model has accepted the request, so that a prompt that is too long still gets its own.
   void on_text(const std::string& content, const std::string& reasoning) {
     if (stage_ == Stage::queued) {
@@ -156,16 +190,19 @@ class ApiConnection : public Listener::Connection {
   }
 
   void on_reply(const tachy::Reply& reply) {
-    stage_ == Stage::streaming ? end_stream(writer_->closing(reply)) : respond({200, writer_->whole(reply), kJson});
+    if (stage_ != Stage::streaming) return respond({200, writer_->whole(reply), kJson});
+    add_text();
+    end_stream(writer_->closing(reply));
   }
 
   void on_error(const ApiError& error) {
-    stage_ == Stage::streaming ? end_stream(error_event(error)) : respond_with(error);
+    if (stage_ != Stage::streaming) return respond_with(error);
+    add_text();
+    end_stream(writer_->failure(error));
   }
   void on_refusal(const ApiError& error) override { hub_.queue.count(error.outcome()); }
 
   void end_stream(const std::string& last_events) {
-    add_text();
     add_events(last_events);
     if (has_chunks()) output_ += "0\r\n\r\n";
     end();
@@ -191,8 +228,8 @@ class ApiConnection : public Listener::Connection {
   // Of /v1/run.
   std::string packed_;
   std::optional<wire::Message> message_;
-  // Of a completion.
-  std::optional<ReplyWriter> writer_;
+  // Of a completion or a response.
+  std::unique_ptr<ReplyWriter> writer_;
   std::string content_;
   std::string reasoning_;
 };

@@ -3,11 +3,14 @@
 // It talks in lines of JSON. Loading waits for one on stdin, and fails if that has an "error". Each request prints its
 // prompt and sampling, and waits for a script: {"says": TEXT, "then": ...}, which is one of
 //   "repeat"  say it again, for ever
+//   "slowly"  the same, at no more than 100 tokens a second
 //   "stall"   never finish reading the prompt
 //   "fail"    throw an Error
 //   "break"   throw a DeviceError
+// A reply that has yielded goes on with its own script, and prints "resumed" on stderr.
 #include <cerrno>
 #include <iostream>
+#include <map>
 #include <nlohmann/json.hpp>
 #include <thread>
 
@@ -41,24 +44,34 @@ class ScriptedSource : public TokenSource {
 
   std::optional<Start> start(std::span<const int32_t> prompt, const Sampling& sampling,
                              const std::function<bool()>& is_wanted) override {
+    earlier_[script_.sequence] = script_;
+    if (const auto paused = earlier_.find({prompt.begin(), prompt.end()});
+        paused != earlier_.end() && paused->second.said > 0) {
+      fmt::print(stderr, "resumed\n");
+      script_ = paused->second;
+      return Start{next(), 0};
+    }
     report(prompt, sampling);
-    const json script = read_line();
-    says_ = tokenizer_.encode(script["says"].get<std::string>(), io::Tokenizer::Specials::as_tokens);
-    then_ = script["then"];
-    said_ = 0;
-    if (then_ == "stall") {
+    const json order = read_line();
+    script_ = {.says = tokenizer_.encode(order["says"].get<std::string>(), io::Tokenizer::Specials::as_tokens),
+               .then = order["then"],
+               .sequence = {prompt.begin(), prompt.end()}};
+    if (script_.then == "stall") {
       while (is_wanted()) std::this_thread::yield();
       return std::nullopt;
     }
     const int64_t reused = std::ranges::mismatch(prompt, cached_).in1 - prompt.begin();
-    cached_.assign(prompt.begin(), prompt.end());
+    cached_ = script_.sequence;
     return Start{next(), reused};
   }
 
   int32_t next() override {
+    auto& [says, then, said, sequence] = script_;
     logits_.clear();
-    if (said_ < says_.size() || then_ == "repeat") return last_ = says_[said_++ % says_.size()];
-    if (then_ == "break") throw DeviceError("the card fell off the bus");
+    if (then == "slowly") std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    if (said < says.size() || then == "repeat" || then == "slowly")
+      return sequence.emplace_back(says[said++ % says.size()]);
+    if (then == "break") throw DeviceError("the card fell off the bus");
     throw Error("the script has ended");
   }
 
@@ -66,15 +79,24 @@ class ScriptedSource : public TokenSource {
   std::span<float> logits() override {
     if (logits_.empty()) {
       logits_.resize(kVocabulary);
-      logits_.at(last_) = 50;
+      logits_.at(script_.sequence.back()) = 50;
     }
     return logits_;
   }
 
-  int32_t redraw(const Sampling& /*sampling*/) override { return std::ranges::max_element(logits_) - logits_.begin(); }
+  int32_t redraw(const Sampling& /*sampling*/) override {
+    return script_.sequence.back() = static_cast<int32_t>(std::ranges::max_element(logits_) - logits_.begin());
+  }
 
  private:
   static constexpr int64_t kVocabulary = 4096;  // More than any test's tokenizer has.
+
+  struct Script {
+    std::vector<int32_t> says;
+    std::string then;
+    size_t said = 0;
+    std::vector<int32_t> sequence;  // The prompt, and the reply so far.
+  };
 
   void report(std::span<const int32_t> prompt, const Sampling& sampling) const {
     std::string text;
@@ -88,10 +110,8 @@ class ScriptedSource : public TokenSource {
   io::Tokenizer tokenizer_;
   int64_t context_;
   std::vector<int32_t> cached_;
-  std::vector<int32_t> says_;
-  size_t said_ = 0;
-  std::string then_;
-  int32_t last_ = 0;
+  Script script_;
+  std::map<std::vector<int32_t>, Script> earlier_;  // By their sequences.
   std::vector<float> logits_;
 };
 
