@@ -1,7 +1,7 @@
 # make                    the program, build/tachy; the library; and the Python package, for PYTHONPATH=build/python
 # make demo               a small trained policy at a toy task
 # make test               the tests; those that need a GPU skip without one, and any other skip fails
-# make test-integrations  the tests with the real LeRobot, Ray and Orbax; it needs micromamba, mamba or conda
+# make test-integrations  the tests with the real LeRobot, Ray, Orbax and agent libraries; it needs micromamba, mamba or conda
 # make bundle             build/bundle, a folder that runs on other Linux machines
 # make wheel              build/dist/*.whl, which carries its shared libraries
 # make test-wheel         install that wheel, the last commit through git and the client alone, and use each; it needs conda too
@@ -51,11 +51,13 @@ test: setup $(VENV)/python.txt $(VENV)/python-serve.txt configure
 	$(IN_VENV) ctest --test-dir $(BUILD) --output-on-failure --no-tests=error
 	$(PYTEST) tests
 
-# Each of Ray Serve's replicas listens on every interface, whatever the settings. So these tests get only loopback.
+# Each of Ray Serve's replicas listens on every interface, whatever the settings, and agent libraries can send traces.
+# So these tests get only loopback.
 test-integrations: PYTHON = unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' - $(INTEGRATIONS)/bin/python
 test-integrations: setup $(INTEGRATIONS)/python-integrations.txt tachy
 	@tools/install-debian.sh packages/debian-integrations.txt
-	$(PYTEST) tests/python/integrations
+	cmake --build $(BUILD) --parallel $(JOBS) --target scripted_server
+	$(PYTEST) tests/python/integrations tests/serve/integrations
 
 bundle: setup tachy
 	tools/bundle.sh $(BUILD)

@@ -5,12 +5,16 @@ Run it, with torch and transformers 5.17, to remake tests/fixtures/chat/replies.
 """
 
 import json
+import shutil
 import tempfile
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from safetensors.numpy import load_file, save_file
+
 import decoder
+from arrays import uniform
 
 FIXTURES = Path(__file__).parents[2] / "tests/fixtures"
 REPLIES = FIXTURES / "chat/replies.json"
@@ -40,6 +44,18 @@ def write_model(folder: Path, name: str = "llama") -> None:
         added.append(added[0] | {"id": added[-1]["id"] + 1, "content": text})
     (folder / "tokenizer.json").write_text(json.dumps(tokenizer), encoding="utf-8")
     (folder / "chat_template.jinja").write_text(CHATML, encoding="utf-8")
+
+
+def write_tool_user(folder: Path, family: str) -> None:
+    """A model with the tiny tokenizer and the template of "gemma", "qwen" or "llama", which have tools."""
+    vocabulary = 640
+    decoder.write_checkpoint("qwen3", folder)
+    config = json.loads((folder / "config.json").read_bytes()) | {"vocab_size": vocabulary, "eos_token_id": None}
+    (folder / "config.json").write_text(json.dumps(config), encoding="utf-8")
+    table = {"model.embed_tokens.weight": uniform("table", (vocabulary, config["hidden_size"]), 0.05, 0)}
+    save_file(load_file(folder / "model.safetensors") | table, folder / "model.safetensors", {"format": "pt"})
+    shutil.copy(FIXTURES / f"chat/{family}.json", folder / "tokenizer.json")
+    shutil.copy(FIXTURES / f"chat/{family}.jinja", folder / "chat_template.jinja")
 
 
 def remake(folder: Path) -> None:
