@@ -16,8 +16,9 @@ Value kronecker(Value first, Value second) {
 }  // namespace
 
 Value merge_lora(Value merged, Value base, const io::LoraFactors& factors, const std::string& name, int64_t earlier) {
-  const auto tensor = [&, number = earlier == 0 ? "" : fmt::format(" {}", earlier)](const char* part, HostTensor x) {
-    return base.graph().tensor(fmt::format("{} {}{}", name, part, number), std::move(x));
+  const auto tensor = [&, number = earlier == 0 ? "" : fmt::format(" {}", earlier)](const char* part,
+                                                                                    const HostTensor& x) {
+    return base.graph().tensor(fmt::format("{} {}{}", name, part, number), x);
   };
   const Value down = tensor("lora_A", factors.down);
   const Value up = tensor("lora_B", factors.up);

@@ -147,6 +147,8 @@ def test_an_adapter_that_peft_saved_takes_its_alpha_from_its_config(command, flu
     save_file(tensors, file / "adapter_model.safetensors")
     command.assert_refused("adapter_config.json", flux("schnell"), *flags)
     config = {"peft_type": "LORA", "r": 4, "lora_alpha": 6}
+    (file / "adapter_config.json").write_text(json.dumps(config | {"lora_alpha": None}))
+    command.assert_refused("lora_alpha", flux("schnell"), *flags)
     (file / "adapter_config.json").write_text(json.dumps(config))
     assert differences(command.pixels(flux("schnell"), *flags), answer("schnell_two_loras")).max() <= 1
     renamed = (file / "adapter_model.safetensors").rename(file / "ink.safetensors")

@@ -117,14 +117,16 @@ float LoraFile::scale_of(const std::string& name) const {
   }
   if (!settings) return 1;
   // diffusers puts the name of the part that a setting is for before its key.
-  const std::string key = module.is_lokr() ? "alpha" : "lora_alpha";
+  const auto describes = [&](const std::string& prefix) {
+    return settings->find(prefix + "r") || settings->find(prefix + "lora_alpha");
+  };
   std::string part = name.substr(0, name.find('.') + 1);
   size_t start = part.size();
-  if (!settings->find(part + key)) {
+  if (!describes(part)) {
     part.clear();
     start = name.starts_with(io::kAdapterPrefix) ? io::kAdapterPrefix.size() : 0;
   }
-  if (!settings->find(part + key)) return 1;
+  if (!describes(part)) return 1;
   return module.is_lokr() ? lokr_scale(*settings, part) : io::lora_scale(name.substr(start), rank, *settings, part);
 }
 
