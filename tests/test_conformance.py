@@ -28,7 +28,8 @@ import flux_checkpoint
 import replies
 import tachy
 from dinov2 import write_dinov2, write_dinov3
-from pi05_edit import Folder
+from pi05_checkpoint import decode
+from pi05_edit import Folder, read_tensors, write_tensors
 from siglip import write_siglip
 from vision import UPSCALINGS, picture
 
@@ -306,6 +307,22 @@ def test_quantize(model: Model, exact: Array, precision: str, tmp_path: Path) ->
     at_load = model.answer("--precision", precision)
     assert not np.array_equal(at_load, exact)
     assert np.array_equal(model.quantize(saved, "--precision", precision).answer(), at_load)
+
+
+@pytest.mark.parametrize("model", ["cosmos3", "klein", "siglip"], indirect=True)
+def test_the_fp16_variant_gives_what_its_values_give_in_float32(model: Model, tmp_path: Path) -> None:
+    def as_variant(name: str) -> str:
+        return re.sub(r"(-\d+-of-\d+)?\.safetensors$|\.json$", r".fp16\g<0>", name)
+
+    plain, variant = (Folder(model.path, tmp_path / name).path for name in ("plain", "variant"))
+    for file in list(variant.rglob("*.safetensors")):
+        halves = {name: x if x.dtype == "i8" else decode(x).astype("f2") for name, x in read_tensors(file).items()}
+        write_tensors(plain / file.relative_to(variant), {name: x.astype("f4") for name, x in halves.items()})
+        write_tensors(file.rename(file.with_name(as_variant(file.name))), halves)
+    for file in list(variant.rglob("*.index.json")):
+        shards = {name: as_variant(shard) for name, shard in json.loads(file.read_bytes())["weight_map"].items()}
+        file.with_name(as_variant(file.name)).write_text(json.dumps({"weight_map": shards}), encoding="utf-8")
+    assert np.array_equal(model._replace(path=variant).answer(), model._replace(path=plain).answer())
 
 
 @pytest.mark.parametrize("model", ["flux1"], indirect=True)

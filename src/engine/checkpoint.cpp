@@ -55,6 +55,9 @@ Checkpoint::Checkpoint(const fs::path& file, io::OtherTypes others, const Rename
   factors_.merge(renamed(adapter.factors, rename, origin_));
 }
 
+Checkpoint::Checkpoint(const fs::path& file, io::ModelWeights weights)
+    : extras{file.parent_path()}, origin_(file.string()), weights_(std::move(weights)) {}
+
 Checkpoint::Checkpoint(const fs::path& folder, const std::vector<std::string>& parts, io::OtherTypes others,
                        const Rename& rename, const Ties& ties)
     : extras{folder}, origin_(folder.string()) {

@@ -27,6 +27,8 @@ class Checkpoint final : public nn::WeightSource {
   // A safetensors file, the index of several, or a PEFT adapter's, which names its base.
   Checkpoint(const std::filesystem::path& file, io::OtherTypes others, const Rename& rename = {},
              const Ties& ties = {});
+  // What was read from such a file, and has been rearranged since.
+  Checkpoint(const std::filesystem::path& file, io::ModelWeights weights);
   // The parts of a diffusers folder. Each tensor is named "PART.NAME".
   Checkpoint(const std::filesystem::path& folder, const std::vector<std::string>& parts, io::OtherTypes others,
              const Rename& rename = {}, const Ties& ties = {});

@@ -28,7 +28,7 @@ struct Quantized {
   Format format{};
   Value codes;
   Value scales;                       // [..., blocks]
-  std::optional<Value> tensor_scale;  // NVFP4 has one: f32 [1].
+  std::optional<Value> tensor_scale;  // NVFP4 has one: f32 [1]. Stored experts may have [rows, 1].
 };
 
 // `ranges`, [..., blocks] or whatever broadcasts to that, are the magnitudes that the blocks' largest codes should

@@ -68,7 +68,8 @@ std::optional<QuantizedWeights> find_stored(Value w) {
   if (!traced) return std::nullopt;
   auto& [matrix, rows] = *traced;
   const std::optional<Value> input_factors = take_factor(matrix, {w.dim(1)});
-  const std::optional<Value> tensor_scale = take_factor(matrix, {1});
+  std::optional<Value> tensor_scale = take_factor(matrix, {1});
+  if (const auto by_row = take_factor(matrix, {matrix.dim(0), 1})) tensor_scale = take_rows(*by_row, rows);
   if (!matrix.node().applies(Fn::multiply) || matrix.input(1).op() != Op::repeat) return std::nullopt;
   const Value codes = matrix.input(0);
   const Value scales = matrix.input(1).input(0);

@@ -11,10 +11,11 @@ namespace tachy {
 
 // An element is its code, times its block's scale, times the tensor's, times its column's factor.
 struct StoredMatrix {
-  HostTensor codes;                         // [outputs, K]
-  HostTensor scales;                        // [outputs, blocks]
-  int64_t block = 0;                        // How many columns share a scale.
-  std::optional<HostTensor> tensor_scale;   // f32 [1]
+  HostTensor codes;   // [outputs, K]
+  HostTensor scales;  // [outputs, blocks]
+  int64_t block = 0;  // How many columns share a scale.
+  // f32 [1]. Stacked experts have [outputs, 1], with one value throughout each projection of each expert.
+  std::optional<HostTensor> tensor_scale;
   std::optional<HostTensor> input_factors;  // f32 [K]. AWQ's, which a matmul applies to its input instead.
 };
 

@@ -40,13 +40,18 @@ StoredMatrix quantize_matrix(const HostTensor& values, Format format, const Site
   return matrix;
 }
 
+// Of any variant, such as model.safetensors.index.fp16.json.
+bool is_index(const fs::path& name) {
+  return name.extension() == ".json" && name.string().find(".index.") != std::string::npos;
+}
+
 // The model's description, tokenizer and chat template, and the statistics that those files name; but not a trainer's
 // state.
 void copy_description(const fs::path& from, const fs::path& to) {
   std::string description;
   for (const fs::directory_entry& entry : fs::directory_iterator(from)) {
     const fs::path name = entry.path().filename();
-    const bool is_description = name.extension() == ".json" && !name.string().ends_with(".index.json");
+    const bool is_description = name.extension() == ".json" && !is_index(name);
     if (is_description && !fs::is_empty(entry.path())) description += io::map_file(entry.path()).bytes();
     if (is_description || name == "tokenizer.model" || name == "chat_template.jinja" ||
         name == "additional_chat_templates" || name == "assets") {
@@ -64,9 +69,9 @@ void copy_description(const fs::path& from, const fs::path& to) {
 void copy_subfolder(const fs::path& from, const fs::path& to) {
   fs::create_directories(to);
   for (const fs::directory_entry& entry : fs::directory_iterator(from)) {
-    const std::string name = entry.path().filename();
-    const auto ends = [&](const char* ending) { return name.ends_with(ending); };
-    if (entry.is_regular_file() && std::ranges::none_of(std::array{".safetensors", ".index.json", ".bin"}, ends)) {
+    const fs::path name = entry.path().filename();
+    if (entry.is_regular_file() && name.extension() != ".safetensors" && name.extension() != ".bin" &&
+        !is_index(name)) {
       fs::copy(entry.path(), to, fs::copy_options::skip_existing);
     }
   }
@@ -135,31 +140,22 @@ void run_quantize(const Invocation& call) {
   io::Tensors tensors = checkpoint.tensors();
   tensors.insert(extras.tensors.begin(), extras.tensors.end());
   const auto& heads = extras.tied_heads;
-  const auto is_stack = [&](const std::string& name) { return tensors.at(name).shape.size() == 3; };
-  std::erase_if(sites, [&](const Site& site) {
-    return goes_without_saying(site, chosen.precision, formats) || is_stack(site.weights.front());
-  });
+  std::erase_if(sites, [&](const Site& site) { return goes_without_saying(site, chosen.precision, formats); });
   for (Site& site : sites) {
     if (!formats.contains(site.weights.front())) continue;
     site.rule = Rule::max;
     site.smoothing.clear();
     if (heads.contains(site.weights.front())) site.weights.front() = heads.at(site.weights.front());
   }
-  // The plan finds the codes of a stack of experts only once a site has given it their precision.
-  for (const auto& [name, tensor] : tensors) {
-    const std::optional<Precision> own = site_of[name].precision;
-    if (!is_stack(name) || !(own || formats.contains(name))) continue;
-    sites.push_back({.weights = {name}, .precision = own.value_or(chosen.precision)});
-  }
 
   std::map<Format, int64_t> counts;
   int64_t done = 0;
   for (const auto& [name, format] : formats) {
     HostTensor values = tensors.at(name);
+    const std::string stored = values.shape.size() == 3 ? io::stack_name(name) : name;
     values.shape = {row_count(values.shape), values.shape.back()};
     // Tokens are still looked up in the whole table, so a tied head's codes become a head of their own.
     const bool is_tied = heads.contains(name);
-    const std::string stored = is_stack(name) ? io::stack_name(name) : name;
     if (!is_tied) tensors.erase(name);
     tensors.merge(io::parts_of(is_tied ? heads.at(name) : stored, quantize_matrix(values, format, site_of[name])));
     ++counts[format];

@@ -43,7 +43,7 @@ void read(std::string_view input) {
     io::read_adapter(folder);
   } else if (file.filename() == "model.safetensors.index.json") {
     io::read_weights(file);
-  } else if (folder.filename() == "quantized") {
+  } else if (folder.filename().string().starts_with("quantized")) {
     io::read_model_weights(folder / "model.safetensors");
   } else {
     Options options;

@@ -155,6 +155,14 @@ def write_checkpoints(root):
     write_json(root / "quantized/config.json", {"quantization_config": scheme | groups})
     write_tensors(root / "quantized/model.safetensors", {"a.weight": np.ones((3, 5), "i1"), "a.weight_scale": factor})
 
+    codes = np.ones((2, 3, 5), "u1").view("V1")
+    blocks = {"quant_method": "fp8", "fmt": "e4m3", "weight_block_size": [2, 3]}
+    write_json(root / "quantized_fp8/config.json", {"quantization_config": blocks})
+    write_tensors(root / "quantized_fp8/model.safetensors", {"a": codes, "a_scale_inv": np.stack([factor] * 2)})
+    mixed = {"quant_algo": "MIXED_PRECISION", "quantized_layers": {"a": {"quant_algo": "FP8"}}}
+    write_json(root / "quantized_modelopt/hf_quant_config.json", {"quantization": mixed})
+    write_tensors(root / "quantized_modelopt/model.safetensors", {"a.weight": codes[0], "a.weight_scale": factor[0, 0]})
+
 
 def replacements(root, files):
     """What a Replacer of fuzz.h needs, and an input for each file."""

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 Tensors = dict[str, NDArray[Any]]
 
 # numpy has neither bfloat16 nor FP8, so those tensors are held as their bits.
-DTYPES = {"F32": "<f4", "F16": "<f2", "BF16": "<u2", "F8_E4M3": "|V1", "I8": "|i1", "U8": "|u1"}
+DTYPES = {"F32": "<f4", "F16": "<f2", "BF16": "<u2", "F8_E4M3": "|V1", "I8": "|i1", "U8": "|u1", "I64": "<i8"}
 PREPROCESSOR, POSTPROCESSOR = "policy_preprocessor.json", "policy_postprocessor.json"
 
 

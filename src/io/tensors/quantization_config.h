@@ -1,5 +1,5 @@
 // What a checkpoint's folder says about how its weights are quantised: in tachy's own file, ModelOpt's, or the
-// `quantization_config` of compressed-tensors. docs/reference/formats.md lists what is accepted.
+// `quantization_config` of its config.json. docs/reference/formats.md lists what is accepted.
 #pragma once
 
 #include <filesystem>
@@ -20,6 +20,8 @@ struct Scheme {
   DType scales{};    // f32 stands for bf16 too.
   int64_t rows = 0;  // A scale covers so many rows and columns; 0 is all of them.
   int64_t columns = 0;
+
+  bool operator==(const Scheme&) const = default;
 };
 
 struct QuantizationConfig {

@@ -13,10 +13,35 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kWeight = ".weight";
 constexpr std::string_view kScales = ".weight_scale";
+// What quantises activations and the KV cache. tachy finds its own scales for the first, and keeps the second in bf16.
+constexpr std::array kActivationParts{
+    ".input_scale", ".input_global_scale", ".activation_scale", "_activation_scale", ".q_scale",      ".k_scale",
+    ".v_scale",     ".kv_scale",           ".prob_scale",       ".k_proj.k_bias",    ".v_proj.v_bias"};
 
 bool is_float(const HostTensor& tensor) { return tensor.dtype == DType::f32 || tensor.dtype == DType::bf16; }
 
-// Takes one linear layer's parts from among a file's tensors.
+// Libraries keep or drop a tensor's axes of one element as it suits them.
+Shape squeezed(Shape shape) {
+  std::erase(shape, 1);
+  return shape;
+}
+
+// Gives each row its own copy of its tile's scales. Tiles start again with each of a stack's matrices.
+HostTensor scales_by_row(const HostTensor& of_tiles, const Shape& codes, const Shape& tile) {
+  const int64_t height = codes.end()[-2];
+  const int64_t blocks = ceil_div(codes.back(), tile[1]);
+  const Shape shape{row_count(codes), blocks};
+  if (tile[0] == 1) return {of_tiles.dtype, shape, of_tiles.data};
+  const int64_t width = bytes_of(of_tiles.dtype, blocks);
+  std::vector<std::byte> rows(shape[0] * width);
+  for (int64_t row = 0; row < shape[0]; ++row) {
+    const int64_t from = row / height * ceil_div(height, tile[0]) + row % height / tile[0];
+    std::copy_n(of_tiles.data.get() + from * width, width, &rows[row * width]);
+  }
+  return HostTensor::from(of_tiles.dtype, shape, std::move(rows));
+}
+
+// Takes one linear layer's parts from among a file's tensors, or those of a stack of experts.
 class Layer {
  public:
   Layer(Tensors& tensors, std::string module, const fs::path& file)
@@ -25,13 +50,11 @@ class Layer {
   StoredMatrix read(const std::vector<Scheme>& schemes) {
     StoredMatrix matrix{.codes = read_codes()};
     read_scales(matrix, schemes);
+    matrix.codes.shape = {row_count(matrix.codes.shape), matrix.codes.shape.back()};
     if (matrix.scales.dtype == DType::e4m3) matrix.tensor_scale = read_tensor_scale();
     if (const auto factors = take(".pre_quant_scale")) {
       matrix.input_factors = numbers(".pre_quant_scale", *factors, matrix.codes.shape[1]);
     }
-    // Activations get their scales at run time.
-    take(".input_scale");
-    take(".input_global_scale");
     return matrix;
   }
 
@@ -70,34 +93,40 @@ class Layer {
   // A GPU's expansion of codes would not pass NaN on.
   void refuse_nan(std::string_view part, const HostTensor& bytes) const {
     const uint8_t ones = bytes.dtype == DType::e4m3 ? 0x7F : 0xFF;
-    if (std::ranges::any_of(bytes.as<uint8_t>(), [&](uint8_t byte) { return (byte & ones) == ones; })) {
-      throw unexpected(part, "holds NaN", "finite numbers");
-    }
+    uint8_t largest = 0;  // Unlike a search, this loop is vectorised, and it reads nearly all of a checkpoint.
+    for (const uint8_t byte : bytes.as<uint8_t>()) largest = std::max<uint8_t>(largest, byte & ones);
+    if (largest == ones) throw unexpected(part, "holds NaN", "finite numbers");
   }
 
   HostTensor read_codes() {
     const std::string_view part = tensors_.contains(module_ + ".weight_packed") ? ".weight_packed" : kWeight;
     std::optional<HostTensor> codes = take(part);
     if (!codes) throw unexpected(part, "is missing", "it beside its scales");
-    if (is_float(*codes) || codes->shape.size() != 2 || codes->bytes() == 0) {
+    if (is_float(*codes) || codes->shape.size() < 2 || codes->shape.size() > 3 || codes->bytes() == 0) {
       throw unexpected(part, *codes, "a matrix of codes beside its scales, as a compressed model has");
     }
-    if (codes->dtype == DType::u8) *codes = {DType::e2m1, {codes->shape[0], 2 * codes->shape[1]}, codes->data};
+    if (codes->dtype == DType::u8) {
+      codes->dtype = DType::e2m1;
+      codes->shape.back() *= 2;
+    }
     if (codes->dtype == DType::e4m3) refuse_nan(part, *codes);
     return *codes;
   }
 
   void read_scales(StoredMatrix& matrix, const std::vector<Scheme>& schemes) {
-    HostTensor scales = tensors_.extract(module_ + std::string(kScales)).mapped();
+    HostTensor scales = take(kScales).value();
     if (scales.dtype == DType::u8) scales.dtype = DType::e8m0;
     const Shape& shape = matrix.codes.shape;
+    const int64_t height = shape.end()[-2];
+    const auto side = [](int64_t given, int64_t whole) { return given > 0 ? std::min(given, whole) : whole; };
     const auto tile_of = [&](const Scheme& scheme) {
-      return Shape{scheme.rows > 0 ? scheme.rows : shape[0], scheme.columns > 0 ? scheme.columns : shape[1]};
+      return Shape{side(scheme.rows, height), side(scheme.columns, shape.back())};
     };
     const auto fits = [&](const Scheme& scheme) {
-      const Shape grid{ceil_div(shape[0], tile_of(scheme)[0]), ceil_div(shape[1], tile_of(scheme)[1])};
+      const Shape tile = tile_of(scheme);
+      const Shape grid{row_count(shape) / height, ceil_div(height, tile[0]), ceil_div(shape.back(), tile[1])};
       return scheme.codes == matrix.codes.dtype && scheme.scales == (is_float(scales) ? DType::f32 : scales.dtype) &&
-             (scales.shape == grid || (element_count(grid) == 1 && element_count(scales.shape) == 1));
+             squeezed(scales.shape) == squeezed(grid);
     };
     const auto scheme = std::ranges::find_if(schemes, fits);
     if (scheme == schemes.end()) {
@@ -109,16 +138,10 @@ class Layer {
     if (std::ranges::any_of(schemes, [&](const Scheme& other) { return fits(other) && tile_of(other) != tile; })) {
       throw unexpected(kScales, "fits two of the configuration's groups", "one size of block");
     }
-    matrix.block = tile[1];
-    const int64_t blocks = ceil_div(shape[1], tile[1]);
-    if (is_float(scales)) {
-      const std::vector<float> of_tiles = scales_in(kScales, scales);
-      std::vector<float> of_rows(shape[0] * blocks);
-      for (int64_t i = 0; i < std::ssize(of_rows); ++i)
-        of_rows[i] = of_tiles[i / blocks / tile[0] * blocks + i % blocks];
-      scales = HostTensor::from(DType::f32, {}, std::move(of_rows));
-    }
-    matrix.scales = {scales.dtype, {shape[0], blocks}, scales.data};
+    // Fingerprints hold the scheme's own block, even where that is wider than the matrix.
+    matrix.block = scheme->columns > 0 ? scheme->columns : shape.back();
+    if (is_float(scales)) scales = numbers(kScales, scales, element_count(scales.shape));
+    matrix.scales = scales_by_row(scales, shape, tile);
     if (!is_float(scales)) refuse_nan(kScales, matrix.scales);
     if (scales.dtype == DType::e4m3 && std::ranges::min(matrix.scales.as<int8_t>()) < 0) {
       throw unexpected(kScales, "holds a negative scale", "NVFP4's, which have no sign");
@@ -141,6 +164,39 @@ class Layer {
   std::string file_;
 };
 
+// Gives what transformers saves the names that the other libraries use. Its scales multiply the codes like theirs,
+// although it calls them inverse, and its stacks of experts have no ".weight" in their names.
+void respell_scales(Tensors& tensors) {
+  std::map<std::string, std::string> usual;
+  for (const auto& [name, tensor] : tensors) {
+    if (tensor.dtype != DType::e4m3) continue;
+    const bool is_layer = name.ends_with(kWeight);
+    const std::string module = is_layer ? name.substr(0, name.size() - kWeight.size()) : name;
+    for (const std::string& scales : {name + "_scale_inv", module + ".scale"}) {
+      if (!tensors.contains(scales)) continue;
+      usual[scales] = module + std::string(kScales);
+      if (!is_layer) usual[name] = stack_name(name);
+    }
+  }
+  for (const auto& [from, to] : usual) {
+    if (tensors.emplace(to, tensors.at(from)).second) tensors.erase(from);
+  }
+}
+
+std::vector<std::string> layers_with_scales(const Tensors& tensors) {
+  std::vector<std::string> modules;
+  for (const auto& [name, tensor] : tensors) {
+    if (name.ends_with(kScales)) modules.push_back(name.substr(0, name.size() - kScales.size()));
+  }
+  return modules;
+}
+
+void drop_activation_parts(Tensors& tensors) {
+  std::erase_if(tensors, [](const auto& entry) {
+    return std::ranges::any_of(kActivationParts, [&](const char* part) { return entry.first.ends_with(part); });
+  });
+}
+
 }  // namespace
 
 ModelWeights read_model_weights(const fs::path& path, OtherTypes others) {
@@ -149,19 +205,19 @@ ModelWeights read_model_weights(const fs::path& path, OtherTypes others) {
     return {read_weights(path, others)};
   // First, so that a scheme is refused by its name and not by some tensor's type.
   const std::optional<QuantizationConfig> config = read_quantization_config(path.parent_path());
-  ModelWeights weights{read_weights(path)};
-  std::vector<std::string> modules;
-  for (const auto& [name, tensor] : weights.tensors) {
-    if (config && name.ends_with(kScales)) modules.push_back(name.substr(0, name.size() - kScales.size()));
-  }
-  for (const std::string& module : modules) {
-    weights.matrices[module + std::string(kWeight)] = Layer(weights.tensors, module, path).read(config->schemes);
+  ModelWeights weights{read_weights(path, others)};
+  if (config) {
+    drop_activation_parts(weights.tensors);
+    respell_scales(weights.tensors);
+    for (const std::string& module : layers_with_scales(weights.tensors)) {
+      weights.matrices[module + std::string(kWeight)] = Layer(weights.tensors, module, path).read(config->schemes);
+    }
   }
   for (const auto& [name, tensor] : weights.tensors) {
     if (is_float(tensor)) continue;
     throw Error("{}: tensor {} is {}; expected float32 or bfloat16, or else {}", path.string(), name,
                 to_string(tensor.dtype),
-                config ? "a weight with a weight_scale beside it"
+                config ? "a weight with a weight_scale beside it, or a weight_scale_inv"
                        : fmt::format("{}, hf_quant_config.json or a quantization_config in config.json to say what "
                                      "it means",
                                      kQuantizationFile));
@@ -175,7 +231,7 @@ ModelWeights read_model_weights(const fs::path& path, OtherTypes others) {
     throw Error("{} holds no pre_quant_scale; expected some, as its quant_algo is NVFP4_AWQ. Export the model again",
                 path.string());
   }
-  if (config && !modules.empty()) weights.run_as = config->run_as;
+  if (config && !weights.matrices.empty()) weights.run_as = config->run_as;
   return weights;
 }
 

@@ -1,5 +1,5 @@
-// A checkpoint's weights, some of which may be stored as codes and scales. ModelOpt, compressed-tensors and tachy name
-// those parts alike, so one reader takes them all.
+// A checkpoint's weights, some of which may be stored as codes and scales. ModelOpt, compressed-tensors,
+// transformers and tachy name those parts alike, so one reader takes them all.
 #pragma once
 
 #include "io/tensors/safetensors.h"

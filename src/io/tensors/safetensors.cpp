@@ -1,5 +1,7 @@
 #include "io/tensors/safetensors.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -17,7 +19,7 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little, "tensors are used as the file stores them");
 
-constexpr uint64_t kMaxHeaderBytes = 4 << 20;  // A thousand tensors take 150 kB.
+constexpr uint64_t kMaxHeaderBytes = 32 << 20;  // Gemma 4 26B's quantised experts are 46,000 tensors, and take 7 MB.
 constexpr int64_t kMaxInteger = std::numeric_limits<int64_t>::max();
 
 struct Type {
@@ -25,8 +27,8 @@ struct Type {
   DType dtype;
 };
 // The widest first, which is the order that keeps a file's tensors aligned.
-constexpr std::array kTypes{Type{"F32", DType::f32}, Type{"BF16", DType::bf16}, Type{"F8_E4M3", DType::e4m3},
-                            Type{"I8", DType::i8}, Type{"U8", DType::u8}};
+constexpr std::array kTypes{Type{"F32", DType::f32},      Type{"BF16", DType::bf16}, Type{"F8_E4M3", DType::e4m3},
+                            Type{"F8_E8M0", DType::e8m0}, Type{"I8", DType::i8},     Type{"U8", DType::u8}};
 
 float from_f16(uint16_t bits) {
   const uint32_t magnitude = (bits & 0x7FFFU) << 13;
@@ -117,6 +119,26 @@ std::pair<Json, size_t> read_header(const MappedFile& file, const std::filesyste
   return {Json::parse(file.bytes().substr(sizeof header_bytes, header_bytes), path.string() + "'s header"), body};
 }
 
+// A download of one variant's weights still brings the other variants' indexes.
+bool has_weights(const std::filesystem::path& file) {
+  if (!exists(file) || file.extension() != ".json") return exists(file);
+  return std::ranges::any_of(Json::read(file)["weight_map"].members(),
+                             [&](const auto& entry) { return exists(file.parent_path() / entry.second.string()); });
+}
+
+// The variants that differ only in the tensors' type. diffusers used to put the name before "index".
+std::vector<std::string> find_variants(const std::filesystem::path& folder, const std::string& stem) {
+  std::vector<std::string> found;
+  for (const char* variant : {"fp16", "bf16", "fp32"}) {
+    const std::array names{fmt::format("{}.{}.safetensors", stem, variant),
+                           fmt::format("{}.safetensors.index.{}.json", stem, variant),
+                           fmt::format("{}.safetensors.{}.index.json", stem, variant)};
+    const auto* name = std::ranges::find_if(names, [&](const std::string& each) { return has_weights(folder / each); });
+    if (name != names.end()) found.push_back(*name);
+  }
+  return found;
+}
+
 }  // namespace
 
 Tensors read_safetensors(const std::filesystem::path& path, OtherTypes others) {
@@ -128,7 +150,8 @@ Tensors read_safetensors(const std::filesystem::path& path, OtherTypes others) {
   for (const auto& [name, entry] : header.members()) {
     if (name == "__metadata__") continue;
     const auto* other = std::ranges::find(kOtherTypes, entry["dtype"].string(), &OtherType::name);
-    const bool converts = others == OtherTypes::convert && other != kOtherTypes.end();
+    const bool converts = other != kOtherTypes.end() && (others == OtherTypes::convert ||
+                                                         (others == OtherTypes::convert_f16 && other->name == "F16"));
     if (converts) to_convert[name] = other;
     const DType dtype = converts ? DType::u8 : read_dtype(entry["dtype"]);
     const int64_t size = converts ? other->size : size_of(dtype);
@@ -185,11 +208,16 @@ void write_safetensors(const std::filesystem::path& path, const Tensors& tensors
 std::filesystem::path find_weights(const std::filesystem::path& folder, const std::string& stem) {
   const std::filesystem::path whole = folder / (stem + ".safetensors");
   const std::filesystem::path index = folder / (stem + ".safetensors.index.json");
-  return !exists(whole) && exists(index) ? index : whole;
+  if (exists(whole)) return whole;
+  const std::vector<std::string> variants = find_variants(folder, stem);
+  if (variants.empty() || has_weights(index)) return exists(index) ? index : whole;
+  if (variants.size() == 1) return folder / variants.front();
+  throw Error("{} holds several variants of its weights, {}; expected one. Move the others out of the folder",
+              folder.string(), fmt::join(variants, " and "));
 }
 
 std::vector<std::string> read_tensor_names(const std::filesystem::path& path) {
-  const bool is_index = path.string().ends_with(".index.json");
+  const bool is_index = path.extension() == ".json";
   const Json list = is_index ? Json::read(path)["weight_map"] : read_header(map_file(path), path).first;
   std::vector<std::string> names;
   for (const auto& [name, entry] : list.members()) names.push_back(name);

@@ -97,7 +97,7 @@ bool is_unused(std::string_view name) {
 // Throws unless the folder holds exactly the model's tensors.
 std::unique_ptr<Checkpoint> read_checkpoint(const std::filesystem::path& folder, const Config& config) {
   auto weights =
-      std::make_unique<Checkpoint>(folder, std::vector<std::string>{"transformer", "vae"}, io::OtherTypes::refuse);
+      std::make_unique<Checkpoint>(folder, std::vector<std::string>{"transformer", "vae"}, io::OtherTypes::convert_f16);
   weights->drop(is_unused);
   weights->check_against([&](Graph& graph) {
     const Value first = graph.input("first", DType::i32, {1});

@@ -18,6 +18,12 @@ constexpr int64_t kLongest = 1 << 24;  // Positions pass through float32, and so
 constexpr auto kSliding = "sliding_attention";
 constexpr auto kFull = "full_attention";
 
+std::map<std::string, Family> model_types() {
+  return {{"gemma4", Family::gemma4},         {"gemma4_text", Family::gemma4},
+          {"gemma4_unified", Family::gemma4}, {"gemma4_unified_text", Family::gemma4},
+          {"qwen3", Family::qwen3},           {"llama", Family::llama}};
+}
+
 // Unlike a size, it may be 0.
 int64_t count_or(const Json& json, const std::string& key, int64_t usual, int64_t highest = kWidest) {
   return json.find(key) ? json[key].integer(0, highest) : usual;
@@ -145,12 +151,14 @@ void read_layers(const Json& json, Config& config) {
   if (is_gemma) share_caches(json, config.layers);
 }
 
-void read_gemma_options(const Json& json, Config& config) {
+void read_gemma_options(const Json& json, bool is_unified, Config& config) {
   if (const std::optional<Json> mode = json.find("use_bidirectional_attention"); mode && mode->string() != "vision") {
     throw mode->unexpected("null or vision; a model that sees ahead cannot continue a text");
   }
   if (!json.find("rope_parameters")) throw json.unexpected("rope_parameters for each type of layer");
   if (const std::optional<Json> cap = json.find("final_logit_softcapping")) config.softcap = positive(*cap);
+  // The unified models, such as the 12B, have neither of these, whatever their files say.
+  if (is_unified) return;
   config.per_layer_width = count_or(json, "hidden_size_per_layer_input", 256);
   if (!flag_or(json, "enable_moe_block", false)) return;
   const int64_t experts = json["num_experts"].integer(1, 512);
@@ -160,11 +168,10 @@ void read_gemma_options(const Json& json, Config& config) {
 
 }  // namespace
 
+bool is_model_type(const std::string& name) { return model_types().contains(name); }
+
 Config read_config(const Json& whole) {
-  const auto family = one_of<Family>(whole["model_type"], {{"gemma4", Family::gemma4},
-                                                           {"gemma4_text", Family::gemma4},
-                                                           {"qwen3", Family::qwen3},
-                                                           {"llama", Family::llama}});
+  const auto family = one_of<Family>(whole["model_type"], model_types());
   const bool is_gemma = family == Family::gemma4;
   const Json json = whole.find("text_config").value_or(whole);
   for (const char* key : {"attention_bias", "mlp_bias"}) {
@@ -182,7 +189,7 @@ Config read_config(const Json& whole) {
     config.activation =
         one_of<Fn>(*name, {{"silu", Fn::silu}, {"gelu", Fn::gelu_erf}, {"gelu_pytorch_tanh", Fn::gelu_tanh}});
   }
-  if (is_gemma) read_gemma_options(json, config);
+  if (is_gemma) read_gemma_options(json, whole["model_type"].string().starts_with("gemma4_unified"), config);
   read_layers(json, config);
   return config;
 }

@@ -47,6 +47,7 @@ struct Config {
   std::vector<Layer> layers;
 };
 
+bool is_model_type(const std::string& name);
 // From transformers' config.json. Throws, naming it, for anything that would make the model compute otherwise.
 Config read_config(const io::Json& json);
 

@@ -5,14 +5,13 @@
 
 #include <bit>
 
-#include "engine/checkpoint.h"
 #include "graph/routines.h"
 #include "models/decoder/decoder.h"
+#include "models/decoder/weights.h"
 
 namespace tachy::decoder {
 namespace {
 
-constexpr auto kHead = "lm_head.weight";
 constexpr int64_t kUsualContext = 8192;
 // Kernels are tiled for a bound on the rows, and serve a run of an eighth of that fairly well.
 constexpr std::array<int64_t, 4> kRuns{1, 64, 512, 4096};
@@ -50,28 +49,9 @@ Tokens add_inputs(Graph& graph, int64_t rows) {
   return {with_length(tokens.ids, count), with_length(tokens.positions, count), tokens.first};
 }
 
-// Other towers, stored frequencies, and the keys and values of layers that use another's.
-bool is_unused(const std::string& name, const std::string& prefix, const Config& config) {
-  if (name.ends_with(".inv_freq")) return true;
-  if (!name.starts_with(prefix)) return prefix != "model." && name != kHead;
-  for (size_t i = 0; i < config.layers.size(); ++i) {
-    const std::string attention = fmt::format("{}layers.{}.self_attn.", prefix, i);
-    if (config.layers[i].cache_of && (name.starts_with(attention + "k_") || name.starts_with(attention + "v_")))
-      return true;
-  }
-  return false;
-}
-
-// Of a multimodal model it takes the text decoder.
+// Throws unless the folder holds exactly the model's tensors.
 std::unique_ptr<Checkpoint> read_checkpoint(const std::filesystem::path& folder, Config& config) {
-  auto weights = std::make_unique<Checkpoint>(io::find_weights(folder), io::OtherTypes::refuse);
-  const std::string prefix =
-      weights->tensors().contains("model.language_model.norm.weight") ? "model.language_model." : "model.";
-  weights->stored_name = [prefix](const std::string& name) { return name == kHead ? name : prefix + name; };
-  // A fine-tune may have trained its head and left the flag, and transformers then uses the head too.
-  if (weights->tensors().contains(kHead)) config.tied_head = false;
-  if (config.tied_head) weights->extras.tied_heads[prefix + "embed_tokens.weight"] = kHead;
-  weights->drop([&](const std::string& name) { return is_unused(name, prefix, config); });
+  std::unique_ptr<Checkpoint> weights = read_weights(folder, config);
   weights->check_against(
       [&](Graph& graph) { logits(add_inputs(graph, 1), *weights, config, {.context = 1, .longest_run = 1}); });
   return weights;
@@ -103,10 +83,7 @@ class Adapter final : public LanguageModel {
   std::unique_ptr<nn::WeightSource> weights_;
 };
 
-bool recognises(const std::filesystem::path& path) {
-  const std::string type = model_type(path);
-  return type == "gemma4" || type == "gemma4_text" || type == "qwen3" || type == "llama";
-}
+bool recognises(const std::filesystem::path& path) { return is_model_type(model_type(path)); }
 
 }  // namespace
 

@@ -121,7 +121,7 @@ Value static_matmul(Value x, const Quantized& w, float range, size_t site) {
 Value packed_weights_matmul(Value x, const Quantized& w) {
   const int64_t block = traits(w.format).block;
   const Value product = block_scaled_matmul(cast_parts(x, DType::bf16), w.codes, w.scales, block, Scaled::w);
-  return w.tensor_scale ? product * *w.tensor_scale : product;
+  return w.tensor_scale ? product * as_output_factors(*w.tensor_scale) : product;
 }
 
 Value site_table(Graph& graph, const Site& site, const std::string& kind, const Shape& shape,
@@ -232,14 +232,19 @@ Value MatmulRounder::round(Value x, Value w, const Rounding& rounding) {
   const Site& site = *rounding.site;
   QuantizedWeights quantized = weights(stack_behind(w), *format, site);
   for (Value* part : {&quantized.matrix.codes, &quantized.matrix.scales}) *part = select_like(w, *part);
+  if (auto& scale = quantized.matrix.tensor_scale; scale && scale->rank() == 2) {
+    // The first row's stands for all of an expert's. One for each output would spill the epilogue's registers.
+    scale = select_like(slice(w, 0, 0, 1), *scale);
+  }
   if (site.outliers.empty()) return quantized_matmul(x, quantized, rounding);
   const Value side = side_path(x, w, site);  // First, so that the main epilogue can add it.
   return quantized_matmul(x, quantized, rounding) + side;
 }
 
 const std::optional<QuantizedWeights>& MatmulRounder::stored(Value w) {
-  if (!stored_.contains(w.id())) stored_[w.id()] = find_stored(w);
-  return stored_[w.id()];
+  const Value stack = stack_behind(w);
+  if (!stored_.contains(stack.id())) stored_[stack.id()] = find_stored(stack);
+  return stored_[stack.id()];
 }
 
 const QuantizedWeights* MatmulRounder::kept_as_stored(Value w, Format format, const Site& site) {

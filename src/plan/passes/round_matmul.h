@@ -37,7 +37,7 @@ class MatmulRounder {
   Value round(Value x, Value w, const Rounding& rounding);
   // What is quantised of x in the site's own precision: it may be smoothed, and lack its outliers.
   Value main_input(Value x, Value w, const Site& site);
-  // As `find_stored`.
+  // As `find_stored`; of the whole stack, if w is selected from one.
   const std::optional<QuantizedWeights>& stored(Value w);
 
  private:

@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 
 #include "backends/cuda/on_gpu.h"
+#include "graph/stored.h"
 #include "models/decoder/family.h"
 #include "nn/transformer/cache.h"
 #include "nn/transformer/experts.h"
@@ -39,6 +40,36 @@ Value add_rows(Graph& graph, Inputs& inputs, const std::string& name, int64_t ro
   if (rows == 1) return values;
   inputs["count"] = test::counts_of({count});
   return with_length(values, graph.input("count", DType::i32, {1}));
+}
+
+// As NVIDIA publishes Gemma 4 26B's: each has a tensor scale of its own.
+TEST(CompilesGemma, StoredNvfp4ExpertsWithoutSpills) {
+  constexpr int64_t kCount = 128;
+  constexpr int64_t kWidth = 2816;
+  constexpr int64_t kHidden = 704;
+  Graph graph;
+  const auto stack = [&](const std::string& name, int64_t rows, int64_t columns) {
+    const auto zeros = [&](DType dtype, int64_t width) {
+      const Shape shape{kCount * rows, width};
+      return HostTensor::from(dtype, shape, std::vector<std::byte>(bytes_of(dtype, element_count(shape))));
+    };
+    const StoredMatrix matrix{zeros(DType::e2m1, columns), zeros(DType::e4m3, columns / 16), 16, zeros(DType::f32, 1)};
+    return reshape(add_stored(graph, name, matrix), {kCount, rows, columns});
+  };
+  const nn::Experts experts{stack("gate and up", 2 * kHidden, kWidth), stack("down", kWidth, kHidden),
+                            graph.tensor("scales", test::uniform(1, {kCount}, DType::bf16)), Fn::gelu_tanh};
+  for (const int64_t rows : {1, 512, 4096}) {
+    graph.begin_entry(std::to_string(rows));
+    Inputs inputs;
+    const Value both = add_rows(graph, inputs, "x", rows, kWidth + kCount);
+    const nn::Routing routing(slice(both, -1, kWidth, kWidth + kCount), 8);
+    graph.output("y", nn::mix_experts(slice(both, -1, 0, kWidth), routing, experts));
+  }
+  const Plan plan = compile(graph, {.precision = Precision::nvfp4, .as_stored = true});
+  EXPECT_TRUE(plan.setup.empty());
+  for (const int capability : {90, 120}) {
+    EXPECT_THAT(precompile(plan, {"", capability, 132}, {}, no_progress), testing::IsEmpty());
+  }
 }
 
 using Experts = OnGpu<int>;
