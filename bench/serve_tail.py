@@ -2,9 +2,10 @@
 """Measure the slowest requests of `tachy serve` on loopback, and what loading another checkpoint adds to them.
 
 One client sends requests of 301 kB over a bare socket, each as soon as the last is answered. "Added" is a request's
-time less what it spent in the policy. The same bytes then go to a process that only reads them and answers, which shows
-how much of the tail is the host's. Last, the client pauses between requests as a robot does, while the server loads its
-checkpoint again and again. Other flags, such as --device, go to the server. Needs packages/python-serve.txt.
+time less what it spent in the policy. The same bytes then go to a process that only reads them, stays busy for as long
+as the policy did, and answers, which shows how much of the tail is the host's. Last, the client pauses between requests
+as a robot does, while the server loads its checkpoint again and again. Other flags, such as --device, go to the server.
+Needs packages/python-serve.txt.
 """
 
 import argparse
@@ -12,6 +13,7 @@ import http.client
 import multiprocessing
 import secrets
 import socket
+import struct
 import tempfile
 import time
 from collections.abc import Callable
@@ -20,7 +22,7 @@ from pathlib import Path
 
 import numpy as np
 
-from serve import HOST, added_by_the_server, bare_socket, serving, with_settings
+from serve import HOST, bare_socket, serving, with_settings
 
 ROOT = Path(__file__).parents[1]
 REQUEST_BYTES, REPLY_BYTES = 2 * 224 * 224 * 3, 300
@@ -28,24 +30,28 @@ WARM_UP_REQUESTS = 100
 PAUSE_S = 0.01
 
 
-def answer_blindly(listener: socket.socket) -> None:
+def answer_blindly(listener: socket.socket, busy_s: float) -> None:
+    """Each reply starts with the seconds for which it has kept its core busy."""
     connection, _ = listener.accept()
     request = bytearray(REQUEST_BYTES)
     while connection.recv_into(request, REQUEST_BYTES, socket.MSG_WAITALL):
-        connection.sendall(bytes(REPLY_BYTES))
+        start = time.monotonic()
+        while (elapsed := time.monotonic() - start) < busy_s:
+            pass
+        connection.sendall(struct.pack("d", elapsed).ljust(REPLY_BYTES))
 
 
-def added_by_the_host(requests: int) -> list[float]:
+def added_by_the_host(requests: int, busy_s: float) -> list[float]:
     request, times = bytes(REQUEST_BYTES), []
     with socket.create_server((HOST, 0)) as listener:
-        multiprocessing.Process(target=answer_blindly, args=[listener], daemon=True).start()
+        multiprocessing.Process(target=answer_blindly, args=[listener, busy_s], daemon=True).start()
         with socket.create_connection(listener.getsockname()) as connection:
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             for _ in range(requests):
                 sent = time.monotonic()
                 connection.sendall(request)
-                connection.recv(REPLY_BYTES, socket.MSG_WAITALL)
-                times.append(1000 * (time.monotonic() - sent))
+                (busy,) = struct.unpack_from("d", connection.recv(REPLY_BYTES, socket.MSG_WAITALL))
+                times.append(1000 * (time.monotonic() - sent - busy))
     return times
 
 
@@ -80,8 +86,10 @@ def print_row(label: str, times: list[float]) -> None:
 
 def report(port: int, key: str, requests: int, seconds: float) -> None:
     print("\n| ms | Requests | p50 | p99 | p99.9 | Maximum |\n|---|---:|---:|---:|---:|---:|")
-    print_row("Added by the server", added_by_the_server(port, WARM_UP_REQUESTS + requests)[WARM_UP_REQUESTS:])
-    print_row("Added by a process that only reads and answers", added_by_the_host(requests))
+    with bare_socket(port) as request:
+        total, in_policy = np.transpose([request() for _ in range(WARM_UP_REQUESTS + requests)][WARM_UP_REQUESTS:])
+    print_row("Added by the server", list(total - in_policy))
+    print_row("Added by the host alone", added_by_the_host(requests, np.median(in_policy) / 1000))
     end = time.monotonic() + seconds
     print_row("A whole request, with pauses", as_a_robot(port, lambda: time.monotonic() > end))
     with futures.ThreadPoolExecutor(1) as pool:

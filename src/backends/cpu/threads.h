@@ -2,8 +2,8 @@
 
 namespace tachy::cpu {
 
-// Ends the OpenMP threads that have worked for the calling one; its next run starts new ones. Left alone, they spin on
-// every core for up to 20 ms, and any thread that wakes meanwhile has to wait for one of them.
-void release_threads();
+// From now on this process's OpenMP threads sleep when they wait. Otherwise they spin on every core for up to 20 ms,
+// and a thread that wakes meanwhile waits for a timer tick. Sleeping costs tens of microseconds in each parallel loop.
+void stop_spinning();
 
 }  // namespace tachy::cpu

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <fstream>
 
+#include "backends/cpu/threads.h"
 #include "backends/cuda/tuning/first_load.h"
 #include "cli/commands/commands.h"
 #include "cli/recorded_run.h"
@@ -147,6 +148,7 @@ void serve_policy(const Invocation& call, serve::ServerOptions listening) {
   serve::LoadedPolicy loaded = load_policy(std::move(model), std::move(engine), call);
   const std::string ready = fmt::format("{} on {}", loaded.run.precision, loaded.run.device);
   cuda::allow_kernel_checks(false);
+  cpu::stop_spinning();
   service.open(std::move(loaded));
   server->greet();
   log("ready", ready);

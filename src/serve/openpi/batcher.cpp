@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "backends/cpu/threads.h"
 #include "core/error.h"
 #include "engine/checks.h"
 #include "io/image/image.h"
@@ -69,7 +68,6 @@ void Batcher::run() {
     if (!jobs.empty()) run_batch(jobs);
     // A callback may own its job, which should not stay alive while the next is awaited.
     for (Entry& entry : batch) std::exchange(entry.done, nullptr)();
-    if (waiting() == 0) cpu::release_threads();
   }
 }
 
