@@ -48,8 +48,6 @@ def write_whole(recording: Path, out: Path, fps: int | None, gap: float | None, 
         target = Path(os.path.realpath(out))
         if target.exists() and (not target.is_dir() or any(target.iterdir())):
             raise Error(f"cannot write '{out}': expected a new or an empty folder; name another, or remove it")
-        if not os.access(target.parent, os.W_OK):
-            raise Error(f"cannot write '{out}': {target.parent} is missing or read-only")
 
         from ._episodes import survey
 
@@ -57,6 +55,7 @@ def write_whole(recording: Path, out: Path, fps: int | None, gap: float | None, 
 
         from ._lerobot_writer import write_dataset
 
+        target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(".partial", f"{target.name}.", target.parent) as folder:
             partial = Path(folder, "data")
             report = write_dataset(contents, partial, fps and int(fps), lossless)

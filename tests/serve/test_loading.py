@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import socket
 import subprocess
 import threading
 from concurrent import futures
@@ -95,7 +96,7 @@ def test_a_connection_keeps_its_policy_and_is_told_of_the_newer_one(live, other,
 def test_tachys_client_moves_at_a_reset_and_not_when_it_reconnects(live, other, usual, others, caplog):
     with connect(live) as policy:
         newer = load(live, model=other)[1]["policy"]
-        policy._connection.socket.close()
+        policy._connection.socket.shutdown(socket.SHUT_RDWR)
         with pytest.raises(ConnectionError):
             policy.infer(observation())
         assert np.array_equal(policy.infer(observation())["actions"], usual)
