@@ -248,7 +248,7 @@ def test_plan(model: Model) -> None:
 
 
 def test_bench(model: Model) -> None:
-    result = json.loads(model.tool("bench", "--device=cpu", "--requests=2", "--json"))
+    result = json.loads(model.tool("bench", "--device=cpu", "--requests=2", "--profile", "--json"))
     assert result["requests"] == 2
     assert 0 < result["min_ms"] <= result["p50_ms"] <= result["max_ms"]
     assert result["stages_ms"]

@@ -352,7 +352,7 @@ def test_c_options_of_a_policy(library: ctypes.CDLL, calibration: Any) -> None:
     Path("robot.json").write_text('{"version": 1}', encoding="utf-8")
     files = {"calibration": calibration("demo"), "robot": "robot.json", "tokenizer": DEMO / "tokenizer.model"}
     chunking = {"rtc_mode": "guided", "rtc_schedule": "exp", "rtc_max_guidance": 5}
-    assert_takes_options(library, "tachy_policy_load", b"demo", **files, **chunking)
+    assert_takes_options(library, "tachy_policy_load", b"demo", **files, **chunking, max_batch=2)
 
 
 def test_c_options_of_a_chat(library: ctypes.CDLL, language_model: Path) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+import cosmos3_checkpoint
 from pi05_edit import read_tensors
 
 
@@ -118,7 +119,7 @@ def test_a_missing_model_is_reported_before_its_flags(tachy, model, words):
     assert words in result.stderr
 
 
-def test_integers_with_leading_zeros_are_decimal(tachy, flux, cosmos3, tmp_path):
+def test_integers_with_leading_zeros_are_decimal(tachy, flux, tmp_path):
     flags = ["--size=032x016", "--steps", "010", "--tokens=019", "--requests=01", "--json"]
     report = json.loads(output(tachy("bench", flux("klein"), *flags)))
     assert (report["size"], report["steps"], report["tokens"]) == ("32x16", 10, 19)
@@ -127,5 +128,6 @@ def test_integers_with_leading_zeros_are_decimal(tachy, flux, cosmos3, tmp_path)
     picture, actions = tmp_path / "picture.png", tmp_path / "actions.npy"
     assert "tile is 40" in tachy("draw", flux("klein"), "--prompt=A fox", "--out", picture, "--tile=040").stderr
     video = ["--video", tmp_path, "--out", actions, "--resolution=0400"]
+    cosmos3 = cosmos3_checkpoint.write_checkpoint(tmp_path / "cosmos3")
     assert "resolution is 400" in tachy("infer-actions", cosmos3, *video).stderr
     assert "007 is not a folder" in tachy("inspect", "007").stderr

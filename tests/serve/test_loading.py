@@ -1,7 +1,9 @@
 """POST /v1/load: another checkpoint without a restart. The weights are synthetic."""
 
+import fcntl
 import http.client
 import json
+import os
 import socket
 import subprocess
 import threading
@@ -9,7 +11,7 @@ from concurrent import futures
 
 import numpy as np
 import pytest
-from harness import HOST, PATIENCE, PROGRAM, Server, observation, pack, unpack, wait_until
+from harness import HOST, PATIENCE, PROGRAM, Server, observation, pack, unpack
 
 import tachy
 from pi05_edit import Folder
@@ -194,13 +196,15 @@ def test_each_policy_has_its_own_recording_and_a_link_is_followed_anew(tiny, oth
         assert ["identical", str(count)] in [line.split() for line in replay.stdout.splitlines()]
 
 
-def test_the_server_stops_during_a_load(live, tiny, tmp_path):
-    endless = Folder(tiny, tmp_path / "model")
-    with endless.json() as config:
-        config["num_inference_steps"] = 500
-    with futures.ThreadPoolExecutor(1) as pool:
-        loading = pool.submit(load, live, model=endless.path)
-        wait_until(lambda: "loading: " in live.log)
-        assert load(live)[0] == 409
-        assert live.stop() == 0
-    assert loading.result()[0] == 503
+def test_the_server_stops_during_a_load(tiny, other, key_flag, tmp_path):
+    """A load ends by taking its turn at the recording's folder, so holding that lock holds the load."""
+    with Server(tiny, key_flag, "--max-batch=1", f"--record={tmp_path}") as server:
+        fcntl.flock(lock := os.open(tmp_path, os.O_RDONLY), fcntl.LOCK_EX)
+        with futures.ThreadPoolExecutor(1) as pool:
+            loading = pool.submit(load, server, model=other)
+            server.wait_for("loading: ")
+            assert load(server)[0] == 409
+            server.process.terminate()
+            assert loading.result()[0] == 503
+        os.close(lock)
+        assert server.wait() == 0

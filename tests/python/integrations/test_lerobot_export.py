@@ -105,9 +105,9 @@ def test_images_of_awkward_and_changing_sizes(tmp_path, size):
 
 def test_a_released_recording_with_absent_cameras(tmp_path):
     with pytest.warns(package.PolicyWarning) as caught:
-        package.export(FIXTURES / "recording", tmp_path, lossless=True)
+        package.export(FIXTURES / "recording", tmp_path / "new/folder", lossless=True)
     assert f"1 of 3 requests lack {BASE}" in " ".join(str(warning.message) for warning in caught)
-    dataset = opened(tmp_path)
+    dataset = opened(tmp_path / "new/folder")
     for index, record in enumerate(records.read(FIXTURES / "recording", 3)):
         frame = dataset[index]
         np.testing.assert_array_equal(frame["tachy.chunk"], record["actions"].ravel())
