@@ -97,7 +97,8 @@ def write(folder: Path, policy: Mapping[str, Any], server: ServerConfig) -> None
         partial = Path(temporary, "served")
         (partial / "policy").mkdir(parents=True)
         (partial / "policy/config.json").write_text(json.dumps({"type": "tachy", **policy}, indent=2) + "\n")
-        (partial / "server.yaml").write_text(draccus.dump(server, default_flow_style=None, sort_keys=False))
+        plain = json.loads(json.dumps(draccus.encode(server)))  # draccus cannot read its own YAML of LeRobot's enums.
+        (partial / "server.yaml").write_text(draccus.dump(plain, default_flow_style=None, sort_keys=False))
         partial.rename(folder)
 
 

@@ -3,22 +3,37 @@
 from typing import Any
 
 import torch
-from lerobot.utils.constants import OBS_STR
+from lerobot.utils.constants import OBS_IMAGES, OBS_PREFIX, OBS_STR
 
+from .._batch import is_camera
 from .._errors import Error
 
 
-def request_names(cameras: list[dict[str, Any]], rename_map: dict[str, str]) -> dict[str, str]:
-    """What a request must call each camera whose key the checkpoint's `rename_map` would send to another.
+def lerobot_key(name: str) -> str:
+    """A robot file may name a camera by the end of its key, and openpi writes slashes for dots."""
+    dotted = name.replace("/", ".")
+    return dotted if dotted.startswith(OBS_PREFIX) else f"{OBS_IMAGES}.{dotted.removeprefix('images.')}"
 
-    LeRobot has renamed the cameras already, and tachy applies that map to every request.
-    """
-    return {
-        camera["key"]: name
-        for camera in cameras
-        for name in camera["names"]
-        if camera["key"] not in camera["names"] and rename_map.get(name) == camera["key"]
-    }
+
+def request_names(cameras: list[dict[str, Any]], rename_map: dict[str, str]) -> dict[str, str]:
+    """What a request must call each key of LeRobot's that is not one of its camera's names."""
+    names = {}
+    for camera in cameras:
+        taken = {name for other in cameras if other is not camera for name in (other["key"], *other["names"])}
+        for name in camera["names"]:
+            # LeRobot has renamed the cameras already, and tachy applies that map to every request.
+            if camera["key"] not in camera["names"] and rename_map.get(name) == camera["key"]:
+                names[camera["key"]] = name
+            elif (key := lerobot_key(name)) not in {*taken, *camera["names"]}:
+                names[key] = name
+    return names
+
+
+def check_cameras(keys: list[str], cameras: list[dict[str, Any]], names: dict[str, str]) -> None:
+    """Of a server's frames. Without this, a misspelt key would first show when a robot asks for actions."""
+    for camera in cameras:
+        if camera["presence"] == "required" and not any(is_camera(names.get(key, key), [camera]) for key in keys):
+            raise Error(f"the server's features lack the camera {camera['key']}; its frames are [{', '.join(keys)}]")
 
 
 def frames_of(batch: dict[str, Any], names: dict[str, str], is_remote: bool) -> dict[str, torch.Tensor]:

@@ -1,12 +1,12 @@
 """The features that LeRobot's server and its clients agree on. Each `described` is metadata under "tachy"."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-from lerobot.utils.constants import OBS_IMAGES, OBS_PREFIX
 from lerobot.utils.feature_spec import FeatureSpec
 
 from .._errors import Error
+from ._cameras import lerobot_key
 
 # LeRobot wants a name for the units and conventions, and only compares it with the client's.
 SEMANTICS = "as_trained"
@@ -26,7 +26,8 @@ def camera_features(
     described: Mapping[str, Any], trained_map: Mapping[str, str], frame: tuple[int, int] | None
 ) -> tuple[list[FeatureSpec], dict[str, str]]:
     """Also gives the client's --rename_map. `frame` is every camera's width and height, if they are not training's."""
-    features, rename_map = [], {}
+    features = []
+    rename_map: dict[str, str] = {}
     for camera in described["cameras"]:
         if camera["presence"] == "optional" and camera["width"] is None:
             continue  # The server has no optional features.
@@ -38,23 +39,3 @@ def camera_features(
         features.append(FeatureSpec(key, (height, width, 3), "uint8", "rgb", semantics=SEMANTICS))
         rename_map |= renamed
     return features, rename_map
-
-
-def check_cameras(keys: Collection[str], described: Mapping[str, Any], request_names: Mapping[str, str]) -> None:
-    """Of a server's frames. Without this, a misspelt key would first show when a robot asks for actions."""
-    given, cameras = [request_names.get(key, key) for key in keys], described["cameras"]
-    absent = [camera for camera in cameras if not any(is_same(key, name) for key in given for name in camera["names"])]
-    if lacking := absent if absent == cameras else [camera for camera in absent if camera["presence"] == "required"]:
-        raise Error(f"the server's features lack the camera {lacking[0]['key']}; its frames are [{', '.join(keys)}]")
-
-
-def is_same(key: str, name: str) -> bool:
-    """As in a request, either may be only the last parts of the other."""
-    key, name = (f".{text}".replace("/", ".") for text in (key, name))
-    return key.endswith(name) or name.endswith(key)
-
-
-def lerobot_key(name: str) -> str:
-    """A robot file may name a camera by the end of its key, and openpi writes slashes for dots."""
-    dotted = name.replace("/", ".")
-    return dotted if dotted.startswith(OBS_PREFIX) else f"{OBS_IMAGES}.{dotted.removeprefix('images.')}"

@@ -10,7 +10,7 @@ from .._errors import Error
 from .._local import load
 from .._policy import Policy
 from ._agreement import check_chunking, check_joints, check_layout
-from ._cameras import frames_of, request_names
+from ._cameras import check_cameras, frames_of, request_names
 from .configuration_tachy import LOAD_OPTIONS, TachyConfig
 
 MAX_BATCH = 64  # The engine's limit.
@@ -50,6 +50,7 @@ class TachyPolicy(PreTrainedPolicy):
         if state is None or list(state.shape) != expected:
             raise Error(f"the server's features have no {OBS_STATE} of shape {expected}, as the policy's is")
         check_joints(f"the server's {OBS_STATE}", state.names, described["state_names"])
+        check_cameras([each.name for each in features if each.kind == "rgb"], described["cameras"], self._names)
         self._warming_up = True
 
     def reset(self) -> None:

@@ -105,6 +105,7 @@ std::vector<std::string> describe_requests(const PolicySpec& spec, int64_t vocab
       spec.action_width, spec.action.mode, spec.settings.steps, spec.executed_steps);
   std::ranges::move(joint_table(spec.action_names, spec.action), std::back_inserter(lines));
   std::vector<std::string> relative;
+  relative.reserve(spec.relative_dimensions.size());
   for (const size_t i : spec.relative_dimensions) relative.push_back(joint_label("{}", i, spec.action_names));
   if (!relative.empty()) add("  the state is added to dimensions {}", fmt::join(relative, ", "));
   if (const std::vector<std::string> still = still_joints(spec, true); !still.empty()) {

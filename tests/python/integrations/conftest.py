@@ -2,6 +2,7 @@
 
 import os
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -46,7 +47,7 @@ def run(tmp_path):
     from rig import JOINTS
 
     def write(name):
-        folder = write_run(name, tmp_path / "runs")
+        folder = write_run(name, Path(tempfile.mkdtemp(dir=tmp_path)))
         with folder.json() as config:
             config["action_feature_names"] = JOINTS
         with folder.step("relative_actions_processor") as step:

@@ -12,7 +12,7 @@ from lerobot.datasets.lerobot_dataset import LeRobotDataset
 
 import tachy as package
 from lerobot_runs import write_run
-from rig import BASE, JOINTS, LEFT, TASK, observation
+from rig import BASE, LEFT, TASK, observation
 from tachy import _recording as records
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
@@ -57,7 +57,9 @@ def test_the_data_set_holds_what_a_robot_sent_and_received(program, tmp_path):
     printed = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True, timeout=600).stdout
     dataset = opened(out)
     assert printed.split() == ["episodes", "1", "frames", "3", "fps", str(dataset.fps)]
-    assert dataset.features["action"]["names"] == JOINTS
+    assert (
+        dataset.features["action"]["names"] == json.loads((model / "config.json").read_bytes())["action_feature_names"]
+    )
     assert out.stat().st_mode & 0o777 == 0o700
     for time, chunk in enumerate(chunks):
         frame, sent = dataset[time], observation(time)
