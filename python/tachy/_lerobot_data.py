@@ -72,7 +72,8 @@ def check_joints(name: str, subject: str, found: list[str], expected: list[str])
     if found and expected and found != expected:
         how = "its joints in another order" if sorted(found) == sorted(expected) else "other joints"
         raise Error(
-            f"the {subject} of {name} has {how}: {', '.join(found)}; expected the policy's {', '.join(expected)}"
+            f"the {subject} of {name} has {how}: {', '.join(found)}; expected the policy's {', '.join(expected)}. "
+            "If only the spelling differs, correct the names in the data set's meta/info.json"
         )
 
 

@@ -85,7 +85,7 @@ def features_of(contents: Contents, sizes: dict[str, tuple[int, int]], lossless:
         ("tachy.chunk", "float32", (math.prod(contents.chunk_shape),), None),
         ("tachy.cameras", "bool", (len(keys),), keys),
         ("tachy.seconds", "float32", (1,), None),
-        *((f"tachy.{name}", "string", (1,), None) for name in ("time", "record", "model")),
+        *((f"tachy.{name}", "string", (1,), None) for name in ("time", "record", "model", "policy")),
     ]
     if len({key for key, *_ in features}) < len(features):
         raise Error(f"the cameras {', '.join(sizes)} do not all get a key of their own; export their files apart")
@@ -106,6 +106,7 @@ def frame_of(step: Step, first: Step, sizes: dict[str, tuple[int, int]]) -> dict
         "tachy.seconds": np.array([step.seconds - first.seconds], np.float32),
         "tachy.time": datetime.fromtimestamp(step.seconds, timezone.utc).isoformat(timespec="milliseconds"),
         "tachy.record": printable(step.place.name),
+        "tachy.policy": policy_of(head).get("identity", ""),
         "tachy.model": model.decode(errors="replace") if isinstance(model, bytes) else model,
     }
 

@@ -72,7 +72,9 @@ class RemotePolicy(Policy):
                 raise ConnectionError(f"{self._url} answered another request")
             if (newer := reply.get("newer_policy")) and newer != self._newer:
                 self._newer = newer
-                logging.getLogger("tachy").warning("%s has a newer policy; reset() moves to it", self._url)
+                logging.getLogger("tachy").warning(
+                    "%s has a newer policy; reconnect or reset() to move to it", self._url
+                )
         if "actions" not in reply:
             raise Error(f"{self._url} answered without actions; is it a policy's server?")
         return {**reply, "actions": np.array(reply["actions"], np.float32)}

@@ -50,8 +50,8 @@ std::string build_digest() {
 }
 
 // What its clients are told, and the order of each camera's channels: all that an export needs in place of the model.
-std::string recorded_policy(const PolicySpec& spec) {
-  auto policy = nlohmann::json::parse(describe_policy(spec, "")).at("tachy");
+std::string recorded_policy(const PolicySpec& spec, const std::string& identity) {
+  auto policy = nlohmann::json::parse(describe_policy(spec, identity)).at("tachy");
   for (size_t i = 0; i < spec.cameras.size(); ++i) policy["cameras"][i]["bgr"] = spec.cameras[i].bgr;
   return policy.dump();
 }
@@ -59,9 +59,9 @@ std::string recorded_policy(const PolicySpec& spec) {
 }  // namespace
 
 RecordedRun describe_run(const std::string& model, const PolicySpec& spec, const Options& given, const Runner& runner,
-                         int64_t max_batch) {
+                         int64_t max_batch, const std::string& identity) {
   RecordedRun run = describe_run(model, runner, max_batch);
-  run.policy = recorded_policy(spec);
+  run.policy = recorded_policy(spec, identity);
   if (given.has({.name = "rtc_mode"})) run.rtc_mode = spec.chunking.mode;
   if (given.has({.name = "rtc_schedule"})) run.rtc_schedule = spec.chunking.schedule;
   if (given.has({.name = "rtc_max_guidance"})) run.rtc_max_guidance = spec.chunking.max_guidance;
@@ -79,6 +79,13 @@ RecordedRun describe_run(const std::string& model, const Runner& runner, int64_t
           .max_batch = max_batch,
           .calibration = options.calibration ? digest_of(*options.calibration) : "",
           .build = build_digest()};
+}
+
+std::string server_of(const RecordedRun& run) {
+  const auto policy = nlohmann::json::parse(run.policy, nullptr, /*allow_exceptions=*/false);
+  const auto identity = policy.find("identity");
+  if (identity == policy.end() || !identity->is_string()) return run.model;
+  return fmt::format("{} (policy {})", run.model, identity->get<std::string>());
 }
 
 }  // namespace tachy::cli

@@ -132,6 +132,12 @@ def test_a_joint_may_share_its_name_with_a_camera_and_a_key_of_the_state(folder,
             assert np.array_equal(policy.infer({"task": "go", "seed": 0, **fields})["actions"], infer(NAMED))
 
 
+@pytest.mark.parametrize("key", ["state_names", "state_name", "observation/state_names", "info.action_names"])
+def test_a_stated_order_is_checked_wherever_it_stands(infer, key):
+    with pytest.raises(Error, match="expected the order"):
+        infer({"state": STATE, key: SWAPPED})
+
+
 def test_the_state_takes_the_actions_names_only_if_they_are_its_motors(inspect, folder):
     def names_with(listed):
         with folder.json() as config:
@@ -140,8 +146,11 @@ def test_the_state_takes_the_actions_names_only_if_they_are_its_motors(inspect, 
         return metadata["state_names"], metadata["action_names"]
 
     assert names_with(JOINTS) == (JOINTS, JOINTS)
-    offsets = ["x", "y", "z", "roll", "pitch", "gripper.pos"]
-    assert names_with(offsets) == ([], offsets)
+    mobile = [*JOINTS[:3], "x.vel", "y.vel", "theta.vel"]
+    assert names_with(mobile) == (mobile, mobile)
+    offsets, speeds = ["x", "y", "z", "roll", "pitch", "gripper.pos"], [name.replace(".pos", ".vel") for name in JOINTS]
+    for actions in (offsets, speeds, [JOINTS[0], *speeds[1:]]):
+        assert names_with(actions) == ([], actions)
     for unusable in (["actions"], ["motor.pos"] * 6, {"motors": JOINTS}, None):
         assert names_with(unusable) == ([], [])
 

@@ -187,13 +187,15 @@ def test_each_policy_has_its_own_recording_and_a_link_is_followed_anew(tiny, oth
         older = server.client()
         last.unlink()
         last.symlink_to(other)
-        load(server)
+        newer = load(server)[1]["policy"]
         for client in (older, server.client(), older):
             client.infer(observation())
     for model, file, count in zip((tiny, other), sorted(folder.iterdir()), (2, 1), strict=True):
         replay = subprocess.run([PROGRAM, "replay", model, file, "--device=cpu"], capture_output=True, text=True)
         assert replay.returncode == 0, replay.stderr
         assert ["identical", str(count)] in [line.split() for line in replay.stdout.splitlines()]
+    mistaken = subprocess.run([PROGRAM, "replay", tiny, file, "--device=cpu"], capture_output=True, text=True)
+    assert f"served by {last} (policy {newer})" in mistaken.stdout
 
 
 def test_the_server_stops_during_a_load(tiny, other, key_flag, tmp_path):

@@ -54,10 +54,9 @@ class TachyPolicy(PreTrainedPolicy):
         self._warming_up = True
 
     def reset(self) -> None:
-        """Between episodes, a connected policy moves to the server's latest checkpoint."""
+        """LeRobot also calls this after a pause within an episode, so a connected policy keeps its checkpoint."""
         self._action_queue.clear()
         self._warming_up = False
-        self._policy.reset()
 
     def select_action(self, batch: dict[str, Any], **arguments: Any) -> torch.Tensor:
         if not self._action_queue:
@@ -93,7 +92,6 @@ class TachyPolicy(PreTrainedPolicy):
             batched=rows > 1,  # A robot's errors need no row.
             **self._continuation(prev_chunk_left_over, rows, inference_delay, execution_horizon),
         )
-        self._described()  # If `reset` could not reach the server, this request has moved to its latest checkpoint.
         return torch.from_numpy(chunks).view(shape).to(states.device)
 
     def forward(self, *_: Any) -> NoReturn:

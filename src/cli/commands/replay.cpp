@@ -108,7 +108,7 @@ class Comparison {
           return choice.starts_with("bf16_frequencies: true");
         });
     if (close) return;
-    print_line("{} differs: relative error {:.2e}, served by {} in a batch of {}", name, error, run.model,
+    print_line("{} differs: relative error {:.2e}, served by {} in a batch of {}", name, error, server_of(run),
                record.batch);
   }
 

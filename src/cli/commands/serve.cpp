@@ -104,7 +104,8 @@ serve::LoadedPolicy load_policy(std::unique_ptr<PolicyModel> model, EngineOption
   const Processor& processor = running->model->processor();
   return {call.source->family, processor, running->policy.identity(),
           [running](std::span<const Observation> batch) { return running->policy.act_together(batch); },
-          describe_run(call.source->name, processor.spec(), call.options, running->runner, max_batch_of(call))};
+          describe_run(call.source->name, processor.spec(), call.options, running->runner, max_batch_of(call),
+                       running->policy.identity())};
 }
 
 serve::LoadedPolicy load_another(const Invocation& first, const serve::LoadRequest& request) {

@@ -132,8 +132,12 @@ std::vector<std::string> names_in(const Field& field) {
 
 void check_order(Fields fields, std::string_view key, const std::vector<std::string>& trained,
                  std::vector<std::string>& warnings) {
-  const Field* field = keys::find(fields, key);
-  if (field == nullptr) return;
+  // A check that is asked for must never be skipped, so the key may be nested, or lack its last letter.
+  const auto field = std::ranges::find_if(fields, [&](const Field& each) {
+    const std::string_view last = std::string_view(each.key).substr(each.key.find_last_of("./") + 1);
+    return last == key || last == key.substr(0, key.size() - 1);
+  });
+  if (field == fields.end()) return;
   const std::vector<std::string> stated = names_in(*field);
   if (trained.empty()) {
     warnings.push_back(

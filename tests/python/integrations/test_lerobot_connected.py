@@ -1,5 +1,6 @@
 """LeRobot's own commands run the plug-in with a `tachy serve` as its model, where there is no engine."""
 
+import http.client
 import json
 import re
 import subprocess
@@ -98,6 +99,23 @@ def test_rollout_with_real_time_chunking(rollout, run, serve, mode, monkeypatch)
     for seed, (_, given, arguments, chunk) in enumerate(requests):
         torch.manual_seed(seed)
         assert_close(chunk, predict(local, *given, **arguments).canonical_actions)
+
+
+def test_a_reset_keeps_the_checkpoint(serve, trained, tmp_path):
+    """LeRobot resets a policy whenever an operator resumes, in the middle of an episode too."""
+    (tmp_path / "admin.key").write_text("operator")
+    (tmp_path / "robot.json").write_text(json.dumps({"version": 1, "denoising_steps": 1}))
+    with serve(trained.path, f"--admin-key-file={tmp_path}/admin.key") as url:
+        policy, noise = TachyPolicy(TachyConfig(model=url, timeout=600)), torch.zeros(1, 50, 32)
+        before = policy.predict_action_chunk(batch_of(0), noise)
+        connection = http.client.HTTPConnection(url.removeprefix("ws://"))
+        body = json.dumps({"robot": str(tmp_path / "robot.json")})
+        connection.request("POST", "/v1/load", body, {"Authorization": "Api-Key operator"})
+        assert connection.getresponse().status == 200
+        policy.reset()
+        assert torch.equal(policy.predict_action_chunk(batch_of(0), noise), before)
+        newer = TachyPolicy(TachyConfig(model=url, timeout=600))
+        assert not torch.allclose(newer.predict_action_chunk(batch_of(0), noise), before)
 
 
 def test_what_the_server_decides_cannot_be_set(serve, trained, monkeypatch):

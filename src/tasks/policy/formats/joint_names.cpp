@@ -33,9 +33,11 @@ std::vector<std::string> read_joint_names(const Json& list, int64_t width) {
   return names;
 }
 
-// What `lerobot-rollout` takes for a motor. It puts the state in the order of the actions' names if both have the same
-// motors. Other actions, such as a gripper's offsets in space, say nothing about the state, even if it is as wide.
-bool is_motor(const std::string& name) { return name.ends_with(".pos") || name.ends_with(".vel"); }
+// Whether a robot that takes this action also reports it: a motor's position, or a mobile base's speed. Other actions,
+// such as a joint's speed or a gripper's offsets in space, say nothing about the state, even if it is as wide.
+bool is_reported(const std::string& name) {
+  return name.ends_with(".pos") || name == "x.vel" || name == "y.vel" || name == "theta.vel";
+}
 
 }  // namespace
 
@@ -67,7 +69,8 @@ void settle_joint_names(const RobotFile& robot, PolicySpec& spec) {
     if (spec.state_names != actions && std::ranges::is_permutation(spec.state_names, actions)) {
       throw list->unexpected(fmt::format("training's order, which the actions have: {}", fmt::join(actions, ", ")));
     }
-  } else if (std::ssize(actions) == spec.state_width && std::ranges::all_of(actions, is_motor)) {
+  } else if (std::ssize(actions) == spec.state_width && std::ranges::all_of(actions, is_reported) &&
+             actions.front().ends_with(".pos")) {
     spec.state_names = actions;
     spec.choices.emplace_back("state_names: those of the actions (as in lerobot-rollout)");
   }

@@ -17,8 +17,6 @@ constexpr auto kDeleted = "its file has been deleted";
 
 }  // namespace
 
-void prepare_recording_folder(const std::filesystem::path& folder) { const RecordingFolder prepared(folder); }
-
 Recorder::Recorder(std::shared_ptr<RecordingFolder> folder, RecordedRun run)
     : folder_(std::move(folder)), path_(folder_->path_) {
   run.recording = folder_->id_;

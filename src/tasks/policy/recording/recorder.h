@@ -9,9 +9,6 @@
 
 namespace tachy {
 
-// Creates the folder. Throws if a recorder could not write there, so that a caller can find out before long work.
-void prepare_recording_folder(const std::filesystem::path& folder);
-
 // Appends one policy's records to new files of a folder, from any thread.
 class Recorder {
  public:
