@@ -206,7 +206,7 @@ void write_safetensors(const std::filesystem::path& path, const Tensors& tensors
 }
 
 std::filesystem::path find_weights(const std::filesystem::path& folder, const std::string& stem) {
-  const std::filesystem::path whole = folder / (stem + ".safetensors");
+  std::filesystem::path whole = folder / (stem + ".safetensors");
   const std::filesystem::path index = folder / (stem + ".safetensors.index.json");
   if (exists(whole)) return whole;
   const std::vector<std::string> variants = find_variants(folder, stem);

@@ -10,7 +10,7 @@ namespace {
 // Everything in which the parts of a stack must agree.
 std::string layout_of(const ModelWeights& weights, const std::string& name) {
   const HostTensor& tensor = weights.tensors.at(name);
-  const std::string layout = fmt::format("{} {}", to_string(tensor.dtype), to_string(tensor.shape));
+  std::string layout = fmt::format("{} {}", to_string(tensor.dtype), to_string(tensor.shape));
   const auto found = weights.matrices.find(name);
   if (found == weights.matrices.end()) return layout;
   const StoredMatrix& matrix = found->second;
