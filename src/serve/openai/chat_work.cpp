@@ -25,8 +25,7 @@ std::optional<tachy::Reply> ChatWork::take_turn(Chat& chat, ChatJob& job, const 
     if (has_text && !job.first_text) job.first_text = now;
     if (!std::exchange(job.accepted, true) || has_text) job.on_piece(piece);
     // Each turn fills the cache again. Drawing for at least as long keeps that under half of the device's time.
-    const bool has_drawn = job.generation->usage().reply_tokens > job.counted.reply_tokens;
-    if (has_drawn && !deadline) deadline = now + std::max(kTurn, now - started);
+    if (piece.is_token && !deadline) deadline = now + std::max(kTurn, now - started);
     return turn.is_wanted() && !(deadline && now > *deadline && turn.is_awaited());
   };
 
