@@ -9,7 +9,6 @@ import functools
 import ipaddress
 import json
 import random
-import shutil
 import uuid
 from collections.abc import Callable
 from pathlib import Path
@@ -20,27 +19,17 @@ import pydantic
 import pytest
 from openai import pydantic_function_tool
 from pydantic import BaseModel, Field
-from safetensors.numpy import load_file, save_file
 
-import decoder
+import replies
 import tachy
-from arrays import uniform
 
 FAMILIES = ["gemma", "qwen", "llama"]
-VOCABULARY = 640
 
 
 class Model:
-    def __init__(self, family: str, fixtures: Path, folder: Path) -> None:
-        decoder.write_checkpoint("qwen3", folder)
-        config = json.loads((folder / "config.json").read_bytes())
-        config |= {"vocab_size": VOCABULARY, "eos_token_id": None}
-        (folder / "config.json").write_text(json.dumps(config), encoding="utf-8")
-        table = {"model.embed_tokens.weight": uniform("table", (VOCABULARY, config["hidden_size"]), 0.05, 0)}
-        save_file(load_file(folder / "model.safetensors") | table, folder / "model.safetensors", {"format": "pt"})
-        tokenizer = json.loads((fixtures / f"chat/{family}.json").read_bytes())
-        (folder / "tokenizer.json").write_text(json.dumps(tokenizer), encoding="utf-8")
-        shutil.copy(fixtures / f"chat/{family}.jinja", folder / "chat_template.jinja")
+    def __init__(self, family: str, folder: Path) -> None:
+        replies.write_tool_user(folder, family)
+        tokenizer = json.loads((folder / "tokenizer.json").read_bytes())
         self.ids = tokenizer["model"]["vocab"] | {token["content"]: token["id"] for token in tokenizer["added_tokens"]}
         self.chat = tachy.load_chat(folder, device="cpu")
 
@@ -57,8 +46,8 @@ Models = Callable[[str], Model]
 
 
 @pytest.fixture(scope="module")
-def models(fixtures: Path, tmp_path_factory: pytest.TempPathFactory) -> Models:
-    return functools.cache(lambda family: Model(family, fixtures, tmp_path_factory.mktemp(family)))
+def models(tmp_path_factory: pytest.TempPathFactory) -> Models:
+    return functools.cache(lambda family: Model(family, tmp_path_factory.mktemp(family)))
 
 
 def tool(name: str, parameters: Any, strict: bool = True) -> dict[str, Any]:
