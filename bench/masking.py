@@ -1,6 +1,9 @@
 #!/usr/bin/env python3
 """What enforcing a JSON Schema costs: a real model's decoding rate with and without it, and the host's time.
 
+The cost compares the two rates. The share is the part of the masked reply's time that the model's usual launches do
+not take, which a busy machine disturbs less.
+
 For the host's time, each reply is replayed without the model, with the same draws and rejections. Its vocabulary is
 widened to Gemma's 262,144 tokens with SYNTHETIC pieces, and its logits are random. That time includes reading the
 prompt and the schema, and a copy of the logits each way in host memory, but not their way over a GPU's bus. Times are
@@ -75,11 +78,11 @@ def main() -> int:
         widen(model, wide)
         command = [flags.program, model, cases, wide, f"--rounds={flags.rounds}", f"--device={flags.device}"]
         rows = [json.loads(line) for line in subprocess.check_output(command, text=True).splitlines()]
-    print("| Schema | Tokens rejected | Tokens/s | Masked | Cost | Host, ms a token | All rejected | With penalties |")
-    print("|---" * 8 + "|")
+    print("| Schema | Rejected | Tokens/s | Masked | Cost | Share | Host, ms a token | All rejected | With penalties |")
+    print("|---" * 9 + "|")
     costs = [1 - row["plain_ms"] / row["masked_ms"] for row in rows]
     for name, row, cost in zip(CASES, rows, costs, strict=True):
-        rates = f"{1e3 / row['plain_ms']:.1f} | {1e3 / row['masked_ms']:.1f} | {cost:.1%}"
+        rates = f"{1e3 / row['plain_ms']:.1f} | {1e3 / row['masked_ms']:.1f} | {cost:.1%} | {row['share']:.1%}"
         host = " | ".join(f"{row[key]:.3f}" for key in ("host_ms", "worst_ms", "penalised_ms"))
         print(f"| {name} | {row['rejected']} of {row['tokens']} | {rates} | {host} |")
     return int(max(costs) > LIMIT)

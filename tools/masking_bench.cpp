@@ -18,6 +18,7 @@ constexpr int64_t kWideVocabulary = 262'144;
 struct Draw {
   int32_t first = 0;
   int32_t kept = 0;
+  double ms = 0;  // That the model took for the first.
 };
 using Draws = std::vector<Draw>;
 
@@ -30,13 +31,15 @@ class Recorder final : public TokenSource {
   [[nodiscard]] int64_t vocabulary() const override { return model_->vocabulary(); }
   std::optional<Start> start(std::span<const int32_t> prompt, const Sampling& sampling,
                              const std::function<bool()>& is_wanted) override {
+    const auto begun = Clock::now();
     const Start start = model_->start(prompt, sampling, is_wanted).value();
-    draws_ = {{start.token, start.token}};
+    draws_ = {{start.token, start.token, ms_since(begun)}};
     return start;
   }
   int32_t next() override {
+    const auto begun = Clock::now();
     const int32_t token = model_->next();
-    return draws_.emplace_back(token, token).first;
+    return draws_.emplace_back(Draw{token, token, ms_since(begun)}).first;
   }
   std::span<float> logits() override { return model_->logits(); }
   int32_t redraw(const Sampling& sampling) override { return draws_.back().kept = model_->redraw(sampling); }
@@ -112,7 +115,7 @@ void run(const Invocation& call) {
     Draws all_rejected = draws;
     for (Draw& draw : all_rejected) draw.first = 0;  // A special token.
 
-    std::array<std::vector<double>, 5> times;
+    std::array<std::vector<double>, 6> times;
     const auto replay = [&](const Draws& script, const ChatRequest& request) {
       played = script;
       return ms_per_token(wide, request);
@@ -120,15 +123,18 @@ void run(const Invocation& call) {
     for (int64_t round = 0; round < *call.options.integer(kRounds); ++round) {
       times[0].push_back(ms_per_token(real, plain));
       times[1].push_back(ms_per_token(real, masked));
+      double model_ms = 0;
+      for (const Draw& draw : recorded) model_ms += draw.ms / static_cast<double>(recorded.size());
+      times[5].push_back(1 - model_ms / times[1].back());
       times[2].push_back(replay(draws, masked));
       times[3].push_back(replay(all_rejected, masked));
       times[4].push_back(replay(draws, penalised));
     }
     const auto median = [&](size_t i) { return percentile(times.at(i), 50); };
     fmt::print(R"({{"tokens": {}, "rejected": {}, "plain_ms": {}, "masked_ms": {}, "host_ms": {}, "worst_ms": {}, )"
-               R"("penalised_ms": {}}}{})",
+               R"("penalised_ms": {}, "share": {}}}{})",
                draws.size(), std::ranges::count_if(draws, [](const Draw& draw) { return draw.first != draw.kept; }),
-               median(0), median(1), median(2), median(3), median(4), "\n");
+               median(0), median(1), median(2), median(3), median(4), median(5), "\n");
   }
 }
 

@@ -68,7 +68,6 @@ TEST(Grammar, FollowsReferencesAndUnions) {
   expect_values(R"({"$ref": "#/$defs/a~1b", "maxItems": 1, "$defs": {"a/b": {"type": "array", "items":
                    {"anyOf": [{"$ref": "#/$defs/a~1b"}, {"type": "string", "nullable": true}]}}}})",
                 {"[]", R"([[null, ["a"]]])"}, {"[[], []]", "[[1]]"});
-  expect_values(R"({"anyOf": [{"$ref": "#"}, {"type": "null"}]})", {"null"}, {"1"});
   expect_values(
       R"({"allOf": [{"type": ["integer", "string"], "maxLength": 2}, {"enum": [1, 1.5, "é\n", "abc", null]}]})",
       {"1", R"("é\n")"}, {"1.5", R"("abc")", "null", "2"});
@@ -168,6 +167,7 @@ TEST(Grammar, RefusesByNameWhatItCannotEnforce) {
            {R"({"$ref": "other.json"})", "$ref is"},
            {R"({"$ref": "#/$defs/absent"})", "$ref is"},
            {R"({"oneOf": [{"type": "integer"}, {"type": "number"}]})", "oneOf is"},
+           {R"({"anyOf": [{"$ref": "#"}, {"type": "null"}]})", "a $ref that leads back"},
            {R"({"multipleOf": 0.5})", "multipleOf is"},
            {R"({"format": "regex"})", "format is"},
            {R"({"type": "text"})", "type is"},

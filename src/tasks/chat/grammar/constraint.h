@@ -12,7 +12,9 @@ class Constraint {
  public:
   // The vocabulary must outlive it.
   Constraint(ReplyGrammar grammar, const Vocabulary& vocabulary)
-      : terms_(std::move(grammar.terms)), state_(grammar.start), vocabulary_(vocabulary) {}
+      : terms_(std::move(grammar.terms)), state_(grammar.start), vocabulary_(vocabulary) {
+    terms_.renew();
+  }
 
   bool allows(int32_t token) { return vocabulary_.after(terms_, state_, token) != kNothing; }
   // Sets logits to minus infinity, so that only allowed tokens are left, and at least the likeliest `count` of them.

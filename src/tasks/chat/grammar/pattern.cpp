@@ -219,12 +219,13 @@ std::map<std::string, std::string> format_patterns() {
       {"date-time", date + "T" + time},
       {"duration", fmt::format(R"(P({0}({1})?|{1}|\d{{1,6}}W))", days, hours)},
       {"hostname", host},
-      {"email", fmt::format(R"([\w+'-]+(\.[\w+'-]+)*@({}\.){{1,4}}[a-zA-Z]{{2,24}})", label)},
+      {"email", fmt::format(R"((?=[^@]{{1,64}}@)[\w+'-]+(\.[\w+'-]+)*@({}\.){{1,4}}[a-zA-Z]{{2,24}})", label)},
       {"ipv4", fmt::format(R"({0}(\.{0}){{3}})", octet)},
       {"ipv6", fmt::format("{0}(:{0}){{7}}|(?=[^:]*(:[^:]*){{2,7}}$)({0}(:{0})*)?::({0}(:{0})*)?", "[0-9a-fA-F]{1,4}")},
       {"uri",
-       fmt::format(R"([a-z][a-z0-9+.-]*:(//{0}(:\d{{1,5}})?(/{1}*)*|{1}+(/{1}*)*)(\?({1}|[/?])*)?(#({1}|[/?])*)?)",
-                   host, path)},
+       fmt::format(
+           R"([a-z][a-z0-9+.-]{{0,15}}:(//{0}(:\d{{1,5}})?(/{1}*)*|{1}+(/{1}*)*)(\?({1}|[/?])*)?(#({1}|[/?])*)?)", host,
+           path)},
       {"uuid", uuid("[0-9a-fA-F]", "[0-9a-fA-F]")}};
   // The rest are pydantic's.
   for (const char* version : {"1", "3", "4", "5", "6", "7", "8"}) {

@@ -41,6 +41,32 @@ bool asks_nothing(const std::string& key, const Json& value) {
   return (key == "uniqueItems" && !value.boolean()) || (key == "minProperties" && read_count(value) == 0);
 }
 
+// Recursion must pass through a property or an item, or it means nothing. This peels off the schemas that no other
+// includes, and what is left lies on a loop or behind one.
+void refuse_loops(const std::deque<Schema>& schemas) {
+  std::map<const Schema*, int> includers;
+  const auto for_parts = [](const Schema& schema, const auto& visit) {
+    std::ranges::for_each(schema.all_of, visit);
+    std::ranges::for_each(schema.choices, visit);
+  };
+  for (const Schema& schema : schemas) for_parts(schema, [&](const Schema* part) { ++includers[part]; });
+  std::vector<const Schema*> free;
+  for (const Schema& schema : schemas) {
+    if (includers[&schema] == 0) free.push_back(&schema);
+  }
+  while (!free.empty()) {
+    const Schema& schema = *free.back();
+    free.pop_back();
+    for_parts(schema, [&](const Schema* part) {
+      if (--includers[part] == 0) free.push_back(part);
+    });
+  }
+  for (const Schema& schema : schemas) {
+    if (includers[&schema] > 0)
+      throw schema.source.unexpected("a $ref that leads back only through a property or an item");
+  }
+}
+
 class SchemaReader {
  public:
   explicit SchemaReader(const Json& root) : root_(root) {}
@@ -49,6 +75,7 @@ class SchemaReader {
   std::deque<Schema> read() && {
     referred_["#"] = queue(root_);
     for (; !unread_.empty(); unread_.pop_front()) fill(*unread_.front());
+    refuse_loops(schemas_);
     return std::move(schemas_);
   }
 

@@ -60,13 +60,11 @@ class ValueWriter {
   // `depth` counts the lists and objects around it.
   Term value(const Schemas& all, int depth) {
     if (depth != kName && (common_types(all) & (kArray | kObject)) == 0) depth = 0;
-    // Until it is written, it is nothing to a union that has itself as a choice.
-    const auto [entry, is_new] = written_.try_emplace({all, depth}, kNothing);
-    if (!is_new) return entry->second;
+    if (const auto known = written_.find({all, depth}); known != written_.end()) return known->second;
     terms_.spend(kStepsOfValue);
     Schemas rest = all;
     const Schema* choice = take_choice(rest);
-    return entry->second = choice != nullptr ? any_of(*choice, rest, depth) : without_choices(all, depth);
+    return written_[{all, depth}] = choice != nullptr ? any_of(*choice, rest, depth) : without_choices(all, depth);
   }
 
  private:
@@ -212,7 +210,7 @@ class ValueWriter {
     }
     for (const Schema* schema : all) add(schema->required);
     if (notation_.kind == Notation::Kind::gemma) {  // As its template writes them, and so as it was trained.
-      std::ranges::stable_sort(names, {}, [](const std::string& name) { return boost::to_lower_copy(name); });
+      std::ranges::sort(names, {}, [](const std::string& name) { return boost::to_lower_copy(name); });
     }
     return names;
   }

@@ -30,7 +30,7 @@ Vocabulary::Vocabulary(const io::Tokenizer& tokenizer, int64_t size, const ChatF
     starts_.push_back(symbols_.size());
     if (!symbols_of(token).empty()) sorted_.push_back(token);
   }
-  std::ranges::stable_sort(sorted_, {}, [&](int32_t token) { return symbols_of(token); });
+  std::ranges::sort(sorted_, {}, [&](int32_t token) { return symbols_of(token); });
   build_trie();
 }
 
