@@ -79,7 +79,7 @@ std::optional<Reply> Generation::resume(const Chat::Listener& listener) {
   if (reply_.reply_tokens == 0) reply_.reused_tokens = start->reused;
   for (int32_t drawn = start->token;; drawn = source.next()) {
     if (const std::optional<Reply::End> end = append(steering_.steer(drawn, sequence_, source))) {
-      const Reply reply = finish(*end);
+      Reply reply = finish(*end);
       listener(reader_.take());
       return reply;
     }

@@ -78,6 +78,7 @@ class ReplyWriter {
     Notation notation(terms_, format_.spelling.notation);
     const Term any_object = values_of(Json::parse("true", ""), kObject, notation);
     std::vector<Term> calls;
+    calls.reserve(functions.size());
     for (const Json& function : functions) {
       calls.push_back(call(function["name"].string(), arguments(function, notation).value_or(any_object)));
     }

@@ -81,7 +81,8 @@ class SchemaReader {
 
  private:
   void count(size_t parts) {
-    if ((parts_ += parts) > kMostSchemas) throw root_.unexpected(fmt::format("at most {} subschemas", kMostSchemas));
+    parts_ += parts;
+    if (parts_ > kMostSchemas) throw root_.unexpected(fmt::format("at most {} subschemas", kMostSchemas));
   }
 
   Schema& add(Schema schema) {

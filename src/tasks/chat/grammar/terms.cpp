@@ -24,7 +24,8 @@ Terms::Terms() {
 }
 
 void Terms::spend(size_t steps) {
-  if ((steps_ += steps) > kMostSteps) throw too_complex();
+  steps_ += steps;
+  if (steps_ > kMostSteps) throw too_complex();
 }
 
 void Terms::renew() {
@@ -36,7 +37,8 @@ Term Terms::add(Node node, std::u32string operands) {
   spend(operands.size());
   operands += static_cast<char32_t>(node.kind);
   if (const Node* known = nodes_.find(operands)) return known->term;
-  if ((operands_ += operands.size()) > kMostOperands || node.depth > kDeepestTerm) throw too_complex();
+  operands_ += operands.size();
+  if (operands_ > kMostOperands || node.depth > kDeepestTerm) throw too_complex();
   node.term = nodes_.size();
   nodes_.set(operands, node);
   return node.term;

@@ -138,6 +138,7 @@ class ValueWriter {
     }
     for (const Schema* schema : all) {
       std::vector<Term> constants;
+      constants.reserve(schema->constants.size());
       for (const io::Json& each : schema->constants) {
         constants.push_back(depth != kName     ? notation_.constant(each)
                             : each.is_string() ? notation_.text(each.string())
@@ -225,6 +226,7 @@ class ValueWriter {
     const Term other = value(own, depth);
     if (other == kNothing) return kNothing;
     std::vector<Term> taken;
+    taken.reserve(names.size());
     for (const std::string& name : names) taken.push_back(notation_.text(name));
     // An escape could spell a name that is taken.
     const Term free = taken.empty() ? allowed_names : terms_.both(allowed_names, notation_.any_text());
