@@ -48,7 +48,7 @@ demo: setup $(VENV)/python.txt tachy
 
 test: setup $(VENV)/python.txt $(VENV)/python-serve.txt configure
 	cmake --build $(BUILD) --parallel $(JOBS)
-	$(IN_VENV) ctest --test-dir $(BUILD) --output-on-failure --no-tests=error
+	$(IN_VENV) ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error
 	$(PYTEST) tests
 
 # Each of Ray Serve's replicas listens on every interface, whatever the settings, and agent libraries can send traces.

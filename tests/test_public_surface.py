@@ -255,6 +255,7 @@ def test_routes_of_a_policy(serve: Any, small: Path) -> None:
             {
                 "/v1/chat/completions": {"messages": [{"role": "user", "content": "Hello"}], "max_tokens": 2},
                 "/v1/completions": {"prompt": "Hello", "max_tokens": 2},
+                "/v1/responses": {"input": "Hello", "max_output_tokens": 2},
             },
         ),
         ("FLUX", "flux", ["--size=32x16"], {"/v1/images/generations": {"prompt": "A fox", "num_inference_steps": 1}}),

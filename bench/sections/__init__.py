@@ -42,6 +42,7 @@ SECTIONS = {
     "scale-rules": Section(formats.scale_rules, "cpu"),
     "language-speed": Section(models.language_speed, "gpu", ("transformers",)),
     "long-prompt": Section(models.long_prompt, "gpu"),
+    "masking": Section(models.masking, "cpu"),
     "language-errors": Section(models.language_errors, "gpu", ("transformers",)),
     "language-quality": Section(models.language_quality, "cpu", ("transformers",)),
     "cosmos3": Section(models.cosmos3, "gpu", ("diffusers",)),

@@ -38,6 +38,10 @@ def long_prompt(session: Session) -> Table:
     return table
 
 
+def masking(session: Session) -> Table:
+    return printed_rows(session.script("masking.py", f"--program={session.build / 'masking_bench'}"))
+
+
 def language_errors(session: Session) -> Table:
     models = list(GEMMAS)[:3]
     output = session.script("decoder_widths.py", f"--program={session.build / 'run_decoder'}", "--models", *models)
