@@ -2,7 +2,7 @@
 
 import json
 
-from .session import Session, Table, find, short
+from .session import Session, Table, find, printed_rows, short
 
 GEMMAS = {"gemma4-26b": "26B-A4B", "gemma4-31b": "31B", "gemma4-e4b": "E4B", "gemma4-e2b": "E2B"}
 PRECISIONS = {"bf16": "bf16", "fp8": "FP8"}
