@@ -8,6 +8,7 @@ import socket
 import subprocess
 import threading
 from concurrent import futures
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -196,6 +197,19 @@ def test_each_policy_has_its_own_recording_and_a_link_is_followed_anew(tiny, oth
         assert ["identical", str(count)] in [line.split() for line in replay.stdout.splitlines()]
     mistaken = subprocess.run([PROGRAM, "replay", tiny, file, "--device=cpu"], capture_output=True, text=True)
     assert f"served by {last} (policy {newer})" in mistaken.stdout
+
+
+def test_the_gpus_back_end_loads_while_it_serves(tiny, other, key_flag, tmp_path, monkeypatch):
+    """On stand-ins for NVIDIA's libraries, which check each launch but compute nothing."""
+    libraries = (Path(PROGRAM).parent / "stand_in" / name for name in ("driver", "cublaslt", "cudnn", "nvrtc"))
+    monkeypatch.setenv("LD_LIBRARY_PATH", os.pathsep.join(map(str, libraries)))
+    monkeypatch.setenv("TACHY_CACHE", str(tmp_path))
+    monkeypatch.setenv("TACHY_CHECK_KERNELS", "never")
+    with Server(tiny, key_flag, "--max-batch=1", device="cuda") as server, futures.ThreadPoolExecutor(1) as pool:
+        robot, loading = server.client(), pool.submit(load, server, model=other)
+        while "newer_policy" not in (reply := robot.infer(observation())):
+            assert not loading.done() or loading.result()[0] == 200
+        assert reply["newer_policy"] == loading.result()[1]["policy"] == server.client().infer(observation())["policy"]
 
 
 def test_the_server_stops_during_a_load(tiny, other, key_flag, tmp_path):

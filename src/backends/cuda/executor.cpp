@@ -44,7 +44,7 @@ void CudaExecutor::set_up(const std::vector<Launch>& launches, const Progress& p
   };
   for (size_t i = 0; i < launches.size(); ++i) {
     for (const View* view : reads(plan.setup[i])) upload(view->buffer);
-    on_gpu_.launcher().queue(launches[i]);
+    on_gpu_.run_without_inputs(launches[i]);
     progress("Preparing weights", i + 1, std::ssize(launches));
   }
   for (int buffer = 0; buffer < std::ssize(plan.buffers); ++buffer) {

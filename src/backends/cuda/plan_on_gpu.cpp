@@ -1,10 +1,21 @@
 #include "backends/cuda/plan_on_gpu.h"
 
 #include <algorithm>
+#include <mutex>
 
 namespace tachy::cuda {
+namespace {
 
 constexpr unsigned kNonBlocking = 1;
+
+// The plans of one process take turns. Some kernels' blocks wait for each other, so two such kernels that shared the
+// multiprocessors could both be left waiting for blocks that have no room.
+[[nodiscard]] std::scoped_lock<std::mutex> take_turn() {
+  static std::mutex mutex;
+  return std::scoped_lock(mutex);
+}
+
+}  // namespace
 
 PlanOnGpu::PlanOnGpu(const Plan& plan, const Options& options)
     : plan_(plan),
@@ -48,6 +59,7 @@ PlanOnGpu::Captured PlanOnGpu::capture(const std::vector<Launch>& launches) {
 }
 
 void PlanOnGpu::run(const Captured& graph) {
+  const auto turn = take_turn();
   memory_.send_inputs();
   driver().launch_instance(graph.instance.get(), stream_.get());
   launcher_->finish();
@@ -56,6 +68,11 @@ void PlanOnGpu::run(const Captured& graph) {
 void PlanOnGpu::run_alone(Launch launch) {
   launch.overlaps = false;
   memory_.send_inputs();
+  run_without_inputs(launch);
+}
+
+void PlanOnGpu::run_without_inputs(const Launch& launch) {
+  const auto turn = take_turn();
   launcher_->queue(launch);
   launcher_->finish();
 }
@@ -80,6 +97,7 @@ std::vector<std::vector<double>> PlanOnGpu::time_ms(const std::vector<Launch>& l
   std::vector<std::vector<double>> samples(launches.size());
   memory_.send_inputs();
   for (int run = 0; run < runs; ++run) {
+    const auto turn = take_turn();
     driver().launch_instance(graph.instance.get(), stream_.get());
     driver().copy(stamps.data(), slots, bytes, stream_.get());
     launcher_->finish();

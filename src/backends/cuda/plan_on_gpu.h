@@ -34,6 +34,7 @@ class PlanOnGpu {
   Captured capture(const std::vector<Launch>& launches);
   void run(const Captured& graph);
   void run_alone(Launch launch);
+  void run_without_inputs(const Launch& launch);
   // For each launch, what it added to each of so many runs, from the least on.
   std::vector<std::vector<double>> time_ms(const std::vector<Launch>& launches, int runs);
 
