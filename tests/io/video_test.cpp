@@ -116,6 +116,7 @@ TEST(OrderFrames, FollowsCountsAndTimes) {
                              {"1305031102.175304.png", "1305031102.211214.png", "1305031102.243211.png"},
                              {"1403636579763555584.png", "1403636579813555456.png", "1403636579863555584.png"},
                              {"cam0.8.jpg", "cam0.9.jpg", "cam0.10.jpg", "cam0.11.jpg"},
+                             {"at_-5_take-9.png", "at_-5_take-10.png"},
                              {"cam2 (0).jpg", "cam2 (5).jpg", "cam2 (10).jpg"},
                              {"9_12-00-59.png", "10_12-01-00.png", "11_12-01-01.png"}}) {
     EXPECT_EQ(order_frames({names.rbegin(), names.rend()}), names);
@@ -128,6 +129,8 @@ TEST(OrderFrames, RefusesWhatIsNotOneSequence) {
            {{"0.05.png", "0.1.png", "0.2.png", "0.25.png"}, "0.1.png and 0.2.png are 0.1 apart"},
            {{"0.9.png", "1.0.png", "2.5.png"}, "1.0.png and 2.5.png are 1.5 apart"},
            {{"1.png", "1.jpg", "2.png"}, "1.jpg and 1.png have the same number"},
+           {{"-0.2.png", "-0.1.png"}, "minus sign"},
+           {{"frame_-2.png", "frame_-1.png"}, "minus sign"},
            {{"1.png", "01.png"}, "have the same number"},
            {{"0.png", "1.png", "cover.png"}, "cover.png and 0.png differ in more than a number"},
            {{"left1.png", "right2.png"}, "differ in more than a number"},

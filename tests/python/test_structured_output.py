@@ -227,3 +227,28 @@ def test_only_a_strict_tool_is_refused_for_its_schema(models: Models) -> None:
         answer(tools=TOOLS[1:])
     with pytest.raises(tachy.Error, match="there are no tools"):
         answer(tool_choice="required")
+
+
+@pytest.mark.parametrize("name", ["wipe", "f"])
+def test_content_that_looks_like_llamas_call_stays_content(models: Models, name: str) -> None:
+    schema = record(name={"const": name}, parameters=record(all={"const": True}))
+    settings = {"tools": [tool("f", record())], "response_format": format_of(schema)}
+    answers = [models("llama").answer(seed, **settings) for seed in range(30)]
+    assert all(calls_of(reply) in ([], [("f", {})]) for reply in answers)
+    contents = [json.loads(reply.message["content"]) for reply in answers if not calls_of(reply)]
+    assert contents
+    assert all(content == {"name": name, "parameters": {"all": True}} for content in contents)
+
+
+def test_a_tool_that_is_not_strict_may_be_too_complex(models: Models) -> None:
+    parameters = record(x={"type": "string", "pattern": "^(?=.*a.{20}$).*b.{20}$", "minLength": 1000})
+    with pytest.raises(tachy.Error, match="too complex"):
+        models("qwen").answer(0, tools=[tool("f", parameters)], tool_choice="required")
+    reply = models("qwen").answer(0, tools=[tool("f", parameters, strict=False)], tool_choice=named("f"))
+    assert [name for name, _ in calls_of(reply)] == ["f"]
+
+
+def test_comparing_long_constants_counts_as_work(models: Models) -> None:
+    schema = {"oneOf": [{"enum": [str(number) for number in range(1000)]}, {"const": "x" * 50_000}]}
+    with pytest.raises(tachy.Error, match="too complex"):
+        models("qwen").answer(0, response_format=format_of(schema))

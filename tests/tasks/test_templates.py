@@ -19,8 +19,12 @@ REFUSED = {
 
 @pytest.fixture
 def write(program, tmp_path):
-    def run(name, requests):
-        order = {"folder": str(write_folder(tmp_path, *TEMPLATES[name])), "requests": requests}
+    def run(name, requests, added_tokens=()):
+        folder = write_folder(tmp_path, *TEMPLATES[name])
+        tokenizer = json.loads((folder / "tokenizer.json").read_bytes())
+        tokenizer["added_tokens"] += added_tokens
+        (folder / "tokenizer.json").write_text(json.dumps(tokenizer), encoding="utf-8")
+        order = {"folder": str(folder), "requests": requests}
         command = [program.with_name("write_prompts")]
         done = subprocess.run(command, input=json.dumps(order), capture_output=True, encoding="utf-8", check=False)
         if done.returncode != 0:
@@ -89,3 +93,10 @@ def test_a_long_conversation_is_within_the_limits(write):
     """Gemma's template takes quadratic time."""
     turn = [ASK, calls(("look", {})), result("look", "ok " * 300), say("assistant", "Here.")]
     assert write("gemma4_v10", [{"messages": turn * 250, "tools": [LOOK]}])[0]["text"].count("Here.") == 250
+
+
+def test_an_added_word_that_the_template_has_too_is_no_control_token(write):
+    """transformers finds an added token wherever it stands."""
+    word = {"id": 5000, "content": "Tools", "special": False, "normalized": False}
+    assert word["content"] in TEMPLATES["qwen3"][1]
+    assert word["id"] in write("qwen3", [{"messages": [say("user", "Tools")]}], [word])[0]["tokens"]

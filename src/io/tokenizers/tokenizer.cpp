@@ -4,7 +4,6 @@
 #include <array>
 #include <tuple>
 
-#include "io/text/spaces.h"
 #include "io/tokenizers/bpe.h"
 
 namespace tachy::io {
@@ -47,8 +46,9 @@ void Tokenizer::add(const Json& entry, std::span<const std::string> controls) {
   const auto token = static_cast<int32_t>(entry["id"].integer(0, INT32_MAX));
   if (entry["special"].boolean()) specials_.insert(token);
   const auto spells_it = [&](const std::string& control) { return control.find(text) != std::string::npos; };
-  if (is_special(token) || (!trimmed(text).empty() && std::ranges::any_of(controls, spells_it)))
-    controls_.insert(token);
+  // A word that a fine-tune has added may stand in a template too, such as in its default system prompt.
+  const bool is_tag = (text.starts_with('<') && text.ends_with('>')) || (text.starts_with('[') && text.ends_with(']'));
+  if (is_special(token) || (is_tag && std::ranges::any_of(controls, spells_it))) controls_.insert(token);
   pieces_.set(token, text);
 
   if (entry.find_set("normalized") && !controls_.contains(token))

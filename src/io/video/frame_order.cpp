@@ -21,8 +21,9 @@ enum class Dot : uint8_t { decimal_point, separator };
 
 struct FrameName {
   fs::path path;
-  std::string text;                  // With a slash for each number.
-  std::vector<long double> numbers;  // Wide enough for nanoseconds since 1970.
+  std::string text;                   // With a slash for each number.
+  std::vector<long double> numbers;   // Wide enough for nanoseconds since 1970.
+  std::vector<bool> may_be_negative;  // As in "-1.png" and "t_-1.png", but not in "t-1.png".
 };
 
 FrameName read_name(const fs::path& path, Dot dot) {
@@ -36,6 +37,7 @@ FrameName read_name(const fs::path& path, Dot dot) {
       continue;
     }
     if (dot == Dot::decimal_point && stem[end] == '.' && after_digits(end + 1) > end + 1) end = after_digits(end + 1);
+    name.may_be_negative.push_back(name.text == "-" || name.text.ends_with("_-") || name.text.ends_with("=-"));
     name.text += '/';
     std::from_chars(&stem[at], &stem[end], name.numbers.emplace_back());
     at = end;
@@ -59,6 +61,7 @@ std::optional<std::string> sort_frames(std::vector<fs::path>& paths, Dot dot) {
   }
   const std::vector<long double>& first = names.front().numbers;
   const auto place = std::ranges::mismatch(first, names.back().numbers).in1 - first.begin();
+  if (names.front().may_be_negative[place]) return pair_at(0) + " have a minus sign, or else a hyphen";
   std::vector<long double> steps;
   for (size_t i = 0; i + 1 < names.size(); ++i) {
     steps.push_back(names[i + 1].numbers[place] - names[i].numbers[place]);

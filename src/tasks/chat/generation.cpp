@@ -67,7 +67,10 @@ Generation::Generation(const Model& model, const ChatRequest& request, std::vect
       steering_(steering_for(request, model, opens_thought)),
       stops_(request.stop),
       reader_(model.tokenizer, model.format,
-              {.stops = stops_, .has_tools = !request.tools.empty(), .is_in_thought = opens_thought}),
+              {.stops = stops_,
+               .has_tools = !request.tools.empty(),
+               .is_in_thought = opens_thought,
+               .starts_of_calls = grammar::starts_of_calls(request, model.format)}),
       reply_{.prompt_tokens = sequence_.prompt_size} {
   sequence_.tokens = std::move(prompt);
 }

@@ -1,6 +1,8 @@
 #include "tasks/chat/reply.h"
 
+#include <algorithm>
 #include <random>
+
 #include "io/text/spaces.h"
 
 namespace tachy {
@@ -20,7 +22,11 @@ std::string new_call_id() {
 }  // namespace
 
 ReplyReader::ReplyReader(const io::Tokenizer& tokenizer, const ChatFormat& format, const Options& options)
-    : tokenizer_(tokenizer), format_(format), has_tools_(options.has_tools), content_(options.stops) {
+    : tokenizer_(tokenizer),
+      format_(format),
+      has_tools_(options.has_tools),
+      starts_of_calls_(options.starts_of_calls),
+      content_(options.stops) {
   if (options.is_in_thought) part_ = Part::thought;
   if (has_tools_) content_.hold_line_breaks();
   reasoning_.hold_line_breaks();
@@ -53,7 +59,9 @@ void ReplyReader::read(int32_t token) {
 }
 
 void ReplyReader::close_call(std::string_view bracket) {
-  if (std::optional<ToolCall> call = read_call(format_, call_)) {
+  const auto starts_it = [&](const std::string& start) { return call_.starts_with(start); };
+  const bool may_be_call = starts_of_calls_.empty() || std::ranges::any_of(starts_of_calls_, starts_it);
+  if (std::optional<ToolCall> call = may_be_call ? read_call(format_, call_) : std::nullopt) {
     call->id = new_call_id();
     calls_.push_back(std::move(*call));
   } else {

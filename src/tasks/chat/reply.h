@@ -18,6 +18,7 @@ class ReplyReader {
     std::span<const std::string> stops;  // Of the content.
     bool has_tools = false;              // Without any, nothing is a call.
     bool is_in_thought = false;
+    std::vector<std::string> starts_of_calls;  // If there are any, nothing else is a call.
   };
 
   // Keeps references to its arguments.
@@ -40,6 +41,7 @@ class ReplyReader {
   const io::Tokenizer& tokenizer_;
   const ChatFormat& format_;
   bool has_tools_;
+  std::vector<std::string> starts_of_calls_;
   Part part_ = Part::content;
   GrowingText content_;
   GrowingText reasoning_;

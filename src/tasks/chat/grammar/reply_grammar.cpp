@@ -25,6 +25,10 @@ std::vector<Json> callable_functions(const ChatRequest& request) {
   return functions;
 }
 
+std::string start_of_call(const ChatFormat& format, const std::string& name) {
+  return fmt::format("{}{}{}", format.spelling.before_name, name, format.spelling.before_arguments);
+}
+
 class ReplyWriter {
  public:
   ReplyWriter(const ChatRequest& request, const ChatFormat& format, Terms& terms)
@@ -57,8 +61,10 @@ class ReplyWriter {
   Term calls_or_json(Term call) {
     const Term more = may_call_again() ? terms_.repeat(terms_.sequence({line_breaks_, call})) : kEmpty;
     Notation json(terms_, Notation::Kind::json);
-    const Term content =
-        request_.schema ? values_of(Json::parse(*request_.schema, "the schema"), kAnyType, json) : kNothing;
+    Term content = request_.schema ? values_of(Json::parse(*request_.schema, "the schema"), kAnyType, json) : kNothing;
+    std::vector<Term> taken;
+    for (const std::string& start : starts_of_calls(request_, format_)) taken.push_back(terms_.literal(start));
+    content = terms_.without(content, terms_.sequence({terms_.either(taken), terms_.repeat(plain_)}));
     return terms_.either({terms_.sequence({call, more}), must_call_ ? kNothing : content});
   }
 
@@ -86,35 +92,48 @@ class ReplyWriter {
   }
 
   // A call that the model is made to write follows its schema too, if that can be enforced.
-  std::optional<Term> arguments(const Json& function, Notation& notation) const {
-    if (!is_strict(function) && !must_call_) return std::nullopt;
+  std::optional<Term> arguments(const Json& function, Notation& notation) {
+    if (!is_strict(function) && (!must_call_ || has_given_up_)) return std::nullopt;
     const std::optional<Json> schema = function.find_set("parameters");
     try {
       return schema ? values_of(*schema, kObject, notation) : notation.enclose('{', kEmpty, '}');
     } catch (const Error&) {
       if (is_strict(function)) throw;
+      if (terms_.is_spent()) {  // Only once, so that the work stays bounded.
+        has_given_up_ = true;
+        terms_.renew();
+      }
       return std::nullopt;
     }
   }
 
   Term call(const std::string& name, Term arguments) {
-    const auto& spelling = format_.spelling;
     // Llama may open a call with <|python_tag|>.
-    return terms_.sequence(
-        {has_brackets() ? terms_.symbol(kOpenCall) : terms_.optional(terms_.symbol(kOtherControl)),
-         terms_.literal(fmt::format("{}{}{}", spelling.before_name, name, spelling.before_arguments)), arguments,
-         terms_.literal(spelling.after_arguments), has_brackets() ? terms_.symbol(kCloseCall) : kEmpty});
+    return terms_.sequence({has_brackets() ? terms_.symbol(kOpenCall) : terms_.optional(terms_.symbol(kOtherControl)),
+                            terms_.literal(start_of_call(format_, name)), arguments,
+                            terms_.literal(format_.spelling.after_arguments),
+                            has_brackets() ? terms_.symbol(kCloseCall) : kEmpty});
   }
 
   const ChatRequest& request_;
   const ChatFormat& format_;
   Terms& terms_;
   bool must_call_;
+  bool has_given_up_ = false;  // On the schemas of tools that are not strict.
   Term line_breaks_;
   Term plain_;  // A symbol that opens nothing and ends nothing.
 };
 
 }  // namespace
+
+std::vector<std::string> starts_of_calls(const ChatRequest& request, const ChatFormat& format) {
+  std::vector<std::string> starts;
+  if (!request.schema || !format.call.open.empty()) return starts;
+  for (const Json& function : callable_functions(request)) {
+    starts.push_back(start_of_call(format, function["name"].string()));
+  }
+  return starts;
+}
 
 std::optional<ReplyGrammar> reply_grammar(const ChatRequest& request, const ChatFormat& format, bool opens_thought) {
   const std::vector<Json> functions = callable_functions(request);

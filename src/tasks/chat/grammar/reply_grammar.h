@@ -13,6 +13,10 @@ struct ReplyGrammar {
   Term start = kNothing;
 };
 
+// Where calls have no brackets and the content is JSON too, only how they start tells them apart. Otherwise it is
+// empty.
+std::vector<std::string> starts_of_calls(const ChatRequest& request, const ChatFormat& format);
+
 // Nothing if the request allows every reply. Throws if it asks for what cannot be enforced.
 std::optional<ReplyGrammar> reply_grammar(const ChatRequest& request, const ChatFormat& format, bool opens_thought);
 

@@ -25,8 +25,10 @@ Terms::Terms() {
 
 void Terms::spend(size_t steps) {
   steps_ += steps;
-  if (steps_ > kMostSteps) throw too_complex();
+  if (is_spent()) throw too_complex();
 }
+
+bool Terms::is_spent() const { return steps_ > kMostSteps; }
 
 void Terms::renew() {
   steps_ = 0;

@@ -63,6 +63,7 @@ class Terms {
 
   // Counts work against the limit.
   void spend(size_t steps);
+  [[nodiscard]] bool is_spent() const;
   void renew();
 
  private:

@@ -112,7 +112,13 @@ class ValueWriter {
     const auto first = std::ranges::find_if(a, lists_them);
     const auto second = std::ranges::find_if(b, lists_them);
     if (first == a.end() || second == b.end()) return false;
-    terms_.spend(kStepsOfValue * (*first)->constants.size() * (*second)->constants.size());
+    const auto steps_to_read = [](const Schema* schema) {
+      size_t steps = 0;
+      for (const io::Json& constant : schema->constants) steps += (kStepsOfValue + constant.text().size()) / 2;
+      return steps;
+    };
+    terms_.spend(steps_to_read(*first) * (*second)->constants.size() +
+                 steps_to_read(*second) * (*first)->constants.size());
     return std::ranges::find_first_of((*first)->constants, (*second)->constants, may_be_equal) ==
            (*first)->constants.end();
   }
