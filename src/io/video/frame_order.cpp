@@ -37,7 +37,8 @@ FrameName read_name(const fs::path& path, Dot dot) {
       continue;
     }
     if (dot == Dot::decimal_point && stem[end] == '.' && after_digits(end + 1) > end + 1) end = after_digits(end + 1);
-    name.may_be_negative.push_back(name.text == "-" || name.text.ends_with("_-") || name.text.ends_with("=-"));
+    const bool has_sign = name.text == "-" || name.text.ends_with("_-") || name.text.ends_with("=-");
+    name.may_be_negative.push_back(has_sign || (name.text.ends_with("/.") && name.may_be_negative.back()));
     name.text += '/';
     std::from_chars(&stem[at], &stem[end], name.numbers.emplace_back());
     at = end;
