@@ -92,7 +92,8 @@ lint: setup-lint
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/mypy
 	cmake -S . -B $(BUILD)/lint --log-level=WARNING -DTACHY_UNITY=OFF
-	printf '%s\n' $(filter src/%.cpp tests/%.cpp tools/%.cpp,$(SOURCES)) | xargs -n 1 -P $(JOBS) clang-tidy-22 -p $(BUILD)/lint --quiet
+	printf '%s\n' $(filter src/%.cpp tests/%.cpp tools/%.cpp,$(SOURCES)) | xargs -n 1 -P $(JOBS) \
+	  clang-tidy-22 -p $(BUILD)/lint --quiet --extra-arg=-I$(CURDIR)/include
 	clang-tidy-22 --quiet $(filter examples/%,$(SOURCES)) -- -I$(CURDIR)/include
 
 format: setup-lint
