@@ -98,7 +98,9 @@ Options::Options(const OptionTable& table, Fields fields, std::string_view noun)
     const Option& option = option_named(table, field.key, noun, "field");
     if (has(option) && !option.repeats) throw Error("the request has '{}' twice; expected it once", field.key);
     const bool is_number = option.kind == Option::Kind::integer || option.kind == Option::Kind::number;
-    if (option.kind == Option::Kind::integer) natural_of(field, option.highest < 0x1p63 ? option.highest : UINT64_MAX);
+    if (option.kind == Option::Kind::integer) {
+      natural_of(field, option.highest < 0x1p63 ? static_cast<uint64_t>(option.highest) : UINT64_MAX);
+    }
     if (is_number && !is_within(number_of(field), option)) {
       throw Error("'{}' is {}; expected {}", field.key, number_of(field), expected_of(option));
     }

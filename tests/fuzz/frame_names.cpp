@@ -7,6 +7,6 @@
 void tachy::fuzz::read(std::string_view input) {
   std::istringstream lines{std::string(input)};
   std::vector<std::filesystem::path> paths;
-  for (std::string name; std::getline(lines, name);) paths.emplace_back(name.substr(0, 255));
+  for (std::string name; std::getline(lines, name);) paths.emplace_back("frames/" + name.substr(0, 255));
   require(io::order_frames(paths) == io::order_frames({paths.rbegin(), paths.rend()}));
 }
