@@ -12,12 +12,6 @@
 
 namespace tachy {
 
-// A plan does not fit its device. A smaller one may.
-class OutOfMemory : public Error {
- public:
-  using Error::Error;
-};
-
 struct StepTime {
   std::string kernel;  // What ran the step.
   double ms = 0;

@@ -21,4 +21,10 @@ class DeviceError : public Error {
   using Error::Error;
 };
 
+// A plan does not fit its device. A smaller one may.
+class OutOfMemory : public Error {
+ public:
+  using Error::Error;
+};
+
 }  // namespace tachy

@@ -1,5 +1,5 @@
 // FLUX.1 and FLUX.2 klein as text-to-image models.
-#include "backends/executor.h"
+#include "core/error.h"
 #include "core/percentile.h"
 #include "engine/checkpoint.h"
 #include "engine/checks.h"
