@@ -45,7 +45,7 @@ void refuse_lookalikes(Fields fields, std::string_view absent, std::initializer_
   for (const Field& field : fields) {
     const auto* array = std::get_if<ArrayView>(&field.value);
     if (is_text != (array == nullptr || array->type.is_text())) continue;
-    const std::string_view last = std::string_view(field.key).substr(field.key.find_last_of("./") + 1);
+    const std::string_view last = keys::last_part(field.key);
     const auto resembles = [&](std::string_view name) {
       const size_t slips = name.size() > 5 ? 2 : 1;
       return last.size() <= name.size() + slips && edit_distance(last, name) <= slips;

@@ -19,6 +19,8 @@ bool ends(std::string_view last_parts, std::string_view key) {
   return same(key.substr(start - 1, 1), ".") && same(key.substr(start), last_parts);
 }
 
+std::string_view last_part(std::string_view key) { return key.substr(key.find_last_of("./") + 1); }
+
 const Field* find(Fields fields, std::string_view key) {
   const Field* found = nullptr;
   for (const Field& field : fields) {

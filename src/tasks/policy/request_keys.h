@@ -27,6 +27,8 @@ inline constexpr std::array kAll{kState, kStateNames, kActionNames, kPrompt, kTa
 bool same(std::string_view a, std::string_view b);
 // As "images.top" and "top" end "observation.images.top".
 bool ends(std::string_view last_parts, std::string_view key);
+// "top" of "observation.images.top".
+std::string_view last_part(std::string_view key);
 
 // Null if it is absent. Throws if it is there twice.
 const Field* find(Fields fields, std::string_view key);

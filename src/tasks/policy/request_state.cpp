@@ -82,7 +82,7 @@ std::vector<float> state_by_name(const Found& joints, Fields fields, const Polic
   }
   // A robot may report more than training used, such as torques. But one more position means another robot.
   const auto is_of_a_trained_kind = [&](const Field& field) {
-    const std::string_view kind = std::string_view(field.key).substr(field.key.find_last_of("./") + 1);
+    const std::string_view kind = keys::last_part(field.key);
     return std::ranges::any_of(spec.state_names, [&](const std::string& name) { return keys::ends(kind, name); }) &&
            std::ranges::none_of(spec.ignored_keys, [&](const std::string& key) {
              return keys::same(key, field.key) || keys::ends(key, field.key);
@@ -134,7 +134,7 @@ void check_order(Fields fields, std::string_view key, const std::vector<std::str
                  std::vector<std::string>& warnings) {
   // A check that is asked for must never be skipped, so the key may be nested, or lack its last letter.
   const auto field = std::ranges::find_if(fields, [&](const Field& each) {
-    const std::string_view last = std::string_view(each.key).substr(each.key.find_last_of("./") + 1);
+    const std::string_view last = keys::last_part(each.key);
     return last == key || last == key.substr(0, key.size() - 1);
   });
   if (field == fields.end()) return;
