@@ -116,6 +116,7 @@ class TachyPolicy(PreTrainedPolicy):
         else:
             options = {name: getattr(config, name) for name in LOAD_OPTIONS} | self._rtc_options()
             self._policy = load(config.location, device=config.runs_on, max_batch=self._max_batch, **options)
+        check_layout(self._policy.metadata["tachy"], config.described)
         config.identity = self._described()["identity"]
 
     def _reopen(self) -> None:
@@ -123,9 +124,8 @@ class TachyPolicy(PreTrainedPolicy):
         self._open()
 
     def _described(self) -> dict[str, Any]:
-        """Of the policy that answers now, which must suit what LeRobot was told at its start."""
+        """The policy must suit `rtc_config`, which LeRobot sets after the load."""
         described: dict[str, Any] = self._policy.metadata["tachy"]
-        check_layout(described, self.config.described)
         check_chunking(described, self._rtc_options())
         return described
 
