@@ -51,7 +51,7 @@ Episode play(Goal goal, std::string prompt, Dice dice, const PolicySpec& spec, c
         act({.images = {{spec.cameras.front().names.front(), Frame{kCameraSize, kCameraSize, image}}},
              .state = {state.begin(), state.end()},
              .prompt = episode.prompt,
-             .noise = seeded_noise(dice.seed(), spec.settings.chunk * spec.settings.action_width)});
+             .noise = seeded_noise(dice.seed(), spec.settings.noise_size())});
     for (int64_t step = 0; step < spec.executed_steps && !world.delivered; ++step) {
       const auto action = actions.begin() + step * kActionWidth;
       world.step({{action[0], action[1]}, action[2]});

@@ -26,7 +26,7 @@ void use(const PolicySpec& spec) {
                           .continuation = Continuation{std::vector(spec.action_width, 0.5F)}};
   for (const Camera& camera : spec.cameras) observation.images.emplace_back(camera.names.at(0), Frame{8, 8, pixels});
   std::ignore = processor.warnings(observation);
-  const std::vector<float> actions = processor.finish(processor.prepare(observation).noise, observation.state);
+  const std::vector<float> actions = processor.finish(processor.prepare(observation).noise, observation);
   require(std::ranges::all_of(actions, [](float value) { return std::isfinite(value); }));
   std::ignore = processor.limits_reached(actions, observation.state);
 }

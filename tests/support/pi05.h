@@ -29,6 +29,10 @@ class LoadedPi05 : public Runner {
     return actions_.act_together(requests, *this);
   }
 
+  [[nodiscard]] size_t entry_for(std::span<const ActionRequest> batch) const {
+    return actions_.entry_for(batch, *this);
+  }
+
   // In another executor of the same plan.
   std::vector<float> act(const ActionRequest& request, Executor& other) {
     other_ = &other;

@@ -51,7 +51,7 @@ TEST(ActionModel, PicksTheSmallestEntryPointThatFits) {
   const LoadedPi05 model = load({.max_cameras = 2, .token_limit = 200});
   EXPECT_EQ(model.engine().plan().entries.size(), 6);
   for (const auto& [tokens, bucket] : {std::pair{1, 64}, {64, 64}, {65, 128}, {128, 128}, {129, 200}, {200, 200}}) {
-    const size_t entry = ActionModel::entry_for(std::array{request(2, tokens)}, model);
+    const size_t entry = model.entry_for(std::array{request(2, tokens)});
     EXPECT_EQ(model.engine().plan().entries[entry].name, fmt::format("act(cameras=2, tokens<={})", bucket));
   }
 }

@@ -87,7 +87,7 @@ void expect_as_in_openpi(const io::Json& example) {
 
   auto actions = numbers<float>(example["action"]);
   actions.resize(spec.settings.chunk * 32);
-  std::vector<float> first_action = processor.finish(actions, observation.state);
+  std::vector<float> first_action = processor.finish(actions, observation);
   first_action.resize(spec.action_width);
   EXPECT_THAT(first_action, Pointwise(FloatNear(1e-6F), numbers<float>(example["robot_action"])));
 }

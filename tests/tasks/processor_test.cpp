@@ -38,7 +38,7 @@ TEST(Processor, MatchesLerobotToTheBit) {
 
     auto actions = numbers<float>(example["action"]);
     actions.resize(processor.spec().settings.chunk * processor.spec().settings.action_width);
-    std::vector<float> first_action = processor.finish(actions, state);
+    std::vector<float> first_action = processor.finish(actions, {.state = state});
     first_action.resize(processor.spec().action_width);
     EXPECT_EQ(first_action, numbers<float>(example["robot_action"]));
   }

@@ -29,6 +29,7 @@ class RequestTest : public testing::Test {
     spec.cameras = {{"observation.images.top", {"observation.images.top"}},
                     {"observation.images.wrist", {"observation.images.wrist", "observation/hand_image"}}};
     spec.action_width = 2;
+    spec.state_width = 3;
     spec.settings.chunk = 2;
     spec.settings.action_width = 3;
     std::ranges::generate(rgb, std::mt19937(1));

@@ -87,7 +87,12 @@ void run_demo(const Invocation& call) {
     score.times_ms.push_back(ms_since(start));
     score.saturated += outcome.saturated.empty() ? 0 : 1;
     if (recorder) {
-      recorder->write({arrival.count(), score.episodes + 1, "", observation, outcome.actions, spec.settings.chunk});
+      recorder->write({.time_ns = arrival.count(),
+                       .connection = score.episodes + 1,
+                       .observation = observation,
+                       .actions = outcome.actions,
+                       .chunk = spec.settings.chunk,
+                       .noise_rows = spec.settings.noise_rows});
     }
     return outcome.actions;
   };

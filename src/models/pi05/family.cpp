@@ -15,9 +15,9 @@ namespace fs = std::filesystem;
 class Pi05 final : public PolicyModel {
  public:
   Pi05(Saved saved, const Options& options) : PolicyModel(std::move(saved.spec), options), c_(saved.config) {
-    const auto& [image_size, chunk, action_width, state_width, steps, takes_state, border, centred] = spec().settings;
+    const PolicySettings& s = spec().settings;
     std::tie(c_.image_size, c_.chunk, c_.action_width, c_.state_width, c_.steps, c_.border, c_.centred) =
-        std::tie(image_size, chunk, action_width, state_width, steps, border, centred);
+        std::tie(s.image_size, s.chunk, s.action_width, s.state_width, s.steps, s.border, s.centred);
   }
 
  private:
@@ -82,13 +82,14 @@ Saved published(const std::string& preset) {
     saved.spec.chunking.mode = ChunkingSettings::Mode::trained;
     saved.spec.trained_delay = saved.spec.settings.chunk;
   }
+  saved.spec.settings.chunk = 10;  // As in published figures.
   return saved;
 }
 
 std::unique_ptr<Model> open_policy(const Source& source, const Options& options) {
   if (!source.is_preset()) return make_model(read_folder(source.path, options.text(policy::kRobot)), options);
   Saved saved = published(source.name);
-  policy::fit_to_workload(saved.spec, options);
+  policy::fit_to_workload(saved.spec, options, {224, 224});
   return make_model(std::move(saved), options);
 }
 

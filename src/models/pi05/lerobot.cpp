@@ -149,13 +149,9 @@ Saved read_lerobot_folder(const fs::path& folder, const std::optional<std::strin
   const std::string type = config["type"].string();
   Saved saved(type == "pi0" ? Variant::pi0 : Variant::pi05);
   PolicySpec& spec = saved.spec;
-  spec.weights = find_lerobot_weights(folder, config);
-  spec.tokenizer = folder / "tokenizer.model";
   read_settings(config, saved);
-  const auto executed = config.find("n_action_steps");
-  spec.executed_steps = executed ? executed->integer(1, spec.settings.chunk) : spec.settings.chunk;
   if (const auto delay = config.find("rtc_training_max_delay")) spec.trained_delay = delay->integer(0, kMaxChunk);
-  if (const auto chunking = config.find("rtc_config")) apply_rtc_config(*chunking, spec);
+  read_common_settings(folder, config, spec);
 
   RobotFile robot(robot_name, type);
   refuse_recorded_settings(robot);
@@ -171,7 +167,7 @@ Saved read_lerobot_folder(const fs::path& folder, const std::optional<std::strin
   if (type != "pi0") robot.add_defaults(R"({"pad_state_text": false})", "default");
   robot.add_defaults(R"({"truncate_prompts": false, "antialias": false, "border": -1})", "default");
   robot.add_defaults(fmt::format(R"({{"bf16_frequencies": {}}})", is_bfloat16(config)), "config.json's dtype");
-  apply_robot_settings(robot, spec);
+  apply_robot_settings(robot, spec, {"aloha", "antialias", "border", "pad_state_text", "bf16_frequencies"});
   saved.config.bf16_frequencies = robot["bf16_frequencies"].boolean();
   return saved;
 }

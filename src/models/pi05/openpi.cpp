@@ -173,7 +173,7 @@ Saved read_openpi_folder(const fs::path& folder, const std::optional<std::string
     spec.relative_dimensions.push_back(dimension.integer(0, std::min(spec.state_width, spec.action_width) - 1));
   }
   read_statistics(folder, robot, spec);
-  apply_robot_settings(robot, spec);
+  apply_robot_settings(robot, spec, {"aloha", "antialias", "border", "pad_state_text", "bf16_frequencies"});
   saved.config.bf16_frequencies = robot["bf16_frequencies"].boolean();
   return saved;
 }

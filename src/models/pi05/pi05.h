@@ -49,19 +49,7 @@ struct Bounds {
   bool pins_rows = false;
 };
 
-// Adds an entry point. Its inputs:
-//   "pixels"       u8  [pixel_bytes]                 RGB frames, one after another
-//   "frames"       i32 [batch * cameras, 5]          offset, height, width, scaled height, scaled width
-//   "tokens"       i32 [batch, tokens]
-//   "token_count"  i32 [batch]
-//   "noise"        f32 [batch, chunk, action_width]
-//   "state"        f32 [batch, 1, state_width]       of π0
-// With guidance:
-//   "previous"     f32 [batch, chunk, action_width]
-//   "weights"      f32 [batch, chunk, 1]             how strongly each row is drawn to "previous"
-// With pinned rows:
-//   "pinned"       i32 [batch, chunk]                1 where "noise" holds a finished action, which stays; else 0
-// Its output, "actions", has the noise's shape and is normalised.
+// Adds an entry point, with the inputs and the output that `EntryBounds` lists.
 void add_act(Graph& graph, const std::string& entry, nn::WeightSource& weights, const Config& config,
              const Bounds& bounds);
 

@@ -147,7 +147,8 @@ void Service::record(Exchange& exchange) {
                     .observation = *job.observation,
                     .actions = job.outcome.actions,
                     .chunk = exchange.policy->processor.spec().settings.chunk,
-                    .batch = job.outcome.batch});
+                    .batch = job.outcome.batch,
+                    .noise_rows = exchange.policy->processor.spec().settings.noise_rows});
   } catch (const std::exception& error) {
     // A full disk is no reason to stop an arm in mid-air.
     log_once("error", fmt::format("{}; the server goes on without recording", error.what()));

@@ -1,6 +1,7 @@
 #include "tasks/policy/action_model.h"
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "core/error.h"
 #include "engine/checks.h"
@@ -14,28 +15,30 @@ int64_t previous_rows(const ActionRequest& request, const PolicySettings& config
   return std::ssize(request.previous) / config.action_width;
 }
 
-// Fills the whole of one request's part of an input, with zeros after the values: earlier requests have been there. A
-// policy may lack an input for which the request has nothing.
+// Fills the whole of one request's part of an input, with zeros after the values: earlier requests have been there.
 template <class T>
 void fill(const Ports& ports, const std::string& input, int64_t slot, std::vector<T> values) {
-  if (values.empty() && !ports.entry.inputs.contains(input)) return;
+  if (!ports.entry.inputs.contains(input)) return;
   const Shape& shape = ports.entry.inputs.at(input).shape;
   values.resize(element_count(shape) / shape.front());
   ports.write(input, values, slot * std::ssize(values));
 }
 
+// A camera's frames share its room in the device's memory.
+int64_t most_pixels(const PolicySettings& config) { return io::kMaxImagePixels / std::ssize(config.frame_ages); }
+
 // A photograph does not fit its share of the device's memory, and need not: the resize reads two rows for each of the
 // `scaled` that it makes, either side of row (i + 1/2) * height / scaled - 1/2. Leaving out 2 * n * scaled rows moves
 // that position by the whole number (2 * i + 1) * n, so the two weights stay the same.
-int64_t rows_to_send(const Frame& frame, int64_t scaled) {
-  if (frame.height * frame.width <= io::kMaxImagePixels) return frame.height;
+int64_t rows_to_send(const Frame& frame, int64_t scaled, const PolicySettings& config) {
+  if (frame.height * frame.width <= most_pixels(config)) return frame.height;
   return std::min(frame.height, 2 * scaled + frame.height % (2 * scaled));
 }
 
-FrameRow write_frame(const Ports& inputs, const Frame& frame, int64_t offset, int64_t image_size) {
-  FrameRow row = frame_row(frame, offset, image_size);
+FrameRow write_frame(const Ports& inputs, const Frame& frame, int64_t offset, const PolicySettings& config) {
+  FrameRow row = frame_row(frame, offset, config.image_size);
   const int64_t scaled = row.scaled_height;
-  const int64_t rows = rows_to_send(frame, scaled);
+  const int64_t rows = rows_to_send(frame, scaled, config);
   if (rows == frame.height) {
     inputs.write("pixels", frame.rgb, offset);
     return row;
@@ -67,6 +70,11 @@ void write_sampler(const Ports& inputs, int64_t slot, const ActionRequest& reque
   fill(inputs, "noise", slot, std::move(start));
 }
 
+std::string entry_name(int64_t batch, int64_t cameras, int64_t bucket) {
+  return fmt::format("act({}cameras={}{})", batch > 1 ? fmt::format("batch={}, ", batch) : "", cameras,
+                     bucket > 0 ? fmt::format(", tokens<={}", bucket) : "");
+}
+
 }  // namespace
 
 std::vector<std::string> Outcome::warnings() const {
@@ -76,7 +84,8 @@ std::vector<std::string> Outcome::warnings() const {
 
 FrameRow frame_row(const Frame& frame, int64_t offset, int64_t image_size) {
   // As the reference: in float64, truncated, so that 225 rows become 223.
-  const double ratio = static_cast<double>(std::max(frame.height, frame.width)) / static_cast<double>(image_size);
+  const auto longer = static_cast<double>(std::max(frame.height, frame.width));
+  const double ratio = image_size > 0 ? longer / static_cast<double>(image_size) : 1;
   const auto scaled = [&](int64_t side) { return static_cast<int32_t>(static_cast<double>(side) / ratio); };
   return {static_cast<int32_t>(offset), static_cast<int32_t>(frame.height), static_cast<int32_t>(frame.width),
           scaled(frame.height), scaled(frame.width)};
@@ -93,11 +102,10 @@ std::vector<std::pair<std::string, EntryBounds>> entry_points(const RequestRange
   }
   std::vector<std::pair<std::string, EntryBounds>> entries;
   for (const int64_t batch : batch_sizes(range.max_batch)) {
-    const std::string act = batch > 1 ? fmt::format("act(batch={}, ", batch) : "act(";
     for (int64_t cameras = range.min_cameras; cameras <= range.max_cameras; ++cameras) {
       for (int64_t tokens = range.min_tokens; tokens <= range.max_tokens;) {
         const int64_t bucket = token_bucket(tokens, range.token_limit, batch);
-        entries.emplace_back(fmt::format("{}cameras={}, tokens<={})", act, cameras, bucket),
+        entries.emplace_back(entry_name(batch, cameras, bucket),
                              EntryBounds{cameras, bucket, pixel_budget(cameras), batch, range.chunking});
         tokens = std::max(tokens, bucket) + 1;
       }
@@ -119,15 +127,17 @@ void check_frame(const Frame& frame, const std::string& name, const PolicySettin
     throw Error("{} is {}x{}, which leaves no pixel when scaled to fit {}x{}; crop it", name, frame.width, frame.height,
                 config.image_size, config.image_size);
   }
-  if (rows_to_send(frame, row.scaled_height) * frame.width > io::kMaxImagePixels) {
-    throw Error("{} is {}x{}; a policy that sees {}x{} takes at most {} pixels. Scale it down", name, frame.width,
-                frame.height, config.image_size, config.image_size, io::kMaxImagePixels);
+  if (rows_to_send(frame, row.scaled_height, config) * frame.width > most_pixels(config)) {
+    const std::string which =
+        config.image_size > 0 ? fmt::format("a policy that sees {0}x{0}", config.image_size) : "this policy";
+    throw Error("{} is {}x{}; {} takes at most {} pixels. Scale it down", name, frame.width, frame.height, which,
+                most_pixels(config));
   }
 }
 
 void check_noise(std::span<const float> noise, const PolicySettings& config) {
-  if (std::ssize(noise) != config.chunk * config.action_width) {
-    throw Error("the noise has {} values; expected [{}, {}]", noise.size(), config.chunk, config.action_width);
+  if (std::ssize(noise) != config.noise_size()) {
+    throw Error("the noise has {} values; expected [{}, {}]", noise.size(), config.noise_height(), config.action_width);
   }
   if (!all_finite(noise)) throw Error("the noise holds NaN or infinity; expected draws from a standard normal");
 }
@@ -171,7 +181,7 @@ std::vector<Outcome> ActionModel::act_together(std::span<const ActionRequest> re
       outcomes[i].error = error.what();
     }
   }
-  for (const std::vector<size_t>& members : form_batches(good, range.max_batch)) {
+  for (const std::vector<size_t>& members : form_batches(good, range.max_batch, std::ssize(settings.frame_ages))) {
     std::vector<ActionRequest> batch(members.size());
     for (size_t slot = 0; slot < members.size(); ++slot) batch[slot] = std::move(good[members[slot]]);
     std::vector<Outcome> results = run(batch, runner);
@@ -181,9 +191,9 @@ std::vector<Outcome> ActionModel::act_together(std::span<const ActionRequest> re
 }
 
 void ActionModel::check(const ActionRequest& request) const {
-  const int64_t cameras = std::ssize(request.frames);
+  const auto [cameras, odd_frames] = std::div(std::ssize(request.frames), std::ssize(settings.frame_ages));
   const int64_t tokens = std::ssize(request.tokens);
-  if (cameras < range.min_cameras || cameras > range.max_cameras || tokens < range.min_tokens ||
+  if (odd_frames != 0 || cameras < range.min_cameras || cameras > range.max_cameras || tokens < range.min_tokens ||
       tokens > range.max_tokens) {
     throw Error("the request has {} cameras and {} tokens; the model was loaded for {} to {} and {} to {}", cameras,
                 tokens, range.min_cameras, range.max_cameras, range.min_tokens, range.max_tokens);
@@ -191,8 +201,9 @@ void ActionModel::check(const ActionRequest& request) const {
   for (const Frame& frame : request.frames) check_frame(frame, "a frame", settings);
   check_tokens(request.tokens, vocabulary);
   if (settings.takes_state) {
-    if (std::ssize(request.state) != settings.state_width) {
-      throw Error("the state has {} values with its padding; expected {}", request.state.size(), settings.state_width);
+    if (const int64_t size = std::ssize(settings.state_ages) * settings.state_width;
+        std::ssize(request.state) != size) {
+      throw Error("the state has {} values with its padding; expected {}", request.state.size(), size);
     }
     if (!all_finite(request.state)) throw Error("the state normalises to NaN or infinity; check it and its statistics");
   }
@@ -200,18 +211,15 @@ void ActionModel::check(const ActionRequest& request) const {
   check_continuation(request, settings, range.chunking);
 }
 
-size_t ActionModel::entry_for(std::span<const ActionRequest> batch, const Runner& runner) {
-  // Buckets stand in rising order, so the first that fits is the smallest.
-  const std::vector<EntryPoint>& entries = runner.entries();
-  const auto found = std::ranges::find_if(entries, [&](const EntryPoint& entry) {
-    const Shape& tokens = entry.inputs.at("tokens").shape;
-    const int64_t cameras = entry.inputs.at("frames").shape.front() / tokens.front();
-    return tokens.front() == std::ssize(batch) && std::ranges::all_of(batch, [&](const ActionRequest& request) {
-             return std::ssize(request.frames) == cameras && std::ssize(request.tokens) <= tokens.back();
-           });
-  });
-  if (found == entries.end()) throw Error("no entry point serves this batch of {}", batch.size());
-  return found - entries.begin();
+size_t ActionModel::entry_for(std::span<const ActionRequest> batch, const Runner& runner) const {
+  int64_t tokens = 0;
+  for (const ActionRequest& request : batch) tokens = std::max(tokens, std::ssize(request.tokens));
+  const std::string name =
+      entry_name(std::ssize(batch), std::ssize(batch.front().frames) / std::ssize(settings.frame_ages),
+                 token_bucket(tokens, range.token_limit, std::ssize(batch)));
+  const auto found = std::ranges::find(runner.entries(), name, &EntryPoint::name);
+  if (found == runner.entries().end()) throw Error("no entry point serves this batch of {}", batch.size());
+  return found - runner.entries().begin();
 }
 
 std::vector<Outcome> ActionModel::run(std::span<const ActionRequest> batch, Runner& runner) const {
@@ -222,28 +230,26 @@ std::vector<Outcome> ActionModel::run(std::span<const ActionRequest> batch, Runn
   for (int64_t slot = 0; slot < std::ssize(batch); ++slot) {
     const ActionRequest& request = batch[slot];
     for (const Frame& frame : request.frames) {
-      frames.push_back(write_frame(inputs, frame, offset, settings.image_size));
+      frames.push_back(write_frame(inputs, frame, offset, settings));
       offset += frames.back().height * frame.width * 3;
     }
     fill(inputs, "tokens", slot, request.tokens);
     fill(inputs, "token_count", slot, std::vector{static_cast<int32_t>(request.tokens.size())});
-    if (settings.takes_state) fill(inputs, "state", slot, request.state);
+    fill(inputs, "state", slot, request.state);
+    fill(inputs, "environment", slot, request.environment);
+    fill(inputs, "tick", slot, std::vector{static_cast<int32_t>(request.tick)});
     write_sampler(inputs, slot, request, settings, range.chunking);
   }
-  inputs.write("frames", frames);
+  if (inputs.entry.inputs.contains("frames")) inputs.write("frames", frames);
 
-  const View& output = inputs.entry.outputs.at("actions");
-  std::vector<Outcome> outcomes(batch.size(), {.batch = std::ssize(batch), .saturated = runner.run_and_watch(entry)});
-  for (int64_t slot = 0; slot < std::ssize(batch); ++slot) {
-    std::vector<float> actions(settings.chunk * settings.action_width);
-    inputs.executor.read(output.buffer, (output.offset + slot * output.strides.front()) * size_of(output.dtype),
-                         std::as_writable_bytes(std::span(actions)));
-    if (all_finite(actions)) {
-      outcomes[slot].actions = std::move(actions);
-    } else {
-      outcomes[slot].error =
+  std::vector<Outcome> outcomes = launch(batch, entry, runner);
+  for (Outcome& outcome : outcomes) {
+    outcome.batch = std::ssize(batch);
+    if (!all_finite(outcome.actions)) {
+      outcome.error =
           "the model's actions hold NaN or infinity; if they still do with --precision fp32, its weights are bad";
     }
+    if (!outcome.error.empty()) outcome.actions.clear();
   }
   return outcomes;
 }

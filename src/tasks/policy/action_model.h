@@ -1,7 +1,8 @@
-// A policy in its own terms: frames, token ids and noise in, normalised actions out.
+// A policy in its own terms: frames, states, token ids and noise in, normalised actions out.
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -36,14 +37,18 @@ struct FrameRow {
 
 FrameRow frame_row(const Frame& frame, int64_t offset, int64_t image_size);
 
+// All of it is normalised. What the policy does not take is empty.
 struct ActionRequest {
-  std::vector<Frame> frames;
+  std::vector<Frame> frames;  // [cameras, frame_ages]
   std::vector<int32_t> tokens;
-  std::vector<float> noise;     // [chunk, action_width]
-  std::vector<float> state;     // If the policy `takes_state`: normalised, [state_width].
-  std::vector<float> previous;  // Of real-time chunking: normalised, [rows, action_width]; empty for a first chunk.
+  std::vector<float> noise;     // [noise_height, action_width]
+  std::vector<float> state;     // [state_ages, state_width]
+  std::vector<float> previous;  // Of real-time chunking: [rows, action_width]; empty for a first chunk.
   int64_t delay = 0;
   std::optional<int64_t> horizon;
+  std::vector<float> environment;  // [state_ages, environment_width]
+  int64_t tick = 0;
+  bool is_made_up = false;  // By a tool or a warm-up. No robot gets its answer, which need make no sense.
 };
 
 // What became of one request among several.
@@ -72,7 +77,21 @@ struct RequestRange {
 // only the first and the last of these, which keeps loading short.
 int64_t token_bucket(int64_t tokens, int64_t limit, int64_t batch);
 
-// The requests that one entry point serves. models/pi05/pi05.h lists the inputs that it may have.
+// The requests that one entry point serves. It may have any of these inputs, and those that it has are written:
+//   "pixels"       u8  [pixel_bytes]                      RGB frames, one after another
+//   "frames"       i32 [batch * cameras * frame_ages, 5]  a FrameRow for each
+//   "tokens"       i32 [batch, tokens]
+//   "token_count"  i32 [batch]
+//   "state"        f32 [batch, state_ages, state_width]
+//   "environment"  f32 [batch, state_ages, environment_width]
+//   "tick"         i32 [batch]                            an age above it is from before the episode
+//   "noise"        f32 [batch, noise_height, action_width]
+// With guidance:
+//   "previous"     f32 [batch, chunk, action_width]
+//   "weights"      f32 [batch, chunk, 1]                  how strongly each row is drawn to "previous"
+// With pinned rows:
+//   "pinned"       i32 [batch, chunk]                     1 where "noise" holds a finished action, which stays; else 0
+// Its output, "actions", is f32 [batch, chunk, action_width], and normalised.
 struct EntryBounds {
   int64_t cameras = 1;  // Exactly.
   int64_t tokens = 1;   // At most.
@@ -89,11 +108,15 @@ void check_frame(const Frame& frame, const std::string& name, const PolicySettin
 void check_noise(std::span<const float> noise, const PolicySettings& config);
 void check_continuation(const ActionRequest& request, const PolicySettings& config, const ChunkingSettings& chunking);
 
+// Answers a batch whose inputs have been written to the entry point, with actions or an error for each request.
+using PolicyLaunch = std::function<std::vector<Outcome>(std::span<const ActionRequest>, size_t entry, Runner&)>;
+
 // Runs requests on a runner that has loaded the entry points of `range`.
 struct ActionModel {
   PolicySettings settings;
   int64_t vocabulary = 0;
   RequestRange range;
+  PolicyLaunch launch;
 
   // Finite, normalised actions [chunk, action_width], with what else is known of them.
   Outcome answer(const ActionRequest& request, Runner& runner) const;
@@ -101,7 +124,7 @@ struct ActionModel {
   std::vector<Outcome> act_together(std::span<const ActionRequest> requests, Runner& runner) const;
 
   // Takes a batch from `form_batches`.
-  [[nodiscard]] static size_t entry_for(std::span<const ActionRequest> batch, const Runner& runner);
+  [[nodiscard]] size_t entry_for(std::span<const ActionRequest> batch, const Runner& runner) const;
 
  private:
   void check(const ActionRequest& request) const;

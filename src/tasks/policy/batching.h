@@ -17,6 +17,7 @@ int64_t pixel_budget(int64_t cameras);
 
 // Divides the requests, by index, into the largest batches of one camera count. No batch is padded to a larger size,
 // and no request gets more than an equal share of its batch's pixel budget.
-std::vector<std::vector<size_t>> form_batches(std::span<const ActionRequest> requests, int64_t max_batch);
+std::vector<std::vector<size_t>> form_batches(std::span<const ActionRequest> requests, int64_t max_batch,
+                                              int64_t frames_per_camera = 1);
 
 }  // namespace tachy

@@ -24,6 +24,12 @@ class Description {
   [[nodiscard]] std::string digest() const { return fmt::format("{:016x}", XXH3_64bits(text_.data(), text_.size())); }
 
  private:
+  // For settings that most policies lack, and whose absence leaves no trace.
+  template <class... Values>
+  void add_if(bool is_set, std::string_view name, const Values&... values) {
+    if (is_set) add(name, values...);
+  }
+
   template <class T>
     requires std::is_arithmetic_v<T>
   void put(T number) {
@@ -49,13 +55,18 @@ class Description {
   }
 
   void put(const PolicySettings& settings) {
-    const auto& [image_size, chunk, action_width, state_width, steps, takes_state, border, centred] = settings;
+    const auto& [image_size, chunk, action_width, state_width, steps, takes_state, border, centred, noise_rows,
+                 environment_width, frame_ages, state_ages, needs_every_camera, continues] = settings;
     add(image_size, chunk, action_width, state_width, steps, takes_state, border, centred);
+    add_if(noise_rows || environment_width > 0 || needs_every_camera || !continues, "inputs", noise_rows,
+           environment_width, needs_every_camera, continues);
+    add_if(frame_ages != std::vector<int64_t>{0} || state_ages != frame_ages, "ages", frame_ages, state_ages);
   }
 
   void put(const Camera& camera) {
-    const auto& [key, names, optional, bgr, width, height] = camera;
+    const auto& [key, names, optional, bgr, width, height, normalizer] = camera;
     add(key, names, optional, bgr, width, height);
+    add_if(normalizer.kind != Normalizer::Kind::identity, "channels", normalizer);
   }
 
   void put(const Normalizer& normalizer) {
@@ -74,17 +85,23 @@ class Description {
   }
 
   // The weights and the tokenizer count by their contents, wherever they came from. Choices and warnings only describe
-  // the other fields.
+  // the other fields, groups and the prompt's key only name them, and the network stands for the family's processing.
   void put(const PolicySpec& spec) {
     const auto& [title, weights, tokenizer, settings, cameras, ignored_cameras, antialias, tokenizer_name,
                  own_tokenizer, prompt_format, token_limit, truncate_prompts, pad_state_text, state_width, action_width,
-                 executed_steps, state_names, action_names, state, action, relative_dimensions, aloha, limits, chunking,
-                 trained_delay, state_keys, ignored_keys, default_prompt, allowed, metadata, choices, warnings] = spec;
-    const io::MappedFile file = io::map_file(tokenizer);
-    add(XXH3_64bits(file.bytes().data(), file.bytes().size()), title, settings, cameras, ignored_cameras, antialias,
-        prompt_format, token_limit, truncate_prompts, pad_state_text, state_width, action_width, executed_steps,
-        state_names, action_names, state, action, relative_dimensions, aloha, limits, chunking, trained_delay,
-        state_keys, ignored_keys, default_prompt, allowed, metadata);
+                 executed_steps, state_names, action_names, state, action, environment, relative_dimensions, aloha,
+                 limits, chunking, trained_delay, ensemble_coefficient, processing, state_keys, ignored_keys,
+                 default_prompt, allowed, metadata, state_groups, action_groups, prompt_key, choices, warnings] = spec;
+    if (spec.has_prompt()) {
+      const io::MappedFile file = io::map_file(tokenizer);
+      add(XXH3_64bits(file.bytes().data(), file.bytes().size()));
+    }
+    add(title, settings, cameras, ignored_cameras, antialias, prompt_format, token_limit, truncate_prompts,
+        pad_state_text, state_width, action_width, executed_steps, state_names, action_names, state, action,
+        relative_dimensions, aloha, limits, chunking, trained_delay, state_keys, ignored_keys, default_prompt, allowed,
+        metadata);
+    add_if(settings.environment_width > 0, "environment", environment);
+    add_if(ensemble_coefficient.has_value(), "ensemble", ensemble_coefficient);
   }
 
   void put(Precision precision) { put(coarseness(precision)); }

@@ -4,7 +4,9 @@
 
 #include <nlohmann/json.hpp>
 
+#include "tasks/policy/processing/history.h"
 #include "tasks/policy/processing/joints.h"
+#include "tasks/policy/request_keys.h"
 
 namespace tachy {
 namespace {
@@ -42,6 +44,19 @@ std::vector<std::string> joint_table(const std::vector<std::string>& names, cons
   return rows;
 }
 
+std::vector<std::string> chunking_lines(const PolicySpec& spec) {
+  if (!spec.settings.continues) return {"chunking   none: the policy has no real-time chunking"};
+  const ChunkingSettings& chunking = spec.chunking;
+  return {chunking.pins_rows() ? "chunking   trained"
+                               : fmt::format("chunking   guided: {} over {} actions, with a weight of at most {}",
+                                             kLerobotSchedules.at(static_cast<size_t>(chunking.schedule)),
+                                             chunking.horizon, chunking.max_guidance),
+          spec.trained_delay > 0
+              ? fmt::format("  the policy was trained for real-time chunking, with delays of up to {} actions",
+                            spec.trained_delay)
+              : "  the policy was not trained for real-time chunking, and guidance needs no such training"};
+}
+
 }  // namespace
 
 std::string describe_policy(const PolicySpec& spec, const std::string& identity) {
@@ -63,7 +78,7 @@ std::string describe_policy(const PolicySpec& spec, const std::string& identity)
                        {"state_names", spec.state_names},
                        {"default_prompt", spec.default_prompt ? Json(*spec.default_prompt) : Json()},
                        {"token_limit", spec.token_limit},
-                       {"noise_shape", {spec.settings.chunk, spec.settings.action_width}},
+                       {"noise_shape", {spec.settings.noise_height(), spec.settings.action_width}},
                        {"chunk", spec.settings.chunk},
                        {"action_width", spec.action_width},
                        {"action_names", spec.action_names},
@@ -77,7 +92,15 @@ std::string describe_policy(const PolicySpec& spec, const std::string& identity)
                        {"still_joints", still_joints(spec, false)},
                        {"summary", summary_of(spec)},
                        {"choices", spec.choices}};
-  if (!identity.empty()) metadata["tachy"]["identity"] = identity;
+  Json& own = metadata["tachy"];
+  if (!spec.settings.continues) own.update({{"rtc_mode", nullptr}, {"max_inference_delay", 0}});
+  if (spec.settings.environment_width > 0) own["environment_width"] = spec.settings.environment_width;
+  if (!history_ages(spec).empty()) {
+    own["history"] = {{"frame_ages", spec.settings.frame_ages},
+                      {"state_ages", spec.settings.state_ages},
+                      {"ensemble_coefficient", spec.ensemble_coefficient ? Json(*spec.ensemble_coefficient) : Json()}};
+  }
+  if (!identity.empty()) own["identity"] = identity;
   // A choice may quote a path, which need not be UTF-8.
   return metadata.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
@@ -87,7 +110,9 @@ std::vector<std::string> describe_requests(const PolicySpec& spec, int64_t vocab
   const auto add = [&]<class... Args>(fmt::format_string<Args...> format, Args&&... args) {
     lines.push_back(fmt::format(format, std::forward<Args>(args)...));
   };
-  add("cameras    {0}, each scaled and padded to {1}x{1}", spec.cameras.size(), spec.settings.image_size);
+  const PolicySettings& settings = spec.settings;
+  add("cameras    {}, each {}", spec.cameras.size(),
+      settings.image_size > 0 ? fmt::format("scaled and padded to {0}x{0}", settings.image_size) : "at a fixed size");
   for (const Camera& camera : spec.cameras) {
     const bool renamed = camera.names != std::vector{camera.key};
     add("  {}{}{}{}{}", camera.key, renamed ? fmt::format(", given as {}", fmt::join(camera.names, " or ")) : "",
@@ -95,14 +120,29 @@ std::vector<std::string> describe_requests(const PolicySpec& spec, int64_t vocab
         camera.width > 0 ? fmt::format(", {}x{} in training", camera.width, camera.height) : "");
   }
   for (const std::string& name : spec.ignored_cameras) add("  {}, ignored", name);
-  add("prompt     at most {} tokens {} the state, from a vocabulary of {}", spec.token_limit,
-      spec.prompt_format == PromptFormat::task_and_state ? "with" : "without", vocabulary);
-  add("tokenizer  {}", exists(spec.tokenizer) ? spec.tokenizer.string() : "none; `act` needs --tokenizer");
+  if (spec.has_prompt()) {
+    const char* state = spec.prompt_format == PromptFormat::task_and_state ? " with the state" : " without the state";
+    add("prompt     at most {} tokens{}, from a vocabulary of {}", spec.token_limit,
+        spec.prompt_format == PromptFormat::own ? "" : state, vocabulary);
+    add("tokenizer  {}", exists(spec.tokenizer) ? spec.tokenizer.string() : "none; `act` needs --tokenizer");
+  }
   add("state      [{}], normalised by {}; given as {}{}", spec.state_width, spec.state.mode,
       fmt::join(spec.state_keys, " then "), spec.state_names.empty() ? "" : ", or by name");
   std::ranges::move(joint_table(spec.state_names, spec.state), std::back_inserter(lines));
-  add("actions    [{}, {}], normalised by {}; {} denoising steps; execute the first {}", spec.settings.chunk,
-      spec.action_width, spec.action.mode, spec.settings.steps, spec.executed_steps);
+  if (settings.environment_width > 0) {
+    add("scene      [{}], normalised by {}; given as {}", settings.environment_width, spec.environment.mode,
+        keys::kEnvironment);
+  }
+  if (spec.ensemble_coefficient) {
+    add("history    the last tick's chunk, for temporal ensembling with a coefficient of {}",
+        *spec.ensemble_coefficient);
+  } else if (!history_ages(spec).empty()) {
+    add("history    frames from {} ticks ago, and states from {}", fmt::join(settings.frame_ages, ", "),
+        fmt::join(settings.state_ages, ", "));
+  }
+  add("actions    [{}, {}], normalised by {}; {}execute the first {}", settings.chunk, spec.action_width,
+      spec.action.mode, settings.steps > 0 ? fmt::format("{} denoising steps; ", settings.steps) : "",
+      spec.executed_steps);
   std::ranges::move(joint_table(spec.action_names, spec.action), std::back_inserter(lines));
   std::vector<std::string> relative;
   relative.reserve(spec.relative_dimensions.size());
@@ -111,17 +151,7 @@ std::vector<std::string> describe_requests(const PolicySpec& spec, int64_t vocab
   if (const std::vector<std::string> still = still_joints(spec, true); !still.empty()) {
     add("still      {} never moved in training", fmt::join(still, ", "));
   }
-  if (const ChunkingSettings& chunking = spec.chunking; chunking.mode == ChunkingSettings::Mode::trained) {
-    add("chunking   trained");
-  } else {
-    add("chunking   guided: {} over {} actions, with a weight of at most {}",
-        kLerobotSchedules.at(static_cast<size_t>(chunking.schedule)), chunking.horizon, chunking.max_guidance);
-  }
-  if (spec.trained_delay > 0) {
-    add("  the policy was trained for real-time chunking, with delays of up to {} actions", spec.trained_delay);
-  } else {
-    add("  the policy was not trained for real-time chunking, and guidance needs no such training");
-  }
+  std::ranges::move(chunking_lines(spec), std::back_inserter(lines));
   add("choices    what the checkpoint leaves open, and who chose");
   for (const std::string& choice : spec.choices) add("  {}", choice);
   return lines;

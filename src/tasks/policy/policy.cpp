@@ -7,6 +7,7 @@
 #include "tasks/policy/formats/tokenizer_source.h"
 #include "tasks/policy/identity.h"
 #include "tasks/policy/metadata.h"
+#include "tasks/policy/processing/processing.h"
 #include "tasks/policy/request.h"
 
 namespace tachy {
@@ -17,10 +18,11 @@ constexpr auto kRtcSchedule = Option::choice("rtc_schedule", "How real-time chun
 constexpr auto kRtcMaxGuidance = Option::number("rtc_max_guidance", "The largest gain of that guidance", 1e-30, 1e30);
 
 // A token table may be padded to a round size.
-constexpr int64_t kMaxSpareRows = 256;
+constexpr int64_t kMaxSpareRows = 512;
 
 void check_vocabulary(const Processor& processor, int64_t vocabulary) {
   const PolicySpec& spec = processor.spec();
+  if (!spec.has_prompt()) return;
   const int64_t pieces = processor.tokenizer().size();
   if (pieces <= vocabulary && (spec.own_tokenizer || vocabulary - pieces <= kMaxSpareRows)) return;
   const std::string cause = fmt::format(
@@ -59,6 +61,11 @@ PolicyModel::PolicyModel(PolicySpec spec, const Options& options)
 }
 
 void PolicyModel::set_chunking(ChunkingSettings chunking) {
+  for (const Option& option : {kRtcMode, kRtcSchedule, kRtcMaxGuidance}) {
+    if (!spec_.settings.continues && options_.has(option)) {
+      throw Error("{} is given, but {} has no real-time chunking; leave it out", option.name, spec_.title);
+    }
+  }
   const auto mode = options_.choice<ChunkingSettings::Mode>(kRtcMode);
   if (mode == ChunkingSettings::Mode::trained && spec_.trained_delay == 0) {
     throw Error("rtc_mode is 'trained'; expected guided: the policy was not trained with an rtc_training_max_delay");
@@ -127,7 +134,8 @@ Processor& PolicyModel::processor() {
 const PolicyModel::Network& PolicyModel::network() {
   if (network_) return *network_;
   network_ = open_network();
-  if (auto* checkpoint = dynamic_cast<Checkpoint*>(network_->weights.get()); checkpoint && spec_.own_tokenizer) {
+  if (auto* checkpoint = dynamic_cast<Checkpoint*>(network_->weights.get());
+      checkpoint && spec_.has_prompt() && spec_.own_tokenizer) {
     const std::filesystem::path home = checkpoint->extras.folder.lexically_normal();
     const std::filesystem::path folder = spec_.tokenizer.lexically_normal().lexically_relative(home).parent_path();
     if (!folder.empty() && *folder.begin() != "..") checkpoint->extras.subfolders.push_back(folder);
@@ -136,8 +144,11 @@ const PolicyModel::Network& PolicyModel::network() {
 }
 
 RequestRange PolicyModel::every_request(int64_t max_batch) const {
-  return {.max_cameras = std::ssize(spec_.cameras),
+  const int64_t cameras = std::ssize(spec_.cameras);
+  return {.min_cameras = spec_.settings.needs_every_camera ? cameras : 1,
+          .max_cameras = cameras,
           .token_limit = spec_.token_limit,
+          .min_tokens = spec_.has_prompt() ? 1 : 0,
           .max_batch = max_batch,
           .chunking = spec_.chunking};
 }
@@ -151,12 +162,30 @@ Blueprint PolicyModel::blueprint_for(const RequestRange& range) {
   return {
       network().weights.get(), write,
       fmt::format("{} {} {} {} {} {} {} {}", range.min_cameras, range.max_cameras, range.token_limit, range.min_tokens,
-                  range.max_tokens, range.max_batch, range.chunking.pins_rows(), range.chunking.max_guidance)};
+                  range.max_tokens, range.max_batch, range.chunking.pins_rows(), range.chunking.max_guidance),
+      network().wide};
+}
+
+ActionModel PolicyModel::action_model(const RequestRange& range) {
+  return {spec_.settings, network().vocabulary, range, std::bind_front(&PolicyModel::launch, this)};
 }
 
 ActionModel PolicyModel::load(const RequestRange& range, Runner& runner) {
   runner.load(blueprint_for(range));
-  return {spec_.settings, network().vocabulary, range};
+  return action_model(range);
+}
+
+std::vector<Outcome> PolicyModel::launch(std::span<const ActionRequest> batch, size_t entry, Runner& runner) {
+  std::vector<Outcome> outcomes(batch.size(), {.saturated = runner.run_and_watch(entry)});
+  const Ports ports = runner.ports(entry);
+  const View& output = ports.entry.outputs.at("actions");
+  for (int64_t slot = 0; slot < std::ssize(batch); ++slot) {
+    std::vector<float>& actions = outcomes[slot].actions;
+    actions.resize(spec_.settings.chunk * spec_.settings.action_width);
+    ports.executor.read(output.buffer, (output.offset + slot * output.strides.front()) * size_of(output.dtype),
+                        std::as_writable_bytes(std::span(actions)));
+  }
+  return outcomes;
 }
 
 Policy::Policy(PolicyModel& model, Runner& runner, const PolicyOptions& ready_for)
@@ -211,17 +240,21 @@ void Policy::warm_up() {
   Processor lenient = processor_;
   lenient.allow_every_risk();
   const PolicySpec& spec = lenient.spec();
-  const int64_t side = spec.settings.image_size;
-  const std::vector<uint8_t> grey(side * side * 3, 128);
   Observation observation{.state = std::vector<float>(spec.state_width),
                           .prompt = "go",
-                          .noise = seeded_noise(0, spec.settings.chunk * spec.settings.action_width)};
+                          .noise = seeded_noise(0, spec.settings.noise_size()),
+                          .environment = std::vector<float>(spec.settings.environment_width),
+                          .tick = 0,
+                          .is_made_up = true};
   for (const Camera& camera : spec.cameras) {
-    observation.images.emplace_back(camera.names.front(), Frame{side, side, grey});
+    const int64_t side = spec.settings.image_size;
+    io::Image grey{side > 0 ? side : camera.height, side > 0 ? side : camera.width};
+    grey.rgb.assign(grey.height * grey.width * 3, 128);
+    observation.images.emplace_back(camera.names.front(), frame_of(std::move(grey)));
   }
   for (size_t i = 0; i < observation.state.size(); ++i) observation.state[i] = spec.state.unnormalize(0, i);
   try {
-    std::ignore = lenient.finish(actions_.answer(lenient.prepare(observation), runner_).actions, observation.state);
+    std::ignore = lenient.finish(actions_.answer(lenient.prepare(observation), runner_).actions, observation);
   } catch (const Error& error) {
     throw Error("the policy fails on its warm-up request: {}", error.what());
   }
@@ -232,7 +265,7 @@ void Policy::finish(Outcome& outcome, const Observation& observation) const {
     refuse_unless_allowed(Risk::clipping, processor_.spec().allowed,
                           fmt::format("at {}, {}", outcome.saturated.front(), kClipped));
   }
-  outcome.actions = processor_.finish(outcome.actions, observation.state, observation.continuation);
+  outcome.actions = processor_.finish(outcome.actions, observation);
 }
 
 const Task policy::kTask{

@@ -29,8 +29,9 @@ inline constexpr auto kRecord =
 
 // The flags of made-up requests.
 OptionTable workload_options();
-// Gives the spec of a preset the cameras, the chunk and the token limit that those ask for.
-void fit_to_workload(PolicySpec& spec, const Options& options);
+// Gives the spec of a preset the cameras, the chunk and the token limit that those ask for. `frame` is the usual width
+// and height.
+void fit_to_workload(PolicySpec& spec, const Options& options, std::pair<int64_t, int64_t> frame = {640, 480});
 
 }  // namespace policy
 
@@ -44,6 +45,7 @@ class PolicyModel : public Model {
     int64_t vocabulary = 0;
     std::vector<std::string> lines;  // For `tachy inspect`.
     std::string identity;            // Every setting that changes an action, and that is not in the spec.
+    std::vector<std::string> wide;   // As a blueprint's.
   };
 
   PolicyModel(PolicySpec spec, const Options& options);
@@ -54,7 +56,7 @@ class PolicyModel : public Model {
   std::vector<float> run_batch(std::span<const Fields> requests, Runner& runner);
   std::string prepare(Runner& runner) final;
   [[nodiscard]] std::string metadata() const final;
-  Blueprint blueprint() final { return blueprint_for(every_request()); }
+  Blueprint blueprint() final { return blueprint_for(every_request(1)); }
   std::vector<std::string> describe(const Reporter& reporter) final;
   std::unique_ptr<Workload> workload(Workload::Purpose purpose) final;
   // `data` is a recording.
@@ -66,14 +68,21 @@ class PolicyModel : public Model {
   // These two read their files on the first call, so that what needs neither works without them.
   Processor& processor();
   const Network& network();
-  // Every camera count and prompt length that the policy allows.
-  [[nodiscard]] RequestRange every_request(int64_t max_batch = 1) const;
+  // Every camera count and prompt length that the policy allows. A family may narrow it.
+  [[nodiscard]] virtual RequestRange every_request(int64_t max_batch) const;
   Blueprint blueprint_for(const RequestRange& range);
+  ActionModel action_model(const RequestRange& range);
   // Has the runner load that.
   ActionModel load(const RequestRange& range, Runner& runner);
 
+ protected:
+  // Runs the entry point, whose usual inputs have been written, and reads its actions. A family may write inputs of its
+  // own first, or run further entry points.
+  virtual std::vector<Outcome> launch(std::span<const ActionRequest> batch, size_t entry, Runner& runner);
+
  private:
   virtual Network open_network() = 0;
+  // It may add further entry points, under other names.
   virtual void add_entry(Graph& graph, const std::string& name, const EntryBounds& bounds) = 0;
   void log_warnings(const Request& request, const Outcome& outcome, const Reporter& reporter);
 

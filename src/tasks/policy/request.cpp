@@ -6,11 +6,14 @@
 #include <cctype>
 #include <numeric>
 #include <random>
+#include <set>
 
 #include "core/error.h"
 #include "engine/request/fields.h"
 #include "engine/request/frames.h"
 #include "engine/sampling.h"
+#include "tasks/policy/processing/history.h"
+#include "tasks/policy/processing/processing.h"
 #include "tasks/policy/request_state.h"
 
 namespace tachy {
@@ -85,14 +88,36 @@ uint64_t fresh_seed() {
 }
 
 std::vector<float> read_noise(Fields fields, const PolicySettings& config) {
+  if (config.noise_size() == 0) return {};
   const Field* noise = keys::find(fields, keys::kNoise);
   const Field* seed = keys::find(fields, keys::kSeed);
   if (noise == nullptr) {
-    return seeded_noise(seed != nullptr ? natural_of(*seed, UINT64_MAX) : fresh_seed(),
-                        config.chunk * config.action_width);
+    return seeded_noise(seed != nullptr ? natural_of(*seed, UINT64_MAX) : fresh_seed(), config.noise_size());
   }
   if (seed != nullptr) throw Error("the request has both 'noise' and 'seed'; send only one of them");
-  return matrix_of(*noise, config.chunk, config.action_width, "a chunk of actions with their padding");
+  return matrix_of(*noise, config.noise_height(), config.action_width,
+                   config.noise_rows ? "all that the sampler draws" : "a chunk of actions with their padding");
+}
+
+std::vector<float> read_environment(Fields fields, const PolicySpec& spec) {
+  if (spec.settings.environment_width == 0) return {};
+  const Field* field = keys::find(fields, keys::kEnvironment);
+  if (field == nullptr) field = keys::find(fields, keys::last_part(keys::kEnvironment));
+  if (field == nullptr) throw Error("the request has no '{}'. Its keys are {}", keys::kEnvironment, keys::list(fields));
+  return read_floats(numbers_of(*field, 1, "a vector of numbers"));
+}
+
+bool is_under(std::string_view map, std::string_view key) {
+  return key.size() > map.size() && keys::same(key.substr(0, map.size() + 1), std::string(map) + '/');
+}
+
+// Those of a map, by their keys within it.
+std::vector<Field> fields_under(std::string_view map, Fields fields) {
+  std::vector<Field> inner;
+  for (const Field& field : fields) {
+    if (is_under(map, field.key)) inner.push_back({field.key.substr(map.size() + 1), field.value, field.owner});
+  }
+  return inner;
 }
 
 // The camera that has this name, or else those with a name that ends in it.
@@ -115,14 +140,10 @@ std::string list_names(const std::vector<Camera>& cameras) {
 
 Frame read_frame(const Field& field, Rounding rounding) {
   const std::string name = fmt::format("the image '{}'", field.key);
-  const auto keep = [](io::Image image) {
-    const auto owner = std::make_shared<const io::Image>(std::move(image));
-    return Frame{owner->height, owner->width, owner->rgb, owner};
-  };
-  if (const auto bytes = bytes_of(field)) return keep(io::decode_image(*bytes, name));
+  if (const auto bytes = bytes_of(field)) return frame_of(io::decode_image(*bytes, name));
   const ArrayView frame = channels_last(std::get<ArrayView>(field.value), name);
   if (!frame.type.is_byte() || !is_row_major(frame)) {
-    return keep(convert_frame(frame, rounding, name));
+    return frame_of(convert_frame(frame, rounding, name));
   }
   const std::span rgb(static_cast<const uint8_t*>(frame.data), element_count(frame.shape));
   return {frame.shape[0], frame.shape[1], rgb};
@@ -131,22 +152,60 @@ Frame read_frame(const Field& field, Rounding rounding) {
 }  // namespace
 
 Request::Request(Fields fields, const PolicySpec& spec) {
-  read_images(fields, spec);
+  observation_.images = read_images(fields, spec);
   observation_.state = read_state(fields, spec, warnings_);
-  observation_.prompt = read_prompt(fields, spec);
+  observation_.environment = read_environment(fields, spec);
+  if (spec.has_prompt()) observation_.prompt = read_prompt(fields, spec);
   observation_.noise = read_noise(fields, spec.settings);
   read_continuation(fields, spec);
+  read_history(fields, spec);
 }
 
-void Request::read_images(Fields fields, const PolicySpec& spec) {
+// Only the ticks that the policy needs are read, and of each only what it needs.
+void Request::read_history(Fields fields, const PolicySpec& spec) {
+  const std::vector<int64_t> ages = history_ages(spec);
+  const Field* stated = ages.empty() ? nullptr : keys::find(fields, keys::kTick);
+  if (stated == nullptr) return;
+  const auto now = static_cast<int64_t>(natural_of(*stated, INT32_MAX));
+  observation_.tick = now;
+  const std::vector<int64_t> ticks = ticks_at(now, ages);
+  for (const int64_t tick : std::set(ticks.begin(), ticks.end())) {
+    const std::string map = fmt::format("{}/{}", keys::kHistory, tick);
+    const std::vector<Field> own = fields_under(map, fields);
+    if (tick == now || own.empty()) continue;  // The processor reports a gap.
+    const auto is_read = [&](const std::vector<int64_t>& at) {
+      return std::ranges::count(ticks_at(now, at), tick) > 0;
+    };
+    Moment& moment = observation_.history.emplace_back(Moment{tick});
+    try {
+      if (is_read(spec.settings.frame_ages)) moment.images = read_images(own, spec);
+      if (is_read(spec.settings.state_ages)) {
+        std::vector<std::string> repeated;  // The present tick has the same warnings.
+        moment.state = read_state(own, spec, repeated);
+        moment.environment = read_environment(own, spec);
+      }
+      const Field* actions = spec.ensemble_coefficient ? keys::find(own, keys::kActions) : nullptr;
+      if (actions != nullptr) {
+        moment.actions = matrix_of(*actions, spec.settings.chunk, spec.action_width, "the chunk that answered it");
+      }
+    } catch (const Error& error) {
+      throw Error("{}: {}", map, error.what());
+    }
+  }
+}
+
+NamedFrames Request::read_images(Fields fields, const PolicySpec& spec) {
+  if (spec.cameras.empty()) return {};
   const auto refuse = [&](const std::string& cause) {
     return Error("{}; expected images under {}, or the last parts of these. The request's keys are {}", cause,
                  list_names(spec.cameras), keys::list(fields));
   };
   std::vector<const Field*> bound(spec.cameras.size());
   const Field* stray = nullptr;
+  const bool has_history = !history_ages(spec).empty();
   for (const Field& field : fields) {
     if (is_part_of_state(field, spec)) continue;  // A camera may be named after a joint.
+    if (has_history && is_under(keys::kHistory, field.key)) continue;
     const std::vector<const Camera*> cameras = cameras_called(field.key, spec.cameras);
     if (cameras.size() > 1) throw refuse(fmt::format("camera '{}' is ambiguous", field.key));
     if (cameras.empty()) {
@@ -165,11 +224,13 @@ void Request::read_images(Fields fields, const PolicySpec& spec) {
         fmt::format("the image '{}' is ignored: it belongs to none of the policy's cameras", stray->key));
   }
   const Rounding rounding = spec.antialias ? Rounding::down : Rounding::nearest;
+  NamedFrames images;
   for (size_t i = 0; i < bound.size(); ++i) {
     if (bound[i] == nullptr) continue;
-    observation_.images.emplace_back(spec.cameras[i].names.front(), read_frame(*bound[i], rounding));
+    images.emplace_back(spec.cameras[i].names.front(), read_frame(*bound[i], rounding));
   }
-  if (observation_.images.empty()) throw refuse("there is no image");
+  if (images.empty()) throw refuse("there is no image");
+  return images;
 }
 
 void Request::read_continuation(Fields fields, const PolicySpec& spec) {

@@ -23,6 +23,11 @@ inline constexpr std::string_view kDelay = "inference_delay";
 inline constexpr std::string_view kHorizon = "execution_horizon";
 inline constexpr std::array kAll{kState, kStateNames, kActionNames, kPrompt, kTask,
                                  kNoise, kSeed,       kPrevious,    kDelay,  kHorizon};
+// Those that only some policies read.
+inline constexpr std::string_view kEnvironment = "observation.environment_state";  // Or its last part.
+inline constexpr std::string_view kTick = "tick";
+inline constexpr std::string_view kHistory = "history";  // A map from earlier ticks to their fields.
+inline constexpr std::string_view kActions = "actions";  // One of those.
 
 bool same(std::string_view a, std::string_view b);
 // As "images.top" and "top" end "observation.images.top".

@@ -156,6 +156,7 @@ void check_order(Fields fields, std::string_view key, const std::vector<std::str
 std::vector<float> read_state(Fields fields, const PolicySpec& spec, std::vector<std::string>& warnings) {
   check_order(fields, keys::kStateNames, spec.state_names, warnings);
   check_order(fields, keys::kActionNames, spec.action_names, warnings);
+  if (spec.state_width == 0) return {};
   const Found vectors = find_vectors(fields, spec);
   const Found joints = find_joints(fields, spec);
   const auto absent = std::ranges::find(vectors, nullptr);

@@ -63,8 +63,8 @@ Sample sample_of(const std::string& name, const RecordingReader& reader, const R
     const auto& [given, prepared] = fetch();
     ActionRequest request = prepared;
     if (variation.seed) request.noise = seeded_noise(*variation.seed, std::ssize(request.noise));
-    const std::vector<float> actions = model.load(model.every_request(), runner).answer(request, runner).actions;
-    return Output{without_padding(actions, model.spec()), processor.finish(actions, given.state, given.continuation)};
+    const std::vector<float> actions = model.load(model.every_request(1), runner).answer(request, runner).actions;
+    return Output{without_padding(actions, model.spec()), processor.finish(actions, given)};
   };
   const auto recorded = [&processor, actions = record.actions, state = record.observation.state](Output own) {
     const auto theirs = without_padding(processor.normalize_actions(actions, state), processor.spec());
@@ -105,8 +105,10 @@ Samples PolicyModel::samples(const std::filesystem::path& data, const Reporter& 
   processor().allow_every_risk();
   reporter.log("using", summary_of(spec_));
   const std::vector<size_t> chosen = spread(sample_count(kUsualRecords), total);
-  Samples samples{
-      .joints = spec_.action_width, .has_noise = true, .probes = kUsualProbes, .joint_names = spec_.action_names};
+  Samples samples{.joints = spec_.action_width,
+                  .has_noise = spec_.settings.noise_size() > 0,
+                  .probes = kUsualProbes,
+                  .joint_names = spec_.action_names};
   const auto last = std::make_shared<LastSample>();
   size_t index = 0;
   for_each_record(files, reporter.log,

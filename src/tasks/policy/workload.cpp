@@ -5,6 +5,7 @@
 #include "engine/sampling.h"
 #include "tasks/policy/batching.h"
 #include "tasks/policy/policy.h"
+#include "tasks/policy/processing/processing.h"
 
 namespace tachy {
 namespace {
@@ -15,16 +16,16 @@ constexpr auto kViews =
 constexpr auto kTokens = Option::integer("tokens", "Tokens of prompt and state (default: 48)", 1, 2048).in(kUse);
 constexpr auto kMinTokens = Option::integer("min_tokens", "Vary the length from this to --tokens", 1, 2048).in(kUse);
 constexpr auto kChunk =
-    Option::integer("chunk", "Actions in a chunk, for random weights (default: 10)", 1, 1024).in(kUse);
+    Option::integer("chunk", "Actions in a chunk, for random weights (default: the preset's)", 1, 1024).in(kUse);
 constexpr auto kBatch = Option::integer("batch", "Requests that run together (default: 1)", 1, kMaxBatch).in(kUse);
 constexpr auto kContinued = Option::flag("continued", "Continue a previous chunk, by real-time chunking").in(kUse);
 constexpr auto kFrame =
-    Option::text("frame", "Camera frame size (default: 224x224)", "WxH").in(kUse).spelt("--frame,--size");
+    Option::text("frame", "Camera frame size (default: the preset's)", "WxH").in(kUse).spelt("--frame,--size");
 
 // The request that published figures are for.
 constexpr int64_t kUsualViews = 2;
 constexpr int64_t kUsualTokens = 48;
-constexpr int64_t kUsualChunk = 10;
+constexpr std::pair<int64_t, int64_t> kUsualFrame{224, 224};  // Of a checkpoint that takes any size.
 // Frames are windows on one run of random bytes, so that many large ones take no more memory than one.
 constexpr int64_t kWindowStarts = 4 << 20;
 
@@ -35,13 +36,21 @@ RequestRange range_of(const PolicyModel& model, const Options& options, bool eve
   if (cameras > range.max_cameras) {
     throw Error("--views is {}; expected at most the checkpoint's {}", cameras, range.max_cameras);
   }
+  if (cameras < range.min_cameras) throw Error("--views is {}; this policy needs all {}", cameras, range.min_cameras);
+  if (options.flag(kContinued) && !model.spec().settings.continues) {
+    throw Error("--continued is given, but {} has no real-time chunking; leave it out", model.spec().title);
+  }
   range.min_cameras = range.max_cameras = cameras;
   if (const int64_t chunk = model.spec().settings.chunk; options.integer(kChunk).value_or(chunk) != chunk) {
     throw Error("--chunk is {}, but the checkpoint was trained with {}; leave it out", *options.integer(kChunk), chunk);
   }
   const int64_t limit = range.token_limit;
-  range.max_tokens = options.integer(kTokens).value_or(every_length ? limit : std::min(kUsualTokens, limit));
-  range.min_tokens = options.integer(kMinTokens).value_or(every_length ? 1 : range.max_tokens);
+  const int64_t fewest = range.min_tokens;
+  range.max_tokens = options.integer(kTokens).value_or(every_length ? limit : std::clamp(kUsualTokens, fewest, limit));
+  range.min_tokens = options.integer(kMinTokens).value_or(every_length ? fewest : range.max_tokens);
+  if (std::min(range.min_tokens, range.max_tokens) < fewest) {
+    throw Error("--tokens or --min-tokens is too small; this policy's prompts have at least {}", fewest);
+  }
   if (range.max_tokens > limit)
     throw Error("--tokens is {}; expected at most the checkpoint's {}", range.max_tokens, limit);
   if (range.min_tokens > range.max_tokens) {
@@ -67,20 +76,27 @@ class PolicyWorkload final : public Workload {
         is_whole_(purpose == Purpose::timing && !model.spec().weights.empty()),
         is_continued_(options.flag(kContinued)),
         range_(range_of(model, options, is_whole_ || purpose == Purpose::sweep)) {
-    if (purpose == Purpose::sweep) range_.min_cameras = 1;
+    if (purpose == Purpose::sweep) range_.min_cameras = model.every_request(1).min_cameras;
     if (is_whole_) model.processor().allow_every_risk();
     batch = range_.max_batch;
     reports_stages = true;
-    actions_ = {settings_, model.network().vocabulary, is_whole_ ? model.every_request(batch) : range_};
+    actions_ = model.action_model(is_whole_ ? model.every_request(batch) : range_);
     blueprint = model.blueprint_for(actions_.range);
-    std::tie(width_, height_) = options.size(kFrame).value_or(std::pair(224, 224));
-    if (height_ * width_ * 3 * batch > pixel_budget(1)) {
-      throw Error("--frame is {}x{}; requests with such frames run alone. With --batch {}, expected at most {} pixels",
-                  width_, height_, batch, pixel_budget(1) / 3 / batch);
+    const bool is_own_size = settings_.image_size == 0 || model.spec().weights.empty();
+    int64_t bytes = 0;
+    for (const Camera& camera : model.spec().cameras) {
+      const auto [width, height] = sizes_.emplace_back(
+          options.size(kFrame).value_or(is_own_size ? std::pair(camera.width, camera.height) : kUsualFrame));
+      bytes = std::max(bytes, height * width * 3);
+      if (const int64_t frames = batch * std::ssize(settings_.frame_ages); bytes * frames > pixel_budget(1)) {
+        throw Error(
+            "--frame is {}x{}; requests with such frames run alone. With --batch {}, expected at most {} pixels", width,
+            height, batch, pixel_budget(1) / 3 / frames);
+      }
     }
-    pixels_.resize(height_ * width_ * 3 + kWindowStarts);
+    pixels_.resize(bytes + kWindowStarts);
     std::ranges::generate(pixels_, [&] { return static_cast<uint8_t>(random_()); });
-    check_frame(frame(), "--frame", settings_);
+    if (!sizes_.empty()) check_frame(frame(0), "--frame", settings_);
   }
 
   // Each bucket of the largest batch, at its longest length in the range. After a benchmark, only its longest request.
@@ -93,8 +109,9 @@ class PolicyWorkload final : public Workload {
   }
 
   [[nodiscard]] size_t main_entry(const Runner& runner) const override {
-    const ActionRequest request{std::vector<Frame>(range_.max_cameras), std::vector<int32_t>(longest())};
-    return ActionModel::entry_for(std::vector(batch, request), runner);
+    const ActionRequest request{std::vector<Frame>(range_.max_cameras * settings_.frame_ages.size()),
+                                std::vector<int32_t>(longest())};
+    return actions_.entry_for(std::vector(batch, request), runner);
   }
 
   void restart(Runner& runner) override {
@@ -118,7 +135,7 @@ class PolicyWorkload final : public Workload {
 
   Figures figures(const std::vector<double>& /*sorted_ms*/, Runner& /*runner*/) override {
     return {{"views", range_.max_cameras},
-            {"frame", fmt::format("{}x{}", width_, height_)},
+            {"frame", sizes_.empty() ? "none" : fmt::format("{}x{}", sizes_[0].first, sizes_[0].second)},
             {"min_tokens", std::ranges::min(lengths_)},
             {"max_tokens", longest()},
             {"chunk", settings_.chunk},
@@ -128,7 +145,7 @@ class PolicyWorkload final : public Workload {
 
   std::vector<Sample> sweep() override {
     std::vector<Sample> all;
-    for (int64_t cameras = 1; cameras <= range_.max_cameras; ++cameras) {
+    for (int64_t cameras = range_.min_cameras; cameras <= range_.max_cameras; ++cameras) {
       for (int64_t tokens = range_.min_tokens; tokens <= range_.max_tokens; ++tokens) {
         all.push_back({fmt::format("{} cameras and {} tokens", cameras, tokens), job(requests_of(cameras, tokens))});
       }
@@ -139,8 +156,21 @@ class PolicyWorkload final : public Workload {
  private:
   [[nodiscard]] int64_t longest() const { return std::ranges::max(lengths_); }
 
-  Job job(std::vector<ActionRequest> requests) {
-    return [this, requests = std::move(requests)](Runner& runner, const Variation& variation) {
+  // A family's own work on the frames is part of a request's time.
+  [[nodiscard]] std::vector<ActionRequest> with_frames_processed(std::vector<ActionRequest> requests) const {
+    const PolicySpec& spec = model_.spec();
+    for (ActionRequest& request : requests) {
+      for (size_t i = 0; i < request.frames.size(); ++i) {
+        const Camera& camera = spec.cameras[i / settings_.frame_ages.size()];
+        request.frames[i] = processing_of(spec).frame(spec, camera, request.frames[i]);
+      }
+    }
+    return requests;
+  }
+
+  Job job(std::vector<ActionRequest> raw) {
+    return [this, raw = std::move(raw)](Runner& runner, const Variation& variation) {
+      const std::vector<ActionRequest> requests = with_frames_processed(raw);
       if (!variation.exact) return joined(actions_.act_together(requests, runner));
       std::vector<Outcome> alone(requests.size());
       std::ranges::transform(requests, alone.begin(), [&](const auto& each) { return actions_.answer(each, runner); });
@@ -151,18 +181,24 @@ class PolicyWorkload final : public Workload {
   // Both ends are included.
   int64_t between(int64_t lowest, int64_t highest) { return std::uniform_int_distribution(lowest, highest)(random_); }
   std::vector<float> normal(int64_t count) { return seeded_noise(random_(), count); }
-  Frame frame() {
-    return {height_, width_, std::span(pixels_).subspan(between(0, kWindowStarts), height_ * width_ * 3)};
+  Frame frame(size_t camera) {
+    const auto [width, height] = sizes_.at(camera);
+    return {height, width, std::span(pixels_).subspan(between(0, kWindowStarts), height * width * 3)};
   }
 
   ActionRequest request(int64_t cameras, int64_t tokens) {
-    const int64_t actions = settings_.chunk * settings_.action_width;
-    ActionRequest request{std::vector<Frame>(cameras), std::vector<int32_t>(tokens), normal(actions)};
-    std::ranges::generate(request.frames, [&] { return frame(); });
+    const int64_t ticks = std::ssize(settings_.frame_ages);
+    const int64_t states = std::ssize(settings_.state_ages);
+    ActionRequest request{.tokens = std::vector<int32_t>(tokens),
+                          .noise = normal(settings_.noise_size()),
+                          .tick = INT32_MAX,
+                          .is_made_up = true};
+    for (int64_t i = 0; i < cameras * ticks; ++i) request.frames.push_back(frame(i / ticks));
     std::ranges::generate(request.tokens, [&] { return static_cast<int32_t>(between(0, actions_.vocabulary - 1)); });
-    if (settings_.takes_state) request.state = normal(settings_.state_width);
+    if (settings_.takes_state) request.state = normal(states * settings_.state_width);
+    if (settings_.environment_width > 0) request.environment = normal(states * settings_.environment_width);
     if (is_continued_) {
-      request.previous = normal(actions);
+      request.previous = normal(settings_.chunk * settings_.action_width);
       request.delay = between(0, settings_.chunk / 2);
     }
     return request;
@@ -180,9 +216,12 @@ class PolicyWorkload final : public Workload {
     constexpr std::array kWords{"pick", "up", "the", "red", "block", "and", "put", "it", "in", "a", "bowl", "open"};
     const PolicySpec& spec = model_.spec();
     Observation observation{.state = robot_units(spec.state, 1, spec.state_width),
-                            .noise = normal(settings_.chunk * settings_.action_width)};
-    for (const Camera& camera : std::span(spec.cameras).first(range_.max_cameras)) {
-      observation.images.emplace_back(camera.names.front(), frame());
+                            .noise = normal(settings_.noise_size()),
+                            .environment = robot_units(spec.environment, 1, settings_.environment_width),
+                            .tick = 0,
+                            .is_made_up = true};
+    for (int64_t i = 0; i < range_.max_cameras; ++i) {
+      observation.images.emplace_back(spec.cameras[i].names.front(), frame(i));
     }
     // The delay costs no time, and every checkpoint with more than one row allows this one.
     if (is_continued_) observation.continuation = {robot_units(spec.action, settings_.chunk, spec.action_width), 1};
@@ -209,8 +248,7 @@ class PolicyWorkload final : public Workload {
   RequestRange range_;
   ActionModel actions_;
   std::optional<Policy> policy_;
-  int64_t width_ = 0;
-  int64_t height_ = 0;
+  std::vector<std::pair<int64_t, int64_t>> sizes_;  // The width and height of each camera's frames.
   std::vector<uint8_t> pixels_;
   std::vector<int64_t> lengths_;
   std::mt19937_64 random_;
@@ -220,10 +258,11 @@ class PolicyWorkload final : public Workload {
 
 OptionTable policy::workload_options() { return {kViews, kTokens, kMinTokens, kChunk, kFrame, kBatch, kContinued}; }
 
-void policy::fit_to_workload(PolicySpec& spec, const Options& options) {
+void policy::fit_to_workload(PolicySpec& spec, const Options& options, std::pair<int64_t, int64_t> frame) {
   spec.cameras.resize(options.integer(kViews).value_or(kUsualViews));
-  spec.settings.chunk = options.integer(kChunk).value_or(kUsualChunk);
-  spec.token_limit = std::max(spec.token_limit, options.integer(kTokens).value_or(0));
+  for (Camera& camera : spec.cameras) std::tie(camera.width, camera.height) = options.size(kFrame).value_or(frame);
+  spec.settings.chunk = options.integer(kChunk).value_or(spec.settings.chunk);
+  if (spec.has_prompt()) spec.token_limit = std::max(spec.token_limit, options.integer(kTokens).value_or(0));
 }
 
 std::unique_ptr<Workload> PolicyModel::workload(Workload::Purpose purpose) {

@@ -69,7 +69,7 @@ void settle_joint_names(const RobotFile& robot, PolicySpec& spec) {
     if (spec.state_names != actions && std::ranges::is_permutation(spec.state_names, actions)) {
       throw list->unexpected(fmt::format("training's order, which the actions have: {}", fmt::join(actions, ", ")));
     }
-  } else if (std::ssize(actions) == spec.state_width && std::ranges::all_of(actions, is_reported) &&
+  } else if (!actions.empty() && std::ssize(actions) == spec.state_width && std::ranges::all_of(actions, is_reported) &&
              actions.front().ends_with(".pos")) {
     spec.state_names = actions;
     spec.choices.emplace_back("state_names: those of the actions (as in lerobot-rollout)");

@@ -15,6 +15,7 @@
 #include "tasks/policy/formats/lerobot_statistics.h"
 #include "tasks/policy/formats/robot_settings.h"
 #include "tasks/policy/formats/training_data.h"
+#include "tasks/policy/request_keys.h"
 
 namespace tachy {
 namespace {
@@ -132,6 +133,51 @@ void read_frame_sizes(const Json& features, PolicySpec& spec) {
   }
 }
 
+// LeRobot moves the channels to the front only if the data set labels them.
+void read_exact_size(const Json& shape, Camera& camera) {
+  std::vector<int64_t> sides;
+  for (const Json& side : shape.items()) sides.push_back(side.integer(1, kMaxFrameSide));
+  if (sides.size() != 3 || (sides[0] != 3 && sides[2] != 3)) throw shape.unexpected("[3, height, width]");
+  const size_t first = sides[0] == 3 ? 1 : 0;
+  camera.height = sides[first];
+  camera.width = sides[first + 1];
+}
+
+// With a value of each statistic for each of `width` dimensions.
+Normalizer normalizer_of(const LerobotPipeline& preprocessor, const std::string& key, int64_t width) {
+  Normalizer normalizer = preprocessor.observation_normalizer(key);
+  broadcast(normalizer, width);
+  if (normalizer.kind == Normalizer::Kind::identity || std::ssize(normalizer.first) == width) return normalizer;
+  throw Error("{}: the statistics of {} have {} values; expected {}. Use the files of one training run",
+              preprocessor.file(), key, normalizer.first.size(), width);
+}
+
+// A vector among the features, if it is there. Returns its width.
+int64_t read_vector(const Json& features, const std::string& key, const LerobotPipeline& preprocessor,
+                    Normalizer& normalizer) {
+  const auto feature = features.find(key);
+  if (!feature) return 0;
+  const int64_t width = read_width(*feature, kMaxWidth);
+  normalizer = normalizer_of(preprocessor, key, width);
+  read_extremes(preprocessor.all_statistics(), key, width, normalizer);
+  return width;
+}
+
+void read_state_key(const std::optional<Json>& rename_map, PolicySpec& spec) {
+  for (const auto& [from, to] : rename_map ? rename_map->members() : std::vector<std::pair<std::string, Json>>()) {
+    if (to.string() == "observation.state") spec.state_keys = {from};
+  }
+}
+
+void read_action_width(const Json& config, PolicySpec& spec) {
+  const Json action = config["output_features"]["action"];
+  spec.action_width = read_width(action, spec.settings.action_width);
+  broadcast(spec.action, spec.action_width);
+  if (spec.action.kind != Normalizer::Kind::identity && std::ssize(spec.action.first) != spec.action_width) {
+    throw action["shape"].unexpected(fmt::format("[{}], as in the action's statistics", spec.action.first.size()));
+  }
+}
+
 bool is_lerobots(const fs::path& folder) {
   return fs::exists(folder / "policy_preprocessor.json") ||
          (fs::exists(folder / "config.json") && Json::read(folder / "config.json").find("type"));
@@ -223,12 +269,7 @@ void read_widths(const Json& config, PolicySpec& spec) {
     throw Error("the state has {} values, but max_state_dim in config.json is {}; use the files of one training run",
                 spec.state_width, spec.settings.state_width);
   }
-  const Json action = config["output_features"]["action"];
-  spec.action_width = read_width(action, spec.settings.action_width);
-  broadcast(spec.action, spec.action_width);
-  if (spec.action.kind != Normalizer::Kind::identity && std::ssize(spec.action.first) != spec.action_width) {
-    throw action["shape"].unexpected(fmt::format("[{}], as in the action's statistics", spec.action.first.size()));
-  }
+  read_action_width(config, spec);
 }
 
 void refuse_recorded_settings(const RobotFile& robot) {
@@ -242,6 +283,15 @@ void refuse_recorded_settings(const RobotFile& robot) {
   }
 }
 
+void read_common_settings(const fs::path& folder, const Json& config, PolicySpec& spec) {
+  spec.weights = find_lerobot_weights(folder, config);
+  spec.tokenizer = folder / "tokenizer.model";
+  const auto executed = config.find("n_action_steps");
+  spec.executed_steps = executed ? executed->integer(1, spec.settings.chunk) : spec.settings.chunk;
+  if (const auto chunking = config.find("rtc_config"); chunking && spec.settings.continues)
+    apply_rtc_config(*chunking, spec);
+}
+
 void read_processors(const fs::path& folder, const Json& config, const LerobotPipeline& preprocessor,
                      const RobotFile& robot, PolicySpec& spec) {
   const auto postprocessor = LerobotPipeline::postprocessor(folder);
@@ -253,9 +303,7 @@ void read_processors(const fs::path& folder, const Json& config, const LerobotPi
   spec.cameras = read_cameras(config["input_features"], rename_map);
   for (const Camera& camera : spec.cameras) preprocessor.check_unnormalized(camera.key);
 
-  for (const auto& [from, to] : rename_map ? rename_map->members() : std::vector<std::pair<std::string, Json>>()) {
-    if (to.string() == "observation.state") spec.state_keys = {from};
-  }
+  read_state_key(rename_map, spec);
   spec.state = preprocessor.observation_normalizer("observation.state");
   spec.action = postprocessor.action_normalizer();
   read_widths(config, spec);
@@ -267,6 +315,48 @@ void read_processors(const fs::path& folder, const Json& config, const LerobotPi
   read_extremes(postprocessor.all_statistics(), "action", spec.action_width, spec.action);
   spec.relative_dimensions = read_relative_dimensions(preprocessor, postprocessor, spec);
   settle_camera_order(preprocessor, robot, spec.cameras);
+}
+
+void read_plain_processors(const fs::path& folder, const Json& config, const RobotFile& robot, PolicySpec& spec) {
+  constexpr auto kOrder =
+      std::to_array<LerobotPipeline::Expected>({{"rename_observations_processor"}, {"normalizer_processor", true}});
+  const LerobotPipeline preprocessor(folder / "policy_preprocessor.json", kOrder);
+  const LerobotPipeline postprocessor = LerobotPipeline::postprocessor(folder);
+  const Json features = config["input_features"];
+  const auto rename_map = preprocessor.setting("rename_observations_processor", "rename_map");
+  const std::string environment(keys::kEnvironment);
+  bool has_cameras = false;
+  for (const auto& [key, feature] : features.members()) {
+    const std::string type = read_feature_type(feature);
+    has_cameras |= type == "VISUAL";
+    if ((type == "ENV") != (key == environment) || (key == "observation.state" && type != "STATE")) {
+      throw feature["type"].unexpected(fmt::format("ENV for {} alone, and STATE for observation.state", environment));
+    }
+  }
+  if (has_cameras) spec.cameras = read_cameras(features, rename_map);
+  for (Camera& camera : spec.cameras) {
+    read_exact_size(features[camera.key]["shape"], camera);
+    camera.normalizer = normalizer_of(preprocessor, camera.key, 3);
+  }
+  settle_camera_order(preprocessor, robot, spec.cameras);
+
+  PolicySettings& settings = spec.settings;
+  read_state_key(rename_map, spec);
+  spec.state_width = settings.state_width = read_vector(features, "observation.state", preprocessor, spec.state);
+  settings.environment_width = read_vector(features, environment, preprocessor, spec.environment);
+  if (!has_cameras && settings.environment_width == 0) throw features.unexpected("a camera or an environment state");
+  spec.action = postprocessor.action_normalizer();
+  settings.action_width = read_width(config["output_features"]["action"], kMaxWidth);
+  read_action_width(config, spec);
+  read_action_names(config, spec);
+  read_extremes(postprocessor.all_statistics(), "action", spec.action_width, spec.action);
+  spec.relative_dimensions = read_relative_dimensions(preprocessor, postprocessor, spec);
+
+  spec.prompt_format = PromptFormat::none;
+  settings.image_size = 0;
+  settings.takes_state = spec.state_width > 0;
+  settings.needs_every_camera = true;
+  settings.continues = false;
 }
 
 }  // namespace tachy

@@ -25,10 +25,17 @@ void refuse_recorded_settings(const RobotFile& robot);
 // The whole weights, or an adapter's.
 std::filesystem::path find_lerobot_weights(const std::filesystem::path& folder, const io::Json& config);
 
+// The weights, the tokenizer's usual place, `n_action_steps` and `rtc_config`. `spec` has its settings.
+void read_common_settings(const std::filesystem::path& folder, const io::Json& config, PolicySpec& spec);
+
 // From release 0.4 on, the processor files and not config.json decide the cameras, statistics and token limit.
 void read_processors(const std::filesystem::path& folder, const io::Json& config, const LerobotPipeline& preprocessor,
                      const RobotFile& robot, PolicySpec& spec);
-// Two parts of that, for release 0.3. The widths need the statistics.
+// The same for a policy that reads no text, and takes whichever frames, state and environment state its features list,
+// all normalised and none padded or scaled. It sets the settings that follow from that.
+void read_plain_processors(const std::filesystem::path& folder, const io::Json& config, const RobotFile& robot,
+                           PolicySpec& spec);
+// Two parts of those, for release 0.3. The widths need the statistics.
 std::vector<Camera> read_cameras(const io::Json& features, const std::optional<io::Json>& rename_map);
 void read_widths(const io::Json& config, PolicySpec& spec);
 

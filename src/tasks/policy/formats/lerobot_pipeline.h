@@ -36,6 +36,8 @@ class LerobotPipeline {
   // A step that is switched off, or that only moves data, counts as absent.
   [[nodiscard]] bool has(const std::string& step) const { return steps_.contains(step); }
 
+  // Of a step that the pipeline has.
+  [[nodiscard]] std::optional<Statistics> statistics(const std::string& step) const;
   // All those of its normaliser or unnormaliser, if it has any.
   [[nodiscard]] io::Tensors all_statistics() const;
 
@@ -48,7 +50,6 @@ class LerobotPipeline {
  private:
   // The entry of `norm_map` that applies to an observation, if one does.
   [[nodiscard]] std::optional<io::Json> observation_mode(const std::string& key) const;
-  [[nodiscard]] std::optional<Statistics> statistics(const std::string& step) const;
   [[nodiscard]] Normalizer read_normalizer(const std::string& step, const std::string& key,
                                            const std::optional<io::Json>& mode) const;
 

@@ -84,7 +84,8 @@ std::vector<double> Statistics::row(const std::string& name) const {
   if (found == tensors_.end()) throw lacking(name);
   const Shape& shape = found->second.shape;
   const std::vector<float> values = io::to_floats(found->second);
-  if (values.empty() || (!shape.empty() && row_count(shape) != 1) || !all_finite(values)) {
+  const bool is_by_channel = shape == Shape{3, 1, 1};  // As an image's are.
+  if (values.empty() || (!shape.empty() && row_count(shape) != 1 && !is_by_channel) || !all_finite(values)) {
     throw Error("{}: the statistics {}, of shape {}, are not one row of finite numbers; compute the dataset's again",
                 file_, name, to_string(shape));
   }

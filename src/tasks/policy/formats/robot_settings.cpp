@@ -63,6 +63,9 @@ void apply_cameras(const RobotFile& robot, PolicySpec& spec) {
       enum class Presence : uint8_t { expected, optional, required };  // The first means the same as the last.
       constexpr std::array<std::string_view, 3> kPresences{"expected", "optional", "required"};
       camera.optional = read_choice<Presence>(*presence, kPresences) == Presence::optional;
+      if (camera.optional && spec.settings.needs_every_camera) {
+        throw presence->unexpected(fmt::format("\"required\": {} needs every camera", spec.title));
+      }
     }
   }
   const auto ignored = robot.find("ignored_cameras");
@@ -127,6 +130,21 @@ ActionLimits read_limits(const Json& given, const PolicySpec& spec) {
   return limits;
 }
 
+void refuse_unused_settings(const RobotFile& robot, const PolicySpec& spec,
+                            std::initializer_list<std::string_view> honoured) {
+  std::vector<std::string> unused{"aloha", "antialias", "border", "pad_state_text", "bf16_frequencies"};
+  std::erase_if(unused, [&](const std::string& key) { return std::ranges::count(honoured, key) > 0; });
+  if (!spec.has_prompt()) unused.emplace_back("truncate_prompts");
+  if (spec.settings.steps == 0) unused.emplace_back("denoising_steps");
+  if (!spec.settings.continues) unused.emplace_back("rtc_config");
+  if (spec.ensemble_coefficient) unused.emplace_back("executed_steps");
+  for (const std::string& key : unused) {
+    if (const auto value = robot.find(key)) {
+      throw value->unexpected(fmt::format("it to be left out: it means nothing to this {}", spec.title));
+    }
+  }
+}
+
 void apply_switches(const RobotFile& robot, PolicySpec& spec) {
   for (const auto& [key, target] : {std::pair{"aloha", &spec.aloha},
                                     {"antialias", &spec.antialias},
@@ -168,7 +186,8 @@ void apply_rtc_config(const Json& config, PolicySpec& spec) {
   }
 }
 
-void apply_robot_settings(const RobotFile& robot, PolicySpec& spec) {
+void apply_robot_settings(const RobotFile& robot, PolicySpec& spec, std::initializer_list<std::string_view> honoured) {
+  refuse_unused_settings(robot, spec, honoured);
   apply_cameras(robot, spec);
   apply_switches(robot, spec);
   settle_joint_names(robot, spec);

@@ -17,6 +17,8 @@ inline constexpr int64_t kMaxFrameSide = 1 << 16;
 void apply_rtc_config(const io::Json& config, PolicySpec& spec);
 
 // `spec` has its cameras' keys, its widths and its chunk. Adds every setting in force to its choices.
-void apply_robot_settings(const RobotFile& robot, PolicySpec& spec);
+// Some settings, such as "antialias", mean something to only a few families: `honoured` are those of this one.
+void apply_robot_settings(const RobotFile& robot, PolicySpec& spec,
+                          std::initializer_list<std::string_view> honoured = {});
 
 }  // namespace tachy

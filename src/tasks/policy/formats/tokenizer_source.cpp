@@ -3,6 +3,7 @@
 #include "core/error.h"
 #include "io/hub.h"
 #include "io/json.h"
+#include "io/tokenizers/tokenizer.h"
 
 namespace tachy {
 namespace {
@@ -47,6 +48,10 @@ Error missing(const PolicySpec& spec) {
 }  // namespace
 
 void choose_tokenizer(PolicySpec& spec, const std::optional<fs::path>& given) {
+  if (!spec.has_prompt()) {
+    if (given) throw Error("a tokenizer is given, but {} reads no text; leave it out", spec.title);
+    return;
+  }
   spec.own_tokenizer = fs::exists(spec.tokenizer);
   if (spec.own_tokenizer) return;
   if (given) {
@@ -60,6 +65,11 @@ void choose_tokenizer(PolicySpec& spec, const std::optional<fs::path>& given) {
 PolicyTokenizer open_tokenizer(const PolicySpec& spec, const std::optional<fs::path>& given) {
   if (!given && !fs::exists(spec.tokenizer)) throw missing(spec);
   PolicyTokenizer tokenizer(spec.tokenizer);
+  const io::Tokenizer* transformers = tokenizer.transformers();
+  if (spec.prompt_format != PromptFormat::own && transformers != nullptr && !transformers->last_tokens().empty()) {
+    throw Error("{}: post_processor puts a token after the text, which {}'s does not; that is not supported",
+                spec.tokenizer.string(), spec.title);
+  }
   if (!given || file_of(*given) == spec.tokenizer) return tokenizer;
   if (const auto text = tokenizer.disagreement(PolicyTokenizer(file_of(*given)))) {
     throw Error(

@@ -3,12 +3,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <memory>
 #include <optional>
 #include <ranges>
 
 #include "core/error.h"
 #include "io/image/resize.h"
+#include "tasks/policy/processing/processing.h"
 
 namespace tachy {
 namespace {
@@ -60,7 +60,7 @@ std::vector<const Frame*> bind_cameras(Images images, const PolicySpec& spec) {
     check_frame(frame, "the image of camera " + name, spec.settings);
     frames[*i] = &frame;
   }
-  if (std::ranges::count(frames, nullptr) == std::ssize(frames)) {
+  if (!frames.empty() && std::ranges::count(frames, nullptr) == std::ssize(frames)) {
     throw Error("there is no image; expected at least one of {}. Received: {}", expected_names(spec),
                 received_names(images));
   }
@@ -70,14 +70,13 @@ std::vector<const Frame*> bind_cameras(Images images, const PolicySpec& spec) {
 Frame frame_for_model(const Frame& frame, const Camera& camera, const PolicySpec& spec) {
   const int64_t size = spec.settings.image_size;
   const bool scale = spec.antialias && (frame.height != size || frame.width != size);
-  if (!scale && !camera.bgr) return frame;
-  const auto image =
-      std::make_shared<io::Image>(scale ? io::fit_antialiased(frame.rgb, frame.height, frame.width, size)
-                                        : io::Image{frame.height, frame.width, {frame.rgb.begin(), frame.rgb.end()}});
+  if (!scale && !camera.bgr) return processing_of(spec).frame(spec, camera, frame);
+  io::Image image = scale ? io::fit_antialiased(frame.rgb, frame.height, frame.width, size)
+                          : io::Image{frame.height, frame.width, {frame.rgb.begin(), frame.rgb.end()}};
   if (camera.bgr) {
-    for (size_t i = 0; i < image->rgb.size(); i += 3) std::swap(image->rgb[i], image->rgb[i + 2]);
+    for (size_t i = 0; i < image.rgb.size(); i += 3) std::swap(image.rgb[i], image.rgb[i + 2]);
   }
-  return {image->height, image->width, image->rgb, image};
+  return processing_of(spec).frame(spec, camera, frame_of(std::move(image)));
 }
 
 }  // namespace tachy

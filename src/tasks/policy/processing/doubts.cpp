@@ -7,6 +7,7 @@
 #include <optional>
 #include <ranges>
 
+#include "engine/checks.h"
 #include "io/text/spaces.h"
 #include "tasks/policy/processing/cameras.h"
 #include "tasks/policy/processing/joints.h"
@@ -36,7 +37,7 @@ std::optional<Doubt> absent_cameras(const Observation& observation, std::span<co
 
 // The model would see other borders than in training, and a scene that is cropped, stretched or on its side.
 std::optional<Doubt> other_aspect(const Frame* frame, const Camera& camera, int64_t image_size) {
-  if (frame == nullptr || camera.width == 0) return std::nullopt;
+  if (frame == nullptr || camera.width == 0 || image_size == 0) return std::nullopt;
   if (frame->width == image_size && frame->height == image_size) return std::nullopt;  // The client has padded it.
   const double ratio =
       static_cast<double>(frame->width * camera.height) / static_cast<double>(frame->height * camera.width);
@@ -79,7 +80,7 @@ std::optional<Doubt> far_joints(Risk risk, std::span<const float> given, std::sp
 std::vector<Doubt> find_doubts(const Observation& observation, const PolicySpec& spec) {
   std::vector<Doubt> doubts;
   const auto add = [&](std::optional<Doubt> doubt) {
-    if (doubt) doubts.push_back(*std::move(doubt));
+    if (doubt && std::ranges::count(doubts, doubt->cause, &Doubt::cause) == 0) doubts.push_back(*std::move(doubt));
   };
   const std::vector<const Frame*> frames = bind_cameras(observation.images, spec);
   add(absent_cameras(observation, frames, spec));
@@ -87,6 +88,11 @@ std::vector<Doubt> find_doubts(const Observation& observation, const PolicySpec&
   const std::vector<float>& state = observation.state;
   add(far_joints(Risk::far_state, state, state_in_training_terms(state, spec), state.size(), spec.state,
                  spec.state_names));
+  for (const Moment& moment : observation.history) {
+    if (moment.state.size() != state.size() || !all_finite(moment.state)) continue;  // Unread, or refused elsewhere.
+    add(far_joints(Risk::far_state, moment.state, state_in_training_terms(moment.state, spec), state.size(), spec.state,
+                   spec.state_names));
+  }
   if (observation.continuation) {
     const std::vector<float>& previous = observation.continuation->previous;
     add(far_joints(Risk::far_previous_actions, previous, actions_in_training_terms(previous, state, spec),
@@ -97,7 +103,7 @@ std::vector<Doubt> find_doubts(const Observation& observation, const PolicySpec&
               "Draw it from a standard normal, or give a seed"});
   }
   // An empty default prompt says that the policy was trained without text.
-  if (io::trimmed(observation.prompt).empty() && spec.default_prompt != "") {
+  if (spec.has_prompt() && io::trimmed(observation.prompt).empty() && spec.default_prompt != "") {
     add(Doubt{Risk::empty_prompt, "the prompt is empty", "Send the task's text, as in training"});
   }
   return doubts;

@@ -35,15 +35,12 @@ PolicyTokenizer::PolicyTokenizer(const fs::path& file) {
     return;
   }
   transformers_ = std::make_shared<io::Tokenizer>(file);
-  if (!transformers_->last_tokens().empty()) {
-    throw Error("{}: post_processor puts a token after the text, which PaliGemma's does not; that is not supported",
-                file.string());
-  }
 }
 
 std::vector<int32_t> PolicyTokenizer::encode(std::string_view text) const {
   std::vector<int32_t> tokens = transformers_ ? transformers_->first_tokens() : std::vector{sentencepiece_->start()};
   append(text, tokens);
+  if (transformers_) std::ranges::copy(transformers_->last_tokens(), std::back_inserter(tokens));
   return tokens;
 }
 
@@ -71,7 +68,8 @@ std::optional<std::string> PolicyTokenizer::disagreement(const PolicyTokenizer& 
   }
   const auto piece = [](const PolicyTokenizer& tokenizer, int32_t token) {
     if (token >= tokenizer.size()) return std::string();
-    std::vector<int32_t> tokens = tokenizer.encode("");
+    std::vector<int32_t> tokens =
+        tokenizer.transformers_ ? tokenizer.transformers_->first_tokens() : tokenizer.encode("");
     tokens.push_back(token);
     return tokenizer.decode(tokens);
   };

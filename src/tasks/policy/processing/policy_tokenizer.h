@@ -21,7 +21,7 @@ class PolicyTokenizer {
   // A `.json` file is transformers', and any other SentencePiece's. Each gives the ids that its own library does.
   explicit PolicyTokenizer(const std::filesystem::path& file);
 
-  // The start-of-text token, then the text's.
+  // The text's tokens, between any that the tokenizer puts at the start and the end of a text.
   [[nodiscard]] std::vector<int32_t> encode(std::string_view text) const;
   // Only the text's, added to `tokens`.
   void append(std::string_view text, std::vector<int32_t>& tokens) const;
@@ -29,6 +29,8 @@ class PolicyTokenizer {
   [[nodiscard]] std::string decode(const std::vector<int32_t>& tokens) const;
   // The number of pieces. Tokens that were added past them, such as PaliGemma's <image>, do not count.
   [[nodiscard]] int64_t size() const;
+  // Null if it is SentencePiece's.
+  [[nodiscard]] const io::Tokenizer* transformers() const { return transformers_.get(); }
 
   // A text to which the two give different ids, if one is found among the vocabulary's words and some sample prompts.
   [[nodiscard]] std::optional<std::string> disagreement(const PolicyTokenizer& other) const;

@@ -7,71 +7,131 @@
 
 #include "core/error.h"
 #include "engine/checks.h"
+#include "engine/request/fields.h"
 #include "tasks/policy/formats/tokenizer_source.h"
-#include "tasks/policy/processing/aloha.h"
 #include "tasks/policy/processing/cameras.h"
 #include "tasks/policy/processing/doubts.h"
+#include "tasks/policy/processing/history.h"
 #include "tasks/policy/processing/joints.h"
-#include "tasks/policy/processing/training_terms.h"
+#include "tasks/policy/processing/processing.h"
 
 namespace tachy {
+namespace {
 
-Processor::Processor(PolicySpec spec, const std::optional<std::filesystem::path>& tokenizer)
-    : spec_(std::move(spec)), tokenizer_(open_tokenizer(spec_, tokenizer)) {}
+// An error about an earlier moment says which one it is.
+template <class Work>
+void at_moment(const Moment& moment, int64_t now, const Work& work) try {
+  work();
+} catch (const Error& error) {
+  if (moment.tick == now) throw;
+  throw Error("history/{}: {}", moment.tick, error.what());
+}
+
+}  // namespace
+
+Processor::Processor(PolicySpec spec, const std::optional<std::filesystem::path>& tokenizer) : spec_(std::move(spec)) {
+  if (spec_.has_prompt()) tokenizer_ = open_tokenizer(spec_, tokenizer);
+}
+
+const PolicyTokenizer& Processor::tokenizer() const {
+  if (!tokenizer_) throw Error("{} reads no text, and has no tokenizer", spec_.title);
+  return *tokenizer_;
+}
 
 ActionRequest Processor::prepare(const Observation& observation) const {
-  const std::vector<const Frame*> frames = bind_cameras(observation.images, spec_);
-  ActionRequest request{.tokens = tokenize(observation.prompt, observation.state), .noise = observation.noise};
-  if (std::ssize(request.tokens) > spec_.token_limit) {
-    // The references cut the end off, and the state with it.
-    if (!spec_.truncate_prompts) {
-      throw Error("the prompt{} {} tokens; this policy's limit is {}. Shorten the prompt",
-                  spec_.prompt_format == PromptFormat::task_and_state ? " and the state take" : " takes",
-                  request.tokens.size(), spec_.token_limit);
-    }
-    request.tokens.resize(spec_.token_limit);
-  }
+  std::ignore = bind_cameras(observation.images, spec_);
+  ActionRequest request{
+      .noise = observation.noise, .tick = tick_of(observation, spec_), .is_made_up = observation.is_made_up};
+  add_prompt(observation, request);
   check_noise(request.noise, spec_.settings);
-  if (spec_.settings.takes_state) {
-    const std::vector<double> state = normalize_state(observation.state);
-    request.state.assign(state.begin(), state.end());
-    request.state.resize(spec_.settings.state_width);
-    if (!all_finite(request.state)) throw Error("the state overflows float32 once normalised; check its units");
-  }
-  if (const auto& continuation = observation.continuation) {
-    request.previous = normalize_actions(continuation->previous, observation.state);
-    request.delay = continuation->delay;
-    request.horizon = continuation->horizon;
-    check_continuation(request, spec_.settings, spec_.chunking);
-    const bool pinned = spec_.chunking.mode == ChunkingSettings::Mode::trained && !request.previous.empty();
-    if (pinned && request.delay > spec_.trained_delay) {
-      throw Error("the delay is {}; expected at most {}, the rtc_training_max_delay that the policy was trained with",
-                  request.delay, spec_.trained_delay);
-    }
-  }
+  add_states(observation, request);
+  add_continuation(observation, request);
+  check_ensemble(observation, spec_);
   for (const Doubt& doubt : find_doubts(observation, spec_)) {
     refuse_unless_allowed(doubt.risk, spec_.allowed, fmt::format("{}. {}", doubt.cause, doubt.detail));
   }
-  // The references mask an absent camera and give it no positions, so leaving it out is exact.
-  for (size_t i = 0; i < frames.size(); ++i) {
-    if (frames[i] != nullptr) request.frames.push_back(frame_for_model(*frames[i], spec_.cameras[i], spec_));
-  }
+  add_frames(observation, request);
   return request;
 }
 
-std::vector<float> Processor::finish(std::span<const float> actions, std::span<const float> state,
-                                     const std::optional<Continuation>& continuation) const {
-  const std::vector<double> anchors = action_anchors(state, spec_);
-  std::vector<float> result(spec_.settings.chunk * spec_.action_width);
+void Processor::add_prompt(const Observation& observation, ActionRequest& request) const {
+  request.tokens = tokenize(observation.prompt, observation.state);
+  if (std::ssize(request.tokens) <= spec_.token_limit) return;
+  // The references cut the end off, and the state with it.
+  if (!spec_.truncate_prompts) {
+    throw Error("the prompt{} {} tokens; this policy's limit is {}. Shorten the prompt",
+                spec_.prompt_format == PromptFormat::task_and_state ? " and the state take" : " takes",
+                request.tokens.size(), spec_.token_limit);
+  }
+  request.tokens.resize(spec_.token_limit);
+}
+
+void Processor::add_states(const Observation& observation, ActionRequest& request) const {
+  const PolicySettings& settings = spec_.settings;
+  for (const Moment& moment : moments_at(observation, settings.state_ages, spec_)) {
+    at_moment(moment, request.tick, [&] {
+      if (settings.takes_state) {
+        std::vector<double> state = processing_of(spec_).state(spec_, moment.state);
+        state.resize(settings.state_width);
+        request.state.insert(request.state.end(), state.begin(), state.end());
+        if (!all_finite(request.state)) throw Error("the state overflows float32 once normalised; check its units");
+      }
+      if (std::ssize(moment.environment) != settings.environment_width) {
+        throw Error("the environment state has {} values; expected {}, as in the policy's training data",
+                    moment.environment.size(), settings.environment_width);
+      }
+      for (size_t i = 0; i < moment.environment.size(); ++i) {
+        request.environment.push_back(static_cast<float>(spec_.environment.normalize(moment.environment[i], i)));
+      }
+      if (!all_finite(request.environment)) throw Error("the environment state is not finite once normalised");
+    });
+  }
+}
+
+void Processor::add_continuation(const Observation& observation, ActionRequest& request) const {
+  const auto& continuation = observation.continuation;
+  if (!continuation) return;
+  if (!spec_.settings.continues) {
+    throw Error("{} has no real-time chunking; send no previous actions", spec_.title);
+  }
+  request.previous = normalize_actions(continuation->previous, observation.state);
+  request.delay = continuation->delay;
+  request.horizon = continuation->horizon;
+  check_continuation(request, spec_.settings, spec_.chunking);
+  if (spec_.chunking.pins_rows() && !request.previous.empty() && request.delay > spec_.trained_delay) {
+    throw Error("the delay is {}; expected at most {}, the rtc_training_max_delay that the policy was trained with",
+                request.delay, spec_.trained_delay);
+  }
+}
+
+void Processor::add_frames(const Observation& observation, ActionRequest& request) const {
+  const std::vector<const Frame*> present = bind_cameras(observation.images, spec_);
+  std::vector<std::vector<Frame>> by_camera(present.size());
+  for (const Moment& moment : moments_at(observation, spec_.settings.frame_ages, spec_)) {
+    at_moment(moment, request.tick, [&] {
+      const std::vector<const Frame*> frames = bind_cameras(moment.images, spec_);
+      for (size_t i = 0; i < frames.size(); ++i) {
+        const Camera& camera = spec_.cameras[i];
+        // The references mask an absent camera and give it no positions, so leaving it out is exact.
+        if (present[i] == nullptr && !spec_.settings.needs_every_camera) continue;
+        if (frames[i] == nullptr) throw Error("camera {} has no image", camera.names.front());
+        by_camera[i].push_back(frame_for_model(*frames[i], camera, spec_));
+      }
+    });
+  }
+  for (const std::vector<Frame>& frames : by_camera) std::ranges::copy(frames, std::back_inserter(request.frames));
+}
+
+std::vector<float> Processor::finish(std::span<const float> actions, const Observation& observation) const {
+  const auto& continuation = observation.continuation;
+  const std::span<const float> state = observation.state;
+  std::vector<double> wide = processing_of(spec_).actions(spec_, actions, state);
+  ensemble(wide, observation, spec_);
+  std::vector<float> result(wide.begin(), wide.end());
   for (size_t at = 0; at < result.size(); ++at) {
-    const size_t i = at % spec_.action_width;
-    const float normalized = actions[at / spec_.action_width * spec_.settings.action_width + i];
-    const double value = spec_.action.unnormalize(normalized, i) + anchors[i];
-    result[at] = static_cast<float>(spec_.aloha ? aloha::action_from_model(value, i) : value);
-    if (!std::isfinite(result[at])) {
-      throw Error("the actions overflow float32 in robot units, at {}; check the state and the action's statistics",
-                  joint_label("action[{}]", i, spec_.action_names));
-    }
+    if (std::isfinite(result[at])) continue;
+    throw Error("the actions overflow float32 in robot units, at {}; check the state and the action's statistics",
+                joint_label("action[{}]", at % spec_.action_width, spec_.action_names));
   }
   const std::span<const float> kept = kept_rows(continuation);
   std::ranges::copy(kept, result.begin());
@@ -103,34 +163,15 @@ std::vector<std::string> Processor::limits_reached(std::span<const float> action
 }
 
 std::vector<int32_t> Processor::tokenize(const std::string& prompt, std::span<const float> state) const {
-  std::vector<double> normalized = normalize_state(state);
-  if (spec_.pad_state_text && spec_.state_width < spec_.settings.state_width) {
-    normalized.resize(spec_.settings.state_width);
-  }
-  return prompt_tokens(tokenizer_, spec_.prompt_format, prompt, normalized);
-}
-
-std::vector<double> Processor::normalize_state(std::span<const float> state) const {
-  std::vector<double> normalized = state_in_training_terms(state, spec_);
-  for (size_t i = 0; i < state.size(); ++i) {
-    normalized[i] = spec_.state.normalize(normalized[i], i);
-    if (std::isnan(normalized[i])) {
-      throw Error("{} normalises to NaN; check its statistics and their eps",
-                  joint_label("state[{}]", i, spec_.state_names));
-    }
-  }
-  return normalized;
+  if (!tokenizer_) return {};
+  const Processing& processing = processing_of(spec_);
+  const std::vector<double> normalized = processing.state(spec_, state);
+  check_prompt(prompt);
+  return processing.tokens(spec_, *tokenizer_, prompt, normalized);
 }
 
 std::vector<float> Processor::normalize_actions(std::span<const float> actions, std::span<const float> state) const {
-  const std::vector<double> terms = actions_in_training_terms(actions, state, spec_);
-  std::vector<float> result(actions.size() / spec_.action_width * spec_.settings.action_width);
-  for (size_t at = 0; at < actions.size(); ++at) {
-    const size_t i = at % spec_.action_width;
-    result[at / spec_.action_width * spec_.settings.action_width + i] =
-        static_cast<float>(spec_.action.normalize(terms[at], i));
-  }
-  return result;
+  return processing_of(spec_).normalize_actions(spec_, actions, state);
 }
 
 }  // namespace tachy

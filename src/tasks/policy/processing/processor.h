@@ -5,23 +5,13 @@
 #include <optional>
 #include <span>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "tasks/policy/action_model.h"
-#include "tasks/policy/chunking.h"
+#include "tasks/policy/observation.h"
 #include "tasks/policy/policy_spec.h"
 
 namespace tachy {
-
-struct Observation {
-  // In any order, each under a camera's name or that name's last part. Optional cameras may be absent.
-  std::vector<std::pair<std::string, Frame>> images;
-  std::vector<float> state;  // In robot units.
-  std::string prompt;
-  std::vector<float> noise;  // [chunk, padded action width]; see `seeded_noise`.
-  std::optional<Continuation> continuation;
-};
 
 // Needs no weights, so it can find a bad observation before they are loaded.
 class Processor {
@@ -37,9 +27,8 @@ class Processor {
   // The model's padded, normalised actions as [chunk, action_width] in robot units.
   // Under a limit on steps, the rows that a continued chunk's robot executes meanwhile stay as they were, and the
   // others go on from them.
-  [[nodiscard]] std::vector<float> finish(std::span<const float> actions, std::span<const float> state,
-                                          const std::optional<Continuation>& continuation = {}) const;
-  // The inverse of `finish`, for any number of rows, but for what `actions_in_training_terms` replaces.
+  [[nodiscard]] std::vector<float> finish(std::span<const float> actions, const Observation& observation) const;
+  // From robot units to the model's, for any number of rows.
   [[nodiscard]] std::vector<float> normalize_actions(std::span<const float> actions,
                                                      std::span<const float> state) const;
   // What is allowed but probably a mistake, in an observation that `prepare` takes. No text holds a request's values,
@@ -52,15 +41,20 @@ class Processor {
   [[nodiscard]] std::vector<int32_t> tokenize(const std::string& prompt, std::span<const float> state) const;
 
   [[nodiscard]] const PolicySpec& spec() const { return spec_; }
-  [[nodiscard]] const PolicyTokenizer& tokenizer() const { return tokenizer_; }
+  // Throws if the policy has no prompt.
+  [[nodiscard]] const PolicyTokenizer& tokenizer() const;
 
  private:
   // The rows of the previous chunk that `finish` keeps.
   [[nodiscard]] std::span<const float> kept_rows(const std::optional<Continuation>& continuation) const;
-  [[nodiscard]] std::vector<double> normalize_state(std::span<const float> state) const;
+  // These add to a request.
+  void add_prompt(const Observation& observation, ActionRequest& request) const;
+  void add_states(const Observation& observation, ActionRequest& request) const;
+  void add_continuation(const Observation& observation, ActionRequest& request) const;
+  void add_frames(const Observation& observation, ActionRequest& request) const;
 
   PolicySpec spec_;
-  PolicyTokenizer tokenizer_;
+  std::optional<PolicyTokenizer> tokenizer_;
 };
 
 }  // namespace tachy

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "engine/request/fields.h"
 #include "io/text/spaces.h"
 
 namespace tachy {
@@ -31,7 +30,7 @@ std::string task_and_state_text(std::string_view task, std::span<const double> s
 
 std::vector<int32_t> prompt_tokens(const PolicyTokenizer& tokenizer, PromptFormat format, std::string_view task,
                                    std::span<const double> state) {
-  check_prompt(task);
+  if (format == PromptFormat::own) return tokenizer.encode(task);
   if (format == PromptFormat::task_and_state) return tokenizer.encode(task_and_state_text(task, state));
   if (format == PromptFormat::task_only) return tokenizer.encode(fmt::format("Task: {};\nAction: ", clean(task)));
   if (format == PromptFormat::raw_task) return tokenizer.encode(std::string(task) + (task.ends_with('\n') ? "" : "\n"));

@@ -15,12 +15,13 @@ enum class PromptFormat : uint8_t {
   task_only,       // LeRobot's π0.5 without the state.
   clean_task,      // openpi's π0, and its π0.5 without the state.
   raw_task,        // LeRobot's π0.
+  own,             // The task as it is, unless the family's `Processing` does more.
+  none,            // The policy reads no text, and has no tokenizer.
 };
 
 // The text that π0.5 reads: the task, then the normalised state as one of 256 bins a value.
 std::string task_and_state_text(std::string_view task, std::span<const double> state);
 
-// Throws unless `task` is UTF-8 of at most kMaxPromptBytes.
 std::vector<int32_t> prompt_tokens(const PolicyTokenizer& tokenizer, PromptFormat format, std::string_view task,
                                    std::span<const double> state);
 

@@ -8,6 +8,7 @@
 #include <charconv>
 #include <cmath>
 #include <cstring>
+#include <set>
 
 #include "core/error.h"
 #include "engine/request/message.h"
@@ -24,6 +25,7 @@ constexpr std::string_view kMagic = "tachy recording, version ";
 constexpr std::string_view kVersion = "1\n";
 constexpr std::string_view kExtension = ".tachy";
 constexpr std::string_view kImages = "images/";
+constexpr auto kEnvironment = "environment_state";
 
 // It stands before each msgpack map.
 struct BlockHeader {
@@ -74,6 +76,10 @@ class Block {
 
   [[nodiscard]] const ArrayView& floats(std::string_view key, size_t rank) const {
     return array(key, Kind::real, 4, rank);
+  }
+
+  [[nodiscard]] std::vector<float> floats_or_none(std::string_view key, size_t rank) const {
+    return has(key) ? read_floats(floats(key, rank)) : std::vector<float>();
   }
 
   [[nodiscard]] Frame frame(std::string_view key, std::shared_ptr<const void> owner) const {
@@ -130,13 +136,62 @@ RecordedRun decode_run(const Block& block) {
   return run;
 }
 
+NamedFrames decode_images(const Block& block, const std::string& map, const std::shared_ptr<const void>& owner) {
+  const std::string prefix = map + std::string(kImages);
+  NamedFrames images;
+  for (const Field& field : block.message().fields()) {
+    if (field.key.starts_with(prefix))
+      images.emplace_back(field.key.substr(prefix.size()), block.frame(field.key, owner));
+  }
+  return images;
+}
+
+std::vector<Moment> decode_history(const Block& block, const std::shared_ptr<const void>& owner) {
+  constexpr size_t kMaxMoments = 1024;
+  const std::string prefix = fmt::format("{}/", keys::kHistory);
+  std::set<int64_t> ticks;
+  for (const Field& field : block.message().fields()) {
+    if (!field.key.starts_with(prefix)) continue;
+    int32_t tick = -1;
+    const char* end = std::from_chars(field.key.data() + prefix.size(), field.key.data() + field.key.size(), tick).ptr;
+    if (tick < 0 || *end != '/' || ticks.size() > kMaxMoments) throw Block::malformed(keys::kHistory);
+    ticks.insert(tick);
+  }
+  std::vector<Moment> history;
+  for (const int64_t tick : ticks) {
+    const std::string map = fmt::format("{}{}/", prefix, tick);
+    history.push_back({tick, decode_images(block, map, owner), read_floats(block.floats(map + "state", 1)),
+                       block.floats_or_none(map + kEnvironment, 1), block.floats_or_none(map + "actions", 2)});
+  }
+  return history;
+}
+
+void encode_images(wire::MessageWriter& writer, const NamedFrames& images) {
+  writer.text("images").map(images.size());
+  for (const auto& [name, frame] : images) writer.text(name).array(frame.rgb, {frame.height, frame.width, 3});
+}
+
+void encode_history(wire::MessageWriter& writer, const std::vector<Moment>& history, int64_t action_width) {
+  writer.text(keys::kHistory).map(history.size());
+  for (const auto& [tick, images, state, environment, actions] : history) {
+    writer.text(std::to_string(tick)).map(2 + (environment.empty() ? 0 : 1) + (actions.empty() ? 0 : 1));
+    encode_images(writer, images);
+    writer.text(keys::kState).array(state, {std::ssize(state)});
+    if (!environment.empty()) writer.text(kEnvironment).array(environment, {std::ssize(environment)});
+    if (!actions.empty()) writer.text("actions").array(actions, {std::ssize(actions) / action_width, action_width});
+  }
+}
+
 Record decode_record(const Block& block, const std::shared_ptr<const void>& owner) {
   Record record{.time_ns = block.natural("time_ns"),
                 .connection = block.natural("connection"),
                 .request_id = block.message().id(),
-                .observation = {.state = read_floats(block.floats(keys::kState, 1)),
+                .observation = {.images = decode_images(block, "", owner),
+                                .state = read_floats(block.floats(keys::kState, 1)),
                                 .prompt = block.text(keys::kPrompt),
-                                .noise = read_floats(block.floats(keys::kNoise, 2))},
+                                .noise = block.floats_or_none(keys::kNoise, 2),
+                                .environment = block.floats_or_none(kEnvironment, 1),
+                                .history = decode_history(block, owner)},
                 .actions = read_floats(block.floats("actions", 2)),
                 .chunk = block.floats("actions", 2).shape[0],
                 .batch = block.natural("batch", 1),
@@ -145,10 +200,11 @@ Record decode_record(const Block& block, const std::shared_ptr<const void>& owne
   for (const char* key : {"episode", "frame"}) {
     if (block.has(key)) record.place.emplace_back(key, block.natural(key));
   }
-  if (block.floats(keys::kNoise, 2).shape[0] != record.chunk) throw Block::malformed(keys::kNoise);
-  for (const Field& field : block.message().fields()) {
-    if (!field.key.starts_with(kImages)) continue;
-    record.observation.images.emplace_back(field.key.substr(kImages.size()), block.frame(field.key, owner));
+  if (block.has(keys::kNoise)) record.noise_rows = block.floats(keys::kNoise, 2).shape[0];
+  if (block.has(keys::kTick)) record.observation.tick = block.natural(keys::kTick, 0, INT32_MAX);
+  for (const Moment& moment : record.observation.history) {
+    if (!moment.actions.empty() && moment.actions.size() != record.actions.size())
+      throw Block::malformed(keys::kHistory);
   }
   if (block.has(keys::kPrevious)) {
     const ArrayView& previous = block.floats(keys::kPrevious, 2);
@@ -203,17 +259,24 @@ std::string encode_record(const Record& record) {
   const Observation& observation = record.observation;
   const auto& continuation = observation.continuation;
   wire::MessageWriter writer = start_block();
-  writer.map(9 + (record.number > 0) + (continuation ? 2 + continuation->horizon.has_value() : 0));
+  const std::array optional{record.number > 0, !observation.noise.empty(), !observation.environment.empty(),
+                            observation.tick.has_value(), !observation.history.empty()};
+  writer.map(8 + std::ranges::count(optional, true) + (continuation ? 2 + continuation->horizon.has_value() : 0));
   if (record.number > 0) writer.text("number").integer(record.number);
   writer.text("time_ns").integer(record.time_ns).text("connection").integer(record.connection);
   writer.text(wire::kRequestId).binary(record.request_id).text("batch").integer(record.batch);
-  writer.text("images").map(observation.images.size());
-  for (const auto& [name, frame] : observation.images)
-    writer.text(name).array(frame.rgb, {frame.height, frame.width, 3});
+  encode_images(writer, observation.images);
   writer.text(keys::kState).array(observation.state, {std::ssize(observation.state)});
   writer.text(keys::kPrompt).text(observation.prompt);
-  writer.text(keys::kNoise).array(observation.noise, {record.chunk, std::ssize(observation.noise) / record.chunk});
+  if (const int64_t rows = record.noise_rows.value_or(record.chunk); !observation.noise.empty()) {
+    writer.text(keys::kNoise).array(observation.noise, {rows, std::ssize(observation.noise) / rows});
+  }
+  if (const std::vector<float>& environment = observation.environment; !environment.empty()) {
+    writer.text(kEnvironment).array(environment, {std::ssize(environment)});
+  }
+  if (observation.tick) writer.text(keys::kTick).integer(*observation.tick);
   const int64_t width = record.action_width();
+  if (!observation.history.empty()) encode_history(writer, observation.history, width);
   if (continuation) {
     writer.text(keys::kPrevious).array(continuation->previous, {std::ssize(continuation->previous) / width, width});
     writer.text(keys::kDelay).integer(continuation->delay);

@@ -47,6 +47,7 @@ struct Record {
   std::string name;
   std::vector<std::pair<std::string, int64_t>> place;
   int64_t number = 0;  // Its server's answers count from 1, whether or not they are kept. 0 if it is not known.
+  std::optional<int64_t> noise_rows;  // If not the chunk's.
 
   [[nodiscard]] int64_t action_width() const { return std::ssize(actions) / chunk; }
 };
@@ -91,7 +92,7 @@ using RecordVisitor = std::function<void(const std::string& name, const Recordin
 void for_each_record(const std::vector<std::filesystem::path>& files, const Log& log, const RecordVisitor& visit);
 
 // Writes an observation as the model gets it: each camera's scaled and padded image as N-KEY.png, numbered in the
-// model's order, and the tokens' text as prompt.txt. Needs no weights.
+// model's order (earlier ticks first), and any tokens' text as prompt.txt. Needs no weights.
 void write_what_was_seen(const Observation& observation, const Processor& processor,
                          const std::filesystem::path& folder);
 

@@ -16,6 +16,7 @@ namespace {
 // The model's first step, by itself on the CPU. A border below black shows as black.
 io::Image resized(const Frame& frame, const PolicySettings& config) {
   const int64_t side = config.image_size;
+  if (side == 0) return {frame.height, frame.width, {frame.rgb.begin(), frame.rgb.end()}};
   const auto write_graph = [&] {
     Graph graph;
     graph.begin_entry("resize");
@@ -51,10 +52,11 @@ void write_what_was_seen(const Observation& observation, const Processor& proces
     if (bound[i] == nullptr) continue;
     std::string key = spec.cameras[i].key;
     std::ranges::replace(key, '/', '.');
-    io::write_png(folder / fmt::format("{}-{}.png", place + 1, key), resized(request.frames[place], spec.settings));
-    ++place;
+    for (size_t age = 0; age < spec.settings.frame_ages.size(); ++age, ++place) {
+      io::write_png(folder / fmt::format("{}-{}.png", place + 1, key), resized(request.frames[place], spec.settings));
+    }
   }
-  write_file(folder / "prompt.txt", processor.tokenizer().decode(request.tokens));
+  if (spec.has_prompt()) write_file(folder / "prompt.txt", processor.tokenizer().decode(request.tokens));
 }
 
 }  // namespace tachy
