@@ -2,27 +2,20 @@
 
 #include <fmt/core.h>
 
-#include <cmath>
 #include <numeric>
 
 #include "core/error.h"
 #include "nn/flow.h"
 #include "nn/layers.h"
-#include "nn/transformer/decoder.h"
-#include "nn/transformer/siglip.h"
 
 namespace tachy::pi05 {
 namespace {
 
+namespace paligemma = nn::paligemma;
 using nn::Weights;
 
 constexpr auto kPaliGemma = "paligemma_with_expert.paligemma.model";
 constexpr auto kExpert = "paligemma_with_expert.gemma_expert.model";
-constexpr int64_t kHeads = 8;  // They share one key and value head.
-constexpr int64_t kVisionHeadDim = 72;
-constexpr int64_t kPatch = 14;
-constexpr float kTheta = 10'000;
-constexpr float kEpsilon = 1e-6F;
 
 // The flow's time, as the norms of π0.5's expert take it.
 struct Condition {
@@ -34,22 +27,19 @@ struct Condition {
 
 // Gemma's RMS norm or, given a condition, the adaptive one.
 nn::Normed norm(Value x, const Weights& w, const std::optional<Condition>& condition) {
+  if (!condition) return {paligemma::norm(x, w)};
   const int64_t width = x.dim(-1);
-  if (!condition) return {nn::rms(x, kEpsilon) * (w.weight({width}) + 1)};
   const Value modulation = nn::linear(condition->times, w / "dense", 3 * width);
   const auto third = [&](int64_t i) { return slice(modulation, -1, i * width, (i + 1) * width); };
-  return {nn::rms(x, kEpsilon) * condition->by_row(third(0) + 1) + condition->by_row(third(1)),
+  return {nn::rms(x, paligemma::kEpsilon) * condition->by_row(third(0) + 1) + condition->by_row(third(1)),
           condition->by_row(third(2))};
 }
 
 // One Gemma layer, in either stack. Its tokens attend to `context` and to each other; their keys are appended to it.
 Value layer(Value x, const Weights& w, const Stack& stack, const nn::Rotary& rotary, std::vector<KeyValues>& context,
             const std::optional<Condition>& condition = {}) {
-  const nn::DecoderLayer gemma{.heads = kHeads,
-                               .kv_heads = 1,
-                               .hidden = stack.hidden,
-                               .activation = Fn::gelu_tanh,
-                               .norm = [&](Value in, const Weights& own) { return norm(in, own, condition); }};
+  nn::DecoderLayer gemma = paligemma::layer(stack);
+  gemma.norm = [&](Value in, const Weights& own) { return norm(in, own, condition); };
   return nn::decoder_layer(x, w, gemma, rotary, [&](Value queries, const std::optional<KeyValues>& own, Value) {
     context.push_back(*own);
     return attention(queries, context, rotary.head_dim());
@@ -60,12 +50,7 @@ Value layer(Value x, const Weights& w, const Stack& stack, const nn::Rotary& rot
 Value encode_images(Value pixels, Value frames, const Weights& w, const Config& c, int64_t batch) {
   const Graph::Scope scope(pixels.graph(), "vision");
   const Value images = resize(pixels, frames, c.image_size, c.image_size, {(c.border + 1) / 2, c.centred}) * 2 - 1;
-  const auto [width, hidden, depth] = c.vision;
-  if (width % kVisionHeadDim != 0) throw Error("SigLIP's width is {}; expected heads of {}", width, kVisionHeadDim);
-  const Value x =
-      nn::siglip(images, w / "vision_tower.vision_model", {width, hidden, depth, width / kVisionHeadDim, kPatch});
-  return nn::linear(reshape(x, {batch, row_count(x.shape()) / batch, width}), w / "multi_modal_projector.linear",
-                    c.language.width);
+  return paligemma::encode_images(images, w, c.vision, c.language.width, batch);
 }
 
 // What the expert attends to, besides its own tokens.
@@ -82,7 +67,7 @@ struct Prefix {
     const Value after_others = graph.tensor(fmt::format("count {} from {}", rows, others),
                                             HostTensor::from(DType::i32, {rows}, std::move(offsets)));
     const Value positions = cast(reshape(token_count, {token_count.dim(0), 1}) + after_others, DType::i32);
-    return nn::Rotary(graph, layers.front().keys.dim(1) + rows, c.head_dim, kTheta, c.bf16_frequencies).at(positions);
+    return paligemma::rotary(graph, layers.front().keys.dim(1) + rows, c.head_dim, c.bf16_frequencies).at(positions);
   }
 };
 
@@ -90,9 +75,9 @@ struct Prefix {
 Prefix encode_prefix(Value images, Value tokens, Value token_count, const Weights& w, const Config& c) {
   Graph& graph = images.graph();
   const Graph::Scope scope(graph, "prefix");
-  const Value text = gather((w / "embed_tokens").weight({c.vocabulary, c.language.width}), tokens);
-  Value x = concat({images, with_length(text * std::sqrt(static_cast<float>(c.language.width)), token_count)}, 1);
-  const nn::Rotary rotary(graph, x.dim(1), c.head_dim, kTheta, c.bf16_frequencies);
+  const Value text = paligemma::embed((w / "embed_tokens").weight({c.vocabulary, c.language.width}), tokens);
+  Value x = concat({images, with_length(text, token_count)}, 1);
+  const nn::Rotary rotary = paligemma::rotary(graph, x.dim(1), c.head_dim, c.bf16_frequencies);
   Prefix prefix{.token_count = token_count, .others = images.dim(1)};
   for (int64_t i = 0; i < c.language.depth; ++i) {
     std::vector<KeyValues> context;

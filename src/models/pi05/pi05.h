@@ -4,25 +4,20 @@
 
 #include <string>
 
-#include "graph/graph.h"
-#include "nn/weights.h"
+#include "nn/transformer/paligemma.h"
 
 namespace tachy::pi05 {
 
-struct Stack {
-  int64_t width = 0;
-  int64_t hidden = 0;  // Of the MLP.
-  int64_t depth = 0;
-};
+using nn::paligemma::Stack;
 
 // The defaults are the published model's.
 struct Config {
   enum class Variant : uint8_t { pi05, pi0 };
-  Stack vision{1152, 4304, 27};
-  Stack language{2048, 16384, 18};
+  Stack vision = nn::paligemma::kVision;
+  Stack language = nn::paligemma::kLanguage;
   Stack expert{1024, 4096, 18};
-  int64_t head_dim = 256;  // Of the language model and the expert.
-  int64_t vocabulary = 257152;
+  int64_t head_dim = nn::paligemma::kHeadDim;  // Of the language model and the expert.
+  int64_t vocabulary = nn::paligemma::kVocabulary;
 
   int64_t image_size = 224;
   int64_t chunk = 50;
