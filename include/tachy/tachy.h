@@ -99,6 +99,21 @@ tachy_status tachy_policy_act(tachy_policy* policy, const tachy_field* fields, s
 tachy_status tachy_policy_act_batch(tachy_policy* policy, const tachy_field* fields, const size_t* field_counts,
                                     size_t rows, float* actions, size_t capacity);
 
+// One robot's episode. It keeps the earlier ticks that its policy needs, if any, and adds them to each request. Every
+// tick goes to one of the two functions that take one, in order; a gap is an error. Tick 0 starts a new episode. A call
+// that fails changes nothing. One thread uses it at a time, and the policy must outlive it.
+typedef struct tachy_episode tachy_episode;
+
+tachy_status tachy_episode_create(tachy_policy* policy, tachy_episode** episode);
+// Takes NULL too.
+void tachy_episode_free(tachy_episode* episode);
+
+// As `tachy_policy_act`.
+tachy_status tachy_episode_act(tachy_episode* episode, int64_t tick, const tachy_field* fields, size_t field_count,
+                               float* actions, size_t capacity);
+// The same request, at a tick that needs no new chunk.
+tachy_status tachy_episode_observe(tachy_episode* episode, int64_t tick, const tachy_field* fields, size_t field_count);
+
 // A language model with its tokenizer and chat template. Threads may share one; their requests take turns.
 typedef struct tachy_chat tachy_chat;
 

@@ -235,13 +235,7 @@ class Policy {
       : policy_(detail::load(tachy_policy_load, model.c_str(), options), tachy_policy_free) {}
 
   [[nodiscard]] Actions act(const Request& request) const {
-    Actions actions{tachy_policy_chunk_size(policy_.get()), tachy_policy_action_width(policy_.get()), {}, {}};
-    actions.values.resize(actions.steps * actions.width);
-    const std::vector<tachy_field> fields = request.fields();
-    detail::check(
-        tachy_policy_act(policy_.get(), fields.data(), fields.size(), actions.values.data(), actions.values.size()));
-    actions.warnings = detail::texts(tachy_last_warnings());
-    return actions;
+    return answer(request, [&](auto... arguments) { return tachy_policy_act(policy_.get(), arguments...); });
   }
 
   // As `tachy_policy_act_batch`. Each result has the warnings of the whole batch.
@@ -271,7 +265,44 @@ class Policy {
   [[nodiscard]] std::string metadata() const { return tachy_policy_metadata(policy_.get()); }
 
  private:
+  friend class Episode;
+
+  template <class Act>
+  Actions answer(const Request& request, const Act& function) const {
+    Actions actions{tachy_policy_chunk_size(policy_.get()), tachy_policy_action_width(policy_.get()), {}, {}};
+    actions.values.resize(actions.steps * actions.width);
+    const std::vector<tachy_field> fields = request.fields();
+    detail::check(function(fields.data(), fields.size(), actions.values.data(), actions.values.size()));
+    actions.warnings = detail::texts(tachy_last_warnings());
+    return actions;
+  }
+
   std::unique_ptr<tachy_policy, void (*)(tachy_policy*)> policy_;
+};
+
+// One robot's episode, as `tachy_episode`. The policy must outlive it, and must not be moved from.
+class Episode {
+ public:
+  explicit Episode(const Policy& policy) : policy_(&policy), episode_(nullptr, tachy_episode_free) {
+    tachy_episode* made = nullptr;
+    detail::check(tachy_episode_create(policy.policy_.get(), &made));
+    episode_.reset(made);
+  }
+
+  [[nodiscard]] Actions act(int64_t tick, const Request& request) {
+    return policy_->answer(request,
+                           [&](auto... arguments) { return tachy_episode_act(episode_.get(), tick, arguments...); });
+  }
+
+  // At a tick that needs no new chunk.
+  void observe(int64_t tick, const Request& request) {
+    const std::vector<tachy_field> fields = request.fields();
+    detail::check(tachy_episode_observe(episode_.get(), tick, fields.data(), fields.size()));
+  }
+
+ private:
+  const Policy* policy_;
+  std::unique_ptr<tachy_episode, void (*)(tachy_episode*)> episode_;
 };
 
 // A model of inverse dynamics. Threads may share one; their requests take turns.

@@ -7,6 +7,7 @@ actions = policy.act(images={"top": frame}, state=joints, prompt="pick up the bl
 from ._chat import Chat, Piece, Reply, load_chat
 from ._check import check
 from ._control import ControlLoop
+from ._episode import Episode
 from ._errors import DeviceError, Error, LateError, PolicyWarning
 from ._export import export
 from ._local import load
@@ -21,6 +22,7 @@ __all__ = [
     "Chat",
     "ControlLoop",
     "DeviceError",
+    "Episode",
     "Error",
     "LateError",
     "Model",

@@ -11,7 +11,7 @@ from ._values import Observation, check_level, name_of, to_value
 MAX_ROWS = 4096
 # The keys whose value the rows may share, with the number of axes that it then has.
 SHARED_RANKS = {"prompt": 0, "task": 0, "noise": 2, "seed": 0, "inference_delay": 0, "execution_horizon": 0}
-SHARED_RANKS |= {"state_names": 1, "action_names": 1}
+SHARED_RANKS |= {"state_names": 1, "action_names": 1, "tick": 0}
 
 
 def is_batch(observation: Observation, cameras: Iterable[Mapping[str, Any]]) -> bool:

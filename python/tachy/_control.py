@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ._episode import Episode
 from ._errors import Error, LateError, PolicyWarning
 from ._policy import Policy
 from ._values import Observation, plain
@@ -43,6 +44,7 @@ class ControlLoop:
                 robot.send(loop.step(robot.observe()))
 
     Each action is the one that the policy meant for this tick, or else `step` raises LateError. One thread uses a loop.
+    It keeps the history that a policy needs. One that averages its chunks over time is asked, and waited for, at every tick.
 
     Args:
         policy: From `tachy.load` or `tachy.connect`.
@@ -63,7 +65,8 @@ class ControlLoop:
         self._replan_after, self._max_lag, self._timeout = replan_after, max_lag, timeout
         self._worker = futures.ThreadPoolExecutor(1, "tachy")
         self._delays: deque[int] = deque(maxlen=10)  # How many ticks the latest chunks took.
-        self._tick = 0
+        self._episode = Episode(policy)
+        self._tick = 0  # Since the last reset.
         self._chunk: Chunk | None = None
         self._request: Request | None = None
         self._prompt: list[Any] = []  # Of the latest request.
@@ -85,17 +88,14 @@ class ControlLoop:
         robot before making it.
         """
         try:
-            chunk = self._start(observation) if self._chunk is None else self._latest(self._chunk)
-            row = self._tick - chunk.tick
-            self._check(chunk, row)
-            if self._request is None and (self._is_due(chunk, row) or prompt_of(observation) != self._prompt):
-                self._request = self._ask(observation, chunk.actions[row:])
+            chunk = self._step_in_turn(observation) if self._episode.ensembles else self._step_ahead(observation)
+            self._episode.observe(self._tick, observation, chunk.actions)
         except BaseException:
             self.reset()
             raise
         self._chunk = chunk
+        action: NDArray[np.float32] = chunk.actions[self._tick - chunk.tick].copy()
         self._tick += 1
-        action: NDArray[np.float32] = chunk.actions[row].copy()
         return action
 
     def reset(self) -> None:
@@ -106,6 +106,7 @@ class ControlLoop:
         if self._request is not None:
             self._request.answer.cancel()
         self._chunk = self._request = self._failure = None
+        self._tick = 0
 
     def close(self) -> None:
         """Waits for the request under way. The policy stays open."""
@@ -118,13 +119,38 @@ class ControlLoop:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _start(self, observation: Observation) -> Chunk:
-        request = self._request = self._ask(observation, None)
+    def _step_ahead(self, observation: Observation) -> Chunk:
+        """The chunk that has this tick's action. The next is computed meanwhile."""
+        chunk = self._start(observation) if self._chunk is None else self._latest(self._chunk)
+        row = self._tick - chunk.tick
+        if row >= len(chunk.actions):
+            cause = self._failure or "the policy is too slow for this rate; lower replan_after, or use a faster one"
+            raise LateError(f"the chunk ran out before the next one came: {cause}") from self._failure
+        self._check(chunk, row)
+        if self._request is None and (self._is_due(chunk, row) or prompt_of(observation) != self._prompt):
+            self._request = self._ask(observation, chunk.actions[row:])
+        return chunk
+
+    def _step_in_turn(self, observation: Observation) -> Chunk:
+        """This tick's own chunk. A pause since the last would be a gap in the ticks."""
+        if (last := self._chunk) is None:
+            return self._start(observation)
+        self._check(last, 1)
+        request = self._ask(observation, None)
+        return Chunk(self._wait(request, self._max_lag, "chunk"), self._tick, request.time, last.policy)
+
+    def _wait(self, request: Request, seconds: float, what: str) -> NDArray[np.float32]:
+        self._request = request  # So that a reset cancels it.
         try:
-            actions = actions_of(request.answer.result(self._timeout))
+            actions = actions_of(request.answer.result(seconds))
         except (*LINK_ERRORS, futures.TimeoutError) as error:
-            raise LateError(f"no first chunk came: {str(error) or f'waited {self._timeout} s'}") from error
+            raise LateError(f"no {what} came: {str(error) or f'waited {seconds} s'}") from error
         self._request = None
+        return actions
+
+    def _start(self, observation: Observation) -> Chunk:
+        request = self._ask(observation, None)
+        actions = self._wait(request, self._timeout, "first chunk")
         now = time.perf_counter()
         self._delays.clear()
         self._delays.append(math.ceil((now - request.time) * self._hz))
@@ -156,9 +182,6 @@ class ControlLoop:
     def _check(self, chunk: Chunk, row: int) -> None:
         if chunk.policy != self._identity():
             raise Error("the policy's reset() has moved it to another checkpoint; call the loop's reset() with it")
-        if row >= len(chunk.actions):
-            cause = self._failure or "the policy is too slow for this rate; lower replan_after, or use a faster one"
-            raise LateError(f"the chunk ran out before the next one came: {cause}") from self._failure
         lag = time.perf_counter() - (chunk.time + row / self._hz)
         if abs(lag) > self._max_lag:
             side = "late" if lag > 0 else "early"
@@ -176,10 +199,13 @@ class ControlLoop:
 
     def _ask(self, observation: Observation, unexecuted: NDArray[np.float32] | None) -> Request:
         # A camera's driver writes its next frame over this one.
-        now, request, delay = time.perf_counter(), plain(observation, copy=True), 0
+        now, request = time.perf_counter(), self._episode.request(self._tick, plain(observation, copy=True))
+        delay = 0
         self._prompt = prompt_of(observation)
         described = self._policy.metadata.get("tachy", {})
-        if unexecuted is not None:
+        if unexecuted is not None and described.get("rtc_mode", "guided") is None:
+            delay = len(unexecuted)  # Nothing steers the next chunk, so nothing is promised.
+        elif unexecuted is not None:
             delay = min(self._expected_delay(), len(unexecuted), described.get("max_inference_delay", len(unexecuted)))
             request |= {"previous_actions": unexecuted, "inference_delay": delay}
             # The policy holds no row beyond its horizon, and needs as many again to blend in.

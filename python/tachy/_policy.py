@@ -27,7 +27,7 @@ class Policy(ABC):
     def act(
         self,
         images: Mapping[str, ArrayLike],
-        state: ArrayLike | Mapping[str, ArrayLike],
+        state: ArrayLike | Mapping[str, ArrayLike] | None,
         prompt: str | bytes | Sequence[str] | None = None,
         noise: ArrayLike | None = None,
         *,
@@ -35,6 +35,9 @@ class Policy(ABC):
         previous_actions: ArrayLike | None = None,
         inference_delay: ArrayLike | None = None,
         execution_horizon: ArrayLike | None = None,
+        environment_state: ArrayLike | None = None,
+        tick: ArrayLike | None = None,
+        history: Mapping[int, Observation] | None = None,
         batched: bool | None = None,
     ) -> NDArray[np.float32]:
         """A chunk of actions in robot units, [chunk, action width]; or for a batch, [rows, chunk, action width].
@@ -51,6 +54,9 @@ class Policy(ABC):
             previous_actions: For real-time chunking, the last chunk's unexecuted rows.
             inference_delay: How many of them the robot will execute before this call returns.
             execution_horizon: How many of them steer the new chunk.
+            environment_state: The state of the scene, for a policy that was trained with one.
+            tick: Of the episode, from 0, for a policy that depends on its past. `tachy.Episode` gives it.
+            history: For such a policy, each earlier tick that it needs.
             batched: By default, it is a batch if a camera has several frames. True keeps the axis of a single row too.
         """
         fields = {
@@ -61,6 +67,9 @@ class Policy(ABC):
             "previous_actions": previous_actions,
             "inference_delay": inference_delay,
             "execution_horizon": execution_horizon,
+            "environment_state": environment_state,
+            "tick": tick,
+            "history": history,
         }
         if not isinstance(images, Mapping) or not fields.keys().isdisjoint(images):
             raise Error("images must be a dictionary from each camera's name to its frame, and hold nothing else")

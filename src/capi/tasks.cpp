@@ -5,6 +5,7 @@
 #include "tasks/chat/json.h"
 #include "tasks/chat/language_model.h"
 #include "tasks/image/generator.h"
+#include "tasks/policy/episode.h"
 #include "tasks/policy/metadata.h"
 #include "tasks/policy/policy.h"
 #include "tasks/video/inverse_dynamics.h"
@@ -15,6 +16,13 @@ using namespace tachy::capi;
 struct tachy_policy : Loaded {
   tachy_policy(const char* name, const char* const* options, const Task* wanted)
       : Loaded(name, options, wanted, {policy::kMaxBatchOption}) {}
+
+  // Returns how many floats a chunk has.
+  [[nodiscard]] size_t check_room(size_t capacity) const {
+    const size_t needed = spec.settings.chunk * spec.action_width;
+    if (capacity >= needed) return needed;
+    throw Error("there is room for {} floats; expected {}, the chunk size times the action width", capacity, needed);
+  }
 
   const PolicySpec& spec = as<PolicyModel>().spec();
 };
@@ -54,10 +62,7 @@ tachy_status tachy_policy_act(tachy_policy* policy, const tachy_field* fields, s
   return call([&] {
     require(policy, "policy");
     require(actions, "actions");
-    const size_t needed = tachy_policy_chunk_size(policy) * tachy_policy_action_width(policy);
-    if (capacity < needed) {
-      throw Error("there is room for {} floats; expected {}, the chunk size times the action width", capacity, needed);
-    }
+    const size_t needed = policy->check_room(capacity);
     const Loaded::Answer answer = policy->run(fields, field_count, {});
     std::copy_n(static_cast<const float*>(std::get<ArrayView>(answer.result.fields.front().value).data), needed,
                 actions);
@@ -88,6 +93,50 @@ tachy_status tachy_policy_act_batch(tachy_policy* policy, const tachy_field* fie
       std::ranges::copy(policy->as<PolicyModel>().run_batch(requests, runner), actions);
     };
     return policy->use(act).warnings;
+  });
+}
+
+struct tachy_episode {
+  tachy_policy& policy;
+  EpisodeHistory history{policy.spec};
+};
+
+tachy_status tachy_episode_create(tachy_policy* policy, tachy_episode** episode) {
+  return call([&] {
+    require(static_cast<const void*>(episode), "episode");
+    *episode = nullptr;
+    require(policy, "policy");
+    *episode = new tachy_episode{*policy};
+    return Warnings{};
+  });
+}
+
+void tachy_episode_free(tachy_episode* episode) { delete episode; }
+
+tachy_status tachy_episode_act(tachy_episode* episode, int64_t tick, const tachy_field* fields, size_t field_count,
+                               float* actions, size_t capacity) {
+  return call([&] {
+    require(episode, "episode");
+    require(actions, "actions");
+    const size_t needed = episode->policy.check_room(capacity);
+    const std::vector<Field> present = read_fields(fields, field_count);
+    const std::vector<Field> request = episode->history.request(tick, present);
+    const auto act = [&](Runner& runner) {
+      const Result result = episode->policy.as<PolicyModel>().run(request, runner);
+      const std::span chunk(static_cast<const float*>(std::get<ArrayView>(result.fields.front().value).data), needed);
+      episode->history.observe(tick, present, chunk);
+      std::ranges::copy(chunk, actions);
+    };
+    return episode->policy.use(act).warnings;
+  });
+}
+
+tachy_status tachy_episode_observe(tachy_episode* episode, int64_t tick, const tachy_field* fields,
+                                   size_t field_count) {
+  return call([&] {
+    require(episode, "episode");
+    episode->history.observe(tick, read_fields(fields, field_count));
+    return Warnings{};
   });
 }
 

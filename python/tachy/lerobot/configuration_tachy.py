@@ -64,6 +64,8 @@ class TachyConfig(PreTrainedConfig):
         self.action_feature_names = self.action_feature_names or described["action_names"] or None
         if self.n_action_steps is None:
             self.n_action_steps = described["executed_steps"]
+        elif self.n_action_steps != 1 and described.get("history", {}).get("ensemble_coefficient") is not None:
+            raise Error(f"n_action_steps is {self.n_action_steps}; expected 1, as the policy has temporal ensembling")
         elif not 1 <= self.n_action_steps <= self.chunk_size:
             raise Error(f"n_action_steps is {self.n_action_steps}; expected 1 to {self.chunk_size}, the chunk")
 
@@ -94,7 +96,7 @@ class TachyConfig(PreTrainedConfig):
         """tachy checks every observation against the checkpoint."""
 
     def get_optimizer_preset(self) -> NoReturn:
-        raise Error("tachy does not train; train with --policy.type=pi05 or pi0")
+        raise Error("tachy does not train; train with one of LeRobot's own types, such as --policy.type=pi05")
 
     get_scheduler_preset = get_optimizer_preset
 

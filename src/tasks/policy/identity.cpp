@@ -54,9 +54,10 @@ class Description {
     for (const auto& item : list) put(item);
   }
 
+  // How a client draws the noise does not change what is made of it.
   void put(const PolicySettings& settings) {
     const auto& [image_size, chunk, action_width, state_width, steps, takes_state, border, centred, noise_rows,
-                 environment_width, frame_ages, state_ages, needs_every_camera, continues] = settings;
+                 noise_draws, environment_width, frame_ages, state_ages, needs_every_camera, continues] = settings;
     add(image_size, chunk, action_width, state_width, steps, takes_state, border, centred);
     add_if(noise_rows || environment_width > 0 || needs_every_camera || !continues, "inputs", noise_rows,
            environment_width, needs_every_camera, continues);

@@ -94,6 +94,7 @@ std::string describe_policy(const PolicySpec& spec, const std::string& identity)
                        {"choices", spec.choices}};
   Json& own = metadata["tachy"];
   if (!spec.settings.continues) own.update({{"rtc_mode", nullptr}, {"max_inference_delay", 0}});
+  if (spec.settings.noise_draws > 1) own["noise_draws"] = spec.settings.noise_draws;
   if (spec.settings.environment_width > 0) own["environment_width"] = spec.settings.environment_width;
   if (!history_ages(spec).empty()) {
     own["history"] = {{"frame_ages", spec.settings.frame_ages},

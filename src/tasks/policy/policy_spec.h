@@ -46,6 +46,7 @@ struct PolicySettings {
   bool centred = true;       // Or else all padding is at the top and left.
 
   std::optional<int64_t> noise_rows;  // If not the chunk's. They are as wide as a padded action.
+  int64_t noise_draws = 1;            // LeRobot draws those rows in so many equal parts, and so does the plug-in.
   int64_t environment_width = 0;
   // How many ticks ago each frame of a camera was taken, oldest first. The states' ages are the environment's too.
   std::vector<int64_t> frame_ages{0};
