@@ -14,8 +14,10 @@
 // One line for each folder of models/. The first family that recognises a model has it, so those that must read a
 // file's tensors come last.
 #define TACHY_FAMILIES(FAMILY) \
+  FAMILY(act)                  \
   FAMILY(cosmos3)              \
   FAMILY(decoder)              \
+  FAMILY(diffusion)            \
   FAMILY(dinov2)               \
   FAMILY(dinov3)               \
   FAMILY(flux)                 \

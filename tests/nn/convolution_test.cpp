@@ -74,6 +74,8 @@ TEST(Margin, NoImageOfABatchSeesAnother) { expect_textbook_sums({1, 1, 1}, {1});
 
 TEST(Margin, AStridedConvolutionPadsBelowAndToTheRight) { expect_textbook_sums({1, 2, 0}, {0}); }
 
+TEST(Margin, AStridedConvolutionMayPadOnBothSides) { expect_textbook_sums({1, 2, 1}, {1}); }
+
 TEST(Margin, AFilterThatWouldReadPastItIsRefused) {
   Graph graph;
   graph.begin_entry("test");
@@ -84,7 +86,7 @@ TEST(Margin, AFilterThatWouldReadPastItIsRefused) {
   EXPECT_THROW(nn::convolution(x, w, {.padding = {1}, .margin = nn::Margin{1, 0}}), Error);
   EXPECT_THROW(nn::convolution(x, w, {.padding = {0}, .margin = nn::Margin{1, 1}}), Error);
   EXPECT_THROW(nn::convolution(x, w, {.padding = {1}, .dilation = {2}, .margin = nn::Margin{1, 1}}), Error);
-  EXPECT_THROW(nn::convolution(x, w, {.stride = {2}, .margin = nn::Margin{3, 3}}), Error);
+  EXPECT_THROW(nn::convolution(x, w, {.stride = {2}, .margin = nn::Margin{1, 1}}), Error);
 }
 
 }  // namespace

@@ -178,15 +178,18 @@ Value with_margin(Value x, Value w, const Sliding& sliding, Margin margin) {
     return unpadded(x * margin_mask(x.graph(), height, width, margin, shape), channels_last(w), padding, margin);
   }
   // A stride of 2 is a stride of 1 after `space_to_depth` of both the image and the filter.
-  expect(sliding.stride == Shape{2} && x.rank() == 4 && padding == Shape{0, 0} && margin.rows > 0 &&
-             margin.rows % 2 == 0 && margin.columns % 2 == 0,
-         "convolution", "with a margin, a stride must be 2, over a batch of images, unpadded and with an even margin",
+  expect(sliding.stride == Shape{2} && x.rank() == 4 && margin.rows > 1 && height % 2 == 0 && width % 2 == 0,
+         "convolution", "with a margin, a stride must be 2, over a batch of images whose sides are even with it",
          {x, w});
+  // Whole squares are cleared below, but an odd margin begins inside one.
+  if (margin.rows % 2 + margin.columns % 2 > 0)
+    x = x * margin_mask(x.graph(), height, width, margin, {height, width, 1});
   const Margin half{margin.rows / 2, margin.columns / 2};
   const Value mask = margin_mask(x.graph(), height / 2, width / 2, half, {height / 2, width / 2, 1});
   const Value cleared = joined(in_squares(x) * reshape(mask, {height / 2, width / 2, 1, 1}));
-  const Value filter = pad(pad(channels_last(w), 1, 0, w.dim(2) % 2), 2, 0, w.dim(3) % 2);
-  return unpadded(cleared, space_to_depth(filter), padding, half);
+  Value filter = channels_last(w);
+  for (const int i : {0, 1}) filter = pad(filter, i + 1, padding[i] % 2, (padding[i] + w.dim(i + 2)) % 2);
+  return unpadded(cleared, space_to_depth(filter), {ceil_div(padding[0], 2), ceil_div(padding[1], 2)}, half);
 }
 
 // One coordinate of every tap at every place, counted from a border of zeros one pixel wide.
