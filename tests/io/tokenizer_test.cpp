@@ -93,7 +93,9 @@ TEST(Tokenizer, RefusesWhatWouldChangeTheTokens) {
   EXPECT_THAT([] { edited("/model/merges/0", 3); }, FailsWith("is not a tokenizer"));
   EXPECT_THAT([] { edited("/normalizer/type", "NFKD"); }, FailsWith("NFC, Lowercase or Replace"));
   EXPECT_THAT([] { edited("/pre_tokenizer/pretokenizers/0/pattern/Regex", "("); }, FailsWith("is not valid"));
-  EXPECT_THAT([] { edited("/added_tokens/0/lstrip", true); }, FailsWith("lstrip"));
+  EXPECT_THAT([] { edited("/added_tokens/0/rstrip", true); }, FailsWith("rstrip"));
+  EXPECT_THAT([] { edited("/added_tokens/6/lstrip", true); }, FailsWith("lstrip"));
+  EXPECT_THAT([] { return edited("/added_tokens/0/lstrip", true).encode("a <pad>", as_tokens); }, FailsWith("lstrip"));
 }
 
 EncoderTokenizer read_encoders(const std::string& name, const std::filesystem::path& folder) {

@@ -179,11 +179,22 @@ std::vector<TextStep> read_pre_tokenizer(const Json& file) {
 }
 
 std::pair<std::vector<int32_t>, std::vector<int32_t>> read_post_processor(const Json& file) {
+  const auto id_in_pair = [](const Json& pair) {
+    if (pair.items().size() != 2) throw pair.unexpected("a token and its id");
+    return static_cast<int32_t>(pair.items()[1].integer(0, INT32_MAX));
+  };
   std::vector<int32_t> before;
   std::vector<int32_t> after;
   for (const Json& step : steps_of(file.find("post_processor"), "processors")) {
     if (step["type"].string() == "ByteLevel") continue;  // It only moves offsets.
-    if (step["type"].string() != "TemplateProcessing") throw step["type"].unexpected("ByteLevel or TemplateProcessing");
+    if (step["type"].string() == "RobertaProcessing") {
+      before.push_back(id_in_pair(step["cls"]));
+      after.push_back(id_in_pair(step["sep"]));
+      continue;
+    }
+    if (step["type"].string() != "TemplateProcessing") {
+      throw step["type"].unexpected("ByteLevel, RobertaProcessing or TemplateProcessing");
+    }
     std::vector<int32_t>* tokens = &before;
     for (const Json& part : step["single"].items()) {
       const auto special = part.find("SpecialToken");

@@ -40,7 +40,7 @@ Tokenizer::Tokenizer(const std::filesystem::path& path, std::span<const std::str
 }
 
 void Tokenizer::add(const Json& entry, std::span<const std::string> controls) {
-  entry.refuse_if_set({"single_word", "lstrip", "rstrip"});
+  entry.refuse_if_set({"single_word", "rstrip"});
   const std::string text = entry["content"].string();
   if (text.empty()) throw entry["content"].unexpected("some text");
   const auto token = static_cast<int32_t>(entry["id"].integer(0, INT32_MAX));
@@ -50,6 +50,9 @@ void Tokenizer::add(const Json& entry, std::span<const std::string> controls) {
   const bool is_tag = (text.starts_with('<') && text.ends_with('>')) || (text.starts_with('[') && text.ends_with(']'));
   if (is_special(token) || (is_tag && std::ranges::any_of(controls, spells_it))) controls_.insert(token);
   pieces_.set(token, text);
+  // Such as BART's <mask>, which no text needs.
+  if (!is_special(token) || std::ranges::any_of(controls, spells_it)) entry.refuse_if_set({"lstrip"});
+  if (entry.find_set("lstrip")) unspellable_.insert(token);
 
   if (entry.find_set("normalized") && !controls_.contains(token))
     return added_when_normalized_.add(normalized(text), token);
@@ -78,6 +81,9 @@ std::vector<int32_t> Tokenizer::encode(std::span<const Passage> passages) const 
       continue;
     }
     for (const auto& [part, token] : added_.split(passage.text)) {
+      if (token && unspellable_.contains(*token)) {
+        throw Error("the text spells the token {:.100}, whose lstrip is not supported; leave it out", part);
+      }
       if (token && controls_.contains(*token)) {
         encode_text(std::exchange(text, ""), tokens);
         tokens.push_back(*token);

@@ -59,6 +59,7 @@ class Tokenizer {
   FlatMap<int32_t, std::string> pieces_;
   std::unordered_set<int32_t> specials_;
   std::unordered_set<int32_t> controls_;
+  std::unordered_set<int32_t> unspellable_;  // Controls that would take the spaces before them along.
   AddedTokens added_;
   AddedTokens added_when_normalized_;
 };
