@@ -52,6 +52,18 @@ Value sinusoidal_embedding(Graph& graph, float time, int64_t width, double min_p
                       HostTensor::from(DType::f32, {1, width}, std::move(embedding)));
 }
 
+// The first layer is linear in the actions, so their projection merges with it into one thin matrix.
+Value embed_actions(Value actions, Value time, const Weights& w, const std::string& mlp) {
+  const int64_t width = time.dim(-1);
+  const Weights first = w / (mlp + "_in");
+  const Value projection = (w / "action_in_proj").weight({width, actions.dim(-1)});
+  const Value offset = reshape(cast((w / "action_in_proj").bias(width), DType::f32), {1, width});
+  const Value of_actions = slice(first.weight({width, 2 * width}), 1, 0, width);
+  const Value hidden = matmul(actions, matmul(of_actions, permute(projection, {1, 0}))) +
+                       linear(concat({offset, time}, 1), first, width);
+  return linear(silu(hidden), w / (mlp + "_out"), width);
+}
+
 std::vector<float> timestep_embedding(float timestep) {
   constexpr int64_t kHalf = kTimestepWidth / 2;
   std::vector<float> embedding(kTimestepWidth);

@@ -4,11 +4,15 @@
 #include <functional>
 
 #include "graph/ops.h"
+#include "nn/weights.h"
 
 namespace tachy::nn {
 
 // Sines, then cosines, of `time` over periods that rise geometrically: [1, width].
 Value sinusoidal_embedding(Graph& graph, float time, int64_t width, double min_period, double max_period);
+
+// π0's and SmolVLA's action tokens: `mlp`_out(silu(`mlp`_in([action_in_proj(actions), time]))), as wide as `time`.
+Value embed_actions(Value actions, Value time, const Weights& w, const std::string& mlp);
 
 // As diffusers embeds a timestep: cosines, then sines, at frequencies that fall geometrically from 1.
 inline constexpr int64_t kTimestepWidth = 256;

@@ -23,6 +23,8 @@
   FAMILY(flux)                 \
   FAMILY(pi05)                 \
   FAMILY(siglip)               \
+  FAMILY(smolvla)              \
+  FAMILY(xvla)                 \
   FAMILY(esrgan)
 
 namespace tachy {

@@ -124,16 +124,8 @@ Suffix pi05_suffix(Value actions, float time, std::optional<Value> pinned, const
   return {nn::linear(actions, w / "action_in_proj", width), Condition{times, pinned}};
 }
 
-// An MLP of [x A^T + a, time]. Its first layer is linear in x, so A merges with it into one thin matrix.
 Suffix pi0_suffix(Value actions, float time, const Weights& w, const Config& c) {
-  const int64_t width = c.expert.width;
-  const Value projection = (w / "action_in_proj").weight({width, c.action_width});
-  const Value offset = reshape(cast((w / "action_in_proj").bias(width), DType::f32), {1, width});
-  const Value embedded_time = embed_time(actions.graph(), time, c);
-  const Value of_actions = slice((w / "time_mlp_in").weight({width, 2 * width}), 1, 0, width);
-  const Value hidden = matmul(actions, matmul(of_actions, permute(projection, {1, 0}))) +
-                       nn::linear(concat({offset, embedded_time}, 1), w / "time_mlp_in", width);
-  return {nn::linear(silu(hidden), w / "time_mlp_out", width)};
+  return {nn::embed_actions(actions, embed_time(actions.graph(), time, c), w, "time_mlp")};
 }
 
 Value velocity(const Suffix& suffix, const Prefix& prefix, const nn::Rotary& rotary, const Weights& w,

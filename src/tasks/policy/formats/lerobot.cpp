@@ -261,6 +261,8 @@ std::vector<Camera> read_cameras(const Json& features, const std::optional<Json>
 }
 
 void read_widths(const Json& config, PolicySpec& spec) {
+  const bool reads_state = spec.settings.takes_state || spec.prompt_format != PromptFormat::own;
+  if (!reads_state && !config["input_features"].find("observation.state")) return read_action_width(config, spec);
   // A fine-tune's config.json can keep its base model's state width. LeRobot never looks at it: the statistics decide.
   spec.state_width = spec.state.first.size() > 1 ? std::ssize(spec.state.first)
                                                  : read_width(config["input_features"]["observation.state"], kMaxWidth);
