@@ -13,7 +13,7 @@ from ._values import Observation, to_value
 
 # These say how to answer a tick, and not what was observed.
 NOT_OBSERVED = {"prompt", "task", "noise", "seed", "previous_actions", "inference_delay", "execution_horizon"}
-NOT_OBSERVED |= {"state_names", "action_names", "request_id", "tick", "actions"}
+NOT_OBSERVED |= {"state_names", "action_names", "request_id", "tick", "history", "actions"}
 
 
 class Episode:
@@ -71,7 +71,7 @@ class Episode:
                 kept["actions"] = np.array(actions, np.float32)
             oldest = max(*needs["frame_ages"], *needs["state_ages"])
             for key, value in leaves(observation) if oldest else ():
-                if key not in NOT_OBSERVED and (any(needs["frame_ages"]) or not is_frame(key, value)):
+                if key.partition("/")[0] not in NOT_OBSERVED and (any(needs["frame_ages"]) or not is_frame(key, value)):
                     # A camera's driver writes its next frame over this one.
                     kept[key] = copy.deepcopy(value if isinstance(value, list | tuple) else to_value(value))
             if tick == 0:

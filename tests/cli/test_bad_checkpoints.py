@@ -101,8 +101,6 @@ def test_tokenizer_of_a_larger_model(act, folder):
     [
         ("type", "pi0_fast", "π0.5 and π0"),
         ("use_peft", True, "adapter_model.safetensors beside it"),
-        ("use_visual_memory", True, "not supported"),
-        ("use_proprioceptive_memory", True, "not supported"),
         ("chunk_size", 0, "from 1 to"),
         ("chunk_size", "50", "whole number"),
         ("n_action_steps", 51, "from 1 to 50"),

@@ -90,6 +90,8 @@ std::unique_ptr<Checkpoint> read_checkpoint(const std::filesystem::path& file, C
   // These only predict text.
   weights->drop([](const auto& name) { return name == kLanguageNorm || name == kLanguageHead || name == kExpertHead; });
   weights->settings = fmt::format("{} {} {}\n", config.image_size, config.chunk, config.steps);
+  if (const auto [frames, states, every] = config.memory; frames > 1)
+    weights->settings += fmt::format("{} {}\n", frames, every);
 
   config.vocabulary = weights->matrix_shape(kTokenTable)[0];
   config.vision = measure(*weights, kVisionLayers, "0.mlp.fc1.weight");

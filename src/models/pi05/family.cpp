@@ -5,6 +5,7 @@
 
 #include "io/json.h"
 #include "models/pi05/folder.h"
+#include "models/pi05/memory.h"
 #include "tasks/policy/formats/lerobot.h"
 
 namespace tachy::pi05 {
@@ -32,8 +33,9 @@ class Pi05 final : public PolicyModel {
     }
     // This stops compiling when the config gains a field. The others here follow from the weights or the spec.
     const auto& [vision, language, expert, head_dim, vocabulary, image_size, chunk, action_width, steps, min_period,
-                 max_period, variant, state_width, border, centred, bf16_frequencies] = c_;
+                 max_period, variant, state_width, border, centred, bf16_frequencies, memory] = c_;
     network.identity = fmt::format("{} {} {}", min_period, max_period, bf16_frequencies);
+    if (memory.frames > 1) network.identity += fmt::format(" {}", memory.every);
     return network;
   }
 
@@ -41,6 +43,12 @@ class Pi05 final : public PolicyModel {
     const auto& [cameras, tokens, pixel_bytes, batch, chunking] = bounds;
     add_act(graph, name, *network().weights, c_,
             {cameras, tokens, pixel_bytes, batch, chunking.max_guidance, chunking.pins_rows()});
+  }
+
+  std::vector<Outcome> launch(std::span<const ActionRequest> batch, size_t entry, Runner& runner) override {
+    if (c_.memory.frames > 1 || c_.memory.states > 0)
+      write_memory(runner.ports(entry), batch, spec().settings, c_.memory);
+    return PolicyModel::launch(batch, entry, runner);
   }
 
   Config c_;
@@ -82,6 +90,11 @@ Saved published(const std::string& preset) {
     saved.spec.chunking.mode = ChunkingSettings::Mode::trained;
     saved.spec.trained_delay = saved.spec.settings.chunk;
   }
+  if (preset == "pi05_memory") {
+    saved.spec.settings.frame_ages = saved.spec.settings.state_ages = {150, 120, 90, 60, 30, 0};
+    saved.spec.settings.takes_state = true;
+    saved.config.memory = {.frames = 6, .states = 6};
+  }
   saved.spec.settings.chunk = 10;  // As in published figures.
   return saved;
 }
@@ -95,7 +108,8 @@ std::unique_ptr<Model> open_policy(const Source& source, const Options& options)
 
 }  // namespace
 
-const Family kFamily{"π0.5 and π0", policy::kTask, recognises, open_policy, {"pi05", "pi0", "pi05_trained"}};
+const Family kFamily{
+    "π0.5 and π0", policy::kTask, recognises, open_policy, {"pi05", "pi0", "pi05_trained", "pi05_memory"}};
 
 std::unique_ptr<PolicyModel> make_model(Saved saved, const Options& options) {
   return std::make_unique<Pi05>(std::move(saved), options);

@@ -13,15 +13,13 @@ using io::Json;
 using Variant = Config::Variant;
 
 void refuse_other_models(const Json& config) {
-  for (const char* key : {"use_visual_memory", "use_proprioceptive_memory"}) {
-    if (flag_or(config, key, false)) throw config[key].unexpected("false: observation memory is not supported");
-  }
   for (const char* key : {"adapt_to_pi_aloha", "use_delta_joint_actions_aloha"}) {
     if (flag_or(config, key, false))
       throw config[key].unexpected("false: LeRobot 0.3's ALOHA conversions are not supported");
   }
   // Release 0.3 saves use_cache, which is on by default.
-  refuse_unknown_switches(config, {"use_amp", "use_cache", "use_peft", "use_relative_actions"});
+  refuse_unknown_switches(config, {"use_amp", "use_cache", "use_peft", "use_proprioceptive_memory",
+                                   "use_relative_actions", "use_visual_memory"});
 }
 
 // LeRobot casts the whole model to its dtype, the buffer of rotary frequencies included.
@@ -58,6 +56,25 @@ void read_settings(const Json& config, Saved& saved) {
   if (const auto field = config.find("image_resolution")) settings.image_size = read_image_size(*field);
   if (const auto field = config.find("min_period")) saved.config.min_period = read_period(*field);
   if (const auto field = config.find("max_period")) saved.config.max_period = read_period(*field);
+}
+
+void read_memory(const Json& config, Saved& saved) {
+  constexpr int64_t kMaxFrames = 64;
+  constexpr int64_t kMaxStride = 1024;
+  const bool of_frames = flag_or(config, "use_visual_memory", false);
+  const bool of_states = flag_or(config, "use_proprioceptive_memory", false);
+  if (!of_frames && !of_states) return;
+  if (saved.config.variant == Variant::pi0) throw config["type"].unexpected(R"("pi05": π0 has no observation memory)");
+  const int64_t count = config["memory_frames"].integer(1, kMaxFrames);
+  const int64_t stride = config["memory_stride"].integer(1, kMaxStride);
+  std::vector<int64_t> ages;
+  for (int64_t age = (count - 1) * stride; age >= 0; age -= stride) ages.push_back(age);
+  PolicySettings& settings = saved.spec.settings;
+  if (of_frames) settings.frame_ages = ages;
+  if (of_states) settings.state_ages = ages;
+  settings.takes_state = of_states;
+  saved.config.memory = {std::ssize(settings.frame_ages), of_states ? count : 0,
+                         config["memory_temporal_attention_every"].integer(1, kMaxFrames)};
 }
 
 // The π0 of release 0.3 was another implementation, with fields of its own.
@@ -150,6 +167,7 @@ Saved read_lerobot_folder(const fs::path& folder, const std::optional<std::strin
   Saved saved(type == "pi0" ? Variant::pi0 : Variant::pi05);
   PolicySpec& spec = saved.spec;
   read_settings(config, saved);
+  read_memory(config, saved);
   if (const auto delay = config.find("rtc_training_max_delay")) spec.trained_delay = delay->integer(0, kMaxChunk);
   read_common_settings(folder, config, spec);
 
@@ -163,6 +181,10 @@ Saved read_lerobot_folder(const fs::path& folder, const std::optional<std::strin
     spec.prompt_format = read_prompt_format(preprocessor, saved.config.variant);
     read_processors(folder, config, preprocessor, robot, spec);
     if (may_be_from_0_4(folder, preprocessor)) settle_release(preprocessor, robot, spec);
+  }
+  if (saved.config.memory.states > 1 && !spec.relative_dimensions.empty()) {
+    throw config["use_proprioceptive_memory"].unexpected(
+        "false with relative actions: LeRobot trains those from the oldest state, and executes them from the newest");
   }
   if (type != "pi0") robot.add_defaults(R"({"pad_state_text": false})", "default");
   robot.add_defaults(R"({"truncate_prompts": false, "antialias": false, "border": -1})", "default");

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "core/error.h"
+#include "models/pi05/memory.h"
 #include "nn/flow.h"
 #include "nn/layers.h"
 
@@ -50,6 +51,7 @@ Value layer(Value x, const Weights& w, const Stack& stack, const nn::Rotary& rot
 Value encode_images(Value pixels, Value frames, const Weights& w, const Config& c, int64_t batch) {
   const Graph::Scope scope(pixels.graph(), "vision");
   const Value images = resize(pixels, frames, c.image_size, c.image_size, {(c.border + 1) / 2, c.centred}) * 2 - 1;
+  if (c.memory.frames > 1) return encode_videos(images, w, c, batch);
   return paligemma::encode_images(images, w, c.vision, c.language.width, batch);
 }
 
@@ -72,10 +74,12 @@ struct Prefix {
 };
 
 // What each layer of the language model makes of the images and the text.
-Prefix encode_prefix(Value images, Value tokens, Value token_count, const Weights& w, const Config& c) {
+Prefix encode_prefix(Value images, Value tokens, Value token_count, const Weights& root, const Config& c) {
   Graph& graph = images.graph();
+  const Weights w = root / kPaliGemma / "language_model";
   const Graph::Scope scope(graph, "prefix");
-  const Value text = paligemma::embed((w / "embed_tokens").weight({c.vocabulary, c.language.width}), tokens);
+  Value text = paligemma::embed((w / "embed_tokens").weight({c.vocabulary, c.language.width}), tokens);
+  if (c.memory.states > 0) text = prepend_states(text, root, c);
   Value x = concat({images, with_length(text, token_count)}, 1);
   const nn::Rotary rotary = paligemma::rotary(graph, x.dim(1), c.head_dim, c.bf16_frequencies);
   Prefix prefix{.token_count = token_count, .others = images.dim(1)};
@@ -150,7 +154,7 @@ void add_act(Graph& graph, const std::string& entry, nn::WeightSource& weights, 
 
   graph.begin_entry(entry);
   const Value pixels = graph.input("pixels", DType::u8, {bounds.pixel_bytes});
-  const Value frames = graph.input("frames", DType::i32, {bounds.batch * bounds.cameras, 5});
+  const Value frames = graph.input("frames", DType::i32, {bounds.batch * bounds.cameras * config.memory.frames, 5});
   const Value tokens = graph.input("tokens", DType::i32, {bounds.batch, bounds.tokens});
   const Value token_count = graph.input("token_count", DType::i32, {bounds.batch});
   const Value noise = graph.input("noise", DType::f32, {bounds.batch, config.chunk, config.action_width});
@@ -165,7 +169,7 @@ void add_act(Graph& graph, const std::string& entry, nn::WeightSource& weights, 
   }
 
   const Value images = encode_images(pixels, frames, w / kPaliGemma, config, bounds.batch);
-  Prefix prefix = encode_prefix(images, tokens, token_count, w / kPaliGemma / "language_model", config);
+  Prefix prefix = encode_prefix(images, tokens, token_count, w, config);
 
   const Graph::Scope scope(graph, "expert");
   if (is_pi0) {

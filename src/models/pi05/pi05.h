@@ -10,6 +10,13 @@ namespace tachy::pi05 {
 
 using nn::paligemma::Stack;
 
+// See memory.h.
+struct Memory {
+  int64_t frames = 1;  // Of each camera, the present one among them.
+  int64_t states = 0;
+  int64_t every = 4;  // So many of SigLIP's layers have one that attends along time.
+};
+
 // The defaults are the published model's.
 struct Config {
   enum class Variant : uint8_t { pi05, pi0 };
@@ -27,10 +34,11 @@ struct Config {
   double max_period = 4.0;
 
   Variant variant = Variant::pi05;
-  int64_t state_width = 32;       // Of π0's state token, with its padding.
+  int64_t state_width = 32;       // Of a state token, with its padding.
   float border = -1;              // What pads an image, whose values lie in [-1, 1].
   bool centred = true;            // Or else all padding is at the top and left.
   bool bf16_frequencies = false;  // Whether the rotary frequencies are rounded, as in PyTorch's bf16 mode.
+  Memory memory;
 };
 
 // The requests that one entry point serves.
