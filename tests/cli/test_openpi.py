@@ -153,11 +153,11 @@ def test_tokenizer_in_openpis_cache(act, folder, statistics, tmp_path):
     assert np.array_equal(act.actions(), expected)
 
 
-def test_pi0_fast(act, folder, statistics):
+def test_an_expert_without_its_projection(act, folder, statistics):
     with folder.tensors() as tensors:
         del tensors["action_in_proj.weight"]
     act.use_robot(**CUSTOM)
-    act.assert_refused("π0-FAST")
+    act.assert_refused("action_in_proj.weight is missing")
 
 
 def test_orbax_folder_names_the_converter(act, tmp_path):

@@ -3,39 +3,16 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "tasks/policy/formats/paligemma.h"
 
 namespace tachy::pi05 {
 namespace {
 
 using Variant = Config::Variant;
 
-constexpr auto kPaligemma = "paligemma_with_expert.paligemma.";
-constexpr auto kVisionLayers = "paligemma_with_expert.paligemma.model.vision_tower.vision_model.encoder.layers.";
-constexpr auto kLanguageLayers = "paligemma_with_expert.paligemma.model.language_model.layers.";
 constexpr auto kExpertLayers = "paligemma_with_expert.gemma_expert.model.layers.";
-constexpr auto kTokenTable = "paligemma_with_expert.paligemma.model.language_model.embed_tokens.weight";
 constexpr auto kLanguageNorm = "paligemma_with_expert.paligemma.model.language_model.norm.weight";
-constexpr auto kLanguageHead = "paligemma_with_expert.paligemma.lm_head.weight";
 constexpr auto kExpertHead = "paligemma_with_expert.gemma_expert.lm_head.weight";
-
-std::string usual_spelling(std::string name) {
-  const auto respell = [&](const std::string& prefix, const std::string& usual) {
-    if (name.starts_with(prefix)) name.replace(0, prefix.size(), usual);
-  };
-  respell("model.", "");                     // LeRobot's level above openpi's names.
-  respell("action_time_mlp_", "time_mlp_");  // π0's name, which early π0.5 files kept.
-
-  const std::string root = kPaligemma;
-  // transformers 4.52 moved these.
-  respell(root + "language_model.lm_head.", root + "lm_head.");
-  respell(root + "language_model.model.", root + "model.language_model.");
-  respell(root + "vision_tower.", root + "model.vision_tower.");
-  respell(root + "multi_modal_projector.", root + "model.multi_modal_projector.");
-  // transformers 5.6 dropped a level.
-  const std::string tower = root + "model.vision_tower.";
-  if (!name.starts_with(tower + "vision_model.")) respell(tower, tower + "vision_model.");
-  return name;
-}
 
 // LeRobot 0.3 kept these among the weights.
 bool is_statistics(const std::string& name) {
@@ -43,29 +20,16 @@ bool is_statistics(const std::string& name) {
          name.starts_with("unnormalize_outputs.");
 }
 
-Stack measure(const Checkpoint& checkpoint, const std::string& layers, const std::string& first_mlp_matrix) {
-  const auto has_layer = [&](int64_t index) {
-    const std::string prefix = fmt::format("{}{}.", layers, index);
-    const auto next = checkpoint.tensors().lower_bound(prefix);
-    return next != checkpoint.tensors().end() && next->first.starts_with(prefix);
-  };
-  const Shape& mlp = checkpoint.matrix_shape(layers + first_mlp_matrix);
-  Stack stack{.width = mlp[1], .hidden = mlp[0]};
-  while (has_layer(stack.depth)) ++stack.depth;
-  return stack;
-}
-
 }  // namespace
 
 Config config_from_weights(const std::filesystem::path& file) {
-  const io::Tensors tensors = Checkpoint(file, io::OtherTypes::refuse, usual_spelling).tensors();
+  const io::Tensors tensors = Checkpoint(file, io::OtherTypes::refuse, paligemma_name).tensors();
   const auto inputs_of = [&](const std::string& name) {
     const auto found = tensors.find(name);
     if (found != tensors.end() && found->second.shape.size() == 2 && found->second.bytes() > 0) {
       return found->second.shape[1];
     }
-    throw Error("{}: the matrix {} is missing; expected a π0.5 or a π0, not a π0-FAST or another model", file.string(),
-                name);
+    throw Error("{}: the matrix {} is missing; expected a whole π0.5 or π0", file.string(), name);
   };
   Config settings{.action_width = inputs_of("action_in_proj.weight")};
   if (tensors.contains("state_proj.weight")) {
@@ -85,7 +49,7 @@ Config config_from_weights(const std::filesystem::path& file) {
 std::unique_ptr<Checkpoint> read_checkpoint(const std::filesystem::path& file, Config& config) {
   // The token table is tied to the language head, and most files store only the head.
   const Checkpoint::Ties ties{{kTokenTable, kLanguageHead}};
-  auto weights = std::make_unique<Checkpoint>(file, io::OtherTypes::refuse, usual_spelling, ties);
+  auto weights = std::make_unique<Checkpoint>(file, io::OtherTypes::refuse, paligemma_name, ties);
   weights->set_aside(is_statistics);
   // These only predict text.
   weights->drop([](const auto& name) { return name == kLanguageNorm || name == kLanguageHead || name == kExpertHead; });
@@ -94,9 +58,9 @@ std::unique_ptr<Checkpoint> read_checkpoint(const std::filesystem::path& file, C
     weights->settings += fmt::format("{} {}\n", frames, every);
 
   config.vocabulary = weights->matrix_shape(kTokenTable)[0];
-  config.vision = measure(*weights, kVisionLayers, "0.mlp.fc1.weight");
-  config.language = measure(*weights, kLanguageLayers, "0.mlp.up_proj.weight");
-  config.expert = measure(*weights, kExpertLayers, "0.mlp.up_proj.weight");
+  config.vision = measure_stack(*weights, kVisionLayers, "0.mlp.fc1.weight");
+  config.language = measure_stack(*weights, kLanguageLayers, "0.mlp.up_proj.weight");
+  config.expert = measure_stack(*weights, kExpertLayers, "0.mlp.up_proj.weight");
   config.head_dim = round_up(weights->matrix_shape(std::string(kExpertLayers) + "0.self_attn.v_proj.weight")[0], 2);
   // Their layers come in pairs, so the shorter stack has lost some.
   config.language.depth = config.expert.depth = std::max(config.language.depth, config.expert.depth);

@@ -1,5 +1,4 @@
 #include "models/pi05/family.h"
-#include <algorithm>
 
 #include <fmt/format.h>
 
@@ -7,6 +6,7 @@
 #include "models/pi05/folder.h"
 #include "models/pi05/memory.h"
 #include "tasks/policy/formats/lerobot.h"
+#include "tasks/policy/formats/openpi.h"
 
 namespace tachy::pi05 {
 namespace {
@@ -56,21 +56,14 @@ class Pi05 final : public PolicyModel {
 
 bool is_orbax(const fs::path& folder) { return exists(folder / "params/_METADATA") || exists(folder / "_METADATA"); }
 
-bool is_openpis(const fs::path& folder) {
-  if (!exists(io::find_weights(folder)) || !model_type(folder).empty() || !pipeline_class(folder).empty()) return false;
-  const auto is_paligemma = [](const std::string& name) { return name.find("paligemma") != std::string::npos; };
-  return exists(folder / "assets") ||
-         std::ranges::any_of(io::read_tensor_names(io::find_weights(folder)), is_paligemma);
-}
-
 bool recognises(const fs::path& path) {
   if (const std::string type = lerobot_type(path); !type.empty()) return type == "pi05" || type == "pi0";
-  return is_openpis(path) || is_orbax(path) || model_type(path).starts_with("pi0");
+  return is_openpi_folder(path) || is_orbax(path) || model_type(path).starts_with("pi0");
 }
 
 Saved read_folder(const fs::path& folder, const std::optional<std::string>& robot) {
   if (const auto saved = find_lerobot_folder(folder)) return read_lerobot_folder(*saved, robot);
-  if (is_openpis(folder)) return read_openpi_folder(folder, robot);
+  if (is_openpi_folder(folder)) return read_openpi_folder(folder, robot);
   if (is_orbax(folder)) {
     throw Error(
         "{} is an Orbax checkpoint, which only the Python package converts. Install it with its `orbax` extra; then "

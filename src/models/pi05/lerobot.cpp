@@ -3,6 +3,7 @@
 
 #include "engine/settings.h"
 #include "models/pi05/folder.h"
+#include "tasks/policy/formats/paligemma.h"
 #include "tasks/policy/formats/robot_settings.h"
 
 namespace tachy::pi05 {
@@ -20,25 +21,6 @@ void refuse_other_models(const Json& config) {
   // Release 0.3 saves use_cache, which is on by default.
   refuse_unknown_switches(config, {"use_amp", "use_cache", "use_peft", "use_proprioceptive_memory",
                                    "use_relative_actions", "use_visual_memory"});
-}
-
-// LeRobot casts the whole model to its dtype, the buffer of rotary frequencies included.
-bool is_bfloat16(const Json& config) {
-  const auto dtype = config.find("dtype");
-  std::string name = dtype ? dtype->string() : "float32";
-  if (name.starts_with("torch.")) name.erase(0, name.find('.') + 1);
-  if (name != "bfloat16" && name != "float32" && name != "float") throw dtype->unexpected(R"("float32" or "bfloat16")");
-  return name == "bfloat16";
-}
-
-int64_t read_image_size(const Json& resolution) {
-  constexpr int64_t kPatch = 14;
-  std::vector<int64_t> sides;
-  for (const Json& side : resolution.items()) sides.push_back(side.integer(kPatch, 1024));
-  if (sides.size() != 2 || sides[0] != sides[1] || sides[0] % kPatch != 0) {
-    throw resolution.unexpected("a square of whole 14-pixel patches, such as [224, 224]");
-  }
-  return sides[0];
 }
 
 double read_period(const Json& period) {
@@ -105,39 +87,9 @@ void read_0_3_processing(const Json& config, PolicySpec& spec) {
   read_widths(config, spec);
 }
 
-// Release 0.4 padded images and π0.5's state otherwise, and saved the same files as 0.5.0.
-bool may_be_from_0_4(const fs::path& folder, const LerobotPipeline& preprocessor) {
-  // From 0.5.1 on this step is saved, enabled or not, unless the run took its steps from an older base model.
-  if (preprocessor.lists("relative_actions_processor")) return false;
-  if (preprocessor.artifact("tokenizer_processor", "tokenizer_name")) return false;
-  const fs::path record = folder / "train_config.json";
-  const auto policy = fs::exists(record) ? Json::read(record).find("policy") : std::nullopt;
-  return !policy || !policy->find("use_relative_actions");
-}
-
-void settle_release(const LerobotPipeline& preprocessor, RobotFile& robot, const PolicySpec& spec) {
-  const auto border = robot.find("border");
-  const bool has_state_text = spec.prompt_format == PromptFormat::task_and_state;
-  if (!border) {
-    throw Error(
-        "{} is from before LeRobot 0.5.1, and does not say which release trained the policy. Release 0.4 padded "
-        "images{} differently, which changes the actions. In a robot file, set \"border\": -3 if 0.4 trained it, or "
-        "\"border\": -1 if a later release did",
-        preprocessor.file(), has_state_text ? " and the state" : "");
-  }
-  if (border->number() == -3 && has_state_text) robot.add_defaults(R"({"pad_state_text": true})", "LeRobot 0.4");
-}
-
 PromptFormat read_prompt_format(const LerobotPipeline& preprocessor, Variant variant) {
   const std::string writer = "pi05_prepare_state_tokenizer_processor_step";
-  const auto key_of = [&](const std::string& step) {
-    const auto key = preprocessor.setting(step, "task_key");
-    return key ? key->string() : "task";
-  };
-  if (key_of("tokenizer_processor") != key_of(writer)) {
-    throw Error("{}: the tokenizer's task_key is {:.100}, but the step before it writes {:.100}; expected the same",
-                preprocessor.file(), io::json_string(key_of("tokenizer_processor")), io::json_string(key_of(writer)));
-  }
+  check_task_key(preprocessor, writer);
   if (variant == Variant::pi0) return PromptFormat::raw_task;
   const auto with_state = preprocessor.setting(writer, "include_state_in_prompt");
   return !with_state || is_on(*with_state) ? PromptFormat::task_and_state : PromptFormat::task_only;
@@ -180,15 +132,14 @@ Saved read_lerobot_folder(const fs::path& folder, const std::optional<std::strin
     const LerobotPipeline preprocessor = read_preprocessor(folder, saved.config.variant);
     spec.prompt_format = read_prompt_format(preprocessor, saved.config.variant);
     read_processors(folder, config, preprocessor, robot, spec);
-    if (may_be_from_0_4(folder, preprocessor)) settle_release(preprocessor, robot, spec);
+    settle_release(folder, preprocessor, robot, spec);
   }
   if (saved.config.memory.states > 1 && !spec.relative_dimensions.empty()) {
     throw config["use_proprioceptive_memory"].unexpected(
         "false with relative actions: LeRobot trains those from the oldest state, and executes them from the newest");
   }
   if (type != "pi0") robot.add_defaults(R"({"pad_state_text": false})", "default");
-  robot.add_defaults(R"({"truncate_prompts": false, "antialias": false, "border": -1})", "default");
-  robot.add_defaults(fmt::format(R"({{"bf16_frequencies": {}}})", is_bfloat16(config)), "config.json's dtype");
+  add_lerobot_defaults(config, robot);
   apply_robot_settings(robot, spec, {"aloha", "antialias", "border", "pad_state_text", "bf16_frequencies"});
   saved.config.bf16_frequencies = robot["bf16_frequencies"].boolean();
   return saved;
