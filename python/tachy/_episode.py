@@ -55,7 +55,9 @@ class Episode:
         seen = earlier_ticks(tick, needs["frame_ages"])
         ticks = seen | earlier_ticks(tick, [*needs["state_ages"], *[1] * self.ensembles])
         history = {
-            str(then): {key: value for key, value in self._kept[then].items() if then in seen or not is_frame(key, value)}
+            str(then): {
+                key: value for key, value in self._kept[then].items() if then in seen or not is_frame(key, value)
+            }
             for then in ticks
         }
         return {**observation, "tick": tick, "history": history}

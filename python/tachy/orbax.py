@@ -118,9 +118,7 @@ class _Parameters:
         except ImportError as error:
             raise ImportError(f"reading {self.folder} needs tachy's `orbax` extra: pip install tensorstore") from error
         if path not in self:
-            raise _BadCheckpoint(
-                f"{self.folder}: parameter {path} is missing; expected a whole π0.5 or π0, not a π0-FAST"
-            )
+            raise _BadCheckpoint(f"{self.folder}: parameter {path} is missing; expected a whole π0.5, π0 or π0-FAST")
         name, files = self.stored_names.pop(path), {"driver": "file", "path": f"{self.folder}/"}
         ocdbt = (self.folder / "manifest.ocdbt").exists()
         spec = {
@@ -168,26 +166,31 @@ def _checked_model(parameters: _Parameters, lora_scales: tuple[float, float] | N
         raise
     except (ValueError, TypeError) as error:
         last = " or ".join(parameters.taken[-2:])
-        raise _BadCheckpoint(f"{parameters.folder}: {last} has a shape that π0.5 and π0 do not ({error})") from error
+        raise _BadCheckpoint(f"{parameters.folder}: {last} has a shape that no such model does ({error})") from error
     if unexplained := sorted(parameters.stored_names):
         raise _BadCheckpoint(
-            f"{parameters.folder}: parameter {unexplained[0]} is not part of π0.5 or π0 ({len(unexplained)} such in "
-            "all), and ignoring it could change the actions"
+            f"{parameters.folder}: parameter {unexplained[0]} is not part of π0.5, π0 or π0-FAST "
+            f"({len(unexplained)} such in all), and ignoring it could change the actions"
         )
 
 
 def _model(parameters: _Parameters, lora_scales: tuple[float, float] | None) -> _Tensors:
     """Every tensor under PyTorch's name. Flax stacks layers on the first axis, and its kernels are [in, out]."""
+    if "PaliGemma/llm/layers/mlp_1/linear" in parameters:  # π0-FAST has no expert.
+        yield from _expert(parameters, lora_scales)
+    yield from _gemma(parameters, 0, f"{_PALIGEMMA}.language_model", lora_scales)
+    yield f"{_PALIGEMMA}.language_model.embed_tokens.weight", parameters.take("PaliGemma/llm/embedder/input_embedding")
+    yield from _siglip(parameters, f"{_PALIGEMMA}.vision_tower.vision_model")
+    yield from _dense(parameters, "PaliGemma/img/head", f"{_PALIGEMMA}.multi_modal_projector.linear")
+
+
+def _expert(parameters: _Parameters, lora_scales: tuple[float, float] | None) -> _Tensors:
     yield from _dense(parameters, "action_in_proj", "action_in_proj")
     yield from _dense(parameters, "action_out_proj", "action_out_proj")
     for name in ("time_mlp_in", "time_mlp_out", "action_time_mlp_in", "action_time_mlp_out", "state_proj"):
         if f"{name}/kernel" in parameters:
             yield from _dense(parameters, name, name)
     yield from _gemma(parameters, 1, "paligemma_with_expert.gemma_expert.model", lora_scales)
-    yield from _gemma(parameters, 0, f"{_PALIGEMMA}.language_model", lora_scales)
-    yield f"{_PALIGEMMA}.language_model.embed_tokens.weight", parameters.take("PaliGemma/llm/embedder/input_embedding")
-    yield from _siglip(parameters, f"{_PALIGEMMA}.vision_tower.vision_model")
-    yield from _dense(parameters, "PaliGemma/img/head", f"{_PALIGEMMA}.multi_modal_projector.linear")
 
 
 def _layers(name: str, array: _Array) -> _Tensors:

@@ -99,7 +99,7 @@ def test_tokenizer_of_a_larger_model(act, folder):
 @pytest.mark.parametrize(
     ("key", "value", "words"),
     [
-        ("type", "pi0_fast", "π0.5 and π0"),
+        ("type", "vqbet", "π0.5 and π0"),
         ("use_peft", True, "adapter_model.safetensors beside it"),
         ("chunk_size", 0, "from 1 to"),
         ("chunk_size", "50", "whole number"),

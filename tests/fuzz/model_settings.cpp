@@ -1,10 +1,11 @@
-// The settings in the folders of language, image, video and vision models, and chat templates.
+// The settings in the folders of language, image, video and vision models and of π0-FAST, and chat templates.
 #include "fuzz/fuzz.h"
 #include "models/cosmos3/config.h"
 #include "models/decoder/config.h"
 #include "models/dinov2/dinov2.h"
 #include "models/dinov3/dinov3.h"
 #include "models/flux/config.h"
+#include "models/pi0_fast/folder.h"
 #include "tasks/chat/formats/template.h"
 #include "tasks/chat/generation_config.h"
 #include "tasks/vision/image_processor.h"
@@ -23,6 +24,12 @@ void tachy::fuzz::read(std::string_view input) {
     flux::read_config(folder);
   } else if (family == "cosmos3") {
     cosmos3::read_config(folder);
+  } else if (family == "pi0_fast") {
+    const pi0_fast::Saved saved = pi0_fast::read_lerobot_folder(folder, std::nullopt);
+    const pi0_fast::ReplyFormat format(saved.reply, PolicyTokenizer(saved.spec.tokenizer));
+    std::vector<int32_t> reply;
+    for (const char byte : input.substr(0, 16)) reply.push_back(800 + static_cast<uint8_t>(byte));
+    std::ignore = format.actions(reply, saved.spec);
   } else if (family == "decoder") {
     decoder::read_config(json("config.json"));
     read_generation_config(folder, tokenizer);

@@ -15,10 +15,11 @@ from PIL import Image
 
 import cosmos3_checkpoint
 import flux_checkpoint
+import pi0_fast_cases
 import replies
 from dinov2 import write_dinov2, write_dinov3
 from pi05_checkpoint import TEMPLATES
-from pi05_edit import read_tensors, write_tensors
+from pi05_edit import Folder, read_tensors, write_tensors
 
 PIXELS = np.arange(5 * 6 * 3, dtype=np.uint8).reshape(5, 6, 3)
 JOINTS = [f"{letter}.pos" for letter in "abcdefgh"]
@@ -195,7 +196,10 @@ def models(root):
     for name, write in (("dinov2", write_dinov2), ("dinov3", write_dinov3)):
         (folder := root / name / "tiny").mkdir(parents=True)
         write(folder)
-    patterns = ("*config.json", "model_index.json", "*.jinja")
+    with Folder(pi0_fast_cases.write_checkpoint(root / "written"), root / "pi0_fast/usual").json() as config:
+        config["validate_action_token_prefix"] = False
+    shutil.rmtree(root / "written")
+    patterns = ("*config.json", "model_index.json", "*.jinja", "bpe_tokenizer/tokenizer.json")
     return replacements(root, sorted(file for pattern in patterns for file in root.rglob(pattern)))
 
 

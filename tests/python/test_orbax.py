@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +11,7 @@ import numpy as np
 import pytest
 import tensorstore
 
+import pi0_fast_cases as fast
 import tachy
 from openpi_cases import MODELS, PROMPT, frame, request, uniform
 from tachy.orbax import convert, is_orbax
@@ -132,3 +134,68 @@ def test_truncated_data(step, arrays_of):
     os.truncate(largest_file(step), largest_file(step).stat().st_size // 2)
     with pytest.raises(ValueError, match=r"cannot read .* copy it again"):
         convert(step)
+
+
+@pytest.fixture
+def fast_step(tmp_path):
+    """Gives a π0-FAST's folder and a robot file."""
+
+    def write(preset):
+        stored, step = fast.FIXTURES / "openpi", tmp_path / "fast"
+        shapes = json.loads((stored / "shapes.json").read_bytes())[preset]
+        save_like_orbax(step / "params", fast.openpi_parameters(shapes))
+        (step / "assets").symlink_to(stored / preset / "assets")
+        (step / "tokenizer.model").write_bytes(fast.tokenizer_model())
+        robot = {"version": 1, "preset": preset, "action_tokenizer": str(stored / preset / "fast")}
+        (tmp_path / "robot.json").write_text(json.dumps(robot), encoding="utf-8")
+        return step, tmp_path / "robot.json"
+
+    return write
+
+
+@pytest.mark.parametrize("preset", fast.OPENPI)
+def test_pi0_fast(fast_step, program, device, preset):
+    (step, robot), given = fast_step(preset), request(preset)
+    expected = np.load(fast.FIXTURES / "openpi/answers.npz")
+    images = {key: frame(*size) for key, size in given["images"].items()}
+    with tachy.load(step, robot=robot, device=device, precision="fp32") as policy:
+        actions = policy.infer(images | given["state"] | {"prompt": PROMPT.title()})["actions"]
+    np.testing.assert_allclose(actions, expected[f"{preset} actions"], atol=1e-5)
+
+    requests = [{"images": images, "state": sum(given["state"].values(), []), "task": PROMPT.title()}]
+    flags = "--robot", robot, "--device", device, "--precision=fp32"
+    (logits,) = fast.run_logits(program.with_name("run_fast"), convert(step), requests, *flags)
+    assert fast.logit_error(logits, expected[f"{preset} logits"]) < 1e-4
+
+
+def test_the_presets_of_pi0_fast_are_openpis(fast_step, program):
+    step, robot = fast_step("pi0_fast_droid")
+    own = json.loads(robot.read_bytes())
+    shutil.copytree(step / "assets/droid", step / "all/droid")
+    shutil.copytree(step / "assets/droid", step / "all/physical-intelligence/libero")
+    (step / "assets").unlink()
+    (step / "all").rename(step / "assets")
+    for preset, expected in json.loads((fast.FIXTURES / "openpi/presets.json").read_bytes()).items():
+        robot.write_text(json.dumps(own | {"preset": preset}), encoding="utf-8")
+        command = [program, "inspect", convert(step), "--robot", robot]
+        printed = subprocess.run(command, capture_output=True, encoding="utf-8", check=True).stdout
+        for key in expected:
+            assert f"{key}: {json.dumps(expected[key], separators=(',', ':'))} (" in printed
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"black_cameras": [3]}, "black_cameras"),
+        ({"black_cameras": [1, 1]}, "black_cameras"),
+        ({"state_in_prompt": False}, "state_in_prompt"),
+        ({"action_tokenizer": "physical-intelligence/fast"}, "hf download"),
+        ({"preset": "pi05_droid"}, '"pi0_fast", which the weights are'),
+        ({"cameras": [{"key": "top"}, {"key": "wrist", "presence": "optional"}]}, "needs every camera"),
+    ],
+)
+def test_refused_settings_of_pi0_fast(fast_step, settings, words):
+    step, robot = fast_step("pi0_fast_droid")
+    robot.write_text(json.dumps(json.loads(robot.read_bytes()) | settings), encoding="utf-8")
+    with pytest.raises(tachy.Error, match=words):
+        tachy.load(step, robot=robot, device="cpu")

@@ -112,7 +112,7 @@ TEST(Presets, ShortNamesFollowTheWeights) {
   EXPECT_THAT([] { find_preset("droid", kPi0); }, test::FailsWith("pi0_droid_jointpos_polaris"));
   EXPECT_THAT([] { find_preset("droid", kPi05); }, test::FailsWith("fits several"));
   EXPECT_THAT([] { find_preset("droid_finetune", kPi05); }, test::FailsWith("pi05_full_droid_finetune"));
-  EXPECT_THAT([] { find_preset("pi0_fast_droid", kPi0); }, test::FailsWith("π0-FAST"));
+  EXPECT_THAT([] { find_preset("paligemma_vq_droid", kPi0); }, test::FailsWith("has no preset"));
   EXPECT_FALSE(find_preset("aloha_sim", kPi05));
 }
 

@@ -36,6 +36,19 @@ constexpr auto kPresets = R"({
   "pi0_droid_jointpos_polaris": {"preset": "pi05_full_droid_finetune", "policy": "pi0", "chunk": 10, "token_limit": 100},
   "pi0_droid_jointpos_100k_polaris": {"preset": "pi0_droid_jointpos_polaris"},
 
+  "pi0_fast_libero": {
+    "policy": "pi0_fast",
+    "cameras": [{"key": "observation/image"}, {"key": "observation/wrist_image"}], "black_cameras": [2],
+    "state_keys": ["observation/state"], "state_width": 8, "action_width": 7, "chunk": 10, "token_limit": 180,
+    "statistics": "physical-intelligence/libero", "relative_dimensions": [0, 1, 2, 3, 4, 5]
+  },
+  "pi0_fast_libero_low_mem_finetune": {"preset": "pi0_fast_libero"},
+  "pi0_fast_droid": {"preset": "pi0_droid", "policy": "pi0_fast", "black_cameras": [1]},
+  "pi0_fast_droid_jointpos_polaris": {
+    "preset": "pi0_fast_droid", "token_limit": 180, "relative_dimensions": [0, 1, 2, 3, 4, 5, 6]
+  },
+  "pi0_fast_full_droid_finetune": {"preset": "pi0_fast_droid_jointpos_polaris", "chunk": 16},
+
   "pi05_aloha": {
     "policy": "pi05",
     "cameras": [{"key": "images/cam_high", "presence": "required"},
@@ -88,9 +101,10 @@ bool act_alike(const Json& presets, const std::string& first, const std::string&
 
 void refuse_other_configurations(const std::string& name) {
   if (name.find_first_of("./") != std::string::npos) return;  // A file.
-  if (name.starts_with("pi0_fast_") || name.starts_with("paligemma_")) {
+  if (name.starts_with("paligemma_")) {
     throw Error(
-        "{} is a configuration of π0-FAST or another model that writes actions as tokens, which is not supported",
+        "{} is a configuration of a model that writes actions as tokens, and has no preset; if its tokens are FAST's, "
+        "write a robot file",
         name);
   }
   if (name == "debug" || name == "debug_restore" || name == "debug_pi05") {

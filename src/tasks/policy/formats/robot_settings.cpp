@@ -132,7 +132,8 @@ ActionLimits read_limits(const Json& given, const PolicySpec& spec) {
 
 void refuse_unused_settings(const RobotFile& robot, const PolicySpec& spec,
                             std::initializer_list<std::string_view> honoured) {
-  std::vector<std::string> unused{"aloha", "antialias", "border", "pad_state_text", "bf16_frequencies"};
+  std::vector<std::string> unused{"aloha",         "antialias",       "border", "pad_state_text", "bf16_frequencies",
+                                  "black_cameras", "action_tokenizer"};
   std::erase_if(unused, [&](const std::string& key) { return std::ranges::count(honoured, key) > 0; });
   if (!spec.has_prompt()) unused.emplace_back("truncate_prompts");
   if (spec.settings.steps == 0) unused.emplace_back("denoising_steps");

@@ -19,7 +19,11 @@ enum class PromptFormat : uint8_t {
   none,            // The policy reads no text, and has no tokenizer.
 };
 
-// The text that π0.5 reads: the task, then the normalised state as one of 256 bins a value.
+// Without white space at its ends, and with spaces for underscores and line breaks.
+std::string clean_task(std::string_view task);
+// A normalised state, as one of 256 bins a value.
+std::string state_text(std::span<const double> state);
+// The text that π0.5 reads.
 std::string task_and_state_text(std::string_view task, std::span<const double> state);
 
 std::vector<int32_t> prompt_tokens(const PolicyTokenizer& tokenizer, PromptFormat format, std::string_view task,

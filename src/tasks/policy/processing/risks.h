@@ -17,13 +17,14 @@ enum class Risk : uint8_t {
   smaller_tokenizer,
   clipping,
   other_aspect,
+  coefficient_count,
   absent_camera,  // It has no name below, since a robot file allows it camera by camera.
 };
 
 // As a robot file's "allow" lists them.
-inline constexpr auto kRiskNames = std::to_array<std::string_view>({"far_state", "far_previous_actions", "far_noise",
-                                                                    "empty_prompt", "delay_without_previous_actions",
-                                                                    "smaller_tokenizer", "clipping", "other_aspect"});
+inline constexpr auto kRiskNames = std::to_array<std::string_view>(
+    {"far_state", "far_previous_actions", "far_noise", "empty_prompt", "delay_without_previous_actions",
+     "smaller_tokenizer", "clipping", "other_aspect", "coefficient_count"});
 
 using Risks = std::set<Risk>;
 
