@@ -99,20 +99,21 @@ def test_other_settings_are_refused_by_name(edit, name, setting, value):
 
 
 @pytest.mark.parametrize(
-    ("step", "key", "value", "message"),
+    ("name", "step", "key", "value", "message"),
     [
-        ("tokenizer_processor", "padding", "longest", "padding"),
-        ("tokenizer_processor", "max_length", 125, "max_position_embeddings"),
-        ("xvla_add_domain_id", "domain_id", 3, "domain_id"),
-        ("xvla_imagenet_normalize", "image_keys", ["observation.images.top"], "only some of the cameras"),
+        ("xvla", "tokenizer_processor", "padding", "longest", "padding"),
+        ("xvla", "tokenizer_processor", "max_length", 125, "max_position_embeddings"),
+        ("xvla", "xvla_add_domain_id", "domain_id", 3, "domain_id"),
+        ("smolvla", "tokenizer_processor", "task_key", "subtask", "task_key"),
+        ("xvla", "xvla_imagenet_normalize", "image_keys", ["observation.images.top"], "only some of the cameras"),
     ],
 )
-def test_other_steps_of_xvla_are_refused(edit, step, key, value, message):
-    folder = edit("xvla")
+def test_other_steps_are_refused(edit, name, step, key, value, message):
+    folder = edit(name)
     with folder.step(step) as saved:
         saved["config"][key] = value
     with pytest.raises(tachy.Error, match=message):
-        load(folder.path, "xvla")
+        load(folder.path, name)
 
 
 def test_xvla_needs_its_own_image_normalisation(edit):

@@ -133,7 +133,10 @@ Saved read_folder(const fs::path& folder, const std::optional<std::string>& robo
 
   RobotFile robot(robot_name, "smolvla");
   refuse_recorded_settings(robot);
-  read_processors(folder, config, {folder / "policy_preprocessor.json", kSteps}, robot, spec);
+  const LerobotPipeline preprocessor(folder / "policy_preprocessor.json", kSteps);
+  // The step before it adds its newline to this one alone.
+  if (const auto key = preprocessor.setting("tokenizer_processor", "task_key")) name_among(*key, {"task"});
+  read_processors(folder, config, preprocessor, robot, spec);
   if (flag_or(config, "adapt_to_pi_aloha", false)) adapt_to_aloha(config["adapt_to_pi_aloha"], spec);
   robot.add_defaults(R"({"truncate_prompts": false})", "default");
   apply_robot_settings(robot, spec);
