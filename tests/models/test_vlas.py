@@ -76,6 +76,7 @@ def test_a_batch_gives_each_request_its_own_actions(name, device, tmp_path):
         ("smolvla", "attention_mode", "linear"),
         ("smolvla", "num_expert_layers", 2),
         ("smolvla", "min_period", 0),
+        ("smolvla", "vlm_model_name", ""),
         ("smolvla_continued", "rtc_config/mode", "trained"),
         ("xvla", "resize_imgs_with_padding", [56, 28]),
         ("xvla", "action_mode", "mine"),

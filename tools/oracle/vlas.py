@@ -75,7 +75,9 @@ CASES = {
     "xvla_empty_camera": Case({"empty_cameras": 1}),
     "xvla_one_view": Case({"len_soft_prompts": 0, "use_proprio": False}, cameras={"observation.images.top": (48, 64)}),
     "xvla_domains": Case({"use_hetero_proj": True}, steps={"xvla_add_domain_id": {"domain_id": 2}}),
-    "xvla_sampler": Case({"num_denoising_steps": 3, "dim_time": 7, "mlp_ratio": 1.5, "normalization_mapping": MEAN_STD}),
+    "xvla_sampler": Case(
+        {"num_denoising_steps": 3, "dim_time": 7, "mlp_ratio": 1.5, "normalization_mapping": MEAN_STD}
+    ),
     "xvla_left_padding": Case({"tokenizer_padding_side": "left", "tokenizer_max_length": 70}),
     "xvla_unscaled": Case({"resize_imgs_with_padding": None}, cameras=dict.fromkeys(list(CAMERAS)[:2], (30, 52))),
     "xvla_no_statistics": Case(cameras={"observation.image": (48, 64)}, settings={"num_image_views": 2}),

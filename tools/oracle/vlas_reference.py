@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Remake tests/fixtures/vlas and vlas.npz with unmodified LeRobot, in float32. It needs lerobot[smolvla,xvla]==0.7.1."""
+"""Remake tests/fixtures/vlas and vlas.npz with unmodified lerobot[smolvla,xvla]==0.7.1, in float32."""
 
 import contextlib
 import json
@@ -26,7 +26,7 @@ from vlas import CASES, CHUNK, PROMPT, STORED, family_of, request, write_checkpo
 
 BACKBONE = "SmolVLM-or-BART"  # A folder, in place of the model on the hub.
 TEXTS = [PROMPT, "Put the red block in the purple zone", "pick up the bowl and open it"]
-SHARED = {"chunk_size": CHUNK, "n_action_steps": CHUNK, "max_state_dim": 8, "max_action_dim": 8}
+SHARED: dict[str, Any] = {"chunk_size": CHUNK, "n_action_steps": CHUNK, "max_state_dim": 8, "max_action_dim": 8}
 SETTINGS: dict[str, dict[str, Any]] = {
     "smolvla": {"vlm_model_name": BACKBONE, "num_vlm_layers": 3, "resize_imgs_with_padding": (64, 64)},
     "xvla": {
@@ -103,7 +103,10 @@ def make_config(name: str) -> Any:
     if name == "xvla_old_layout":
         vision = parts["vision_config"]
         vision["dim_embed"], vision["model_type"] = vision.pop("embed_dim"), "davit"
-        vision["image_pos_embed"] = {"type": "learned_abs_2d", "max_pos_embeddings": vision.pop("max_position_embeddings")}
+        vision["image_pos_embed"] = {
+            "type": "learned_abs_2d",
+            "max_pos_embeddings": vision.pop("max_position_embeddings"),
+        }
         vision["visual_temporal_embedding"] = {"type": "COSINE", "max_temporal_embeddings": 100}
         vision["image_feature_source"] = ["spatial_avg_pool", "temporal_avg_pool"]
         parts["text_config"]["model_type"] = "florence2_language"

@@ -89,6 +89,7 @@ void read_backbone(const fs::path& folder, const Json& config, Saved& saved) {
   const auto given = config.find("vlm_model_name");
   if (!given) return;
   const std::string name = given->string();
+  if (name.empty()) throw given->unexpected("a folder or a model on the hub");
   std::error_code unreadable;
   const bool is_near = fs::exists(folder / name / "config.json", unreadable);
   const std::optional<fs::path> place = is_near ? folder / name : io::find_model(name);

@@ -17,10 +17,9 @@ int64_t cell_of(int64_t patch, int64_t patches, int64_t cells) {
 }
 
 Value stretched(Value table, int64_t cells, int64_t patches) {
-  std::vector<int32_t> rows;
+  std::vector<int32_t> rows(patches * patches);
   for (int64_t i = 0; i < patches * patches; ++i) {
-    rows.push_back(
-        static_cast<int32_t>(cell_of(i / patches, patches, cells) * cells + cell_of(i % patches, patches, cells)));
+    rows[i] = static_cast<int32_t>(cell_of(i / patches, patches, cells) * cells + cell_of(i % patches, patches, cells));
   }
   return gather(table, table.graph().tensor(fmt::format("{} cells over {} patches", cells, patches),
                                             HostTensor::from(DType::i32, {patches * patches}, std::move(rows))));
