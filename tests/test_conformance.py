@@ -10,9 +10,11 @@ import io
 import json
 import os
 import re
+import shutil
 import subprocess
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,8 +27,11 @@ import cosmos3_cases
 import cosmos3_checkpoint
 import decoder
 import flux_checkpoint
+import pi05_memory
 import replies
+import resnet_policies
 import tachy
+import vlas
 from dinov2 import write_dinov2, write_dinov3
 from pi05_checkpoint import decode
 from pi05_edit import Folder, read_tensors, write_tensors
@@ -128,13 +133,35 @@ def write_pi05(folder: Path) -> None:
                 tensor[len(tensor) // 3 : 2 * len(tensor) // 3] = 0
 
 
+def write_memory(folder: Path) -> None:
+    shutil.copytree(pi05_memory.write_checkpoint(folder.with_suffix(".run"), "both").path, folder, dirs_exist_ok=True)
+
+
+def at_tick_1(observe: Callable[[int], dict[str, Any]], **earlier: Array) -> dict[str, Any]:
+    """A request with history: tick 0's observation, unless `earlier` takes its place."""
+    first = earlier or {key: value for key, value in observe(0).items() if key.startswith("observation")}
+    return observe(1) | {"tick": 1} | {f"history/0/{key}": value for key, value in first.items()}
+
+
 class Case(NamedTuple):
     family: str  # As the program lists it.
     write: Callable[[Path], object]
     has_matmuls: bool = True  # Convolutions are never quantised.
+    request: dict[str, Any] | None = None  # Of a policy that does not take the demo's.
+
+
+def resnet_case(family: str, name: str, **earlier: Array) -> Case:
+    request = at_tick_1(partial(resnet_policies.observation, name), **earlier) | {"seed": 3}
+    return Case(family, partial(resnet_policies.write_policy, name=name), request=request)
+
+
+def vla_case(family: str, name: str) -> Case:
+    return Case(family, partial(vlas.write_checkpoint, name=name), request=vlas.request(name))
 
 
 CASES = {
+    "act": resnet_case("ACT", "act/ensemble", actions=np.ones((4, 5), np.float32)),
+    "diffusion": resnet_case("Diffusion Policy", "diffusion/ddim"),
     "cosmos3": Case("Cosmos3-Edge", cosmos3_checkpoint.write_checkpoint),
     "dinov2": Case("DINOv2", write_dinov2),
     "dinov3": Case("DINOv3", write_dinov3),
@@ -147,18 +174,59 @@ CASES = {
     "gemma4": Case("Gemma 4, Qwen3 and Llama", write_gemma_with_experts),
     "klein": Case("FLUX.1 and FLUX.2 klein", write_klein),
     "pi05": Case("π0.5 and π0", write_pi05),
+    "pi05_memory": Case("π0.5 and π0", write_memory, request=at_tick_1(pi05_memory.observation)),
     "siglip": Case("SigLIP", write_siglip),
+    "smolvla": vla_case("SmolVLA", "smolvla"),
+    "xvla": vla_case("X-VLA", "xvla"),
 }
+
+
+@contextmanager
+def serving(*arguments: object) -> Iterator[int]:
+    """Gives the port, once the server is ready."""
+    command = [PROGRAM, *map(str, arguments), "--device=cpu", "--host=127.0.0.1", "--port=0"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, encoding="utf-8") as server:
+        try:
+            log = ""
+            while "ready: " not in log and (line := server.stderr.readline()):
+                log += line
+            assert "ready: " in log, log
+            yield int(re.search(r"listening: \S+:(\d+)", log)[1])
+        finally:
+            server.terminate()
+            server.communicate(timeout=600)
+
+
+def act_flag(key: str, value: Any, folder: Path) -> str:
+    """A field of a policy's request as `tachy act` takes it. An array goes into a file in the folder."""
+    *place, name = key.split("/")
+    name = {"observation.state": "state", "task": "prompt"}.get(name, name)
+    if np.ndim(value) == 1:
+        value = ",".join(map(str, value.tolist()))
+    elif np.ndim(value) > 1:
+        array, value = value, folder / f"{key.replace('/', '.')}.{'png' if value.ndim == 3 else 'npy'}"
+        Image.fromarray(array).save(value) if array.ndim == 3 else np.save(value, array)
+    if place:
+        return f"--history={place[1]}/{name}={value}"
+    return f"--image={name}={value}" if name.startswith("observation.image") else f"--{name}={value}"
+
+
+def policy_task(model: Path, request: dict[str, Any], folder: Path) -> Task:
+    """Its data is a recording of the request."""
+    with (
+        serving("serve", model, "--max-batch=1", "--record", folder / "recording") as port,
+        tachy.connect(f"ws://127.0.0.1:{port}", timeout=600) as policy,
+    ):
+        policy.infer(request)
+    arguments = [act_flag(key, value, folder) for key, value in request.items()]
+    return Task(request, arguments, "actions", "out.npy", str(folder / "recording"), {})
 
 
 class Model(NamedTuple):
     case: Case
     command: str
     path: Path
-
-    @property
-    def task(self) -> Task:
-        return TASKS[self.command]
+    task: Task
 
     @property
     def options(self) -> dict[str, Any]:
@@ -215,7 +283,9 @@ def families(tmp_path_factory: pytest.TempPathFactory) -> dict[str, str]:
 def model(request: pytest.FixtureRequest, families: dict[str, str], tmp_path_factory: pytest.TempPathFactory) -> Model:
     case, folder = CASES[request.param], tmp_path_factory.mktemp(request.param)
     case.write(folder)
-    return Model(case, families[case.family], folder)
+    command = families[case.family]
+    task = policy_task(folder, case.request, tmp_path_factory.mktemp("request")) if case.request else TASKS[command]
+    return Model(case, command, folder, task)
 
 
 @pytest.fixture(scope="module")
@@ -413,17 +483,8 @@ def test_python(model: Model, exact: Array) -> None:
 
 @pytest.fixture
 def port(model: Model) -> Iterator[int]:
-    """Of `tachy serve`, once it is ready."""
-    command = [PROGRAM, *model.arguments("serve", "--device=cpu", "--host=127.0.0.1", "--port=0")]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, encoding="utf-8") as server:
-        try:
-            log = ""
-            while "ready: " not in log and (line := server.stderr.readline()):
-                log += line
-            assert "ready: " in log, log
-            yield int(re.search(r"listening: \S+:(\d+)", log)[1])
-        finally:
-            server.terminate()
+    with serving(*model.arguments("serve")) as ready:
+        yield ready
 
 
 def test_http(model: Model, exact: Array, port: int) -> None:
@@ -439,3 +500,11 @@ def test_http(model: Model, exact: Array, port: int) -> None:
     if isinstance(result := reply[model.task.result], dict):
         result = Image.open(io.BytesIO(base64.b64decode(result["base64"])))
     assert np.array_equal(as_array(result).astype(exact.dtype), exact)
+
+
+@pytest.mark.parametrize("model", [name for name, case in CASES.items() if case.request], indirect=True)
+def test_a_policys_recording_replays_and_a_batch_agrees(model: Model, exact: Array) -> None:
+    assert "identical  1\n" in model.tool("replay", model.task.data, "--device=cpu")
+    with tachy.load(model.path, device="cpu", max_batch=2) as policy:
+        batch = policy.infer({key: [value] * 2 for key, value in model.task.fields.items()})["actions"]
+    assert np.allclose(batch, [exact] * 2, atol=1e-4)

@@ -44,7 +44,7 @@ class ControlLoop:
                 robot.send(loop.step(robot.observe()))
 
     Each action is the one that the policy meant for this tick, or else `step` raises LateError. One thread uses a loop.
-    It keeps the history that a policy needs. One that averages its chunks over time is asked, and waited for, at every tick.
+    It keeps the history that a policy needs. With temporal ensembling, it waits for the policy at every tick.
 
     Args:
         policy: From `tachy.load` or `tachy.connect`.

@@ -27,8 +27,8 @@ class Episode:
                 episode.observe(tick, robot.observe())
             robot.send(chunk[tick % steps])
 
-    Every tick goes to `infer` or to `observe`, once and in order; a gap is an error. Tick 0 starts a new episode. A call
-    that fails changes nothing. It works with any policy, and keeps nothing for one that needs no history.
+    Every tick goes to `infer` or to `observe`, once and in order; a gap is an error. Tick 0 starts a new episode. A
+    call that fails changes nothing. It works with any policy, and keeps nothing for one that needs no history.
     """
 
     def __init__(self, policy: Policy) -> None:
@@ -89,7 +89,7 @@ class Episode:
     def _check(self, tick: int) -> None:
         if not isinstance(tick, int | np.integer) or tick not in (0, self._next):
             raise Error(
-                f"the tick is {tick!r}; expected {self._next}, or 0 to start again. Give the episode every tick, in order"
+                f"the tick is {tick!r}; expected {self._next}, or 0 to start again. Give every tick, in order"
             )
 
 

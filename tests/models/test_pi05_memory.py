@@ -1,4 +1,4 @@
-"""π0.5's observation memory against LeRobot 0.7.1's own actions, at every tick of an episode. The weights are synthetic."""
+"""π0.5's observation memory against LeRobot 0.7.1's own actions at every tick. The weights are synthetic."""
 
 import numpy as np
 import pytest

@@ -36,9 +36,13 @@ def vision_tower(root: str) -> list[Tensor]:
     norms = [f"{tower}.post_layernorm"]
     for layer in (f"{tower}.encoder.layers.{index}" for index in range(VISION["num_hidden_layers"])):
         norms += [f"{layer}.layer_norm1", f"{layer}.layer_norm2"]
-        tensors += [each for name in ("q", "k", "v", "out") for each in biased(f"{layer}.self_attn.{name}_proj", width, width)]
+        tensors += [
+            each for name in ("q", "k", "v", "out") for each in biased(f"{layer}.self_attn.{name}_proj", width, width)
+        ]
         tensors += biased(f"{layer}.mlp.fc1", hidden, width) + biased(f"{layer}.mlp.fc2", width, hidden)
-    tensors += [each for norm in norms for each in (scale(f"{norm}.weight", width), Tensor(f"{norm}.bias", (width,), 0.1))]
+    tensors += [
+        each for norm in norms for each in (scale(f"{norm}.weight", width), Tensor(f"{norm}.bias", (width,), 0.1))
+    ]
     return tensors + biased(f"{root}.multi_modal_projector.linear", LANGUAGE_WIDTH, width)
 
 

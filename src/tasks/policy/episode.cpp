@@ -49,7 +49,7 @@ void EpisodeHistory::observe(int64_t tick, Fields fields, std::span<const float>
 
 void EpisodeHistory::check(int64_t tick) const {
   if (tick == 0 || tick == next_) return;
-  throw Error("the tick is {}; expected {}, or 0 to start again. Give the episode every tick, in order", tick, next_);
+  throw Error("the tick is {}; expected {}, or 0 to start again. Give every tick, in order", tick, next_);
 }
 
 }  // namespace tachy
