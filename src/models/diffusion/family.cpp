@@ -107,7 +107,8 @@ std::unique_ptr<Model> open_policy(const Source& source, const Options& options)
                     ? published(options)
                     : read_folder(find_lerobot_folder(source.path).value(), options.text(policy::kRobot));
   PolicySettings& settings = saved.spec.settings;
-  settings.noise_rows = noise_draws(saved.config.schedule, settings.steps) * saved.config.unet.horizon;
+  settings.noise_draws = noise_draws(saved.config.schedule, settings.steps);
+  settings.noise_rows = settings.noise_draws * saved.config.unet.horizon;
   return std::make_unique<Diffusion>(std::move(saved), options);
 }
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "graph/building.h"
 #include "nn/axes.h"
 #include "nn/spatial/convolution.h"
 
@@ -150,6 +151,9 @@ std::vector<std::string_view> ResNet::names() {
 ResNet ResNet::published(size_t index) { return kResNets.at(index); }
 
 Value resnet(Value images, const Weights& w, const ResNet& c, Modules modules) {
+  expect(images.rank() == 4 && images.dim(3) == 3 && images.dim(1) * images.dim(2) <= 1 << 22 &&
+             row_count(images.shape()) <= 1 << 27,
+         "ResNet", "needs RGB images of at most 2^22 pixels each, and 2^27 in a batch", {images});
   const auto module = [&](const std::string& name, int64_t number) {
     return modules == Modules::named ? w / name : w / number;
   };
