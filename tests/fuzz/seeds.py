@@ -133,6 +133,9 @@ def write_checkpoints(root):
     write_json(root.with_name("named.json"), {"version": 1, "state_names": JOINTS})
     shutil.copytree(TEMPLATES["pi0"], root / "pi0")
     write_json(root / "pi0/robot.json", {"version": 1, "border": -3, "truncate_prompts": True})
+    for name in ("act/pre_norm", "diffusion/resized"):
+        folder = shutil.copytree(ROOT / "tests/fixtures" / name / "saved", root / Path(name).parent)
+        write_json(folder / "robot.json", {"version": 1})
 
     statistics = {name: [value] * 14 for name, value in (("mean", 0), ("std", 1), ("q01", -1), ("q99", 1))}
     write_json(

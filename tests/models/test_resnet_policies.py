@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import tachy
-from pi05_edit import Folder
+from pi05_checkpoint import decode, encode
+from pi05_edit import PREPROCESSOR, Folder, read_tensors, write_tensors
 from resnet_policies import CASES, FIXTURES, observation, write_policy
 
 LIMITS = {"fp32": 1e-4, "bf16": 0.1}
@@ -72,7 +73,9 @@ def stacked(values):
     return np.stack(values)
 
 
-@pytest.mark.parametrize("name", ["act/usual", "act/pre_norm", "diffusion/group_norm", "diffusion/resized", "diffusion/ddim"])
+@pytest.mark.parametrize(
+    "name", ["act/usual", "act/pre_norm", "diffusion/group_norm", "diffusion/resized", "diffusion/ddim"]
+)
 def test_requests_in_a_batch_do_not_see_each_other(saved, device, name):
     requests, expected = episode(name)
     if "tick" in requests[0]:
@@ -137,3 +140,31 @@ def test_a_robot_file_sets_the_denoising_steps(saved, tmp_path):
     requests, expected = episode(name)
     with tachy.load(folder.path, device="cpu", robot=tmp_path / "robot.json", max_batch=1) as policy:
         assert error([policy.infer(request)["actions"] for request in requests], expected) <= LIMITS["fp32"]
+
+
+@pytest.mark.parametrize("name", ["act/usual", "diffusion/ddim"])
+def test_weights_in_bfloat16_give_what_their_values_give_in_float32(saved, tmp_path, name):
+    tensors = read_tensors(saved(name) / "model.safetensors")
+    narrow = {key: encode(tensor, False) for key, tensor in tensors.items() if tensor.dtype == "f4"}
+    answers = []
+    for index, stored in enumerate([narrow, {key: decode(tensor).astype("f4") for key, tensor in narrow.items()}]):
+        folder = Folder(FIXTURES / name / "saved", tmp_path / str(index)).path
+        write_tensors(folder / "model.safetensors", tensors | stored)
+        with tachy.load(folder, device="cpu", max_batch=1) as policy:
+            answers.append(policy.infer(episode(name)[0][0])["actions"])
+    np.testing.assert_allclose(*answers, rtol=0, atol=1e-5)
+
+
+def test_a_folder_without_processors_is_told_of_the_migration(saved, tmp_path):
+    folder = Folder(saved("act/no_camera"), tmp_path / "policy").path
+    (folder / PREPROCESSOR).unlink()
+    with pytest.raises(tachy.Error, match="migrate_policy_normalization"):
+        tachy.load(folder, device="cpu")
+
+
+def test_frames_too_large_for_the_resnet_are_refused(saved, tmp_path):
+    folder = Folder(saved(ENSEMBLE), tmp_path / "policy")
+    with folder.json() as config:
+        config["input_features"]["observation.images.top"]["shape"] = [3, 60000, 60000]
+    with pytest.raises(tachy.Error, match="pixels"):
+        tachy.load(folder.path, device="cpu")

@@ -95,7 +95,11 @@ CASES = {
         | {"resize_shape": (40, 60), "crop_shape": (8, 8), "kernel_size": 7},
     ),
     # Its FiLM matrices are large enough to be quantised.
-    "diffusion/ddim": Case("diffusion", {"top": (20, 24)}, DDIM | {"num_inference_steps": 3, "diffusion_step_embed_dim": 42, "resize_shape": (40, 48)}),
+    "diffusion/ddim": Case(
+        "diffusion",
+        {"top": (20, 24)},
+        DDIM | {"num_inference_steps": 3, "diffusion_step_embed_dim": 42, "resize_shape": (40, 48)},
+    ),
 }
 
 

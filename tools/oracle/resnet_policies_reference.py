@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Regenerates the fixtures of `resnet_policies.py`, or the named ones. It needs `lerobot[diffusion]==0.7.1`.
 
-Each one's expected.npz has the `ticks` at which the policy was asked, its `actions` there, and any `noise` that it drew.
+An expected.npz has the `ticks` at which the policy was asked, its `actions` there, and any `noise` that it drew.
 """
 
 import json

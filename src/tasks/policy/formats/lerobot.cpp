@@ -320,6 +320,12 @@ void read_processors(const fs::path& folder, const Json& config, const LerobotPi
 }
 
 void read_plain_processors(const fs::path& folder, const Json& config, const RobotFile& robot, PolicySpec& spec) {
+  if (!fs::exists(folder / "policy_preprocessor.json")) {
+    throw Error(
+        "{} has no policy_preprocessor.json. Copy the processor files of the training run; or if it is from before "
+        "LeRobot 0.4, convert it with `python -m lerobot.processor.migrate_policy_normalization`",
+        folder.string());
+  }
   constexpr auto kOrder =
       std::to_array<LerobotPipeline::Expected>({{"rename_observations_processor"}, {"normalizer_processor", true}});
   const LerobotPipeline preprocessor(folder / "policy_preprocessor.json", kOrder);
