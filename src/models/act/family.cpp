@@ -5,6 +5,7 @@
 
 #include "engine/checkpoint.h"
 #include "engine/settings.h"
+#include "graph/ops.h"
 #include "models/act/act.h"
 #include "tasks/policy/formats/lerobot.h"
 #include "tasks/policy/formats/robot_settings.h"

@@ -109,7 +109,7 @@ Value scaled_draws(Value noise, const std::vector<DenoisingStep>& schedule, cons
 
 }  // namespace
 
-Value sample(const Inputs& inputs, nn::WeightSource& weights, const Config& c, int64_t steps) {
+Value sample(const Inputs& inputs, nn::WeightSource& weights, const Config& c, int64_t steps, int64_t chunk) {
   Graph& graph = inputs.state.graph();
   const Weights w = Weights(graph, weights) / "diffusion";
   const Value observed = observe(inputs, w / "rgb_encoder", c);
@@ -135,7 +135,8 @@ Value sample(const Inputs& inputs, nn::WeightSource& weights, const Config& c, i
     x = clean * number(step.next_clean) + x * number(step.next_x) + y * number(step.next_y);
     if (i + 1 < noise_draws(c.schedule, steps)) x = x + draw(i + 1);
   }
-  return slice(slice(x, 1, 0, c.unet.horizon), 2, 0, action_width);
+  const int64_t past = inputs.state.dim(1) - 1;  // The horizon starts at the oldest tick.
+  return slice(slice(x, 1, past, past + chunk), 2, 0, action_width);
 }
 
 }  // namespace tachy::diffusion

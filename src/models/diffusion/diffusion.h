@@ -30,7 +30,7 @@ struct Inputs {
   Value noise;                  // [batch, `noise_draws` * horizon, action width]
 };
 
-// From normalised inputs to normalised actions [batch, horizon, action width]. Row 0 belongs to the oldest tick.
-Value sample(const Inputs& inputs, nn::WeightSource& weights, const Config& c, int64_t steps);
+// From normalised inputs to normalised actions [batch, chunk, action width], from the latest tick on.
+Value sample(const Inputs& inputs, nn::WeightSource& weights, const Config& c, int64_t steps, int64_t chunk);
 
 }  // namespace tachy::diffusion

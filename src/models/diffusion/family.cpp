@@ -86,7 +86,7 @@ class Diffusion final : public PolicyModel {
       const Value pixels = graph.input("pixels", DType::u8, {batch * bytes});
       inputs.images = normalized_frames(reshape(pixels, {batch, bytes}), cameras, ticks);
     }
-    return slice(sample(inputs, weights, c_, steps), 1, ticks - 1, ticks - 1 + sizes.chunk);
+    return sample(inputs, weights, c_, steps, sizes.chunk);
   }
 
   Config c_;
