@@ -2,6 +2,9 @@
 //
 // The epilogue that makes x then also makes x s and each tile's sum of squares, the next epilogue adds those up to get
 // r, and t W^T folds into a bias. No matrix is copied. Each row of x may also choose its s and t from constant tables.
+//
+// A layer norm also takes each row's mean m from x, which takes m r (s W^T) from the product. So x is rounded with its
+// mean still in it. That is done only for a residual stream, whose mean is small beside its spread.
 #include <algorithm>
 
 #include "graph/ops.h"
@@ -23,45 +26,106 @@ bool applies_row(Value x, Fn fn) {
 }
 
 bool follows_from_row_sum(const Graph& graph, NodeId id) {
-  const auto is_scalar = [&](NodeId input) { return graph[input].op == Op::scalar; };
-  while (graph[id].op == Op::apply && std::all_of(graph[id].inputs.begin() + 1, graph[id].inputs.end(), is_scalar)) {
-    id = graph[id].inputs[0];
-  }
+  while (graph[id].op == Op::apply && graph[id].shape.back() == 1) id = graph[id].inputs[0];
   return graph[id].op == Op::row_sum;
 }
 
-std::optional<Value> sum_by_tile(Graph& graph, const Node& reduction) {
-  const Value x(graph, reduction.inputs[0]);
-  if (reduction.reduction != Reduction::sum_squares || reduction.shape.back() != 1) return std::nullopt;
+// The sum of x's rows, or of their squares, from those of the tiles of the epilogue that makes x.
+std::optional<Value> sum_by_tile(Reduction reduction, Value x) {
   const std::optional<int64_t> span = row_count(x.shape()) <= kFewRows ? epilogue_span_of(x) : std::nullopt;
   if (!span || *span < 2 || x.dim(-1) <= *span || x.dim(-1) > *span * kMostPartialSums) return std::nullopt;
-  const Value partial_sums = reduce(Reduction::sum_squares, x, *span);
-  return graph.add(
-      {.op = Op::row_sum, .shape = reduction.shape, .inputs = {partial_sums.id()}, .length = reduction.length});
+  Node sum{
+      .op = Op::row_sum, .shape = x.shape(), .inputs = {reduce(reduction, x, *span).id()}, .length = x.node().length};
+  sum.shape.back() = 1;
+  return x.graph().add(std::move(sum));
 }
 
-std::optional<Value> multiply_first(Value x, Value w) {
+// (x - mean) * factor, where the last two have one column.
+struct Normed {
+  Value x;
+  Value factor;
+  std::optional<Value> mean;
+};
+
+std::optional<Normed> as_rms_norm(Value y) {
+  const bool is_one = y.node().applies(Fn::multiply) && follows_from_row_sum(y.graph(), y.input(1).id()) &&
+                      y.input(0).shape() == y.shape();
+  return is_one ? std::optional(Normed{y.input(0), y.input(1)}) : std::nullopt;
+}
+
+// Whether `mean` is that reduction of x's whole rows, over their length.
+bool is_mean(Value mean, Reduction reduction, Value x) {
+  if (!mean.node().applies(Fn::multiply) || mean.dim(-1) != 1) return false;
+  const Node& sum = mean.input(0).node();
+  return sum.op == Op::reduce && sum.reduction == reduction && sum.inputs[0] == x.id() &&
+         mean.input(1).node() == x.graph().scalar(1 / static_cast<float>(x.dim(-1))).node();
+}
+
+std::optional<Normed> as_layer_norm(Value y) {
+  if (!y.node().applies(Fn::multiply) || !y.input(0).node().applies(Fn::subtract) ||
+      !y.input(1).node().applies(Fn::rsqrt))
+    return std::nullopt;
+  const Value centred = y.input(0);
+  const Value x = centred.input(0);
+  const Value padded = y.input(1).input(0);  // The variance plus epsilon.
+  const auto varies = [&](NodeId id) { return !x.graph().is_constant(id); };
+  if (!x.node().applies(Fn::add) || !std::ranges::all_of(x.node().inputs, varies) ||
+      !is_mean(centred.input(1), Reduction::sum, x) || !padded.node().applies(Fn::add) ||
+      !is_mean(padded.input(0), Reduction::sum_squares, centred) || padded.input(1).op() != Op::scalar)
+    return std::nullopt;
+  const std::optional<Value> sum = sum_by_tile(Reduction::sum, x);
+  const std::optional<Value> squares = sum_by_tile(Reduction::sum_squares, x);
+  if (!sum || !squares) return std::nullopt;
+  const float share = 1 / static_cast<float>(x.dim(-1));
+  const Value mean = *sum * share;
+  return Normed{x, rsqrt(maximum(*squares * share - mean * mean, 0) + padded.input(1)), mean};
+}
+
+// If `x` is `needed` by more than matmuls, a layer norm keeps its step anyway.
+std::optional<Value> multiply_first(Value x, Value w, bool needed) {
   std::optional<Value> shift;
   std::optional<Value> scale;
   if (applies_row(x, Fn::add)) std::tie(x, shift) = std::pair(x.input(0), x.input(1));
   if (applies_row(x, Fn::multiply)) std::tie(x, scale) = std::pair(x.input(0), x.input(1));
-  if (!x.node().applies(Fn::multiply) || !follows_from_row_sum(x.graph(), x.input(1).id()) ||
-      x.input(0).shape() != x.shape())
-    return std::nullopt;
-  const Value product = matmul(scale ? x.input(0) * *scale : x.input(0), w) * x.input(1);
-  if (!shift) return product;
-  return product +
-         (shift->op() == Op::choose ? choose(matmul(shift->input(0), w), shift->input(1)) : matmul(*shift, w));
+  std::optional<Normed> normed = as_rms_norm(x);
+  if (!normed && !needed) normed = as_layer_norm(x);
+  if (!normed) return std::nullopt;
+  const auto times_w = [&](Value row) {
+    return row.op() == Op::choose ? choose(matmul(row.input(0), w), row.input(1)) : matmul(cast(row, DType::f32), w);
+  };
+  Value product = matmul(scale ? normed->x * *scale : normed->x, w) * normed->factor;
+  if (normed->mean) {
+    const std::vector<float> ones(x.dim(-1), 1);
+    const Value unit =
+        x.graph().tensor("ones " + std::to_string(ones.size()), HostTensor::from(DType::f32, {x.dim(-1)}, ones));
+    // Only what reads the product joins its epilogue.
+    product = product - (product * 0 + *normed->mean * normed->factor) * times_w(scale.value_or(unit));
+  }
+  return shift ? product + times_w(*shift) : product;
+}
+
+// Marks what is read by anything but a matmul with constant weights.
+std::vector<bool> find_needed(const Graph& graph) {
+  std::vector<bool> needed(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (graph[id].op == Op::matmul && graph.is_constant(graph[id].inputs[1])) continue;
+    for (const NodeId input : graph[id].inputs) needed[input] = true;
+  }
+  return needed;
 }
 
 }  // namespace
 
 Graph defer_norms(const Graph& graph) {
+  const std::vector<bool> needed = find_needed(graph);
   return graph.rewrite([&](Graph& into, Node node, NodeId id) {
     std::optional<Value> deferred;
-    if (node.op == Op::reduce && !graph.is_constant(id)) deferred = sum_by_tile(into, node);
+    if (node.op == Op::reduce && node.reduction == Reduction::sum_squares && node.shape.back() == 1 &&
+        !graph.is_constant(id)) {
+      deferred = sum_by_tile(node.reduction, {into, node.inputs[0]});
+    }
     if (node.op == Op::matmul && into.is_constant(node.inputs[1])) {
-      deferred = multiply_first({into, node.inputs[0]}, {into, node.inputs[1]});
+      deferred = multiply_first({into, node.inputs[0]}, {into, node.inputs[1]}, needed[graph[id].inputs[0]]);
     }
     return deferred ? *deferred : into.add(std::move(node));
   });
