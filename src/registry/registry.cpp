@@ -21,6 +21,7 @@
   FAMILY(dinov2)               \
   FAMILY(dinov3)               \
   FAMILY(flux)                 \
+  FAMILY(groot)                \
   FAMILY(pi0_fast)             \
   FAMILY(pi05)                 \
   FAMILY(siglip)               \

@@ -32,6 +32,7 @@ struct Camera {
 struct JointGroup {
   std::string name;
   int64_t width = 0;
+  bool is_libero_gripper = false;  // Then it is -1 or 1, where NVIDIA's clients expect 1 or 0.
 };
 
 // The sizes of a policy's inputs and outputs, and how it pads its images.

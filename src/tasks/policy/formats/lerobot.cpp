@@ -133,16 +133,6 @@ void read_frame_sizes(const Json& features, PolicySpec& spec) {
   }
 }
 
-// LeRobot moves the channels to the front only if the data set labels them.
-void read_exact_size(const Json& shape, Camera& camera) {
-  std::vector<int64_t> sides;
-  for (const Json& side : shape.items()) sides.push_back(side.integer(1, kMaxFrameSide));
-  if (sides.size() != 3 || (sides[0] != 3 && sides[2] != 3)) throw shape.unexpected("[3, height, width]");
-  const size_t first = sides[0] == 3 ? 1 : 0;
-  camera.height = sides[first];
-  camera.width = sides[first + 1];
-}
-
 // With a value of each statistic for each of `width` dimensions.
 Normalizer normalizer_of(const LerobotPipeline& preprocessor, const std::string& key, int64_t width) {
   Normalizer normalizer = preprocessor.observation_normalizer(key);
@@ -161,12 +151,6 @@ int64_t read_vector(const Json& features, const std::string& key, const LerobotP
   normalizer = normalizer_of(preprocessor, key, width);
   read_extremes(preprocessor.all_statistics(), key, width, normalizer);
   return width;
-}
-
-void read_state_key(const std::optional<Json>& rename_map, PolicySpec& spec) {
-  for (const auto& [from, to] : rename_map ? rename_map->members() : std::vector<std::pair<std::string, Json>>()) {
-    if (to.string() == "observation.state") spec.state_keys = {from};
-  }
 }
 
 void read_action_width(const Json& config, PolicySpec& spec) {
@@ -258,6 +242,22 @@ std::vector<Camera> read_cameras(const Json& features, const std::optional<Json>
     throw features.unexpected(fmt::format("from 1 to {} cameras, of type VISUAL", kMaxCameras));
   }
   return cameras;
+}
+
+// LeRobot moves the channels to the front only if the data set labels them.
+void read_exact_size(const Json& shape, Camera& camera) {
+  std::vector<int64_t> sides;
+  for (const Json& side : shape.items()) sides.push_back(side.integer(1, kMaxFrameSide));
+  if (sides.size() != 3 || (sides[0] != 3 && sides[2] != 3)) throw shape.unexpected("[3, height, width]");
+  const size_t first = sides[0] == 3 ? 1 : 0;
+  camera.height = sides[first];
+  camera.width = sides[first + 1];
+}
+
+void read_state_key(const std::optional<Json>& rename_map, PolicySpec& spec) {
+  for (const auto& [from, to] : rename_map ? rename_map->members() : std::vector<std::pair<std::string, Json>>()) {
+    if (to.string() == "observation.state") spec.state_keys = {from};
+  }
 }
 
 void read_widths(const Json& config, PolicySpec& spec) {

@@ -38,5 +38,8 @@ void read_plain_processors(const std::filesystem::path& folder, const io::Json& 
 // Two parts of those, for release 0.3. The widths need the statistics.
 std::vector<Camera> read_cameras(const io::Json& features, const std::optional<io::Json>& rename_map);
 void read_widths(const io::Json& config, PolicySpec& spec);
+// Two more, for a family with steps of its own.
+void read_exact_size(const io::Json& shape, Camera& camera);
+void read_state_key(const std::optional<io::Json>& rename_map, PolicySpec& spec);
 
 }  // namespace tachy
