@@ -29,8 +29,8 @@ find "$sysroot" -type l -lname '/*' | while read -r link; do
   ln --symbolic --force --no-dereference --relative "$sysroot$(readlink "$link")" "$link"
 done
 
-for notice in "$sysroot"/usr/share/doc/{lib,nlohmann}*/copyright; do
+for notice in "$sysroot"/usr/share/doc/{cppzmq,lib,nlohmann}*/copyright; do
   cp "$notice" "$licenses/$(basename "$(dirname "$notice")").txt"
 done
 # Debian's notices refer to these texts instead of repeating them.
-cp --dereference /usr/share/common-licenses/{Apache-2.0,GPL-2,GPL-3,LGPL-2.1} "$licenses"
+cp --dereference /usr/share/common-licenses/{Apache-2.0,CC0-1.0,GPL-2,GPL-3,LGPL-2,LGPL-2.1,LGPL-3} "$licenses"

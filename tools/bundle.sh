@@ -5,8 +5,8 @@
 set -euo pipefail
 tachy=$1/tachy library=$1/libtachy.so.1 bundle=$1/bundle
 limit_mb=30
-left_to_host='^(libc|libdl|libgcc_s|libm|libmvec|libpthread|librt|libstdc\+\+)\.so'
-compiled_in=(libcli11-dev libhwy-dev libstb-dev nlohmann-json3-dev)
+left_to_host='^(libc|libdl|libgcc_s|libm|libmvec|libpthread|libresolv|librt|libstdc\+\+)\.so'
+compiled_in=(cppzmq-dev libcli11-dev libhwy-dev libstb-dev nlohmann-json3-dev)
 
 add_notice() {
   cp "/usr/share/doc/$1/copyright" "$bundle/licenses/$1.txt"
@@ -33,7 +33,7 @@ for package in "${compiled_in[@]}"; do
   add_notice "$package"
 done
 # Debian's notices refer to these texts instead of repeating them.
-cp --dereference /usr/share/common-licenses/{Apache-2.0,GPL-2,GPL-3,LGPL-2.1} "$bundle/licenses"
+cp --dereference /usr/share/common-licenses/{Apache-2.0,CC0-1.0,GPL-2,GPL-3,LGPL-2,LGPL-2.1,LGPL-3} "$bundle/licenses"
 
 size_mb=$(du --summarize --block-size=1MB "$bundle" | cut -f1)
 if ((size_mb >= limit_mb)); then

@@ -272,6 +272,7 @@ def main(folder):
         "checkpoint": replacements(root, files),
         "encoder_tokenizer": encoders(folder / "encoders"),
         "frame_names": [b"0.95.png\n1.png\n1.05.webp", b"cam0.9.jpg\ncam0.10.jpg\ncam0.11.jpg"],
+        "groot_call": [file.read_bytes() for file in sorted(ROOT.glob("tests/fixtures/groot_client/*/*.msgpack"))],
         "jinja": chat_templates(),
         "lora": loras(folder),
         "message": map(pack, messages()),

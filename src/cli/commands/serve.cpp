@@ -11,6 +11,7 @@
 #include "cli/recorded_run.h"
 #include "io/text/spaces.h"
 #include "registry/registry.h"
+#include "serve/groot/server.h"
 #include "serve/openai/server.h"
 #include "serve/openpi/server.h"
 #include "tasks/policy/metadata.h"
@@ -21,6 +22,9 @@ namespace {
 
 constexpr auto kHost = Option::text("host", "Listen here; 0.0.0.0 lets other machines in (default: 127.0.0.1)");
 constexpr auto kPort = Option::integer("port", "0 takes a free one (default: 8000)", 0, 65535);
+constexpr auto kGrootPort =
+    Option::integer("groot_port", "Also serve a policy over GR00T's ZeroMQ protocol, whose clients use 5555", 0, 65535)
+        .excluding("admin_key_file");
 constexpr auto kKeyFile = Option::path(
     "api_key_file", "Refuse clients without the key that this holds (default: $TACHY_API_KEY is the key)", "FILE");
 constexpr auto kKey = Option::text("api_key", "The key itself, which other users can see while the program starts")
@@ -145,6 +149,11 @@ void serve_policy(const Invocation& call, serve::ServerOptions listening) {
   listening.on_signal = [&service, &log] { service.is_open() ? service.stop() : end_without_waiting(service, log); };
   std::optional<serve::Server> server(std::in_place, service, listening);
   log("listening", server->url());
+  std::optional<serve::groot::Server> groot;
+  if (const auto port = call.options.integer(kGrootPort)) {
+    listening.port = *port;
+    log("listening", groot.emplace(service, listening).url());
+  }
 
   serve::LoadedPolicy loaded = load_policy(std::move(model), std::move(engine), call);
   const std::string ready = fmt::format("{} on {}", loaded.run.precision, loaded.run.device);
@@ -152,10 +161,12 @@ void serve_policy(const Invocation& call, serve::ServerOptions listening) {
   cpu::stop_spinning();
   service.open(std::move(loaded));
   server->greet();
+  if (groot) groot->greet();
   log("ready", ready);
 
   service.run();
   server.reset();  // The last replies, and so the last records, are written meanwhile.
+  groot.reset();
   if (service.roster().is_loading()) end_without_waiting(service, log);
   service.close();
 }
@@ -164,8 +175,10 @@ void run_server(const Invocation& call) {
   prepare_process();
   const serve::ServerOptions options = server_options(call.options);
   if (&call.source->family.task == &policy::kTask) return serve_policy(call, options);
-  if (options.admin_key)
-    throw Error("--admin-key-file applies only to a robot policy, and {} is none", call.source->name);
+  for (const Option& option : {kAdminKeyFile, kGrootPort}) {
+    if (!call.options.has(option)) continue;
+    throw Error("{} applies only to a robot policy, and {} is none", option.spellings().front(), call.source->name);
+  }
   Runner runner(call.engine(), call.reporter);
   const std::string name = call.options.text(kName).value_or(served_name(call.source->name));
   serve::run_openai_server(options, name, call.source->family, *call.open(), runner);
@@ -177,7 +190,7 @@ Command serve_command() {
   return {"serve",
           "Serve a policy over openpi's websocket, or any other model over HTTP and OpenAI's API",
           run_server,
-          OptionTable{kHost, kPort, kKeyFile, kKey, kNoKey, kAdminKeyFile, kAllowOrigin, kName} +
+          OptionTable{kHost, kPort, kGrootPort, kKeyFile, kKey, kNoKey, kAdminKeyFile, kAllowOrigin, kName} +
               recording_limit_options() + all_engine_options(),
           {Option::Use::load, Option::Use::server}};
 }

@@ -224,13 +224,13 @@ class Message::Flattener {
     return keep("<f8", list.shape, std::move(list.values));
   }
 
-  // A list of strings becomes an array of them, each padded with zeros, as in NumPy.
+  // A list of strings becomes an array of them, each padded with zeros, as in NumPy. GR00T holds each in a list of one.
   std::optional<ArrayView> convert_texts(const Object& list) {
     if (list.type != ARRAY || list.via.array.size == 0) return std::nullopt;
     std::vector<std::string_view> texts;
     int64_t longest = 1;
     for (const Object& item : items(list)) {
-      const auto text = as_bytes(&unwrap(item));
+      const auto text = as_bytes(&unwrap(item.type == ARRAY && item.via.array.size == 1 ? items(item)[0] : item));
       if (!text) return std::nullopt;
       longest = std::max(longest, std::ssize(texts.emplace_back(*text)));
     }

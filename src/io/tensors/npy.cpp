@@ -42,24 +42,30 @@ int64_t rows_of(std::string_view shape) {
   return rows;
 }
 
+void check_size(std::string_view bytes, size_t wanted, const std::string& name) {
+  if (wanted > bytes.size()) throw Error("{} is truncated; save it again", name);
+}
+
 }  // namespace
+
+Npy parse_npy(std::string_view bytes, const std::string& name) {
+  if (!bytes.starts_with(kMagic)) throw Error("{} is not a .npy file; write it with numpy.save", name);
+  const auto take = [&](size_t count) {
+    check_size(bytes, count, name);
+    return std::exchange(bytes, bytes.substr(count)).substr(0, count);
+  };
+  const bool version_one = take(kLengthOffset)[kMagic.size()] == 1;
+  const std::string header(take(version_one ? element<uint16_t>(take(2), 0) : element<uint32_t>(take(4), 0)));
+  return {field(header, "'descr':'", '\''), field(header, "'shape':(", ')'),
+          field(header, "'fortran_order':", ',').starts_with("True"), bytes};
+}
 
 std::vector<float> read_npy(const std::filesystem::path& path, std::optional<int64_t> expected_rows, int64_t columns) {
   const MappedFile file = map_file(path);
-  std::string_view rest = file.bytes();
-  const auto take = [&](size_t count) {
-    if (count > rest.size()) throw Error("{} is truncated; save it again", path.string());
-    return std::exchange(rest, rest.substr(count)).substr(0, count);
-  };
-  if (!rest.starts_with(kMagic)) throw Error("{} is not a .npy file; write it with numpy.save", path.string());
-  const bool version_one = take(kLengthOffset)[kMagic.size()] == 1;
-  const std::string header(take(version_one ? element<uint16_t>(take(2), 0) : element<uint32_t>(take(4), 0)));
-
-  const std::string type = field(header, "'descr':'", '\'');
+  const auto [type, shape, by_column, data] = parse_npy(file.bytes(), path.string());
   if (type != "<f4" && type != "<f8") {
     throw Error("{} holds elements of type '{}'; expected float32 ('<f4') or float64 ('<f8')", path.string(), type);
   }
-  const std::string shape = field(header, "'shape':(", ')');
   const int64_t rows = expected_rows ? *expected_rows : rows_of(shape);
   const std::string expected = fmt::format("{},{}", rows, columns);
   if (shape != expected && shape != "1," + expected) {
@@ -67,8 +73,7 @@ std::vector<float> read_npy(const std::filesystem::path& path, std::optional<int
   }
 
   const bool wide = type == "<f8";
-  const bool by_column = field(header, "'fortran_order':", ',').starts_with("True");
-  const std::string_view data = take(rows * columns * (wide ? sizeof(double) : sizeof(float)));
+  check_size(data, rows * columns * (wide ? sizeof(double) : sizeof(float)), path.string());
   std::vector<float> values(rows * columns);
   for (int64_t i = 0; i < rows * columns; ++i) {
     const int64_t stored = by_column ? i % columns * rows + i / columns : i;
@@ -82,6 +87,10 @@ void write_npy(const std::filesystem::path& path, std::span<const float> values,
 }
 
 void write_npy(const std::filesystem::path& path, std::span<const float> values, const std::vector<int64_t>& shape) {
+  write_file(path, encode_npy(values, shape));
+}
+
+std::string encode_npy(std::span<const float> values, const std::vector<int64_t>& shape) {
   constexpr int kHeaderBytes = 128 - kLengthOffset - 2;  // The format wants the data on a multiple of 64.
   const std::string header =
       fmt::format("{{'descr': '<f4', 'fortran_order': False, 'shape': ({}), }}", fmt::join(shape, ", "));
@@ -89,7 +98,7 @@ void write_npy(const std::filesystem::path& path, std::span<const float> values,
   bytes += {1, 0, kHeaderBytes, 0};
   bytes += fmt::format("{:<{}}\n", header, kHeaderBytes - 1);
   bytes.append(reinterpret_cast<const char*>(values.data()), values.size_bytes());
-  write_file(path, bytes);
+  return bytes;
 }
 
 }  // namespace tachy::io

@@ -5,9 +5,21 @@
 #include <filesystem>
 #include <optional>
 #include <span>
+#include <string>
+#include <string_view>
 #include <vector>
 
 namespace tachy::io {
+
+// The parts of a file, of which only the header has been checked.
+struct Npy {
+  std::string type;   // Such as "<f4".
+  std::string shape;  // Such as "50,32".
+  bool by_column = false;
+  std::string_view data;
+};
+// Messages call it `name`.
+Npy parse_npy(std::string_view bytes, const std::string& name);
 
 // Row-major. The file may hold float32 or float64, in either order, and may have a leading batch of one.
 // Without `rows`, it may have any number of them.
@@ -17,5 +29,6 @@ std::vector<float> read_npy(const std::filesystem::path& path, std::optional<int
 void write_npy(const std::filesystem::path& path, std::span<const float> values, int64_t columns);
 // As float32, with two or three axes.
 void write_npy(const std::filesystem::path& path, std::span<const float> values, const std::vector<int64_t>& shape);
+std::string encode_npy(std::span<const float> values, const std::vector<int64_t>& shape);
 
 }  // namespace tachy::io
