@@ -171,3 +171,28 @@ def test_a_step_reads_neither_the_whole_head_nor_any_weight_twice(tachy):
     decode = result.stdout.partition("decode in int8")[2].partition("confirm in")[0]
     *_, steps, _, gigabytes, _ = decode.split()
     assert int(steps) <= 18 * 5 + 6 and float(gigabytes) < 2.1
+
+
+def test_a_folder_of_lerobot_0_4(saved, robot, program):
+    """That release wrote zeros after the state, up to max_state_dim."""
+    with saved.json("policy_preprocessor.json") as pipeline:
+        pipeline["steps"] = [step for step in pipeline["steps"] if "relative" not in step["registry_name"]]
+    with saved.step("tokenizer_processor") as step:
+        del step["artifacts"]
+    with saved.json() as config:
+        config["max_state_dim"] = 6
+    with pytest.raises(tachy.Error, match='"border": -3 if 0.4 trained it'):
+        act(saved.path)
+
+    def logits(state, border):
+        request = {"images": {"top": cases.frame(56, 56, 0)}, "state": state, "task": "wipe the table"}
+        return cases.run_logits(program.with_name("run_fast"), saved.path, [request], "--robot", robot(border=border))[
+            0
+        ]
+
+    padded, plain = logits([0.1, 0.2, 0.3], -3), logits([0.1, 0.2, 0.3], -1)
+    with saved.statistics("normalizer_processor") as tensors:
+        for key in (key for key in tensors if key.startswith("observation.state.")):
+            tensors[key] = np.tile(tensors[key], 2)
+    assert np.array_equal(logits([0.1, 0.2, 0.3, *tensors["observation.state.mean"][:3]], -1), padded)
+    assert not np.array_equal(plain, padded)

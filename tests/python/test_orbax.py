@@ -199,3 +199,21 @@ def test_refused_settings_of_pi0_fast(fast_step, settings, words):
     robot.write_text(json.dumps(json.loads(robot.read_bytes()) | settings), encoding="utf-8")
     with pytest.raises(tachy.Error, match=words):
         tachy.load(step, robot=robot, device="cpu")
+
+
+def test_black_cameras_are_black_images_in_their_slots(fast_step, program):
+    step, robot = fast_step("pi0_fast_droid")
+    settings, black = json.loads(robot.read_bytes()), np.zeros((8, 8, 3), np.uint8)
+
+    def logits(images, black_cameras):
+        cameras = {"cameras": [{"key": key} for key in images], "black_cameras": black_cameras}
+        robot.write_text(json.dumps(settings | cameras), encoding="utf-8")
+        requests = [{"images": images, "state": [0] * 8, "task": PROMPT}]
+        return fast.run_logits(
+            program.with_name("run_fast"), convert(step), requests, "--robot", robot, "--device=cpu"
+        )[0]
+
+    first, second = frame(30, 40, 1), frame(30, 40, 2)
+    given = logits({"a": black, "b": first, "c": black, "d": second}, [])
+    assert fast.logit_error(logits({"b": first, "d": second}, [0, 2]), given) < 1e-5
+    assert fast.logit_error(logits({"b": first, "d": second}, [0, 1]), given) > 1e-3
