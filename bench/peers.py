@@ -19,11 +19,10 @@ from pathlib import Path
 from results import LEROBOT, SHAPES, TACHY, VENDOR, Results, Row, Shape, table
 
 Measure = Callable[[Shape], float]
-TIMEOUT_S = 60
 
 
-def output_of(*command: str) -> str:
-    done = subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT_S)
+def output_of(*command: str, timeout_s: float = 60) -> str:
+    done = subprocess.run(command, capture_output=True, text=True, timeout=timeout_s)
     if done.returncode != 0:
         raise RuntimeError(f"{Path(command[0]).name} ended with status {done.returncode}: {done.stderr[-500:].strip()}")
     return done.stdout.strip()

@@ -64,9 +64,9 @@ CASES = {
 OPENPI = ["pi0_fast_droid", "pi0_fast_libero_low_mem_finetune"]  # The second has a LoRA.
 
 
-def tokenizer_model() -> bytes:
+def tokenizer_model(size: int = VOCABULARY) -> bytes:
     """The template's, with a bar and then tokens that stand for PaliGemma's last ones, as further pieces."""
-    names = [b"|", *(b"<loc%04d>" % index for index in range(VOCABULARY - BAR - 1))]
+    names = [b"|", *(b"<loc%04d>" % index for index in range(size - BAR - 1))]
     pieces = (b"\x0a%c%b\x15%b\x18\x04" % (len(name), name, struct.pack("<f", 0)) for name in names)
     return (TEMPLATE / "tokenizer.model").read_bytes() + b"".join(b"\x0a%c%b" % (len(one), one) for one in pieces)
 
@@ -156,7 +156,8 @@ def observation(name: str, index: int) -> dict[str, Any]:
 def run_logits(program: Path, model: Path, requests: list[dict[str, Any]], *flags: object) -> list[Floats]:
     """`program` is build/run_fast. A request has "images" by camera, a "state", a "task" and perhaps a "reply"."""
     with tempfile.TemporaryDirectory() as name:
-        folder, listed = Path(name), []
+        folder = Path(name)
+        listed: list[dict[str, Any]] = []
         for index, request in enumerate(requests):
             files = {key: f"{name}/{index}.{place}.png" for place, key in enumerate(request["images"])}
             for key, file in files.items():

@@ -43,17 +43,16 @@ def shrink() -> None:
     modeling.PaliGemmaForConditionalGenerationWithPiGemma = small_paligemma
 
 
-def write_tokenizers() -> None:
+def write_text_tokenizer(size: int) -> None:
     """Paths are relative, since transformers and LeRobot record them."""
     Path("pieces").mkdir()
     shutil.copy(TEMPLATE / "tokenizer_config.json", "pieces")
-    Path("pieces/tokenizer.model").write_bytes(cases.tokenizer_model())
+    Path("pieces/tokenizer.model").write_bytes(cases.tokenizer_model(size))
     AutoTokenizer.from_pretrained("pieces").save_pretrained("paligemma")
-    save_processor(Path("fast"), cases.action_pieces(8 * 3), cases.SCALE, cases.MIN_TOKEN)
 
 
 def configure(case: cases.Case) -> Any:
-    settings = {"chunk_size": 8, "n_action_steps": 8, "image_resolution": (SIDE, SIDE)} | case.settings
+    settings: dict[str, Any] = {"chunk_size": 8, "n_action_steps": 8, "image_resolution": (SIDE, SIDE), **case.settings}
     if modes := settings.get("normalization_mapping"):
         settings["normalization_mapping"] = {kind: NormalizationMode(mode) for kind, mode in modes.items()}
     settings["dtype"] = getattr(torch, settings.get("dtype", "float32"))
@@ -124,7 +123,8 @@ def main() -> None:
     shutil.rmtree(OUT, ignore_errors=True)
     answers: dict[str, Any] = {}
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-        write_tokenizers()
+        write_text_tokenizer(cases.VOCABULARY)
+        save_processor(Path("fast"), cases.action_pieces(8 * 3), cases.SCALE, cases.MIN_TOKEN)
         for name in cases.CASES:
             shapes = save(name)
             answers |= answer(name)

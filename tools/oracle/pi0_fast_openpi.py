@@ -26,7 +26,13 @@ from scipy.fft import idct
 import pi0_fast_cases as cases
 from fast_processor import UniversalActionProcessor, save_processor
 from openpi_cases import PROMPT, request, uniform
-from openpi_reference import configs, model, normalize, observation, offline_config, policy_config, siglip
+from openpi_reference import observation, offline_config  # It also lets openpi's modules be imported.
+
+# isort: split
+from openpi.models import gemma_fast, model, siglip, tokenizer
+from openpi.policies import policy_config
+from openpi.shared import normalize
+from openpi.training import config as configs
 
 OUT = cases.FIXTURES / "openpi"
 VISION = {"width": 72, "depth": 1, "mlp_dim": 80, "num_heads": 1, "patch_size": (14, 14)}
@@ -46,8 +52,6 @@ def statistics(key: str, width: int) -> Any:
 
 def run_model(preset: str, folder: Path) -> tuple[dict[str, list[int]], dict[str, Any]]:
     """Save a small model as training does, and run it as serving does."""
-    from openpi.models import gemma_fast, tokenizer
-
     config = offline_config(preset)
     config = dataclasses.replace(config, model=dataclasses.replace(config.model, dtype="float32"))
     pieces = cases.action_pieces(config.model.action_horizon * config.model.action_dim)
@@ -55,7 +59,8 @@ def run_model(preset: str, folder: Path) -> tuple[dict[str, list[int]], dict[str
     decoder = Decoder.from_pretrained(OUT / preset / "fast")
     sizes = gemma_fast.get_config(config.model.paligemma_variant)
     sizes.update(width=128, depth=2, mlp_dim=128, head_dim=64, vocab_size=cases.VOCABULARY)
-    restore, head, logits = model.restore_params, gemma_fast.Embedder.decode, []
+    restore, head = model.restore_params, gemma_fast.Embedder.decode
+    logits: list[Any] = []
 
     def watched_head(self: Any, x: Any) -> Any:
         jax.debug.callback(logits.append, (result := head(self, x))[0, -1], ordered=True)
