@@ -18,6 +18,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import groot_cases
 import numpy as np
 import pytest
 from numpy.typing import NDArray
@@ -27,6 +28,7 @@ import cosmos3_cases
 import cosmos3_checkpoint
 import decoder
 import flux_checkpoint
+import pi0_fast_cases
 import pi05_memory
 import replies
 import resnet_policies
@@ -148,6 +150,7 @@ class Case(NamedTuple):
     write: Callable[[Path], object]
     has_matmuls: bool = True  # Convolutions are never quantised.
     request: dict[str, Any] | None = None  # Of a policy that does not take the demo's.
+    is_discrete: bool = False  # Then a precision changes the answer only if it changes a token.
 
 
 def resnet_case(family: str, name: str, **earlier: Array) -> Case:
@@ -172,7 +175,13 @@ CASES = {
     ),
     "flux1": Case("FLUX.1 and FLUX.2 klein", write_wide_flux1),
     "gemma4": Case("Gemma 4, Qwen3 and Llama", write_gemma_with_experts),
+    "groot": Case(
+        "GR00T N1.7",
+        partial(groot_cases.write_checkpoint, name="lerobot_bare"),
+        request=groot_cases.request(groot_cases.CASES["lerobot_bare"]) | {"seed": 3},
+    ),
     "klein": Case("FLUX.1 and FLUX.2 klein", write_klein),
+    "pi0_fast": Case("π0-FAST", pi0_fast_cases.write_checkpoint, is_discrete=True),
     "pi05": Case("π0.5 and π0", write_pi05),
     "pi05_memory": Case("π0.5 and π0", write_memory, request=at_tick_1(pi05_memory.observation)),
     "siglip": Case("SigLIP", write_siglip),
@@ -208,7 +217,7 @@ def act_flag(key: str, value: Any, folder: Path) -> str:
         Image.fromarray(array).save(value) if array.ndim == 3 else np.save(value, array)
     if place:
         return f"--history={place[1]}/{name}={value}"
-    return f"--image={name}={value}" if name.startswith("observation.image") else f"--{name}={value}"
+    return f"--image={name}={value}" if isinstance(value, Path) and value.suffix == ".png" else f"--{name}={value}"
 
 
 def policy_task(model: Path, request: dict[str, Any], folder: Path) -> Task:
@@ -343,7 +352,7 @@ def test_check(model: Model, tmp_path: Path) -> None:
     flags = "--device=cpu", "--max-error=0.5", "--probes=1", "--json", "--out", tmp_path / "report.html"
     report = json.loads(model.tool("check", *flags))
     assert (report["passed"], report["precision"], report["observations"]) == (True, "fp8", 1)
-    assert report["error"] > 0
+    assert report["error"] > 0 or model.case.is_discrete
     assert bool(report["matmuls"]) == model.case.has_matmuls
     assert (tmp_path / "report.html").stat().st_size > 0
 
@@ -363,7 +372,7 @@ def test_calibrate(model: Model, exact: Array, tmp_path: Path) -> None:
     assert f"error      {report['error']:.3g} " in printed
 
     calibrated = model.answer("--calibration", file)
-    assert not np.array_equal(calibrated, exact)
+    assert not np.array_equal(calibrated, exact) or model.case.is_discrete
     assert np.array_equal(model.quantize(tmp_path / "saved", "--calibration", file).answer(), calibrated)
 
 
@@ -375,7 +384,7 @@ def test_quantize(model: Model, exact: Array, precision: str, tmp_path: Path) ->
         assert not saved.exists()
         return
     at_load = model.answer("--precision", precision)
-    assert not np.array_equal(at_load, exact)
+    assert not np.array_equal(at_load, exact) or model.case.is_discrete
     assert np.array_equal(model.quantize(saved, "--precision", precision).answer(), at_load)
 
 

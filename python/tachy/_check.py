@@ -144,13 +144,14 @@ def convert(
     try:
         from . import _lerobot_data, _recording
 
+        described = describe(model, robot)
         if is_dataset(data):
-            records = _lerobot_data.records_of(data, name, samples, describe(model, robot))
+            records = _lerobot_data.records_of(data, name, samples, described)
         else:
             records = _recording.read(data, samples)
         if lerobot:
             reference = _lerobot_data.load_reference(Path(model)) if lerobot is True else lerobot
-            records = (_lerobot_data.answered(record, reference) for record in records)
+            records = (_lerobot_data.answered(record, reference, described) for record in records)
         _recording.write(recording, model, records, printable(name))
     except ImportError as error:
         raise Error(f"{error}; reading {name} needs {NEEDS}") from error

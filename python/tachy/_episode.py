@@ -88,9 +88,7 @@ class Episode:
 
     def _check(self, tick: int) -> None:
         if not isinstance(tick, int | np.integer) or tick not in (0, self._next):
-            raise Error(
-                f"the tick is {tick!r}; expected {self._next}, or 0 to start again. Give every tick, in order"
-            )
+            raise Error(f"the tick is {tick!r}; expected {self._next}, or 0 to start again. Give every tick, in order")
 
 
 def earlier_ticks(tick: int, ages: Iterable[int]) -> set[int]:

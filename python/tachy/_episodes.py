@@ -25,6 +25,7 @@ class Step:
     seconds: float  # Of its arrival, since 1970.
     number: int
     prompt: str
+    tick: int | None = None  # If the policy depends on its past.
 
 
 @dataclass
@@ -33,6 +34,7 @@ class Contents:
     # For each camera, how many of its images have each height and width.
     sizes: dict[str, Counter[tuple[int, int]]] = field(default_factory=lambda: defaultdict(Counter))
     state_width: int = 0
+    environment_width: int = 0
     chunk_shape: tuple[int, ...] = ()
     state_names: list[str] | None = None
     action_names: list[str] | None = None
@@ -57,9 +59,10 @@ def survey(recording: Path, gap: float | None) -> Contents:
     policies: dict[Path, dict[str, Any]] = {}
     for place, record in records(recording, contents.warnings.append):
         try:
-            step = Step(place, record["time_ns"] / 1e9, record.get("number", 0), record["prompt"])
+            step = Step(place, record["time_ns"] / 1e9, record.get("number", 0), record["prompt"], record.get("tick"))
             servers[place.head.get("recording", place.path)][record["connection"]].append(step)
             shapes.setdefault((*record["state"].shape, *record["actions"].shape), place)
+            contents.environment_width = len(record.get("environment_state", ()))
             for camera, image in record["images"].items():
                 contents.sizes[camera][image.shape[:2]] += 1
             if place.path not in policies:
@@ -94,7 +97,7 @@ def names_of(policies: dict[Path, dict[str, Any]], key: str) -> list[str] | None
 
 
 def episodes_of(connections: list[list[Step]], gap: float | None) -> Iterator[list[Step]]:
-    """Of one server. An episode has one connection, policy and prompt, and neither a pause nor a lost record."""
+    """Of one server. An episode has one connection, policy and prompt, and no pause, restart or lost record."""
     numbers = sorted(step.number for steps in connections for step in steps)
     lost_before = {number: number - kept for kept, number in enumerate(numbers)}
 
@@ -106,7 +109,7 @@ def episodes_of(connections: list[list[Step]], gap: float | None) -> Iterator[li
         longest = max(PAUSE_INTERVALS * usual_interval([steps]), PAUSE_SECONDS) if gap is None else gap
         episode = steps[:1]
         for last, step in pairwise(steps):
-            if setting(step) != setting(last) or not 0 <= step.seconds - last.seconds <= longest:
+            if step.tick == 0 or setting(step) != setting(last) or not 0 <= step.seconds - last.seconds <= longest:
                 yield episode
                 episode = []
             episode.append(step)

@@ -1,16 +1,22 @@
 """LeRobot's data sets as records, and its own answers to records."""
 
+import functools
 import io
 from collections.abc import Iterator
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from ._episode import earlier_ticks
 from ._errors import Error
 from ._locate import saved
 from ._recording import Record, spread
+
+ENVIRONMENT, STATE = "observation.environment_state", "observation.state"
+FIRST_CHUNK = {"images", "state", "environment_state", "prompt", "noise", "tick", "history", "name", "episode", "frame"}
+PALIGEMMAS = ("pi0", "pi05", "pi0_fast")  # These share a loader, and round their rotary frequencies with their weights.
 
 
 def records_of(dataset: Any, name: str, count: int, described: dict[str, Any]) -> Iterator[Record]:
@@ -20,26 +26,50 @@ def records_of(dataset: Any, name: str, count: int, described: dict[str, Any]) -
     features = getattr(dataset, "features", {})
     check_joints(name, "state", joint_names(features, described["state_keys"]), described["state_names"])
     check_joints(name, "action", joint_names(features, ["action"]), described["action_names"])
-    cameras = [key for camera in described["cameras"] for key in camera["names"]]
+    needs = described.get("history", {})
+    ages = [*needs.get("frame_ages", ()), *needs.get("state_ages", ())]
     for index in spread(count, len(dataset)):
-        try:
-            frame = dataset[index]
-        except Exception as error:  # Arrow's and the video decoders' errors have no common base.
-            raise Error(f"LeRobot cannot read frame {index} of {name}: {error}") from error
-        if frame.keys().isdisjoint(cameras) or not frame.keys() >= {*described["state_keys"], "task"}:
-            raise Error(
-                f"{name} has {', '.join(frame)}; expected task, {', '.join(described['state_keys'])} and one of "
-                f"{', '.join(cameras)}. A robot file can rename cameras"
-            )
+        frame = read_frame(dataset, name, index)
         place = {"episode": int(frame["episode_index"]), "frame": int(frame["frame_index"])}
-        yield place | {
+        record = observed_in(frame, name, described) | {
             "name": "episode {episode}, frame {frame}".format(**place),
-            "images": {key: pixels_of(frame[key], key) for key in cameras if key in frame},
-            "state": np.concatenate([np.ravel(frame[key]) for key in described["state_keys"]], dtype=np.float32),
             "prompt": frame["task"],
-            "noise": np.random.default_rng(index).standard_normal(described["noise_shape"], np.float32),
             "actions": np.zeros((described["chunk"], described["action_width"]), np.float32),
         }
+        if described["noise_shape"][0]:
+            record["noise"] = np.random.default_rng(index).standard_normal(described["noise_shape"], np.float32)
+        if needs:
+            # A data set holds no earlier chunk to average with.
+            tick = record["tick"] = place["frame"] if any(ages) else 0
+            earlier = {then: read_frame(dataset, name, index - tick + then) for then in earlier_ticks(tick, ages)}
+            if any(
+                (each["episode_index"], each["frame_index"]) != (place["episode"], then)
+                for then, each in earlier.items()
+            ):
+                raise Error(f"{name} lacks the frames before {record['name']}; this policy needs whole episodes")
+            record["history"] = {str(then): observed_in(each, name, described) for then, each in earlier.items()}
+        yield place | record
+
+
+def read_frame(dataset: Any, name: str, index: int) -> Any:
+    try:
+        return dataset[index]
+    except Exception as error:  # Arrow's and the video decoders' errors have no common base.
+        raise Error(f"LeRobot cannot read frame {index} of {name}: {error}") from error
+
+
+def observed_in(frame: Any, name: str, described: dict[str, Any]) -> Record:
+    cameras = [key for camera in described["cameras"] for key in camera["names"]]
+    state = described["state_keys"] if described["state_width"] else []
+    needed = ["task", *state, *[ENVIRONMENT] * ("environment_width" in described)]
+    if (cameras and frame.keys().isdisjoint(cameras)) or not frame.keys() >= set(needed):
+        images = f" and one of {', '.join(cameras)}. A robot file can rename cameras" if cameras else ""
+        raise Error(f"{name} has {', '.join(frame)}; expected {', '.join(needed)}{images}")
+    observed = {
+        "images": {key: pixels_of(frame[key], key) for key in cameras if key in frame},
+        "state": np.concatenate([[], *(np.ravel(frame[key]) for key in state)], dtype=np.float32),
+    }
+    return observed | ({"environment_state": np.ravel(frame[ENVIRONMENT])} if ENVIRONMENT in needed else {})
 
 
 def open_dataset(folder: Path, name: str) -> Any:
@@ -112,9 +142,9 @@ def load_reference(folder: Path) -> tuple[Any, Any, Any]:
     else:
         policy = load_weights(str(folder), config)
     for name, buffer in policy.named_buffers():
-        if name.endswith("inv_freq"):  # The rotary frequencies, which training rounded as it did the weights.
+        if name.endswith("inv_freq") and config.type in PALIGEMMAS and trained_in:
             buffer.copy_(buffer.to(trained_in))
-    return policy.eval(), preprocess, postprocess
+    return policy.float().eval(), preprocess, postprocess
 
 
 def find_base(name: str, adapter: Path) -> str:
@@ -127,6 +157,8 @@ def load_weights(name: str, config: Any, revision: str | None = None) -> Any:
     """Where weights are missing or do not fit, LeRobot only prints so, and carries on with random ones."""
     from lerobot.policies import get_policy_class
 
+    if config.type not in PALIGEMMAS:
+        return get_policy_class(config.type).from_pretrained(name, config=config, revision=revision, strict=True)
     with redirect_stdout(io.StringIO()) as printed:
         policy = get_policy_class(config.type).from_pretrained(name, config=config, revision=revision)
     if "All keys loaded successfully" not in printed.getvalue():
@@ -135,18 +167,55 @@ def load_weights(name: str, config: Any, revision: str | None = None) -> Any:
     return policy
 
 
-def answered(record: Record, reference: tuple[Any, Any, Any]) -> Record:
-    """As a first chunk, whether or not it continued another."""
+def answered(record: Record, reference: tuple[Any, Any, Any], described: dict[str, Any]) -> Record:
+    """As a first chunk, whether or not it continued another or was averaged with others."""
+    import torch
+
+    from ._torch_noise import draw_noise
+
+    policy, _, postprocess = reference
+    device, arguments = torch.device(policy.config.device), {}
+    first = {key: value for key, value in record.items() if key in FIRST_CHUNK}
+    if described.get("history", {}).get("ensemble_coefficient") is not None:
+        first |= {"tick": 0, "history": {}}
+    policy.reset()
+    batch = batch_of(first, reference, described)
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        if "noise_draws" in described:  # LeRobot takes only the first draw, and makes the others itself.
+            torch.manual_seed(seed := int(record["noise"].view(np.uint32)[0, 0]))
+            first["noise"] = cast(torch.Tensor, draw_noise(described, 1, device))[0].cpu().numpy()
+            torch.manual_seed(seed)
+        elif "noise" in record:
+            arguments["noise"] = torch.tensor(record["noise"], device=device)[None]
+        chunk = postprocess(policy.predict_action_chunk(batch, **arguments))
+    return first | {"actions": chunk[0, : described["chunk"]].float().cpu().numpy()}
+
+
+def batch_of(record: Record, reference: tuple[Any, Any, Any], described: dict[str, Any]) -> Any:
+    """Processed, and with its history stacked as in training."""
     import torch
     from lerobot.policies.utils import prepare_observation_for_inference
 
-    policy, preprocess, postprocess = reference
-    device = torch.device(policy.config.device)
-    frame = {
-        name: np.array(values) for name, values in {**record["images"], "observation.state": record["state"]}.items()
-    }
-    batch = preprocess(prepare_observation_for_inference(frame, device, record["prompt"]))
-    chunk = postprocess(policy.predict_action_chunk(batch, noise=torch.tensor(record["noise"], device=device)[None]))
-    kept = {"images", "state", "prompt", "noise", "name", "episode", "frame"}
-    first = {key: value for key, value in record.items() if key in kept}
-    return first | {"actions": chunk[0].float().cpu().numpy()}
+    policy, preprocess, _ = reference
+    tick, needs = record.get("tick", 0), described.get("history", {"frame_ages": [0], "state_ages": [0]})
+
+    @functools.cache
+    def processed(then: int) -> Any:
+        seen = record if then == tick else record["history"][str(then)]
+        values = {**seen["images"], STATE: seen["state"], ENVIRONMENT: seen.get("environment_state", ())}
+        frame = {name: np.array(value) for name, value in values.items() if len(value) or name == STATE}
+        return preprocess(
+            prepare_observation_for_inference(frame, torch.device(policy.config.device), record["prompt"])
+        )
+
+    for age in sorted({*needs["frame_ages"], *needs["state_ages"]}, reverse=True):
+        processed(max(tick - age, 0))  # In order, since relative actions start from the state that came last.
+    batch = dict(processed(tick))
+    if policy.config.type not in ("diffusion", "pi05") and any([*needs["frame_ages"], *needs["state_ages"]]):
+        raise Error(f"LeRobot runs a {policy.config.type} without its history, so its answers cannot be compared")
+    for key in batch.keys() & policy.config.input_features.keys():
+        ages = needs["frame_ages" if key in policy.config.image_features else "state_ages"]
+        if any(ages) or policy.config.type == "diffusion":
+            batch[key] = torch.stack([processed(max(tick - age, 0))[key] for age in ages], dim=1)
+            batch[f"{key}_is_pad"] = torch.tensor([[age > tick for age in ages]], device=batch[key].device)
+    return batch

@@ -80,6 +80,7 @@ def features_of(contents: Contents, sizes: dict[str, tuple[int, int]], lossless:
     features: list[tuple[str, str, tuple[int, ...], list[str] | None]] = [
         *((key_of(camera), images, (*size, 3), ["height", "width", "channels"]) for camera, size in sizes.items()),
         ("observation.state", "float32", (contents.state_width,), contents.state_names),
+        ("observation.environment_state", "float32", (contents.environment_width,), None),
         ("action", "float32", contents.chunk_shape[1:], contents.action_names),
         # Flat, since LeRobot cannot merge the statistics of a matrix with those of a one-frame episode.
         ("tachy.chunk", "float32", (math.prod(contents.chunk_shape),), None),
@@ -89,20 +90,26 @@ def features_of(contents: Contents, sizes: dict[str, tuple[int, int]], lossless:
     ]
     if len({key for key, *_ in features}) < len(features):
         raise Error(f"the cameras {', '.join(sizes)} do not all get a key of their own; export their files apart")
-    return {key: {"dtype": dtype, "shape": shape, "names": names} for key, dtype, shape, names in features}
+    return {
+        key: {"dtype": dtype, "shape": shape, "names": names} for key, dtype, shape, names in features if all(shape)
+    }
 
 
 def frame_of(step: Step, first: Step, sizes: dict[str, tuple[int, int]]) -> dict[str, Any]:
     record, head = step.place.read(), step.place.head
     bgr = {camera["names"][0] for camera in policy_of(head).get("cameras", ()) if camera["bgr"]}
     model = head["model"]
+    vectors = {
+        "observation.state": record["state"],
+        "observation.environment_state": record.get("environment_state", ()),
+        "tachy.cameras": np.array([name in record["images"] for name in sizes]),
+    }
     return {
         **{key_of(name): rgb_of(record["images"].get(name), size, name in bgr) for name, size in sizes.items()},
-        "observation.state": record["state"],
+        **{key: vector for key, vector in vectors.items() if len(vector)},
         "action": record["actions"][0],
         "task": step.prompt,
         "tachy.chunk": record["actions"].ravel(),
-        "tachy.cameras": np.array([name in record["images"] for name in sizes]),
         "tachy.seconds": np.array([step.seconds - first.seconds], np.float32),
         "tachy.time": datetime.fromtimestamp(step.seconds, timezone.utc).isoformat(timespec="milliseconds"),
         "tachy.record": printable(step.place.name),

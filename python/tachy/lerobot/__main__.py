@@ -73,17 +73,27 @@ def plan(policy: TachyConfig, arguments: argparse.Namespace) -> tuple[ServerConf
         raise Error(f"{policy.model} is a server already; pass it to lerobot-rollout as --policy.model")
     described, fps = policy.described, arguments.fps
     cameras, rename_map = camera_features(described, policy.saved_rename_map(), arguments.frame)
-    rtc = chunking(described, arguments.rtc_mode or described["rtc_mode"])
+    if "history" in described:
+        raise Error("this policy depends on every tick, and LeRobot's server skips ticks; use `tachy serve`")
+    if "environment_width" in described or not described["state_width"]:
+        raise Error("this policy takes an environment state or no joints, unlike LeRobot's robots; use `tachy serve`")
+    if described["rtc_mode"]:
+        rtc = chunking(described, arguments.rtc_mode or described["rtc_mode"])
+        execution = ExecutionConfig(["chunk", mode := f"rtc_{rtc.mode}"], fps, rtc)
+    elif arguments.rtc_mode:
+        raise Error("this policy has no real-time chunking; leave out --rtc-mode")
+    else:
+        execution = ExecutionConfig([mode := "chunk"], fps)
     server = ServerConfig(
         deployment="tachy",
         model=ModelConfig(str(arguments.out.absolute() / "policy"), device="cpu"),
-        execution=ExecutionConfig(["chunk", f"rtc_{rtc.mode}"], fps, rtc),
+        execution=execution,
         zenoh=ZenohConfig(listen_endpoints=[ENDPOINT]),
         semantics=SEMANTICS,
         features=[joints_feature(OBS_STATE, described, "state_names"), *cameras],
         action_feature=joints_feature(ACTION, described, "action_names"),
     )
-    inference = {"type": "remote", "deployment": server.deployment, "semantics": SEMANTICS, "mode": f"rtc_{rtc.mode}"}
+    inference = {"type": "remote", "deployment": server.deployment, "semantics": SEMANTICS, "mode": mode}
     flags = [*(f"--inference.{name}={value}" for name, value in inference.items()), f"--fps={fps:g}"]
     return server, [*flags, f"--rename_map={json.dumps(rename_map)}"] if rename_map else flags
 

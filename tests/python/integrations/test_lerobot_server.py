@@ -19,6 +19,7 @@ from lerobot.inference import ExecutionMode, ObservationSnapshot, PolicyRunner
 from lerobot.remote_inference import PolicyServer, ServerConfig, load_deployment
 from lerobot.scripts import lerobot_policy_server
 
+import resnet_policies
 import tachy
 from rig import BASE, BENCH, FRAME, LEFT, PATIENT, RIGHT, SENSORS, SWAP, TASK, assert_close, deploy, observation
 from tachy.lerobot import __main__ as settings_writer
@@ -252,3 +253,16 @@ def test_only_the_servers_warm_up_may_have_a_state_far_from_training(trained, se
     zeros = {key: np.zeros_like(value) for key, value in observation(0).items()}
     with pytest.raises(tachy.Error, match="far_state"):
         runner.predict(ObservationSnapshot(zeros, 0.0, "warmup"))
+
+
+def test_a_policy_without_real_time_chunking_is_served_in_whole_chunks(write_settings, tmp_path):
+    model = resnet_policies.write_policy(tmp_path / "act", "act/usual")
+    names = {"state_names": ["a", "b", "c"], "action_names": ["d", "e", "f", "g", "h"]}
+    commands = write_settings(model, **names)
+    assert "--inference.mode=chunk" in commands.client
+    assert commands.settings().execution.supported_modes == ["chunk"]
+    assert commands.runner().policy.config.chunk_size == 10  # It has been warmed up.
+    with pytest.raises(SystemExit, match="no real-time chunking"):
+        write_settings(model, "--rtc-mode=guided", **names)
+    with pytest.raises(SystemExit, match="every tick"):
+        write_settings(resnet_policies.write_policy(tmp_path / "diffusion", "diffusion/ddim"), **names)
