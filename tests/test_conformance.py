@@ -18,7 +18,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import groot_cases
 import numpy as np
 import pytest
 from numpy.typing import NDArray
@@ -28,6 +27,7 @@ import cosmos3_cases
 import cosmos3_checkpoint
 import decoder
 import flux_checkpoint
+import groot_cases
 import pi0_fast_cases
 import pi05_memory
 import replies

@@ -58,7 +58,7 @@ class Episode:
             str(then): {
                 key: value for key, value in self._kept[then].items() if then in seen or not is_frame(key, value)
             }
-            for then in ticks
+            for then in ticks & self._kept.keys()  # If the policy has changed, it reports what is missing.
         }
         return {**observation, "tick": tick, "history": history}
 

@@ -185,7 +185,7 @@ def answered(record: Record, reference: tuple[Any, Any, Any], described: dict[st
             torch.manual_seed(seed := int(record["noise"].view(np.uint32)[0, 0]))
             first["noise"] = cast(torch.Tensor, draw_noise(described, 1, device))[0].cpu().numpy()
             torch.manual_seed(seed)
-        elif "noise" in record:
+        elif described["noise_shape"][0]:
             arguments["noise"] = torch.tensor(record["noise"], device=device)[None]
         chunk = postprocess(policy.predict_action_chunk(batch, **arguments))
     return first | {"actions": chunk[0, : described["chunk"]].float().cpu().numpy()}

@@ -13,9 +13,18 @@ void tachy::fuzz::read(std::string_view input) {
     options.parse(policy::kRobot, (workspace() / "named.json").string(), "robot");
     return find_source(workspace() / "checkpoints/lerobot").open_as<PolicyModel>(options)->processor();
   }();
+  static const Processor remembering = [] {
+    PolicySpec spec = processor.spec();
+    spec.settings.frame_ages = {2, 0};
+    spec.settings.state_ages = {1, 0};
+    spec.settings.environment_width = 1;
+    spec.ensemble_coefficient = 0.1;
+    return Processor(spec, std::nullopt);
+  }();
   require(io::printable(input).find('\n') == std::string::npos);
   const wire::Message message(input);
-  const Request request(message.fields(), processor.spec());
-  std::ignore = processor.warnings(request.observation());
-  require(!processor.prepare(request.observation()).frames.empty());
+  const Processor& chosen = keys::find(message.fields(), keys::kTick) != nullptr ? remembering : processor;
+  const Request request(message.fields(), chosen.spec());
+  std::ignore = chosen.warnings(request.observation());
+  require(!chosen.prepare(request.observation()).frames.empty());
 }

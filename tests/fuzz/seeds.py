@@ -59,6 +59,8 @@ def messages():
     named = dict(zip(JOINTS, STATE, strict=True))
     yield {BASE: PIXELS, **named, "i.pos": 1, "state_names": JOINTS, "action_names": "a, b", "task": "go"}
     yield {BASE: PIXELS, "state": named, "observation.state": STATE, "state_names": np.array(JOINTS), "task": "go"}
+    seen = {BASE: PIXELS, "state": STATE, "environment_state": [1]}
+    yield seen | {"task": "go", "tick": 2, "history": {"0": seen, "1": seen | {"actions": np.zeros((CHUNK, 7))}}}
 
 
 def completions():
@@ -108,6 +110,15 @@ def full_head():
     head |= {"max_batch": 1, "stopped_at": 10**10, "rtc_mode": "guided", "rtc_schedule": "exp"}
     block = pack(head | {"rtc_max_guidance": np.array(5, np.float32)})
     return b"tachy recording, version 1\n" + len(block).to_bytes(24, "little") + block
+
+
+def with_history():
+    """A recording of one record."""
+    seen = {"images": {"top": PIXELS}, "state": np.float32(STATE), "environment_state": np.float32([1])}
+    seen["actions"] = np.zeros((2, 1), np.float32)
+    record = {"time_ns": 0, "connection": 1, "batch": 1, "prompt": "", "tick": 1, "history": {"0": seen}}
+    block = pack(seen | record)
+    return full_head() + len(block).to_bytes(24, "little") + block
 
 
 def run_requests():
@@ -279,7 +290,12 @@ def main(folder):
         "model_settings": models(folder / "models"),
         "npy": [saved(lambda file, array=array: np.save(file, array)) for array in arrays],
         "openai_request": [json.dumps(body).encode() for body in completions()],
-        "recording": [(ROOT / "tests/fixtures/recording/000001.tachy").read_bytes(), full_head(), b"1.5 GiB"],
+        "recording": [
+            (ROOT / "tests/fixtures/recording/000001.tachy").read_bytes(),
+            full_head(),
+            with_history(),
+            b"1.5 GiB",
+        ],
         "reply": reply_tokens(folder / "chat"),
         "run_request": [json.dumps(body).encode() for body in run_requests()],
         "safetensors": [file.read_bytes() for file in (statistics[0], root / "sharded/1.safetensors")],

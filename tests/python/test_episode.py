@@ -4,6 +4,7 @@ tests/models compares requests that bring their own history with LeRobot. Here, 
 """
 
 import itertools
+import json
 import re
 import subprocess
 from collections.abc import Callable
@@ -19,6 +20,7 @@ from PIL import Image
 import pi05_memory
 import resnet_policies
 import tachy
+from pi05_edit import Folder
 from tachy import _control
 
 ROOT = Path(__file__).parents[2]
@@ -169,6 +171,32 @@ def test_an_episode_sends_and_keeps_only_what_is_needed(kind, policy, robots):
 def test_ensembling_needs_a_request_at_every_tick(kind, policy, robots):
     with pytest.raises(tachy.Error, match="every tick needs infer"):
         tachy.Episode(policy).observe(0, robots[0].observations[0])
+
+
+@pytest.mark.parametrize("coefficient", [0, -0.7, 900, -900])
+def test_any_coefficient_weighs_the_predictions_as_the_paper_says(coefficient, tmp_path):
+    folder = Folder(KINDS["ensemble"].write(tmp_path / "saved"), tmp_path / "edited")
+    with folder.json() as config:
+        config["temporal_ensemble_coeff"] = coefficient
+    observations = [KINDS["ensemble"].observe(tick) for tick in range(TICKS)]
+    with tachy.load(folder.path, device="cpu") as policy:
+        episode, chunks = tachy.Episode(policy), [policy.infer(each | {"tick": 0})["actions"] for each in observations]
+        for tick, observation in enumerate(observations):
+            oldest_first = [chunks[then][tick - then] for then in range(max(tick - 3, 0), tick + 1)]
+            exponents = -coefficient * np.arange(len(oldest_first))
+            expected = np.average(oldest_first, axis=0, weights=np.exp(exponents - exponents.max()))
+            assert np.allclose(episode.infer(tick, observation)["actions"][0], expected, atol=1e-5)
+
+
+def test_joints_by_name_have_a_history_too(tmp_path):
+    names, kind = ["a.pos", "b.pos", "c.pos"], KINDS["diffusion"]
+    (tmp_path / "robot.json").write_text(json.dumps({"version": 1, "state_names": names}), encoding="utf-8")
+    with tachy.load(kind.write(tmp_path / "saved"), device="cpu", robot=tmp_path / "robot.json") as policy:
+        in_order, by_name = tachy.Episode(policy), tachy.Episode(policy)
+        for tick in range(3):
+            expected = in_order.infer(tick, named := kind.observe(tick))["actions"]
+            named |= zip(names, named.pop("observation.state"), strict=True)
+            assert np.array_equal(by_name.infer(tick, named)["actions"], expected)
 
 
 class Clock:

@@ -17,9 +17,13 @@ constexpr const char* kTooManyPhotos = "too many large images are waiting; send 
 // Of its frames that are larger than any video's.
 int64_t photo_bytes(const Job& job) {
   int64_t bytes = 0;
-  for (const auto& [name, frame] : job.observation->images) {
-    if (frame.height * frame.width > io::kMaxImagePixels) bytes += frame.height * frame.width * 3;
-  }
+  const auto add = [&](const NamedFrames& images) {
+    for (const auto& [name, frame] : images) {
+      if (frame.height * frame.width > io::kMaxImagePixels) bytes += frame.height * frame.width * 3;
+    }
+  };
+  add(job.observation->images);
+  for (const Moment& moment : job.observation->history) add(moment.images);
   return bytes;
 }
 

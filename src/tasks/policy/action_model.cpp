@@ -237,7 +237,6 @@ std::vector<Outcome> ActionModel::run(std::span<const ActionRequest> batch, Runn
     fill(inputs, "token_count", slot, std::vector{static_cast<int32_t>(request.tokens.size())});
     fill(inputs, "state", slot, request.state);
     fill(inputs, "environment", slot, request.environment);
-    fill(inputs, "tick", slot, std::vector{static_cast<int32_t>(request.tick)});
     write_sampler(inputs, slot, request, settings, range.chunking);
   }
   if (inputs.entry.inputs.contains("frames")) inputs.write("frames", frames);

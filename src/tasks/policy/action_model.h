@@ -47,8 +47,8 @@ struct ActionRequest {
   int64_t delay = 0;
   std::optional<int64_t> horizon;
   std::vector<float> environment;  // [state_ages, environment_width]
-  int64_t tick = 0;
-  bool is_made_up = false;  // By a tool or a warm-up. No robot gets its answer, which need make no sense.
+  int64_t tick = 0;                // An age above it is from before the episode.
+  bool is_made_up = false;         // By a tool or a warm-up. No robot gets its answer, which need make no sense.
 };
 
 // What became of one request among several.
@@ -84,7 +84,6 @@ int64_t token_bucket(int64_t tokens, int64_t limit, int64_t batch);
 //   "token_count"  i32 [batch]
 //   "state"        f32 [batch, state_ages, state_width]
 //   "environment"  f32 [batch, state_ages, environment_width]
-//   "tick"         i32 [batch]                            an age above it is from before the episode
 //   "noise"        f32 [batch, noise_height, action_width]
 // With guidance:
 //   "previous"     f32 [batch, chunk, action_width]

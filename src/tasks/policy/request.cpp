@@ -152,23 +152,32 @@ Frame read_frame(const Field& field, Rounding rounding) {
 }  // namespace
 
 Request::Request(Fields fields, const PolicySpec& spec) {
+  if (history_ages(spec).empty()) {
+    read_present(fields, spec);
+    return;
+  }
+  std::vector<Field> present(fields.begin(), fields.end());
+  std::erase_if(present, [](const Field& field) { return is_under(keys::kHistory, field.key); });
+  read_present(present, spec);
+  read_history(fields, spec);
+}
+
+void Request::read_present(Fields fields, const PolicySpec& spec) {
   observation_.images = read_images(fields, spec);
   observation_.state = read_state(fields, spec, warnings_);
   observation_.environment = read_environment(fields, spec);
   if (spec.has_prompt()) observation_.prompt = read_prompt(fields, spec);
   observation_.noise = read_noise(fields, spec.settings);
   read_continuation(fields, spec);
-  read_history(fields, spec);
 }
 
 // Only the ticks that the policy needs are read, and of each only what it needs.
 void Request::read_history(Fields fields, const PolicySpec& spec) {
-  const std::vector<int64_t> ages = history_ages(spec);
-  const Field* stated = ages.empty() ? nullptr : keys::find(fields, keys::kTick);
-  if (stated == nullptr) return;
+  const Field* stated = keys::find(fields, keys::kTick);
+  if (stated == nullptr) return;  // The processor refuses that.
   const auto now = static_cast<int64_t>(natural_of(*stated, INT32_MAX));
   observation_.tick = now;
-  const std::vector<int64_t> ticks = ticks_at(now, ages);
+  const std::vector<int64_t> ticks = ticks_at(now, history_ages(spec));
   for (const int64_t tick : std::set(ticks.begin(), ticks.end())) {
     const std::string map = fmt::format("{}/{}", keys::kHistory, tick);
     const std::vector<Field> own = fields_under(map, fields);
@@ -202,10 +211,8 @@ NamedFrames Request::read_images(Fields fields, const PolicySpec& spec) {
   };
   std::vector<const Field*> bound(spec.cameras.size());
   const Field* stray = nullptr;
-  const bool has_history = !history_ages(spec).empty();
   for (const Field& field : fields) {
     if (is_part_of_state(field, spec)) continue;  // A camera may be named after a joint.
-    if (has_history && is_under(keys::kHistory, field.key)) continue;
     const std::vector<const Camera*> cameras = cameras_called(field.key, spec.cameras);
     if (cameras.size() > 1) throw refuse(fmt::format("camera '{}' is ambiguous", field.key));
     if (cameras.empty()) {

@@ -23,6 +23,7 @@ class Request {
   [[nodiscard]] const std::vector<std::string>& warnings() const { return warnings_; }
 
  private:
+  void read_present(std::span<const Field> fields, const PolicySpec& spec);
   NamedFrames read_images(std::span<const Field> fields, const PolicySpec& spec);
   void read_history(std::span<const Field> fields, const PolicySpec& spec);
   void read_continuation(std::span<const Field> fields, const PolicySpec& spec);

@@ -6,7 +6,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import groot_cases
 import gymnasium
 import numpy as np
 import pytest
@@ -15,6 +14,7 @@ from lerobot.datasets.lerobot_dataset import LeRobotDataset
 from lerobot.policies.groot import processor_groot
 from lerobot.scripts import lerobot_eval
 
+import groot_cases
 import lerobot_small
 import pi0_fast_cases
 import pi0_fast_lerobot

@@ -38,7 +38,10 @@ std::span<const float> last_chunk(const Observation& observation, const PolicySp
 // Prediction i weighs exp(-coefficient * i), and the oldest is 0. This is the newest one's part of the sum.
 double newest_share(double coefficient, int64_t predictions) {
   const auto count = static_cast<double>(predictions);
-  return coefficient == 0 ? 1 / count : std::expm1(coefficient) / std::expm1(coefficient * count);
+  if (coefficient == 0) return 1 / count;
+  // In this form, no power overflows.
+  const double fall = -std::abs(coefficient);
+  return std::expm1(fall) / std::expm1(fall * count) * (coefficient > 0 ? std::exp(fall * (count - 1)) : 1);
 }
 
 }  // namespace

@@ -40,9 +40,9 @@ const PolicyTokenizer& Processor::tokenizer() const {
 
 ActionRequest Processor::prepare(const Observation& observation) const {
   std::ignore = bind_cameras(observation.images, spec_);
-  ActionRequest request{
-      .noise = observation.noise, .tick = tick_of(observation, spec_), .is_made_up = observation.is_made_up};
+  ActionRequest request{.tick = tick_of(observation, spec_), .is_made_up = observation.is_made_up};
   add_prompt(observation, request);
+  if (spec_.settings.noise_size() > 0) request.noise = observation.noise;
   check_noise(request.noise, spec_.settings);
   add_states(observation, request);
   add_continuation(observation, request);
