@@ -13,7 +13,7 @@ foreach(package IN LISTS cmake_packages)
   endif()
 endforeach()
 
-foreach(module libexif libhwy libpcre2-8 libutf8proc libwebp libwebpdemux libxxhash libzmq sentencepiece)
+foreach(module libexif libhwy libpcre2-8 libutf8proc libwebp libwebpdemux libxxhash sentencepiece)
   string(REGEX REPLACE "^lib" "" name ${module})
   if(PkgConfig_FOUND)
     pkg_check_modules(${name} QUIET IMPORTED_TARGET ${module})
@@ -29,9 +29,11 @@ if(NOT msgpack_INCLUDE_DIR)
   list(APPEND missing msgpack-cxx)
 endif()
 
+# Its pkg-config file also names the headers of what it links, which nothing here includes.
+find_library(zmq_LIBRARY zmq)
 find_path(cppzmq_INCLUDE_DIR zmq.hpp)
-if(NOT cppzmq_INCLUDE_DIR)
-  list(APPEND missing cppzmq)
+if(NOT zmq_LIBRARY OR NOT cppzmq_INCLUDE_DIR)
+  list(APPEND missing "libzmq with cppzmq")
 endif()
 
 find_path(stb_INCLUDE_DIR stb/stb_image.h)

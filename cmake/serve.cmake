@@ -1,5 +1,6 @@
 # The servers. Only the program links them.
-tachy_folder(serve USES tachy_tasks Boost::headers PkgConfig::zmq Threads::Threads TESTS_USE tachy_registry)
+tachy_folder(serve USES tachy_tasks Boost::headers ${zmq_LIBRARY} Threads::Threads TESTS_USE tachy_registry)
+target_include_directories(tachy_serve SYSTEM PRIVATE ${cppzmq_INCLUDE_DIR})
 target_compile_definitions(tachy_serve PRIVATE TACHY_VERSION="${PROJECT_VERSION}")
 
 if(TACHY_TESTS)

@@ -1,10 +1,11 @@
-// The settings in the folders of language, image, video and vision models and of π0-FAST, and chat templates.
+// The settings in the folders of language, image, video and vision models and of two policies, and chat templates.
 #include "fuzz/fuzz.h"
 #include "models/cosmos3/config.h"
 #include "models/decoder/config.h"
 #include "models/dinov2/dinov2.h"
 #include "models/dinov3/dinov3.h"
 #include "models/flux/config.h"
+#include "models/groot/folder.h"
 #include "models/pi0_fast/folder.h"
 #include "tasks/chat/formats/template.h"
 #include "tasks/chat/generation_config.h"
@@ -24,6 +25,11 @@ void tachy::fuzz::read(std::string_view input) {
     flux::read_config(folder);
   } else if (family == "cosmos3") {
     cosmos3::read_config(folder);
+  } else if (family == "groot") {
+    const groot::Saved saved =
+        folder.filename() == "droid" ? groot::read_nvidia_folder(folder, "droid") : groot::read_lerobot_folder(folder);
+    const std::vector<float> ones(saved.scaling.state.size() + saved.scaling.action.front().size(), 1);
+    std::ignore = saved.scaling.to_robot(ones, std::ssize(ones), ones);
   } else if (family == "pi0_fast") {
     const pi0_fast::Saved saved = pi0_fast::read_lerobot_folder(folder, std::nullopt);
     const pi0_fast::ReplyFormat format(saved.reply, PolicyTokenizer(saved.spec.tokenizer));

@@ -15,6 +15,7 @@ from PIL import Image
 
 import cosmos3_checkpoint
 import flux_checkpoint
+import groot_cases
 import pi0_fast_cases
 import replies
 from dinov2 import write_dinov2, write_dinov3
@@ -213,7 +214,10 @@ def models(root):
     with Folder(pi0_fast_cases.write_checkpoint(root / "written"), root / "pi0_fast/usual").json() as config:
         config["validate_action_token_prefix"] = False
     shutil.rmtree(root / "written")
+    for name in ("droid", "lerobot_libero"):
+        groot_cases.write_checkpoint(root / "groot" / name, name)
     patterns = ("*config.json", "model_index.json", "*.jinja", "bpe_tokenizer/tokenizer.json")
+    patterns += ("groot/*/statistics.json", "groot/*/policy_*.json")
     return replacements(root, sorted(file for pattern in patterns for file in root.rglob(pattern)))
 
 

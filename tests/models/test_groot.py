@@ -100,7 +100,7 @@ def test_the_end_of_a_run_of_nvidias_trainer(write):
 
 def test_a_frame_of_another_size_is_refused(write):
     with load(write("lerobot").path, "lerobot") as policy, pytest.raises(package.Error, match="expected 160x120"):
-        answer(policy, "lerobot", front=np.zeros((120, 120, 3), np.uint8))
+        answer(policy, "lerobot", **{"observation.images.front": np.zeros((120, 120, 3), np.uint8)})
 
 
 def test_a_quantised_copy_holds_only_its_embodiment(write, save):

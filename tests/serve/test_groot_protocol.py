@@ -154,7 +154,9 @@ def test_the_number_of_clients_is_bounded(harness, served):
 def test_libero_gets_the_gripper_that_nvidias_wrapper_flips(harness, tmp_path):
     case = groot_cases.CASES["lerobot_libero"]
     fields = groot_cases.request(case)
-    seen = {f"video.{name}": fields[name][None, None] for name in case.robot.cameras} | {"task": [case.prompt]}
+    seen = {f"video.{name}": groot_cases.frame(case, name)[None, None] for name in case.robot.cameras} | {
+        "task": [case.prompt]
+    }
     seen |= {"state.pose": fields["state"][None, None, :6], "state.gripper": fields["state"][None, None, 6:]}
     folder = groot_cases.write_checkpoint(tmp_path, "lerobot_libero")
     with harness.Server(folder, "--groot-port=0", "--max-batch=1") as server, connected(harness, server) as client:

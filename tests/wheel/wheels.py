@@ -5,7 +5,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 # What manylinux leaves to the host.
-HOSTS_OWN = re.compile(r"lib(c|dl|gcc_s|m|mvec|pthread|rt|stdc\+\+|z)\.so")
+HOSTS_OWN = re.compile(r"lib(c|dl|gcc_s|m|mvec|pthread|resolv|rt|stdc\+\+|z)\.so")
 ACT = """
 import json, pathlib, sys, numpy, tachy
 case = pathlib.Path(sys.argv[2])

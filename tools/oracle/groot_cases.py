@@ -67,7 +67,7 @@ class Group(NamedTuple):
 
 
 class Robot(NamedTuple):
-    index: int
+    embodiment: int
     cameras: list[str]
     state: dict[str, int]
     action: dict[str, Group]
@@ -141,7 +141,7 @@ CASES = {
 }
 
 
-def statistics(name: str, *shape: int) -> dict[str, Floats]:
+def statistics(name: str, *shape: int) -> dict[str, NDArray[Any]]:
     """The third value of a group never moves."""
     centre = uniform(f"{name} centre", shape, 0.05, 0.5)
     reach = uniform(f"{name} reach", shape, 0.1, 0.6)
@@ -231,7 +231,7 @@ def write_nvidias(folder: Path, case: Case) -> None:
         folder / "processor_config.json", {"processor_class": "Gr00tN1d7Processor", "processor_kwargs": settings}
     )
     write_json(folder / "statistics.json", {tag: group_statistics(each) for tag, each in robots.items()})
-    write_json(folder / "embodiment_id.json", {tag: each.index for tag, each in ROBOTS.items()})
+    write_json(folder / "embodiment_id.json", {tag: each.embodiment for tag, each in ROBOTS.items()})
 
 
 def write_checkpoint(folder: Path, name: str = "lerobot") -> Path:
@@ -280,7 +280,7 @@ def robot_file(path: Path, case: Case) -> Path:
 
 def request(case: Case) -> dict[str, Any]:
     """As tachy takes it, without the noise."""
-    fields: dict[str, Any] = {name: frame(case, name) for name in case.robot.cameras}
+    fields: dict[str, Any] = {f"observation.images.{name}": frame(case, name) for name in case.robot.cameras}
     oldest = case.robot.ages[0]
     if case.lerobot is None and oldest > 0:
         fields |= {"tick": oldest, "history": {"0": {name: frame(case, name, oldest) for name in case.robot.cameras}}}

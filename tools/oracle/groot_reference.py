@@ -47,9 +47,21 @@ def save_backbone(folder: Path) -> None:
     Qwen3VLVideoProcessor().save_pretrained(folder)
     start, end, image, video = tokenizer.convert_tokens_to_ids(SPECIALS[2:])
     rope = {"rope_type": "default", "rope_theta": 500.0, "mrope_section": [3, 3, 2], "mrope_interleaved": True}
-    text = {"hidden_size": 80, "intermediate_size": 96, "num_hidden_layers": 4, "vocab_size": 320, "head_dim": 16}
+    text: dict[str, Any] = {
+        "hidden_size": 80,
+        "intermediate_size": 96,
+        "num_hidden_layers": 4,
+        "vocab_size": 320,
+        "head_dim": 16,
+    }
     text |= {"num_attention_heads": 6, "num_key_value_heads": 2, "rms_norm_eps": 1e-3, "rope_parameters": rope}
-    vision = {"depth": 4, "hidden_size": 32, "intermediate_size": 48, "num_heads": 2, "out_hidden_size": 80}
+    vision: dict[str, Any] = {
+        "depth": 4,
+        "hidden_size": 32,
+        "intermediate_size": 48,
+        "num_heads": 2,
+        "out_hidden_size": 80,
+    }
     vision |= {"num_position_embeddings": 49, "deepstack_visual_indexes": [0, 2]}
     Qwen3VLConfig(
         text_config=text,

@@ -25,10 +25,9 @@ std::vector<Interval> read_intervals(const Json& lows, const Json& highs) {
   const std::vector<Json> high = highs.items();
   if (low.empty() || low.size() != high.size())
     throw highs.unexpected("as many values as the lower bounds, and not none");
-  std::vector<Interval> intervals;
+  std::vector<Interval> intervals(low.size());
   for (size_t i = 0; i < low.size(); ++i) {
-    intervals.push_back(
-        {static_cast<float>(low[i].number(-1e30, 1e30)), static_cast<float>(high[i].number(-1e30, 1e30))});
+    intervals[i] = {static_cast<float>(low[i].number(-1e30, 1e30)), static_cast<float>(high[i].number(-1e30, 1e30))};
   }
   return intervals;
 }

@@ -5,8 +5,8 @@
 
 #include "engine/model.h"
 #include "engine/settings.h"
-#include "io/tensors/peft.h"
 #include "models/groot/folder.h"
+#include "tasks/policy/action_model.h"
 #include "tasks/policy/formats/joint_names.h"
 #include "tasks/policy/formats/lerobot.h"
 #include "tasks/policy/formats/robot_settings.h"

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "engine/model.h"
 #include "io/file.h"
 #include "io/jinja/template.h"
 #include "io/text/spaces.h"
@@ -70,11 +71,9 @@ int64_t opening_length(const PolicyTokenizer& tokenizer) {
 }
 
 void check_chat_template(const std::filesystem::path& folder) {
-  std::filesystem::path file = folder / "chat_template.jinja";
-  std::string source = exists(file) ? std::string(io::map_file(file).bytes()) : "";
-  if (source.empty() && exists(file = folder / "tokenizer_config.json")) {
-    if (const auto listed = io::Json::read(file).find("chat_template")) source = listed->string();
-  }
+  const std::filesystem::path own = folder / "chat_template.jinja";
+  const std::filesystem::path file = exists(own) ? own : folder / "tokenizer_config.json";
+  const std::string source = file == own ? std::string(io::map_file(own).bytes()) : setting_in(file, "chat_template");
   if (source.empty()) return;
   constexpr auto kTurn =
       R"([{"role": "user", "content": [{"type": "image", "image": ""}, {"type": "image", "image": ""},
