@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include "core/error.h"
+
 namespace tachy::pi0_fast {
 
 ReplyFormat::ReplyFormat(const ReplySettings& settings, const PolicyTokenizer& text)
