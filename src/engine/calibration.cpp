@@ -33,7 +33,7 @@ Enum read_choice(const io::Json& json, const char* key, std::span<const std::str
 }
 
 void read_rules(const io::Json& json, Site& site) {
-  site.rule = read_choice<Rule>(json, "rule", kRuleNames);
+  if (const Rule rule = read_choice<Rule>(json, "rule", kRuleNames); rule != Rule::max) site.rule = rule;
   if (const auto factors = json.find("smoothing")) {
     std::ranges::transform(factors->items(), std::back_inserter(site.smoothing), read_magnitude);
   }
@@ -85,7 +85,7 @@ std::string site_text(const Site& site, Precision usual) {
   if (site.input_rule != InputRule::max) {
     text += fmt::format(R"("input_rule": "{}", )", kInputRuleNames.at(static_cast<size_t>(site.input_rule)));
   }
-  if (site.rule != Rule::max) text += fmt::format(R"("rule": "{}", )", kRuleNames.at(static_cast<size_t>(site.rule)));
+  if (site.rule) text += fmt::format(R"("rule": "{}", )", kRuleNames.at(static_cast<size_t>(*site.rule)));
   text += fmt::format(R"("weights": {})", nlohmann::json(site.weights).dump());
   if (!site.outliers.empty()) text += fmt::format(R"(, "outliers": [{}])", fmt::join(site.outliers, ","));
   if (!site.smoothing.empty()) text += fmt::format(R"(, "smoothing": [{}])", fmt::join(site.smoothing, ","));

@@ -21,6 +21,7 @@ struct Calibration {
   std::vector<Site> sites;
   Precision precision = Precision::fp8;  // Of the matmuls that it does not list.
   std::string measured = "{}";           // A JSON object, for people: how the choice was made.
+  bool plain = false;                    // As in PlanOptions: versions 1 and 2.
 };
 
 Calibration read_calibration(const std::filesystem::path& file);

@@ -25,7 +25,8 @@ struct EngineOptions {
   std::optional<Calibration> calibration;
   Instrument instrument = Instrument::none;  // On the calibration's sites.
   std::vector<Override> overrides;
-  bool as_stored = false;  // See `for_weights`.
+  bool as_stored = false;  // These two as in PlanOptions; `for_weights` sets them.
+  bool plain = false;
 };
 
 inline constexpr std::array<std::string_view, 3> kKernelsNames{"best", "portable", "vendor"};

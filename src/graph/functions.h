@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <cstdint>
 #include <string_view>
 
@@ -25,6 +26,7 @@ enum class Fn : uint8_t {
   gelu_tanh,
   silu,
   turn_pairs,  // The product of complex numbers, whose real parts are in the even columns.
+  rotate,      // Each column times its `rotation_sign`, then the orthonormal Walsh-Hadamard transform of its block.
   random,      // Uniform in [-1, 1): `random_bits(uint32(a), the element's row-major index) >> 8`, times 2^-23, less 1.
   to_f32,      // Identity.
   to_bf16,     // Nearest, ties to even.
@@ -34,6 +36,14 @@ enum class Fn : uint8_t {
   to_e2m1,
   to_e8m0,
 };
+
+// The blocks of `Fn::rotate`, whose transform is in Sylvester's order. A row's tail is a block of 32, of 16, or both.
+// Stored checkpoints depend on these and on the signs.
+inline constexpr int64_t kRotatedColumns = 64;
+// A bent function, so that a constant block comes out flat, as a lone outlier does.
+constexpr float rotation_sign(int64_t column) {
+  return std::popcount(static_cast<uint64_t>(column & (column >> 3) & 7)) % 2 == 0 ? 1 : -1;
+}
 
 // Functions of a run of neighbouring columns. Each passes NaN on.
 enum class Reduction : uint8_t { sum, sum_squares, max_abs };

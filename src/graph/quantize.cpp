@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "core/error.h"
+#include "graph/building.h"
 #include "quant/formats.h"
 
 namespace tachy {
@@ -104,6 +105,11 @@ Value swizzle(Value scales) {
   }
   const Value tiles = reshape(scales, {scales.dim(0) / 128, 4, 32, scales.dim(1) / 4, 4});
   return reshape(permute(tiles, {0, 3, 2, 1, 4}), {element_count(tiles.shape())});
+}
+
+Value rotate_blocks(Value x) {
+  expect(x.dim(-1) % 16 == 0, "rotate_blocks", "needs a multiple of 16 columns", {x});
+  return apply(Fn::rotate, {x});
 }
 
 Value largest_of_blocks(Value x, Format format) { return by_block(Reduction::max_abs, x, format); }

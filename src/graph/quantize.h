@@ -39,6 +39,9 @@ Value dequantize(const Quantized& quantized);
 // Block scales [rows, blocks] as Blackwell's tensor cores read them: flat, in tiles of 128 by 4, padded with zeros.
 Value swizzle(Value scales);
 
+// `Fn::rotate`, for a multiple of 16 columns. It spreads an outlier over its block, and keeps the product of two rows.
+Value rotate_blocks(Value x);
+
 // Scale rules, which give ranges. `minimum` with a constant clips any of these.
 Value largest_of_blocks(Value x, Format format);
 // The given ranges, but NaN for a block that holds NaN or infinity.

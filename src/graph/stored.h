@@ -13,6 +13,7 @@ Value add_stored(Graph& graph, const std::string& name, const StoredMatrix& matr
 struct QuantizedWeights {
   Quantized matrix;
   std::optional<Value> input_factors;  // [K]. They multiply the matmul's input.
+  bool rotated = false;                // Whether the input then takes `rotate_blocks`, as the matrix has.
 };
 
 // If `w` is rows of a result of `add_stored`, in any order, and its scales are those of a format.

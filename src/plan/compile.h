@@ -28,6 +28,9 @@ struct PlanOptions {
   Precision precision = Precision::fp32;
   bool block_scales = true;  // Whether FP8 activations may have several scales a row. Vendor matmuls take only one.
   bool as_stored = false;    // Whether weights keep their checkpoint's format, or else bf16, unless a site has its own.
+  // Whether to round as older calibrations and checkpoints expect: no rotation, and `Rule::max` unless a site has
+  // another.
+  bool plain = false;
   std::vector<Site> sites;
   std::vector<Override> overrides;
   Instrument instrument = Instrument::none;

@@ -28,6 +28,10 @@ Shape one_per_span(Shape domain, int64_t span) {
   return domain;
 }
 
+bool keeps_rotated_blocks(int64_t span, const Shape& domain) {
+  return span % kRotatedColumns == 0 || is_short_span(span) || span == domain.back();
+}
+
 }  // namespace
 
 NodeId see_through(const Graph& graph, NodeId id) {
@@ -37,6 +41,12 @@ NodeId see_through(const Graph& graph, NodeId id) {
 }
 
 bool is_inline(const Graph& graph, NodeId id) { return is_inline(graph, id, kLongestInline); }
+
+bool epilogue_rotates(int64_t rows, std::optional<int64_t> head_dim) {
+  constexpr int64_t kWideHead = 256;
+  if (!head_dim) return rows <= kFewRows;
+  return *head_dim % kRotatedColumns == 0 && (rows <= kFewRows || *head_dim >= kWideHead);
+}
 
 std::pair<NodeId, int64_t> stack_of(const Graph& graph, NodeId w) {
   const Node& node = graph[w];
@@ -54,12 +64,18 @@ int64_t Fusion::Part::span_of(const Shape& shape) const {
 }
 
 bool Fusion::Part::add_span(int64_t columns) {
+  if (rotates && !keeps_rotated_blocks(columns, domain)) return false;
   if (span == 0) span = columns;
   if (columns == span || columns == short_span) return true;
   const auto [shorter, longer] = std::minmax({span, columns});
   if (short_span > 0 || !is_short_span(shorter) || longer != domain.back()) return false;
   std::tie(short_span, span) = std::pair(shorter, longer);
   return true;
+}
+
+bool Fusion::Part::add_rotation() {
+  rotates = keeps_rotated_blocks(span, domain);
+  return rotates;
 }
 
 Fusion::Fusion(const Graph& graph, std::span<const NodeId> nodes, std::span<const NodeId> outputs, bool enabled)
@@ -153,7 +169,7 @@ void Fusion::add_pointwise(NodeId id) {
   std::erase_if(operands, [&](NodeId operand) { return homes_[operand].group < latest; });
   if (enabled_ && latest > last_stored && try_join(id, latest, operands)) return;
   const Part own = node.op == Op::reduce ? Part{.domain = graph_[node.inputs[0]].shape, .span = node.span}
-                                         : Part{.domain = node.shape};
+                                         : Part{.domain = node.shape, .rotates = node.applies(Fn::rotate)};
   if (enabled_ && std::max(latest, last_stored) + 1 < std::ssize(groups_) && try_join_last(id, own)) return;
   homes_[id] = start_group(id, own);
 }
@@ -167,9 +183,22 @@ bool Fusion::try_join_last(NodeId id, const Part& own) {
   if ((first.op != Op::apply && first.op != Op::reduce) || first.length != graph_[id].length) return false;
   if (part.members.size() >= kMostMembers || part.domain != own.domain || (own.span > 0 && !part.add_span(own.span)))
     return false;
+  if (own.rotates && !part.add_rotation()) return false;
   part.members.push_back(id);
   homes_[id] = {static_cast<int>(groups_.size()) - 1, 0};
   return true;
+}
+
+// A value that was rounded first is meant to go through memory.
+bool Fusion::may_rotate(NodeId id, NodeId first, const Part& part) const {
+  if (part.results.empty()) return true;
+  if (graph_.is_constant(id) || graph_[graph_[id].inputs[0]].dtype != DType::f32 || is_short_span(part.span)) {
+    return false;
+  }
+  const Node& maker = graph_[first];
+  const std::optional<int64_t> head_dim =
+      maker.op == Op::attention ? std::optional(part.domain.back() / maker.attention.heads) : std::nullopt;
+  return epilogue_rotates(row_count(part.domain), head_dim);
 }
 
 bool Fusion::try_join(NodeId id, int group, std::span<const NodeId> from_registers) {
@@ -184,9 +213,13 @@ bool Fusion::try_join(NodeId id, int group, std::span<const NodeId> from_registe
     const int64_t span = node.span;
     int64_t visible = span;
     if (first.op == Op::matmul) visible = epilogue_span(row_count(domain), parts[index].results.size() == 2);
+    if (first.op == Op::matmul && parts[index].rotates) visible = std::max(visible, kRotatedColumns);
     if (first.op == Op::attention) visible = domain.back() / first.attention.heads;
     if (graph_[node.inputs[0]].shape != domain || span != std::min(visible, domain.back())) return false;
     if (!parts[index].add_span(span)) return false;
+  } else if (node.applies(Fn::rotate)) {
+    if (node.shape != domain || !may_rotate(id, groups_[group].first, parts[index])) return false;
+    if (!parts[index].add_rotation()) return false;
   } else if (node.shape != domain) {
     // A function of reductions' results is the same across a span, and may stay where they are.
     const bool by_column =
@@ -200,6 +233,7 @@ bool Fusion::try_join(NodeId id, int group, std::span<const NodeId> from_registe
   if (homes_[from_registers.back()].part != index) {
     // Two matmuls meet: a gated pair.
     if (parts.size() != 2 || parts[0].domain != parts[1].domain || parts[0].span + parts[1].span > 0) return false;
+    parts[0].rotates |= parts[1].rotates;
     parts[0].results.push_back(parts[1].results[0]);
     parts[0].deliveries.insert(parts[0].deliveries.end(), parts[1].deliveries.begin(), parts[1].deliveries.end());
     parts[0].members.insert(parts[0].members.end(), parts[1].members.begin(), parts[1].members.end());

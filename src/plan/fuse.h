@@ -34,11 +34,14 @@ class Fusion {
     std::vector<NodeId> members;
     std::vector<Delivery> deliveries;
     int64_t short_span = 0;  // If there are two.
+    bool rotates = false;
 
     // The span that a value of this shape has one column for, or 0.
     [[nodiscard]] int64_t span_of(const Shape& shape) const;
     // Whether a Program of its own could also reduce so many columns; if so, it now does.
     bool add_span(int64_t columns);
+    // The same for a rotation.
+    bool add_rotation();
   };
 
   // Becomes one Step. Only matmuls have several parts.
@@ -70,6 +73,7 @@ class Fusion {
   Home start_group(NodeId first, Part part);
   bool try_join(NodeId id, int group, std::span<const NodeId> from_registers);
   bool try_join_last(NodeId id, const Part& own);
+  [[nodiscard]] bool may_rotate(NodeId id, NodeId first, const Part& part) const;
   int store(NodeId id);
 
   const Graph& graph_;
@@ -86,6 +90,9 @@ class Fusion {
 NodeId see_through(const Graph& graph, NodeId id);
 // Whether the node is so cheap that each reader evaluates it again.
 bool is_inline(const Graph& graph, NodeId id);
+// Whether the epilogue of a matmul, or of an attention with such heads, rotates. With many rows that would hold up the
+// tensor cores, and so would the scales of short spans in the matmul that follows.
+bool epilogue_rotates(int64_t rows, std::optional<int64_t> head_dim);
 // The matrix that `w` is a run of whole rows of, and the first of those rows.
 std::pair<NodeId, int64_t> stack_of(const Graph& graph, NodeId w);
 

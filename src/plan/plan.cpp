@@ -1,11 +1,18 @@
 #include "plan/plan.h"
 
+#include <algorithm>
 #include <numeric>
 
 namespace tachy {
 
 int64_t Plan::resident_bytes() const {
   return std::accumulate(region_bytes.begin(), region_bytes.end(), -bytes(Region::setup));
+}
+
+bool rotates(const Program& program) {
+  return std::ranges::any_of(program.code, [](const Program::Instruction& each) {
+    return each.kind == Program::Instruction::Kind::apply && each.fn == Fn::rotate;
+  });
 }
 
 std::vector<const Program*> programs(const Step& step) {

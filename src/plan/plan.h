@@ -100,7 +100,7 @@ struct Program {
 
   Shape domain;
   // The longest of its reductions' spans, or 0; a row's last span may be short. Outside an epilogue a short span
-  // may go with a whole row's.
+  // may go with a whole row's. If it `rotates`, this is 0, short, a multiple of kRotatedColumns or the whole row.
   int64_t span = 0;
   std::vector<Load> loads;
   std::vector<Instruction> code;
@@ -211,6 +211,8 @@ struct Plan {
   [[nodiscard]] int64_t resident_bytes() const;
 };
 
+// Whether it has an `Fn::rotate`, and so must see whole blocks of kRotatedColumns.
+bool rotates(const Program& program);
 // The step itself, or its epilogues.
 std::vector<const Program*> programs(const Step& step);
 // The buffers behind a step's lengths are inputs, and are not listed.

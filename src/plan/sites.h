@@ -24,7 +24,7 @@ struct Site {
   // The magnitude that the input's largest code stands for, in place of scales found at run time. It does not hold in
   // an entry point whose input is on the other side of the norm.
   std::optional<float> range;
-  Rule rule = Rule::max;          // For the weights' scales.
+  std::optional<Rule> rule;       // For the weights' scales, instead of their format's usual one.
   std::vector<float> smoothing;   // If any, a factor for each column of the input, by which the weights' is divided.
   std::vector<int64_t> outliers;  // Columns that are not quantised, but take a side path in bf16.
   InputRule input_rule = InputRule::max;
@@ -33,7 +33,7 @@ struct Site {
   bool operator==(const Site&) const = default;
   [[nodiscard]] bool can_saturate() const { return range || input_rule == InputRule::fixed; }
   // For the weights.
-  [[nodiscard]] bool has_rules() const { return rule != Rule::max || !smoothing.empty() || !outliers.empty(); }
+  [[nodiscard]] bool has_rules() const { return rule || !smoothing.empty() || !outliers.empty(); }
 };
 
 // A precision for the weights whose whole names match a glob.

@@ -17,12 +17,15 @@ struct StoredMatrix {
   // f32 [1]. Stacked experts have [outputs, 1], with one value throughout each projection of each expert.
   std::optional<HostTensor> tensor_scale;
   std::optional<HostTensor> input_factors;  // f32 [K]. AWQ's, which a matmul applies to its input instead.
+  bool rotated =
+      false;  // Whether the codes stand for the rows after `Fn::rotate`, which came after the factors' undoing.
 };
 
 // How such a checkpoint asks to be run.
 struct StoredPrecision {
   Precision precision{};
   std::optional<std::filesystem::path> calibration;
+  bool plain = true;  // As in PlanOptions.
 };
 
 }  // namespace tachy

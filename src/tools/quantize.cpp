@@ -21,7 +21,7 @@ constexpr auto kOut = Option::output("out", "A new folder", "DIR").mandatory();
 StoredMatrix quantize_matrix(const HostTensor& values, Format format, const Site& site) {
   Graph graph;
   graph.begin_entry("quantize");
-  const QuantizedWeights weights = quantize_weights(graph.tensor("values", values), format, site);
+  const QuantizedWeights weights = quantize_weights(graph.tensor("values", values), format, site, true);
   graph.output("codes", weights.matrix.codes);
   graph.output("scales", weights.matrix.scales);
   if (weights.matrix.tensor_scale) graph.output("tensor scale", *weights.matrix.tensor_scale);
@@ -143,7 +143,7 @@ void run_quantize(const Invocation& call) {
   std::erase_if(sites, [&](const Site& site) { return goes_without_saying(site, chosen.precision, formats); });
   for (Site& site : sites) {
     if (!formats.contains(site.weights.front())) continue;
-    site.rule = Rule::max;
+    site.rule.reset();
     site.smoothing.clear();
     if (heads.contains(site.weights.front())) site.weights.front() = heads.at(site.weights.front());
   }

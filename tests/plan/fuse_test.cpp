@@ -6,6 +6,7 @@
 #include "graph/quantize.h"
 #include "nn/layers.h"
 #include "nn/transformer/rotary.h"
+#include "plan/epilogue.h"
 #include "support/producers.h"
 #include "support/reference.h"
 #include "support/run.h"
@@ -40,6 +41,44 @@ int64_t steps_per_layer(int64_t rows, Precision precision) {
     return std::ssize(compile(graph, {.precision = precision}).entries[0].steps);
   };
   return steps(3) - steps(2);
+}
+
+TEST(Fuse, RotationAddsNoStepToFewRowsAndTwoToMany) {
+  for (const int64_t rows : {int64_t{1}, kFewRows}) EXPECT_EQ(steps_per_layer(rows, Precision::int8), 5);
+  EXPECT_EQ(steps_per_layer(kFewRows + 1, Precision::int8), steps_per_layer(kFewRows + 1, Precision::fp8) + 2);
+}
+
+TEST(Fuse, ManyRowsReachTheirRotationInBf16) {
+  Graph graph;
+  HostWeights source;
+  graph.begin_entry("test");
+  graph.output("y", decoder_layer(graph.input("x", DType::f32, {1, kFewRows + 1, kWidth}), {graph, source}));
+  const Plan plan = compile(graph, {.precision = Precision::int8});
+  std::vector<DType> sources;
+  for (const Step& step : plan.entries[0].steps) {
+    for (const Program* program : programs(step)) {
+      if (!rotates(*program)) continue;
+      EXPECT_TRUE(std::holds_alternative<Program>(step.work));
+      sources.push_back(program->loads.front().view.dtype);
+    }
+  }
+  // The heads, the second norm's input, and the gated pair.
+  EXPECT_THAT(sources, testing::ElementsAre(DType::bf16, DType::f32, DType::bf16));
+}
+
+TEST(Fuse, RotationIsItsMatrixWhereverItRuns) {
+  for (const int64_t columns : {16, 48, 64, 80, 96, 304, 1136}) {
+    Graph graph;
+    HostWeights source;
+    graph.begin_entry("test");
+    const Inputs inputs{{"x", uniform(1, {1, 3, columns})}};
+    const Value x = graph.input("x", DType::f32, inputs.at("x").shape);
+    graph.output("alone", rotate_blocks(x));
+    graph.output("after a matmul", rotate_blocks(nn::project(x, {graph, source}, columns)));
+    graph.output("after an attention", rotate_blocks(attention(x, {{x, x}}, 16)));
+    graph.output("after short spans", rotate_blocks(nn::rms(x * 2, 1e-6F, 8)));
+    EXPECT_LT(error(Runner(graph, cpu::load).run(inputs), Reference(graph).run(inputs)), 1e-5) << columns;
+  }
 }
 
 TEST(Fuse, AValueThatEveryStepJoinsDoesNotHoldAllTheirMemory) {

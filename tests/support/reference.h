@@ -105,6 +105,17 @@ class Reference {
           const auto pair = [&](const Numbers& all) { return std::complex(all[i & ~1], all[i | 1]); };
           return i % 2 == 0 ? (pair(a) * pair(b)).real() : (pair(a) * pair(b)).imag();
         }
+        case Fn::rotate: {
+          const size_t column = i % node.shape.back();
+          size_t size = 64;
+          while ((column | (size - 1)) >= static_cast<size_t>(node.shape.back())) size /= 2;
+          double sum = 0;
+          for (size_t from = column / size * size; from <= (column | (size - 1)); ++from) {
+            const int flips = std::popcount(from & (from >> 3) & 7) + std::popcount(from & column & (size - 1));
+            sum += a[i - column + from] * (flips % 2 == 0 ? 1 : -1);
+          }
+          return sum / std::sqrt(size);
+        }
         case Fn::random: return (random_bits(static_cast<uint32_t>(a[i]), i) >> 8) * 0x1p-23 - 1;
         case Fn::to_bf16: return from_bf16(to_bf16(static_cast<float>(a[i])));
         case Fn::to_e4m3: return from_e4m3(to_e4m3(static_cast<float>(a[i])));

@@ -13,7 +13,7 @@ namespace tachy::cpu {
 using Kind = Program::Instruction::Kind;
 
 int64_t piece_width(const Program& program, int64_t wanted) {
-  const int64_t unit = std::lcm(std::max<int64_t>(program.span, 1), 2);
+  const int64_t unit = std::lcm(std::max<int64_t>(program.span, 1), rotates(program) ? kRotatedColumns : 2);
   return std::min(round_up(wanted, unit), program.domain.back());
 }
 

@@ -12,7 +12,7 @@
 
 namespace tachy::cpu {
 
-// A width near `wanted` for pieces that cut no span and no pair of columns in two.
+// A width near `wanted` for pieces that cut no span, no rotated block and no pair of columns in two.
 int64_t piece_width(const Program& program, int64_t wanted);
 
 // Each thread needs its own.

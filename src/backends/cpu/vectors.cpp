@@ -206,6 +206,33 @@ void fill(float value, int64_t count, float* out) {
   map([&]() HWY_ATTR { return splat(value); }, count, out);
 }
 
+// With a constant size the compiler unrolls and vectorises it.
+template <int64_t kSize, int64_t kGap = 1>
+void butterflies(float* x) {
+  for (int64_t first = 0; first < kSize; first += 2 * kGap) {
+    for (int64_t i = first; i < first + kGap; ++i) {
+      const float difference = x[i] - x[i + kGap];
+      x[i] += x[i + kGap];
+      x[i + kGap] = difference;
+    }
+  }
+  if constexpr (2 * kGap < kSize) butterflies<kSize, 2 * kGap>(x);
+}
+
+// Blocks of this size from column `first` on, then shorter ones.
+template <int64_t kSize = kRotatedColumns>
+void rotate(const float* in, int64_t count, float* out, int64_t first = 0) {
+  std::array<float, kSize> factors{};
+  for (int64_t i = 0; i < kSize; ++i) factors[i] = rotation_sign(first + i) / std::sqrt(float{kSize});
+  for (; first + kSize <= count; first += kSize) {
+    for (int64_t i = 0; i < kSize; ++i) out[first + i] = in[first + i] * factors[i];
+    butterflies<kSize>(out + first);
+  }
+  if constexpr (kSize > 16) {
+    if (first < count) rotate<kSize / 2>(in, count, out, first);
+  }
+}
+
 void apply(Fn fn, const float* a, const float* b, int64_t index, int64_t count, float* out) {
   const auto unary = [&](auto function) HWY_ATTR { map(function, count, out, a); };
   const auto binary = [&](auto function) HWY_ATTR { map(function, count, out, a, b); };
@@ -227,6 +254,7 @@ void apply(Fn fn, const float* a, const float* b, int64_t index, int64_t count, 
     case Fn::gelu_tanh: return unary([](Floats x) HWY_ATTR { return gelu_tanh(x); });
     case Fn::silu: return unary([](Floats x) HWY_ATTR { return times_sigmoid(x, x); });
     case Fn::turn_pairs: return turn_pairs(a, b, count, out);
+    case Fn::rotate: return rotate(a, count, out);
     case Fn::random: return uniform(a, static_cast<uint32_t>(index), count, out);
     case Fn::to_f32: return unary([](Floats x) HWY_ATTR { return x; });
     case Fn::to_bf16: return unary([](Floats x) HWY_ATTR { return decode_bf16(encode_bf16(x)); });

@@ -16,7 +16,7 @@ void narrow(DType dtype, const float* in, int64_t count, std::byte* out);
 void fill(float value, int64_t count, float* out);
 
 // `b` is read only by functions of two elements. `index` is the first element's in row-major order, and must be even
-// for `turn_pairs`, as must `count`.
+// for `turn_pairs`, as must `count`. For `rotate` the run starts a block, and ends one or the row.
 void apply(Fn fn, const float* a, const float* b, int64_t index, int64_t count, float* out);
 
 float reduce(Reduction reduction, const float* in, int64_t count);

@@ -6,6 +6,7 @@
 #include "graph/building.h"
 #include "graph/routines.h"
 #include "plan/epilogue.h"
+#include "plan/fuse.h"
 #include "plan/passes/sequence.h"
 #include "quant/formats.h"
 
@@ -47,24 +48,50 @@ Quantized to_eight_bits(Value x, int64_t block, Format format) {
   return {format, cast(x * repeat(1.0F / scales, block, x.dim(-1)), form.codes), scales};
 }
 
-// Activations have a scale for each row, or for each span of the epilogues that make them.
-int64_t scaled_columns(Value x, const Rounding& rounding) {
+bool is_rotated(Format format, bool plain) { return format == Format::int8 && !plain; }
+
+// If x will be computed in an attention's epilogue, the width of its heads.
+std::optional<int64_t> head_dim_of(Value x) {
+  const std::optional<int64_t> span = epilogue_span_of(x);
+  while (x.op() == Op::apply) x = x.input(0);
+  return x.op() == Op::attention && span == x.dim(-1) / x.node().attention.heads ? span : std::nullopt;
+}
+
+// As `epilogue_span_of`, for an epilogue that can also rotate x.
+std::optional<int64_t> rotated_span_of(Value x) {
+  const std::optional<int64_t> span = epilogue_span_of(x);
+  if (!span || !epilogue_rotates(row_count(x.shape()), head_dim_of(x))) return std::nullopt;
+  return std::max(*span, kRotatedColumns);
+}
+
+// Activations have a scale for each span of the epilogues that make them, if those can round them; or for each row.
+std::optional<int64_t> scaled_span(Value x, bool rotated, const Rounding& rounding) {
+  const auto span_of = rotated ? rotated_span_of : epilogue_span_of;
   const std::vector<Value> parts = column_parts(all_rows(x));
-  const std::optional<int64_t> span = epilogue_span_of(parts.front());
+  const std::optional<int64_t> span = span_of(parts.front());
   const bool has_spans = span && std::ranges::all_of(parts, [&](Value part) {
-                           return epilogue_span_of(part) == span && (parts.size() == 1 || part.dim(-1) % *span == 0);
+                           return span_of(part) == span && (parts.size() == 1 || part.dim(-1) % *span == 0);
                          });
-  return rounding.block_scales && has_spans ? std::min(*span, x.dim(-1)) : x.dim(-1);
+  return rounding.block_scales && has_spans ? std::optional(std::min(*span, x.dim(-1))) : std::nullopt;
+}
+
+// What an epilogue cannot rotate, it leaves in bf16 for a step that does.
+Value rotate_in_a_step(Value x) {
+  const auto is_from_epilogue = [](Value part) { return epilogue_span_of(part).has_value(); };
+  return rotate_blocks(std::ranges::any_of(column_parts(x), is_from_epilogue) ? cast_parts(x, DType::bf16) : x);
 }
 
 // Each part's epilogue rounds its own spans.
-Quantized rows_to_eight_bits(Value x, int64_t block, Format format) {
+Quantized rows_to_eight_bits(Value x, std::optional<int64_t> span, const QuantizedWeights& w) {
+  const Format format = w.matrix.format;
+  if (!span) return to_eight_bits(w.rotated ? rotate_in_a_step(x) : x, x.dim(-1), format);
+  const auto round = [&](Value part) { return to_eight_bits(w.rotated ? rotate_blocks(part) : part, *span, format); };
   const std::vector<Value> parts = column_parts(x);
-  if (parts.size() == 1 || block == x.dim(-1)) return to_eight_bits(x, block, format);
+  if (parts.size() == 1) return round(x);
   std::vector<Value> codes;
   std::vector<Value> scales;
   for (const Value part : parts) {
-    const Quantized own = to_eight_bits(part, block, format);
+    const Quantized own = round(part);
     codes.push_back(own.codes);
     scales.push_back(own.scales);
   }
@@ -90,8 +117,10 @@ Value block_scaled_matmul(Value x, Value w, Value scales, int64_t block, Scaled 
 }
 
 // Weights have a scale for each output. Only the scales of spans must be applied to the accumulators along K.
-Value eight_bit_matmul(Value x, const Quantized& w, int64_t block) {
-  const Quantized all = rows_to_eight_bits(all_rows(x), block, w.format);
+Value eight_bit_matmul(Value x, const QuantizedWeights& weights, std::optional<int64_t> span) {
+  const Quantized& w = weights.matrix;
+  const int64_t block = span.value_or(x.dim(-1));
+  const Quantized all = rows_to_eight_bits(all_rows(x), span, weights);
   const Quantized rows{w.format, own_rows(x, all.codes), own_rows(x, all.scales)};
   const Value weight_scales = as_output_factors(w.scales);
   if (block == x.dim(-1)) return matmul(rows.codes, w.codes) * rows.scales * weight_scales;
@@ -180,12 +209,14 @@ Value side_path(Value x, Value w, const Site& site) {
 
 Value quantized_matmul(Value x, const QuantizedWeights& weights, const Rounding& rounding) {
   const Quantized& w = weights.matrix;
-  const int64_t block = scaled_columns(x, rounding);
+  const std::optional<int64_t> span = scaled_span(x, weights.rotated, rounding);
   if (weights.input_factors) x = x * *weights.input_factors;
   if (is_simulated(rounding.precision)) return simulated_matmul(x, w, rounding);
   if (!rounding.precision.activations) return packed_weights_matmul(x, w);
   const std::optional<float> range = rounding.range();
-  return range ? static_matmul(x, w, *range, rounding.index) : eight_bit_matmul(x, w, block);
+  if (!range) return eight_bit_matmul(x, weights, span);
+  if (weights.rotated) x = rotated_span_of(x) ? rotate_blocks(x) : rotate_in_a_step(x);
+  return static_matmul(x, w, *range, rounding.index);
 }
 
 }  // namespace
@@ -208,12 +239,15 @@ Value bf16_convolution(Value unfolded, Value w) {
 std::optional<Format> weight_format(Value x, const Rounding& rounding) {
   const std::optional<Format> format = rounding.precision.weights;
   if (!format || x.dim(-1) % kMultipleOfK != 0) return std::nullopt;
+  if (is_rotated(*format, rounding.plain)) {
+    return head_dim_of(all_rows(x)).value_or(0) % kRotatedColumns == 0 ? format : std::nullopt;
+  }
   if (traits(*format).block > 0 || rounding.range()) return format;
-  const int64_t block = scaled_columns(x, rounding);
+  const int64_t block = scaled_span(x, false, rounding).value_or(x.dim(-1));
   return block == x.dim(-1) || block % kBlockMultiple == 0 ? format : std::nullopt;
 }
 
-QuantizedWeights quantize_weights(Value w, Format format, const Site& site) {
+QuantizedWeights quantize_weights(Value w, Format format, const Site& site, bool plain) {
   const std::optional<Value> factors = input_factors(w.graph(), site, w.dim(1));
   if (factors) {
     // Undoes the input's factors. An outlier's is 0, so its column is zeroed and divided by 1 instead.
@@ -221,8 +255,11 @@ QuantizedWeights quantize_weights(Value w, Format format, const Site& site) {
     const Value divisors = *factors + logical_not(is_main);
     w = w * is_main / divisors;
   }
-  if (traits(format).block == 0 && site.rule == Rule::max) return {to_eight_bits(w, w.dim(1), format), factors};
-  return {quantize(w, format, ranges_by(site.rule, w, format)), factors};
+  const bool rotated = is_rotated(format, plain);
+  if (rotated) w = rotate_blocks(w);
+  const Rule rule = site.rule.value_or(Rule::max);
+  if (traits(format).block == 0 && rule == Rule::max) return {to_eight_bits(w, w.dim(1), format), factors, rotated};
+  return {quantize(w, format, ranges_by(rule, w, format)), factors, rotated};
 }
 
 Value MatmulRounder::round(Value x, Value w, const Rounding& rounding) {
@@ -230,7 +267,7 @@ Value MatmulRounder::round(Value x, Value w, const Rounding& rounding) {
   const std::optional<Format> format = weight_format(x, rounding);
   if (!format) return bf16_matmul(x, w);
   const Site& site = *rounding.site;
-  QuantizedWeights quantized = weights(stack_behind(w), *format, site);
+  QuantizedWeights quantized = weights(stack_behind(w), *format, rounding);
   for (Value* part : {&quantized.matrix.codes, &quantized.matrix.scales}) *part = select_like(w, *part);
   if (auto& scale = quantized.matrix.tensor_scale; scale && scale->rank() == 2) {
     // The first row's stands for all of an expert's. One for each output would spill the epilogue's registers.
@@ -252,17 +289,20 @@ const QuantizedWeights* MatmulRounder::kept_as_stored(Value w, Format format, co
   return found && found->matrix.format == format && !site.has_rules() ? &*found : nullptr;
 }
 
-Value MatmulRounder::main_input(Value x, Value w, const Site& site) {
+Value MatmulRounder::main_input(Value x, Value w, const Site& site, bool plain) {
   const std::optional<Format> format = site.precision ? site.precision->weights : std::nullopt;
   const QuantizedWeights* kept = format ? kept_as_stored(w, *format, site) : nullptr;
   const std::optional<Value> factors = kept ? kept->input_factors : input_factors(x.graph(), site, x.dim(-1));
-  return factors ? x * *factors : x;
+  if (factors) x = x * *factors;
+  const bool rotated = kept ? kept->rotated : format && is_rotated(*format, plain) && x.dim(-1) % kMultipleOfK == 0;
+  return rotated ? rotate_blocks(x) : x;
 }
 
-const QuantizedWeights& MatmulRounder::weights(Value w, Format format, const Site& site) {
+const QuantizedWeights& MatmulRounder::weights(Value w, Format format, const Rounding& rounding) {
+  const Site& site = *rounding.site;
   if (const QuantizedWeights* kept = kept_as_stored(w, format, site)) return *kept;
   const std::pair key(w.id(), format);
-  if (!quantized_.contains(key)) quantized_[key] = quantize_weights(w, format, site);
+  if (!quantized_.contains(key)) quantized_[key] = quantize_weights(w, format, site, rounding.plain);
   return quantized_[key];
 }
 

@@ -14,7 +14,8 @@ struct Rounding {
   const Site* site = nullptr;
   size_t index = 0;          // Of the site.
   bool as_measured = false;  // Whether the site's ranges hold here.
-  bool block_scales = true;  // As in PlanOptions.
+  bool block_scales = true;  // These two as in PlanOptions.
+  bool plain = false;
 
   [[nodiscard]] std::optional<float> range() const { return as_measured ? site->range : std::nullopt; }
 };
@@ -29,20 +30,20 @@ Value bf16_convolution(Value unfolded, Value w);
 std::optional<Format> weight_format(Value x, const Rounding& rounding);
 
 // What the site's smoothing and outliers leave of its weights, quantised.
-QuantizedWeights quantize_weights(Value w, Format format, const Site& site);
+QuantizedWeights quantize_weights(Value w, Format format, const Site& site, bool plain);
 
 // Remembers weights, which every entry point and denoising step asks for again. One serves one graph.
 class MatmulRounder {
  public:
   Value round(Value x, Value w, const Rounding& rounding);
-  // What is quantised of x in the site's own precision: it may be smoothed, and lack its outliers.
-  Value main_input(Value x, Value w, const Site& site);
+  // What is quantised of x in the site's own precision: it may be smoothed, lack its outliers, and be rotated.
+  Value main_input(Value x, Value w, const Site& site, bool plain);
   // As `find_stored`; of the whole stack, if w is selected from one.
   const std::optional<QuantizedWeights>& stored(Value w);
 
  private:
   const QuantizedWeights* kept_as_stored(Value w, Format format, const Site& site);
-  const QuantizedWeights& weights(Value w, Format format, const Site& site);
+  const QuantizedWeights& weights(Value w, Format format, const Rounding& rounding);
 
   std::map<NodeId, std::optional<QuantizedWeights>> stored_;
   std::map<std::pair<NodeId, Format>, QuantizedWeights> quantized_;

@@ -81,11 +81,15 @@ class Chooser {
     } else if (options_.as_stored || sensitive_[id]) {
       precision = {.unquantized = precision.unquantized};
     }
-    return {.precision = site.precision.value_or(precision),
-            .site = &site,
-            .index = use ? use->site : 0,
-            .as_measured = use && use->as_measured,
-            .block_scales = options_.block_scales};
+    return {
+        .precision = site.precision.value_or(precision),
+        .site = &site,
+        .index = use ? use->site : 0,
+        .as_measured = use && use->as_measured,
+        .block_scales = options_.block_scales,
+        .plain = stored && stored->matrix.format == format_of(site.precision.value_or(precision)) && !site.has_rules()
+                     ? !stored->rotated
+                     : options_.plain};
   }
 
  private:

@@ -17,7 +17,8 @@ Graph tap_sites(const Graph& graph, const PlanOptions& options) {
       const Value x(into, node.inputs[0]);
       const Value w(into, node.inputs[1]);
       if (options.instrument == Instrument::ranges) {
-        tap(site_outputs(use->site), reduce(Reduction::max_abs, rounder.main_input(x, w, options.sites[use->site])));
+        tap(site_outputs(use->site),
+            reduce(Reduction::max_abs, rounder.main_input(x, w, options.sites[use->site], options.plain)));
       } else {
         tap(site_outputs(use->site), cast(x, DType::bf16));
         tap(weight_outputs(use->site), reduce(Reduction::max_abs, permute(w, {1, 0})));

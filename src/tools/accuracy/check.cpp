@@ -195,7 +195,7 @@ void run_calibrate(const Invocation& call) {
              count([&](const Site& site) { return site.precision == precision && site.range; }),
              count([](const Site& site) { return !site.smoothing.empty(); }),
              count([](const Site& site) { return !site.outliers.empty(); }),
-             count([](const Site& site) { return site.rule != Rule::max || site.input_rule != InputRule::max; }));
+             count([](const Site& site) { return site.rule || site.input_rule != InputRule::max; }));
   for (const Site& site : calibration.sites) {
     const Precision its = site.precision.value_or(precision);
     if (its != precision) fmt::print("in {:<7} {}\n", precision_name(its), short_name(site));
