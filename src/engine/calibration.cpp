@@ -16,7 +16,8 @@ namespace tachy {
 namespace {
 
 constexpr auto kFormat = "tachy calibration";
-constexpr int64_t kVersion = 2;
+constexpr int64_t kLastPlainVersion = 2;
+constexpr int64_t kVersion = 3;
 
 float read_magnitude(const io::Json& json) {
   if (json.number() < kSmallestStaticRange || json.number() > kLargestStaticRange) {
@@ -33,7 +34,7 @@ Enum read_choice(const io::Json& json, const char* key, std::span<const std::str
 }
 
 void read_rules(const io::Json& json, Site& site) {
-  if (const Rule rule = read_choice<Rule>(json, "rule", kRuleNames); rule != Rule::max) site.rule = rule;
+  if (json.find("rule")) site.rule = read_choice<Rule>(json, "rule", kRuleNames);
   if (const auto factors = json.find("smoothing")) {
     std::ranges::transform(factors->items(), std::back_inserter(site.smoothing), read_magnitude);
   }
@@ -71,6 +72,7 @@ Site read_site(const io::Json& json, int64_t version) {
   }
   if (version == 1 && ignores_range_in_version_1(site)) site.range.reset();
   read_rules(json, site);
+  if (version <= kLastPlainVersion && site.rule == Rule::max) site.rule.reset();
   return site;
 }
 
@@ -113,12 +115,12 @@ Calibration read_calibration(const std::filesystem::path& file) {
   }
   const int64_t version = json["version"].integer(1, INT32_MAX);
   if (version > kVersion) {
-    throw json["version"].unexpected("1 or 2; read it with the release that wrote it, or a later one");
+    throw json["version"].unexpected("1 to 3; read it with the release that wrote it, or a later one");
   }
   std::vector<std::string_view> keys{"format", "version", "checkpoint", "measured", "matmuls"};
   if (version > 1) keys.emplace_back("precision");
   json.allow_only(keys);
-  Calibration calibration{.checkpoint = json["checkpoint"].string()};
+  Calibration calibration{.checkpoint = json["checkpoint"].string(), .plain = version <= kLastPlainVersion};
   if (version > 1) calibration.precision = precision_named(json["precision"].string(), "the calibration's precision");
   if (const auto measured = json.find("measured")) calibration.measured = measured->text();
   for (const io::Json& site : json["matmuls"].items()) calibration.sites.push_back(read_site(site, version));
@@ -132,8 +134,8 @@ std::string calibration_text(const Calibration& calibration) {
   return fmt::format(
       "{{\n  \"format\": \"{}\",\n  \"version\": {},\n  \"precision\": \"{}\",\n  \"checkpoint\": {},\n"
       "  \"measured\": {},\n  \"matmuls\": [\n    {}\n  ]\n}}\n",
-      kFormat, kVersion, precision_name(calibration.precision), nlohmann::json(calibration.checkpoint).dump(),
-      calibration.measured, fmt::join(sites, ",\n    "));
+      kFormat, calibration.plain ? kLastPlainVersion : kVersion, precision_name(calibration.precision),
+      nlohmann::json(calibration.checkpoint).dump(), calibration.measured, fmt::join(sites, ",\n    "));
 }
 
 bool holds_only_precisions(const Calibration& calibration) {
@@ -154,9 +156,11 @@ void check_calibration(const Calibration& calibration, nn::WeightSource& weights
 }
 
 std::string digest_of(const Calibration& calibration) {
-  std::string text = calibration_text({calibration.checkpoint, calibration.sites, calibration.precision});
+  std::string text =
+      calibration_text({calibration.checkpoint, calibration.sites, calibration.precision, "{}", calibration.plain});
   // Recordings store digests, so a calibration that fits version 1 keeps the digest of its text in that version.
-  if (calibration.precision == Precision::fp8 && std::ranges::all_of(calibration.sites, fits_version_1)) {
+  if (calibration.plain && calibration.precision == Precision::fp8 &&
+      std::ranges::all_of(calibration.sites, fits_version_1)) {
     constexpr std::string_view kVersion2 = "2,\n  \"precision\": \"fp8\"";
     text.replace(text.find(kVersion2), kVersion2.size(), 1, '1');
   }

@@ -178,6 +178,7 @@ std::string Checkpoint::list_contents() const {
   for (const auto& [name, matrix] : weights_.matrices) {
     add(fmt::format("{} scales {}", name, matrix.block), matrix.scales);
     if (matrix.tensor_scale) add(name + " tensor scale", *matrix.tensor_scale);
+    if (matrix.rotated) list += name + " rotated\n";
     if (matrix.input_factors) add(name + " input factors", *matrix.input_factors);
   }
   return list;

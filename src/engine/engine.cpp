@@ -19,7 +19,7 @@ constexpr auto kNoDependentLaunch = Option::flag("no_dependent_launch", "Do not 
 constexpr auto kPrecision = Option::choice(
     "precision",
     "The large matmuls' precision (default: a calibration's or a quantised checkpoint's; or else bf16 on a GPU, "
-    "fp32 on the CPU, and fp8 in check and calibrate)",
+    "fp32 on the CPU, and int8 in check and calibrate)",
     kPrecisionNames);
 constexpr auto kOverride =
     Option::text("override", "A precision for weights that match a glob; the last wins", "PATTERN=PRECISION")
@@ -96,6 +96,7 @@ EngineOptions for_weights(EngineOptions options, nn::WeightSource& weights) {
     const Precision precision = options.precision.value_or(stored->precision);
     options.precision = precision;
     options.as_stored = format_of(precision) && format_of(precision) == format_of(stored->precision);
+    options.plain = options.as_stored && stored->plain;
     if (options.as_stored && stored->calibration && !options.calibration) {
       // The precision may be the stored one's simulation.
       options.calibration = read_calibration(*stored->calibration);
@@ -120,6 +121,7 @@ PlanOptions plan_options(const EngineOptions& options, bool on_gpu) {
   return {.precision = precision,
           .block_scales = options.cuda.kernels != cuda::Kernels::vendor,
           .as_stored = options.as_stored,
+          .plain = options.plain || (calibration && calibration->plain),
           .sites = calibration ? calibration->sites : std::vector<Site>{},
           .overrides = options.overrides,
           .instrument = options.instrument};

@@ -34,15 +34,6 @@ Value spread(Value of_blocks, Format format, int64_t columns) {
 // `condition` is 1 or 0. It is exact if both are finite.
 Value select(Value condition, Value yes, Value no) { return yes * condition + no * logical_not(condition); }
 
-Value largest_of_tensor(Value x) {
-  constexpr int64_t kSpan = 4096;  // What one block of a GPU's threads takes.
-  do {
-    x = reduce(Reduction::max_abs, x, kSpan);
-    x = reshape(x, {element_count(x.shape())});
-  } while (x.dim(0) > 1);
-  return x;
-}
-
 // The MX specification's: the largest magnitude's exponent becomes the largest code's, so some values may saturate.
 Value floor_of_blocks(Value x, Format format) {
   if (traits(format).scales != DType::e8m0) throw Error("the rule 'floor' is for mxfp8 and mxfp4 alone");
@@ -112,6 +103,15 @@ Value rotate_blocks(Value x) {
   return apply(Fn::rotate, {x});
 }
 
+Value largest_of_tensor(Value x) {
+  constexpr int64_t kSpan = 4096;  // What one block of a GPU's threads takes.
+  do {
+    x = reduce(Reduction::max_abs, x, kSpan);
+    x = reshape(x, {element_count(x.shape())});
+  } while (x.dim(0) > 1);
+  return x;
+}
+
 Value largest_of_blocks(Value x, Format format) { return by_block(Reduction::max_abs, x, format); }
 
 Value static_of_blocks(Value x, Format format, Value ranges) {
@@ -150,12 +150,12 @@ std::optional<Rule> find_rule(std::string_view name) {
   return found == kRuleNames.end() ? std::nullopt : std::optional(static_cast<Rule>(found - kRuleNames.begin()));
 }
 
-Value ranges_by(Rule rule, Value x, Format format) {
+Value ranges_by(Rule rule, Value x, Format format, std::optional<Value> whole_range) {
   switch (rule) {
     case Rule::tensor: return apply(Fn::maximum, {largest_of_blocks(x, format), largest_of_tensor(x)});
     case Rule::floor: return floor_of_blocks(x, format);
     case Rule::second: return second_largest_of_blocks(x, format);
-    case Rule::search: return least_squares_of_blocks(x, format);
+    case Rule::search: return least_squares_of_blocks(x, format, whole_range);
     case Rule::max: break;
   }
   return largest_of_blocks(x, format);

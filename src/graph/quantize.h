@@ -42,6 +42,9 @@ Value swizzle(Value scales);
 // `Fn::rotate`, for a multiple of 16 columns. It spreads an outlier over its block, and keeps the product of two rows.
 Value rotate_blocks(Value x);
 
+// The largest magnitude of all, as [1].
+Value largest_of_tensor(Value x);
+
 // Scale rules, which give ranges. `minimum` with a constant clips any of these.
 Value largest_of_blocks(Value x, Format format);
 // The given ranges, but NaN for a block that holds NaN or infinity.
@@ -53,6 +56,6 @@ Value least_squares_of_blocks(Value x, Format format, std::optional<Value> whole
 
 // The rules that users choose among.
 std::optional<Rule> find_rule(std::string_view name);
-Value ranges_by(Rule rule, Value x, Format format);
+Value ranges_by(Rule rule, Value x, Format format, std::optional<Value> whole_range = {});
 
 }  // namespace tachy

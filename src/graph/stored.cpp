@@ -50,12 +50,32 @@ std::optional<Value> take_factor(Value& x, const Shape& shape) {
   return std::exchange(x, x.input(0)).input(1);
 }
 
+Value rotation_signs(Graph& graph, int64_t columns) {
+  std::vector<float> signs(columns);
+  for (int64_t column = 0; column < columns; ++column) signs[column] = rotation_sign(column);
+  return graph.tensor(fmt::format("{} rotation signs", columns), HostTensor::from(DType::f32, {columns}, signs));
+}
+
+// The signs and the transform are each their own inverse.
+Value undo_rotation(Value x) {
+  const Value signs = rotation_signs(x.graph(), x.dim(-1));
+  return rotate_blocks(x * signs) * signs;
+}
+
+// If x is a result of `undo_rotation`, it becomes the operand.
+bool take_rotation(Value& x) {
+  if (!x.node().applies(Fn::multiply) || !x.input(0).node().applies(Fn::rotate)) return false;
+  x = x.input(0).input(0).input(0);
+  return true;
+}
+
 }  // namespace
 
 Value add_stored(Graph& graph, const std::string& name, const StoredMatrix& matrix) {
   const Value codes = graph.tensor(name, matrix.codes);
   Value w = codes * repeat(graph.tensor(name + " scales", matrix.scales), matrix.block, codes.dim(1));
   if (matrix.tensor_scale) w = w * graph.tensor(name + " tensor scale", *matrix.tensor_scale);
+  if (matrix.rotated) w = undo_rotation(w);
   if (const std::optional<HostTensor>& factors = matrix.input_factors) {
     // Named by their values, so that matmuls which share them still share their input.
     w = w * graph.tensor(fmt::format("input factors {:x}", hash_of(factors->as<float>())), *factors);
@@ -67,7 +87,9 @@ std::optional<QuantizedWeights> find_stored(Value w) {
   auto traced = trace_rows(w);
   if (!traced) return std::nullopt;
   auto& [matrix, rows] = *traced;
+  bool rotated = take_rotation(matrix);
   const std::optional<Value> input_factors = take_factor(matrix, {w.dim(1)});
+  rotated = rotated || take_rotation(matrix);
   std::optional<Value> tensor_scale = take_factor(matrix, {1});
   if (const auto by_row = take_factor(matrix, {matrix.dim(0), 1})) tensor_scale = take_rows(*by_row, rows);
   if (!matrix.node().applies(Fn::multiply) || matrix.input(1).op() != Op::repeat) return std::nullopt;
@@ -78,7 +100,8 @@ std::optional<QuantizedWeights> find_stored(Value w) {
       matrix.input(1).node().span != traits(*format).block_in(w.dim(1))) {
     return std::nullopt;
   }
-  return QuantizedWeights{{*format, take_rows(codes, rows), take_rows(scales, rows), tensor_scale}, input_factors};
+  return QuantizedWeights{
+      {*format, take_rows(codes, rows), take_rows(scales, rows), tensor_scale}, input_factors, rotated};
 }
 
 }  // namespace tachy

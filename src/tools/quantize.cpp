@@ -18,10 +18,12 @@ namespace fs = std::filesystem;
 
 constexpr auto kOut = Option::output("out", "A new folder", "DIR").mandatory();
 
-StoredMatrix quantize_matrix(const HostTensor& values, Format format, const Site& site) {
+StoredMatrix quantize_matrix(HostTensor values, Format format, const Site& site, bool plain) {
+  const int64_t outputs = values.shape.end()[-2];
+  values.shape = {row_count(values.shape), values.shape.back()};
   Graph graph;
   graph.begin_entry("quantize");
-  const QuantizedWeights weights = quantize_weights(graph.tensor("values", values), format, site, true);
+  const QuantizedWeights weights = quantize_weights(graph.tensor("values", values), outputs, format, site, plain);
   graph.output("codes", weights.matrix.codes);
   graph.output("scales", weights.matrix.scales);
   if (weights.matrix.tensor_scale) graph.output("tensor scale", *weights.matrix.tensor_scale);
@@ -35,6 +37,7 @@ StoredMatrix quantize_matrix(const HostTensor& values, Format format, const Site
     return HostTensor::from(view.dtype, view.shape, std::move(bytes));
   };
   StoredMatrix matrix{read("codes"), read("scales"), traits(format).block_in(values.shape[1])};
+  matrix.rotated = weights.rotated;
   if (weights.matrix.tensor_scale) matrix.tensor_scale = read("tensor scale");
   if (!site.smoothing.empty()) matrix.input_factors = HostTensor::from(DType::f32, {values.shape[1]}, site.smoothing);
   return matrix;
@@ -151,13 +154,13 @@ void run_quantize(const Invocation& call) {
   std::map<Format, int64_t> counts;
   int64_t done = 0;
   for (const auto& [name, format] : formats) {
-    HostTensor values = tensors.at(name);
+    const HostTensor values = tensors.at(name);
     const std::string stored = values.shape.size() == 3 ? io::stack_name(name) : name;
-    values.shape = {row_count(values.shape), values.shape.back()};
     // Tokens are still looked up in the whole table, so a tied head's codes become a head of their own.
     const bool is_tied = heads.contains(name);
     if (!is_tied) tensors.erase(name);
-    tensors.merge(io::parts_of(is_tied ? heads.at(name) : stored, quantize_matrix(values, format, site_of[name])));
+    tensors.merge(
+        io::parts_of(is_tied ? heads.at(name) : stored, quantize_matrix(values, format, site_of[name], chosen.plain)));
     ++counts[format];
     call.reporter.progress("Quantising", ++done, std::ssize(formats));
   }
@@ -167,13 +170,13 @@ void run_quantize(const Invocation& call) {
   write_folder(out, [&](const fs::path& folder) {
     copy_description(extras.folder, folder);
     for (const fs::path& inner : extras.subfolders) copy_subfolder(extras.folder / inner, folder / inner);
-    write_file(folder / io::kQuantizationFile, io::quantization_text(chosen.precision, !sites.empty()));
+    write_file(folder / io::kQuantizationFile, io::quantization_text(chosen.precision, chosen.plain, !sites.empty()));
     io::write_safetensors(folder / "model.safetensors", tensors);
     // This also shows that the copy loads.
     const std::unique_ptr<Model> copy = Source{call.source->family, out, folder}.open(call.options.without(kWeights));
     auto& saved = dynamic_cast<Checkpoint&>(*copy->blueprint().weights);
     if (sites.empty()) return;
-    Calibration calibration{saved.layout(), sites, chosen.precision};
+    Calibration calibration{saved.layout(), sites, chosen.precision, "{}", chosen.plain};
     if (!holds_only_precisions(calibration) || !saved.settings.empty()) calibration.checkpoint = saved.fingerprint();
     write_file(folder / io::kStoredCalibration, calibration_text(calibration));
   });

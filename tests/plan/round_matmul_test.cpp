@@ -77,10 +77,10 @@ class Rounded : public testing::Test {
     return outputs;
   }
 
-  Outputs run(Precision precision, Site site = {}) {
+  Outputs run(Precision precision, Site site = {}, bool plain = true) {
     site.weights = {"w"};
     site.precision = precision;
-    return run({.precision = precision, .sites = {site}});
+    return run({.precision = precision, .plain = plain, .sites = {site}});
   }
 
   [[nodiscard]] Numbers exact() const { return product(input_, numbers_of(w_)); }
@@ -162,6 +162,50 @@ TEST_F(Rounded, SmoothingOrASidePathTamesALoudColumn) {
   EXPECT_LT(error(run(Precision::int8, {.smoothing = smoothing, .outliers = {3}}).at("y"), exact()), 0.007);
 }
 
+TEST_F(Rounded, RotationTamesALoudColumnOfTheInput) {
+  for (int64_t row = 0; row < kRows; ++row) input_[row * kDepth + kLoud] = 40;
+  EXPECT_LT(error(run(Precision::int8, {}, false).at("y"), exact()), error(run(Precision::int8).at("y"), exact()) / 2);
+}
+
+TEST_F(Rounded, SmoothingAndOutliersComeBeforeTheRotation) {
+  make_a_column_loud();
+  std::vector<float> smoothing(kDepth, 1);
+  smoothing[kLoud] = 1.0F / 1024;
+  EXPECT_GT(error(run(Precision::int8, {}, false).at("y"), exact()), 0.1);
+  EXPECT_LT(error(run(Precision::int8, {.smoothing = smoothing}, false).at("y"), exact()), 0.01);
+  EXPECT_LT(error(run(Precision::int8, {.outliers = {kLoud}}, false).at("y"), exact()), 0.01);
+}
+
+TEST_F(Rounded, AStaticRangeIsThatOfTheRotatedInput) {
+  const Outputs ranges =
+      run({.sites = {{.weights = {"w"}, .precision = Precision::int8}}, .instrument = Instrument::ranges});
+  const float range = largest(ranges.lower_bound(site_outputs(0))->second);
+  const Outputs fitting = run(Precision::int8, {.range = range}, false);
+  EXPECT_THAT(fitting.at(kSaturated), ElementsAre(-1));
+  EXPECT_LT(error(fitting.at("y"), exact()), 0.012);
+  EXPECT_THAT(run(Precision::int8, {.range = 0.9F * range}, false).at(kSaturated), ElementsAre(1));
+}
+
+TEST_F(Rounded, FourBitsSearchTheirScalesUnlessToldOtherwise) {
+  for (const Precision precision : {Precision::nvfp4, Precision::mxfp4}) {
+    EXPECT_EQ(run(precision, {}, false), run(precision, {.rule = Rule::search}));
+    EXPECT_EQ(run(precision, {.rule = Rule::max}, false), run(precision));
+  }
+}
+
+TEST_F(Rounded, FourBitsRotateAVocabularysMatrix) {
+  // As in a trained table, a few columns are large for all tokens.
+  constexpr int64_t kTokens = 32000;
+  const Numbers numbers = numbers_of(uniform(2, {kTokens, kDepth}));
+  std::vector<float> w(numbers.begin(), numbers.end());
+  for (size_t at = 5; at < w.size(); at += 32) w[at] += 8;
+  w_ = tensor_of(DType::f32, {kTokens, kDepth}, w);
+  const auto error_if = [&](bool plain) {
+    return error(run(Precision::mxfp4, {.rule = Rule::max}, plain).at("y"), exact());
+  };
+  EXPECT_LT(error_if(false), 0.7 * error_if(true));
+}
+
 TEST_F(Rounded, TheWeightsTakeTheirRule) {
   const double usual = error(run(Precision::nvfp4).at("y"), exact());
   EXPECT_LT(error(run(Precision::nvfp4, {.rule = Rule::search}).at("y"), exact()), 0.97 * usual);
@@ -170,6 +214,7 @@ TEST_F(Rounded, TheWeightsTakeTheirRule) {
 TEST_F(Rounded, AnInstrumentGivesEachRowsSquaredError) {
   const Numbers rounded = run(Precision::mxfp4).at("y");
   const Outputs outputs = run({.precision = Precision::mxfp4,
+                               .plain = true,
                                .sites = {{.weights = {"w"}, .precision = Precision::mxfp4}},
                                .instrument = Instrument::errors});
   Numbers expected(kRows);

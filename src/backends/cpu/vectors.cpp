@@ -101,6 +101,20 @@ HWY_INLINE Floats decode_e4m3(Words bits) {
   return hn::IfThenElse(hn::Eq(steps, splat(0x7F)), hn::NaN(kF32), value);
 }
 
+HWY_INLINE Floats round_to_e2m1(Floats x) {
+  const Floats size = hn::Min(hn::Abs(x), splat(kE2m1Max));
+  const Floats wide_step = hn::IfThenElse(hn::Lt(size, splat(4)), splat(1), splat(2));
+  const Floats step = hn::IfThenElse(hn::Lt(size, splat(2)), splat(0.5F), wide_step);
+  return hn::IfThenZeroElse(hn::IsNaN(x), hn::CopySignToAbs(hn::Mul(hn::Round(hn::Div(size, step)), step), x));
+}
+
+HWY_INLINE Floats round_to_e8m0(Floats x) {
+  const Floats size = hn::Min(hn::Abs(x), splat(0x1p127F));
+  const Floats power = hn::BitCast(kF32, hn::And(hn::Add(hn::BitCast(kU32, size), word(0x7FFFFF)), word(0xFF800000)));
+  const Floats smallest = splat(0x1p-127F);
+  return hn::IfThenElse(hn::IsNaN(x), hn::NaN(kF32), hn::IfThenElse(hn::Le(size, smallest), smallest, power));
+}
+
 // Highway's is defined only up to 104, where a float has long overflowed, and turns NaN into zero.
 HWY_INLINE Floats exponential(Floats x) {
   return hn::IfThenElse(hn::IsNaN(x), x, hn::Exp(kF32, hn::Min(x, splat(100))));
@@ -261,8 +275,8 @@ void apply(Fn fn, const float* a, const float* b, int64_t index, int64_t count, 
     case Fn::to_e4m3: return unary([](Floats x) HWY_ATTR { return decode_e4m3(encode_e4m3(x)); });
     case Fn::to_i32: return unary([](Floats x) HWY_ATTR { return hn::Trunc(x); });
     case Fn::to_i8: return each(to_i8, a, count, out);
-    case Fn::to_e2m1: return each([](float x) { return from_e2m1(to_e2m1(x)); }, a, count, out);
-    case Fn::to_e8m0: return each([](float x) { return from_e8m0(to_e8m0(x)); }, a, count, out);
+    case Fn::to_e2m1: return unary([](Floats x) HWY_ATTR { return round_to_e2m1(x); });
+    case Fn::to_e8m0: return unary([](Floats x) HWY_ATTR { return round_to_e8m0(x); });
   }
 }
 

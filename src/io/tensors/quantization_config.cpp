@@ -12,7 +12,8 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr auto kFormat = "tachy quantized checkpoint";
-constexpr int64_t kVersion = 1;
+constexpr int64_t kPlainVersion = 1;
+constexpr int64_t kVersion = 2;
 constexpr int64_t kLargestBlock = 1 << 20;
 
 constexpr Scheme kFp8ByTensor{DType::e4m3, DType::f32, 0, 0};
@@ -50,12 +51,14 @@ constexpr auto kQuantiseAgain = "quantise the model again without it";
 QuantizationConfig read_own(const fs::path& file) {
   const Json config = Json::read(file);
   config["format"].choice({kFormat});
-  if (config["version"].integer(1, INT32_MAX) != kVersion) {
-    throw config["version"].unexpected("1; read it with the release that wrote it, or a later one");
+  const int64_t version = config["version"].integer(1, INT32_MAX);
+  if (version > kVersion) {
+    throw config["version"].unexpected("1 or 2; read it with the release that wrote it, or a later one");
   }
   config.allow_only({"format", "version", "precision", "calibrated"});
   config["precision"].choice({kPrecisionNames.begin(), kPrecisionNames.end()});
   QuantizationConfig own{{kFp8, kInt8, kMxfp8, kNvfp4, kMxfp4}, {precision_named(config["precision"].string(), "")}};
+  own.run_as.plain = version == kPlainVersion;
   if (config["calibrated"].boolean()) own.run_as.calibration = file.parent_path() / kStoredCalibration;
   return own;
 }
@@ -167,10 +170,10 @@ std::optional<QuantizationConfig> read_quantization_config(const fs::path& folde
   return kReaders.at((*config)["quant_method"].choice({"modelopt", "compressed-tensors", "fp8"}))(*config);
 }
 
-std::string quantization_text(Precision precision, bool is_calibrated) {
+std::string quantization_text(Precision precision, bool plain, bool is_calibrated) {
   return fmt::format(R"({{"format": "{}", "version": {}, "precision": "{}", "calibrated": {}}})"
                      "\n",
-                     kFormat, kVersion, precision_name(precision), is_calibrated);
+                     kFormat, plain ? kPlainVersion : kVersion, precision_name(precision), is_calibrated);
 }
 
 }  // namespace tachy::io

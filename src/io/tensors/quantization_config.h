@@ -33,7 +33,7 @@ struct QuantizationConfig {
 // Nothing if the folder does not claim to be quantised. Throws, naming it, for a scheme that is not supported.
 std::optional<QuantizationConfig> read_quantization_config(const std::filesystem::path& folder);
 
-// The text of kQuantizationFile.
-std::string quantization_text(Precision precision, bool is_calibrated);
+// The text of kQuantizationFile. `plain` is as in StoredPrecision.
+std::string quantization_text(Precision precision, bool plain, bool is_calibrated);
 
 }  // namespace tachy::io

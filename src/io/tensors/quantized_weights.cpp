@@ -12,6 +12,9 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kWeight = ".weight";
+constexpr std::string_view kPacked = ".weight_packed";
+// A name that no other library reads, as none would undo the rotation.
+constexpr std::string_view kRotated = ".weight_rotated";
 constexpr std::string_view kScales = ".weight_scale";
 // What quantises activations and the KV cache. tachy finds its own scales for the first, and keeps the second in bf16.
 constexpr std::array kActivationParts{
@@ -48,7 +51,11 @@ class Layer {
       : tensors_(tensors), module_(std::move(module)), file_(file.string()) {}
 
   StoredMatrix read(const std::vector<Scheme>& schemes) {
-    StoredMatrix matrix{.codes = read_codes()};
+    const bool rotated = has(kRotated);
+    StoredMatrix matrix{.codes = read_codes(rotated ? kRotated : has(kPacked) ? kPacked : kWeight), .rotated = rotated};
+    if (rotated && matrix.codes.shape.back() % 16 != 0) {
+      throw unexpected(kRotated, matrix.codes, "a multiple of 16 columns");
+    }
     read_scales(matrix, schemes);
     matrix.codes.shape = {row_count(matrix.codes.shape), matrix.codes.shape.back()};
     if (matrix.scales.dtype == DType::e4m3) matrix.tensor_scale = read_tensor_scale();
@@ -59,6 +66,8 @@ class Layer {
   }
 
  private:
+  [[nodiscard]] bool has(std::string_view part) const { return tensors_.contains(module_ + std::string(part)); }
+
   std::optional<HostTensor> take(std::string_view part) {
     const auto found = tensors_.extract(module_ + std::string(part));
     return found ? std::optional(found.mapped()) : std::nullopt;
@@ -98,8 +107,7 @@ class Layer {
     if (largest == ones) throw unexpected(part, "holds NaN", "finite numbers");
   }
 
-  HostTensor read_codes() {
-    const std::string_view part = tensors_.contains(module_ + ".weight_packed") ? ".weight_packed" : kWeight;
+  HostTensor read_codes(std::string_view part) {
     std::optional<HostTensor> codes = take(part);
     if (!codes) throw unexpected(part, "is missing", "it beside its scales");
     if (is_float(*codes) || codes->shape.size() < 2 || codes->shape.size() > 3 || codes->bytes() == 0) {
@@ -241,7 +249,8 @@ Tensors parts_of(const std::string& name, const StoredMatrix& matrix) {
     return HostTensor{DType::u8, {tensor.shape[0], bytes_of(tensor.dtype, tensor.shape[1])}, tensor.data};
   };
   // Not under the weight's own name, where a trainer might take the codes for values.
-  Tensors parts{{name + "_packed", as_bytes(matrix.codes)}, {name + "_scale", as_bytes(matrix.scales)}};
+  Tensors parts{{name + (matrix.rotated ? "_rotated" : "_packed"), as_bytes(matrix.codes)},
+                {name + "_scale", as_bytes(matrix.scales)}};
   if (matrix.tensor_scale) parts[name + "_scale_2"] = *matrix.tensor_scale;
   if (matrix.input_factors) parts[name.substr(0, name.rfind(kWeight)) + ".pre_quant_scale"] = *matrix.input_factors;
   return parts;

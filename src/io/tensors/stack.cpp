@@ -14,8 +14,8 @@ std::string layout_of(const ModelWeights& weights, const std::string& name) {
   const auto found = weights.matrices.find(name);
   if (found == weights.matrices.end()) return layout;
   const StoredMatrix& matrix = found->second;
-  return fmt::format("{} with {} scales for {} columns{}", layout, to_string(matrix.scales.dtype), matrix.block,
-                     matrix.input_factors ? " and a pre_quant_scale" : "");
+  return fmt::format("{} with {} scales for {} columns{}{}", layout, to_string(matrix.scales.dtype), matrix.block,
+                     matrix.rotated ? ", rotated" : "", matrix.input_factors ? " and a pre_quant_scale" : "");
 }
 
 void check_parts(const ModelWeights& weights, const std::vector<std::string>& parts, const std::string& origin) {

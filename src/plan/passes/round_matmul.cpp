@@ -48,7 +48,13 @@ Quantized to_eight_bits(Value x, int64_t block, Format format) {
   return {format, cast(x * repeat(1.0F / scales, block, x.dim(-1)), form.codes), scales};
 }
 
-bool is_rotated(Format format, bool plain) { return format == Format::int8 && !plain; }
+bool has_four_bits(Format format) { return traits(format).codes == DType::e2m1; }
+
+// Four bits have short blocks, and gain from a rotation only in an output head: all tokens share its large columns.
+bool is_rotated(Format format, int64_t outputs) {
+  constexpr int64_t kSmallestVocabulary = 32000;
+  return format == Format::int8 || (has_four_bits(format) && outputs >= kSmallestVocabulary);
+}
 
 // If x will be computed in an attention's epilogue, the width of its heads.
 std::optional<int64_t> head_dim_of(Value x) {
@@ -211,12 +217,12 @@ Value quantized_matmul(Value x, const QuantizedWeights& weights, const Rounding&
   const Quantized& w = weights.matrix;
   const std::optional<int64_t> span = scaled_span(x, weights.rotated, rounding);
   if (weights.input_factors) x = x * *weights.input_factors;
-  if (is_simulated(rounding.precision)) return simulated_matmul(x, w, rounding);
-  if (!rounding.precision.activations) return packed_weights_matmul(x, w);
   const std::optional<float> range = rounding.range();
-  if (!range) return eight_bit_matmul(x, weights, span);
+  if (traits(w.format).block == 0 && !range) return eight_bit_matmul(x, weights, span);
   if (weights.rotated) x = rotated_span_of(x) ? rotate_blocks(x) : rotate_in_a_step(x);
-  return static_matmul(x, w, *range, rounding.index);
+  if (is_simulated(rounding.precision)) return simulated_matmul(x, w, rounding);
+  return rounding.precision.activations ? static_matmul(x, w, range.value(), rounding.index)
+                                        : packed_weights_matmul(x, w);
 }
 
 }  // namespace
@@ -239,7 +245,7 @@ Value bf16_convolution(Value unfolded, Value w) {
 std::optional<Format> weight_format(Value x, const Rounding& rounding) {
   const std::optional<Format> format = rounding.precision.weights;
   if (!format || x.dim(-1) % kMultipleOfK != 0) return std::nullopt;
-  if (is_rotated(*format, rounding.plain)) {
+  if (format == Format::int8 && !rounding.plain) {
     return head_dim_of(all_rows(x)).value_or(0) % kRotatedColumns == 0 ? format : std::nullopt;
   }
   if (traits(*format).block > 0 || rounding.range()) return format;
@@ -247,7 +253,7 @@ std::optional<Format> weight_format(Value x, const Rounding& rounding) {
   return block == x.dim(-1) || block % kBlockMultiple == 0 ? format : std::nullopt;
 }
 
-QuantizedWeights quantize_weights(Value w, Format format, const Site& site, bool plain) {
+QuantizedWeights quantize_weights(Value w, int64_t outputs, Format format, const Site& site, bool plain) {
   const std::optional<Value> factors = input_factors(w.graph(), site, w.dim(1));
   if (factors) {
     // Undoes the input's factors. An outlier's is 0, so its column is zeroed and divided by 1 instead.
@@ -255,11 +261,18 @@ QuantizedWeights quantize_weights(Value w, Format format, const Site& site, bool
     const Value divisors = *factors + logical_not(is_main);
     w = w * is_main / divisors;
   }
-  const bool rotated = is_rotated(format, plain);
+  const bool rotated = !plain && is_rotated(format, outputs);
+  std::optional<Value> whole_range;
+  if (format == Format::nvfp4 && !plain) {
+    // A rotation makes no element more than 8 times as large.
+    whole_range = rotated ? largest_of_tensor(w) * 8 : largest_of_tensor(w);
+    // A factor of 1 that waits for the range, so that all the rest is one step and keeps nothing in memory.
+    w = w * logical_not(less(*whole_range, *whole_range));
+  }
   if (rotated) w = rotate_blocks(w);
-  const Rule rule = site.rule.value_or(Rule::max);
+  const Rule rule = site.rule.value_or(!plain && has_four_bits(format) ? Rule::search : Rule::max);
   if (traits(format).block == 0 && rule == Rule::max) return {to_eight_bits(w, w.dim(1), format), factors, rotated};
-  return {quantize(w, format, ranges_by(rule, w, format)), factors, rotated};
+  return {quantize(w, format, ranges_by(rule, w, format, whole_range), whole_range), factors, rotated};
 }
 
 Value MatmulRounder::round(Value x, Value w, const Rounding& rounding) {
@@ -267,7 +280,7 @@ Value MatmulRounder::round(Value x, Value w, const Rounding& rounding) {
   const std::optional<Format> format = weight_format(x, rounding);
   if (!format) return bf16_matmul(x, w);
   const Site& site = *rounding.site;
-  QuantizedWeights quantized = weights(stack_behind(w), *format, rounding);
+  QuantizedWeights quantized = weights(w, *format, rounding);
   for (Value* part : {&quantized.matrix.codes, &quantized.matrix.scales}) *part = select_like(w, *part);
   if (auto& scale = quantized.matrix.tensor_scale; scale && scale->rank() == 2) {
     // The first row's stands for all of an expert's. One for each output would spill the epilogue's registers.
@@ -294,15 +307,17 @@ Value MatmulRounder::main_input(Value x, Value w, const Site& site, bool plain) 
   const QuantizedWeights* kept = format ? kept_as_stored(w, *format, site) : nullptr;
   const std::optional<Value> factors = kept ? kept->input_factors : input_factors(x.graph(), site, x.dim(-1));
   if (factors) x = x * *factors;
-  const bool rotated = kept ? kept->rotated : format && is_rotated(*format, plain) && x.dim(-1) % kMultipleOfK == 0;
+  const bool rotated =
+      kept ? kept->rotated : !plain && format && is_rotated(*format, w.dim(0)) && x.dim(-1) % kMultipleOfK == 0;
   return rotated ? rotate_blocks(x) : x;
 }
 
 const QuantizedWeights& MatmulRounder::weights(Value w, Format format, const Rounding& rounding) {
   const Site& site = *rounding.site;
   if (const QuantizedWeights* kept = kept_as_stored(w, format, site)) return *kept;
-  const std::pair key(w.id(), format);
-  if (!quantized_.contains(key)) quantized_[key] = quantize_weights(w, format, site, rounding.plain);
+  const Value stack = stack_behind(w);
+  const std::pair key(stack.id(), format);
+  if (!quantized_.contains(key)) quantized_[key] = quantize_weights(stack, w.dim(0), format, site, rounding.plain);
   return quantized_[key];
 }
 

@@ -29,8 +29,9 @@ Value bf16_convolution(Value unfolded, Value w);
 // The format of the weights, unless the matmul is to be in fp32 or bf16: by choice, or because its shape is unfit.
 std::optional<Format> weight_format(Value x, const Rounding& rounding);
 
-// What the site's smoothing and outliers leave of its weights, quantised.
-QuantizedWeights quantize_weights(Value w, Format format, const Site& site, bool plain);
+// What the site's smoothing and outliers leave of its weights, quantised. They may be a stack of matrices, each with so
+// many `outputs`.
+QuantizedWeights quantize_weights(Value w, int64_t outputs, Format format, const Site& site, bool plain);
 
 // Remembers weights, which every entry point and denoising step asks for again. One serves one graph.
 class MatmulRounder {

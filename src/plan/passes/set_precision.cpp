@@ -81,15 +81,14 @@ class Chooser {
     } else if (options_.as_stored || sensitive_[id]) {
       precision = {.unquantized = precision.unquantized};
     }
-    return {
-        .precision = site.precision.value_or(precision),
-        .site = &site,
-        .index = use ? use->site : 0,
-        .as_measured = use && use->as_measured,
-        .block_scales = options_.block_scales,
-        .plain = stored && stored->matrix.format == format_of(site.precision.value_or(precision)) && !site.has_rules()
-                     ? !stored->rotated
-                     : options_.plain};
+    precision = site.precision.value_or(precision);
+    const bool is_kept = stored && stored->matrix.format == precision.weights && !site.has_rules();
+    return {.precision = precision,
+            .site = &site,
+            .index = use ? use->site : 0,
+            .as_measured = use && use->as_measured,
+            .block_scales = options_.block_scales,
+            .plain = is_kept ? !stored->rotated : options_.plain};
   }
 
  private:

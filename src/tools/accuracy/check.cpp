@@ -191,7 +191,7 @@ void run_calibrate(const Invocation& call) {
              fmt::format("in {}", precision_name(precision)),
              count([&](const Site& site) { return site.precision == precision; }), calibration.sites.size(),
              100 * result.saving);
-  fmt::print("of those   {} with a static range, {} smoothed, {} with outlier columns, {} by another rule than max\n",
+  fmt::print("of those   {} with a static range, {} smoothed, {} with outlier columns, {} with a rule of their own\n",
              count([&](const Site& site) { return site.precision == precision && site.range; }),
              count([](const Site& site) { return !site.smoothing.empty(); }),
              count([](const Site& site) { return !site.outliers.empty(); }),
@@ -207,7 +207,7 @@ void run_calibrate(const Invocation& call) {
 Command check() {
   return {
       "check",
-      "Measure how far a precision (default: fp8) moves the answers, and each joint",
+      "Measure how far a precision (default: int8) moves the answers, and each joint",
       run_check,
       all_engine_options() + OptionTable{kData, kSamples, kMaxError, kMaxJointError, kAgainst, kProbes, kReport, kJson},
       {Option::Use::load, Option::Use::samples}};

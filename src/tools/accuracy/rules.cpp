@@ -86,7 +86,8 @@ void RuleSearch::choose_rules() {
     if (!columns[i].inputs.empty()) site.outliers = outliers_of(columns[i].inputs);
   });
   const FormatTraits& format = traits(format_of(trial_.precision()).value());
-  for (const Rule rule : {Rule::floor, Rule::second, Rule::search}) {
+  const Rule unusual = format.codes == DType::e2m1 ? Rule::max : Rule::search;
+  for (const Rule rule : {Rule::floor, Rule::second, unusual}) {
     if (rule != Rule::floor || format.scales == DType::e8m0)
       attempt(kWorthARule, [&](Site& site, size_t /*i*/) { site.rule = rule; });
   }

@@ -15,7 +15,7 @@ namespace {
 Precision precision_for(const EngineOptions& options, const nn::WeightSource& weights) {
   if (options.precision) return *options.precision;
   if (options.calibration) return options.calibration->precision;
-  return weights.stored_precision().value_or(StoredPrecision{Precision::fp8}).precision;
+  return weights.stored_precision().value_or(StoredPrecision{Precision::int8}).precision;
 }
 
 EngineOptions in(Precision precision, EngineOptions options) {
@@ -90,7 +90,9 @@ Trial::Trial(const Samples& samples, const EngineOptions& options, Progress prog
       precision_(precision_for(options, *samples.blueprint.weights)),
       options_(options_for(samples.blueprint, in(precision_, options))) {
   const Graph written = samples.blueprint.write();
-  usual_formats_ = quantized_weights(written, {.precision = precision_, .as_stored = options_.as_stored});
+  const bool plain = plan_options(options_, true).plain;
+  usual_formats_ =
+      quantized_weights(written, {.precision = precision_, .as_stored = options_.as_stored, .plain = plain});
   const Graph graph = before_rounding(written);
   if (options_.calibration && purpose == Purpose::check) sites_ = options_.calibration->sites;
   std::set<std::string> listed;
@@ -123,7 +125,7 @@ void Trial::load(const EngineOptions& options, const Blueprint& blueprint) {
 }
 
 void Trial::load(Precision precision, std::vector<Site> sites, Instrument instrument) {
-  const Calibration calibration{fingerprint(), std::move(sites), precision};
+  const Calibration calibration{fingerprint(), std::move(sites), precision, "{}", plan_options(options_, true).plain};
   load({options_.device, precision, options_.cuda, calibration, instrument}, samples_.blueprint);
 }
 
