@@ -57,6 +57,31 @@ TEST(RoundedAttention, KeepsALengthThatItsResultIsGiven) {
   }
 }
 
+TEST(Int8, SparesAVisionEncodersFirstLayers) {
+  constexpr int64_t kPatch = 108;  // No multiple of 16.
+  Graph graph;
+  graph.begin_entry("test");
+  const Inputs inputs{{"image", uniform(1, {1, 6, 24, 3})}};
+  const HostTensor filters = uniform(2, {kDepth, kPatch});
+  const Value image = graph.input("image", DType::f32, inputs.at("image").shape);
+  Value x = matmul(reshape(image, {1, 4, kPatch}) * 2, graph.tensor("patches", filters));
+  graph.output("tokens", x);
+  for (const char* layer : {"0", "1", "2", "3", "4", "5"}) {
+    x = x + matmul(attention(x, {{x, x}}, 64), graph.tensor(layer, uniform(3, {kDepth, kDepth})));
+  }
+  graph.output("y", x);
+  using testing::Key;
+  const PlanOptions int8{.precision = Precision::int8};
+  EXPECT_THAT(quantized_weights(graph, int8), ElementsAre(Key("2"), Key("3"), Key("4"), Key("5")));
+  EXPECT_EQ(quantized_weights(graph, {.precision = Precision::int8, .plain = true}).size(), 6);
+  const auto tokens = [&](const PlanOptions& options) {
+    return Runner(graph, cpu::load, options).run(inputs).at("tokens");
+  };
+  EXPECT_LT(error(tokens(int8), tokens({})), 2e-5);
+  const auto steps = [&](const PlanOptions& options) { return compile(graph, options).entries[0].steps.size(); };
+  EXPECT_LE(steps(int8), steps({.precision = Precision::bf16}));
+}
+
 // One matmul, whose last row is padding and holds NaN.
 class Rounded : public testing::Test {
  protected:

@@ -118,6 +118,19 @@ Value bf16_matmul(Value x, Value w) {
   return matmul(pad_k(cast_parts(x, DType::bf16)), select_like(w, pad_k(cast(stack_behind(w), DType::bf16))));
 }
 
+// (X + x)(W + w) is nearly XW + xW + Xw, for the rounded X and W, which is one matmul of three times the depth.
+Value split_bf16_matmul(Value x, Value w) {
+  const auto high = [](Value v) { return cast(v, DType::bf16); };
+  const auto joined = [&](Value a, Value b, Value c) {
+    std::vector<Value> parts{high(a), high(b), high(c)};
+    // Its zeros alone, as padding the whole would copy it.
+    const int64_t missing = round_up(3 * a.dim(-1), kMultipleOfK) - 3 * a.dim(-1);
+    if (missing > 0) parts.push_back(pad(parts.back(), -1, 0, missing).input(1));
+    return concat(parts, -1);
+  };
+  return matmul(joined(x, x - high(x), x * -1), joined(w, w, high(w) - w));
+}
+
 Value block_scaled_matmul(Value x, Value w, Value scales, int64_t block, Scaled scaled) {
   return by_row({.op = Op::matmul, .inputs = {w.id(), scales.id()}, .span = block, .scaled = scaled}, x, w.dim(0));
 }
@@ -278,7 +291,7 @@ QuantizedWeights quantize_weights(Value w, int64_t outputs, Format format, const
 Value MatmulRounder::round(Value x, Value w, const Rounding& rounding) {
   if (rounding.precision == Precision::fp32) return matmul(x, w);
   const std::optional<Format> format = weight_format(x, rounding);
-  if (!format) return bf16_matmul(x, w);
+  if (!format) return rounding.split ? split_bf16_matmul(x, w) : bf16_matmul(x, w);
   const Site& site = *rounding.site;
   QuantizedWeights quantized = weights(w, *format, rounding);
   for (Value* part : {&quantized.matrix.codes, &quantized.matrix.scales}) *part = select_like(w, *part);

@@ -16,6 +16,7 @@ struct Rounding {
   bool as_measured = false;  // Whether the site's ranges hold here.
   bool block_scales = true;  // These two as in PlanOptions.
   bool plain = false;
+  bool split = false;  // Whether bf16 takes each operand as a sum of two, for 16 bits at three times the work.
 
   [[nodiscard]] std::optional<float> range() const { return as_measured ? site->range : std::nullopt; }
 };

@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <climits>
 #include <set>
 
 #include "graph/routines.h"
@@ -63,11 +64,42 @@ std::vector<bool> find_sensitive(const Graph& graph) {
   return sensitive;
 }
 
+// For each node that is made from images alone, and by no convolution, how many attentions come before it.
+std::vector<std::optional<int>> find_vision_depths(const Graph& graph) {
+  std::vector<std::optional<int>> depths(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    const auto is_visual = [&](NodeId input) { return depths[input] || graph.is_constant(input); };
+    if (node.op == Op::resize || (node.op == Op::input && node.shape.size() == 4 && node.shape.back() == 3)) {
+      depths[id] = 0;
+    } else if (!graph.is_convolution(id) && std::ranges::all_of(node.inputs, is_visual)) {
+      for (const NodeId input : node.inputs) depths[id] = std::max(depths[id], depths[input]);
+      if (std::optional<int>& depth = depths[id]; depth && node.op == Op::attention) ++*depth;
+    }
+  }
+  return depths;
+}
+
+// Marks a vision encoder's first two layers, or its first half if that is less. The rest amplifies their errors, which
+// would be half of INT8's squared error.
+std::vector<bool> find_first_layers(const Graph& graph) {
+  const std::vector<std::optional<int>> depths = find_vision_depths(graph);
+  int layers = 0;
+  for (const std::optional<int>& depth : depths) layers = std::clamp(depth.value_or(0) / 2, layers, 2);
+  std::vector<bool> first(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) first[id] = layers > 0 && depths[id].value_or(INT_MAX) <= layers;
+  return first;
+}
+
 // Decides how each large matmul of a graph is rounded.
 class Chooser {
  public:
   Chooser(const Graph& graph, const PlanOptions& options)
-      : options_(options), sensitive_(find_sensitive(graph)), uses_(find_uses(graph, options.sites)) {}
+      : options_(options),
+        sensitive_(find_sensitive(graph)),
+        first_layers_(options.precision == Precision::int8 && !options.plain ? find_first_layers(graph)
+                                                                             : std::vector<bool>(graph.size())),
+        uses_(find_uses(graph, options.sites)) {}
 
   [[nodiscard]] const std::optional<SiteUse>& use(NodeId id) const { return uses_[id]; }
 
@@ -78,7 +110,7 @@ class Chooser {
     Precision precision = options_.precision;
     if (options_.as_stored && stored) {
       if (precision.weights != stored->matrix.format) precision = precision_of(stored->matrix.format);
-    } else if (options_.as_stored || sensitive_[id]) {
+    } else if (options_.as_stored || sensitive_[id] || first_layers_[id]) {
       precision = {.unquantized = precision.unquantized};
     }
     precision = site.precision.value_or(precision);
@@ -88,12 +120,14 @@ class Chooser {
             .index = use ? use->site : 0,
             .as_measured = use && use->as_measured,
             .block_scales = options_.block_scales,
-            .plain = is_kept ? !stored->rotated : options_.plain};
+            .plain = is_kept ? !stored->rotated : options_.plain,
+            .split = sensitive_[id] && first_layers_[id]};
   }
 
  private:
   const PlanOptions& options_;
   std::vector<bool> sensitive_;
+  std::vector<bool> first_layers_;
   std::vector<std::optional<SiteUse>> uses_;
   Site no_site_;
 };
