@@ -351,7 +351,7 @@ def test_verify(model: Model, device: str) -> None:
 def test_check(model: Model, tmp_path: Path) -> None:
     flags = "--device=cpu", "--max-error=0.5", "--probes=1", "--json", "--out", tmp_path / "report.html"
     report = json.loads(model.tool("check", *flags))
-    assert (report["passed"], report["precision"], report["observations"]) == (True, "fp8", 1)
+    assert (report["passed"], report["precision"], report["observations"]) == (True, "int8", 1)
     assert report["error"] > 0 or model.case.is_discrete
     assert bool(report["matmuls"]) == (model.case.has_matmuls and report["error"] > 0)
     assert (tmp_path / "report.html").stat().st_size > 0
@@ -364,7 +364,7 @@ def test_calibrate(model: Model, exact: Array, tmp_path: Path) -> None:
         assert "convolutions" in model.refusal("calibrate", *flags)
         assert not file.exists()
         return
-    printed = model.tool("calibrate", *flags)
+    printed = model.tool("calibrate", "--precision=fp8", *flags)
     assert re.search(r"[1-9]\d* with a static range", printed)
     flags = "--device=cpu", "--max-error=0.5", "--probes=0", "--json", "--out", tmp_path / "report.html"
     report = json.loads(model.tool("check", "--calibration", file, *flags))
@@ -376,7 +376,7 @@ def test_calibrate(model: Model, exact: Array, tmp_path: Path) -> None:
     assert np.array_equal(model.quantize(tmp_path / "saved", "--calibration", file).answer(), calibrated)
 
 
-@pytest.mark.parametrize("precision", ["fp8", "nvfp4"])
+@pytest.mark.parametrize("precision", ["fp8", "int8", "nvfp4"])
 def test_quantize(model: Model, exact: Array, precision: str, tmp_path: Path) -> None:
     saved = tmp_path / "saved"
     if not model.case.has_matmuls:

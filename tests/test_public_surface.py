@@ -145,7 +145,7 @@ def calibration(output: Any, serve: Any, models: dict[str, Path], tmp_path_facto
                 package.connect(f"ws://{HOST}:{port}", timeout=PATIENCE) as policy,
             ):
                 policy.infer(request_for(policy.metadata["tachy"]))
-        quickly = ["--samples=1", "--max-error=9", "--device=cpu"]
+        quickly = ["--samples=1", "--max-error=9", "--device=cpu", "--precision=fp8"]
         output("calibrate", models[name], "--data", data, "--out", file, *quickly, *flags)
         return file
 

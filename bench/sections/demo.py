@@ -20,7 +20,7 @@ def record(session: Session, seed: int) -> Path:
 def calibrate(session: Session, margin: float | None = None) -> tuple[str, str]:
     """Calibrates on episodes that no table uses. Returns the flag that loads the result, and the command's report."""
     file = session.scratch / f"calibration-{margin}.json"
-    flags = ["--device=cpu", f"--data={record(session, 1)}", f"--out={file}"]
+    flags = ["--device=cpu", "--precision=fp8", f"--data={record(session, 1)}", f"--out={file}"]
     if margin is not None:
         flags.append(f"--margin={margin}")
     return f"--calibration={file}", session.run(session.program, "calibrate", "demo", *flags)

@@ -70,6 +70,10 @@ def embeddings(session: Session, model: str, title: str) -> Table:
     return table
 
 
+def eight_bits(session: Session) -> Table:
+    return printed_rows(session.script("eight_bits.py", f"--build={session.build}"))
+
+
 def dinov2(session: Session) -> Table:
     return embeddings(session, "dinov2", "DINOv2 small")
 

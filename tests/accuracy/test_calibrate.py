@@ -13,12 +13,13 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "serve"))
 import harness
 
 SATURATED = "past its calibrated range"
+FP8 = "--precision=fp8"  # It takes a static range wherever it can.
 
 
 @pytest.fixture
 def calibrate(tachy, recording):
     def run(*flags, model="demo", data=recording, device="cpu"):
-        result = tachy("calibrate", model, "--data", data, "--out", "c.json", "--device", device, *flags)
+        result = tachy("calibrate", model, "--data", data, "--out", "c.json", "--device", device, FP8, *flags)
         assert result.returncode == 0, result.stderr
         return json.loads(Path("c.json").read_bytes())
 
@@ -35,7 +36,7 @@ def request_of(record):
 
 def test_a_fragile_matmul_stays_wide_and_the_limit_holds(calibrate, as_json, recording, fragile, device):
     check = ["check", fragile, "--data", recording, "--probes", 0, "--max-error", 0.2, "--device", device]
-    as_json(*check, status=1)
+    as_json(*check, FP8, status=1)
     calibration = calibrate("--max-error", 0.2, "--probes", 2, model=fragile, device=device)
     wide = [site["weights"][0] for site in calibration["matmuls"] if site["precision"] == "bf16"]
     assert any(name.endswith("gemma_expert.model.layers.2.mlp.down_proj.weight") for name in wide)
@@ -154,7 +155,7 @@ def test_it_is_tied_to_the_weights_and_the_sampler(act, folder, fixtures):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda c: c.update(version=3), "later one"),
+        (lambda c: c.update(version=4), "later one"),
         (lambda c: c.pop("format"), "is not a calibration"),
         (lambda c: c["matmuls"][1].update(range=0), "matmuls[1].range"),
         (lambda c: c["matmuls"][1].update(range=1e300), "matmuls[1].range"),

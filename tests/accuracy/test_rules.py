@@ -27,7 +27,7 @@ def test_an_override_spares_a_fragile_matmul(recording, fragile, device):
     options = {"samples": 4, "probes": 0, "max_error": 0.2, "device": device}
     assert not package.check(fragile, recording, **options)["passed"]
     report = package.check(fragile, recording, overrides={FRAGILE: "bf16"}, **options)
-    assert (report["passed"], report["precision"]) == (True, f"fp8 {FRAGILE}=bf16")
+    assert (report["passed"], report["precision"]) == (True, f"int8 {FRAGILE}=bf16")
 
 
 def test_the_last_override_wins(recording):
@@ -65,7 +65,7 @@ def test_rules_save_a_fragile_matmul(tachy, as_json, recording, fragile, precisi
         return json.loads(Path("c.json").read_bytes())
 
     plain, ruled = calibrate("--no-rules"), calibrate()
-    assert (ruled["version"], ruled["precision"]) == (2, precision)
+    assert (ruled["version"], ruled["precision"]) == (3, precision)
     assert not any({"smoothing", "outliers", "rule"} & site.keys() for site in plain["matmuls"])
     assert ruled["matmuls"][-1]["precision"] == precision
     assert {"smoothing", "outliers"} & ruled["matmuls"][-1].keys()
@@ -108,8 +108,8 @@ def test_a_saved_checkpoint_is_calibrated_afresh(tachy, as_json, recording):
         assert "saturated  in 0" in result.stdout, result.stderr
         return json.loads(Path("c.json").read_bytes())
 
-    first = calibrate("demo", "--override", "*vision*=bf16", "--override", "*language*mlp*=nvfp4")
-    assert (first["version"], first["precision"]) == (2, "fp8")
+    first = calibrate("demo", "--precision=fp8", "--override", "*vision*=bf16", "--override", "*language*mlp*=nvfp4")
+    assert (first["version"], first["precision"]) == (3, "fp8")
     last = first["matmuls"][max(i for i, site in enumerate(first["matmuls"]) if site["precision"] == "fp8")]
     last |= {"smoothing": [64] * 256}
     Path("c.json").write_text(json.dumps(first), encoding="utf-8")

@@ -68,7 +68,8 @@ def test_check_ranks_the_matmuls_of_both_towers(on_clip):
 
 def test_calibrated_scales_hold_and_say_when_they_do_not(on_clip, tmp_path):
     flags = ["--compute-steps=3", "--device=cpu"]
-    assert "saturated  in 0 of" in on_clip("calibrate", *flags, "--samples=1", "--max-error=9", "--out=c.json").stdout
+    result = on_clip("calibrate", *flags, "--precision=fp8", "--samples=1", "--max-error=9", "--out=c.json")
+    assert "saturated  in 0 of" in result.stdout
     result = on_clip("infer-actions", *flags, "--calibration=c.json", "--out=a.npy")
     assert "calibrated range" not in result.stderr
     assert 1e-3 < relative_error(np.load("a.npy"), actions(on_clip, *flags)) < 0.1

@@ -6,7 +6,7 @@ import pytest
 from pi05 import score
 from pi05_variants import VARIANTS, write_variant
 
-LIMITS = {"fp32": 1e-4, "bf16": 0.02, "fp8": 0.10}
+LIMITS = {"fp32": 1e-4, "bf16": 0.02, "fp8": 0.10, "int8": 0.03}
 
 
 @pytest.mark.parametrize("precision", LIMITS)
@@ -23,6 +23,16 @@ def test_oracle_case(make_request, small, fixtures, device, name, precision):
     assert error <= LIMITS[precision]
     if precision != "fp32":
         assert error > LIMITS["fp32"], "--precision was ignored"
+
+
+@pytest.mark.parametrize("model", ["small", "small_pi0"])
+def test_int8_has_half_of_fp8s_error(act, request, model):
+    act.model, actions = request.getfixturevalue(model), {}
+    for precision in ("fp32", "fp8", "int8"):
+        act.flags |= {"--device": "cpu", "--precision": precision}
+        actions[precision] = act.actions()
+    fp8, int8 = (score(actions[precision], actions["fp32"])[1] for precision in ("fp8", "int8"))
+    assert int8 < fp8 / 2
 
 
 @pytest.mark.parametrize("name", VARIANTS)

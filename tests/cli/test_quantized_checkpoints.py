@@ -1,5 +1,6 @@
 """Checkpoints that hold codes and scales: tachy's own, ModelOpt's and compressed-tensors'."""
 
+import functools
 import json
 import re
 
@@ -69,31 +70,58 @@ def test_overrides_are_saved_and_any_other_precision_runs(act, save, small_pi0, 
         assert 0 < error(act.actions(), expected) < 0.6
 
 
-def test_the_format_of_version_1(act, folder, save):
-    """Written here as docs/reference/formats.md defines it. It must stay readable, and be what the program writes."""
-    with folder.tensors() as tensors:
-        tensors[f"{DOWN}.weight"] = values = decode(tensors[f"{DOWN}.weight"]).astype("f4")
-    saved = Folder(save(folder.path, "--precision", "int8"), folder.path.with_name("copy"))
-    scales = abs(values).max(1, keepdims=True) * np.float32(1 / 127)
-    parts = {"weight_packed": np.rint(values * (1 / scales)).astype("i1"), "weight_scale": scales}
-    description = {"format": "tachy quantized checkpoint", "version": 1, "precision": "int8", "calibrated": False}
-    assert json.loads((saved.path / "tachy_quantization.json").read_bytes()) == description
-    written = read_tensors(saved.path / "model.safetensors")
-    assert all(np.array_equal(written[f"{DOWN.removeprefix('model.')}.{name}"], part) for name, part in parts.items())
+def rotation(columns):
+    """x @ it is x's rotation, for whole blocks."""
+    hadamard = functools.reduce(np.kron, [[[1, 1], [1, -1]]] * 6) / 8
+    signs = np.array([(-1) ** (column & column >> 3 & 7).bit_count() for column in range(64)])
+    return np.kron(np.eye(columns // 64), signs[:, None] * hadamard)
 
+
+def test_saving_writes_version_2(folder, save):
+    """As docs/reference/formats.md defines it."""
+    values = decode(read_tensors(folder.path / "model.safetensors")[f"{DOWN}.weight"])
+    saved = save(folder.path, "--precision", "int8")
+    description = {"format": "tachy quantized checkpoint", "version": 2, "precision": "int8", "calibrated": False}
+    assert json.loads((saved / "tachy_quantization.json").read_bytes()) == description
+    prefix = f"{DOWN.removeprefix('model.')}."
+    written = read_tensors(saved / "model.safetensors")
+    parts = {name.removeprefix(prefix): part for name, part in written.items() if name.startswith(prefix)}
+    assert parts.keys() == {"weight_rotated", "weight_scale"}
+    rotated = values @ rotation(values.shape[1])
+    np.testing.assert_allclose(parts["weight_scale"], abs(rotated).max(1, keepdims=True) / 127, rtol=1e-5)
+    assert abs(parts["weight_rotated"] - rotated / parts["weight_scale"]).max() < 0.501
+
+
+@pytest.mark.parametrize(("version", "part"), [(1, "weight_packed"), (2, "weight_rotated")])
+def test_each_version_stays_readable(act, folder, version, part):
+    """Written here as docs/reference/formats.md defines it."""
     with folder.tensors() as tensors:
-        tensors[f"{DOWN}.weight"] = parts["weight_packed"] * scales
+        values = decode(tensors[f"{DOWN}.weight"])
+        turn = rotation(values.shape[1]) if version == 2 else np.eye(values.shape[1])
+        scales = (abs(values @ turn).max(1, keepdims=True) / 127).astype("f4")
+        codes = np.rint(values @ turn / scales).astype("i1")
+        tensors[f"{DOWN}.weight"] = ((codes * scales) @ turn.T).astype("f4")
     expected = act.actions()
     with folder.tensors() as tensors:
         del tensors[f"{DOWN}.weight"]
-        tensors |= {f"{DOWN}.{name}": part for name, part in parts.items()}
+        tensors |= {f"{DOWN}.{part}": codes, f"{DOWN}.weight_scale": scales}
     act.flags["--precision"] = "fp32"
-    act.assert_refused("weight_packed is i8", "tachy_quantization.json")
+    act.assert_refused(f"{part} is i8", "tachy_quantization.json")
+    description = {"format": "tachy quantized checkpoint", "version": version, "precision": "int8", "calibrated": False}
     (folder.path / "tachy_quantization.json").write_text(json.dumps(description), encoding="utf-8")
-    assert np.array_equal(act.actions(), expected)
+    assert error(act.actions(), expected) <= (1e-5 if version == 2 else 0)
     with folder.json("tachy_quantization.json") as later:
-        later["version"] = 2
-    act.assert_refused("version is 2", "a later one")
+        later["version"] = 3
+    act.assert_refused("version is 3", "a later one")
+
+
+def test_rotated_codes_need_whole_blocks(act, folder, save):
+    saved = Folder(save(folder.path, "--precision", "int8"), folder.path.with_name("copy"))
+    with saved.tensors() as tensors:
+        name = f"{DOWN.removeprefix('model.')}.weight_rotated"
+        tensors[name] = tensors[name][:, :-1].copy()
+    act.model = saved.path
+    act.assert_refused("weight_rotated", "a multiple of 16 columns")
 
 
 def test_saving_refuses_what_it_cannot_do_and_leaves_nothing(tachy, small, save, tmp_path):

@@ -59,8 +59,8 @@ def test_experts_and_a_tied_head_are_stored_as_codes(tiny, save, tmp_path):
         table = tensors["model.language_model.embed_tokens.weight"]
     stored = read_tensors(save(model.path, "--precision", "int8") / "model.safetensors")
     stack = "model.language_model.layers.0.experts.down_proj"
-    assert stored[f"{stack}.weight_packed"].shape == (8 * 128, 96)
-    assert stored["lm_head.weight_packed"].shape == table.shape
+    assert stored[f"{stack}.weight_rotated"].shape == (8 * 128, 96)
+    assert stored["lm_head.weight_rotated"].shape == table.shape
     assert np.array_equal(stored["model.language_model.embed_tokens.weight"], table)
     assert not {stack, "model.vision_tower.weight"} & stored.keys()
 

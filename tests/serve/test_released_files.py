@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from pi05_edit import Folder
+
 AS_RELEASED = "--robot=as_released.json"
 
 
@@ -21,9 +23,9 @@ def released(fixtures, tmp_path, monkeypatch):
 def error_of(tachy):
     """The relative error against a recording's actions."""
 
-    def check(model, recording, *flags):
+    def check(model, recording, *flags, robot=(AS_RELEASED,)):
         usual = "--against=recorded", "--probes=0", "--max-error=1e9", "--device=cpu", "--json"
-        result = tachy("check", model, "--data", recording, AS_RELEASED, *usual, *flags)
+        result = tachy("check", model, "--data", recording, *robot, *usual, *flags)
         assert result.returncode == 0, result.stderr
         return json.loads(result.stdout)["error"]
 
@@ -76,6 +78,42 @@ def test_a_calibration_keeps_its_digest_when_converted_to_version_2(tachy):
 def test_a_quantized_checkpoint(tachy, error_of):
     assert_replays(tachy, 1, "quantized", "quantized.tachy", AS_RELEASED)
     assert error_of("quantized", "quantized.tachy") < error_of("policy", "quantized.tachy", "--precision=fp32") / 3
+
+
+def test_an_int8_calibration_is_not_rotated(tachy, error_of):
+    file, recording = Path("calibration_int8.json"), "calibration_int8.tachy"
+    log = assert_replays(tachy, 1, "policy", recording, "--calibration", file).stderr
+    assert len(set(re.findall(r"with calibration (\w+)", log))) <= 1
+    Path("rotated.json").write_text(json.dumps(json.loads(file.read_bytes()) | {"version": 3}), encoding="utf-8")
+    own, rotated = (error_of("policy", recording, "--calibration", each, robot=()) for each in (file, "rotated.json"))
+    assert own < rotated / 3
+
+
+def in_compressed_tensors_layout(path):
+    folder = Folder(path, Path("compressed").absolute())
+    (folder.path / "tachy_quantization.json").unlink()
+    with folder.tensors() as tensors:
+        for name in [name for name in tensors if name.endswith("_packed")]:
+            tensors[name.removesuffix("_packed")] = tensors.pop(name)
+    numbers = {"type": "int", "num_bits": 8, "symmetric": True}
+    group = {"weights": numbers | {"strategy": "channel"}, "input_activations": numbers | {"strategy": "token"}}
+    with folder.json() as config:
+        scheme = {"quant_method": "compressed-tensors", "format": "int-quantized"}
+        config["quantization_config"] = scheme | {"config_groups": {"group_0": group}}
+    return folder.path
+
+
+def test_an_int8_checkpoint_is_not_rotated(error_of):
+    stored, recording = Path("quantized_int8").absolute(), "quantized_int8.tachy"
+    rotated = error_of("policy", recording, "--precision=int8", robot=())
+    for model in (stored, in_compressed_tensors_layout(stored)):
+        assert error_of(model, recording, robot=()) < rotated / 3
+
+
+def test_an_old_calibration_saves_an_old_checkpoint(tachy):
+    assert tachy("quantize", "policy", "--calibration=calibration_int8.json", "--out=saved").returncode == 0
+    assert json.loads(Path("saved/tachy_quantization.json").read_bytes())["version"] == 1
+    assert b"weight_rotated" not in Path("saved/model.safetensors").read_bytes()
 
 
 def test_a_robot_file(tachy):

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Writes tests/fixtures/released with a released program. The README there says what each file is.
 
-PYTHONPATH=RELEASE/tools/oracle TACHY=RELEASE/build/tachy tests/serve/write_released.py FOLDER
+PYTHONPATH=RELEASE/tools/oracle TACHY=RELEASE/build/tachy tests/serve/write_released.py FOLDER [int8]
 """
 
 import json
@@ -67,6 +67,15 @@ def small(seed: int) -> dict[str, Any]:
     return request | {camera: request[camera][:6, :8] for camera in (BASE, WRIST, OTHER_WRIST)}
 
 
+def write_int8() -> None:
+    """For the folder that `main` wrote."""
+    flags = "--device=cpu", "--probes=1", "--max-error=0.2", "--precision=int8"
+    tachy("calibrate", "policy", "--data=policy.tachy", *flags, "--out=calibration_int8.json")
+    record("calibration_int8", "policy", "--calibration=calibration_int8.json", requests=[small(3)])
+    tachy("quantize", "policy", "--precision=int8", "--out=quantized_int8")
+    record("quantized_int8", "quantized_int8", requests=[small(3)])
+
+
 def main() -> None:
     write_policy(Path("policy"))
     write_statistics(Path("norm_stats.json"))
@@ -90,4 +99,4 @@ def main() -> None:
 
 if __name__ == "__main__":
     os.chdir(sys.argv[1])
-    main()
+    write_int8() if sys.argv[2:] == ["int8"] else main()
