@@ -196,3 +196,15 @@ def test_a_folder_of_lerobot_0_4(saved, robot, program):
             tensors[key] = np.tile(tensors[key], 2)
     assert np.array_equal(logits([0.1, 0.2, 0.3, *tensors["observation.state.mean"][:3]], -1), padded)
     assert not np.array_equal(plain, padded)
+
+
+@pytest.mark.parametrize("precision", ["fp8", "int8"])
+def test_a_quantised_copy_has_the_logits_of_quantising_at_load(saved, save, program, precision):
+    request = {"images": {"top": cases.frame(56, 56, 0)}, "state": [0, 0, 0], "task": "wipe the table"}
+
+    def logits(model, *flags):
+        return cases.run_logits(program.with_name("run_fast"), model, [request], "--device=cpu", *flags)[0]
+
+    at_load = logits(saved.path, "--precision", precision)
+    assert not np.array_equal(at_load, logits(saved.path))
+    assert np.array_equal(logits(save(saved.path, "--precision", precision)), at_load)

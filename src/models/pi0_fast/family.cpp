@@ -6,6 +6,7 @@
 #include "engine/checks.h"
 #include "models/pi0_fast/folder.h"
 #include "models/pi0_fast/steps.h"
+#include "plan/passes.h"
 #include "tasks/policy/formats/lerobot.h"
 #include "tasks/policy/formats/openpi.h"
 #include "tasks/policy/formats/paligemma.h"
@@ -35,6 +36,14 @@ std::unique_ptr<Checkpoint> read_checkpoint(const fs::path& file, Config& config
   return weights;
 }
 
+// The head chooses the tokens, and the first attention takes them in. Each is used in two entry points, which must
+// round it alike. Thin matrices are never rounded, and a pattern must not name them.
+std::vector<std::string> wide_weights(const Config& c) {
+  if (c.language.width <= kThinMatrix) return {};
+  if (nn::paligemma::layer(c.language).heads * c.head_dim <= kThinMatrix) return {"*lm_head*"};
+  return {"*lm_head*", "*language_model.layers.0.self_attn.[qkv]_proj*"};
+}
+
 class Pi0Fast final : public PolicyModel {
  public:
   Pi0Fast(Saved saved, const Options& options)
@@ -59,7 +68,7 @@ class Pi0Fast final : public PolicyModel {
   Network open_network() override {
     Network network{.weights = spec().weights.empty() ? open_preset() : open_checkpoint(),
                     .vocabulary = c_.vocabulary,
-                    .wide = {"*lm_head*"}};
+                    .wide = wide_weights(c_)};
     for (const auto& [name, stack] : {std::pair{"vision", c_.vision}, {"language", c_.language}}) {
       network.lines.push_back(
           fmt::format("  {:<9}{} layers, {} wide, MLP {}", name, stack.depth, stack.width, stack.hidden));
