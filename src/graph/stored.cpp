@@ -83,6 +83,11 @@ Value add_stored(Graph& graph, const std::string& name, const StoredMatrix& matr
   return w;
 }
 
+Value dequantize(const QuantizedWeights& weights) {
+  const Value w = weights.rotated ? undo_rotation(dequantize(weights.matrix)) : dequantize(weights.matrix);
+  return weights.input_factors ? w * *weights.input_factors : w;
+}
+
 std::optional<QuantizedWeights> find_stored(Value w) {
   auto traced = trace_rows(w);
   if (!traced) return std::nullopt;

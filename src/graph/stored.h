@@ -16,6 +16,9 @@ struct QuantizedWeights {
   bool rotated = false;                // Whether the input then takes `rotate_blocks`, as the matrix has.
 };
 
+// The matrix that they stand for, with the bits that `add_stored` would give.
+Value dequantize(const QuantizedWeights& weights);
+
 // If `w` is rows of a result of `add_stored`, in any order, and its scales are those of a format.
 std::optional<QuantizedWeights> find_stored(Value w);
 

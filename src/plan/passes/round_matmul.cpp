@@ -304,6 +304,8 @@ Value MatmulRounder::round(Value x, Value w, const Rounding& rounding) {
   return quantized_matmul(x, quantized, rounding) + side;
 }
 
+Value MatmulRounder::as_rounded(Value w) const { return whole_.contains(w.id()) ? dequantize(whole_.at(w.id())) : w; }
+
 const std::optional<QuantizedWeights>& MatmulRounder::stored(Value w) {
   const Value stack = stack_behind(w);
   if (!stored_.contains(stack.id())) stored_[stack.id()] = find_stored(stack);
@@ -331,6 +333,7 @@ const QuantizedWeights& MatmulRounder::weights(Value w, Format format, const Rou
   const Value stack = stack_behind(w);
   const std::pair key(stack.id(), format);
   if (!quantized_.contains(key)) quantized_[key] = quantize_weights(stack, w.dim(0), format, site, rounding.plain);
+  if (site.outliers.empty()) whole_[stack.id()] = quantized_[key];
   return quantized_[key];
 }
 

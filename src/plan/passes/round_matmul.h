@@ -40,6 +40,8 @@ class MatmulRounder {
   Value round(Value x, Value w, const Rounding& rounding);
   // What is quantised of x in the site's own precision: it may be smoothed, lack its outliers, and be rotated.
   Value main_input(Value x, Value w, const Site& site, bool plain);
+  // What w has become, if `round` has quantised all its columns; or else w.
+  [[nodiscard]] Value as_rounded(Value w) const;
   // As `find_stored`; of the whole stack, if w is selected from one.
   const std::optional<QuantizedWeights>& stored(Value w);
 
@@ -49,6 +51,7 @@ class MatmulRounder {
 
   std::map<NodeId, std::optional<QuantizedWeights>> stored_;
   std::map<std::pair<NodeId, Format>, QuantizedWeights> quantized_;
+  std::map<NodeId, QuantizedWeights> whole_;  // Those of them that have no side path.
 };
 
 }  // namespace tachy

@@ -91,6 +91,19 @@ std::vector<bool> find_first_layers(const Graph& graph) {
   return first;
 }
 
+// Marks the weights after a deferred layer norm. Its mean must cancel what the rounded weights made of it, so its
+// constant rows meet those too.
+std::vector<bool> find_centred(const Graph& graph) {
+  std::vector<bool> centred(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (!graph[id].applies(Fn::multiply) || graph.is_constant(id)) continue;
+    NodeId row = graph[id].inputs[1];
+    if (graph[row].op == Op::choose) row = graph[row].inputs[0];
+    if (graph[row].op == Op::matmul && graph.is_constant(row)) centred[graph[row].inputs[1]] = true;
+  }
+  return centred;
+}
+
 // Decides how each large matmul of a graph is rounded.
 class Chooser {
  public:
@@ -146,6 +159,7 @@ Graph set_precision(const Graph& graph, const PlanOptions& options) {
   const Chooser chooser(graph, options);
   const bool measures = options.instrument != Instrument::none;
   const std::vector<bool> caches = find_caches(graph);
+  const std::vector<bool> centred = find_centred(graph);
   MatmulRounder rounder;
   return graph.rewrite([&](Graph& into, Node node, NodeId id) {
     const auto input = [&](size_t index) { return Value(into, node.inputs[index]); };
@@ -168,6 +182,8 @@ Graph set_precision(const Graph& graph, const PlanOptions& options) {
       node.inputs[0] = cast(input(0), DType::bf16).id();
     } else if (narrow && graph.is_convolution(id)) {
       return bf16_convolution(input(0), input(1));
+    } else if (!measures && node.op == Op::matmul && graph.is_constant(id) && centred[graph[id].inputs[1]]) {
+      node.inputs[1] = rounder.as_rounded(input(1)).id();
     } else if (measures && use) {
       const Value exact = matmul(input(0), input(1));
       const Value change = rounded() - exact;
