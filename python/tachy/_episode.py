@@ -66,7 +66,7 @@ class Episode:
         """Copies what later requests will need of this tick. `actions` is the chunk that answered it, if one did."""
         self._check(tick)
         if needs := self._needs():
-            kept = {}
+            kept: dict[str, Any] = {}
             if self.ensembles:
                 if actions is None:
                     raise Error("this policy averages its chunks over time, so every tick needs infer(), not observe()")

@@ -61,7 +61,7 @@ def write_checkpoint(root: Path, name: str) -> Folder:
 
 
 def observation(tick: int, robot: int = 0) -> dict[str, Any]:
-    middle = np.float32([0.08, -0.19, 0.41, 1.93, 1.72, -0.83, 0.009, -0.007])
+    middle = np.array([0.08, -0.19, 0.41, 1.93, 1.72, -0.83, 0.009, -0.007], np.float32)
     frames = {key: (128 + uniform(f"{key} {tick} {robot}", (12, 16, 3), 70)).astype(np.uint8) for key in CAMERAS}
     state = middle + uniform(f"state {tick} {robot}", (8,), 0.3)
     noise = uniform(f"noise {tick} {robot}", (CHUNK, 32), 1)

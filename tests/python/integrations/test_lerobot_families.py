@@ -1,6 +1,9 @@
 """The plug-in and `tachy.check` with the other families, against LeRobot's own policies. The weights are synthetic."""
 
 import itertools
+import re
+import subprocess
+import warnings
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -192,3 +195,23 @@ def test_check_compares_with_lerobot_on_a_data_set(saved, family, tmp_path):
     data.finalize()
     report = tachy.check(saved, tmp_path / "data", precision="fp32", lerobot=True, samples=5, probes=0)
     assert (report["observations"], report["error"] < 1e-4) == (5, True)
+
+
+@pytest.mark.parametrize("family", ["diffusion/no_camera", "diffusion/resized"], indirect=True)
+def test_an_export_keeps_the_environment_state(saved, family, program, tmp_path):
+    command = [program, "serve", saved, "--device=cpu", "--port=0", "--max-batch=1", "--record", tmp_path / "recording"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            url = next(found[0] for line in server.stderr if (found := re.search(r"ws://\S+", line)))
+            with tachy.connect(url, timeout=600) as policy:
+                episode, has_ticks = tachy.Episode(policy), "history" in policy.metadata["tachy"]
+                for time in range(4):
+                    episode.infer(time % 2, family.observe(time))
+        finally:
+            server.terminate()
+            server.communicate(timeout=600)
+    warnings.filterwarnings("ignore", "requests came")
+    report = tachy.export(tmp_path / "recording", tmp_path / "data", fps=10, gap=600)
+    assert (report["frames"], report["episodes"]) == (4, 2 if has_ticks else 1)
+    data = LeRobotDataset("toy/scenes", root=tmp_path / "data")
+    assert np.array_equal(data[3][ENVIRONMENT], family.observe(3)[ENVIRONMENT])
