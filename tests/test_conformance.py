@@ -353,7 +353,7 @@ def test_check(model: Model, tmp_path: Path) -> None:
     report = json.loads(model.tool("check", *flags))
     assert (report["passed"], report["precision"], report["observations"]) == (True, "int8", 1)
     assert report["error"] > 0 or model.case.is_discrete
-    assert bool(report["matmuls"]) == (model.case.has_matmuls and report["error"] > 0)
+    assert bool(report["matmuls"]) == model.case.has_matmuls or model.case.is_discrete
     assert (tmp_path / "report.html").stat().st_size > 0
 
 

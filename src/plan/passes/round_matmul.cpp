@@ -277,8 +277,8 @@ QuantizedWeights quantize_weights(Value w, int64_t outputs, Format format, const
   const bool rotated = !plain && is_rotated(format, outputs);
   std::optional<Value> whole_range;
   if (format == Format::nvfp4 && !plain) {
-    // A rotation makes no element more than 8 times as large.
-    whole_range = rotated ? largest_of_tensor(w) * 8 : largest_of_tensor(w);
+    // The slices of a tensor share it, as they do when saved. A rotation makes no element over 8 times as large.
+    whole_range = largest_of_tensor(w.op() == Op::view ? w.input(0) : w) * (rotated ? 8 : 1);
     // A factor of 1 that waits for the range, so that all the rest is one step and keeps nothing in memory.
     w = w * logical_not(less(*whole_range, *whole_range));
   }
