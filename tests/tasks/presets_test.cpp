@@ -94,8 +94,10 @@ void expect_as_in_openpi(const io::Json& example) {
 
 TEST(Presets, ProcessAsOpenpiDoes) {
   const std::vector<io::Json> examples = io::Json::read(fixture("processing.json")).items();
-  // All but paligemma_diffusion_droid, whose transforms openpi itself cannot build.
-  EXPECT_EQ(std::ssize(examples), std::ranges::count(preset_names(), ','));
+  // All but paligemma_diffusion_droid, whose transforms openpi itself cannot build, and π0-FAST's, which
+  // tests/python/test_orbax.py compares.
+  const auto fast = io::Json::read(test::repository() / "tests/fixtures/pi0_fast/openpi/presets.json").members();
+  EXPECT_EQ(std::ssize(examples) + std::ssize(fast), std::ranges::count(preset_names(), ','));
   for (const io::Json& example : examples) {
     SCOPED_TRACE(example["preset"].string());
     expect_as_in_openpi(example);
