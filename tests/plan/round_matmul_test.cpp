@@ -275,6 +275,20 @@ TEST_F(Rounded, StoredCodesSurviveReorderingAndStacking) {
   EXPECT_EQ(std::ranges::count_if(compile(graph_, options).entries.front().steps, is_matmul), 1);
 }
 
+TEST(Casts, ThatStayInRegistersGiveWhatTheStoredOnesDo) {
+  std::vector<float> values(1 << 16);
+  for (uint32_t bits = 0; bits < values.size(); ++bits) values[bits] = from_bf16(bits);
+  for (const DType dtype : {DType::e2m1, DType::e8m0}) {
+    Graph graph;
+    graph.begin_entry("only");
+    const Value narrow = cast(graph.input("x", DType::f32, {std::ssize(values)}), dtype);
+    graph.output("stored", narrow);
+    graph.output("kept", narrow * 1);
+    const Outputs outputs = Runner(graph, cpu::load).run({{"x", tensor_of(DType::f32, narrow.shape(), values)}});
+    EXPECT_THAT(outputs.at("kept"), testing::Pointwise(testing::NanSensitiveDoubleEq(), outputs.at("stored")));
+  }
+}
+
 TEST(Swizzle, PutsEachScaleWhereBlackwellReadsIt) {
   constexpr int64_t kHeight = 200;
   constexpr int64_t kBlocks = 10;
