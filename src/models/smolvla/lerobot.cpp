@@ -97,10 +97,10 @@ void read_backbone(const fs::path& folder, const Json& config, Saved& saved) {
   if (place && fs::exists(*place / "config.json", unreadable)) {
     read_backbone_config(Json::read(*place / "config.json"), saved);
   } else if (!(fs::path(name) / "").parent_path().filename().string().starts_with("SmolVLM")) {
-    saved.spec.warnings.push_back(fmt::format(
-        "the backbone {:.200} is neither a folder nor in the hub's cache, so its heads and norms are taken to be "
-        "SmolVLM's. If they are not, set vlm_model_name in config.json to a folder that has its config.json",
-        io::json_string(name)));
+    throw Error(
+        "the backbone {:.200} is neither a folder nor in the hub's cache, so the size of its heads is unknown. Set "
+        "vlm_model_name in config.json to a folder that has its config.json",
+        io::json_string(name));
   }
 }
 
