@@ -129,6 +129,20 @@ std::optional<std::string> view_difference(const Step& step, const WrittenRows& 
                      to_string(view.dtype), first, typical);
 }
 
+// Where two scales of a block round it about equally well, each back end's set-up may choose another. If only a few
+// blocks differ, `other` gets the reference's, so that they are not charged to the matmul.
+void settle_ties(const Plan& plan, const Matmul& matmul, Executor& reference, Executor& other) {
+  constexpr size_t kBytesPerTie = 1000;
+  Copies expected(plan, reference);
+  Copies actual(plan, other);
+  for (const int buffer : {matmul.w.buffer, matmul.w_scales->buffer}) {
+    const std::vector<std::byte>& bytes = expected.of(buffer);
+    const size_t different = std::transform_reduce(bytes.begin(), bytes.end(), actual.of(buffer).begin(), size_t{0},
+                                                   std::plus(), std::not_equal_to());
+    if (different > 0 && different <= bytes.size() / kBytesPerTie) other.write(buffer, 0, bytes);
+  }
+}
+
 }  // namespace
 
 std::vector<WrittenRows> written_rows(const Step& step, const Contents& inputs, std::span<const int64_t> sample) {
@@ -157,6 +171,9 @@ std::optional<std::string> first_difference(const Plan& plan, size_t entry, Exec
   const std::vector<Step>& steps = plan.entries.at(entry).steps;
   for (size_t i = 0; i < steps.size(); ++i) {
     const Step& step = steps[i];
+    if (const auto* matmul = std::get_if<Matmul>(&step.work); matmul && matmul->w_scales) {
+      settle_ties(plan, *matmul, reference, other);
+    }
     reference.run_step(entry, i);
     other.run_step(entry, i);
     Copies expected(plan, reference);

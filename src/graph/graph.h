@@ -53,6 +53,7 @@ struct AttentionAttributes {
   float scale = 1;
   float softcap = 0;
   bool biased = false;
+  bool triangular = false;
   std::optional<int64_t> causal_window;
 
   bool operator==(const AttentionAttributes&) const = default;

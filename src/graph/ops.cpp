@@ -301,6 +301,15 @@ Value attention(Value queries, const std::vector<KeyValues>& segments, int64_t h
   return by_row(std::move(node), with_even_rows(queries), queries.dim(2));
 }
 
+Value prefix_attention(Value queries, const KeyValues& prefix, const KeyValues& own, int64_t head_dim) {
+  Node node = attention_over({prefix, own}, queries, head_dim);
+  expect(own.keys.dim(1) == queries.dim(1) && !own.keys.node().length, "attention",
+         "needs one key of their own for each query, and no padding among those", {queries, own.keys});
+  node.attention.scale = static_cast<float>(1 / std::sqrt(head_dim));
+  node.attention.triangular = true;
+  return by_row(std::move(node), with_even_rows(queries), queries.dim(2));
+}
+
 Value attention(Value queries, const KeyValues& segment, int64_t head_dim, const Scores& scores) {
   Node node = attention_over({segment}, queries, head_dim);
   if (!std::isnormal(scores.scale) || scores.scale < 0) {

@@ -80,6 +80,8 @@ struct KeyValues {
 };
 // Every query [batch, rows, heads * head_dim] attends to the true rows of one or two segments, scaled by 1/√head_dim.
 Value attention(Value queries, const std::vector<KeyValues>& segments, int64_t head_dim);
+// The same, but query r sees `own`, which has a true row for each query, only up to row r.
+Value prefix_attention(Value queries, const KeyValues& prefix, const KeyValues& own, int64_t head_dim);
 
 // How a query's product with a key becomes a score: it is scaled, then capped, then biased.
 struct Scores {

@@ -14,7 +14,7 @@ PlanOptions apply_overrides(const Graph& graph, PlanOptions options) {
 
 Plan compile(const Graph& graph, const PlanOptions& given) {
   Graph current = given.drop_rows ? drop_rows(graph) : graph;
-  if (given.defer_norms) current = defer_norms(current);
+  if (given.defer_norms) current = defer_norms(current, given.plain);
   const PlanOptions options = apply_overrides(current, given);
   const bool taps = options.instrument == Instrument::ranges || options.instrument == Instrument::inputs;
   current = taps ? tap_sites(set_precision(current, {}), options) : set_precision(current, options);
@@ -26,10 +26,10 @@ Plan compile(const Graph& graph, const PlanOptions& given) {
   return plan;
 }
 
-Graph before_rounding(const Graph& graph) { return drop_unused(defer_norms(drop_rows(graph))); }
+Graph before_rounding(const Graph& graph, bool plain) { return drop_unused(defer_norms(drop_rows(graph), plain)); }
 
 std::map<std::string, Format> quantized_weights(const Graph& graph, const PlanOptions& options) {
-  const Graph deferred = defer_norms(drop_rows(graph));
+  const Graph deferred = defer_norms(drop_rows(graph), options.plain);
   return weight_formats(deferred, apply_overrides(deferred, options));
 }
 

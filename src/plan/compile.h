@@ -28,8 +28,8 @@ struct PlanOptions {
   Precision precision = Precision::fp32;
   bool block_scales = true;  // Whether FP8 activations may have several scales a row. Vendor matmuls take only one.
   bool as_stored = false;    // Whether weights keep their checkpoint's format, or else bf16, unless a site has its own.
-  // Whether to round as older calibrations and checkpoints expect: no rotation, and `Rule::max` unless a site has
-  // another.
+  // Whether to round as older calibrations and checkpoints expect: no rotation, `Rule::max` unless a site has
+  // another, and only RMS norms of up to 64 rows deferred.
   bool plain = false;
   std::vector<Site> sites;
   std::vector<Override> overrides;
@@ -48,7 +48,7 @@ struct PlanOptions {
 
 Plan compile(const Graph& graph, const PlanOptions& options);
 // The graph whose sites `compile` rounds.
-Graph before_rounding(const Graph& graph);
+Graph before_rounding(const Graph& graph, bool plain = false);
 // By name, the weights that `compile` quantises in one format wherever it multiplies by them.
 std::map<std::string, Format> quantized_weights(const Graph& graph, const PlanOptions& options);
 

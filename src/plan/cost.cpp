@@ -92,9 +92,10 @@ std::string describe(const Step& step) {
     const std::string keys = !causal                     ? std::to_string(key_count(*attention))
                              : causal->codebooks.empty() ? "a cache"
                                                          : "a coded cache";
-    return fmt::format("attention {}x{} over {}, {}/{} heads of {}{}{}", attention->queries.shape[0],
+    return fmt::format("attention {}x{} over {}, {}/{} heads of {}{}{}{}", attention->queries.shape[0],
                        attention->queries.shape[1], keys, attention->heads, attention->kv_heads, attention->head_dim(),
-                       attention->softcap > 0 ? ", capped" : "", attention->bias ? ", biased" : "");
+                       attention->softcap > 0 ? ", capped" : "", attention->bias ? ", biased" : "",
+                       attention->triangular ? ", triangular" : "");
   }
   if (const auto* call = std::get_if<RoutineCall>(&step.work)) {
     const Shape& shape = call->operands[0].shape;

@@ -8,7 +8,7 @@
 namespace tachy {
 
 // Up to here a matmul's time goes to reading its weights and to waiting for the step before it.
-inline constexpr int64_t kFewRows = 64;
+inline constexpr int64_t kFewRows = 128;
 
 // A matmul's epilogue sees a tile, never a whole row: this many neighbouring columns. Few rows need many narrow tiles
 // to occupy a GPU, and a gated pair halves those.

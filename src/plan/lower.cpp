@@ -146,6 +146,7 @@ class Sequence {
       }
       if (given.causal_window) attention.causal = {{input(3).buffer}, *given.causal_window, inputs_from(node, 4)};
       attention.softcap = given.softcap;
+      attention.triangular = given.triangular;
       if (given.biased) {
         attention.bias = broadcast(input(3), {node.shape[0], attention.heads, node.shape[1], input(1).shape[1]});
       }

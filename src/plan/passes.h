@@ -13,7 +13,8 @@ inline constexpr int64_t kThinMatrix = 64;
 // Computes only those rows of a sequence that something reads, where they are at most half of it.
 Graph drop_rows(const Graph& graph);
 // With few rows, moves an RMS norm's row factor behind the matmuls that follow it, so that the norm needs no step.
-Graph defer_norms(const Graph& graph);
+// `plain` is as in `PlanOptions`.
+Graph defer_norms(const Graph& graph, bool plain = false);
 // For each node of its result, whether it is a matmul that now comes before its norm's factor.
 std::vector<bool> find_deferred(const Graph& graph);
 // Rounds or quantises the operands of matmuls and attention.

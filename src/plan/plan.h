@@ -163,6 +163,7 @@ struct Attention {
   // As `Scores`, for one segment that is not causal. The bias is f32 [batch, heads, rows, keys], with column stride 1.
   float softcap = 0;
   std::optional<View> bias;
+  bool triangular = false;  // As `prefix_attention`.
 
   [[nodiscard]] int64_t head_dim() const { return queries.shape.back() / heads; }
 };

@@ -3,7 +3,9 @@
 import functools
 import json
 import operator
+import re
 import shutil
+import subprocess
 
 import numpy as np
 import pytest
@@ -145,3 +147,17 @@ def test_smolvla_needs_the_configuration_of_a_backbone_with_other_heads(edit):
         shutil.rmtree(folder.path / config["vlm_model_name"])
     with pytest.raises(tachy.Error, match="vlm_model_name"):
         load(folder.path, "smolvla_other_backbone")
+
+
+@pytest.mark.parametrize(("stage", "steps"), [("expert/attention", 3), ("expert/mlp", 2)])
+def test_smolvlas_expert_takes_five_steps_a_layer(program, stage, steps):
+    plan = subprocess.check_output([program, "plan", "smolvla", "--device=cuda"], encoding="utf-8")
+    assert len(re.findall(rf"^ +\d+  {stage} ", plan, re.MULTILINE)) == 10 * 16 * steps
+
+
+def test_a_backbone_whose_heads_are_unknown_is_refused(edit):
+    folder = edit("smolvla")
+    with folder.json() as config:
+        config["vlm_model_name"] = "someone/custom"
+    with pytest.raises(tachy.Error, match="size of its heads is unknown"):
+        load(folder.path, "smolvla")

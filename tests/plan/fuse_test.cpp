@@ -102,7 +102,7 @@ TEST(Fuse, BranchesThatAMatmulJoinsAreRoundedByTheirOwnSteps) {
   HostWeights source;
   const nn::Weights w(graph, source);
   graph.begin_entry("test");
-  const Inputs inputs{{"x", uniform(1, {1, 70, kWidth})}};
+  const Inputs inputs{{"x", uniform(1, {1, kFewRows + 6, kWidth})}};
   const Value x = graph.input("x", DType::f32, inputs.at("x").shape);
   const Value quiet = nn::project(x, w / "quiet", kWidth) * 0.01F;
   const Value both =

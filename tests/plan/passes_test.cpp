@@ -157,7 +157,7 @@ TEST(Precision, PackedWeightsActAsTheirValues) {
     };
     const Graph plain = write([](Value w) { return w; });
     const Graph rounded = write([f = format](Value w) { return dequantize(quantize(w, f, largest_of_blocks(w, f))); });
-    const Runner packed(plain, cpu::load, {.precision = precision});
+    const Runner packed(plain, cpu::load, {.precision = precision, .plain = true});
     const Inputs inputs{{"x", uniform(1, {5, 8})}};
     EXPECT_LT(error(packed.run(inputs), Runner(rounded, cpu::load).run(inputs)), 1e-6);
     EXPECT_EQ(matmuls(packed.plan()), 2);

@@ -20,7 +20,7 @@ class Sites : public testing::Test {
  protected:
   Sites() {
     const nn::Weights w(graph_, weights_);
-    for (const int64_t rows : {8, 80}) {
+    for (const int64_t rows : {8, 160}) {
       graph_.begin_entry(std::to_string(rows));
       const Value x = with_length(graph_.input("x", DType::f32, {1, rows, kWidth}), graph_.input("n", DType::i32, {1}));
       const Value first = nn::project(x, w / "in", kWidth);
@@ -34,7 +34,7 @@ class Sites : public testing::Test {
   }
 
   // The padding is far beyond every range.
-  static Inputs inputs(int64_t rows = 80, float last_true = 0.5F) {
+  static Inputs inputs(int64_t rows = 160, float last_true = 0.5F) {
     const Numbers numbers = numbers_of(uniform(1, {1, rows, kWidth}));
     std::vector<float> x(numbers.begin(), numbers.end());
     std::fill(x.begin() + kTrueRows * kWidth, x.end(), 1e6F);
@@ -57,6 +57,19 @@ TEST_F(Sites, AreMatmulsThatShareAnInput) {
   EXPECT_THAT(sites_, ElementsAre(Site{{"in.weight"}}, Site{{"gate.weight", "up.weight"}}, Site{{"down.weight"}}));
 }
 
+TEST(PlainSites, StayOnTheSideOfTheNormWhereOlderCalibrationsMeasuredThem) {
+  for (const int64_t rows : {64, 65}) {
+    HostWeights weights;
+    Graph graph;
+    const nn::Weights w(graph, weights);
+    graph.begin_entry("test");
+    const Value x = nn::project(graph.input("x", DType::f32, {1, rows, kWidth}), w / "in", kWidth);
+    graph.output("y", nn::project(nn::rms(x, 1e-6F), w / "out", kWidth));
+    EXPECT_TRUE(find_sites(before_rounding(graph)).back().before_norm);
+    EXPECT_EQ(find_sites(before_rounding(graph, true)).back().before_norm, rows == 64);
+  }
+}
+
 TEST_F(Sites, WithNothingChosenChangeNothing) { EXPECT_EQ(run(fp8()), run({.precision = Precision::fp8})); }
 
 TEST_F(Sites, TakeTheirOwnPrecision) {
@@ -73,7 +86,7 @@ TEST_F(Sites, StaticScalesRoundAsTheFormatSays) {
   const auto rounded = [](double value, double range) {
     return from_e4m3(to_e4m3(static_cast<float>(value) * (kE4m3Max / static_cast<float>(range)))) * range / kE4m3Max;
   };
-  Numbers expected(80 * kWidth);
+  Numbers expected(160 * kWidth);
   for (int64_t at = 0; at < kTrueRows * kWidth; ++at) {
     const std::span row = std::span(w).subspan(at % kWidth * kWidth, kWidth);
     const double largest = std::abs(std::ranges::max(row, {}, [](double value) { return std::abs(value); }));
@@ -89,8 +102,8 @@ TEST_F(Sites, SaturateOnlyOnATrueRowsValue) {
   for (Site& site : sites_) site = {.weights = site.weights, .precision = Precision::fp8, .range = 100};
   sites_[0].range = 1;
   // The runner starts every output at -1.
-  EXPECT_THAT(run(fp8(), inputs(80, 1)).at(kSaturated), Each(-1));
-  EXPECT_THAT(run(fp8(), inputs(80, -1.1F)).at(kSaturated), ElementsAre(1, -1, -1));
+  EXPECT_THAT(run(fp8(), inputs(160, 1)).at(kSaturated), Each(-1));
+  EXPECT_THAT(run(fp8(), inputs(160, -1.1F)).at(kSaturated), ElementsAre(1, -1, -1));
   sites_[2].range = 0.01F;
   EXPECT_THAT(run(fp8()).at(kSaturated), ElementsAre(-1, -1, 1));
 }
@@ -100,15 +113,15 @@ TEST_F(Sites, ARangeHoldsOnlyOnItsSideOfTheNorm) {
   for (const bool before_norm : {false, true}) {
     sites_[1].before_norm = before_norm;
     EXPECT_EQ(run(fp8(), inputs(8)).at(kSaturated)[1] == 1, before_norm);
-    EXPECT_EQ(run(fp8(), inputs(80)).at(kSaturated)[1] == 1, !before_norm);
+    EXPECT_EQ(run(fp8(), inputs(160)).at(kSaturated)[1] == 1, !before_norm);
   }
 }
 
 TEST_F(Sites, RangesAreEachRowsLargestMagnitude) {
-  const Outputs outputs = run({.sites = sites_, .instrument = Instrument::ranges}, inputs(80, -3));
+  const Outputs outputs = run({.sites = sites_, .instrument = Instrument::ranges}, inputs(160, -3));
   EXPECT_EQ(outputs.size(), 2 + sites_.size());
   EXPECT_EQ(outputs.lower_bound(site_outputs(0))->second[kTrueRows - 1], 3);
-  EXPECT_LT(error(outputs.at("y"), run({}, inputs(80, -3)).at("y")), 1e-6);
+  EXPECT_LT(error(outputs.at("y"), run({}, inputs(160, -3)).at("y")), 1e-6);
 }
 
 TEST_F(Sites, ASwitchRoundsItsSiteAlone) {

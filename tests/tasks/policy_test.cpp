@@ -26,7 +26,7 @@ class PolicyTest : public testing::Test {
     const Site site{.weights = {"paligemma_with_expert.gemma_expert.model.layers.2.mlp.down_proj.weight"},
                     .precision = Precision::fp8,
                     .range = range};
-    const Calibration calibration{model->network().weights->fingerprint(), {site}};
+    const Calibration calibration{model->network().weights->fingerprint(), {site}, Precision::bf16};
     return {*model, runner.emplace(EngineOptions{.device = Device::cpu, .calibration = calibration}), {.max_batch = 2}};
   }
 

@@ -42,6 +42,7 @@ class Context {
         places.emplace_back(&ring, at % ring.keys.shape[1]);
     } else {
       for (const Attention::Segment& segment : attention.segments) {
+        before_ = std::ssize(places);
         const int64_t count = memory.true_count(segment.length, sequence, segment.keys.shape[1]);
         for (int64_t row = 0; row < count; ++row) places.emplace_back(&segment, row);
       }
@@ -68,7 +69,7 @@ class Context {
 
   [[nodiscard]] int64_t size() const { return size_; }
   [[nodiscard]] Range seen_by(int64_t row) const {
-    if (!attention_.causal) return {0, size_};
+    if (!attention_.causal) return {0, attention_.triangular ? before_ + row + 1 : size_};
     return {std::max<int64_t>(before_ + row + 1 - attention_.causal->window, 0), before_ + row + 1};
   }
   // [range, head_dim]

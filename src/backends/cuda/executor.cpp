@@ -73,14 +73,13 @@ std::filesystem::path CudaExecutor::tune(size_t entry, const Progress& progress)
   const auto choose = [&](const Task& task) {
     const auto tuned = tuned_.find(signature(task));
     if (tuned == tuned_.end()) return choose_(task);
-    const Candidates all = candidates(task);
-    const auto named = std::ranges::find(all, tuned->second, &Candidate::name);
-    return named == all.end() ? choose_(task) : *named;
+    const std::optional<Candidate> named = find_named(candidates(task), tuned->second);
+    return named ? *named : choose_(task);
   };
   const auto contenders = [&](const Task& task) {
     return tuned_.contains(signature(task)) ? Candidates{} : candidates(task);
   };
-  const Tuning tuning{.incumbent = choose, .contenders = contenders, .seconds = tuning_seconds()};
+  const Tuning tuning{.incumbent = choose, .contenders = contenders, .seconds = tuning_seconds(), .anneals = true};
   TuningTable table(gpu());
   for (const auto& [key, ranking] : rank_candidates(on_gpu_, {entry}, tuning, progress)) {
     tuned_[key] = ranking.front();

@@ -64,6 +64,8 @@ struct Launch {
   std::vector<Map> maps;
   std::vector<Rows> rows;
   std::vector<int> early_reads;  // Buffers read before the previous kernel ends, besides the epilogue's constants.
+  // The same for the groups of single routed rows. Kernels read those past L1, so a `holds_next` is enough for them.
+  std::optional<int> early_groups;
 
   // The step is `before`, then any vendor's call, then the kernel above.
   std::variant<std::monostate, VendorMatmul, VendorAttention> vendor;
@@ -72,7 +74,11 @@ struct Launch {
 
   // Started early, its blocks would crowd onto the multiprocessors that fall idle first, and take longer.
   bool would_crowd = false;
-  bool overlaps = false;  // Whether it may start before the previous kernel ends; the schedule decides.
+  bool spreads = false;  // Whether it takes over half of the shared memory, so that no two of its blocks meet.
+
+  // The schedule decides these two.
+  bool overlaps = false;    // Whether it may start before the previous kernel ends.
+  bool holds_next = false;  // As in `device::Args`.
 
   [[nodiscard]] bool calls_vendor() const { return vendor.index() > 0; }
 };

@@ -69,6 +69,7 @@ std::vector<const Launch*> distinct_kernels(const std::vector<std::vector<Launch
 
 Launcher::Launcher(const Gpu& gpu, const Memory& memory, Handle stream, Allocator& allocator)
     : capability_(gpu.capability),
+      spread_bytes_(gpu.architecture().shared_per_multiprocessor / 2),
       memory_(memory),
       stream_(stream),
       allocator_(allocator),
@@ -106,7 +107,8 @@ void Launcher::load(const std::vector<std::vector<Launch>>& lists, const Progres
     if (status != 0) driver().library.fail("cuModuleLoadData", status);
     Kernel kernel{.module = own(module, driver().unload_module), .clean = binaries[i].warnings.empty()};
     driver().find_kernel(&kernel.function, module, missing[i]->kernel.c_str());
-    driver().set_kernel_attribute(kernel.function, kSharedBytes, static_cast<int>(missing[i]->shared_bytes));
+    driver().set_kernel_attribute(kernel.function, kSharedBytes,
+                                  static_cast<int>(std::max(missing[i]->shared_bytes, spread_bytes_)));
     // Kernels that divide L1 and shared memory differently cannot overlap on a multiprocessor.
     driver().set_kernel_attribute(kernel.function, kSharedPercent, 100);
     kernels_[missing[i]->source] = std::move(kernel);
@@ -143,7 +145,8 @@ void Launcher::queue(const Launch& launch, uint64_t* stamp) const {
 void Launcher::queue_kernel(const Launch& launch, bool overlaps, uint64_t* stamp) const {
   device::Args args{.stamp = reinterpret_cast<unsigned long long*>(stamp),
                     .timed_out = static_cast<unsigned*>(timed_out_.get()),
-                    .patience_us = patience_us_};
+                    .patience_us = patience_us_,
+                    .holds_next = launch.holds_next};
   std::ranges::transform(launch.pointers, args.pointers, [&](Launch::Address each) { return address(each); });
   std::ranges::transform(launch.maps, args.maps,
                          [&](const Launch::Map& map) { return tensor_map(address(address_of(*map.matrix)), map); });
@@ -157,7 +160,7 @@ void Launcher::queue_kernel(const Launch& launch, bool overlaps, uint64_t* stamp
       {{LaunchAttribute::cluster, {cluster, 1, 1}}, {LaunchAttribute::dependent_launch, {1}}}};
   LaunchConfig config{{static_cast<unsigned>(launch.grid[0]), static_cast<unsigned>(launch.grid[1]), 1},
                       {static_cast<unsigned>(launch.threads), 1, 1},
-                      static_cast<unsigned>(launch.shared_bytes),
+                      static_cast<unsigned>(std::max(launch.shared_bytes, launch.spreads ? spread_bytes_ : 0)),
                       stream_,
                       attributes.data(),
                       1};

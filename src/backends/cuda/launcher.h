@@ -44,6 +44,7 @@ class Launcher {
   [[nodiscard]] std::byte* address(Launch::Address address) const;
 
   int capability_;
+  int64_t spread_bytes_;
   const Memory& memory_;
   Handle stream_;
   Allocator& allocator_;

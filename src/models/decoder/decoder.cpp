@@ -102,24 +102,30 @@ class Decoder {
 
   Value add_gemma_mlp(Value x, const Weights& w, size_t index) {
     const Graph::Scope scope(graph_, "mlp");
+    // The router comes first, so that the experts' weights can be on their way during the dense MLP.
+    const std::optional routing = c_.mixture ? std::optional(route(x, w / "router", *c_.mixture, index)) : std::nullopt;
     const Value h = norm(x, w / "pre_feedforward_layernorm");
     Value branch = nn::gated_mlp(h, w / "mlp", c_.layers[index].hidden, c_.activation);
-    if (c_.mixture) {
-      const Value routed = norm(mixture(x, w, *c_.mixture, index), w / "post_feedforward_layernorm_2");
+    if (routing) {
+      const Value routed = norm(mixture(x, w, *c_.mixture, *routing), w / "post_feedforward_layernorm_2");
       branch = norm(branch, w / "post_feedforward_layernorm_1") + routed;
     }
     return x + norm(branch, w / "post_feedforward_layernorm");
   }
 
-  Value mixture(Value x, const Weights& w, const Mixture& sizes, size_t index) {
+  nn::Routing route(Value x, const Weights& router, const Mixture& sizes, size_t index) {
     const Graph::Scope scope(graph_, "experts");
-    const Weights router = w / "router";
     const Value scaled = nn::rms(x, c_.epsilon) * router.parameter("scale", {c_.width}) * (1 / root(c_.width));
     const nn::Routing routing(nn::project(scaled, router / "proj", sizes.experts), sizes.chosen);
     graph_.tap(fmt::format("experts.{}", index), routing.choices);
+    return routing;
+  }
+
+  Value mixture(Value x, const Weights& w, const Mixture& sizes, const nn::Routing& routing) {
+    const Graph::Scope scope(graph_, "experts");
     const nn::Experts experts{(w / "experts").parameter("gate_up_proj", {sizes.experts, 2 * sizes.hidden, c_.width}),
                               (w / "experts").parameter("down_proj", {sizes.experts, c_.width, sizes.hidden}),
-                              router.parameter("per_expert_scale", {sizes.experts}), c_.activation};
+                              (w / "router").parameter("per_expert_scale", {sizes.experts}), c_.activation};
     return nn::mix_experts(norm(x, w / "pre_feedforward_layernorm_2"), routing, experts);
   }
 

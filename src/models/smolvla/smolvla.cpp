@@ -102,14 +102,6 @@ KeyValues project_prefix(const KeyValues& layer, const Weights& w, const Config&
   return {convolve(layer.keys, reshape(paired, {width, width}), {0}), nn::project(layer.values, w / "v_proj", width)};
 }
 
-// Each action attends to the whole prefix, and to the actions up to itself.
-Value attend_causally(Value queries, const KeyValues& prefix, const KeyValues& own, const Config& c) {
-  const int64_t rows = queries.dim(1);
-  const Value bias = pad(nn::band(queries.graph(), rows, rows, rows, 0), 3, 0, prefix.keys.dim(1));
-  return attention(queries, {concat({own.keys, prefix.keys}, 1), concat({own.values, prefix.values}, 1)}, c.head_dim,
-                   biased(bias, c));
-}
-
 struct ExpertLayer {
   KeyValues prefix;
   bool has_self_attention = false;
@@ -139,7 +131,8 @@ Value run_expert(Value x, const std::vector<ExpertLayer>& layers, const Weights&
   for (int64_t i = 0; i < std::ssize(layers); ++i) {
     const ExpertLayer& layer = layers[i];
     const nn::Attend attend = [&](Value queries, const std::optional<KeyValues>& own, Value) {
-      return own ? attend_causally(queries, layer.prefix, *own, c) : attention(queries, {layer.prefix}, c.head_dim);
+      return own ? prefix_attention(queries, layer.prefix, *own, c.head_dim)
+                 : attention(queries, {layer.prefix}, c.head_dim);
     };
     x = nn::decoder_layer(x, w / "layers" / i, llama(c.expert, layer.has_self_attention ? c.kv_heads : 0, c),
                           layer.rotary, attend);

@@ -15,6 +15,7 @@ namespace tachy {
 namespace {
 
 constexpr int64_t kMostPartialSums = 128;
+constexpr int64_t kMostPlainRows = 64;  // A stored range is of the input on one side of the norm's factor.
 
 // Whether x is `operand fn row`, with a row of constants or a choice among such rows.
 bool applies_row(Value x, Fn fn) {
@@ -47,10 +48,25 @@ struct Normed {
   std::optional<Value> mean;
 };
 
+// A function of each row's sum of squares, again from the tiles' sums.
+std::optional<Value> by_tile(Value factor) {
+  Graph& graph = factor.graph();
+  Node node = factor.node();
+  if (node.shape.back() != 1) return std::nullopt;
+  if (node.op == Op::reduce && node.reduction == Reduction::sum_squares)
+    return sum_by_tile(node.reduction, factor.input(0));
+  const auto is_scalar = [&](NodeId input) { return graph[input].op == Op::scalar; };
+  if (node.op != Op::apply || !std::all_of(node.inputs.begin() + 1, node.inputs.end(), is_scalar)) return std::nullopt;
+  const std::optional<Value> operand = by_tile(factor.input(0));
+  if (!operand) return std::nullopt;
+  node.inputs[0] = operand->id();
+  return graph.add(std::move(node));
+}
+
 std::optional<Normed> as_rms_norm(Value y) {
-  const bool is_one = y.node().applies(Fn::multiply) && follows_from_row_sum(y.graph(), y.input(1).id()) &&
-                      y.input(0).shape() == y.shape();
-  return is_one ? std::optional(Normed{y.input(0), y.input(1)}) : std::nullopt;
+  if (!y.node().applies(Fn::multiply) || y.input(0).shape() != y.shape()) return std::nullopt;
+  const std::optional<Value> factor = by_tile(y.input(1));
+  return factor ? std::optional(Normed{y.input(0), *factor}) : std::nullopt;
 }
 
 // Whether `mean` is that reduction of x's whole rows, over their length.
@@ -81,14 +97,13 @@ std::optional<Normed> as_layer_norm(Value y) {
   return Normed{x, rsqrt(maximum(*squares * share - mean * mean, 0) + padded.input(1)), mean};
 }
 
-// If `x` is `needed` by more than matmuls, a layer norm keeps its step anyway.
-std::optional<Value> multiply_first(Value x, Value w, bool needed) {
+std::optional<Value> multiply_first(Value x, Value w, bool keeps_layer_norm) {
   std::optional<Value> shift;
   std::optional<Value> scale;
   if (applies_row(x, Fn::add)) std::tie(x, shift) = std::pair(x.input(0), x.input(1));
   if (applies_row(x, Fn::multiply)) std::tie(x, scale) = std::pair(x.input(0), x.input(1));
   std::optional<Normed> normed = as_rms_norm(x);
-  if (!normed && !needed) normed = as_layer_norm(x);
+  if (!normed && !keeps_layer_norm) normed = as_layer_norm(x);
   if (!normed) return std::nullopt;
   const auto times_w = [&](Value row) {
     return row.op() == Op::choose ? choose(matmul(row.input(0), w), row.input(1)) : matmul(cast(row, DType::f32), w);
@@ -104,7 +119,7 @@ std::optional<Value> multiply_first(Value x, Value w, bool needed) {
   return shift ? product + times_w(*shift) : product;
 }
 
-// Marks what is read by anything but a matmul with constant weights.
+// Marks what is read by anything but a matmul with constant weights. Such a layer norm keeps its step anyway.
 std::vector<bool> find_needed(const Graph& graph) {
   std::vector<bool> needed(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id) {
@@ -116,16 +131,13 @@ std::vector<bool> find_needed(const Graph& graph) {
 
 }  // namespace
 
-Graph defer_norms(const Graph& graph) {
+Graph defer_norms(const Graph& graph, bool plain) {
   const std::vector<bool> needed = find_needed(graph);
   return graph.rewrite([&](Graph& into, Node node, NodeId id) {
     std::optional<Value> deferred;
-    if (node.op == Op::reduce && node.reduction == Reduction::sum_squares && node.shape.back() == 1 &&
-        !graph.is_constant(id)) {
-      deferred = sum_by_tile(node.reduction, {into, node.inputs[0]});
-    }
-    if (node.op == Op::matmul && into.is_constant(node.inputs[1])) {
-      deferred = multiply_first({into, node.inputs[0]}, {into, node.inputs[1]}, needed[graph[id].inputs[0]]);
+    if (node.op == Op::matmul && !graph.is_constant(id) && into.is_constant(node.inputs[1]) &&
+        (!plain || row_count(node.shape) <= kMostPlainRows)) {
+      deferred = multiply_first({into, node.inputs[0]}, {into, node.inputs[1]}, plain || needed[graph[id].inputs[0]]);
     }
     return deferred ? *deferred : into.add(std::move(node));
   });

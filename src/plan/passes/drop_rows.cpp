@@ -30,7 +30,9 @@ bool keeps_rows(const Graph& graph, NodeId id, size_t index) {
     case Op::matmul:
       return index == 0 && node.scaled == Scaled::neither && !graph.is_convolution(id) &&
              graph.is_constant(node.inputs[1]);
-    case Op::attention: return index == 0 ? !node.attention.causal_window : index == 3 && node.attention.biased;
+    case Op::attention:
+      return index == 0 ? !node.attention.causal_window && !node.attention.triangular
+                        : index == 3 && node.attention.biased;
     default: return false;
   }
 }

@@ -93,7 +93,7 @@ Trial::Trial(const Samples& samples, const EngineOptions& options, Progress prog
   const bool plain = plan_options(options_, true).plain;
   usual_formats_ =
       quantized_weights(written, {.precision = precision_, .as_stored = options_.as_stored, .plain = plain});
-  const Graph graph = before_rounding(written);
+  const Graph graph = before_rounding(written, plain);
   if (options_.calibration && purpose == Purpose::check) sites_ = options_.calibration->sites;
   std::set<std::string> listed;
   for (const Site& site : sites_) listed.insert(site.weights.begin(), site.weights.end());

@@ -218,6 +218,13 @@ TEST_P(Ops, AttentionCapsAndThenBiasesItsScores) {
   expect_as_reference(results);
 }
 
+TEST_P(Ops, PrefixAttentionSeesTheTruePrefixAndNoLaterRow) {
+  const Value prefix = with_length(input(tensor_of(DType::f32, {1, 3, 1}, {1, 3, NAN})), input(counts_of({2})));
+  const Value own = input(tensor_of(DType::f32, {1, 2, 1}, {20, 400}));
+  EXPECT_THAT(result(prefix_attention(noise({1, 2, 1}), {prefix * 0, prefix}, {own * 0, own}, 1)),
+              testing::Pointwise(testing::DoubleNear(1e-4), Numbers{8, 106}));
+}
+
 TEST_P(Ops, ABiasOfMinusInfinityHidesAKey) {
   const Value mask = input(tensor_of(DType::f32, {1, 1, 2, 3}, {-INFINITY, 0, -INFINITY, 0, -INFINITY, 0}));
   const Value values = input(tensor_of(DType::f32, {1, 3, 1}, {1, 20, 300}));

@@ -36,6 +36,7 @@ struct Sizes {
   int64_t kv_heads;
   int64_t head_dim;
   int64_t context;  // Of an earlier segment of keys, whose last seven rows are padding.
+  bool triangular = false;
 };
 
 Inputs write_transformer(Graph& graph, nn::WeightSource& source, const Sizes& sizes) {
@@ -46,8 +47,9 @@ Inputs write_transformer(Graph& graph, nn::WeightSource& source, const Sizes& si
   Inputs inputs;
   const auto sequence = [&](const std::string& name, int64_t rows, int32_t count, int64_t width, DType dtype) {
     inputs[name] = test::padded(test::uniform(inputs.size(), {1, rows, width}, dtype), {count});
-    inputs[name + " count"] = test::counts_of({count});
     const Value values = graph.input(name, dtype, {1, rows, width});
+    if (sizes.triangular && count == rows) return values;
+    inputs[name + " count"] = test::counts_of({count});
     return with_length(values, graph.input(name + " count", DType::i32, {1}));
   };
 
@@ -62,7 +64,9 @@ Inputs write_transformer(Graph& graph, nn::WeightSource& source, const Sizes& si
   Value h = nn::rms(x, 1e-6F);
   const Value queries = nn::linear(h, w / "q", sizes.heads * sizes.head_dim);
   segments.push_back({nn::project(h, w / "k", kv_width), nn::project(h, w / "v", kv_width)});
-  x = x + nn::project(attention(queries, segments, sizes.head_dim), w / "o", kWidth);
+  const Value mixed = sizes.triangular ? prefix_attention(queries, segments[0], segments[1], sizes.head_dim)
+                                       : attention(queries, segments, sizes.head_dim);
+  x = x + nn::project(mixed, w / "o", kWidth);
   h = nn::rms(x, 1e-6F);
   const Value gate = gelu_tanh(nn::project(h, w / "gate", kHidden));
   graph.output("y", nn::project(gate * nn::project(h, w / "up", kHidden), w / "down", kWidth) + x);
@@ -94,8 +98,9 @@ INSTANTIATE_TEST_SUITE_P(
     testing::Combine(testing::Values(kBf16, kFp8, kPortableBf16, kPortableFp8, kVendorFp8, kStaticFp8,
                                      kPortableStaticFp8, kInt8, kPortableInt8, kNvfp4, kPortableMxfp8),
                      testing::Values(Sizes{1, 1, 4, 2, 128, 23}, Sizes{11, 9, 8, 1, 256, 571},
-                                     Sizes{63, 50, 8, 1, 256, 900}, Sizes{65, 65, 6, 6, 72, 0},
-                                     Sizes{601, 389, 4, 1, 256, 0})),
+                                     Sizes{41, 40, 8, 8, 48, 0}, Sizes{50, 50, 9, 3, 64, 177, true},
+                                     Sizes{63, 50, 8, 1, 256, 900}, Sizes{101, 99, 8, 1, 256, 1500},
+                                     Sizes{129, 129, 6, 6, 72, 0}, Sizes{601, 389, 4, 1, 256, 0})),
     [](const auto& info) { return fmt::format("{}_{}", std::get<0>(info.param).name, std::get<1>(info.param).rows); });
 
 // Ordinary arithmetic would give the same results, many times more slowly.

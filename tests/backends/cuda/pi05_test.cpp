@@ -185,13 +185,15 @@ TEST_P(EveryLength, RepeatsAndAgreesWithThePortableKernels) {
       ASSERT_EQ(actions, model.act(request)) << cameras << " cameras, " << tokens << " tokens";
       ASSERT_LT(
           test::error(test::Numbers(actions.begin(), actions.end()), test::Numbers(expected.begin(), expected.end())),
-          GetParam() == Precision::fp8 ? 0.10 : 0.02)
+          GetParam() == Precision::fp8    ? 0.10
+          : GetParam() == Precision::int8 ? 0.05
+                                          : 0.02)
           << cameras << " cameras, " << tokens << " tokens";
     }
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(, EveryLength, testing::Values(Precision::bf16, Precision::fp8),
+INSTANTIATE_TEST_SUITE_P(, EveryLength, testing::Values(Precision::bf16, Precision::fp8, Precision::int8),
                          [](const auto& info) { return std::string(precision_name(info.param)); });
 
 }  // namespace

@@ -34,7 +34,10 @@ TEST(TuningTable, OfVersion1ChoosesItsKernelsAndIsWrittenAlike) {
     chosen.insert(signature(task) + " = " + table.choose(task).name());
   }
   std::istringstream lines(text.substr(text.find('\n') + 1));
-  for (std::string line; std::getline(lines, line);) EXPECT_THAT(chosen, testing::Contains(line));
+  // Some tilings have gained numbers at their ends.
+  for (std::string line; std::getline(lines, line);) {
+    EXPECT_THAT(chosen, testing::Contains(testing::AnyOf(line, testing::StartsWith(line + " "))));
+  }
 }
 
 }  // namespace

@@ -37,10 +37,12 @@ struct AttentionTask : Task {
                                [&](const auto& segment) { return suits(segment.keys) && suits(segment.values); });
   }
 
-  // What all kernels on tensor cores can do.
-  [[nodiscard]] bool is_plain() const {
-    return suits_tensor_cores() && dim <= 256 && !attention.causal && attention.softcap == 0 && !attention.bias;
+  [[nodiscard]] bool is_only_masked() const {
+    const bool is_coded = attention.causal && !attention.causal->codebooks.empty();
+    return suits_tensor_cores() && dim <= 256 && !is_coded && attention.softcap == 0 && !attention.bias;
   }
+  // What all kernels on tensor cores can do.
+  [[nodiscard]] bool is_plain() const { return is_only_masked() && !attention.causal && !attention.triangular; }
 
   // Sets what kernels/attention.cuh reads.
   [[nodiscard]] KernelWriter writer(Launch launch, bool with_epilogue = true) const {
@@ -76,6 +78,7 @@ struct AttentionTask : Task {
                 {"kGroup", group},
                 {"kKeyHeads", attention.kv_heads},
                 {"kSegments", std::ssize(attention.segments)},
+                {"kTriangular", attention.triangular},
                 {"kWindow", attention.causal ? attention.causal->window : 0},
                 {"kCapacity", attention.causal ? first.keys.shape[1] : 1},
                 {"kKeyBits", coded ? code_bits(codebooks[0].shape[0]) : 0},

@@ -16,6 +16,8 @@ void check_formats(const Step& step, const Gpu& gpu) {
   }
 }
 
+constexpr auto kStartSuffixes = std::to_array<std::string_view>({"", " spread", " late"});
+
 using Families = std::vector<const Family*>;
 
 // A later line is asked only if no earlier one can run the step.
@@ -49,13 +51,38 @@ std::string Candidate::name() const {
   for (const int size : offer.tiling) {
     if (size > 0) text += fmt::format(" {}", size);
   }
-  return text;
+  return text.append(kStartSuffixes.at(static_cast<size_t>(start)));
 }
 
 Launch Candidate::write(const Task& task) const {
   Launch launch = family->write(task, offer.tiling);
   launch.name = name();
+  launch.spreads = start == Start::spread;
+  launch.would_crowd |= start == Start::late;
   return launch;
+}
+
+std::optional<Candidate> find_named(const Candidates& candidates, std::string_view name) {
+  Start start = Start::early;
+  for (const Start other : {Start::spread, Start::late}) {
+    if (const std::string_view suffix = kStartSuffixes.at(static_cast<size_t>(other)); name.ends_with(suffix)) {
+      name.remove_suffix(suffix.size());
+      start = other;
+    }
+  }
+  std::optional<Candidate> nearest;
+  ptrdiff_t most_words = 3;  // The family and two numbers are too few.
+  const std::string wanted = fmt::format("{} ", name);
+  for (Candidate candidate : candidates) {
+    if (!name.starts_with(candidate.family->name)) continue;
+    candidate.start = Start::early;
+    const std::string own = candidate.name() + ' ';
+    candidate.start = start;
+    if (own == wanted) return candidate;
+    const ptrdiff_t words = std::count(own.begin(), std::ranges::mismatch(own, wanted).in1, ' ');
+    if (words > most_words) std::tie(nearest, most_words) = std::pair(candidate, words);
+  }
+  return nearest;
 }
 
 void check_formats(const Plan& plan, const Gpu& gpu) {

@@ -13,6 +13,7 @@
 namespace tachy::cuda {
 
 inline constexpr int kSchedulers = 4;  // Of a multiprocessor. Each has its own warps, registers and tensor core.
+inline constexpr int64_t kRegisterFile = 1 << 16;
 inline constexpr int kWgmmaM = 64;
 inline constexpr int kRowBytes = 128;       // Of a swizzled tile, and so of a step of K on Hopper.
 inline constexpr double kSharedRate = 128;  // The bytes that shared memory gives in a cycle.
@@ -32,6 +33,11 @@ struct Task {
   [[nodiscard]] int64_t shared_limit() const { return architecture().shared_per_block(); }
   // The most blocks of a cluster. A slice of a GPU may have fewer multiprocessors than a cluster's usual limit.
   [[nodiscard]] int cluster_limit() const { return architecture().clusters ? std::min(8, multiprocessors) : 1; }
+  // Those that clusters of so many blocks can fill. A cluster lies within one GPC, which leaves 12 of an H100's 132
+  // idle.
+  [[nodiscard]] int multiprocessors_for(int cluster) const {
+    return multiprocessors - (cluster > 2 ? multiprocessors / 11 : 0);
+  }
   // The rows of `domain` that the step must write.
   [[nodiscard]] Launch::Rows rows_of(const Shape& domain) const;
 };
@@ -83,16 +89,24 @@ extern const Family kAttentionSplitL2;
 // Runs an epilogue on dense bf16 results at the start of the step's own memory.
 Launch write_vendor_epilogue(const Task& task, const Program& epilogue);
 
+// Blocks that start early go wherever there is room, and may crowd onto the multiprocessors that fall idle first. Only
+// timing shows whether one of the other ways is better: see `Launch::spreads` and `Launch::would_crowd`.
+enum class Start : uint8_t { early, spread, late };
+
 struct Candidate {
   const Family* family = nullptr;
   Offer offer;
+  Start start = Start::early;
 
-  // As "matmul_wgmma 2 128 1 1 1 6".
+  // As "matmul_wgmma 2 128 1 1 1 6", perhaps followed by "spread" or "late".
   [[nodiscard]] std::string name() const;
   [[nodiscard]] Launch write(const Task& task) const;
 };
 using Candidates = std::vector<Candidate>;
 
+// The one of that name, with the start that the name gives. A tiling may have gained numbers since it was written down,
+// or its ring may have another size; so failing that, the first that shares the most leading numbers, at least three.
+std::optional<Candidate> find_named(const Candidates& candidates, std::string_view name);
 // Every way to run the step, the most promising first. There is at least one.
 Candidates candidates(const Task& task);
 // The same, and then those of the slower and more general families.

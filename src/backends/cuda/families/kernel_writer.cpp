@@ -65,22 +65,24 @@ void KernelWriter::add_parts(const Matmul& matmul) {
   for (const Matmul::Part& part : matmul.parts) add_part(part.epilogue, kTileMultiple, part.first_rows);
 }
 
-void KernelWriter::add_wgmma(DType dtype, int width, int pieces) {
+void KernelWriter::add_wgmma(DType dtype, int width, WgmmaForm form) {
   const bool integer = dtype == DType::i8;
   const char* types = integer ? "k32.s32.s8.s8" : dtype == DType::e4m3 ? "k32.f32.e4m3.e4m3" : "k16.f32.bf16.bf16";
-  const char* signs_and_layouts = integer ? "" : dtype == DType::e4m3 ? ", 1, 1" : ", 1, 1, 0, 0";
-  functions_ += fmt::format("TACHY_DEVICE void wgmma(AccOf<{}> (&acc)[{}], u64 a, u64 b, bool accumulate) {{\n",
-                            to_string(dtype), width / 2);
+  const char* layouts = dtype != DType::bf16 ? "" : form.from_registers ? ", 0" : ", 0, 0";
+  functions_ += fmt::format("TACHY_DEVICE void wgmma(AccOf<{}> (&acc)[{}], {}, u64 b, bool accumulate) {{\n",
+                            to_string(dtype), width / 2, form.from_registers ? "const u32 (&a)[4]" : "u64 a");
   for (int first = 0, rows = 0; first < width; first += rows) {
-    rows = std::min(width / pieces, width - first);
-    if (integer && rows > 24) rows -= rows % 16;  // Integers have no other widths.
+    rows = std::min(width / form.instructions, width - first);
+    if (integer && rows > 32) rows -= rows % 16;  // Integers have no other widths.
     const int acc = rows / 2;
     functions_ += fmt::format(
         "  asm volatile(\"{{ .reg .pred p; setp.ne.b32 p, %{}, 0;\"\n"
-        "               \"wgmma.mma_async.sync.aligned.m64n{}{} {{{}}}, %{}, %{}, p{}; }}\"\n"
-        "               : {} : \"l\"(a), \"l\"(b + {} * 128 / 16), \"r\"(int{{accumulate}}));\n",
-        acc + 2, rows, types, list("%{}", 0, acc), acc, acc + 1, signs_and_layouts,
-        list(integer ? R"("+r"(acc[{}]))" : R"("+f"(acc[{}]))", first / 2, acc), first);
+        "               \"wgmma.mma_async.sync.aligned.m64n{}{} {{{}}}, {}, %{}, p{}{}; }}\"\n"
+        "               : {} : \"l\"(b + {} * 128 / 16), \"r\"(int{{accumulate}}), {});\n",
+        acc + 1, rows, types, list("%{}", 0, acc),
+        form.from_registers ? "{" + list("%{}", acc + 2, 4) + "}" : list("%{}", acc + 2, 1), acc,
+        integer ? "" : ", 1, 1", layouts, list(integer ? R"("+r"(acc[{}]))" : R"("+f"(acc[{}]))", first / 2, acc),
+        first, form.from_registers ? list(R"("r"(a[{}]))", 0, 4) : R"("l"(a))");
   }
   functions_ += "}\n";
 }

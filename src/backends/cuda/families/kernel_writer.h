@@ -10,6 +10,11 @@
 
 namespace tachy::cuda {
 
+struct WgmmaForm {
+  int instructions = 1;
+  bool from_registers = false;  // Its first operand.
+};
+
 class KernelWriter {
  public:
   using Constants = std::initializer_list<std::pair<std::string_view, int64_t>>;
@@ -33,9 +38,8 @@ class KernelWriter {
   void add_part(const Program& program, int64_t granule, const std::vector<int64_t>& first_rows = {});
   void add_parts(const Matmul& matmul);
 
-  // Declares `wgmma`, which kernels/hopper.cuh describes, for a second operand of `width` rows, as so many
-  // instructions.
-  void add_wgmma(DType dtype, int width, int pieces = 1);
+  // Declares `wgmma`, which kernels/hopper.cuh describes, for a second operand of `width` rows.
+  void add_wgmma(DType dtype, int width, WgmmaForm form = {});
 
   // Declares `wgmma_transposed`, for bf16.
   void add_wgmma_transposed(int width);

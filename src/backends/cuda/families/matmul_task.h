@@ -55,10 +55,11 @@ struct MatmulTask : Task {
   }
   [[nodiscard]] int64_t row_tiles(int64_t height) const { return ceil_div(rows, height) * products; }
 
-  // Whether fragments of so many columns hold whole spans.
+  // Whether fragments of so many columns hold whole spans, and whole blocks of a rotation.
   [[nodiscard]] bool suits_fragments_of(int64_t columns) const {
     return std::ranges::all_of(matmul.parts, [&](const Matmul::Part& part) {
       const Program& program = part.epilogue;
+      if (rotates(program) && columns % kRotatedColumns != 0 && columns < program.domain.back()) return false;
       return program.span == 0 || program.span == columns || std::min(program.span, columns) >= program.domain.back();
     });
   }
@@ -103,7 +104,11 @@ struct MatmulTask : Task {
     const int64_t groups_at = std::ssize(launch.pointers);
     if (matmul.routing) {
       launch.pointers.push_back(address_of(matmul.routing->groups));
-      launch.early_reads.push_back(matmul.routing->groups.buffer);
+      if (is_alone) {
+        launch.early_groups = matmul.routing->groups.buffer;
+      } else {
+        launch.early_reads.push_back(matmul.routing->groups.buffer);
+      }
       launch.rows[0].length = matmul.routing->used;
     }
     KernelWriter writer(plan, step, std::move(launch));

@@ -72,7 +72,8 @@ MmaTiles::Resources MmaTiles::resources() const {
                           (task.is_packed ? kExpanding : 0) + (task.convolves ? kAddressingTaps : kAddressing);
   const int64_t ring_bytes = stages * stage_bytes();
   // Past these counts of accumulators the compiler often spills, whatever else the loop holds.
-  const int most_acc = task.block == 0 ? 144 : task.is_integer ? 72 : 56;
+  const int most_unscaled = task.is_integer && task.results > 1 && warps_x > 1 ? 128 : 144;
+  const int most_acc = task.block == 0 ? most_unscaled : task.is_integer ? 72 : 56;
   if (acc > most_acc || multiplying > registers_with(warps) || ring_bytes > task.most_shared) return {};
 
   for (int rounds = acc > 128 || (acc > 96 && splits == 1) ? 2 : 1; rounds <= (splits > 1 ? 1 : n_tiles); ++rounds) {

@@ -6,7 +6,6 @@ namespace {
 
 // With more, x is better shared through shared memory.
 constexpr int64_t kMostRows = 8;
-constexpr int64_t kRegisterFile = 1 << 16;
 
 // In a lane's 16 bytes.
 int64_t values_of(const MatmulTask& task) { return task.matmul.w.dtype == DType::e2m1 ? 32 : 16; }

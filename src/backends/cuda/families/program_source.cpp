@@ -179,9 +179,10 @@ class Writer {
     const int64_t stride = view.strides.back();
     if (value.per == Per::fragment) {
       const std::string function =
-          load.summed ? fmt::format("sum_of_row<{}, {}, {}>(", columns, alignment(view, columns), stride) : "widen(*";
+          load.summed ? fmt::format("f.template load_terms<{}, {}>(", columns, stride) : "widen(*";
       line(text, "{} = {}{})", value.name, function, row);
       line(body_, "if (kLoads) {} = {}{})", value.name, function, row);
+      if (load.summed) return define(fmt::format("f.template add_terms<{}>({})", columns, value.name), Per::fragment);
     } else {
       const int64_t period = columns * load.repeat < program_.domain.back() ? columns : 0;
       const int64_t aligned = load.repeat == 1 ? alignment(view, std::gcd(run_, period)) : 1;
@@ -208,7 +209,8 @@ class Writer {
     switch (instruction.fn) {
       case Fn::add: return with("{} + {}");
       case Fn::subtract: return with("{} - {}");
-      case Fn::multiply: return with("{} * {}");
+      // A fused multiply-add rounds once where the CPU rounds twice, which would tip a resized pixel to the next level.
+      case Fn::multiply: return with(is_epilogue() || stores_are_narrow() ? "{} * {}" : "__fmul_rn({}, {})");
       case Fn::divide: return with(is_epilogue() ? "divide_rough({}, {})" : "{} / {}");
       case Fn::maximum: return with("maximum({}, {})");
       case Fn::less: return with("{} < {} ? 1.0F : 0.0F");
@@ -231,12 +233,24 @@ class Writer {
       case Fn::random:
         return define(fmt::format("random({}, u32(f.row) * {} + f.column(i))", first.at("i"), program_.domain.back()),
                       Per::column);
+      case Fn::rotate: {
+        const Value rotated = define(first.at("i"), Per::column);
+        line(body_, "rotate<{}, {}>(f, {})", program_.domain.back(), loads_bf16(program_.code[instruction.a]),
+             as_array(rotated));
+        return rotated;
+      }
       case Fn::turn_pairs: break;
     }
     if (run_ % 2 != 0) throw Error("on a GPU, pairs cannot be turned within runs of {} columns", run_);
     return define(fmt::format("{} * {} + {} * (i % 2 == 0 ? -{} : {})", first.at("i"), second.at("(i & ~1)"),
                               first.at("(i ^ 1)"), second.at("(i | 1)"), second.at("i")),
                   Per::column);
+  }
+
+  [[nodiscard]] bool loads_bf16(const Program::Instruction& instruction) const {
+    if (instruction.kind != Kind::load) return false;
+    const Program::Load& load = program_.loads[instruction.a];
+    return load.view.dtype == DType::bf16 && !is_uniform(load);
   }
 
   [[nodiscard]] bool is_epilogue() const {

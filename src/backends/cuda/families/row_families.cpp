@@ -12,22 +12,24 @@ namespace {
 
 constexpr int kWarp = 32;
 constexpr int kThreads = 128;
-// From so many elements on, a program is bound by memory.
-constexpr int64_t kStreamed = int64_t{1} << 22;
+constexpr int kUsualRun = 4;
+constexpr int64_t kFewElements = 1 << 15;
+
+// Whether it is so large that it is bound by memory.
+bool streams(const Program& program) { return element_count(program.domain) >= int64_t{1} << 22; }
 
 // How the threads share a row.
 struct Pieces {
   int64_t columns;
   int lanes = kWarp;
-  int streamed_run = 0;
+  int run = kUsualRun;
+  bool streams = false;
   int64_t lead = 0;
-
-  [[nodiscard]] int run() const { return streamed_run > 0 ? streamed_run : 4; }
 };
 
-int64_t piece_of(const Program& program, bool streams = false) {
+int64_t piece_of(const Program& program, bool is_streamed = false) {
   const bool is_free = program.span == 0 || is_short_span(program.span);
-  return std::min(is_free ? (streams ? 1024 : 256) : program.span, program.domain.back());
+  return std::min(is_free ? (is_streamed ? 1024 : 256) : program.span, program.domain.back());
 }
 
 KernelWriter rows_writer(const Task& task, const Shape& domain, const Pieces& pieces, int64_t count) {
@@ -36,10 +38,10 @@ KernelWriter rows_writer(const Task& task, const Shape& domain, const Pieces& pi
   launch.pointers.resize(std::holds_alternative<Program>(task.step.work) ? 0 : 1);
   KernelWriter writer(task.plan, task.step, std::move(launch));
   writer.set({{"kPiece", pieces.columns},
-              {"kRun", pieces.run()},
-              {"kRuns", ceil_div(pieces.columns, pieces.run() * pieces.lanes)},
+              {"kRun", pieces.run},
+              {"kRuns", ceil_div(pieces.columns, pieces.run * pieces.lanes)},
               {"kLanes", pieces.lanes},
-              {"kStreams", pieces.streamed_run > 0},
+              {"kStreams", pieces.streams},
               {"kLead", pieces.lead}});
   return writer;
 }
@@ -50,9 +52,11 @@ bool stores_nibbles(const Program& program) {
 }
 
 // Beside four bits a value, instructions are the limit. Each run works out its block's scale, so those runs are long.
-int streamed_run(const Program& program) {
-  if (!stores_nibbles(program)) return 8;
-  return program.span == 32 && program.domain.back() > 32 ? 32 : 16;
+// So are a rotation's, which takes a shuffle for each doubling beyond a run.
+std::vector<int> runs_of(const Program& program) {
+  if (!streams(program)) return rotates(program) ? std::vector{kUsualRun, 8, 16} : std::vector{kUsualRun};
+  if (stores_nibbles(program)) return {program.span == 32 && program.domain.back() > 32 ? 32 : 16};
+  return rotates(program) ? std::vector{16, 8} : std::vector{8};
 }
 
 // For the same reason a simple such program, of 32 values a thread, is better off with more warps than the compiler
@@ -74,32 +78,37 @@ int64_t lead_of(const Program& program) {
   return (stores_nibbles(program) ? kLeadBytes : -kLeadBytes) / row_bytes;
 }
 
-// Tiling: the lanes that share a piece; if it streams, the columns of a run.
+// Tiling: the lanes that share a piece; and the columns of a run, unless those are four.
 Offers offer_rows(const Task& task) {
   const auto& program = std::get<Program>(task.step.work);
   // Kernels count rows and columns in an int, and elements in 64 bits.
   if (std::max(row_count(program.domain), program.domain.back()) > 1 << 30) return {};
-  const bool streams = element_count(program.domain) >= kStreamed;
-  const Pieces pieces{.columns = piece_of(program, streams), .streamed_run = streams ? streamed_run(program) : 0};
-  const int64_t runs = ceil_div(pieces.columns, pieces.run());
+  // A few rows are done soonest by many threads.
+  const bool is_few = element_count(program.domain) <= kFewElements;
   Offers offers;
-  for (const int each : pieces.run() >= 16 ? std::vector{32 / pieces.run()} : std::vector{4, 2, 1, 3, 8}) {
-    const auto wanted = static_cast<unsigned>(std::min<int64_t>(ceil_div(runs, runs <= kWarp ? 1 : each), 1024));
-    const Tiling tiling{static_cast<int>(wanted <= kWarp ? std::bit_ceil(wanted) : round_up(wanted, kWarp)),
-                        pieces.streamed_run};
-    if (std::ranges::find(offers, tiling, &Offer::tiling) == offers.end()) offers.push_back({tiling});
+  for (const int run : runs_of(program)) {
+    const int64_t runs = ceil_div(piece_of(program, streams(program)), run);
+    for (const int each : run >= 16 ? std::vector{32 / run}
+                          : is_few  ? std::vector{1, 2, 4, 3}
+                                    : std::vector{4, 2, 1, 3, 8}) {
+      const auto wanted = static_cast<unsigned>(std::min<int64_t>(ceil_div(runs, runs <= kWarp ? 1 : each), 1024));
+      const Tiling tiling{static_cast<int>(wanted <= kWarp ? std::bit_ceil(wanted) : round_up(wanted, kWarp)),
+                          run == kUsualRun ? 0 : run};
+      if (std::ranges::find(offers, tiling, &Offer::tiling) == offers.end()) offers.push_back({tiling});
+    }
   }
   return offers;
 }
 
 Launch write_rows(const Task& task, const Tiling& tiling) {
   const auto& program = std::get<Program>(task.step.work);
-  const bool streams = tiling[1] > 0;
-  const Pieces pieces{piece_of(program, streams), tiling[0], tiling[1], streams ? lead_of(program) : 0};
+  const bool is_streamed = streams(program);
+  const Pieces pieces{piece_of(program, is_streamed), tiling[0], tiling[1] > 0 ? tiling[1] : kUsualRun, is_streamed,
+                      is_streamed ? lead_of(program) : 0};
   KernelWriter writer = rows_writer(task, program.domain, pieces, ceil_div(program.domain.back(), pieces.columns));
   writer.set({{"kResults", 0}});
   writer.add_part(program, pieces.columns);
-  const bool is_capped = streams && task.architecture().wgmma;
+  const bool is_capped = is_streamed && task.architecture().wgmma;
   const int resident = is_capped ? resident_threads(program) / std::max(pieces.lanes, kThreads) : 0;
   return std::move(writer).finish("rows", std::max(resident, 1));
 }

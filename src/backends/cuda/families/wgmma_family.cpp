@@ -5,7 +5,6 @@ namespace tachy::cuda {
 namespace {
 
 constexpr int kBarrierBytes = 256;
-constexpr int kOneIdleIn = 11;  // Of the multiprocessors, with large clusters: 12 of an H100's 132.
 // Addresses, counters and what an epilogue computes on the way.
 constexpr int kOtherRegisters = 32;
 
@@ -24,9 +23,7 @@ struct Tiles {
   int64_t stage_bytes = (rows + weight_rows) * kRowBytes;
   int64_t steps = ceil_div(task.taps * ceil_div(task.k_bytes, kRowBytes), splits);
   int64_t clusters = ceil_div(task.rows, rows* share_w) * ceil_div(task.column_tiles(outputs), share_x);
-  // A cluster lies within one GPC.
-  int64_t at_once =
-      std::max((task.multiprocessors - (cluster > 2 ? task.multiprocessors / kOneIdleIn : 0)) / cluster, 1);
+  int64_t at_once = std::max(task.multiprocessors_for(cluster) / cluster, 1);
   bool staged = splits > 1 || clusters <= at_once;  // Whether a block takes only one tile.
   // A fragment's columns. Fewer need fewer registers.
   int piece = outputs == 256 && (staged || task.suits_fragments_of(128))                ? 128
@@ -172,13 +169,14 @@ Launch write(const MatmulTask& task, const Tiling& tiling) {
               {"kSplits", tiles.splits},
               {"kStages", tiles.stages},
               {"kBand", tiles.band()},
+              {"kStreamsWeights", task.rows <= 8 * tiles.rows},
               {"kStaged", tiles.staged},
               {"kPiece", tiles.piece},
               {"kRun", tiles.run()},
               {"kSkew", tiles.skew()},
               {"kLoadsAt", loads_at},
               {"kRegisters", uneven ? tiles.most_registers() : 0}});
-  writer.add_wgmma(task.matmul.x.dtype, tiles.weight_rows, tiles.instructions());
+  writer.add_wgmma(task.matmul.x.dtype, tiles.weight_rows, {tiles.instructions()});
   return std::move(writer).finish("matmul_wgmma");
 }
 

@@ -25,6 +25,7 @@ struct Args {
   unsigned long long* stamp;  // If set, receives the time at which the step could start.
   unsigned* timed_out;        // Set by a wait that gives up.
   unsigned patience_us;
+  unsigned holds_next;  // Whether the next kernel may start only once the previous one has ended.
   void* pointers[TACHY_POINTERS];
 };
 

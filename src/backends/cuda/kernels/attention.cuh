@@ -5,6 +5,7 @@
 //
 // If kWindow, attention is causal: key j is position j, in a ring of kCapacity, and the first segment's count is the
 // first query's position. If kKeyBits, the rings are coded, and the second segment's pointers are their codebooks.
+// If kTriangular, a query sees the second segment only up to its own row.
 //
 // Kernels scale a product last, so a cap and a bias come divided by the scale: the cap as kCap, and the bias, which is
 // the second segment's first pointer, times kBiasScale. Either constant is 0 without them.
@@ -37,6 +38,7 @@ template <class C>
 struct Head {
   using T = typename C::T;
   static constexpr bool kCoded = C::kKeyBits > 0;
+  static constexpr bool kCausal = C::kWindow > 0 || C::kTriangular;
   using Cached = Either<kCoded, u8, T>;
   static constexpr int kKeyWidth = kCoded ? 4 + C::kDim * C::kKeyBits / 8 : C::kDim;
   static constexpr int kValueWidth = kCoded ? 4 + C::kDim * C::kValueBits / 8 : C::kDim;
@@ -50,7 +52,7 @@ struct Head {
   int keys = first_keys + (C::kWindow > 0 ? queries / C::kGroup : C::kSegments > 1 ? count(args.rows[2], sequence) : 0);
 
   // Query i sees the keys from `first_seen` up to `end_seen`.
-  TACHY_DEVICE int end_seen(int i) const { return C::kWindow > 0 ? first_keys + i / C::kGroup + 1 : keys; }
+  TACHY_DEVICE int end_seen(int i) const { return kCausal ? first_keys + i / C::kGroup + 1 : keys; }
   TACHY_DEVICE int first_seen(int i) const { return C::kWindow > 0 ? max(0, end_seen(i) - C::kWindow) : 0; }
 
   // Indices past the end give the last one's address.

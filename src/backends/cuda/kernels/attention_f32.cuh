@@ -9,7 +9,7 @@ namespace tachy::device {
 template <class C, class P>
 TACHY_DEVICE void attention_f32(const Args& args) {
   using F = Fragment<2, ceil_div(C::kDim, 64), 32, true>;
-  let_next_start();
+  let_next_start(args);
   wait_for_previous(args);
   const Head<C> head{args};
   const int i = blockIdx.x * (C::kThreads / 32) + threadIdx.x / 32;

@@ -70,7 +70,7 @@ class AttentionMma {
       if (C::kStages > 2) load_keys(tile + C::kStages - 1);
       TACHY_UNROLL for (int m = 0; m < C::kMTiles; ++m) {
         if constexpr (C::kCap > 0 || C::kBiasScale > 0) adjust(scores[m], own_query(m), first_key);
-        if constexpr (C::kWindow > 0) hide_unseen(scores[m], own_query(m), first_key);
+        if constexpr (Head<C>::kCausal) hide_unseen(scores[m], own_query(m), first_key);
         softmax[m].weigh(scores[m], end_ - first_key);
         if (__any_sync(~0U, softmax[m].decay[0] != 1 || softmax[m].decay[1] != 1)) softmax[m].rescale(acc[m]);
       }
@@ -230,7 +230,7 @@ class AttentionMma {
 template <class C, class P = void>
 TACHY_DEVICE void attention_mma(const Args& args) {
   extern __shared__ __align__(1024) u8 shared[];
-  let_next_start();
+  let_next_start(args);
   AttentionMma<C, P>(args, shared_address(shared)).run();
 }
 

@@ -1,7 +1,7 @@
 // Fused bf16 attention of few queries over many keys, on any GPU from sm_80 on.
 //
 // Pointers: Those of attention.cuh; then the mailbox, which is [blocks][queries of a block][kSlots] messages.
-// Requires: As key_share.cuh; kSplits <= 32.
+// Requires: As key_share.cuh; kDim is 128 or 256, and kSplits <= 32.
 // Bound:    Latency.
 // Method:   Each of kSplits neighbouring blocks takes a share of the keys, and posts its partial results. The queries
 //           are dealt out to their warps, which merge them in a fixed order.
@@ -16,7 +16,7 @@ template <class C, class P>
 class AttentionSplitL2 {
   using Share = KeyShare<C>;
   using Pairs = typename Share::Pairs;
-  static constexpr int kPairs = C::kDim / 64;
+  static constexpr int kPairs = Share::kPairs;
   // A query has a message of sums for each lane that will merge them, and then one that starts with its largest score
   // and its total weight.
   static constexpr int kSoftmaxSlot = 32;
@@ -28,15 +28,13 @@ class AttentionSplitL2 {
     if (first_query_ >= head_.queries) return wait_for_previous(head_.args);
     Share share(head_, shared, first_query_, split_);
     share.start();
-    if (const int query = C::kThreads - 1 - threadIdx.x; exists(query)) {
-      message(split_, query, kSoftmaxSlot)
-          .post({__float_as_uint(share.largest(query)), __float_as_uint(share.total(query))});
-    }
-    share.sum_values([&](int query, const Pairs& pairs) {
-      message(split_, query, threadIdx.x / 32 * 4 + threadIdx.x % 4, exists(query)).post(pairs);
+    share.give_softmax([&](int query, float largest, float total) {
+      message(split_, query, kSoftmaxSlot, exists(query)).post({__float_as_uint(largest), __float_as_uint(total)});
     });
+    share.give_sums(
+        [&](int query, int place, const Pairs& pairs) { message(split_, query, place, exists(query)).post(pairs); });
 #pragma unroll 1
-    for (int query = warp_index() * C::kSplits + split_; exists(query); query += Share::kWarps * C::kSplits)
+    for (int query = warp_index() * C::kSplits + split_; exists(query); query += C::kThreads / 32 * C::kSplits)
       merge(query);
   }
 
@@ -84,7 +82,7 @@ TACHY_DEVICE void attention_split_l2(const Args& args) {
   using Shared = typename KeyShare<C>::Shared;
   static_assert(sizeof(Shared) <= C::kSharedBytes);
   extern __shared__ __align__(1024) u8 shared[];
-  let_next_start();
+  let_next_start(args);
   AttentionSplitL2<C, P>(args).run(*reinterpret_cast<Shared*>(shared));
 }
 

@@ -227,7 +227,7 @@ TACHY_DEVICE void attention_stacked(const Args& args) {
   using Kernel = AttentionStacked<C, P>;
   static_assert(sizeof(typename Kernel::Shared) <= C::kSharedBytes);
   extern __shared__ __align__(1024) u8 shared[];
-  let_next_start();
+  let_next_start(args);
   Kernel(args, *reinterpret_cast<typename Kernel::Shared*>(shared)).run();
 }
 

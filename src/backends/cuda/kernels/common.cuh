@@ -180,6 +180,14 @@ TACHY_DEVICE T* pointer(const Args& args, int index) {
   return address;
 }
 
+// Makes the compiler work out an address here, instead of where it is used, which may be after a wait.
+template <class T>
+TACHY_DEVICE T* settled(T* address) {
+  asm volatile("" : "+l"(address));
+  __builtin_assume(__isGlobal(address));
+  return address;
+}
+
 TACHY_DEVICE int count(const Rows& rows, int sequence = 0) {
   return rows.counts ? max(0, min(rows.bound, rows.base + rows.counts[sequence])) : rows.bound;
 }
@@ -216,15 +224,16 @@ TACHY_DEVICE void wait_until(const Args& args, Condition holds) {
 // With dependent launch a kernel starts while those before it still run. Until `wait_for_previous` it may read only
 // constants, inputs, and what its Launch lists as early reads, and it may write no global memory. Some thread of every
 // kernel must wait, so that the end of one kernel implies the end of all before it.
-TACHY_DEVICE void let_next_start() {
+TACHY_DEVICE void let_next_start(const Args& args) {
 #if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.launch_dependents;");
+  if (!args.holds_next) asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 
 TACHY_DEVICE void wait_for_previous(const Args& args) {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
+  if (args.holds_next) asm volatile("griddepcontrol.launch_dependents;");
 #endif
   if (args.stamp && (blockIdx.x | blockIdx.y | threadIdx.x) == 0) *args.stamp = now_ns();
 }

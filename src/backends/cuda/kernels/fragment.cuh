@@ -10,7 +10,7 @@
 // pointwise kernels, row kernels and every epilogue.
 #pragma once
 
-#include "common.cuh"
+#include "rotation.cuh"
 
 namespace tachy::device {
 
@@ -59,19 +59,6 @@ TACHY_DEVICE float random(float seed, u32 index) {
   return static_cast<float>(random_bits(static_cast<u32>(seed), index) >> 8) * 0x1p-23F - 1;
 }
 
-// The sum of a short row; `kAlign` elements can be read at once.
-template <int kCount, int kAlign, int kStride, class T>
-TACHY_DEVICE float sum_of_row(const T* row) {
-  constexpr int kRun = least(kAlign, 4);
-  float sums[kRun] = {};
-  TACHY_UNROLL for (int i = 0; i < kCount; i += kRun) {
-    const auto run = *reinterpret_cast<const Pack<T, kRun>*>(row + i * kStride);
-    TACHY_UNROLL for (int j = 0; j < kRun; ++j) sums[j] += widen(run.at[j]);
-  }
-  TACHY_UNROLL for (int j = 1; j < kRun; ++j) sums[0] += sums[j];
-  return sums[0];
-}
-
 template <int N>
 TACHY_DEVICE void copy(float (&to)[N], const float (&from)[N]) {
   TACHY_UNROLL for (int i = 0; i < N; ++i) to[i] = from[i];
@@ -80,7 +67,8 @@ TACHY_DEVICE void copy(float (&to)[N], const float (&from)[N]) {
 enum class Reduction { sum, sum_squares, max_abs };
 
 // `kLanes` neighbouring threads share columns [begin, end) of one row; each holds `kRuns` runs of `kRun` columns. More
-// than 32 lanes are a whole block. Unless `kRagged`, they cover the columns exactly. All lanes make every call.
+// than 32 lanes reduce across a barrier of the whole block, which has only one such row or at most 256 threads. Unless
+// `kRagged`, they cover the columns exactly. All lanes make every call.
 //
 // Value i of lane l is column begin + (i / kRun * kLanes + l) kRun + i % kRun. So a row of mma.cuh's C is a
 // Fragment<2, n, 4>.
@@ -88,6 +76,7 @@ template <int kRunLength, int kRuns, int kLanes, bool kRagged>
 struct Fragment {
   static constexpr int kRun = kRunLength;
   static constexpr int kSize = kRun * kRuns;
+  static constexpr int kAcross = kLanes;
 
   int row;    // Always safe to read.
   bool live;  // Whether to write it.
@@ -120,6 +109,25 @@ struct Fragment {
     }
   }
 
+  // The sum of a short row in two halves, of which the first seldom has to wait for its loads.
+  template <int kCount, i64 kStride, class T>
+  TACHY_DEVICE float load_terms(const T* from) const {
+    constexpr int kAmong = kSummers<kCount>;
+    float sum = 0;
+    TACHY_UNROLL for (int first = 0; first < kCount; first += kAmong) {
+      const int at = first + threadIdx.x % kAmong;
+      const float term = first + kAmong <= kCount || at < kCount ? widen(from[at * kStride]) : 0;
+      sum = first == 0 ? term : sum + term;
+    }
+    return sum;
+  }
+
+  template <int kCount>
+  TACHY_DEVICE float add_terms(float sum) const {
+    TACHY_UNROLL for (int gap = kSummers<kCount> / 2; gap > 0; gap /= 2) sum += __shfl_xor_sync(~0U, sum, gap);
+    return sum;
+  }
+
   // Brings into L1 what `load` will read of a dense row.
   template <class T>
   TACHY_DEVICE void prefetch(const T* from) const {
@@ -143,11 +151,13 @@ struct Fragment {
   TACHY_DEVICE float reduce(const float (&values)[kSize]) const {
     float total = reduce_in_warp<kHow, least(kLanes, 32)>(values, 0, kSize);
     if constexpr (kLanes > 32) {
-      __shared__ float warps[kLanes / 32];
-      if (threadIdx.x % 32 == 0) warps[threadIdx.x / 32] = total;
+      using Warps = Pack<float, ceil_div(kLanes, 128) * 4>;
+      __shared__ Warps rows[ceil_div(256, kLanes)];
+      if (threadIdx.x % 32 == 0) rows[threadIdx.x / kLanes].at[lane() / 32] = total;
       __syncthreads();
-      total = warps[0];
-      TACHY_UNROLL for (int warp = 1; warp < kLanes / 32; ++warp) total = combine<kHow>(total, warps[warp]);
+      const Warps all = rows[threadIdx.x / kLanes];
+      total = all.at[0];
+      TACHY_UNROLL for (int warp = 1; warp < kLanes / 32; ++warp) total = combine<kHow>(total, all.at[warp]);
     }
     return total;
   }
@@ -183,7 +193,7 @@ struct Fragment {
   template <int kAlign, i64 kStride, class T>
   TACHY_DEVICE void store(const float (&values)[kSize], T* to, bool wanted = true) const {
     // A tensor core leaves each thread pairs of columns: too few bytes of a narrow type to fill a sector.
-    constexpr bool kTransposes = kRun == 2 && kLanes == 4 && kAlign >= 8 && kConvertsPairs<T>;
+    constexpr bool kTransposes = kRun == 2 && kLanes == 4 && kAlign >= 8 && (kConvertsPairs<T> || kSame<T, i8>);
     constexpr int kTransposed = kTransposes ? kSize / 8 * 8 : 0;
     constexpr int kStep = least(kAlign, kRun);
     wanted &= live;
@@ -213,6 +223,11 @@ struct Fragment {
   }
 
  private:
+  template <int kCount>
+  static constexpr int kSummers = least(kLanes, kCount > 16  ? 32
+                                                : kCount > 8 ? 16
+                                                             : 8);
+
   template <Reduction kHow>
   static TACHY_DEVICE float combine(float a, float b) {
     return kHow == Reduction::max_abs ? maximum(a, b) : a + b;
@@ -225,8 +240,13 @@ struct Fragment {
       const float x = inside(column(i)) ? values[i] : 0;
       total = combine<kHow>(total, kHow == Reduction::sum ? x : kHow == Reduction::sum_squares ? x * x : fabsf(x));
     }
-    TACHY_UNROLL for (int gap = kAmong / 2; gap > 0; gap /= 2) {
-      total = combine<kHow>(total, __shfl_xor_sync(~0U, total, gap));
+    if constexpr (kHow == Reduction::max_abs && kAmong == 32) {
+      // Magnitudes are in the order of their bits, with NaN last.
+      total = __uint_as_float(__reduce_max_sync(~0U, __float_as_uint(total)));
+    } else {
+      TACHY_UNROLL for (int gap = kAmong / 2; gap > 0; gap /= 2) {
+        total = combine<kHow>(total, __shfl_xor_sync(~0U, total, gap));
+      }
     }
     return total;
   }
@@ -277,11 +297,19 @@ struct Fragment {
     return pairs;
   }
 
-  TACHY_DEVICE Pack<u32, 2> transpose(const float* values, e4m3 /*type*/) const {
+  template <class T>
+  TACHY_DEVICE Pack<u32, 2> transpose(const float* values, T /*type*/) const {
     constexpr u32 kLowHalves = 0x5410;
     constexpr u32 kHighHalves = 0x7632;
-    u32 a = pair_to_e4m3(values[0], values[1]) | u32{pair_to_e4m3(values[2], values[3])} << 16;
-    u32 b = pair_to_e4m3(values[4], values[5]) | u32{pair_to_e4m3(values[6], values[7])} << 16;
+    const auto bytes = [](const float* four) {
+      if constexpr (kSame<T, i8>) {
+        return four_to_i8(four);
+      } else {
+        return pair_to_e4m3(four[0], four[1]) | u32{pair_to_e4m3(four[2], four[3])} << 16;
+      }
+    };
+    u32 a = bytes(values);
+    u32 b = bytes(values + 4);
     trade(a, b, 2);
     u32 even = __byte_perm(a, b, kLowHalves);
     u32 odd = __byte_perm(a, b, kHighHalves);

@@ -15,7 +15,7 @@ TACHY_DEVICE void group(const Args& args) {
   int* out = pointer<int>(args, 1);
   const int lane = threadIdx.x % 32;
   const int warp = threadIdx.x / 32;
-  let_next_start();
+  let_next_start(args);
   const int choices = count(args.rows[0]) * C::kColumns;
   for (int index = lane; index < C::kCount; index += 32) tallies[warp][index] = 0;
   wait_for_previous(args);

@@ -82,7 +82,8 @@ struct Barrier {
 
   // For the end of phase number `phase`.
   TACHY_DEVICE void wait(const Args& args, int phase) const {
-    wait_until(args, [&] { return has_ended(phase); });
+    // The first try itself waits a while, so the loop is rare, and stays out of the way of fetching instructions.
+    if (__builtin_expect(!has_ended(phase), 0)) wait_until(args, [&] { return has_ended(phase); });
   }
 
  private:
@@ -96,10 +97,13 @@ struct Barrier {
   }
 };
 
+// Makes the barriers that this thread has set up usable by the copy engine and, after a barrier, by other threads.
+TACHY_DEVICE void fence_barriers() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
+
 // Makes the block's new barriers usable by its threads, the copy engine and, if `kCluster`, the other blocks.
 template <bool kCluster>
 TACHY_DEVICE void publish_barriers() {
-  asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+  fence_barriers();
   if constexpr (kCluster) {
     signal_cluster();
     wait_for_cluster();
@@ -107,20 +111,23 @@ TACHY_DEVICE void publish_barriers() {
   __syncthreads();
 }
 
-// Writes to another block of the cluster, and counts the 16 bytes on its `arrived`.
-TACHY_DEVICE void send(u32 rank, u32 to, Barrier arrived, float a, float b, float c, float d) {
-  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%2, %3, %4, %5}, [%1];" ::"r"(
-                   in_block(to, rank)),
-               "r"(in_block(arrived.address, rank)), "f"(a), "f"(b), "f"(c), "f"(d)
-               : "memory");
-}
-
-// The same for whole runs of this block's shared memory, which must have been published to the copy engine.
-TACHY_DEVICE void send(u32 rank, u32 to, Barrier arrived, u32 from, int bytes) {
-  asm volatile("cp.async.bulk.shared::cluster.shared::cta.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
-                   in_block(to, rank)),
-               "r"(from), "r"(bytes), "r"(in_block(arrived.address, rank))
-               : "memory");
+// Writes one, two or four words to any block of the cluster, and counts their bytes on its `arrived`.
+template <int N>
+TACHY_DEVICE void send(u32 rank, u32 to, Barrier arrived, const Pack<u32, N>& words) {
+#define TACHY_SEND(form, ...)                                                               \
+  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes." form ", [%1];" \
+               :                                                                            \
+               : "r"(in_block(to, rank)), "r"(in_block(arrived.address, rank)), __VA_ARGS__ \
+               : "memory")
+  if constexpr (N == 1) {
+    TACHY_SEND("b32 [%0], %2", "r"(words.at[0]));
+  } else if constexpr (N == 2) {
+    TACHY_SEND("v2.b32 [%0], {%2, %3}", "r"(words.at[0]), "r"(words.at[1]));
+  } else {
+    static_assert(N == 4);
+    TACHY_SEND("v4.b32 [%0], {%2, %3, %4, %5}", "r"(words.at[0]), "r"(words.at[1]), "r"(words.at[2]), "r"(words.at[3]));
+  }
+#undef TACHY_SEND
 }
 
 TACHY_DEVICE Pack<float, 4> receive(u32 rank, u32 from) {
@@ -156,31 +163,34 @@ TACHY_DEVICE void load_tile(u32 to, Barrier arrived, Box from, Keep keep) {
       : "memory");
 }
 
-TACHY_DEVICE void load_tile(u32 to, Barrier arrived, Box from, u16 blocks) {
+TACHY_DEVICE void load_tile(u32 to, Barrier arrived, Box from, Keep keep, u16 blocks) {
   asm volatile(
-      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
-      " [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(to),
-      "l"(&from.map), "r"(from.byte), "r"(from.row), "r"(from.head), "r"(arrived.address), "h"(blocks)
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster.L2::cache_hint"
+      " [%0], [%1, {%2, %3, %4}], [%5], %6, %7;" ::"r"(to),
+      "l"(&from.map), "r"(from.byte), "r"(from.row), "r"(from.head), "r"(arrived.address), "h"(blocks),
+      "l"(static_cast<u64>(keep))
       : "memory");
 }
 
 // In each group of 4 kRun rows, row 8 p + 2 q + e of the tile is row kRun q + 2 p + e of the box. As wgmma's b, it thus
 // leaves each lane kRun neighbouring columns instead of two.
 template <int kRun>
-TACHY_DEVICE void load_permuted_tile(u32 to, Barrier arrived, Box from) {
+TACHY_DEVICE void load_permuted_tile(u32 to, Barrier arrived, Box from, Keep keep) {
   asm volatile(
-      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
-      " [%0], [%1, {%2, 0, 0, 0, %3}], [%4];" ::"r"(to),
-      "l"(&from.map), "r"(from.byte), "r"(static_cast<u32>(from.row) / (4 * kRun)), "r"(arrived.address)
+      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+      " [%0], [%1, {%2, 0, 0, 0, %3}], [%4], %5;" ::"r"(to),
+      "l"(&from.map), "r"(from.byte), "r"(static_cast<u32>(from.row) / (4 * kRun)), "r"(arrived.address),
+      "l"(static_cast<u64>(keep))
       : "memory");
 }
 
 template <int kRun>
-TACHY_DEVICE void load_permuted_tile(u32 to, Barrier arrived, Box from, u16 blocks) {
+TACHY_DEVICE void load_permuted_tile(u32 to, Barrier arrived, Box from, Keep keep, u16 blocks) {
   asm volatile(
-      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
-      " [%0], [%1, {%2, 0, 0, 0, %3}], [%4], %5;" ::"r"(to),
-      "l"(&from.map), "r"(from.byte), "r"(static_cast<u32>(from.row) / (4 * kRun)), "r"(arrived.address), "h"(blocks)
+      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster.L2::cache_hint"
+      " [%0], [%1, {%2, 0, 0, 0, %3}], [%4], %5, %6;" ::"r"(to),
+      "l"(&from.map), "r"(from.byte), "r"(static_cast<u32>(from.row) / (4 * kRun)), "r"(arrived.address), "h"(blocks),
+      "l"(static_cast<u64>(keep))
       : "memory");
 }
 
@@ -214,6 +224,7 @@ TACHY_DEVICE void take_registers() {
 
 // The host writes out `wgmma(acc, a, b, accumulate)`, whose operand list depends on the width:
 // acc[64, width] (+)= a[64, 32 bytes] b[width, 32 bytes]^T. Warp w holds rows 16 w to 16 w + 15, as mma.cuh's C.
+// Its `a` is a described tile, or registers that hold those rows as mma.cuh's A.
 // `wgmma_transposed(acc, a, b)` adds a[64, 16] b[16, width], with those rows of `a` in registers as mma.cuh's A.
 TACHY_DEVICE void begin_wgmmas() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 TACHY_DEVICE void commit_wgmmas() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
@@ -221,6 +232,14 @@ TACHY_DEVICE void commit_wgmmas() { asm volatile("wgmma.commit_group.sync.aligne
 template <int kStillRunning>
 TACHY_DEVICE void wait_for_wgmmas() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kStillRunning) : "memory");
+}
+
+// For a count below four that unrolling makes a constant.
+TACHY_DEVICE void wait_for_wgmmas(int still_running) {
+  if (still_running == 0) wait_for_wgmmas<0>();
+  if (still_running == 1) wait_for_wgmmas<1>();
+  if (still_running == 2) wait_for_wgmmas<2>();
+  if (still_running == 3) wait_for_wgmmas<3>();
 }
 
 // `= {}` or a range-based loop would leave a long array in local memory until the assembler has looked at it, which

@@ -12,7 +12,7 @@ template <class C, class P>
 TACHY_DEVICE void join_splits(const Args& args) {
   constexpr int kAtOnce = least(C::kSplits, 16);
   using F = Fragment<2, 1, C::kThreads, 2 * C::kThreads != C::kDim>;
-  let_next_start();
+  let_next_start(args);
   const Head<C> head{args};
   wait_for_previous(args);
   if (blockIdx.x >= head.queries) return;

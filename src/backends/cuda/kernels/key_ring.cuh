@@ -69,7 +69,7 @@ class KeyRing {
     TACHY_UNROLL for (int box = 0; box < kBoxes; ++box) {
       const u32 to = slot(turn) + box * kBoxBytes + share * kRowBytes;
       const Box from{args_.maps[turn % 2], row, box * kRowBytes, head.key_head};
-      C::kShare > 1 ? load_tile(to, full(turn), from, (1 << C::kShare) - 1)
+      C::kShare > 1 ? load_tile(to, full(turn), from, Keep::normally, (1 << C::kShare) - 1)
                     : load_tile(to, full(turn), from, Keep::normally);
     }
   }

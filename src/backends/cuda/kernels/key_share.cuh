@@ -1,10 +1,13 @@
 // Attention of a few queries over one block's share of the keys. The kernels that use it merge the blocks' results.
 //
-// Requires: kDim is 128 or 256; kKeys % 16 == 0, kKeys <= 128, and kSplits * kKeys covers all keys.
-// Method:   A block of eight warps takes 16 kTiles queries and kKeys keys. For the scores a warp holds 16 keys in
-//           registers; for the values it takes an eighth of the head.
+// Requires: kDim % 8 == 0; kKeys % 16 == 0, and kSplits * kKeys covers all keys. The block has at least eight warps,
+// and
+//           one for every 16 keys. A cache has one row of queries.
+// Method:   A block takes 16 kTiles queries and kKeys keys. For the scores a warp holds 16 keys in registers; for the
+//           values each of eight warps takes an eighth of the head, which is padded to a multiple of 64 columns.
 // Layout:   Scores and accumulators are mma.cuh's C, with queries as rows.
-// Ordering: The first of two segments loads before the previous kernel ends.
+// Ordering: The first of two segments, or what a cache held already, loads before the previous kernel ends, and all
+// addresses are ready by then.
 #pragma once
 
 #include "attention.cuh"
@@ -14,55 +17,102 @@ namespace tachy::device {
 
 template <class C>
 class KeyShare {
-  static constexpr int kChunks = C::kDim / 32;  // A lane takes eight neighbouring columns of each.
-  static constexpr int kPieces = C::kDim / 8;
+  static constexpr int kWidth = ceil_div(C::kDim, 64) * 64;
+  static constexpr int kChunks = kWidth / 32;  // A lane takes eight neighbouring columns of each.
+  static constexpr int kKeyWarps = C::kKeys / 16;
+  static constexpr int kRowsAtOnce = C::kThreads / 8;  // Of a copy.
 
  public:
-  static constexpr int kWarps = 8;
   static constexpr int kQueries = 16 * C::kTiles;
-  // Pair i of lane l in warp w is the columns 64 i + 8 w + 2 (l % 4) and the next.
-  using Pairs = Pack<u32, C::kDim / 64>;
+  static constexpr int kPairs = kWidth / 64;
+  using Pairs = Pack<u32, kPairs>;  // Of bf16. Those of place l are the columns 64 i + 2 l and the next.
 
   // The paddings keep each array's readers out of each other's banks.
   struct Shared {
-    bf16 values[C::kKeys][C::kDim + 8];
-    bf16 queries[kQueries][C::kDim + 32];
+    bf16 values[C::kKeys][kWidth + 8];
+    Pack<u32, 4> queries[C::kTiles * kChunks][2][32];  // Each lane's A of two products.
     bf16 weights[kQueries][C::kKeys + 8];
-    float largest[kQueries][kWarps];
-    float totals[kQueries][kWarps];
+    Pack<float, ceil_div(kKeyWarps, 4) * 4> largest[kQueries];
+    Pack<float, ceil_div(kKeyWarps, 4) * 4> totals[kQueries];
   };
 
   TACHY_DEVICE KeyShare(const Head<C>& head, Shared& shared, int first_query, int split)
-      : head_(head), shared_(shared), first_query_(first_query), first_key_(split * C::kKeys) {}
+      : head_(head),
+        shared_(shared),
+        first_query_(first_query),
+        first_key_(head.first_seen(first_query) + split * C::kKeys) {}
 
   // Waits for the previous kernel, loads, and weighs.
   TACHY_DEVICE void start() {
-    const int early = C::kSegments > 1 ? head_.first_keys : 0;
-    load_keys([&](int j) { return j < early || j >= head_.keys; });
-    wait_for_previous(head_.args);
-    TACHY_UNROLL for (int i = threadIdx.x; i < kQueries * kPieces; i += C::kThreads) {
-      copy_async(shared_address(&shared_.queries[i / kPieces][i % kPieces * 8]),
-                 head_.query(first_query_ + i / kPieces) + i % kPieces * 8, true);
+    constexpr int kValueRounds = ceil_div(C::kKeys, kRowsAtOnce);
+    constexpr int kQueryRounds = ceil_div(C::kTiles * kChunks, C::kThreads / 32);
+    const int early = C::kSegments > 1 || C::kWindow > 0 ? head_.first_keys : 0;
+    const bf16* keys[2];
+    const bf16* values[kValueRounds];
+    const bf16* queries[2 * kQueryRounds];
+    TACHY_UNROLL for (int n = 0; n < 2; ++n) keys[n] = settled(head_.key(own_key(n)) + lane_ % 4 * 8);
+    TACHY_UNROLL for (int i = 0; i < kValueRounds; ++i) values[i] = settled(head_.value(first_key_ + own_row(i)));
+    TACHY_UNROLL for (int i = 0; i < 2 * kQueryRounds; ++i) {
+      const int query = first_query_ + own_chunk(i / 2) / kChunks * 16 + i % 2 * 8 + lane_ / 4;
+      queries[i] = settled(head_.query(query) + own_chunk(i / 2) % kChunks * 32 + lane_ % 4 * 8);
     }
-    if (first_key_ + C::kKeys > early) load_keys([&](int j) { return j >= early && j < head_.keys; });
+
+    // Keys past the end repeat the last, and values there are zeros.
+    const auto load_keys = [&] {
+      TACHY_UNROLL for (int i = 0; i < 2 * kChunks; ++i) {
+        if (is_in_head(i / 2 * 32, lane_ % 4 * 8, 32))
+          keys_[i % 2][i / 2] = reinterpret_cast<const uint4*>(keys[i % 2])[i / 2 * 4];
+      }
+    };
+    const auto load_values = [&](auto is_wanted) {
+      TACHY_UNROLL for (int i = 0; i < kValueRounds; ++i) {
+        const int j = first_key_ + own_row(i);
+        if (own_row(i) < C::kKeys && is_wanted(j)) copy_row(shared_.values[own_row(i)], values[i], j < head_.keys);
+      }
+    };
+    const int own_keys = first_key_ + warp_ * 16;
+    const bool is_early = own_keys + 16 <= early;
+    if (has_keys() && is_early) load_keys();
+    TACHY_UNROLL for (int n = 0; n < 2; ++n) {
+      if (C::kWindow > 0 && !is_early)
+        asm volatile("prefetch.global.L2 [%0];" ::"l"(keys[n] + lane_ % 4 * (C::kDim / 4 - 8)));
+    }
+    load_values([&](int j) { return j < early || j >= head_.keys; });
+    wait_for_previous(head_.args);
+    // Keys first: their registers wait for earlier loads, and so would wait for the queries too.
+    if (has_keys() && !is_early && own_keys < head_.keys) load_keys();
+    uint4 rows[2 * kQueryRounds] = {};
+    TACHY_UNROLL for (int i = 0; i < 2 * kQueryRounds; ++i) {
+      if (kWidth == C::kDim || own_chunk(i / 2) % kChunks * 32 + lane_ % 4 * 8 < C::kDim) {
+        rows[i] = *reinterpret_cast<const uint4*>(queries[i]);
+      }
+    }
+    if (first_key_ + C::kKeys > early) load_values([&](int j) { return j >= early && j < head_.keys; });
     commit_copies();
+    TACHY_UNROLL for (int i = 0; i < kQueryRounds; ++i) {
+      if (own_chunk(i) >= C::kTiles * kChunks) break;
+      const uint4& top = rows[2 * i];
+      const uint4& bottom = rows[2 * i + 1];
+      shared_.queries[own_chunk(i)][0][lane_] = {top.x, bottom.x, top.y, bottom.y};
+      shared_.queries[own_chunk(i)][1][lane_] = {top.z, bottom.z, top.w, bottom.w};
+    }
     wait_for_copies<0>();
     __syncthreads();
     weigh();
   }
 
-  // A query's largest score in this share, and the sum of its weights.
-  TACHY_DEVICE float largest(int query) const {
-    return across_warps(shared_.largest[query], [](float a, float b) { return fmaxf(a, b); });
-  }
-  TACHY_DEVICE float total(int query) const {
-    return across_warps(shared_.totals[query], [](float a, float b) { return a + b; });
+  // Some thread calls `take(query, its largest score in this share, the sum of its weights)` for each.
+  template <class Take>
+  TACHY_DEVICE void give_softmax(Take take) const {
+    if (const u32 query = C::kThreads - 1 - threadIdx.x; query < kQueries) {
+      take(query, largest(query), across_warps(shared_.totals[query], [](float a, float b) { return a + b; }));
+    }
   }
 
-  // Calls `take(query, pairs)` with this thread's part of each weighted sum of values, in bf16.
+  // The same with `take(query, place, pairs)`, for the 32 places of each weighted sum of values.
   template <class Take>
-  TACHY_DEVICE void sum_values(Take take) const {
-    constexpr int kPairs = C::kDim / 64;
+  TACHY_DEVICE void give_sums(Take take) const {
+    if (C::kThreads > 256 && warp_ >= 8) return;
     float acc[C::kTiles][kPairs][4] = {};
     TACHY_UNROLL for (int j = 0; j < C::kKeys; j += 16) {
       u32 weights[C::kTiles][4];
@@ -71,11 +121,11 @@ class KeyShare {
       }
       TACHY_UNROLL for (int n = 0; n < kPairs; n += 2) {
         u32 values[4];
-        load_matrices_transposed(values,
-                                 shared_address(&shared_.values[j + lane_ % 16][(n + lane_ / 16) * 64 + warp_ * 8]));
+        const int column = (n + (n + 1 < kPairs ? lane_ / 16 : 0)) * 64 + warp_ * 8;
+        load_matrices_transposed(values, shared_address(&shared_.values[j + lane_ % 16][column]));
         TACHY_UNROLL for (int m = 0; m < C::kTiles; ++m) {
           mma<bf16>(acc[m][n], weights[m], values[0], values[1]);
-          mma<bf16>(acc[m][n + 1], weights[m], values[2], values[3]);
+          if (n + 1 < kPairs) mma<bf16>(acc[m][n + 1], weights[m], values[2], values[3]);
         }
       }
     }
@@ -84,87 +134,91 @@ class KeyShare {
       TACHY_UNROLL for (int n = 0; n < kPairs; ++n) {
         pairs.at[n] = pair_to_bf16(acc[row / 2][n][row % 2 * 2], acc[row / 2][n][row % 2 * 2 + 1]);
       }
-      take(row * 8 + lane_ / 4, pairs);
+      take(row * 8 + lane_ / 4, warp_ * 4 + lane_ % 4, pairs);
     }
   }
 
  private:
-  TACHY_DEVICE bool has_keys() const { return warp_ * 16 < C::kKeys; }
+  TACHY_DEVICE bool has_keys() const { return kKeyWarps * 32 == C::kThreads || warp_ < kKeyWarps; }
+  TACHY_DEVICE int own_key(int n) const { return first_key_ + warp_ * 16 + n * 8 + lane_ / 4; }
+  static TACHY_DEVICE u32 own_chunk(int round) { return round * C::kThreads / 32 + threadIdx.x / 32; }  // Of queries.
+  static TACHY_DEVICE int own_row(int round) { return round * kRowsAtOnce + threadIdx.x / 8; }
+  // Whether column `first + offset` is, for an offset below `range`.
+  static TACHY_DEVICE bool is_in_head(int first, int offset, int range) {
+    return first + range <= C::kDim || first + offset < C::kDim;
+  }
 
-  // Loads the keys and values that `wanted` picks; those past the end are zeros.
-  template <class Wanted>
-  TACHY_DEVICE void load_keys(Wanted wanted) {
-    TACHY_UNROLL for (int n = 0; n < 2; ++n) {
-      const int j = first_key_ + warp_ * 16 + n * 8 + lane_ / 4;
-      if (!has_keys() || !wanted(j) || j >= head_.keys) continue;
-      const auto* from = reinterpret_cast<const uint4*>(head_.key(j)) + lane_ % 4;
-      TACHY_UNROLL for (int chunk = 0; chunk < kChunks; ++chunk) keys_[n][chunk] = from[chunk * 4];
-    }
-#pragma unroll 2
-    for (int row = threadIdx.x / 8; row < C::kKeys; row += C::kThreads / 8) {
-      const int j = first_key_ + row;
-      if (!wanted(j)) continue;
-      const bf16* from = head_.value(j);
-      TACHY_UNROLL for (int i = 0; i < C::kDim; i += 64) {
-        const int column = i + threadIdx.x % 8 * 8;
-        copy_async(shared_address(&shared_.values[row][column]), from + column, j < head_.keys);
-      }
+  // Eight lanes take a row.
+  static TACHY_DEVICE void copy_row(bf16* to, const bf16* from, bool real) {
+    const int offset = threadIdx.x % 8 * 8;
+    TACHY_UNROLL for (int first = 0; first < kWidth; first += 64) {
+      copy_async(shared_address(to + first + offset), from + first + offset, real && is_in_head(first, offset, 64));
     }
   }
 
-  template <class Combine>
-  TACHY_DEVICE float across_warps(const float (&row)[kWarps], Combine combine) const {
-    float all = row[0];
-    TACHY_UNROLL for (int warp = 1; warp < C::kKeys / 16; ++warp) all = combine(all, row[warp]);
+  template <class Row, class Combine>
+  static TACHY_DEVICE float across_warps(Row row, Combine combine) {
+    float all = row.at[0];
+    TACHY_UNROLL for (int warp = 1; warp < kKeyWarps; ++warp) all = combine(all, row.at[warp]);
     return all;
+  }
+
+  TACHY_DEVICE float largest(int query) const {
+    return across_warps(shared_.largest[query], [](float a, float b) { return fmaxf(a, b); });
+  }
+
+  // K is permuted (see mma.cuh): both operands take the columns as they lie in a lane.
+  TACHY_DEVICE void score(float (&scores)[C::kTiles][2][4]) const {
+    float odd[2][4] = {};  // One tile has too few independent sums to keep the tensor core busy.
+    TACHY_UNROLL for (int chunk = 0; chunk < kChunks; ++chunk) {
+      TACHY_UNROLL for (int m = 0; m < C::kTiles; ++m) {
+        const Pack<u32, 4> first = shared_.queries[m * kChunks + chunk][0][lane_];
+        const Pack<u32, 4> second = shared_.queries[m * kChunks + chunk][1][lane_];
+        TACHY_UNROLL for (int n = 0; n < 2; ++n) {
+          mma<bf16>(scores[m][n], first.at, keys_[n][chunk].x, keys_[n][chunk].y);
+          mma<bf16>(C::kTiles == 1 ? odd[n] : scores[m][n], second.at, keys_[n][chunk].z, keys_[n][chunk].w);
+        }
+      }
+    }
+    TACHY_UNROLL for (int i = 0; i < (C::kTiles == 1 ? 8 : 0); ++i) scores[0][i / 4][i % 4] += odd[i / 4][i % 4];
   }
 
   // Leaves each query's weights, relative to its largest score in this block, in shared memory.
   TACHY_DEVICE void weigh() {
     float scores[C::kTiles][2][4] = {};
     if (has_keys()) {
-      // K is permuted (see mma.cuh): both operands take the columns as they lie in a lane.
-      float odd[C::kTiles][2][4] = {};
-      TACHY_UNROLL for (int chunk = 0; chunk < kChunks; ++chunk) {
-        TACHY_UNROLL for (int m = 0; m < C::kTiles; ++m) {
-          const auto load = [&](int row) {
-            return *reinterpret_cast<const uint4*>(
-                &shared_.queries[m * 16 + row + lane_ / 4][chunk * 32 + lane_ % 4 * 8]);
-          };
-          const uint4 top = load(0);
-          const uint4 bottom = load(8);
-          TACHY_UNROLL for (int n = 0; n < 2; ++n) {
-            mma<bf16>(scores[m][n], {top.x, bottom.x, top.y, bottom.y}, keys_[n][chunk].x, keys_[n][chunk].y);
-            mma<bf16>(odd[m][n], {top.z, bottom.z, top.w, bottom.w}, keys_[n][chunk].z, keys_[n][chunk].w);
-          }
-        }
-      }
+      score(scores);
       TACHY_UNROLL for (int row = 0; row < 2 * C::kTiles; ++row) {
+        const int query = row * 8 + lane_ / 4;
         float top = kNoScore;
         TACHY_UNROLL for (int i = 0; i < 4; ++i) {
           const int j = first_key_ + warp_ * 16 + i / 2 * 8 + lane_ % 4 * 2 + i % 2;
-          float& score = scores[row / 2][i / 2][row % 2 * 2 + i % 2];
-          score =
-              j < head_.keys ? (score + odd[row / 2][i / 2][row % 2 * 2 + i % 2]) * C::kScaleLog2 : minus_infinity();
-          top = fmaxf(top, score);
+          float& own = scores[row / 2][i / 2][row % 2 * 2 + i % 2];
+          own = j < head_.end_seen(first_query_ + query) ? own * C::kScaleLog2 : minus_infinity();
+          top = fmaxf(top, own);
         }
         top = row_max(top);
-        if (lane_ % 4 == 0) shared_.largest[row * 8 + lane_ / 4][warp_] = top;
+        if (lane_ % 4 == 0) shared_.largest[query].at[warp_] = top;
       }
     }
     __syncthreads();
-    TACHY_UNROLL for (int row = 0; row < (has_keys() ? 2 * C::kTiles : 0); ++row) {
-      const int query = row * 8 + lane_ / 4;
-      const float top = largest(query);
-      float total = 0;
-      TACHY_UNROLL for (int n = 0; n < 2; ++n) {
-        const float low = exp2_rough(scores[row / 2][n][row % 2 * 2] - top);
-        const float high = exp2_rough(scores[row / 2][n][row % 2 * 2 + 1] - top);
-        *reinterpret_cast<u32*>(&shared_.weights[query][warp_ * 16 + n * 8 + lane_ % 4 * 2]) = pair_to_bf16(low, high);
-        total += low + high;
+    if (has_keys()) {
+      // All loads come first, since none may pass a store.
+      float tops[2 * C::kTiles];
+      TACHY_UNROLL for (int row = 0; row < 2 * C::kTiles; ++row) tops[row] = largest(row * 8 + lane_ / 4);
+      float totals[2 * C::kTiles] = {};
+      TACHY_UNROLL for (int i = 0; i < 4 * C::kTiles; ++i) {
+        const int row = i / 2;
+        const float low = exp2_rough(scores[row / 2][i % 2][row % 2 * 2] - tops[row]);
+        const float high = exp2_rough(scores[row / 2][i % 2][row % 2 * 2 + 1] - tops[row]);
+        bf16* to = &shared_.weights[row * 8 + lane_ / 4][warp_ * 16 + i % 2 * 8 + lane_ % 4 * 2];
+        *reinterpret_cast<u32*>(to) = pair_to_bf16(low, high);
+        totals[row] += low + high;
       }
-      total = row_sum(total);
-      if (lane_ % 4 == 0) shared_.totals[query][warp_] = total;
+      TACHY_UNROLL for (float& total : totals) total = row_sum(total);
+      TACHY_UNROLL for (int row = 0; row < 2 * C::kTiles; ++row) {
+        if (lane_ % 4 == 0) shared_.totals[row * 8 + lane_ / 4].at[warp_] = totals[row];
+      }
     }
     __syncthreads();
   }

@@ -20,7 +20,7 @@ TACHY_DEVICE void matmul_f32(const Args& args) {
   constexpr int kAtOnce = 4;
   __shared__ float tile[C::kRows][kWeightRows];
 
-  let_next_start();
+  let_next_start(args);
   const RowTile<C> own{args, blockIdx.x};
   const int rows = own.end();
   const int first_row = own.first;

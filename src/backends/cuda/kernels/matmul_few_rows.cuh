@@ -1,19 +1,23 @@
-// x w^T for up to 64 rows of bf16, FP8 or INT8, on Hopper.
+// x w^T for few rows of bf16, FP8 or INT8, on Hopper.
 //
 // Maps:     x, w. Pointer 2: x's scales if kBlock.
-// Requires: kBlock is 32, 64 or a multiple of 128; kSteps and kStages are whole rounds of batches; kRunsAtOnce
-//           divides the runs of a batch.
-// Bound:    Latency. The weights are in shared memory before the previous kernel ends, so what is left is one load of
-//           x, the products, one hop across the cluster and one store.
-// Method:   64 weight rows (or 32 of each matrix of a pair) are wgmma's a, so x pads to a multiple of 8 rows instead of
-//           64. A cluster of kSplits blocks splits K, which divides what each must load of x; pairs of x's rows are
-//           dealt out to the blocks, which add up the partial sums in a fixed order and finish them.
+// Requires: A batch is whole runs, and a run lies within one block of scales. A convolution's taps are whole steps.
+// Bound:    Latency. The weights are on the multiprocessor before the previous kernel ends, so what is left is one load
+//           of x, the products, one hop across the cluster and one store.
+// Method:   A slab of 64 weight rows is wgmma's a, so x pads to a multiple of 8 rows instead of 64. It goes through
+//           registers, since wgmma reads an `a` in shared memory at half the rate of ldmatrix, and only once x is
+//           there. A block takes kRows of x's rows. A cluster of kSplits blocks splits K; pairs of x's rows are dealt
+//           out to the blocks, which add up the partial sums in a fixed order and finish them.
 // Layout:   hopper.cuh's, with weight rows as the accumulators' rows, and x's rows as their columns.
-// Roles:    kTiles * kTeams warpgroups multiply; the kTeams that share a tile take batches of kBatch steps in turn.
-//           One more warp fills the ring.
+// Roles:    kTeams teams split the block's K. Each has a warpgroup for each of the kSlabs slabs, and takes kBatches
+//           batches of kBatch steps through its own ring of kStages, which its first thread fills. No warp only loads,
+//           since its registers would keep the next kernel's block from starting.
+// Memory:   Unless the rings are refilled, the inbox lies over the first stage's weights, which are in registers by
+// then.
 #pragma once
 
 #include "hopper.cuh"
+#include "mma.cuh"
 #include "row_tile.cuh"
 #include "tile_epilogue.cuh"
 
@@ -21,201 +25,275 @@ namespace tachy::device {
 
 template <class C, class P>
 class MatmulFewRows {
-  static constexpr int kOutputs = 64 / C::kResults;
+  static constexpr int kTileSlabs = C::kOutputs * C::kResults / 64;
+  static constexpr int kTiles = C::kSlabs / kTileSlabs;
   static constexpr int kPadded = ceil_div(C::kRows, 8) * 8;
-  static constexpr int kConsumers = 128 * C::kTiles * C::kTeams;
-  static constexpr int kTileBytes = 64 * kRowBytes;
-  static constexpr int kStageBytes = C::kTiles * kTileBytes + kPadded * kRowBytes;
+  static constexpr int kTeamThreads = 128 * C::kSlabs;
   static constexpr int kPairs = ceil_div(C::kRows, 2);
   static constexpr int kOwnPairs = ceil_div(kPairs, C::kSplits);
   static constexpr int kSources = C::kSplits * C::kTeams;
-  // A run of products has one scale.
-  static constexpr int kRun = C::kBlock > 0 ? least(C::kBlock, kRowBytes) : kRowBytes;
-  static constexpr int kRuns = C::kSteps * kRowBytes / kRun;
+  static constexpr int kBatchBytes = C::kBatch * kRowBytes;
+  static constexpr int kTapSteps = ceil_div(C::kK * sizeof(typename C::X), kRowBytes);
+  static constexpr int kRuns = C::kBatches * kBatchBytes / C::kRun;  // A team's. A run of products has one scale.
   using Products = AccOf<typename C::X>[kPadded / 2];
   using Acc = Either<(C::kBlock > 0), float[kPadded / 2], Products>;
+  using Weights = u32[kBatchBytes / 32][4];
 
  public:
   struct Shared {
-    u8 ring[C::kStages][kStageBytes];
-    float4 inbox[C::kTiles][kSources][kOwnPairs][32];  // Two rows of x, by weight rows j and j + 8.
-    float scales[C::kBlock > 0 ? kRuns : 1][kPadded];
-    u64 barriers[2 * C::kStages + 1];
+    union {
+      float4 inbox[C::kSlabs][kSources][kOwnPairs][32];  // Two rows of x, by weight rows j and j + 8.
+      u8 room[C::kWeightsAt + C::kStages * C::kTeams * C::kBatch * C::kSlabs * 64 * kRowBytes];
+    };
+    u8 x[C::kStages][C::kTeams][C::kBatch][kPadded * kRowBytes];
+    float scales[C::kTeams][C::kBlock > 0 ? kRuns : 1][kPadded];
+    u64 barriers[C::kTeams][C::kStages][2];
+    u64 delivered;
   };
 
-  TACHY_DEVICE MatmulFewRows(const Args& args, Shared& shared)
-      : args_(args),
-        shared_(shared),
-        full_{shared_address(shared.barriers)},
-        empty_(full_[C::kStages]),
-        delivered_(empty_[C::kStages]),
-        split_(C::kSplits > 1 ? cluster_rank() : 0) {}
+  TACHY_DEVICE MatmulFewRows(const Args& args, Shared& shared) : args_(args), shared_(shared) {}
 
-  TACHY_DEVICE void run() {
-    if (threadIdx.x < C::kStages) {
-      full_[threadIdx.x].init(1);
-      empty_[threadIdx.x].init(4 * C::kTiles);
-    }
-    if (threadIdx.x == kConsumers) {
+  TACHY_DEVICE void run() const {
+    if (is_loader()) {
       prefetch_map(args_.maps[0]);
-      prefetch_map(args_.maps[1]);
-      delivered_.init(1);
+      for (int i = 0; i < 2 * C::kStages; ++i) weights_full(0)[i].init(1);
+      if (C::kSplits > 1 && team_ == 0) {
+        delivered().init(1);
+        delivered().arrive_expecting(C::kSlabs * kSources * ceil_div(kPairs - split_, C::kSplits) * 32 * 16);
+      }
+      fence_barriers();
+      for (int batch = 0; batch < C::kStages; ++batch) load_w(batch);
     }
-    publish_barriers<(C::kSplits > 1)>();
-
-    if (warp_index() == kConsumers / 32) {
-      if (threadIdx.x == kConsumers) produce();
-      return;
-    }
-    const int tile = warp_index() / 4 % C::kTiles;
-    P::template visit<kOutputs>(first_tile() + tile, [&]<class Part>(Part, int begin) {
-      consume<Part>(tile, warp_index() / 4 / C::kTiles, begin);
-    });
+    P::template visit<C::kOutputs>(first_tile() + slab_ / kTileSlabs,
+                                   [&]<class Part>(Part, int begin) { consume<Part>(begin); });
   }
 
  private:
-  TACHY_DEVICE int first_tile() const { return blockIdx.x / C::kSplits * C::kTiles; }
-  TACHY_DEVICE u32 stage(int step) const { return shared_address(shared_.ring[step % C::kStages]); }
-
-  TACHY_DEVICE void produce() const {
-    const int pairs = ceil_div(kPairs - split_, C::kSplits);
-    if (C::kSplits > 1) delivered_.arrive_expecting(C::kTiles * (kSources - C::kTeams) * pairs * 32 * sizeof(float4));
-    int weight_rows[C::kTiles * C::kResults];
-    TACHY_UNROLL for (int i = 0; i < C::kTiles * C::kResults; ++i) {
-      weight_rows[i] = own_.shift() + P::template weight_row<kOutputs>(first_tile() + i / C::kResults, i % C::kResults);
-    }
-    const auto load_w = [&](int step) {
-      const Barrier full = full_[step % C::kStages];
-      full.arrive_expecting(kStageBytes);
-      TACHY_UNROLL for (int i = 0; i < C::kTiles * C::kResults; ++i) {
-        load_tile(stage(step) + i * kOutputs * kRowBytes, full,
-                  {args_.maps[1], weight_rows[i], (split_ * C::kSteps + step) * kRowBytes}, Keep::briefly);
-      }
-    };
-    const auto load_x = [&](int step) {
-      load_tile(stage(step) + C::kTiles * kTileBytes, full_[step % C::kStages],
-                {args_.maps[0], own_.first, (split_ * C::kSteps + step) * kRowBytes}, Keep::normally);
-    };
-
-    for (int step = 0; step < C::kStages; ++step) load_w(step);
-    wait_for_previous(args_);
-    TACHY_UNROLL for (int step = 0; step < C::kStages; ++step) load_x(step);
-    for (int step = C::kStages; step < C::kSteps; ++step) {
-      empty_[step % C::kStages].wait(args_, step / C::kStages + 1);
-      load_w(step);
-      load_x(step);
-    }
+  static TACHY_DEVICE bool is_loader() { return threadIdx.x % kTeamThreads == 0; }
+  static TACHY_DEVICE int first_tile() { return blockIdx.x / C::kSplits * kTiles; }
+  TACHY_DEVICE int source() const { return split_ * C::kTeams + team_; }
+  TACHY_DEVICE Barrier delivered() const { return {shared_address(&shared_.delivered)}; }
+  TACHY_DEVICE Barrier weights_full(u32 batch) const {
+    return {shared_address(shared_.barriers[team_][batch % C::kStages])};
   }
-
-  // Starts loading this thread's share of the scales; calling the result publishes them.
-  TACHY_DEVICE auto load_scales() const {
-    constexpr int kCount = kRuns * kPadded;
-    Pack<float, 1> scales[ceil_div(kCount, kConsumers)];
-    TACHY_UNROLL for (int i = 0; i < ceil_div(kCount, kConsumers); ++i) {
-      const int at = i * kConsumers + threadIdx.x;
-      const int block = min((split_ * kRuns + at % kRuns) * kRun, C::kK - 1) / C::kBlock;
-      scales[i].at[0] =
-          pointer<const float>(args_, 2)[(own_.first + min(at / kRuns, C::kRows - 1)) * C::kScaleStride + block];
-    }
-    return [=, &table = shared_.scales] {
-      TACHY_UNROLL for (int i = 0; i < ceil_div(kCount, kConsumers); ++i) {
-        const int at = i * kConsumers + threadIdx.x;
-        if (at < kCount) table[at % kRuns][at / kRuns] = scales[i].at[0];
-      }
-      sync_threads<kConsumers>(1);
-    };
+  TACHY_DEVICE Barrier x_full(u32 batch) const { return weights_full(batch)[1]; }
+  TACHY_DEVICE u32 x_at(u32 batch, int step) const {
+    return shared_address(shared_.x[batch % C::kStages][team_][step]);
   }
+  TACHY_DEVICE u32 weights_at(u32 batch, int step) const {
+    return shared_address(shared_.room) + C::kWeightsAt +
+           ((batch % C::kStages * C::kTeams + team_) * C::kBatch + step) * C::kSlabs * 64 * kRowBytes;
+  }
+  TACHY_DEVICE int first_step(int batch) const { return (source() * C::kBatches + batch) * C::kBatch; }
 
-  TACHY_DEVICE void multiply(Acc& acc, int tile, int team) const {
-    constexpr int kBatchBytes = C::kBatch * kRowBytes;
-    constexpr int kGroupBytes = C::kBlock > 0 ? C::kRunsAtOnce * kRun : kBatchBytes;
-    for (int first = team * C::kBatch; first < C::kSteps; first += C::kTeams * C::kBatch) {
-      TACHY_UNROLL for (int group = 0; group < kBatchBytes; group += kGroupBytes) {
-        Products runs[kGroupBytes / kRun];
-        pin(acc);
-        TACHY_UNROLL for (int byte = group; byte < group + kGroupBytes; byte += 32) {
-          const int step = first + byte / kRowBytes;
-          if (byte % kRowBytes == 0) full_[step % C::kStages].wait(args_, step / C::kStages);
-          if (byte == group || byte % kRowBytes == 0) begin_wgmmas();
-          wgmma(either<(C::kBlock > 0)>(runs[(byte - group) / kRun], acc),
-                describe_tile(stage(step) + tile * kTileBytes) + byte % kRowBytes / 16,
-                describe_tile(stage(step) + C::kTiles * kTileBytes) + byte % kRowBytes / 16,
-                C::kBlock == 0 || byte % kRun != 0);
-          if (byte + 32 == group + kGroupBytes || (byte + 32) % kRowBytes == 0) commit_wgmmas();
-        }
-        wait_for_wgmmas<0>();
-        pin(acc);
-        if (C::kStages < C::kSteps && group + kGroupBytes == kBatchBytes && threadIdx.x % 32 < C::kBatch) {
-          empty_[(first + threadIdx.x % 32) % C::kStages].arrive();
-        }
-        TACHY_UNROLL for (int run = 0; run < (C::kBlock > 0 ? C::kRunsAtOnce : 0); ++run) {
-          pin(runs[run]);
-          const float* scales = shared_.scales[(first * kRowBytes + group) / kRun + run] + threadIdx.x % 4 * 2;
-          TACHY_UNROLL for (int i = 0; i < kPadded / 2; i += 4) {
-            const auto pair = *reinterpret_cast<const Pack<float, 2>*>(scales + i * 2);
-            TACHY_UNROLL for (int j = 0; j < 4; ++j) acc[i + j] += widen(runs[run][i + j]) * pair.at[j % 2];
-          }
-        }
+  TACHY_DEVICE void load_w(int batch) const {
+    weights_full(batch).arrive_expecting(C::kSlabs * 64 * kBatchBytes);
+    TACHY_UNROLL for (int i = 0; i < kTiles * C::kResults; ++i) {
+      const int row = shift_ + P::template weight_row<C::kOutputs>(first_tile() + i / C::kResults, i % C::kResults);
+      TACHY_UNROLL for (int step = 0; step < C::kBatch; ++step) {
+        load_tile(weights_at(batch, step) + i * C::kOutputs * kRowBytes, weights_full(batch),
+                  {args_.maps[1], row, (first_step(batch) + step) * kRowBytes}, Keep::briefly);
       }
     }
   }
 
-  TACHY_DEVICE void deliver(const Acc& acc, int tile, int team) const {
+  TACHY_DEVICE void load_x(int batch) const {
+    x_full(batch).arrive_expecting(kPadded * kBatchBytes);
+    TACHY_UNROLL for (int step = 0; step < C::kBatch; ++step) {
+      const u32 at = first_step(batch) + step;
+      const Box from{args_.maps[0], own_.first + C::tap(at / kTapSteps),
+                     static_cast<int>(C::kConvolves ? at % kTapSteps : at) * kRowBytes};
+      load_tile(x_at(batch, step), x_full(batch), from, Keep::normally);
+    }
+  }
+
+  // Works out where this thread's share of the scales lies; calling the result starts to copy them.
+  TACHY_DEVICE auto find_scales() const {
+    constexpr int kCount = kRuns * C::kRows;
+    Pack<const float*, ceil_div(kCount, kTeamThreads)> from;
+    TACHY_UNROLL for (int first = 0; first < kCount; first += kTeamThreads) {
+      const u32 at = first + threadIdx.x % kTeamThreads;
+      const u32 block = min((source() * kRuns + at % kRuns) * C::kRun, C::kK - 1) / C::kBlock;
+      const int row = min(own_.first + at / kRuns, args_.rows[0].bound - 1);
+      from.at[first / kTeamThreads] = settled(pointer<const float>(args_, 2) + row * C::kScaleStride + block);
+    }
+    return [=, &table = shared_.scales[team_]] {
+      TACHY_UNROLL for (int first = 0; first < kCount; first += kTeamThreads) {
+        const u32 at = first + threadIdx.x % kTeamThreads;
+        if (first + kTeamThreads > kCount && at >= kCount) break;
+        copy_async<Fetch::as_asked, 4>(shared_address(&table[at % kRuns][at / kRuns]), from.at[first / kTeamThreads],
+                                       true);
+      }
+      commit_copies();
+    };
+  }
+
+  // For so many steps of a batch, from `first` on.
+  TACHY_DEVICE void take_weights(Weights& weights, int batch, int first = 0, int steps = C::kBatch) const {
+    const u32 row = slab_ * 64 + threadIdx.x % 128 / 32 * 16 + threadIdx.x % 16;
+    if (first == 0) weights_full(batch).wait(args_, batch / C::kStages);
+    TACHY_UNROLL for (int i = 4 * first; i < 4 * (first + steps); ++i) {
+      const u32 piece = (i % 4 * 2 + threadIdx.x % 32 / 16) ^ row % 8;
+      load_matrices(weights[i], weights_at(batch, i / 4) + row * kRowBytes + piece * 16);
+    }
+  }
+
+  // Of so many bytes of a batch, from `first` on.
+  TACHY_DEVICE void start_products(Products& products, const Weights& weights, int batch, int first, int bytes) const {
+    begin_wgmmas();
+    TACHY_UNROLL for (int byte = first; byte < first + bytes; byte += 32) {
+      const int offset = byte / kRowBytes * kPadded * kRowBytes + byte % kRowBytes;
+      wgmma(products, weights[byte / 32], describe_tile(x_at(batch, 0)) + offset / 16, C::kBlock == 0 || byte > first);
+    }
+    commit_wgmmas();
+  }
+
+  TACHY_DEVICE void add_scaled(Acc& acc, const Products& products, int run) const {
+    const float* scales = shared_.scales[team_][run] + threadIdx.x % 4 * 2;
     TACHY_UNROLL for (int i = 0; i < kPadded / 2; i += 4) {
-      const int pair = i + threadIdx.x % 4;
-      if (pair >= kPairs) continue;
-      float4& to = shared_.inbox[tile][split_ * C::kTeams + team][pair / C::kSplits]
-                                [slot(pair / C::kSplits, threadIdx.x % 128 / 4)];
-      const float4 four{widen(acc[i]), widen(acc[i + 1]), widen(acc[i + 2]), widen(acc[i + 3])};
-      if (C::kSplits > 1 && pair % C::kSplits != split_) {
-        send(pair % C::kSplits, shared_address(&to), delivered_, four.x, four.y, four.z, four.w);
-      } else {
-        to = four;
+      const auto pair = *reinterpret_cast<const Pack<float, 2>*>(scales + i * 2);
+      TACHY_UNROLL for (int j = 0; j < 4; ++j) acc[i + j] += widen(products[i + j]) * pair.at[j % 2];
+    }
+  }
+
+  // These two start with the first batch's `weights`. Here a step's products go on while the next one's weights come.
+  TACHY_DEVICE void multiply(Acc& acc, Weights& weights) const
+    requires(C::kBlock == 0)
+  {
+    x_full(0).wait(args_, 0);
+    pin(acc);
+    TACHY_UNROLL for (int step = 0; step < C::kBatch; ++step)
+        start_products(acc, weights, 0, step * kRowBytes, kRowBytes);
+#pragma unroll 1
+    for (int batch = 1; batch < C::kBatches; ++batch) {
+      // The assembler lets no products run during a refill.
+      constexpr bool kDrains = C::kStages < C::kBatches;
+      if constexpr (kDrains) {
+        wait_for_wgmmas<0>();
+        refill(batch - 1);
+        take_weights(weights, batch);
+      }
+      TACHY_UNROLL for (int step = 0; step < C::kBatch; ++step) {
+        if constexpr (!kDrains) {
+          wait_for_wgmmas<C::kBatch - 1>();
+          take_weights(weights, batch, step, 1);
+        }
+        if (step == 0) x_full(batch).wait(args_, batch / C::kStages);
+        start_products(acc, weights, batch, step * kRowBytes, kRowBytes);
       }
     }
-    sync_threads<kConsumers>(1);
-    if (C::kSplits > 1) delivered_.wait(args_, 0);
+    wait_for_wgmmas<0>();
+    pin(acc);
+  }
+
+  // Here later runs' products go on while earlier ones are scaled.
+  TACHY_DEVICE void multiply(Acc& acc, Weights& weights) const
+    requires(C::kBlock > 0)
+  {
+    constexpr int kBatchRuns = kBatchBytes / C::kRun;
+#pragma unroll 1
+    for (int batch = 0; batch < C::kBatches; ++batch) {
+      Products runs[C::kRunsAtOnce];
+      const auto start = [&](int run) {
+        start_products(runs[run % C::kRunsAtOnce], weights, batch, run * C::kRun, C::kRun);
+      };
+      x_full(batch).wait(args_, batch / C::kStages);
+      TACHY_UNROLL for (int run = 0; run < C::kRunsAtOnce; ++run) start(run);
+      TACHY_UNROLL for (int run = 0; run < kBatchRuns; ++run) {
+        wait_for_wgmmas(least(C::kRunsAtOnce, kBatchRuns - run) - 1);
+        pin(runs[run % C::kRunsAtOnce]);
+        if (run + 1 == kBatchRuns && batch + 1 < C::kBatches) {
+          refill(batch);
+          take_weights(weights, batch + 1);
+        }
+        add_scaled(acc, runs[run % C::kRunsAtOnce], batch * kBatchRuns + run);
+        if (run + C::kRunsAtOnce < kBatchRuns) start(run + C::kRunsAtOnce);
+      }
+    }
+  }
+
+  // The stage of a batch whose products have ended.
+  TACHY_DEVICE void refill(int batch) const {
+    if (C::kStages == C::kBatches || batch + C::kStages >= C::kBatches) return;
+    sync_threads<kTeamThreads>(1 + team_);
+    if (is_loader()) {
+      load_w(batch + C::kStages);
+      load_x(batch + C::kStages);
+    }
+    __syncwarp();
+  }
+
+  TACHY_DEVICE void deliver(const Acc& acc) const {
+    if (C::kSplits > 1) wait_for_cluster();
+    TACHY_UNROLL for (int i = 0; i < kPadded / 2; i += 4) {
+      const u32 pair = i + threadIdx.x % 4;
+      if (i + 4 > kPairs && pair >= kPairs) continue;
+      float4& to = shared_.inbox[slab_][source()][pair / C::kSplits][slot(pair / C::kSplits, threadIdx.x % 128 / 4)];
+      const Pack<float, 4> four{widen(acc[i]), widen(acc[i + 1]), widen(acc[i + 2]), widen(acc[i + 3])};
+      if constexpr (C::kSplits > 1) {
+        send(pair % C::kSplits, shared_address(&to), delivered(), reinterpret_cast<const Pack<u32, 4>&>(four));
+      } else {
+        to = reinterpret_cast<const float4&>(four);
+      }
+    }
+    C::kSplits > 1 ? delivered().wait(args_, 0) : sync_threads<C::kThreads>(0);
   }
 
   // Shuffles a line of the inbox, so that neither its writers nor its readers meet in a bank.
-  static TACHY_DEVICE int slot(int own_pair, int index) { return index ^ (own_pair % 4 * 2) ^ (index / 8 % 2); }
+  static TACHY_DEVICE u32 slot(u32 own_pair, u32 index) { return index ^ (own_pair % 4 * 2) ^ (index / 8 % 2); }
 
   template <class Part>
-  TACHY_DEVICE void consume(int tile, int team, int begin) const {
-    constexpr bool kRagged = P::template kRagged<kOutputs> || P::template kTiles<kOutputs> % C::kTiles != 0;
-    TileEpilogue<Part, 2 * kOwnPairs, kOutputs, 128 * C::kTeams, kRagged> epilogue(
-        team * 128 + threadIdx.x % 128, begin, own_.end(),
+  TACHY_DEVICE void consume(int begin) const {
+    constexpr bool kRagged = P::template kRagged<C::kOutputs> || P::template kTiles<C::kOutputs> % kTiles != 0;
+    TileEpilogue<Part, 2 * kOwnPairs, C::kOutputs, C::kThreads / kTiles, kRagged> epilogue(
+        (team_ * kTileSlabs + slab_ % kTileSlabs) * 128 + threadIdx.x % 128, begin,
+        min(own_.end(), own_.first + C::kRows),
         [&](int i) { return own_.first + (i / 2 * C::kSplits + split_) * 2 + i % 2; });
     epilogue.load_constants(args_);
-    wait_for_previous(args_);
+    sync_threads<C::kThreads>(0);
+    Weights weights;
+    take_weights(weights, 0);
+    // From here on the inbox may be written. A relaxed arrival could pass those loads.
+    C::kSplits > 1 ? arrive_in_cluster() : sync_threads<C::kThreads>(0);
+
     if constexpr (C::kBlock > 0) {
-      const auto publish_scales = load_scales();
-      epilogue.load_values(args_);
-      publish_scales();
+      const auto load_scales = find_scales();
+      wait_for_previous(args_);
+      load_scales();
     } else {
-      epilogue.load_values(args_);
+      wait_for_previous(args_);
+    }
+    if (is_loader()) {
+      TACHY_UNROLL for (int batch = 0; batch < C::kStages; ++batch) load_x(batch);
+    }
+    __syncwarp();
+    epilogue.load_values(args_);
+    Acc acc = {};
+    if constexpr (C::kBlock > 0) {
+      wait_for_copies<0>();
+      sync_threads<kTeamThreads>(1 + team_);
     }
 
-    Acc acc = {};
-    multiply(acc, tile, team);
-    deliver(acc, tile, team);
-    epilogue.template apply<C::kResults>(args_, [&](int i, int j) {
-      float total = 0;
-      TACHY_UNROLL for (int source = 0; source < kSources; ++source) {
-        const float4& four = shared_.inbox[tile][source][i / 2][slot(i / 2, j / 16 * 8 + j % 8)];
-        total += (&four.x)[j / 8 % 2 * 2 + i % 2];
-      }
+    multiply(acc, weights);
+    deliver(acc);
+    epilogue.template apply<C::kResults>(args_, [&](u32 i, u32 j) {
+      const auto& sources = shared_.inbox[slab_ / kTileSlabs * kTileSlabs + j / 64];
+      const auto from = [&](int source) {
+        return (&sources[source][i / 2][slot(i / 2, j % 64 / 16 * 8 + j % 8)].x)[j / 8 % 2 * 2 + i % 2];
+      };
+      float total = from(0);
+      TACHY_UNROLL for (int source = 1; source < kSources; ++source) total += from(source);
       return total;
     });
   }
 
   const Args& args_;
   Shared& shared_;
-  Barrier full_;
-  Barrier empty_;
-  Barrier delivered_;
-  int split_;
-  RowTile<C> own_{args_, C::kAlone ? blockIdx.y : 0};
+  int split_ = C::kSplits > 1 ? cluster_rank() : 0;
+  u32 team_ = C::kTeams > 1 ? static_cast<u32>(warp_index()) / 4 / C::kSlabs : 0;
+  u32 slab_ = static_cast<u32>(warp_index()) / 4 % C::kSlabs;
+  RowTile<C> own_{args_, blockIdx.y};
+  int shift_ = own_.shift();
 };
 
 template <class C, class P>
@@ -223,7 +301,7 @@ TACHY_DEVICE void matmul_few_rows(const Args& args) {
   using Kernel = MatmulFewRows<C, P>;
   static_assert(sizeof(typename Kernel::Shared) <= C::kSharedBytes);
   extern __shared__ __align__(1024) u8 shared[];
-  let_next_start();
+  let_next_start(args);
   Kernel(args, *reinterpret_cast<typename Kernel::Shared*>(shared)).run();
 }
 

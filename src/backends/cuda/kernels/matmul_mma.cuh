@@ -234,7 +234,7 @@ TACHY_DEVICE void matmul_mma(const Args& args) {
   static_assert(sizeof(typename Kernel::Staged) <= C::kSharedBytes && C::kStages * C::kStageBytes <= C::kSharedBytes);
   static_assert(C::kRounds == 1 || (C::kSplits == 1 && !C::kEarly));
   extern __shared__ __align__(1024) u8 shared[];
-  let_next_start();
+  let_next_start(args);
   Kernel(args, shared).run();
 }
 

@@ -113,7 +113,7 @@ TACHY_DEVICE void matmul_packed(const Args& args) {
   using Kernel = MatmulPacked<C, P>;
   static_assert(sizeof(typename Kernel::Shared) <= C::kSharedBytes);
   extern __shared__ __align__(1024) u8 shared[];
-  let_next_start();
+  let_next_start(args);
   Kernel(args, *reinterpret_cast<typename Kernel::Shared*>(shared)).run();
 }
 

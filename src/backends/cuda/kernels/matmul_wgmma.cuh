@@ -17,6 +17,8 @@
 // Skew:     Warpgroups take a tile's last kSkew steps in turn, so that one's epilogue overlaps another's products.
 // Scales:   Accumulators are in units of the current block's scale, which needs no second set of registers.
 //           INT8's cannot be, and have one.
+// L2:       If kStreamsWeights, all blocks that need a weight load it at about the same time. It then leaves L2 first,
+//           so that the activations stay.
 // Ordering: The first stages' weights load before the previous kernel ends.
 #pragma once
 
@@ -134,13 +136,13 @@ class MatmulWgmma {
           byte = step % kTapSteps * kRowBytes + (map == 1 ? tap * kTapBytes : 0);
           if (map == 0) row += C::tap(tap);
         }
+        const Box from{args_.maps[map], row + share, byte};
+        const Keep keep = map == 1 && C::kStreamsWeights ? Keep::briefly : Keep::normally;
         if (C::kRun > 2 && map == 1) {
-          const Box from{args_.maps[1], row + share, byte};
-          return sharers > 1 ? load_permuted_tile<C::kRun>(to, full_[stage], from, blocks)
-                             : load_permuted_tile<C::kRun>(to, full_[stage], from);
+          return sharers > 1 ? load_permuted_tile<C::kRun>(to, full_[stage], from, keep, blocks)
+                             : load_permuted_tile<C::kRun>(to, full_[stage], from, keep);
         }
-        if (sharers > 1) return load_tile(to, full_[stage], {args_.maps[map], row + share, byte}, blocks);
-        load_tile(to, full_[stage], {args_.maps[map], row, byte}, Keep::normally);
+        sharers > 1 ? load_tile(to, full_[stage], from, keep, blocks) : load_tile(to, full_[stage], from, keep);
       };
       const auto load_w = [&](int stage, int step) {
         full_[stage].arrive_expecting(kPacked ? kRows * kRowBytes : kStageBytes);
@@ -217,6 +219,7 @@ class MatmulWgmma {
       const float* scales = pointer<const float>(args_, 2) + min(row + 8 * i, rows_ - 1) * C::kScaleStride;
       return C::kBlock > 0 && step < kSteps ? scales[block] : 1;
     };
+    const auto starts_block = [&](u32 step) { return (split() * kSteps + step) * kRowBytes % max(C::kBlock, 1) == 0; };
     float units[2][2] = {{unit(0, 0), unit(0, 1)}, {unit(1, 0), unit(1, 1)}};  // This step's and the next one's.
 
     Products integers;
@@ -231,10 +234,10 @@ class MatmulWgmma {
       const u64 w = describe_tile(stage + kRows * kRowBytes);
       if (C::kSkew > 0 && step == kSteps - C::kSkew && group > 0) sync_threads<256>(1 + group);
       full_[turn % C::kStages].wait(args_, turn / C::kStages);
+      const bool goes_on = step > 0 && (!kIntegerBlocks || !starts_block(step));
       pin(products);
       begin_wgmmas();
-      TACHY_UNROLL for (int k = 0; k < 4; ++k)
-          wgmma(products, x + 2 * k, w + 2 * k, (step > 0 && !kIntegerBlocks) || k > 0);
+      TACHY_UNROLL for (int k = 0; k < 4; ++k) wgmma(products, x + 2 * k, w + 2 * k, goes_on || k > 0);
       commit_wgmmas();
       if (C::kSkew > 0 && step == kSteps - 1 && group + 1 < C::kGroups) signal_threads<256>(2 + group);
       if constexpr (C::kBlock > 0) {
@@ -247,9 +250,10 @@ class MatmulWgmma {
         wait_for_wgmmas<0>();
         pin(products);
         release(turn);
+        if (!starts_block(step + 1) && step < kSteps - 1) continue;
         if constexpr (kIntegerBlocks) {
           TACHY_UNROLL for (int i = 0; i < kWeightRows / 2; ++i) acc[i] += widen(products[i]) * factors[i / 2 % 2];
-        } else if ((split() * kSteps + step + 1) * kRowBytes % C::kBlock == 0 || step == kSteps - 1) {
+        } else {
           TACHY_UNROLL for (int i = 0; i < kWeightRows / 2; ++i) acc[i] *= factors[i / 2 % 2];
         }
       } else {
@@ -293,8 +297,9 @@ class MatmulWgmma {
   TACHY_DEVICE void load_totals(float* totals, int row, int column) const {
     TACHY_UNROLL for (int source = 0; source < C::kSplits; ++source) {
       const u32 address = ring_ + (row * kPitch + column) * sizeof(float);
-      const auto four = C::kSplits > 1 ? receive(source * kSharers + rank_ % kSharers, address)
-                                       : *static_cast<const Pack<float, 4>*>(__cvta_shared_to_generic(address));
+      const auto four = C::kSplits > 1 && source != split()
+                            ? receive(source * kSharers + rank_ % kSharers, address)
+                            : *static_cast<const Pack<float, 4>*>(__cvta_shared_to_generic(address));
       TACHY_UNROLL for (int i = 0; i < 4; ++i) totals[i] = source == 0 ? four.at[i] : totals[i] + four.at[i];
     }
   }
@@ -377,7 +382,7 @@ class MatmulWgmma {
 template <class C, class P>
 TACHY_DEVICE void matmul_wgmma(const Args& args) {
   extern __shared__ __align__(1024) u8 shared[];
-  let_next_start();
+  let_next_start(args);
   MatmulWgmma<C, P>(args, shared_address(shared)).run();
 }
 

@@ -22,7 +22,7 @@ TACHY_DEVICE Taps taps(int index, int from, int to) {
 
 template <class C>
 TACHY_DEVICE void resize(const Args& args) {
-  let_next_start();
+  let_next_start(args);
   wait_for_previous(args);
   const int pixel = blockIdx.x * C::kThreads + threadIdx.x;
   if (pixel >= C::kHeight * C::kWidth) return;

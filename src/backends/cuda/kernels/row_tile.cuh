@@ -15,7 +15,7 @@ TACHY_DEVICE int weight_shift(const Args& args, int row) {
     return 0;
   } else {
     // Only the first of kGroupTile rows is sure to be no padding.
-    return pointer<const int>(args, C::kGroupsAt)[row / C::kGroupTile * C::kGroupTile] * C::kGroupStride;
+    return __ldcg(pointer<const int>(args, C::kGroupsAt) + row / C::kGroupTile * C::kGroupTile) * C::kGroupStride;
   }
 }
 

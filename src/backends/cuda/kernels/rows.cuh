@@ -16,7 +16,7 @@ TACHY_DEVICE void rows(const Args& args) {
   using F = Fragment<C::kRun, C::kRuns, C::kLanes,
                      P::template kRagged<C::kPiece> || C::kRun * C::kRuns * C::kLanes != C::kPiece>;
   constexpr int kPieces = P::template kTiles<C::kPiece>;
-  let_next_start();
+  let_next_start(args);
   // With several parts, the host gives every warp a piece of its own, so that it visits only one.
   const u32 first = (C::kLead < 0 ? gridDim.x - 1 - blockIdx.x : blockIdx.x) * (C::kThreads / C::kLanes);
   const u32 unit = first + threadIdx.x / C::kLanes;

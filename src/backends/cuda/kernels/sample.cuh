@@ -177,7 +177,7 @@ class Sample {
 
 template <class C>
 TACHY_DEVICE void sample(const Args& args) {
-  let_next_start();
+  let_next_start(args);
   wait_for_previous(args);
   const int column = Sample<C>(args).run();
   if (threadIdx.x == 0) *pointer<int>(args, 3) = column;

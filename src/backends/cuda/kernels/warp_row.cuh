@@ -15,7 +15,7 @@ struct WarpRow {
 
   // Waits for the previous kernel, and says whether the warp has any columns.
   TACHY_DEVICE bool start() const {
-    let_next_start();
+    let_next_start(args);
     const bool is_true_row = index / kEach < count(args.rows[0]);
     wait_for_previous(args);
     return is_true_row;

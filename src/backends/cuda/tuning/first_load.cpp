@@ -115,8 +115,13 @@ class FirstLoad {
     if (const std::optional<std::string> name = table_.users_choice(pick.signature)) names.insert(names.begin(), *name);
     auto rest = all.begin();
     for (const std::string& name : names) {
-      const auto named = std::ranges::find(rest, all.end(), name, &Candidate::name);
-      if (named != all.end()) std::rotate(rest++, named, named + 1);
+      const std::optional<Candidate> named = find_named(all, name);
+      const auto found = std::find_if(rest, all.end(), [&](const Candidate& each) {
+        return named && each.family == named->family && each.offer.tiling == named->offer.tiling;
+      });
+      if (found == all.end()) continue;
+      *found = *named;
+      std::rotate(rest++, found, found + 1);
     }
     return all;
   }

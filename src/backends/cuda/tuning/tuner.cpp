@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <deque>
 #include <numeric>
+#include <random>
 #include <thread>
 
 #include "backends/cuda/compiler.h"
@@ -29,6 +30,10 @@ constexpr double kMostRuns = 12;
 constexpr size_t kNeighbours = 2;  // On each side of a short step.
 constexpr int kFirstWave = 2;      // Candidates for each core, if time is limited,
 constexpr int kLargestWave = 8;    // and at most.
+constexpr size_t kAnnealed = 10;   // Finalists, if they are.
+constexpr int kMoves = 500;
+constexpr double kHeat = 0.1;  // Of a kind's time: the loss that a first move is expected to get away with.
+constexpr std::array kStarts{Start::early, Start::early, Start::early, Start::spread, Start::spread, Start::late};
 
 struct Trial {
   std::string name;
@@ -43,6 +48,14 @@ struct Excerpt {
   std::vector<std::string> signatures;
   std::map<std::string, int> counts;  // Of each kind's steps in the whole entry point.
   int runs = kLeastRuns;
+
+  // Each step's time with that of those which it stands for.
+  [[nodiscard]] std::vector<double> whole_ms(std::vector<double> times) const {
+    for (size_t i = 0; i < times.size(); ++i) {
+      times[i] *= static_cast<double>(counts.at(signatures[i])) / std::ranges::count(signatures, signatures[i]);
+    }
+    return times;
+  }
 };
 
 // The steps of one signature. They are timed in the first excerpt that has them.
@@ -51,7 +64,8 @@ struct StepKind {
   std::vector<size_t> steps;
   std::vector<Trial> trials;  // The incumbent's is the first.
   double share = 0;           // Of a request's time, summed over the entry points.
-  std::string running;        // The candidate that excerpts use now.
+  bool is_long = false;
+  std::string running;  // The candidate that excerpts use now.
 
   // The time of these steps, and of those up to `reach` places from one.
   [[nodiscard]] double ms(const std::vector<double>& times, size_t reach = 0) const {
@@ -97,11 +111,7 @@ class Tuner {
     const std::vector<double> times = time(excerpt);
     excerpt.runs = static_cast<int>(
         std::clamp(kEnoughMs / std::max(std::reduce(times.begin(), times.end()), 1.0), kLeastRuns, kMostRuns));
-    std::vector<double> whole;  // Each step's time with that of those which it stands for.
-    for (size_t i = 0; i < times.size(); ++i) {
-      const std::string& key = excerpt.signatures[i];
-      whole.push_back(times[i] * excerpt.counts[key] / std::ranges::count(excerpt.signatures, key));
-    }
+    const std::vector<double> whole = excerpt.whole_ms(times);
     const double total = std::reduce(whole.begin(), whole.end(), 1e-9);
     for (size_t i = 0; i < times.size(); ++i) kinds_[excerpt.signatures[i]].share += whole[i] / total;
   }
@@ -140,25 +150,29 @@ class Tuner {
     for (auto& [key, kind] : kinds_) {
       std::erase_if(kind.trials, [](const Trial& trial) { return !std::isfinite(trial.ms); });
       std::ranges::stable_sort(kind.trials, {}, &Trial::ms);
-      kind.trials.resize(std::min(kind.trials.size(), kFinalists));
+      kind.trials.resize(std::min(kind.trials.size(), tuning_.anneals ? kAnnealed : kFinalists));
+      kind.is_long = !kind.trials.empty() && kind.trials.front().ms > kLongMs * kind.steps.size();
       if (kind.trials.size() > 1) order.push_back(&kind);
     }
     std::ranges::stable_sort(order, std::greater(), &StepKind::share);
     for (size_t i = 0; i < order.size() && spent() < 1; ++i) {
       StepKind& kind = *order[i];
-      const bool is_long = kind.trials.front().ms > kLongMs * kind.steps.size();
       for (Trial& trial : kind.trials) {
         kind.running = trial.name;
-        trial.ms = kind.ms(time(*kind.home), is_long ? 0 : kNeighbours);
+        trial.ms = kind.ms(time(*kind.home), kind.is_long ? 0 : kNeighbours);
       }
       std::ranges::stable_sort(kind.trials, {}, &Trial::ms);
       kind.run_fastest();
       report(std::lerp(kScreeningShare, 1.0, 1.0 * i / order.size()));
     }
+    if (tuning_.anneals) anneal(order);
     report(1);
     Rankings rankings;
     for (const auto& [key, kind] : kinds_) {
-      for (const Trial& trial : kind.trials) rankings[key].push_back(trial.name);
+      if (!kind.trials.empty()) rankings[key] = {kind.running};
+      for (const Trial& trial : kind.trials) {
+        if (trial.name != kind.running) rankings[key].push_back(trial.name);
+      }
     }
     return rankings;
   }
@@ -182,10 +196,57 @@ class Tuner {
   }
 
   // The step's incumbent, unless it has a contender of that name.
-  static const Candidate& offer_named(const Excerpt& excerpt, size_t step, const std::string& name) {
-    const Candidates& offers = excerpt.offers[step];
-    const auto named = std::ranges::find(offers, name, &Candidate::name);
-    return named == offers.end() ? offers.front() : *named;
+  static Candidate offer_named(const Excerpt& excerpt, size_t step, const std::string& name) {
+    return find_named(excerpt.offers[step], name).value_or(excerpt.offers[step].front());
+  }
+
+  // Of the whole entry point.
+  double ms_of(const Excerpt& excerpt) {
+    const std::vector<double> whole = excerpt.whole_ms(time(excerpt));
+    return std::reduce(whole.begin(), whole.end());
+  }
+
+  // Short neighbours must also fit on a multiprocessor together, so two changes may gain where each alone would lose.
+  // Simulated annealing finds those. The best state that it has seen is kept, if it is still better when timed again.
+  void anneal(std::vector<StepKind*> kinds) {
+    std::erase_if(kinds, [](const StepKind* kind) { return kind->is_long; });
+    if (kinds.empty()) return;
+    const Excerpt* home = kinds.front()->home;
+    std::erase_if(kinds, [home](const StepKind* kind) { return kind->home != home; });
+    std::vector<double> shares;
+    std::ranges::transform(kinds, std::back_inserter(shares), &StepKind::share);
+    std::discrete_distribution<size_t> any_kind(shares.begin(), shares.end());
+    std::mt19937 random(1);
+    struct State {
+      double ms;
+      std::vector<std::string> names;
+    };
+    const auto measure = [&] {
+      State state{ms_of(*home)};
+      std::ranges::transform(kinds, std::back_inserter(state.names), &StepKind::running);
+      return state;
+    };
+    const auto restore = [&](const State& state) {
+      for (size_t i = 0; i < kinds.size(); ++i) kinds[i]->running = state.names[i];
+    };
+
+    const State first = measure();
+    State current = first;
+    State best = first;
+    for (int move = 0; move < kMoves && spent() < 1; ++move) {
+      StepKind& kind = *kinds[any_kind(random)];
+      Candidate candidate =
+          offer_named(*kind.home, kind.steps.front(), kind.trials[random() % kind.trials.size()].name);
+      candidate.start = kStarts.at(random() % kStarts.size());
+      kind.running = candidate.name();
+      const State next = measure();
+      const double heat = kHeat * kind.share * first.ms * (1 - 1.0 * move / kMoves);
+      if (next.ms < current.ms + heat * std::exponential_distribution()(random)) current = next;
+      if (current.ms < best.ms) best = current;
+      restore(current);
+    }
+    restore(best);
+    if (measure().ms > first.ms) restore(first);
   }
 
   // Each step's mean, without the slowest third. Before Hopper a timer ticks every microsecond, which a median keeps.
@@ -224,7 +285,7 @@ class Tuner {
     for (const auto [kind, trial] : wave) {
       std::vector<Launch>& launches = lists.emplace_back();
       for (const size_t step : kind->steps) {
-        const Candidate& candidate = offer_named(*kind->home, step, kind->trials[trial].name);
+        const Candidate candidate = offer_named(*kind->home, step, kind->trials[trial].name);
         launches.push_back(candidate.write(on_gpu_.task(kind->home->steps[step])));
       }
     }

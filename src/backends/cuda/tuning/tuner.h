@@ -19,6 +19,7 @@ struct Tuning {
   std::function<void(size_t entry)> prepare = [](size_t /*entry*/) {};
   std::optional<double> seconds;  // Compiling included. The costliest steps come first.
   bool may_spill = false;         // Whether a kernel that compiles with a warning can win.
+  bool anneals = false;  // Whether to search combinations of the finalists and their `Start`s, in one entry point.
 };
 
 // By signature, the names of the fastest few candidates, from the fastest on. None is empty.

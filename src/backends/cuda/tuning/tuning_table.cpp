@@ -7,6 +7,7 @@
 #include "backends/cuda/embedded.h"
 #include "core/error.h"
 #include "plan/cost.h"
+#include "plan/epilogue.h"
 
 namespace tachy::cuda {
 namespace {
@@ -39,6 +40,24 @@ std::string product_of(const Step& step) {
                      matmul && matmul->block > 0 ? fmt::format(" by {}", matmul->block) : "");
 }
 
+// The products that have a few more or fewer rows than this one, and so nearly the same tiles; the nearest first.
+std::vector<std::string> neighbours_of(const Step& step, const std::string& product) {
+  const auto* matmul = std::get_if<Matmul>(&step.work);
+  if (!matmul) return {};
+  const int64_t rows = matmul->x.shape[0];
+  const int64_t unit = rows > kFewRows ? kWgmmaM : 8;
+  const size_t start = product.find(' ' + std::to_string(rows) + 'x');
+  std::vector<std::string> neighbours;
+  for (int64_t distance = 1; start != std::string::npos && distance < unit; ++distance) {
+    for (const int64_t other : {rows + distance, rows - distance}) {
+      if (ceil_div(other, unit) != ceil_div(rows, unit)) continue;
+      neighbours.push_back(
+          fmt::format("{} {}{}", product.substr(0, start), other, product.substr(product.find('x', start))));
+    }
+  }
+  return neighbours;
+}
+
 }  // namespace
 
 std::string signature(const Task& task) {
@@ -61,11 +80,12 @@ std::optional<std::string> TuningTable::users_choice(const std::string& signatur
 
 Candidate TuningTable::choose(const Task& task) const {
   const Candidates all = candidates(task);
-  for (const std::string& start : {signature(task), product_of(task.step)}) {
+  std::vector<std::string> starts{signature(task), product_of(task.step)};
+  std::ranges::move(neighbours_of(task.step, starts.back()), std::back_inserter(starts));
+  for (const std::string& start : starts) {
     for (const auto* table : {&user_, &shipped_}) {
       for (auto line = table->lower_bound(start); line != table->end() && line->first.starts_with(start); ++line) {
-        if (const auto named = std::ranges::find(all, line->second, &Candidate::name); named != all.end())
-          return *named;
+        if (const std::optional<Candidate> named = find_named(all, line->second)) return *named;
       }
     }
   }
