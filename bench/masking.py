@@ -67,11 +67,12 @@ def request(prompt: str, schema: Any) -> dict[str, Any]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--program", type=Path, default=Path("build/masking_bench"))
+    parser.add_argument("--model", type=Path, help="a folder with a byte-level tokenizer (default: SmolLM2-135M)")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--rounds", type=int, default=5)
     flags = parser.parse_args()
     files = ["config.json", "generation_config.json", "tokenizer*.json", "model.safetensors"]
-    model = Path(snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=files))
+    model = flags.model or Path(snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=files))
     with tempfile.TemporaryDirectory() as temporary:
         cases, wide = Path(temporary, "cases.json"), Path(temporary, "wide")
         cases.write_text(json.dumps([request(*case) for case in CASES.values()]), encoding="utf-8")

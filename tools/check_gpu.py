@@ -124,22 +124,27 @@ class Checks:
             yield f"of {count} tests of the kernels, failed or skipped", sum(pool.map(fails, range(count))), 0
 
     def errors(self, model: str, cases: list[Path], expected: str, modes: list[tuple[str, str]]) -> Iterator[Figure]:
-        def error(case: Path, precision: str, kernels: str) -> Figure:
-            name = f"{model}, {case.name}, {precision}, {kernels} kernels"
-            out = self.folder / f"{name}.npy"
+        """INT8's limit is half of FP8's error on the same case and kernels."""
+
+        def error(case: Path, precision: str, kernels: str) -> float:
+            out = self.folder / f"{model}-{case.name}-{precision}-{kernels}.npy"
             run(*self.act(checkpoint, case, f"--precision={precision}", f"--kernels={kernels}", f"--out={out}"))
-            return name, score(np.load(out), np.load(case / expected), model)[1], ERROR_LIMITS[precision]
+            return score(np.load(out), np.load(case / expected), model)[1]
 
         checkpoint = self.checkpoint("full", model)
-        with ThreadPoolExecutor(len(modes)) as pool:
-            yield from pool.map(lambda job: error(job[0], *job[1]), product(cases, modes))
+        jobs = [(case, *mode) for case, mode in product(cases, modes)]
+        with ThreadPoolExecutor(min(len(modes), 5)) as pool:  # More may not fit in the GPU's memory.
+            errors = dict(zip(jobs, pool.map(lambda job: error(*job), jobs), strict=True))
+        for (case, precision, kernels), value in errors.items():
+            limit = errors[case, "fp8", kernels] / 2 if precision == "int8" else ERROR_LIMITS[precision]
+            yield f"{model}, {case.name}, {precision}, {kernels} kernels", value, limit
 
     def parity(self) -> Iterator[Figure]:
-        modes = [("fp32", "best"), *product(["bf16", "fp8"], ["best", "portable"])]
+        modes = [("fp32", "best"), *product(["bf16", "fp8", "int8"], ["best", "portable"])]
         return self.errors("pi05", [*CASES, ROOT / "tests/fixtures/models/continued"], "expected.npy", modes)
 
     def parity_pi0(self) -> Iterator[Figure]:
-        return self.errors("pi0", CASES, "expected_pi0.npy", list(product(ERROR_LIMITS, ["best"])))
+        return self.errors("pi0", CASES, "expected_pi0.npy", list(product([*ERROR_LIMITS, "int8"], ["best"])))
 
     def lengths(self) -> Iterator[Figure]:
         report = run(self.tachy, "verify", self.checkpoint("small"), "--all-lengths", "--precision=bf16")

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from . import checks, demo, formats, models, policy
+from . import checks, curves, demo, formats, models, policy
 from .hardware import Device
 from .session import Session, Table
 
@@ -16,6 +16,9 @@ class Section(NamedTuple):
 
 SECTIONS = {
     "latency": Section(policy.latency, "gpu"),
+    "other-shapes": Section(policy.other_shapes, "gpu"),
+    "curves": Section(curves.curves, "gpu"),
+    "families": Section(policy.families, "gpu"),
     "floors": Section(policy.floors, None),
     "peers": Section(policy.peers, "gpu", ("lerobot", "torch", "transformers")),
     "stages": Section(policy.stages, "gpu"),
@@ -36,17 +39,20 @@ SECTIONS = {
     "matmuls": Section(formats.matmuls, "gpu"),
     "demo": Section(demo.success, "cpu"),
     "demo-calibration": Section(demo.calibration, "cpu"),
+    "eight-bits": Section(formats.eight_bits, "cpu", ("transformers",)),
     "dinov2": Section(formats.dinov2, "cpu", ("transformers",)),
     "siglip": Section(formats.siglip, "cpu", ("transformers",)),
     "t5": Section(formats.t5, "cpu", ("transformers",)),
     "scale-rules": Section(formats.scale_rules, "cpu"),
     "language-speed": Section(models.language_speed, "gpu", ("transformers",)),
+    "language-precisions": Section(models.language_precisions, "gpu"),
     "long-prompt": Section(models.long_prompt, "gpu"),
     "masking": Section(models.masking, "cpu"),
     "language-errors": Section(models.language_errors, "gpu", ("transformers",)),
     "language-quality": Section(models.language_quality, "cpu", ("transformers",)),
     "cosmos3": Section(models.cosmos3, "gpu", ("diffusers",)),
     "flux": Section(models.flux, "gpu", ("diffusers",)),
+    "generation-precisions": Section(models.generation_precisions, "gpu"),
     "gpu-checks": Section(checks.gpu_checks, "gpu"),
     "reliability": Section(checks.reliability, "cpu"),
 }

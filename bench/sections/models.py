@@ -30,6 +30,24 @@ def language_speed(session: Session) -> Table:
     return table
 
 
+def language_precisions(session: Session) -> Table:
+    names = ["bf16", "int8", "fp8", "nvfp4"]
+    rates = (session.bench("gemma4-26b", f"--precision={name}")["decode_tokens_per_s"] for name in names)
+    return [["26B-A4B", *names], ["Decoded tokens per second", *map(rate, rates)]]
+
+
+def generation_precisions(session: Session) -> Table:
+    table = [["", "INT8", "FP8"]]
+    for label, model, key in [
+        ("FLUX.1 dev: one step, ms", "flux1", "step_ms"),
+        ("FLUX.2 klein 4B: one step, ms", "flux2-klein", "step_ms"),
+        ("Cosmos3-Edge: denoising in 30 steps, s", "cosmos3-edge", "denoise_s"),
+    ]:
+        results = (session.bench(model, f"--precision={name}", "--requests=2") for name in ("int8", "fp8"))
+        table.append([label, *(short(result[key], 3) for result in results)])
+    return table
+
+
 def long_prompt(session: Session) -> Table:
     table = [["26B-A4B, a prompt of 40,000 tokens", "Prefill, s", "Memory, GB"]]
     for precision, label in PRECISIONS.items():

@@ -1,4 +1,4 @@
-"""The tables of π0.5's speed."""
+"""The tables of the policies' speed."""
 
 import json
 
@@ -6,14 +6,35 @@ from results import Results, absence, chart
 
 from .session import ROOT, SHAPES, Session, Table, find, printed_rows, replace_file, short
 
-PRECISIONS = {"FP8": "fp8", "INT8": "int8", "bf16": "bf16"}
+PRECISIONS = {"INT8": "int8", "FP8": "fp8", "bf16": "bf16"}
 
 
 def latency(session: Session) -> Table:
     table = [["p50, ms", *SHAPES]]
     for label, precision in PRECISIONS.items():
         results = (session.bench("pi05", *shape, f"--precision={precision}") for shape in SHAPES.values())
-        table.append([label, *(f"{result['p50_ms']:.1f}" for result in results)])
+        table.append([label, *(f"{result['p50_ms']:.2f}" for result in results)])
+    return table
+
+
+def other_shapes(session: Session) -> Table:
+    table = [["p50, ms", "Cameras", "Tokens", "Chunk", "Measured"]]
+    for label, model, precision, views, tokens, chunk in [
+        ("π0, bf16", "pi0", "bf16", 3, 1, 50),
+        ("π0.5, INT8", "pi05", "int8", 3, 200, 64),
+        ("π0.5, INT8", "pi05", "int8", 3, 128, 100),
+    ]:
+        shape = f"--views={views}", f"--tokens={tokens}", f"--chunk={chunk}"
+        result = session.bench(model, *shape, f"--precision={precision}")
+        table.append([label, str(views), str(tokens), str(chunk), f"{result['p50_ms']:.2f}"])
+    return table
+
+
+def families(session: Session) -> Table:
+    table = [["p50, ms", "bf16", "INT8"]]
+    for preset in ("act", "smolvla", "groot", "xvla", "diffusion", "pi0_fast"):
+        results = (session.bench(preset, f"--precision={name}", "--requests=20") for name in ("bf16", "int8"))
+        table.append([f"`{preset}`", *(f"{result['p50_ms']:.2f}" for result in results)])
     return table
 
 
@@ -41,9 +62,9 @@ def peers(session: Session) -> Table:
 
 def stages(session: Session) -> Table:
     trace = session.scratch / "trace.json"
-    session.bench("pi05", *SHAPES["A"], "--precision=fp8", f"--trace={trace}")
+    session.bench("pi05", *SHAPES["A"], "--precision=int8", f"--trace={trace}")
     events = json.loads(trace.read_text(encoding="utf-8"))["traceEvents"]
-    table = [["Shape A, FP8", "Steps", "Time, ms", "Of which MLPs, ms", "Floor, ms"]]
+    table = [["Shape A, INT8", "Steps", "Time, ms", "Of which MLPs, ms", "Floor, ms"]]
     for stage in ("vision", "prefix", "expert"):
         steps = [event for event in events if event["cat"] == stage]
         times_us = (
@@ -57,7 +78,7 @@ def stages(session: Session) -> Table:
 
 def batches(session: Session) -> Table:
     sizes = ["1", "2", "4", "8"]
-    results = (session.bench("pi05", *SHAPES["A"], "--precision=fp8", f"--batch={size}") for size in sizes)
+    results = (session.bench("pi05", *SHAPES["A"], "--precision=int8", f"--batch={size}") for size in sizes)
     return [["Batch size", *sizes], ["Requests per second", *(f"{result['requests_per_s']:.0f}" for result in results)]]
 
 
