@@ -40,5 +40,20 @@ TEST(TuningTable, OfVersion1ChoosesItsKernelsAndIsWrittenAlike) {
   }
 }
 
+TEST(TuningTable, NamesFindTheNearestTilingAndKeepTheirStart) {
+  const Candidates all{{&kMatmulWgmma, {{2, 64, 1, 1, 1, 8}}},
+                       {&kMatmulWgmma, {{2, 64, 1, 2, 1, 4}}},
+                       {&kMatmulWgmma, {{2, 64, 1, 2, 1, 6}}}};
+  const auto found = [&](std::string_view name) {
+    const std::optional<Candidate> named = find_named(all, name);
+    return named ? named->name() : "";
+  };
+  EXPECT_EQ(found("matmul_wgmma 2 64 1 2 1 6 late"), "matmul_wgmma 2 64 1 2 1 6 late");
+  EXPECT_EQ(found("matmul_wgmma 2 64 1 2 1 60 spread"), "matmul_wgmma 2 64 1 2 1 4 spread");
+  EXPECT_EQ(found("matmul_wgmma 2 64 1"), "matmul_wgmma 2 64 1 1 1 8");
+  EXPECT_EQ(found("matmul_wgmma 2 64 2 1 1 8"), "");
+  EXPECT_EQ(found("matmul_mma 2 64 1 1 1 8"), "");
+}
+
 }  // namespace
 }  // namespace tachy::cuda
