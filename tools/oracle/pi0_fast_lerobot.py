@@ -51,6 +51,11 @@ def write_text_tokenizer(size: int) -> None:
     AutoTokenizer.from_pretrained("pieces").save_pretrained("paligemma")
 
 
+def write_tokenizers() -> None:
+    write_text_tokenizer(cases.VOCABULARY)
+    save_processor(Path("fast"), cases.action_pieces(8 * 3), cases.SCALE, cases.MIN_TOKEN)
+
+
 def configure(case: cases.Case) -> Any:
     settings: dict[str, Any] = {"chunk_size": 8, "n_action_steps": 8, "image_resolution": (SIDE, SIDE), **case.settings}
     if modes := settings.get("normalization_mapping"):
@@ -123,8 +128,7 @@ def main() -> None:
     shutil.rmtree(OUT, ignore_errors=True)
     answers: dict[str, Any] = {}
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-        write_text_tokenizer(cases.VOCABULARY)
-        save_processor(Path("fast"), cases.action_pieces(8 * 3), cases.SCALE, cases.MIN_TOKEN)
+        write_tokenizers()
         for name in cases.CASES:
             shapes = save(name)
             answers |= answer(name)
