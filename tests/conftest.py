@@ -3,7 +3,9 @@
 import functools
 import json
 import os
+import re
 import subprocess
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -182,6 +184,37 @@ def act(make_request, folder, fixtures):
 def usual_actions(small, fixtures, tmp_path_factory):
     """What `act` gives when nothing is changed."""
     return Request(small, fixtures / "pi05/two_cameras", tmp_path_factory.mktemp("usual") / "actions.npy").actions()
+
+
+@pytest.fixture
+def robot(tmp_path):
+    """Writes a robot file with the given settings, and returns its path."""
+
+    def write(**settings):
+        (tmp_path / "robot.json").write_text(json.dumps({"version": 1, **settings}), encoding="utf-8")
+        return tmp_path / "robot.json"
+
+    return write
+
+
+@pytest.fixture(scope="session")
+def serve():
+    @contextmanager
+    def running(model, *flags):
+        """Gives the port."""
+        command = [PROGRAM, "serve", model, "--port=0", "--device=cpu", *map(str, flags)]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, encoding="utf-8") as server:
+            try:
+                log = ""
+                while "ready: " not in log:
+                    assert (line := server.stderr.readline()), log
+                    log += line
+                yield int(re.search(r"listening: \w+://[\d.]+:(\d+)", log)[1])
+            finally:
+                server.terminate()
+                server.communicate(timeout=600)
+
+    return running
 
 
 @pytest.fixture(scope="session")

@@ -20,7 +20,7 @@ import os
 import re
 import subprocess
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -87,26 +87,6 @@ def output(tachy: Any) -> Any:
         return result.stdout
 
     return run
-
-
-@pytest.fixture(scope="module")
-def serve(program: Path) -> Any:
-    @contextmanager
-    def running(model: Path, *flags: object) -> Iterator[int]:
-        """Gives the port."""
-        command = [program, "serve", model, "--port=0", "--device=cpu", *map(str, flags)]
-        with subprocess.Popen(command, stderr=subprocess.PIPE, encoding="utf-8") as server:
-            try:
-                log = ""
-                while "ready: " not in log:
-                    assert (line := server.stderr.readline()), log
-                    log += line
-                yield int(re.search(r"listening: \w+://[\d.]+:(\d+)", log)[1])
-            finally:
-                server.terminate()
-                server.communicate(timeout=PATIENCE)
-
-    return running
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,5 @@
 """π0-FAST against LeRobot, on tiny folders that it saved. tests/python/test_orbax.py compares it with openpi."""
 
-import json
 import shutil
 
 import numpy as np
@@ -14,15 +13,6 @@ from pi05_edit import Folder
 ANSWERS = np.load(cases.FIXTURES / "lerobot/answers.npz")
 USUAL = stages(BOS)  # The prompt's last token, "Action", ":", " ", the action tokens, "|" and <eos>.
 HEAD = "model.paligemma_with_expert.paligemma.lm_head.weight"
-
-
-@pytest.fixture
-def robot(tmp_path):
-    def write(**settings):
-        (tmp_path / "robot.json").write_text(json.dumps({"version": 1, **settings}), encoding="utf-8")
-        return tmp_path / "robot.json"
-
-    return write
 
 
 @pytest.fixture

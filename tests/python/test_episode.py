@@ -8,7 +8,6 @@ import json
 import re
 import subprocess
 from collections.abc import Callable
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -290,25 +289,9 @@ def test_c_and_cpp(kind, model, robots, run_episode):
         assert np.array_equal(np.float32(line.split()), [] if step[0] == "o" else robot.chunks[int(step)].ravel())
 
 
-@contextmanager
-def serving(program, *arguments):
-    """Gives the port."""
-    command = [program, "serve", *arguments, "--port=0", "--device=cpu", "--max-batch=1"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, encoding="utf-8") as server:
-        try:
-            log = ""
-            while "ready: " not in log:
-                assert (line := server.stderr.readline()), log
-                log += line
-            yield int(re.search(r"listening: \S+:(\d+)", log)[1])
-        finally:
-            server.terminate()
-            server.communicate(timeout=600)
-
-
-def test_a_server_its_recording_and_the_replay(kind, model, robots, program, tmp_path, monkeypatch):
+def test_a_server_its_recording_and_the_replay(kind, model, robots, program, serve, tmp_path, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    with serving(program, model, "--record", tmp_path / "recording") as port:
+    with serve(model, "--max-batch=1", "--record", tmp_path / "recording") as port:
         url = f"ws://127.0.0.1:{port}"
         with tachy.connect(url, timeout=600) as one, tachy.connect(url, timeout=600) as other:
             play_in_turns(kind, [one, other], robots)

@@ -41,15 +41,6 @@ def infer(small, tmp_path_factory):
 
 
 @pytest.fixture
-def robot(tmp_path):
-    def write(**settings):
-        (tmp_path / "robot.json").write_text(json.dumps({"version": 1, **settings}), encoding="utf-8")
-        return tmp_path / "robot.json"
-
-    return write
-
-
-@pytest.fixture
 def inspect(tachy, folder, robot):
     """The metadata, or else the error."""
 
