@@ -30,7 +30,7 @@ constexpr double kMostRuns = 12;
 constexpr size_t kNeighbours = 2;  // On each side of a short step.
 constexpr int kFirstWave = 2;      // Candidates for each core, if time is limited,
 constexpr int kLargestWave = 8;    // and at most.
-constexpr size_t kAnnealed = 10;   // Finalists, if they are.
+constexpr size_t kAnnealed = 10;   // Finalists, when their combinations are searched too.
 constexpr int kMoves = 500;
 constexpr double kHeat = 0.1;  // Of a kind's time: the loss that a first move is expected to get away with.
 constexpr std::array kStarts{Start::early, Start::early, Start::early, Start::spread, Start::spread, Start::late};
