@@ -28,19 +28,26 @@ from safetensors.torch import load_file
 from scipy.stats import binomtest
 
 import skill_env
-from skill_env import CAMERAS, EXECUTED, FPS, JOINTS, SIDE
+from skill_env import EXECUTED, FPS, JOINTS, SIDE
 
 DATA_SET, FIRST_SEED = "local/skill", 100_000  # The demonstrations' seeds start at 0.
 PRECISIONS = ["fp32", "bf16", "int8", "fp8", "nvfp4"]
-SHARED = {"chunk_size": 2 * EXECUTED, "n_action_steps": EXECUTED, "push_to_hub": False}
+SHARED = {"chunk_size": 2 * EXECUTED, "n_action_steps": EXECUTED, "push_to_hub": False, "optimizer_fused": True}
 SETTINGS: dict[str, dict[str, Any]] = {
-    "act": {"pretrained_backbone_weights": None, "dim_feedforward": 1024, "optimizer_lr": 1e-4},
+    "act": {
+        **{"pretrained_backbone_weights": None, "dim_feedforward": 1024, "n_vae_encoder_layers": 1, "dropout": 0.0},
+        **{"optimizer_lr": 1e-4, "optimizer_lr_backbone": 3e-5},
+    },
     "smolvla": {
         **{"vlm_model_name": "HuggingFaceTB/SmolVLM2-256M-Video-Instruct", "load_vlm_weights": True},
-        **{"num_vlm_layers": 8, "resize_imgs_with_padding": (256, 256)},
+        **{"num_vlm_layers": 4, "expert_width_multiplier": 0.5, "resize_imgs_with_padding": (SIDE, SIDE)},
+        **{"max_action_dim": JOINTS, "optimizer_lr": 1e-3, "scheduler_warmup_steps": 100},
     },
 }
-EPISODES = {"act": 300, "smolvla": 100}
+DEFAULTS = {
+    "act": {"task": "hand-insert-v3", "steps": 1500, "episodes": 300},
+    "smolvla": {"task": "button-press-topdown-v3", "steps": 1500, "episodes": 100},
+}
 
 
 def run(*command: object) -> str:
@@ -60,7 +67,7 @@ def demonstrate(out: Path, args: argparse.Namespace) -> None:
     """The arm is jostled as it follows the expert, so that the data shows how to recover. Failures are left out."""
     task = skill_env.Task(args.task, period=1)
     image = {"dtype": "image", "shape": (SIDE, SIDE, 3), "names": ["height", "width", "channel"]}
-    features: dict[str, Any] = {f"observation.images.{name}": image for name in CAMERAS}
+    features: dict[str, Any] = {"observation.image": image}
     features |= dict.fromkeys(("observation.state", "action"), {"dtype": "float32", "shape": (JOINTS,), "names": None})
     data = LeRobotDataset.create(DATA_SET, FPS, features, out, use_videos=False)
     for seed in range(args.demonstrations):
@@ -68,8 +75,9 @@ def demonstrate(out: Path, args: argparse.Namespace) -> None:
         frames, succeeded, is_late = [], False, False
         while not succeeded and not is_late:
             action = task.expert_action()
-            images = {f"observation.images.{name}": pixels for name, pixels in seen["pixels"].items()}
-            frames.append(images | {"observation.state": seen["agent_pos"], "action": action})
+            frames.append(
+                {"observation.image": seen["pixels"], "observation.state": seen["agent_pos"], "action": action}
+            )
             seen, _, succeeded, is_late, _ = task.step(action + random.normal(0, 0.1, JOINTS).astype(np.float32))
         if succeeded:
             for frame in frames:
@@ -83,7 +91,8 @@ def demonstrate(out: Path, args: argparse.Namespace) -> None:
 def save_untrained(out: Path, args: argparse.Namespace) -> None:
     torch.manual_seed(args.seed)
     meta = LeRobotDatasetMetadata(DATA_SET, args.folder / "data")
-    config = make_policy_config(args.policy, device="cpu", **SHARED | SETTINGS[args.policy])
+    decay = {"scheduler_decay_steps": args.steps} if args.policy == "smolvla" else {}
+    config = make_policy_config(args.policy, device="cpu", **SHARED | SETTINGS[args.policy] | decay)
     policy = make_policy(config, ds_meta=meta)
     if args.policy == "act":
         resnet = load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"))
@@ -101,7 +110,7 @@ def train(args: argparse.Namespace) -> Path:
         policy = f"--policy.path={args.folder / 'untrained'}", f"--policy.device={args.device}"
         sizes = f"--steps={args.steps}", f"--batch_size={args.batch}", f"--save_freq={max(args.steps // 5, 1)}"
         others = f"--seed={args.seed}", f"--num_workers={args.workers}", "--trackio.enable=false"
-        run(*trainer, *data, *policy, *sizes, *others, f"--output_dir={out}")
+        run(*trainer, *data, *policy, *sizes, *others, "--accelerator.mixed_precision=bf16", f"--output_dir={out}")
     elif int(last.resolve().name) < args.steps:
         run(*trainer, f"--config_path={last / 'pretrained_model/train_config.json'}", "--resume=true")
     return Path(last / "pretrained_model")
@@ -158,18 +167,18 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("policy", choices=SETTINGS)
     parser.add_argument("folder", type=lambda name: Path(name).absolute())
-    parser.add_argument("--task", default="peg-insert-side-v3")
-    parser.add_argument("--demonstrations", type=int, default=200)
-    parser.add_argument("--steps", type=int, default=10_000)
-    parser.add_argument("--batch", type=int, default=32)
+    parser.add_argument("--task", help="of Meta-World")
+    parser.add_argument("--demonstrations", type=int, default=100)
+    parser.add_argument("--steps", type=int, help="of training")
+    parser.add_argument("--batch", type=int, default=16)
     parser.add_argument("--seed", type=int, default=0, help="of training")
-    parser.add_argument("--workers", type=int, default=8, help="of training's data loader")
-    parser.add_argument("--episodes", type=int, help="in each engine (default: 300 for ACT, 100 for SmolVLA)")
+    parser.add_argument("--workers", type=int, default=0, help="of training's data loader")
+    parser.add_argument("--episodes", type=int, help="in each engine")
     parser.add_argument("--block", type=int, default=50, help="the most episodes that an interruption loses")
     parser.add_argument("--samples", type=int, default=200, help="of `tachy check`")
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda" if torch.cuda.is_available() else "cpu")
+    parser.set_defaults(**DEFAULTS[parser.parse_args().policy])
     args = parser.parse_args()
-    args.episodes = args.episodes or EPISODES[args.policy]
     recipe = {key: vars(args)[key] for key in ("policy", "task", "demonstrations", "steps", "batch", "seed", "samples")}
     file = args.folder / "recipe.json"
     if file.exists() and json.loads(file.read_bytes()) != recipe:

@@ -1,6 +1,6 @@
-"""A Meta-World task with two small cameras, registered with LeRobot as `--env.type=skill`.
+"""A Meta-World task with one small camera, registered with LeRobot as `--env.type=skill`.
 
-LeRobot's own wrapper has one large camera with shadows, which takes a CPU thirty times as long to draw.
+LeRobot's own wrapper has a large camera with shadows, which takes a CPU thirty times as long to draw.
 """
 
 import os
@@ -18,9 +18,9 @@ from lerobot.envs import EnvConfig
 from lerobot.sim.integrations.metaworld import TASK_DESCRIPTIONS, TASK_POLICY_MAPPING
 from numpy.typing import NDArray
 
-CAMERAS, SIDE, JOINTS, FPS = ("corner", "gripperPOV"), 128, 4, 80
+CAMERA, SIDE, JOINTS, FPS = "behindGripper", 128, 4, 80
 EXECUTED = 8  # Of each chunk's actions.
-LONGEST = 200  # Of an episode's ticks.
+LONGEST = 120  # Of an episode's ticks. The experts take about 60.
 
 
 class Task(gymnasium.Env):
@@ -28,9 +28,7 @@ class Task(gymnasium.Env):
     render_mode = "rgb_array"
     action_space = gymnasium.spaces.Box(-np.inf, np.inf, (JOINTS,))  # The simulator clips.
     observation_space = gymnasium.spaces.Dict(
-        pixels=gymnasium.spaces.Dict(
-            {name: gymnasium.spaces.Box(0, 255, (SIDE, SIDE, 3), np.uint8) for name in CAMERAS}
-        ),
+        pixels=gymnasium.spaces.Box(0, 255, (SIDE, SIDE, 3), np.uint8),
         agent_pos=gymnasium.spaces.Box(-np.inf, np.inf, (JOINTS,)),
     )
 
@@ -64,12 +62,9 @@ class Task(gymnasium.Env):
 
     def observe(self) -> dict[str, Any]:
         if self.tick % self.period == 0:
-            self.frames = {name: self.draw(name) for name in CAMERAS}
-        return {"pixels": self.frames, "agent_pos": self.state[:JOINTS].astype(np.float32)}
-
-    def draw(self, camera: str) -> NDArray[np.uint8]:
-        self.renderer.update_scene(self.world.data, camera)
-        return np.array(np.rot90(self.renderer.render(), 2 if camera == "corner" else 0))  # That one hangs upside down.
+            self.renderer.update_scene(self.world.data, CAMERA)
+            self.frame = self.renderer.render()
+        return {"pixels": self.frame, "agent_pos": self.state[:JOINTS].astype(np.float32)}
 
     def close(self) -> None:
         self.renderer.close()
