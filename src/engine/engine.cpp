@@ -8,6 +8,7 @@
 
 #include "backends/cpu/cpu.h"
 #include "core/error.h"
+#include "plan/stage.h"
 
 namespace tachy {
 namespace {
@@ -127,7 +128,8 @@ PlanOptions plan_options(const EngineOptions& options, bool on_gpu) {
           .instrument = options.instrument};
 }
 
-Engine::Engine(const std::function<Graph()>& write_graph, const EngineOptions& options, const Progress& progress) {
+Engine::Engine(const std::function<Graph()>& write_graph, const EngineOptions& options, const Progress& progress)
+    : cuda_(options.cuda), stages_(options.stages) {
   const std::shared_future<bool> on_gpu = std::async(std::launch::async, choose_gpu, options);
   progress("Planning", 0, 1);
   const Graph graph = write_graph();
@@ -147,7 +149,7 @@ Engine::Engine(const std::function<Graph()>& write_graph, const EngineOptions& o
     make_plan(native);
     progress("Planning", 1, 1);
     try {
-      executor_ = cuda::load(*plan_, options.cuda, progress);
+      load(progress);
       return;
     } catch (const cuda::NoRightKernel&) {
       plan_.reset();  // The simulation runs instead, and its load reports the fault.
@@ -155,8 +157,40 @@ Engine::Engine(const std::function<Graph()>& write_graph, const EngineOptions& o
   }
   if (!plan_ || precision_ != chosen.precision) make_plan(chosen);
   progress("Planning", 1, 1);
+  load(progress);
+}
 
-  executor_ = is_on_gpu_ ? cuda::load(*plan_, options.cuda, progress) : cpu::load(*plan_, progress);
+void Engine::load(const Progress& progress) {
+  if (stages_.always) return load_stage_of(0, progress);
+  try {
+    executor_ = is_on_gpu_ ? cuda::load(*plan_, cuda_, progress) : cpu::load(*plan_, progress);
+    end_ = plan_->entries.size();
+  } catch (const OutOfMemory&) {
+    if (stages_.starts.empty()) throw;
+    load_stage_of(0, progress);
+  }
+}
+
+void Engine::load_stage_of(size_t entry, const Progress& progress) {
+  if (executor_) freed_ = usage();
+  executor_.reset();
+  first_ = end_ = 0;
+  const auto next = std::ranges::upper_bound(stages_.starts, entry);
+  const size_t first = next == stages_.starts.begin() ? 0 : *std::prev(next);
+  const size_t end = next == stages_.starts.end() ? plan_->entries.size() : *next;
+  stage_ = std::make_unique<Plan>(stage_of(*plan_, first, end));
+  executor_ = is_on_gpu_ ? cuda::load(*stage_, cuda_, progress) : cpu::load(*stage_, progress);
+  first_ = first;
+  end_ = end;
+}
+
+Usage Engine::usage() const {
+  Usage usage = executor_->usage();
+  usage.device_bytes = std::max(usage.device_bytes, freed_.device_bytes);
+  usage.compilations += freed_.compilations;
+  usage.captures += freed_.captures;
+  usage.allocations += freed_.allocations;
+  return usage;
 }
 
 }  // namespace tachy

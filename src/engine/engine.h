@@ -17,6 +17,13 @@ namespace tachy {
 
 enum class Device : uint8_t { automatic, cpu, cuda };
 
+// The parts of a graph that can be loaded in turn, if they do not fit the GPU together. They share no state, and a
+// stage forgets its own when another is used.
+struct Stages {
+  std::vector<size_t> starts;  // The first entry point of each stage but the first.
+  bool always = false;         // Whether to load them in turn even if they fit.
+};
+
 struct EngineOptions {
   Device device = Device::automatic;
   // By default the calibration's or a quantised checkpoint's, and otherwise bf16 on a GPU and fp32 on the CPU.
@@ -27,6 +34,7 @@ struct EngineOptions {
   std::vector<Override> overrides;
   bool as_stored = false;  // These two as in PlanOptions; `for_weights` sets them.
   bool plain = false;
+  Stages stages;
 };
 
 inline constexpr std::array<std::string_view, 3> kKernelsNames{"best", "portable", "vendor"};
@@ -62,14 +70,27 @@ class Engine {
   Engine(const std::function<Graph()>& write_graph, const EngineOptions& options, const Progress& progress);
 
   [[nodiscard]] const Plan& plan() const { return *plan_; }
+  // If stages are loaded in turn, it runs only the present one, and lasts until `load_stage_of` is called.
   [[nodiscard]] Executor& executor() const { return *executor_; }
+  [[nodiscard]] bool has_loaded(size_t entry) const { return first_ <= entry && entry < end_; }
+  void load_stage_of(size_t entry, const Progress& progress);
+  // Its counts include the stages that have been freed.
+  [[nodiscard]] Usage usage() const;
   [[nodiscard]] Precision precision() const { return precision_; }
   [[nodiscard]] bool is_on_gpu() const { return is_on_gpu_; }
 
  private:
+  void load(const Progress& progress);
+
+  cuda::Options cuda_;
+  Stages stages_;
   Precision precision_ = Precision::fp32;
   bool is_on_gpu_ = false;
-  std::unique_ptr<const Plan> plan_;  // The executor points to it, so it must not move.
+  std::unique_ptr<const Plan> plan_;  // The executor points to one of these, so they must not move.
+  std::unique_ptr<const Plan> stage_;
+  size_t first_ = 0;  // The entry points that are loaded.
+  size_t end_ = 0;
+  Usage freed_;
   std::unique_ptr<Executor> executor_;
 };
 

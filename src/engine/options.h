@@ -135,6 +135,10 @@ inline constexpr auto kSeed = Option::integer("seed", "The noise's seed (default
                                   .excluding("noise,latents");
 inline constexpr auto kWeights =
     Option::path("weights", "A single-file checkpoint, whose parts replace the folder's", "FILE");
+inline constexpr auto kPreview =
+    Option::output("preview", "Also give an image of the result, to look at", "FILE.png").in(Option::Use::request);
+inline constexpr auto kLowMemory =
+    Option::flag("low_memory", "Load the model's stages in turn, even if they fit the GPU together");
 inline constexpr auto kLayers =
     Option::integer("layers", "Give a preset only this many layers", 1, 512).in(Option::Use::workload);
 

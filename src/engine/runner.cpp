@@ -6,6 +6,7 @@
 namespace tachy {
 
 EngineOptions options_for(const Blueprint& blueprint, EngineOptions options) {
+  options.stages = blueprint.stages;
   if (blueprint.weights != nullptr) options = for_weights(std::move(options), *blueprint.weights);
   if (!options.precision || !options.precision->weights || options.as_stored || blueprint.wide.empty()) return options;
   std::vector<Override> wide;
@@ -20,9 +21,24 @@ void Runner::load(const Blueprint& blueprint) {
   if (has_loaded(blueprint)) return;
   state_.reset();
   engine_.reset();
+  is_loading_stage_ = false;
   options_ = options_for(blueprint, given_);
   engine_.emplace(blueprint.write, options_, reporter.progress);
   key_ = {blueprint.weights, blueprint.key};
+}
+
+Ports Runner::ports(size_t entry) {
+  if (!engine().has_loaded(entry)) {
+    is_loading_stage_ = true;
+    try {
+      engine_->load_stage_of(entry, reporter.progress);
+    } catch (...) {
+      engine_.reset();  // The next request starts afresh.
+      throw;
+    }
+    is_loading_stage_ = false;
+  }
+  return {entries().at(entry), executor()};
 }
 
 void Runner::run(size_t entry) {
@@ -31,12 +47,13 @@ void Runner::run(size_t entry) {
 }
 
 std::vector<std::string> Runner::run_and_watch(size_t entry) {
-  const auto& outputs = entries().at(entry).outputs;
+  const Ports own = ports(entry);
+  const auto& outputs = own.entry.outputs;
   const auto output = outputs.find(kSaturated);
   std::vector<int32_t> flags(output == outputs.end() ? 0 : output->second.shape[0]);
-  if (!flags.empty()) executor().write(output->second.buffer, 0, std::as_bytes(std::span(flags)));
+  if (!flags.empty()) own.executor.write(output->second.buffer, 0, std::as_bytes(std::span(flags)));
   launch(entry);
-  if (!flags.empty()) ports(entry).read(kSaturated, std::span(flags));
+  if (!flags.empty()) own.read(kSaturated, std::span(flags));
   std::vector<std::string> sites;
   for (size_t site = 0; site < flags.size(); ++site) {
     if (flags[site] != 0) sites.push_back(short_name(options_.calibration->sites[site]));

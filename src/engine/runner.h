@@ -31,6 +31,7 @@ struct Blueprint {
   std::function<Graph()> write;
   std::string key;                // With the same weights, equal keys must stand for equal graphs.
   std::vector<std::string> wide;  // Patterns of weights that stay in bf16 unless an override says otherwise.
+  Stages stages;
 };
 
 // Adds what the blueprint and its checkpoint ask for. Throws if the calibration is another checkpoint's.
@@ -55,13 +56,14 @@ class Runner {
   }
 
   // False during a load, whose progress is told on any thread and must not throw. Other progress may, to end a request.
-  [[nodiscard]] bool has_graph() const { return engine_.has_value(); }
+  [[nodiscard]] bool has_graph() const { return engine_.has_value() && !is_loading_stage_; }
 
   // These need a graph to be loaded.
   [[nodiscard]] const Engine& engine() const { return engine_.value(); }
   [[nodiscard]] const std::vector<EntryPoint>& entries() const { return engine().plan().entries; }
   [[nodiscard]] const EngineOptions& options() const { return options_; }  // As `options_for` completed them.
-  [[nodiscard]] Ports ports(size_t entry) { return {entries().at(entry), executor()}; }
+  // Loads the entry point's stage if another is loaded, which ends the life of that one's ports.
+  [[nodiscard]] Ports ports(size_t entry);
   // Throws if a value passes its calibrated range, unless `allows_clipping`.
   void run(size_t entry);
   // Returns the names of the matmuls at which one did, for a model that has its own rule.
@@ -87,6 +89,7 @@ class Runner {
   EngineOptions options_;
   std::pair<nn::WeightSource*, std::string> key_;
   std::optional<Engine> engine_;
+  bool is_loading_stage_ = false;
   std::any state_;
 };
 

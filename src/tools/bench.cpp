@@ -96,9 +96,8 @@ void run_bench(const Invocation& call) {
   runner.load(workload->blueprint);
   const double load_ms = ms_since(start);
   runner.reporter = {};
-  const Executor& executor = runner.engine().executor();
   // The warm-up is counted too, or it could hide what a first request compiles.
-  const Usage before = executor.usage();
+  const Usage before = runner.engine().usage();
   const std::vector<double> ms = time_jobs(jobs, *workload, runner, call.reporter.progress);
 
   Json summary{{"device", before.device},
@@ -110,7 +109,7 @@ void run_bench(const Invocation& call) {
     summary[std::string(key)] =
         number != nullptr ? Json(rounded(*number)) : std::visit([](const auto& any) { return Json(any); }, value);
   }
-  const Usage after = executor.usage();
+  const Usage after = runner.engine().usage();
   const int64_t requests = std::ssize(jobs) * workload->batch;
   summary.update(
       Json{{"requests", requests},
@@ -130,7 +129,8 @@ void run_bench(const Invocation& call) {
   if (workload->reports_stages || trace || options.flag(kProfile)) {
     profiles = profile(*workload, runner, options.flag(kProfile));
     for (const auto& [stage, stage_ms] : profiles.front().stages_ms()) summary["stages_ms"][stage] = rounded(stage_ms);
-    summary["kernels"] = executor.kernel_count(workload->main_entry(runner));
+    const size_t main = workload->main_entry(runner);
+    summary["kernels"] = runner.ports(main).executor.kernel_count(main);
   }
 
   if (trace) write_file(*trace, profiles.front().trace());

@@ -122,7 +122,7 @@ class Description {
 
   // The device and the precision count as the engine resolved them.
   void put(const EngineOptions& options) {
-    const auto& [device, precision, cuda, calibration, instrument, overrides, as_stored, plain] = options;
+    const auto& [device, precision, cuda, calibration, instrument, overrides, as_stored, plain, stages] = options;
     add(cuda, calibration, instrument, overrides, as_stored);
   }
 
