@@ -45,7 +45,7 @@ class Model(Handle):
 
     def _flatten(self, request: Mapping[str, Any], prefix: str = "", depth: int = 1) -> list[tuple[str, Value]]:
         check_level(request, prefix, depth)
-        keeps_alpha = self.description["task"] == "upscaling"
+        keeps_alpha = self.description["task"] in ("upscaling", "matting")
         values: list[tuple[str, Value]] = []
         for key, thing in request.items():
             name = prefix + name_of(key)

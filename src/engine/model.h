@@ -54,8 +54,16 @@ struct Task {
   std::string_view noun;     // Such as "a robot policy".
   std::string_view command;  // The one that answers a request, such as "act".
   std::string_view summary;  // That command's help.
-  std::string_view out;      // The form of its --out, "FILE.npy" or "FILE.png". Empty if the command is handwritten.
+  std::string_view out;      // The form of its --out, such as "FILE.wav|FILE.npy". Empty if the command is handwritten.
   OptionTable options;
+  // A .npy or .png file holds a result's first field. This gives the contents of a file with any other extension,
+  std::string (*encode)(const Result& result, std::string_view extension) = nullptr;
+  // and this throws before the work if that cannot succeed.
+  void (*check_file)(std::string_view extension) = nullptr;
+  // Whether the command also takes a folder or a video as the field "image", and answers each image in turn.
+  bool maps_images = false;
+  io::Alpha alpha = io::Alpha::drop;  // Of that field.
+  bool has_large_results = false;     // Then a JSON reply holds arrays in base64, and not as nested lists.
 };
 
 struct Source;

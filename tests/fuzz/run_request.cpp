@@ -12,7 +12,7 @@ void tachy::fuzz::read(std::string_view input) {
     const OptionTable table = family->options_to(Option::Use::request);
     try {
       const wire::Message message(packed, table);
-      require(nlohmann::json::accept(serve::reply_body(true, message, {}, {"a warning"}, {})));
+      require(nlohmann::json::accept(serve::reply_body(serve::Encoding::json_lists, message, {}, {"a warning"}, {})));
       for (const Field& field : message.fields()) require(!std::holds_alternative<File>(field.value));
       const Options options(table, message.fields(), family->task.noun);
       for (const Option& option : table) {

@@ -1,63 +1,119 @@
+// A task's own command: one request, or one for each image of a folder or a video.
 #include <algorithm>
 
 #include "cli/commands/commands.h"
-#include "core/write_file.h"
-#include "io/tensors/npy.h"
+#include "cli/many_images.h"
+#include "cli/results.h"
 
 namespace tachy::cli {
 namespace {
 
-Option out_option(const Task& task) { return Option::output("out", "Write the result here", task.out).mandatory(); }
+namespace fs = std::filesystem;
 
-void check_out(const std::filesystem::path& out, const Task& task) {
-  if (task.out.ends_with(".png")) return io::check_png_path(out);
-  // After `--out *.jpg`, it is the first of the inputs.
-  if (std::ranges::any_of(task.options, &Option::repeats) && out.has_extension() && out.extension() != ".npy") {
-    throw Error("the result would be written to {}; expected a name that ends in .npy", out.string());
-  }
-  check_writable(out);
+constexpr auto kResume = Option::flag("resume", "Of a folder or a video, skip the images whose results are there");
+
+Option out_option(const Task& task) {
+  const auto* help = task.maps_images ? "Write the result here; for a folder or a video, the folder of the results"
+                                      : "Write the result here";
+  return Option::output("out", help, task.out).mandatory();
 }
 
-// Returns what it was.
-std::string write_main(const std::filesystem::path& out, const Field& field) {
-  const auto& array = std::get<ArrayView>(field.value);
-  if (!array.type.is_byte()) {
-    io::write_npy(out, read_floats(array), array.shape);
-    return describe(array);
+ResultFiles named_files(const Invocation& call, const OptionTable& request) {
+  ResultFiles files{*call.options.text(out_option(call.source->family.task))};
+  for (const Option& option : request) {
+    if (option.kind != Option::Kind::output || !call.options.has(option)) continue;
+    files.further.emplace_back(option.name, *call.options.text(option));
   }
-  const auto* first = static_cast<const uint8_t*>(array.data);
-  io::write_png(out, {array.shape[0], array.shape[1], {first, first + element_count(array.shape)}, array.shape[2]});
-  return fmt::format("{}x{}", array.shape[1], array.shape[0]);
+  return files;
+}
+
+void make_folder(const fs::path& folder, const fs::path& input, std::string_view extension) {
+  std::error_code failure;
+  if (folder.extension() == extension && !is_directory(folder)) {
+    throw Error("{} gives a result for each image, so {} would be a folder; name one", input.string(), folder.string());
+  }
+  if (equivalent(folder, input, failure)) {
+    throw Error("the results would be written among the inputs in {}; name another folder", folder.string());
+  }
+  create_directories(folder, failure);
+  if (failure) throw Error("cannot make the folder {}: {}", folder.string(), failure.message());
+}
+
+// Each result is written as soon as it is known, and an image that is refused does not stop the others.
+void run_many(const Invocation& call, const fs::path& input, const ManyImages& images, const ResultFiles& folders,
+              std::vector<Field> request) {
+  const Task& task = call.source->family.task;
+  const std::string extension = extensions_of(task.out).front();
+  const std::unique_ptr<Model> model = call.open();
+  make_folder(folders.main, input, extension);
+  for (const auto& [key, folder] : folders.further) make_folder(folder, input, ".png");
+
+  Runner runner(call.engine(), call.reporter);
+  Field& image = *std::ranges::find(request, "image", &Field::key);
+  int64_t skipped = 0;
+  int64_t refused = 0;
+  for (int64_t i = 0; i < images.count; ++i) {
+    call.reporter.progress("Images", i, images.count);
+    image = images.next();
+    ResultFiles files = folders;
+    files.main /= images.name(i) + extension;
+    for (auto& [key, file] : files.further) file /= images.name(i) + ".png";
+    const auto is_there = [](const auto& further) { return exists(further.second); };
+    if (call.options.flag(kResume) && exists(files.main) && std::ranges::all_of(files.further, is_there)) {
+      ++skipped;
+      continue;
+    }
+    try {
+      if (const auto* file = std::get_if<File>(&image.value)) {
+        image = image_field("image", io::read_image(file->path, io::Grey::accept, task.alpha));
+      }
+    } catch (const Error& error) {
+      call.reporter.log("error", error.what());
+      ++refused;
+      continue;
+    }
+    try {
+      files.write(task, model->run(request, runner));
+    } catch (const Error& error) {
+      throw Error("at {} of {}: {}", images.name(i), input.string(), error.what());
+    }
+    runner.reporter.progress = no_progress;  // The first load has been shown.
+  }
+  call.reporter.progress("Images", images.count, images.count);
+  call.reporter.log("wrote", fmt::format("{}, {} results{}", folders.main.string(), images.count - skipped - refused,
+                                         skipped > 0 ? fmt::format(", beside {} that were there", skipped) : ""));
+  if (refused > 0) throw Error("{} of the {} images could not be read, and have no result", refused, images.count);
 }
 
 void run_request(const Invocation& call) {
-  const Family& family = call.source->family;
-  const std::string out = *call.options.text(out_option(family.task));
-  check_out(out, family.task);
-  const OptionTable request = family.options_to(Option::Use::request);
-  std::vector<std::pair<std::string_view, std::string>> further;
-  for (const Option& option : request) {
-    if (option.kind != Option::Kind::output || !call.options.has(option)) continue;
-    check_writable(further.emplace_back(option.name, *call.options.text(option)).second);
+  const Task& task = call.source->family.task;
+  const OptionTable table = call.source->family.options_to(Option::Use::request);
+  const ResultFiles files = named_files(call, table);
+  const std::vector<Field> request = call.options.fields(table);
+  if (task.maps_images) {
+    const fs::path input = std::get<File>(std::ranges::find(request, "image", &Field::key)->value).path;
+    const std::optional<ManyImages> images = open_many_images(input, call.reporter);
+    if (images) return run_many(call, input, *images, files, request);
+    if (call.options.flag(kResume))
+      throw Error("--resume is for a folder or a video, and {} is neither", input.string());
   }
-
+  files.check(task);
   const std::unique_ptr<Model> model = call.open();
   Runner runner(call.engine(), call.reporter);
-  const Result result = model->run(call.options.fields(request), runner);
-  const std::string what = write_main(out, result.fields.front());
-  for (const auto& [key, file] : further) {
-    write_file(file, bytes_of(*std::ranges::find(result.fields, key, &Field::key)).value());
-  }
-  call.reporter.log("wrote", fmt::format("{}, {}{}", out, what, result.remark));
+  const Result result = model->run(request, runner);
+  const std::string what = files.write(task, result);
+  call.reporter.log("wrote", fmt::format("{}, {}{}", files.main.string(), what, result.remark));
 }
 
 }  // namespace
 
 Command task_command(const Task& task) {
+  OptionTable options{out_option(task)};
+  if (task.maps_images) options.push_back(kResume);
   return {task.command,
           task.summary,
           run_request,
-          OptionTable{out_option(task)} + all_engine_options(),
+          options + all_engine_options(),
           {Option::Use::load, Option::Use::request},
           &task};
 }

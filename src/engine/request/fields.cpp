@@ -80,6 +80,12 @@ std::vector<float> matrix_of(const Field& field, int64_t rows, int64_t columns, 
   return read_floats(matrix);
 }
 
+io::Image image_in(const Field& field) {
+  const auto& array = std::get<ArrayView>(field.value);
+  const auto* first = static_cast<const uint8_t*>(array.data);
+  return {array.shape[0], array.shape[1], {first, first + element_count(array.shape)}, array.shape[2]};
+}
+
 std::optional<std::string_view> bytes_of(const Field& field) {
   if (const auto* bytes = std::get_if<std::string_view>(&field.value)) return *bytes;
   const auto* array = std::get_if<ArrayView>(&field.value);

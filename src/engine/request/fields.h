@@ -36,6 +36,9 @@ Field array_field(std::string_view key, std::string_view type, Shape shape, std:
 }
 Field float_field(std::string_view key, Shape shape, std::vector<float> values);
 Field image_field(std::string_view key, io::Image image);
+// Of a result, whose images have the key "image" or "preview".
+inline bool is_image(const Field& field) { return field.key == "image" || field.key == "preview"; }
+io::Image image_in(const Field& field);
 
 // These bound the work that a request can cause before the model's own limits refuse it.
 inline constexpr int64_t kMaxNumbers = int64_t{1} << 20;

@@ -83,22 +83,21 @@ std::vector<float> read_npy(const std::filesystem::path& path, std::optional<int
 }
 
 void write_npy(const std::filesystem::path& path, std::span<const float> values, int64_t columns) {
-  write_npy(path, values, {std::ssize(values) / columns, columns});
-}
-
-void write_npy(const std::filesystem::path& path, std::span<const float> values, const std::vector<int64_t>& shape) {
-  write_file(path, encode_npy(values, shape));
+  write_file(path, encode_npy(values, {std::ssize(values) / columns, columns}));
 }
 
 std::string encode_npy(std::span<const float> values, const std::vector<int64_t>& shape) {
+  return encode_npy({reinterpret_cast<const char*>(values.data()), values.size_bytes()}, "<f4", shape);
+}
+
+std::string encode_npy(std::string_view data, std::string_view type, const std::vector<int64_t>& shape) {
   constexpr int kHeaderBytes = 128 - kLengthOffset - 2;  // The format wants the data on a multiple of 64.
   const std::string header =
-      fmt::format("{{'descr': '<f4', 'fortran_order': False, 'shape': ({}), }}", fmt::join(shape, ", "));
+      fmt::format("{{'descr': '{}', 'fortran_order': False, 'shape': ({}), }}", type, fmt::join(shape, ", "));
   std::string bytes(kMagic);
   bytes += {1, 0, kHeaderBytes, 0};
   bytes += fmt::format("{:<{}}\n", header, kHeaderBytes - 1);
-  bytes.append(reinterpret_cast<const char*>(values.data()), values.size_bytes());
-  return bytes;
+  return bytes.append(data);
 }
 
 }  // namespace tachy::io

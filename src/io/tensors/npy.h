@@ -27,8 +27,8 @@ std::vector<float> read_npy(const std::filesystem::path& path, std::optional<int
 
 // As float32 [values.size() / columns, columns].
 void write_npy(const std::filesystem::path& path, std::span<const float> values, int64_t columns);
-// As float32, with two or three axes.
-void write_npy(const std::filesystem::path& path, std::span<const float> values, const std::vector<int64_t>& shape);
+// Row-major, with two to four axes. `type` is such as "<f4".
+std::string encode_npy(std::string_view data, std::string_view type, const std::vector<int64_t>& shape);
 std::string encode_npy(std::span<const float> values, const std::vector<int64_t>& shape);
 
 }  // namespace tachy::io

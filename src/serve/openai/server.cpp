@@ -167,7 +167,9 @@ class ApiConnection : public Listener::Connection {
 
   // These two encode their replies here, so that the model can go on.
   void on_result(const Result& result, const std::vector<std::string>& warnings) {
-    respond({200, reply_body(is_json(), message_.value(), result.fields, warnings, {}), is_json() ? kJson : kMsgpack});
+    const Encoding json = hub_.family.task.has_large_results ? Encoding::json_base64 : Encoding::json_lists;
+    respond({200, reply_body(is_json() ? json : Encoding::msgpack, message_.value(), result.fields, warnings, {}),
+             is_json() ? kJson : kMsgpack});
   }
 
   void on_images(const ImageOrder& order, const std::vector<GeneratedImage>& images) {

@@ -171,7 +171,8 @@ std::string Service::answer(const Exchange& exchange) const {
     if (const std::string newest = roster_.newest(); newest != exchange.policy->identity) more["newer_policy"] = newest;
   }
   const Field actions = float_field("actions", {spec.settings.chunk, spec.action_width}, job.outcome.actions);
-  return reply_body(exchange.is_json, *exchange.message, {&actions, 1}, exchange.warnings, std::move(more));
+  const Encoding encoding = exchange.is_json ? Encoding::json_lists : Encoding::msgpack;
+  return reply_body(encoding, *exchange.message, {&actions, 1}, exchange.warnings, std::move(more));
 }
 
 }  // namespace tachy::serve

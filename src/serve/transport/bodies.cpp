@@ -83,14 +83,20 @@ Json nested_lists(const ArrayView& array, const std::byte* first, size_t axis) {
   return list;
 }
 
-Json json_of(const ArrayView& array) {
-  const Shape& shape = array.shape;
-  if (!array.type.is_byte() || shape.size() != 3 || (shape[2] != 3 && shape[2] != 4)) {
-    return nested_lists(squeeze_to(array, shape.size()), static_cast<const std::byte*>(array.data), 0);
+std::span<const std::byte> memory_of(const ArrayView& array) {
+  return {static_cast<const std::byte*>(array.data), static_cast<size_t>(element_count(array.shape) * array.type.size)};
+}
+
+Json json_of(const Field& field, Encoding encoding) {
+  if (is_image(field)) return {{"base64", io::to_base64(io::encode_png(image_in(field)))}};
+  const auto& array = std::get<ArrayView>(field.value);
+  const std::span<const std::byte> memory = memory_of(array);
+  if (encoding != Encoding::json_base64 || array.shape.empty()) {
+    return nested_lists(squeeze_to(array, array.shape.size()), memory.data(), 0);
   }
-  const auto* first = static_cast<const uint8_t*>(array.data);
-  return {
-      {"base64", io::to_base64(io::encode_png({shape[0], shape[1], {first, first + element_count(shape)}, shape[2]}))}};
+  return {{"base64", io::to_base64({reinterpret_cast<const char*>(memory.data()), memory.size()})},
+          {"dtype", array.type.name()},
+          {"shape", array.shape}};
 }
 
 }  // namespace
@@ -105,21 +111,21 @@ std::string json_to_msgpack(std::string_view json) try {
   throw Error("the request is not valid JSON in UTF-8: {:.200}", reason.substr(reason.find(' ') + 1));
 }
 
-std::string reply_body(bool as_json, const wire::Message& request, Fields results,
+std::string reply_body(Encoding encoding, const wire::Message& request, Fields results,
                        const std::vector<std::string>& warnings, Json more) {
   if (!request.packed_id().empty()) more[std::string(wire::kRequestId)] = Json::from_msgpack(request.packed_id());
   for (const std::string& warning : warnings) more["warnings"].push_back(io::printable(warning));
   wire::MessageWriter writer;
   writer.map(results.size() + more.size());
-  for (const auto& [key, value, owner] : results) {
-    const auto* array = std::get_if<ArrayView>(&value);
+  const bool as_json = encoding != Encoding::msgpack;
+  for (const Field& field : results) {
+    const auto* array = std::get_if<ArrayView>(&field.value);
     if (array == nullptr) {
-      more[key] = std::get<std::string_view>(value);
+      more[field.key] = std::get<std::string_view>(field.value);
     } else if (as_json || array->shape.empty()) {
-      more[key] = json_of(*array);
+      more[field.key] = json_of(field, encoding);
     } else {
-      const size_t size = element_count(array->shape) * array->type.size;
-      writer.text(key).array({static_cast<const std::byte*>(array->data), size}, array->type.name(), array->shape);
+      writer.text(field.key).array(memory_of(*array), array->type.name(), array->shape);
     }
   }
   if (as_json) return dump(more);
