@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
 """Compare image, sound and video models in tachy and in their reference libraries, on one GPU: time, and error.
 
-The weights are SYNTHETIC. Times are of the published sizes in bf16. Errors are relative L2 from the reference's float32,
-at the published widths with fewer layers. It needs tachy's Python package, and what each module of `references` names.
+The weights are SYNTHETIC. Times are of the published sizes in bf16. Errors are relative L2 from the reference's
+float32, at the published widths with fewer layers. It needs tachy's Python package, and what each module of
+`references` names.
 
 The exit status is 1 if tachy's bf16 is further from float32 than 1.5 times the reference's own.
 """

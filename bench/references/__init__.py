@@ -1,4 +1,4 @@
-"""The reference libraries' image, sound and video models, with SYNTHETIC weights. A module here is named for its preset."""
+"""The reference libraries' image, sound and video models, with SYNTHETIC weights. Each module is a preset's."""
 
 from pathlib import Path
 from typing import Any, Literal, Protocol
