@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <numbers>
 #include <numeric>
 
 namespace tachy::io {
@@ -31,10 +32,15 @@ struct AsTorch {
   static Level level(Weight sum) { return sum; }
 };
 
+int reach_of(Filter filter) { return filter == Filter::bilinear ? 1 : filter == Filter::bicubic ? 2 : 3; }
+
+double sinc(double x) { return x == 0 ? 1 : std::sin(x * std::numbers::pi) / (x * std::numbers::pi); }
+
 // The cubic is Keys's, with a = -1/2.
 template <class Real>
 Real height_at(Filter filter, Real x) {
   if (filter == Filter::bilinear) return std::max<Real>(1 - x, 0);
+  if (filter == Filter::lanczos) return x < 3 ? static_cast<Real>(sinc(x) * sinc(x / 3)) : 0;
   if (x < 1) return (1.5F * x - 2.5F) * x * x + 1;
   return x < 2 ? ((-0.5F * x + 2.5F) * x - 4) * x + 2 : 0;
 }
@@ -51,7 +57,7 @@ template <class Sums, class Real = typename Sums::Real>
 std::vector<Taps<Sums>> make_taps(Filter filter, int64_t from, int64_t to) {
   const Real scale = static_cast<Real>(from) / static_cast<Real>(to);
   const Real unit = std::max<Real>(scale, 1);
-  const Real radius = (filter == Filter::bicubic ? 2 : 1) * unit;
+  const Real radius = static_cast<Real>(reach_of(filter)) * unit;
   std::vector<Taps<Sums>> taps(to);
   std::vector<Real> heights;
   for (int64_t i = 0; i < to; ++i) {

@@ -8,8 +8,8 @@
 
 namespace tachy::io {
 
-// Both are antialiased.
-enum class Filter : uint8_t { bilinear, bicubic };
+// All are antialiased.
+enum class Filter : uint8_t { bilinear, bicubic, lanczos };
 
 // An RGB image with the bits of Pillow 12's `resize`.
 Image resize_levels(Filter filter, std::span<const uint8_t> rgb, int64_t height, int64_t width, int64_t new_height,
