@@ -113,7 +113,7 @@ Prompt encode_prompt(Graph& graph, nn::WeightSource& source, const TextConfig& c
   }
   const Value clip_tokens = graph.input(kClipTokens, DType::i32, {1, config.clip.rows});
   return {encode_t5(tokens, w / "text_encoder_2", config.t5),
-          pool_clip(clip_tokens, graph.input(kPooledRow, DType::i32, {1, 1}), w / "text_encoder", config.clip)};
+          nn::clip_text(clip_tokens, w / "text_encoder", config.clip, graph.input(kPooledRow, DType::i32, {1, 1}))};
 }
 
 }  // namespace tachy::flux

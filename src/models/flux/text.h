@@ -15,8 +15,8 @@ enum class Family : uint8_t { flux1, klein };
 
 struct TextConfig {
   Family family{};
-  int64_t rows = 0;  // To which a prompt is cut or padded.
-  ClipConfig clip;   // FLUX.1's two encoders.
+  int64_t rows = 0;     // To which a prompt is cut or padded.
+  nn::ClipConfig clip;  // FLUX.1's two encoders.
   T5Config t5;
   decoder::Config qwen;  // klein's.
 
