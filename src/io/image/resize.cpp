@@ -23,6 +23,9 @@ struct AsPillow {
   static Level level(Weight sum) { return std::clamp((sum + kHalf) >> kFractionBits, 0, 255); }
 };
 
+// The same sums, but of weights that are first rounded to 16 bits.
+struct AsTorchvision : AsPillow {};
+
 struct AsTorch {
   using Real = float;
   using Weight = float;
@@ -52,6 +55,17 @@ struct Taps {
   std::vector<typename Sums::Weight> weights;
 };
 
+// All get as many fraction bits as the largest has room for.
+void round_to_16_bits(std::vector<std::vector<double>>& shares) {
+  double largest = 0;
+  for (const std::vector<double>& run : shares) largest = std::max(largest, std::ranges::max(run));
+  int bits = 0;
+  while (bits < kFractionBits && std::lround(std::ldexp(largest, bits + 1)) <= INT16_MAX) ++bits;
+  for (std::vector<double>& run : shares) {
+    for (double& share : run) share = std::ldexp(std::round(std::ldexp(share, bits)), -bits);
+  }
+}
+
 // The filter's unit is a source pixel or a scaled one, whichever is more.
 template <class Sums, class Real = typename Sums::Real>
 std::vector<Taps<Sums>> make_taps(Filter filter, int64_t from, int64_t to) {
@@ -59,17 +73,19 @@ std::vector<Taps<Sums>> make_taps(Filter filter, int64_t from, int64_t to) {
   const Real unit = std::max<Real>(scale, 1);
   const Real radius = static_cast<Real>(reach_of(filter)) * unit;
   std::vector<Taps<Sums>> taps(to);
-  std::vector<Real> heights;
+  std::vector<std::vector<Real>> shares(to);
   for (int64_t i = 0; i < to; ++i) {
+    std::vector<Real>& heights = shares[i];
     const Real centre = (static_cast<Real>(i) + 0.5F) * scale;
     taps[i].first = std::max<int64_t>(std::floor(centre - radius + 0.5), 0);
-    heights.clear();
     for (int64_t x = taps[i].first; x < std::min<int64_t>(std::floor(centre + radius + 0.5), from); ++x) {
       heights.push_back(height_at(filter, std::abs((static_cast<Real>(x) - centre + 0.5F) * (1 / unit))));
     }
     const Real sum = std::accumulate(heights.begin(), heights.end(), Real{0});
-    for (const Real height : heights) taps[i].weights.push_back(Sums::weight(height / sum));
+    for (Real& height : heights) height /= sum;
   }
+  if constexpr (std::is_same_v<Sums, AsTorchvision>) round_to_16_bits(shares);
+  for (int64_t i = 0; i < to; ++i) std::ranges::transform(shares[i], std::back_inserter(taps[i].weights), Sums::weight);
   return taps;
 }
 
@@ -113,14 +129,24 @@ auto scale_height(Filter filter, const uint8_t* rgb, int64_t height, int64_t wid
                                                                                              3 * width, to);
 }
 
+// The width first, with rounding in between.
+template <class Sums>
+Image scale_levels(Filter filter, std::span<const uint8_t> rgb, int64_t height, int64_t width, int64_t new_height,
+                   int64_t new_width) {
+  std::vector<uint8_t> narrow;
+  if (new_width != width) rgb = narrow = scale_width<Sums>(filter, rgb.data(), height, width, new_width);
+  return {new_height, new_width, scale_height<Sums>(filter, rgb.data(), height, new_width, new_height)};
+}
+
 }  // namespace
 
-// Pillow scales the width first, and rounds in between.
 Image resize_levels(Filter filter, std::span<const uint8_t> rgb, int64_t height, int64_t width, int64_t new_height,
                     int64_t new_width) {
-  std::vector<uint8_t> narrow;
-  if (new_width != width) rgb = narrow = scale_width<AsPillow>(filter, rgb.data(), height, width, new_width);
-  return {new_height, new_width, scale_height<AsPillow>(filter, rgb.data(), height, new_width, new_height)};
+  return scale_levels<AsPillow>(filter, rgb, height, width, new_height, new_width);
+}
+
+Image resize_as_torchvision(Filter filter, const Image& image, int64_t new_height, int64_t new_width) {
+  return scale_levels<AsTorchvision>(filter, image.rgb, image.height, image.width, new_height, new_width);
 }
 
 // The height first, which leaves fewer rows for the slower pass.

@@ -15,6 +15,9 @@ enum class Filter : uint8_t { bilinear, bicubic, lanczos };
 Image resize_levels(Filter filter, std::span<const uint8_t> rgb, int64_t height, int64_t width, int64_t new_height,
                     int64_t new_width);
 
+// With the bits of torchvision's `resize` of a uint8 RGB tensor on a CPU, which are a level off Pillow's in places.
+Image resize_as_torchvision(Filter filter, const Image& image, int64_t new_height, int64_t new_width);
+
 // As torch's `interpolate` of floats, which neither rounds nor clamps the levels.
 std::vector<float> resize_floats(Filter filter, std::span<const uint8_t> rgb, int64_t height, int64_t width,
                                  int64_t new_height, int64_t new_width);
