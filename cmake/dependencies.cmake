@@ -29,11 +29,17 @@ if(NOT msgpack_INCLUDE_DIR)
   list(APPEND missing msgpack-cxx)
 endif()
 
-# Its pkg-config file also names the headers of what it links, which nothing here includes.
+# The pkg-config files of these two also name the headers of what they link, which nothing here includes.
 find_library(zmq_LIBRARY zmq)
 find_path(cppzmq_INCLUDE_DIR zmq.hpp)
 if(NOT zmq_LIBRARY OR NOT cppzmq_INCLUDE_DIR)
   list(APPEND missing "libzmq with cppzmq")
+endif()
+
+find_library(sndfile_LIBRARY sndfile)
+find_path(sndfile_INCLUDE_DIR sndfile.h)
+if(NOT sndfile_LIBRARY OR NOT sndfile_INCLUDE_DIR)
+  list(APPEND missing libsndfile)
 endif()
 
 find_path(stb_INCLUDE_DIR stb/stb_image.h)

@@ -44,10 +44,13 @@ class Task(NamedTuple):
     data: str  # For check and calibrate.
     workload: dict[str, Any]  # For plan, bench, tune and verify.
     options: dict[str, Any] = {}
+    samples: dict[str, Any] = {}  # For check and calibrate.
 
 
 REPLY = {"prompt": PROMPT, "max_tokens": 24, "temperature": 1, "seed": 3}
 DRAWING = {"prompt": PROMPT, "seed": 0}
+SHORT = {"seconds": 1, "steps": 2}
+SOUND = DRAWING | SHORT
 VIDEO = cosmos3_cases.Case(32, 48, length=5).frames()
 TASKS = {
     "act": Task(
@@ -72,6 +75,7 @@ TASKS = {
         workload={"frame": "48x32"},
         options={"chunk": 4, "resolution": 256, "fps": 10},
     ),
+    "sound": Task(SOUND, as_flags(SOUND), "audio", "out.npy", "prompts.txt", SHORT, samples=SHORT),
     "upscale": Task({"image": IMAGE}, ["image.png"], "image", "out.png", "image.png", {"size": "24x20"}),
 }
 

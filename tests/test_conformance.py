@@ -81,7 +81,7 @@ class Model(NamedTuple):
 
     def arguments(self, command: str, *flags: object) -> list[object]:
         workload = self.task.workload if command in ("plan", "bench", "tune", "verify") else {}
-        data = {"data": self.task.data, "samples": 1} if command in ("check", "calibrate") else {}
+        data = {"data": self.task.data, "samples": 1} | self.task.samples if command in ("check", "calibrate") else {}
         return [command, self.path, *as_flags(self.task.options | workload | data), *flags]
 
     def tool(self, command: str, *flags: object) -> str:

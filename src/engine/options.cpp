@@ -35,6 +35,8 @@ std::optional<Field> parse_number(const Option& option, std::string_view text, s
 }
 
 std::optional<Field> parse_value(const Option& option, std::string_view text) {
+  // The command line names the file of a long text, such as lyrics. The libraries and the servers take the text itself.
+  if (option.kind == Option::Kind::text && option.form == "FILE") return Field{std::string(option.name), File{text}};
   switch (option.kind) {
     case flag:
       if (text != "true" && text != "false") return std::nullopt;
