@@ -6,17 +6,12 @@
 #include <cmath>
 #include <numeric>
 
+#include "core/blends.h"
 #include "nn/activations.h"
 #include "nn/axes.h"
 
 namespace tachy::nn {
 namespace {
-
-// The source elements that one scaled element is made of: `first`, and those after it.
-struct Blend {
-  int64_t first = 0;
-  std::vector<double> weights;
-};
 
 // A blend for each scaled element.
 struct Filter {
@@ -64,23 +59,8 @@ Value to_nearest_even(Value x) {
   return x + kNoFraction - kNoFraction;
 }
 
-// Each scaled element covers a stretch of the source. If all stretches are `whole`, it is their plain sum.
 Filter area_filter(int64_t from, int64_t to, bool whole) {
-  constexpr double kSliver = 1e-3;
-  const double scale = 1 / (static_cast<double>(to) / static_cast<double>(from));
-  Filter filter{whole ? "box" : "area"};
-  for (int64_t i = 0; i < to; ++i) {
-    const double begin = static_cast<double>(i) * scale;
-    const double length = std::min(scale, static_cast<double>(from) - begin);
-    Blend& blend = filter.blends.emplace_back(Blend{static_cast<int64_t>(begin + kSliver)});
-    for (int64_t source = blend.first; source < from; ++source) {
-      const auto at = static_cast<double>(source);
-      const double covered = std::min(at + 1, begin + scale) - std::max(at, begin);
-      if (covered <= kSliver) break;
-      blend.weights.push_back(whole ? 1 : covered / length);
-    }
-  }
-  return filter;
+  return {whole ? "box" : "area", area_blends(from, to, whole)};
 }
 
 // To enlarge, OpenCV blends two neighbours, with weights of 11 bits.
