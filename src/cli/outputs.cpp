@@ -54,7 +54,7 @@ void refuse_inputs_as_outputs(const std::vector<FileArgument>& inputs, const std
   for (const FileArgument& output : outputs) {
     if (output.text.empty()) continue;
     std::error_code unreadable;  // Writing then fails, and says why.
-    if (!seen.insert(fs::weakly_canonical(fs::absolute(output.text), unreadable)).second && !unreadable) {
+    if (!seen.insert(fs::weakly_canonical(fs::absolute(output.text), unreadable) / "").second && !unreadable) {
       throw Error("{} {} names another output of this command too; expected two files", output.flag, output.text);
     }
     if (!fs::is_regular_file(output.text, unreadable)) continue;

@@ -51,6 +51,11 @@ void ResultFiles::check(const Task& task) const {
   for (const auto& [key, file] : further) key == kPreview.name ? io::check_png_path(file) : check_writable(file);
 }
 
+bool ResultFiles::exist() const {
+  return is_regular_file(main) &&
+         std::ranges::all_of(further, [](const auto& file) { return is_regular_file(file.second); });
+}
+
 std::string ResultFiles::write(const Task& task, const Result& result) const {
   for (const auto& [key, file] : further) {
     write_file(file, contents_of(*std::ranges::find(result.fields, key, &Field::key)));

@@ -16,6 +16,7 @@ struct ResultFiles {
 
   // Throws if one cannot be written, or is named as another kind of file, so that no long work is lost.
   void check(const Task& task) const;
+  [[nodiscard]] bool exist() const;
   // The main one comes last, so the others are there if it is. Returns its size or its shape.
   std::string write(const Task& task, const Result& result) const;  // NOLINT(modernize-use-nodiscard)
 };

@@ -27,9 +27,9 @@ ResultFiles named_files(const Invocation& call, const OptionTable& request) {
   return files;
 }
 
-void make_folder(const fs::path& folder, const fs::path& input, std::string_view extension) {
+void make_folder(const fs::path& folder, const fs::path& input, std::string_view form) {
   std::error_code failure;
-  if (folder.extension() == extension && !is_directory(folder)) {
+  if (std::ranges::count(extensions_of(form), folder.extension().string()) > 0 && !is_directory(folder)) {
     throw Error("{} gives a result for each image, so {} would be a folder; name one", input.string(), folder.string());
   }
   if (equivalent(folder, input, failure)) {
@@ -39,50 +39,63 @@ void make_folder(const fs::path& folder, const fs::path& input, std::string_view
   if (failure) throw Error("cannot make the folder {}: {}", folder.string(), failure.message());
 }
 
-// Each result is written as soon as it is known, and an image that is refused does not stop the others.
-void run_many(const Invocation& call, const fs::path& input, const ManyImages& images, const ResultFiles& folders,
-              std::vector<Field> request) {
+std::string_view form_of(const OptionTable& table, std::string_view key) {
+  return std::ranges::find(table, key, &Option::name)->form;
+}
+
+// Each is of the first kind that its option takes.
+ResultFiles files_in(ResultFiles folders, const std::string& name, const Task& task, const OptionTable& table) {
+  folders.main /= name + extensions_of(task.out).front();
+  for (auto& [key, folder] : folders.further) folder /= name + extensions_of(form_of(table, key)).front();
+  return folders;
+}
+
+// Each result is written as soon as it is known, and a file that is refused does not stop the others.
+void run_many(const Invocation& call, const fs::path& input, const ManyImages& images, const OptionTable& table) {
   const Task& task = call.source->family.task;
-  const std::string extension = extensions_of(task.out).front();
+  const ResultFiles folders = named_files(call, table);
   const std::unique_ptr<Model> model = call.open();
-  make_folder(folders.main, input, extension);
-  for (const auto& [key, folder] : folders.further) make_folder(folder, input, ".png");
+  make_folder(folders.main, input, task.out);
+  for (const auto& [key, folder] : folders.further) make_folder(folder, input, form_of(table, key));
 
   Runner runner(call.engine(), call.reporter);
+  std::vector<Field> request = call.options.fields(table);
   Field& image = *std::ranges::find(request, "image", &Field::key);
-  int64_t skipped = 0;
+  int64_t written = 0;
   int64_t refused = 0;
+  std::string refusal;
   for (int64_t i = 0; i < images.count; ++i) {
     call.reporter.progress("Images", i, images.count);
     image = images.next();
-    ResultFiles files = folders;
-    files.main /= images.name(i) + extension;
-    for (auto& [key, file] : files.further) file /= images.name(i) + ".png";
-    const auto is_there = [](const auto& further) { return exists(further.second); };
-    if (call.options.flag(kResume) && exists(files.main) && std::ranges::all_of(files.further, is_there)) {
-      ++skipped;
-      continue;
-    }
+    const ResultFiles files = files_in(folders, images.name(i), task, table);
+    if (call.options.flag(kResume) && files.exist()) continue;
+    Result result;
     try {
-      if (const auto* file = std::get_if<File>(&image.value)) {
-        image = image_field("image", io::read_image(file->path, io::Grey::accept, task.alpha));
-      }
+      result = model->run(request, runner);
+    } catch (const DeviceError&) {
+      throw;
+    } catch (const OutOfMemory&) {
+      throw;
     } catch (const Error& error) {
-      call.reporter.log("error", error.what());
+      const auto* file = std::get_if<File>(&image.value);
+      if (file == nullptr) throw Error("frame {} of {}: {}", i, input.string(), error.what());
+      // If the first two fail alike, the fault is the request's, and all would.
+      if (i == 1 && refusal == error.what()) throw Error("stopped, since the next image fails in the same way");
+      refusal = error.what();
+      const std::string name = file->path;
+      call.reporter.log("error", refusal.find(name) == std::string::npos ? name + ": " + refusal : refusal);
       ++refused;
       continue;
     }
-    try {
-      files.write(task, model->run(request, runner));
-    } catch (const Error& error) {
-      throw Error("at {} of {}: {}", images.name(i), input.string(), error.what());
-    }
+    files.write(task, result);
+    ++written;
     runner.reporter.progress = no_progress;  // The first load has been shown.
   }
   call.reporter.progress("Images", images.count, images.count);
-  call.reporter.log("wrote", fmt::format("{}, {} results{}", folders.main.string(), images.count - skipped - refused,
-                                         skipped > 0 ? fmt::format(", beside {} that were there", skipped) : ""));
-  if (refused > 0) throw Error("{} of the {} images could not be read, and have no result", refused, images.count);
+  const int64_t skipped = images.count - written - refused;
+  call.reporter.log("wrote", fmt::format("{}, {} result{}{}", folders.main.string(), written, written == 1 ? "" : "s",
+                                         skipped > 0 ? fmt::format(", beside {} from before", skipped) : ""));
+  if (refused > 0) throw Error("{} of the {} images failed", refused, images.count);
 }
 
 void run_request(const Invocation& call) {
@@ -93,7 +106,7 @@ void run_request(const Invocation& call) {
   if (task.maps_images) {
     const fs::path input = std::get<File>(std::ranges::find(request, "image", &Field::key)->value).path;
     const std::optional<ManyImages> images = open_many_images(input, call.reporter);
-    if (images) return run_many(call, input, *images, files, request);
+    if (images) return run_many(call, input, *images, table);
     if (call.options.flag(kResume))
       throw Error("--resume is for a folder or a video, and {} is neither", input.string());
   }
