@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 import cosmos3_cases
 import cosmos3_checkpoint
+import da3
 import decoder
 import flux_checkpoint
 import groot_cases
@@ -63,6 +64,9 @@ TASKS = {
     ),
     "chat": Task(
         REPLY, as_flags(REPLY), "content", None, "prompts.txt", {"cached": 9, "prefill": 20}, {"context": 128}
+    ),
+    "depth": Task(
+        {"image": IMAGE, "fov": 60}, ["image.png", "--fov=60"], "depth", "out.npy", "image.png", {}, {"resolution": 42}
     ),
     "draw": Task(DRAWING, as_flags(DRAWING), "image", "out.png", "prompts.txt", {}, {"size": "48x32", "tokens": 48}),
     "embed": Task({"image": IMAGE}, ["image.png"], "embeddings", "out.npy", "image.png", {}),
@@ -138,6 +142,7 @@ CASES = {
     "act": resnet_case("ACT", "act/ensemble", actions=np.ones((4, 5), np.float32)),
     "diffusion": resnet_case("Diffusion Policy", "diffusion/ddim"),
     "cosmos3": Case("Cosmos3-Edge", cosmos3_checkpoint.write_checkpoint),
+    "da3": Case("Depth Anything 3", da3.write_checkpoint),
     "dinov2": Case("DINOv2", write_dinov2),
     "dinov3": Case("DINOv3", write_dinov3),
     "esrgan": Case(

@@ -16,6 +16,7 @@
 #define TACHY_FAMILIES(FAMILY) \
   FAMILY(act)                  \
   FAMILY(cosmos3)              \
+  FAMILY(da3)                  \
   FAMILY(decoder)              \
   FAMILY(diffusion)            \
   FAMILY(dinov2)               \

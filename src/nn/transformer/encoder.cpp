@@ -16,9 +16,15 @@ Value attend(Value x, const Weights& w, const EncoderLayer::Attention& a, float 
   const Graph::Scope scope(x.graph(), "attention");
   const int64_t width = x.dim(-1);
   const Value h = layer_norm(x, w / a.norm, epsilon);
-  const Value q = linear(h, w / a.queries, width);
-  const Value k = linear(h, w / a.keys, width);
-  const Value v = linear(h, w / a.values, width);
+  const auto part = [&](const std::string& name, int64_t third) {
+    if (!a.fused) return linear(h, w / name, width);
+    const auto own = [&](Value all) { return slice(all, 0, third * width, (third + 1) * width); };
+    const Value product = matmul(h, own((w / *a.fused).weight({3 * width, width})));
+    return product + own((w / *a.fused).bias(3 * width));
+  };
+  const Value q = part(a.queries, 0);
+  const Value k = part(a.keys, 1);
+  const Value v = part(a.values, 2);
   const Scores scores{.scale = static_cast<float>(1 / std::sqrt(a.head_dim)), .bias = a.bias};
   return x + scaled(linear(attention(q, {k, v}, a.head_dim, scores), w / a.out, width), w, a.scale);
 }

@@ -20,7 +20,8 @@ struct EncoderLayer {
     std::string values = "self_attn.v_proj";
     std::string out = "self_attn.out_proj";
     std::optional<std::string> scale;
-    std::optional<Value> bias;  // Of the scores.
+    std::optional<Value> bias;         // Of the scores.
+    std::optional<std::string> fused;  // One layer that makes the queries, the keys and the values, in place of three.
   };
   struct Mlp {
     int64_t hidden = 0;

@@ -1,0 +1,111 @@
+// The DPT head. Its maps are [height, width + 1, channels]: they carry a margin, so that no convolution pads a copy.
+#include <algorithm>
+
+#include "models/da3/da3.h"
+#include "nn/activations.h"
+#include "nn/axes.h"
+#include "nn/layers.h"
+
+namespace tachy::da3 {
+namespace {
+
+constexpr nn::Margin kMargin{.columns = 1};
+constexpr int64_t kHidden = 32;  // Of each output's last layer.
+constexpr float kSkyScore = 0.3F;
+
+Value relu(Value x) { return maximum(x, 0); }
+
+Value filter(Value x, Value weight) { return nn::convolution(x, weight, {.padding = {1}, .margin = kMargin}); }
+
+Value conv3x3(Value x, const nn::Weights& w, int64_t outputs) {
+  return filter(x, w.weight({outputs, x.dim(-1), 3, 3})) + w.bias(outputs);
+}
+
+// The two neighbours of each scaled element along one axis, and their weights.
+struct Neighbours {
+  Neighbours(Graph& graph, int64_t from, int64_t to, const Shape& shape) {
+    const auto last = static_cast<float>(from - 1);
+    const float step = to > 1 ? last / static_cast<float>(to - 1) : 0;
+    const Value at = nn::clamp(reshape(nn::range(graph, element_count(shape)), shape) * step, 0, last);
+    const Value before = cast(at, DType::i32);
+    places = {before, nn::clamp(before + 1, 0, last)};
+    weights = {logical_not(at - before), at - before};
+  }
+
+  std::array<Value, 2> places, weights;
+};
+
+// Bilinear, with aligned corners. Unlike `nn::interpolate`, it keeps the margin and takes one step.
+Value enlarged(Value x, int64_t height, int64_t width) {
+  const Neighbours down(x.graph(), x.dim(0), height, {height, 1, 1});
+  const Neighbours across(x.graph(), x.dim(1) - 1, width, {width + 1, 1});
+  const Value pixels = reshape(x, {x.dim(0) * x.dim(1), x.dim(2)});
+  const auto corner = [&](int row, int column) {
+    const Value index = cast(down.places.at(row) * static_cast<float>(x.dim(1)) + across.places.at(column), DType::i32);
+    return choose(pixels, reshape(index, {height, width + 1})) * across.weights.at(column);
+  };
+  return (corner(0, 0) + corner(0, 1)) * down.weights[0] + (corner(1, 0) + corner(1, 1)) * down.weights[1];
+}
+
+// A layer's tokens as a map of 4, 2, 1 or 1/2 pixels along each patch.
+Value reassemble(Value tokens, const nn::Weights& w, const Config& c, int64_t level) {
+  const int64_t channels = c.channels.at(level);
+  const nn::Weights resize = w / "resize_layers" / level;
+  Value x = nn::convolution(tokens, w / "projects" / level, channels, {1, 1});
+  x = reshape(x, {1, x.dim(0), x.dim(1), channels});
+  if (level < 2) {
+    const int64_t factor = 4 >> level;
+    x = nn::transposed_convolution(x, resize.weight({channels, channels, factor, factor}), {factor}, {0}, {0});
+    x = x + resize.bias(channels);
+  } else if (level == 3) {
+    x = nn::convolution(x, resize, channels, {3, 3}, {.stride = {2}, .padding = {1}});
+  }
+  x = nn::add_margin(x, kMargin);
+  const nn::Weights adapter = w / fmt::format("scratch.layer{}_rn", level + 1);
+  return filter(reshape(x, {x.dim(1), x.dim(2), channels}), adapter.weight({c.features, channels, 3, 3}));
+}
+
+Value residual_unit(Value x, const nn::Weights& w) {
+  return conv3x3(relu(conv3x3(relu(x), w / "conv1", x.dim(-1))), w / "conv2", x.dim(-1)) + x;
+}
+
+// From the coarsest level to the finest, and then to twice its size.
+Value fuse(const Features& features, const nn::Weights& w, const Config& c) {
+  Value x;
+  for (int64_t level = kLevels - 1; level >= 0; --level) {
+    const nn::Weights block = w / fmt::format("scratch.refinenet{}", level + 1);
+    Value y = reassemble(features.at(level), w, c, level);
+    if (level < int64_t{kLevels} - 1) {
+      y = residual_unit(y, block / "resConfUnit1");
+      y = enlarged(x, y.dim(0), y.dim(1) - 1) + y;
+    }
+    // The reference enlarges first, which gives the same for four times the work.
+    x = nn::convolution(residual_unit(y, block / "resConfUnit2"), block / "out_conv", c.features, {1, 1});
+  }
+  return enlarged(x, 2 * x.dim(0), 2 * (x.dim(1) - 1));
+}
+
+// The two outputs' layers side by side, so that the largest map is read once. Gives [2, height, width].
+Value depth_and_sky(Value x, const nn::Weights& w) {
+  const auto both = [&](const std::string& name, const Shape& shape) {
+    const auto of = [&](const char* output) { return cast((w / output).parameter(name, shape), DType::f32); };
+    return concat({of("output_conv2"), of("sky_output_conv2")}, 0);
+  };
+  const Value hidden = relu(filter(x, both("0.weight", {kHidden, x.dim(-1), 3, 3})) + both("0.bias", {kHidden}));
+  const Value terms = hidden * reshape(both("2.weight", {1, kHidden, 1, 1}), {2 * kHidden});
+  return permute(nn::drop_margin(reduce(Reduction::sum, terms, kHidden) + both("2.bias", {1}), kMargin), {2, 0, 1});
+}
+
+}  // namespace
+
+depth::Network::Maps decode(const Features& features, const nn::Weights& w, const Config& c) {
+  const Graph::Scope scope(features[0].graph(), "head");
+  const int64_t height = features[0].dim(0) * kPatch;
+  const int64_t width = features[0].dim(1) * kPatch;
+  const Value x = conv3x3(fuse(features, w, c), w / "scratch.output_conv1", c.features / 2);
+  const Value logits = depth_and_sky(enlarged(x, height, width), w / "scratch");
+  return {reshape(exp(slice(logits, 0, 0, 1)), {height, width}),
+          reshape(slice(logits, 0, 1, 2) - kSkyScore, {height, width})};
+}
+
+}  // namespace tachy::da3
