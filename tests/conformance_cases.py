@@ -19,6 +19,7 @@ import pi0_fast_cases
 import pi05_memory
 import replies
 import resnet_policies
+import sam3
 import vlas
 from dinov2 import write_dinov2, write_dinov3
 from pi05_edit import Folder
@@ -80,6 +81,14 @@ TASKS = {
         options={"chunk": 4, "resolution": 256, "fps": 10},
     ),
     "sound": Task(SOUND, as_flags(SOUND), "audio", "out.npy", "prompts.txt", SHORT, samples=SHORT),
+    "segment": Task(
+        {"image": IMAGE, "prompt": "fox"},
+        ["image.png", "--prompt=fox"],
+        "masks",
+        "out.npy",
+        "image.png",
+        {"size": "24x20"},
+    ),
     "upscale": Task({"image": IMAGE}, ["image.png"], "image", "out.png", "image.png", {"size": "24x20"}),
 }
 
@@ -161,6 +170,7 @@ CASES = {
     "pi0_fast": Case("π0-FAST", pi0_fast_cases.write_checkpoint, is_discrete=True),
     "pi05": Case("π0.5 and π0", write_pi05),
     "pi05_memory": Case("π0.5 and π0", write_memory, request=at_tick_1(pi05_memory.observation)),
+    "sam3": Case("SAM3", sam3.write_checkpoint, is_discrete=True),
     "siglip": Case("SigLIP", write_siglip),
     "smolvla": vla_case("SmolVLA", "smolvla"),
     "xvla": vla_case("X-VLA", "xvla"),

@@ -25,6 +25,7 @@
   FAMILY(groot)                \
   FAMILY(pi0_fast)             \
   FAMILY(pi05)                 \
+  FAMILY(sam3)                 \
   FAMILY(siglip)               \
   FAMILY(smolvla)              \
   FAMILY(xvla)                 \

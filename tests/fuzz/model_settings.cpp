@@ -7,6 +7,7 @@
 #include "models/flux/config.h"
 #include "models/groot/folder.h"
 #include "models/pi0_fast/folder.h"
+#include "models/sam3/config.h"
 #include "tasks/chat/formats/template.h"
 #include "tasks/chat/generation_config.h"
 #include "tasks/vision/image_processor.h"
@@ -23,6 +24,8 @@ void tachy::fuzz::read(std::string_view input) {
 
   if (family == "flux") {
     flux::read_config(folder);
+  } else if (family == "sam3") {
+    sam3::read_config(folder);
   } else if (family == "cosmos3") {
     cosmos3::read_config(folder);
   } else if (family == "groot") {

@@ -4,6 +4,7 @@
 #include "fuzz/fuzz.h"
 #include "registry/registry.h"
 #include "serve/transport/bodies.h"
+#include "tasks/segment/segmenter.h"
 
 void tachy::fuzz::read(std::string_view input) {
   const std::string packed = serve::json_to_msgpack(input);
@@ -15,6 +16,7 @@ void tachy::fuzz::read(std::string_view input) {
       require(nlohmann::json::accept(serve::reply_body(serve::Encoding::json_lists, message, {}, {"a warning"}, {})));
       for (const Field& field : message.fields()) require(!std::holds_alternative<File>(field.value));
       const Options options(table, message.fields(), family->task.noun);
+      if (&family->task == &segment::kTask) segment::read_prompts(options, 640, 480);
       for (const Option& option : table) {
         if (option.kind == Option::Kind::text) std::ignore = options.text(option);
         if (option.kind == Option::Kind::flag) std::ignore = options.flag(option);

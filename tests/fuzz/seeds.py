@@ -18,6 +18,7 @@ import flux_checkpoint
 import groot_cases
 import pi0_fast_cases
 import replies
+import sam3
 from dinov2 import write_dinov2, write_dinov3
 from pi05_checkpoint import TEMPLATES
 from pi05_edit import Folder, read_tensors, write_tensors
@@ -54,6 +55,7 @@ def messages():
     yield {BASE: webp, WRIST: bmp, "state": STATE, "prompt": "go"}
     chunking = {"previous_actions": [np.zeros(7)] * 2, "inference_delay": np.int8(1), "execution_horizon": 2}
     yield {BASE: PIXELS, "observation.state": np.float16(STATE), "prompt": np.array("go 杯"), "request_id": "a"}
+    yield {"image": png, "prompt": "fox", "box": ["[1, 2.5, 30, 4e1]", [1, 2, 3, 4]], "negative_box": "5,6,70,80"}
     yield {"observation": {"images": {"base_0_rgb": png}, "state": STATE}, "task": ["go"], "seed": 3, **chunking}
     yield {WRIST: jpeg, "state": np.arange(8, dtype=">i2"), "prompt": b"go", "noise": np.zeros((CHUNK, 32), "<f2")}
     yield {BASE: PIXELS.transpose(2, 0, 1)[None] / np.float32(255), WRIST: PIXELS.tolist(), "state": STATE, "task": ""}
@@ -208,7 +210,7 @@ def models(root):
     for name in ("dev", "klein"):
         flux_checkpoint.write_checkpoint(root / "flux" / name, name)
     cosmos3_checkpoint.write_checkpoint(root / "cosmos3/edge")
-    for name, write in (("dinov2", write_dinov2), ("dinov3", write_dinov3)):
+    for name, write in (("dinov2", write_dinov2), ("dinov3", write_dinov3), ("sam3", sam3.write_checkpoint)):
         (folder := root / name / "tiny").mkdir(parents=True)
         write(folder)
     with Folder(pi0_fast_cases.write_checkpoint(root / "written"), root / "pi0_fast/usual").json() as config:
