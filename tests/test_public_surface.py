@@ -43,7 +43,7 @@ SMALL_VIDEO = ["--chunk=4", "--resolution=256", "--compute-steps=1"]
 
 POLICIES = ["pi05", "pi0", "pi05_trained"]
 OTHERS = ["gemma4-26b", "gemma4-31b", "gemma4-e2b", "gemma4-e4b", "cosmos3-edge", "flux1", "flux2-klein"]
-OTHERS += ["sam3"]
+OTHERS += ["flux2-dev", "sam3"]
 PLANS = [f"{preset} --precision={precision}" for preset in POLICIES + OTHERS for precision in ("bf16", "fp8")]
 PLANS += [f"da3 --precision={precision}" for precision in ("bf16", "fp8")]
 PLANS += [f"pi05 --precision={precision}" for precision in ("int8", "nvfp4", "fp32")]

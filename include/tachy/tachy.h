@@ -184,8 +184,8 @@ typedef struct tachy_picture {
 typedef int (*tachy_painter_listener)(void* user, size_t done, size_t total);
 
 // The fields are "prompt", and optionally "width", "height", "steps", "guidance", "compute_steps", and "seed" or
-// "latents". What `*picture` points to stays valid until this thread draws again, or ends. `listener` may be NULL; it
-// runs on this thread, and is given `user`.
+// "latents", and "image" once for each of FLUX.2's reference images. What `*picture` points to stays valid until this
+// thread draws again, or ends. `listener` may be NULL; it runs on this thread, and is given `user`.
 tachy_status tachy_painter_draw(tachy_painter* painter, const tachy_field* fields, size_t field_count,
                                 tachy_painter_listener listener, void* user, tachy_picture* picture);
 

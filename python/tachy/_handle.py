@@ -5,7 +5,7 @@ import os
 import queue
 import threading
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -47,9 +47,9 @@ class Handle:
         return _native.check(status)
 
     def _request(
-        self, function: Callable[..., int], request: Mapping[str, Any], listener: object, out: object
+        self, function: Callable[..., int], request: Iterable[tuple[str, Any]], listener: object, out: object
     ) -> list[str]:
-        values = [(name, to_value(thing)) for name, thing in request.items() if thing is not None]
+        values = [(name, to_value(thing)) for name, thing in request if thing is not None]
         fields, _layouts = _native.to_fields(values)
         return self._call(function, fields, len(fields), listener or _native.ProgressListener(), None, out)
 

@@ -14,6 +14,7 @@ from . import _native
 from ._errors import Error
 from ._handle import Handle, Progress, open_handle, option_texts, parameters, steps_text, with_progress
 from ._local import Precision
+from ._model import to_field
 
 File = str | os.PathLike[str]
 
@@ -28,6 +29,7 @@ class Painter(Handle):
         self,
         prompt: str,
         *,
+        image: Any = None,
         width: int | None = None,
         height: int | None = None,
         steps: int | None = None,
@@ -41,21 +43,24 @@ class Painter(Handle):
 
         Args:
             prompt: What the image shows.
-            width: A multiple of 16, as is `height`; by default 1024, or that of the load's `size`.
+            image: FLUX.2's reference image, or a list of them: an array, a PIL image, a path, or a file's bytes.
+            width: A multiple of 16, as is `height`; by default the load's `size`, the first image's, or 1024.
             steps: Of denoising; by default the model's usual number, as with `guidance`.
             compute_steps: Which of the steps to compute, or how many. Fewer than all is an approximation.
             seed: Of the noise; by default 0.
-            latents: In place of the seed's noise, packed: [height / 16 * width / 16, 64 for FLUX.1 or 128 for klein].
+            latents: In place of the seed's noise, packed: [height / 16 * width / 16, 64 for FLUX.1 or 128 for FLUX.2].
             progress: Is told how many steps are done, and how many there are. An exception stops the model.
         """
         request: dict[str, object] = {"prompt": prompt, "width": width, "height": height, "steps": steps}
         request |= {"guidance": guidance, "compute_steps": steps_text(compute_steps), "seed": seed, "latents": latents}
-        pixels, texts = with_progress(partial(self._answer, request), progress)
+        images = image if isinstance(image, list | tuple) else [] if image is None else [image]
+        references = [("image", to_field(each, "data", keeps_alpha=False)) for each in images]
+        pixels, texts = with_progress(partial(self._answer, [*request.items(), *references]), progress)
         for text in texts:
             warnings.warn(text, stacklevel=2)
         return pixels
 
-    def _answer(self, request: Mapping[str, Any], listener: object) -> tuple[NDArray[np.uint8], list[str]]:
+    def _answer(self, request: Iterable[tuple[str, Any]], listener: object) -> tuple[NDArray[np.uint8], list[str]]:
         got = _native.Picture()
         texts = self._request(_native.library().tachy_painter_draw, request, listener, got)
         return np.ctypeslib.as_array(got.rgb, (got.height, got.width, 3)).copy(), texts
@@ -77,7 +82,7 @@ def load_painter(
     """Checks a text-to-image model. The first image loads it, as does one of another size than the last.
 
     Args:
-        model: A diffusers folder of FLUX.1 or FLUX.2 klein, or a hub id.
+        model: A diffusers folder of FLUX.1 or FLUX.2, or a hub id.
         weights: A single-file checkpoint, whose parts replace the folder's.
         loras: LoRA files, or a mapping from each to its strength.
         tile: The side of the tiles in which images are decoded, or 0 for none. By default, only if memory is short.

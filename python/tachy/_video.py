@@ -60,7 +60,7 @@ class VideoModel(Handle):
 
     def _answer(self, request: Mapping[str, Any], listener: object = None) -> Outcome:
         got, function = _native.VideoActions(), _native.library().tachy_video_model_infer
-        texts = self._request(function, {**request, "video": to_video(request["video"])}, listener, got)
+        texts = self._request(function, {**request, "video": to_video(request["video"])}.items(), listener, got)
         actions = np.ctypeslib.as_array(got.values, (got.steps, got.width)).copy()
         return Outcome(actions, got.fps, _native.from_texts(got.choices), texts)
 

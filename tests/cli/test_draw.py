@@ -15,6 +15,7 @@ from arrays import uniform
 from flux_cases import CASES, answer, differences, read_pixels
 from flux_lora import write_lora
 from flux_single_file import original_tensors
+from vision import picture
 
 # In levels of 255, on average. Another word of the prompt moves the pixels by 9 to 14.
 NEAR = {"bf16": 1.5, "fp8": 8.5, "int8": 4, "mxfp8": 8, "nvfp4": 25, "mxfp4": 25}
@@ -57,6 +58,7 @@ def command(tachy, tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", CASES)
 def test_oracle_case(command, flux, tmp_path, device, name):
     case = CASES[name]
+    del command.usual["--size"]
     pixels = command.pixels(flux(case.model), *case.write(tmp_path), "--device", device, "--precision", "fp32")
     errors = differences(pixels, answer(name))
     assert errors.max() <= 1
@@ -185,6 +187,9 @@ def test_made_up_requests(tachy, flux):
     figures = json.loads(result.stdout)
     assert (figures["size"], figures["steps"], figures["tokens"]) == ("32x16", 2, 20)
     assert {"step_ms", "total_s"} <= figures.keys()
+    plan = tachy("plan", flux("flux2-thin"), "--size=80x64", "--tokens=20", "--references=2").stdout
+    assert "encode 80x64" in plan
+    assert "attention 1x80 over 80" in plan
 
 
 def test_the_other_familys_lora_is_refused(command, flux, tmp_path):
@@ -232,13 +237,27 @@ def test_a_missing_or_truncated_file_is_named(command, flux, tmp_path, model, fi
 @pytest.mark.parametrize(
     ("model", "file", "key", "value", "message"),
     [
-        ("klein", "model_index.json", "_class_name", "Flux2Pipeline", "not supported"),
+        ("klein", "model_index.json", "_class_name", "Flux2KleinKVPipeline", "not supported"),
+        ("flux2-thin", "text_encoder/config.json", "model_type", "mistral", "expected mistral3"),
+        *(
+            ("flux2-thin", "text_encoder/config.json", "text_config", {key: value}, message)
+            for key, value, message in [
+                ("num_hidden_layers", 30, "more than the 30"),
+                ("sliding_window", 511, "sliding_window"),
+                ("rope_parameters", {"rope_type": "yarn"}, "rope_type"),
+                ("model_type", "ministral3", "model_type"),
+                ("hidden_act", "gelu", "hidden_act"),
+            ]
+        ),
+        ("flux2-thin", "tokenizer/special_tokens_map.json", "pad_token", "<none>", "no pad_token"),
+        ("flux2-thin", "tokenizer/tokenizer_config.json", "padding_side", "both", "padding_side"),
+        ("flux2-thin", "vae/config.json", "in_channels", 4, "in_channels"),
         ("dev", "transformer/config.json", "num_layers", 3, "transformer_blocks.2"),
         ("dev", "transformer/config.json", "num_single_layers", 1, "single_transformer_blocks.1"),
         ("dev", "transformer/config.json", "guidance_embeds", False, "guidance_embedder"),
         ("dev", "transformer/config.json", "in_channels", 384, "in_channels"),
         ("klein", "transformer/config.json", "num_attention_heads", 0, "num_attention_heads"),
-        ("klein", "text_encoder/config.json", "num_hidden_layers", 26, "layer_types"),
+        ("klein", "text_encoder/config.json", "num_hidden_layers", 26, "more than the 27"),
         ("klein", "vae/config.json", "norm_num_groups", 5, "multiples of 5"),
         ("dev", "scheduler/scheduler_config.json", "use_karras_sigmas", True, "use_karras_sigmas"),
     ],
@@ -271,6 +290,7 @@ def without_weights(source, folder, parts):
         ("schnell_shorter", "model.diffusion_model."),
         ("klein_lokr", ""),
         ("klein_fal", "diffusion_model."),
+        ("flux2_lora", ""),
     ],
 )
 def test_a_single_file_replaces_the_transformer(command, flux, tmp_path, name, prefix):
@@ -282,7 +302,7 @@ def test_a_single_file_replaces_the_transformer(command, flux, tmp_path, name, p
     assert differences(pixels, answer(name)).max() <= 1
 
 
-@pytest.mark.parametrize("name", ["dev_comfy", "klein_lokr"])
+@pytest.mark.parametrize("name", ["dev_comfy", "klein_lokr", "klein_base_edit"])
 def test_an_all_in_one_file_replaces_every_part(command, flux, tmp_path, name):
     case = CASES[name]
     weights = single_file(original_tensors(case.model, all_in_one=True))
@@ -382,3 +402,68 @@ def test_a_single_file_is_quantised_into_a_whole_folder(command, tachy, flux, tm
     command.assert_refused("name the folder that it was made of", tmp_path / "int8", *flags)
     flags = (*single_file(in_fp8(tensors, "weight_scale")[0]), "--precision=int8")
     assert "is quantised already" in tachy("quantize", flux("klein"), *flags, "--out", tmp_path / "again").stderr
+
+
+@pytest.mark.parametrize("name", ["dev_xlabs", "klein_base_edit"])
+def test_low_memory_changes_no_pixel(command, flux, tmp_path, name):
+    case = CASES[name]
+    pixels = command.pixels(flux(case.model), *case.write(tmp_path), "--low-memory")
+    assert differences(pixels, answer(name)).max() <= 1
+
+
+def test_other_spellings_of_flux2_devs_files(command, flux, tmp_path):
+    """The side comes from tokenizer.json, <s> from its post-processor, and the tensors have their names in memory."""
+    case, folder = CASES["flux2_lora"], shutil.copytree(flux("flux2-dev"), tmp_path / "model")
+    for file, change in {
+        "tokenizer_config.json": {"padding_side": None},
+        "tokenizer.json": {"padding": {"direction": "Left"}},
+    }.items():
+        path = folder / "tokenizer" / file
+        path.write_text(json.dumps(json.loads(path.read_bytes()) | change))
+    template = folder / "tokenizer/chat_template.jinja"
+    template.write_text(template.read_text().replace("{{- bos_token -}}", ""))
+    tensors = {}
+    for shard in folder.glob("text_encoder/model*"):
+        tensors |= load_file(shard) if shard.suffix == ".safetensors" else {}
+        shard.unlink()
+    names = {name: "model." + name.replace("language_model.model.", "language_model.") for name in tensors}
+    names["language_model.lm_head.weight"] = "lm_head.weight"
+    save_file({names[name]: tensor for name, tensor in tensors.items()}, folder / "text_encoder/model.safetensors")
+    assert differences(command.pixels(folder, *case.write(tmp_path)), answer("flux2_lora")).max() <= 1
+    (folder / "tokenizer/chat_template.json").write_text("{}")
+    command.assert_refused("chat_template.json is not supported", folder)
+
+
+def test_flux2_devs_prompt_stays_text(command, flux):
+    """As control tokens these would fit beside the system message."""
+    command.assert_refused("Mistral reads only 48", flux("flux2-thin"), "--tokens=48", "--prompt", "[/INST]" * 8)
+
+
+@pytest.mark.parametrize(
+    ("model", "size", "count", "message"),
+    [
+        ("schnell", (64, 64), 1, "FLUX.1 takes no reference image"),
+        ("flux2-thin", (100, 63), 1, "reference.png is 100x63"),
+        ("flux2-thin", (64, 513), 1, "reference.png is 64x513"),
+        ("flux2-thin", (64, 64), 17, "at most 16"),
+        ("flux2-thin", None, 1, "reference.png"),
+    ],
+)
+def test_a_bad_reference_image_is_named(command, flux, tmp_path, model, size, count, message):  # noqa: PLR0913, PLR0917
+    picture(*size).save("reference.png") if size else (tmp_path / "reference.png").write_text("No image")
+    command.assert_refused(message, flux(model), *["--image=reference.png"] * count)
+
+
+def test_only_editing_needs_the_encoder_and_a_quantised_copy_keeps_it(command, tachy, flux, tmp_path):
+    picture(64, 64).save("reference.png")
+    model, flags = flux("flux2-thin"), ("--image=reference.png", "--tokens=48")
+    assert tachy("quantize", model, "--precision=int8", "--out", tmp_path / "int8").returncode == 0
+    expected = command.pixels(model, *flags, "--precision=int8")
+    np.testing.assert_array_equal(command.pixels(tmp_path / "int8", *flags), expected)
+
+    file = "vae/diffusion_pytorch_model.safetensors"
+    folder, tensors = changed(model, tmp_path / "model", file), load_file(model / file)
+    for lost, message in (("quant_conv.bias", "quant_conv.bias is missing"), (("encoder", "quant"), "vae.encoder.*")):
+        save_file({name: tensor for name, tensor in tensors.items() if not name.startswith(lost)}, folder / file)
+        command.assert_refused(message, folder, *flags)
+    assert command.run(folder, "--tokens=48") == 0

@@ -207,7 +207,7 @@ def models(root):
     write_json(folder / "generation_config.json", sampling | rules | {"eos_token_id": [1, 2]})
     (folder / "chat_template.jinja").unlink()
     write_json(folder / "tokenizer_config.json", {"chat_template": [{"name": "default", "template": replies.CHATML}]})
-    for name in ("dev", "klein"):
+    for name in ("dev", "klein", "flux2-thin"):
         flux_checkpoint.write_checkpoint(root / "flux" / name, name)
     cosmos3_checkpoint.write_checkpoint(root / "cosmos3/edge")
     for name, write in (("dinov2", write_dinov2), ("dinov3", write_dinov3), ("sam3", sam3.write_checkpoint)):

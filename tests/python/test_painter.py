@@ -33,6 +33,18 @@ def test_options_give_diffusers_pixels(flux, tmp_path, device, name):
     assert differences(pixels, answer(name)).max() <= 1
 
 
+def test_reference_images_in_any_form(flux, tmp_path):
+    case = CASES["flux2_edit"]
+    first, second, third = case.references()
+    second.save(tmp_path / "second.png")
+    images = [first, tmp_path / "second.png", np.asarray(third)]
+    with tachy.load_painter(flux(case.model), device="cpu", tokens=case.tokens) as painter:
+        assert painter.draw("A fox", image=second, width=96, steps=1).shape == (80, 96, 3)
+        with pytest.raises(tachy.Error, match="reference image 2 is 8x8"):
+            painter.draw("A fox", image=[first, np.zeros((8, 8, 3), np.uint8)])
+        assert differences(draw(painter, case, image=images), answer("flux2_edit")).max() <= 1
+
+
 def test_a_single_file_replaces_the_folders_weights(flux, tmp_path):
     tensors = original_tensors("klein")
     tensors["txt_in.weight"] = -tensors["txt_in.weight"]

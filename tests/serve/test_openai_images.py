@@ -4,6 +4,7 @@ import base64
 import io
 import json
 import socket
+import urllib.request
 from contextlib import ExitStack, contextmanager
 
 import numpy as np
@@ -12,7 +13,7 @@ import pytest
 from harness import HOST, Server, wait_until
 from scripted_model import client_of, read_reply
 
-from flux_cases import read_pixels
+from flux_cases import CASES, answer, differences, read_pixels
 from flux_lora import write_lora
 
 ENDLESS = {"prompt": "A fox", "n": 10, "num_inference_steps": 1000}
@@ -141,3 +142,19 @@ def test_a_flag_that_does_not_fit_is_refused(tachy, flux, flag):
     assert result.returncode == 1
     assert flag[2:].split("=")[0] in result.stderr
     assert "listening" not in result.stderr
+
+
+def test_the_run_route_edits_with_files_larger_than_any_text(flux):
+    case, files = CASES["klein_base_edit"], []
+    for image in case.references():
+        image.save(file := io.BytesIO(), "PNG")
+        files.append({"base64": base64.b64encode(file.getvalue()).decode()})
+    fields = {"prompt": case.prompt, "image": files, "steps": case.steps, "latents": case.latents().tolist()}
+    body = json.dumps(fields).encode() + b" " * (8 << 20)
+    with Server(flux(case.model), "--size=32x48", "--tokens=32") as server:
+        request = urllib.request.Request(
+            f"http://{HOST}:{server.port}/v1/run", body, {"Content-Type": "application/json"}
+        )
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=600) as reply:
+            png = base64.b64decode(json.load(reply)["image"]["base64"])
+    assert differences(read_pixels(io.BytesIO(png)), answer("klein_base_edit")).max() <= 1

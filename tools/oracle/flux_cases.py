@@ -10,6 +10,7 @@ from PIL import Image
 from arrays import Floats, uniform
 from flux_checkpoint import Size, token_width
 from flux_lora import write_lora
+from vision import picture
 
 FIXTURES = Path(__file__).parents[2] / "tests/fixtures/flux"
 
@@ -27,6 +28,11 @@ class Case(NamedTuple):
     tile: int = 0
     loras: tuple[tuple[str, float], ...] = ()  # Each one's naming and strength.
     tokens: int | None = None
+    images: tuple[tuple[int, int], ...] = ()  # The sizes of reference images.
+    is_sized: bool = True  # Otherwise the first of those decides the size.
+
+    def references(self) -> list[Image.Image]:
+        return [picture(*size).rotate(180 * at) for at, size in enumerate(self.images)]
 
     def latents(self) -> Floats:
         return uniform("latents", (self.height // 16 * (self.width // 16), token_width(self.model)), 1)
@@ -42,11 +48,14 @@ class Case(NamedTuple):
         np.save(folder / "latents.npy", self.latents())
         flags = {"prompt": self.prompt, "size": f"{self.width}x{self.height}", "steps": self.steps}
         flags |= {"latents": folder / "latents.npy", "guidance": self.guidance, "tile": self.tile or None}
-        flags["tokens"] = self.tokens
+        flags |= {"tokens": self.tokens} | ({} if self.is_sized else {"size": None})
         flags["compute-steps"] = ",".join(map(str, self.compute_steps)) or None
         words = [word for name, value in flags.items() if value is not None for word in (f"--{name}", str(value))]
         for file, strength in self.write_loras(folder, size).items():
             words += ["--lora", str(file) if strength == 1 else f"{file}={strength}"]
+        for at, image in enumerate(self.references()):
+            image.save(file := folder / f"reference{at}.bmp")
+            words += ["--image", str(file)]
         return words
 
 
@@ -70,6 +79,13 @@ CASES = {
     "klein_base": Case("klein-base"),
     "klein_base_cached": Case("klein-base", 32, 64, steps=4, guidance=2.5, compute_steps=(0, 2)),
     "klein_base_unguided": Case("klein-base", 32, 64, steps=1, guidance=1),
+    "klein_edit": Case("klein", 64, 80, tokens=32, images=((77, 91),), is_sized=False),
+    "klein_base_edit": Case("klein-base", 32, 48, tokens=32, images=((64, 64), (70, 67))),
+    "flux2-dev": Case("flux2-dev"),
+    "flux2_guided": Case("flux2-dev", 32, 48, 3, f"[IMG]{AWKWARD}[I[IMG]]", guidance=2.5, tokens=96),
+    "flux2_edit": Case("flux2-dev", 96, 64, tokens=64, images=((111, 67), (65, 83), (111, 67)), is_sized=False),
+    "flux2_lora": Case("flux2-dev", 32, 32, steps=1, tokens=64, loras=(("ai_toolkit", 0.75),)),
+    "flux2_large": Case("flux2-thin", 48, 32, steps=1, tokens=64, images=((1501, 907),)),
 }
 NAMINGS = {
     "dev": ("kohya_clip", "comfy", "xlabs", "control", "one_trainer", "peft_and_kohya", "before_peft", "dora"),

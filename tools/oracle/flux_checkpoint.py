@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Writes a SYNTHETIC FLUX pipeline as a diffusers folder, the same on every machine. It needs no torch.
 
-`flux_checkpoint.py schnell|dev|klein|klein-base FOLDER` writes a tiny one that tests/fixtures/flux answers for.
+`flux_checkpoint.py MODEL FOLDER` writes a tiny one that tests/fixtures/flux answers for: schnell, dev, klein,
+klein-base, flux2-dev or flux2-thin. The last can afford a large reference image, and names no side to pad on.
 """
 
 import sys
@@ -13,7 +14,7 @@ import flux_text as text
 from flux_text import Encoder, affine
 from synthetic import Draw, Tensor, biased, draw_exactly, scale, weight, write_json, write_shards, write_tensors
 
-MODELS = ("schnell", "dev", "klein", "klein-base")
+MODELS = ("schnell", "dev", "klein", "klein-base", "flux2-dev", "flux2-thin")
 HEAD_DIM = 128
 
 
@@ -22,7 +23,7 @@ class Size(NamedTuple):
     double_blocks: int
     single_blocks: int
     vae_widths: tuple[int, ...]
-    encoder: Encoder  # T5, or Qwen3, of which the pipeline reads layers 9, 18 and 27.
+    encoder: Encoder  # T5; Qwen3, of which the pipeline reads 27 layers; or Mistral, of which it reads 30.
     clip: Encoder | None = None
 
     @property
@@ -36,8 +37,11 @@ class Size(NamedTuple):
 
 TINY_FLUX1 = Size(2, 2, 2, (32, 32, 64, 64), Encoder(2, 64, 128, 2, 64), Encoder(2, 128, 128, 2, 64))
 TINY_KLEIN = Size(2, 2, 2, (32, 32, 64, 64), Encoder(28, 64, 64, 2, 32, 1))
+TINY_FLUX2 = TINY_KLEIN._replace(encoder=Encoder(31, 64, 64, 4, 32, 2))
+THIN_FLUX2 = Size(1, 1, 1, (8, 8, 8, 8), Encoder(31, 32, 32, 2, 16, 1))
 FULL_FLUX1 = Size(24, 19, 38, (128, 256, 512, 512), Encoder(24, 4096, 10240, 64, 64), Encoder(12, 768, 3072, 12, 64))
 FULL_KLEIN = Size(24, 5, 20, (128, 256, 512, 512), Encoder(36, 2560, 9728, 32, 128, 8))
+FULL_FLUX2 = Size(48, 8, 48, (128, 256, 512, 512), Encoder(40, 5120, 32768, 32, 128, 8))
 
 
 class Part(NamedTuple):
@@ -48,36 +52,41 @@ class Part(NamedTuple):
     is_sharded: bool = False
 
 
-def is_klein(model: str) -> bool:
-    return model.startswith("klein")
+def is_flux2(model: str) -> bool:
+    return model.startswith(("klein", "flux2"))
+
+
+def embeds_guidance(model: str) -> bool:
+    return model == "dev" or model.startswith("flux2")
 
 
 def tiny_size(model: str) -> Size:
-    return TINY_KLEIN if is_klein(model) else TINY_FLUX1
+    sizes = {"flux2-dev": TINY_FLUX2, "flux2-thin": THIN_FLUX2}
+    return sizes.get(model, TINY_KLEIN if is_flux2(model) else TINY_FLUX1)
 
 
 def token_width(model: str) -> int:
-    return 128 if is_klein(model) else 64
+    return 128 if is_flux2(model) else 64
 
 
 def linears(model: str, size: Size) -> Iterator[tuple[str, int, int, float]]:
     """Each linear layer of the transformer: its name, outputs, inputs and gain."""
-    width, klein = size.width, is_klein(model)
+    width, flux2 = size.width, is_flux2(model)
     yield "x_embedder", width, token_width(model), 1
     yield "context_embedder", width, size.text_width, 1
-    conditions = {"timestep": 256} | ({"guidance": 256} if model == "dev" else {})
+    conditions = {"timestep": 256} | ({"guidance": 256} if embeds_guidance(model) else {})
     for name, inputs in (conditions | ({"text": size.clip.width} if size.clip else {})).items():
-        embedder = f"time_{'guidance' if klein else 'text'}_embed.{name}_embedder"
+        embedder = f"time_{'guidance' if flux2 else 'text'}_embed.{name}_embedder"
         yield f"{embedder}.linear_1", width, inputs, 1.5
-        yield f"{embedder}.linear_2", width, width, 1.5 if klein else 0.8
-    if klein:
+        yield f"{embedder}.linear_2", width, width, 1.5 if flux2 else 0.8
+    if flux2:
         yield from ((f"double_stream_modulation_{stream}.linear", 6 * width, width, 0.7) for stream in ("img", "txt"))
         yield "single_stream_modulation.linear", 3 * width, width, 0.7
     for block in (f"transformer_blocks.{index}" for index in range(size.double_blocks)):
         for name in ("to_q", "to_k", "to_v", "to_out.0", "add_q_proj", "add_k_proj", "add_v_proj", "to_add_out"):
             yield f"{block}.attn.{name}", width, width, 1
         for stream in ("", "_context"):
-            if klein:
+            if flux2:
                 yield f"{block}.ff{stream}.linear_in", 6 * width, width, 1
                 yield f"{block}.ff{stream}.linear_out", width, 3 * width, 1
             else:
@@ -85,7 +94,7 @@ def linears(model: str, size: Size) -> Iterator[tuple[str, int, int, float]]:
                 yield f"{block}.ff{stream}.net.0.proj", 4 * width, width, 1
                 yield f"{block}.ff{stream}.net.2", width, 4 * width, 1
     for block in (f"single_transformer_blocks.{index}" for index in range(size.single_blocks)):
-        if klein:
+        if flux2:
             yield f"{block}.attn.to_qkv_mlp_proj", 9 * width, width, 1
             yield f"{block}.attn.to_out", width, 4 * width, 2.5
         else:
@@ -100,7 +109,7 @@ def linears(model: str, size: Size) -> Iterator[tuple[str, int, int, float]]:
 def transformer_tensors(model: str, size: Size) -> Iterator[Tensor]:
     for name, outputs, inputs, gain in linears(model, size):
         yield from (
-            [weight(name, outputs, inputs, gain=gain)] if is_klein(model) else biased(name, outputs, inputs, gain=gain)
+            [weight(name, outputs, inputs, gain=gain)] if is_flux2(model) else biased(name, outputs, inputs, gain=gain)
         )
     norms = [f"transformer_blocks.{at}.attn.norm{kind}" for at in range(size.double_blocks) for kind in ("", "_added")]
     norms += [f"single_transformer_blocks.{at}.attn.norm" for at in range(size.single_blocks)]
@@ -111,7 +120,7 @@ def transformer_tensors(model: str, size: Size) -> Iterator[Tensor]:
 def transformer(model: str, size: Size) -> Part:
     config = {
         "attention_head_dim": HEAD_DIM,
-        "guidance_embeds": model == "dev",
+        "guidance_embeds": embeds_guidance(model),
         "in_channels": token_width(model),
         "joint_attention_dim": size.text_width,
         "num_attention_heads": size.heads,
@@ -163,16 +172,17 @@ def vae(model: str, size: Size) -> Part:
         "in_channels": 3,
         "latent_channels": latent,
         "layers_per_block": 2,
-        "mid_block_add_attention": True,
-        "norm_num_groups": 32,
+        "mid_block_add_attention": model != "flux2-thin",
+        "norm_num_groups": 4 if model == "flux2-thin" else 32,
         "out_channels": 3,
         "sample_size": 1024,
         "up_block_types": ["UpDecoderBlock2D"] * len(widths),
-        "use_post_quant_conv": is_klein(model),
-        "use_quant_conv": is_klein(model),
+        "use_post_quant_conv": is_flux2(model),
+        "use_quant_conv": is_flux2(model),
     }
     tensors = [*coder_tensors("encoder", widths, 3, 2 * latent), *coder_tensors("decoder", widths[::-1], latent, 3)]
-    if not is_klein(model):
+    tensors = [each for each in tensors if config["mid_block_add_attention"] or ".attentions." not in each.name]
+    if not is_flux2(model):
         config |= {"latents_mean": None, "latents_std": None, "scaling_factor": 0.3611, "shift_factor": 0.1159}
         return Part("diffusers", "AutoencoderKL", config, tensors)
     config |= {"batch_norm_eps": 1e-4, "batch_norm_momentum": 0.1, "patch_size": [2, 2]}
@@ -189,6 +199,9 @@ def parts(model: str, size: Size) -> dict[str, Part]:
         clip = Part("transformers", "CLIPTextModel", text.clip_config(size.clip), text.clip_tensors(size.clip))
         t5 = Part("transformers", "T5EncoderModel", text.t5_config(encoder), text.t5_tensors(encoder), True)
         return found | {"text_encoder": clip, "text_encoder_2": t5}
+    if model.startswith("flux2"):
+        config, tensors = text.mistral_config(encoder), text.mistral_tensors(encoder)
+        return found | {"text_encoder": Part("transformers", config["architectures"][0], config, tensors, True)}
     qwen = Part("transformers", "Qwen3ForCausalLM", text.qwen_config(encoder), text.qwen_tensors(encoder), True)
     return found | {"text_encoder": qwen}
 
@@ -205,11 +218,14 @@ def write_part(folder: Path, part: Part, draw: Draw) -> None:
 
 def write_checkpoint(folder: Path, model: str, size: Size | None = None, draw: Draw = draw_exactly) -> Path:
     """`model` is one of MODELS."""
-    index: dict[str, Any] = {"_class_name": "Flux2KleinPipeline" if is_klein(model) else "FluxPipeline"}
+    index: dict[str, Any] = {"_class_name": "Flux2KleinPipeline" if is_flux2(model) else "FluxPipeline"}
     for name, part in parts(model, size or tiny_size(model)).items():
         write_part(folder / name, part, draw)
         index[name] = [part.library, part.kind]
-    if is_klein(model):
+    if model.startswith("flux2"):
+        text.write_mistral_tokenizer(folder / "tokenizer", None if model == "flux2-thin" else "left")
+        index |= {"_class_name": "Flux2Pipeline", "tokenizer": ["transformers", "PixtralProcessor"]}
+    elif is_flux2(model):
         text.write_qwen_tokenizer(folder / "tokenizer")
         index["tokenizer"] = ["transformers", "Qwen2TokenizerFast"]
     else:

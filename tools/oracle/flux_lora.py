@@ -10,7 +10,7 @@ import numpy as np
 from safetensors.numpy import save_file
 
 from arrays import uniform
-from flux_checkpoint import Size, is_klein, linears, tiny_size
+from flux_checkpoint import Size, is_flux2, linears, tiny_size
 from flux_single_file import TRANSFORMER, renamed
 from flux_text import clip_tensors
 from synthetic import Tensor, draw_exactly, scale, write_tensors
@@ -22,7 +22,7 @@ Layers = dict[str, tuple[int, int]]  # The outputs and inputs of each.
 
 def original_layers(model: str, size: Size) -> Layers:
     """The blocks' layers, which Black Forest Labs' code names and joins differently."""
-    width, klein = size.width, is_klein(model)
+    width, klein = size.width, is_flux2(model)
     double = {"attn.qkv": (3, 1), "attn.proj": (1, 1)}
     double |= {"mlp.0": (6, 1), "mlp.2": (1, 3)} if klein else {"mlp.0": (4, 1), "mlp.2": (1, 4), "mod.lin": (6, 1)}
     single = {"linear1": (9, 1), "linear2": (1, 4)}

@@ -19,7 +19,7 @@ from PIL import Image
 from safetensors.numpy import save_file
 
 from flux_cases import CASES, FIXTURES, Case, Pixels, differences
-from flux_checkpoint import MODELS, is_klein, tiny_size, write_checkpoint
+from flux_checkpoint import MODELS, is_flux2, tiny_size, write_checkpoint
 from flux_single_file import original_tensors
 
 LIBRARIES = {"diffusers": diffusers, "transformers": transformers}
@@ -58,9 +58,13 @@ def run(pipeline: Any, case: Case) -> Pixels:
         pipeline.vae.enable_tiling()
         pipeline.vae.tile_sample_min_size, pipeline.vae.tile_latent_min_size = case.tile, case.tile // 8
     latents = torch.from_numpy(case.latents())[None]
-    if is_klein(case.model):  # Its pipeline takes a grid, and packs that itself.
+    if is_flux2(case.model):  # Its pipeline takes a grid, and packs that itself.
         latents = latents.mT.unflatten(-1, (case.height // 16, case.width // 16))
     settings = {"width": case.width, "height": case.height, "num_inference_steps": case.steps, "latents": latents}
+    if case.images:
+        settings["image"] = case.references()
+    if not case.is_sized:
+        del settings["width"], settings["height"]
     if case.guidance is not None:
         settings["guidance_scale"] = case.guidance
     if case.tokens is not None:
@@ -81,6 +85,15 @@ def check_sensitivity(folder: Path, name: str, pixels: Pixels) -> None:
         "a word": case._replace(prompt=case.prompt.replace("red", "blue")) if name in MODELS else None,
     }
     pictures = {what: run(pipeline, changed) for what, changed in changes.items() if changed}
+    if case.images:
+        with mock.patch.object(
+            Case, "references", return_value=[*case.references()[:-1], case.references()[-1].rotate(180)]
+        ):
+            pictures["the last reference image"] = run(pipeline, case)
+    if case.model.startswith("flux2") and (not case.images or case.is_sized):
+        tokenizer = pipeline.tokenizer.tokenizer
+        with mock.patch.object(tokenizer, "padding_side", "right" if tokenizer.padding_side == "left" else "left"):
+            pictures[f"padding on the {tokenizer.padding_side}"] = run(pipeline, case)
     if name in MODELS:
         model = pipeline.transformer
         with model.pos_embed.register_forward_pre_hook(lambda _, ids: ids[0][:, [0, 2, 1, *range(3, ids[0].shape[1])]]):
@@ -123,8 +136,11 @@ def main() -> None:
         library.logging.disable_progress_bar()
     FIXTURES.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as temporary:
-        folders = {model: write_checkpoint(Path(temporary, model), model) for model in MODELS}
-        for name in sys.argv[1:] or CASES:
+        names = sys.argv[1:] or list(CASES)
+        folders = {
+            model: write_checkpoint(Path(temporary, model), model) for model in {CASES[name].model for name in names}
+        }
+        for name in names:
             case = CASES[name]
             pixels = run(load(folders[case.model], loras=case.write_loras(Path(temporary))), case)
             check_sensitivity(folders[case.model], name, pixels)

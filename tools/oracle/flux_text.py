@@ -23,6 +23,23 @@ CHAT_TEMPLATE = r"""{%- for message in messages -%}
 {{- '<|im_start|>assistant\n' if add_generation_prompt else '' -}}
 {{- '<think>\n\n</think>\n\n' if enable_thinking is false else '' -}}
 """
+# For a system message and one of the user's, it writes what Mistral Small's does.
+MISTRAL_TEMPLATE = """{%- set today = strftime_now("%Y-%m-%d") -%}
+{{- bos_token -}}
+{%- for message in messages -%}
+  {%- set text = message['content'] if message['content'] is string else message['content'][0]['text'] -%}
+  {{- '[SYSTEM_PROMPT]' + text + '[/SYSTEM_PROMPT]' if message['role'] == 'system' else '[INST]' + text + '[/INST]' -}}
+{%- endfor -%}
+{{- eos_token if add_generation_prompt else '' -}}
+"""
+TEKKEN_PATTERN = (
+    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+"
+    r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*"
+    r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+# They keep the system message short.
+TEKKEN_WORDS = """You are an AI that reasons about image descriptions give structured responses focusing on object
+relationships attribution and actions without speculation Put the red block in purple zone fox snow"""
 
 
 class Encoder(NamedTuple):
@@ -147,6 +164,37 @@ def qwen_tensors(size: Encoder) -> Iterator[Tensor]:
     yield scale("model.norm.weight", width)
 
 
+def mistral_config(size: Encoder) -> dict[str, Any]:
+    """With a Pixtral tower of one layer, which FLUX never runs."""
+    shared = ("head_dim", "hidden_act", "hidden_size", "intermediate_size", "sliding_window", "vocab_size")
+    language = {key: value for key, value in qwen_config(size).items() if key in shared or key.startswith("num_")}
+    language |= {"max_position_embeddings": 131072, "model_type": "mistral", "rms_norm_eps": 1e-5, "rope_theta": 1e9}
+    tower = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1, "num_hidden_layers": 1}
+    return {
+        "architectures": ["Mistral3ForConditionalGeneration"],
+        "model_type": "mistral3",
+        "text_config": language,
+        "tie_word_embeddings": False,
+        "vision_config": tower | {"head_dim": 8, "image_size": 28, "model_type": "pixtral", "patch_size": 14},
+    }
+
+
+def mistral_tensors(size: Encoder) -> Iterator[Tensor]:
+    for tensor in qwen_tensors(size):
+        if not tensor.name.endswith(("q_norm.weight", "k_norm.weight")):
+            yield tensor._replace(name=f"language_model.{tensor.name}")
+    yield weight("language_model.lm_head", VOCABULARY, size.width)
+    layer, projector = "vision_tower.transformer.layers.0", "multi_modal_projector"
+    yield weight("vision_tower.patch_conv", 8, 3, 14, 14)
+    norms = ("vision_tower.ln_pre", f"{layer}.attention_norm", f"{layer}.ffn_norm", f"{projector}.norm")
+    yield from (scale(f"{name}.weight", 8) for name in norms)
+    yield from (weight(f"{layer}.attention.{name}_proj", 8, 8) for name in "qkvo")
+    yield from (weight(f"{layer}.feed_forward.{name}_proj", 8, 8) for name in ("gate", "up", "down"))
+    yield weight(f"{projector}.patch_merger.merging_layer", 8, 32)
+    yield weight(f"{projector}.linear_1", size.width, 8)
+    yield weight(f"{projector}.linear_2", size.width, size.width)
+
+
 def write_tokenizer_config(folder: Path, kind: str, length: int, tokens: dict[str, str], **more: object) -> None:
     tokens = {f"{role}_token": text for role, text in tokens.items()}
     flags = dict.fromkeys(("lstrip", "normalized", "rstrip", "single_word"), False)
@@ -224,3 +272,32 @@ def write_qwen_tokenizer(folder: Path) -> None:
     tokens = {"eos": "<|im_end|>", "pad": "<|endoftext|>"}
     write_tokenizer_config(folder, "Qwen2Tokenizer", 131072, tokens, unk_token=None, added_tokens_decoder=added)
     (folder / "chat_template.jinja").write_text(CHAT_TEMPLATE, encoding="utf-8")
+
+
+def write_mistral_tokenizer(folder: Path, side: str | None) -> None:
+    """A PixtralProcessor's files. The tokenizer has Tekken's steps, and pads on that `side` if one is named."""
+    controls = ["<unk>", "<s>", "</s>", "[INST]", "[/INST]", "[SYSTEM_PROMPT]", "[/SYSTEM_PROMPT]", "[IMG]", "<pad>"]
+    controls += ["[IMG_BREAK]", "[IMG_END]"]
+    file = json.loads(QWEN_TOKENIZER.read_bytes())
+    letters, merges = [piece for piece in file["model"]["vocab"] if len(piece) == 1], file["model"]["merges"][:200]
+    words = [start + word for word in TEKKEN_WORDS.split() for start in ("", "Ġ")]
+    pieces = dict.fromkeys([*controls, *letters, *map("".join, merges), *words])
+    file["model"] |= {"vocab": {piece: at for at, piece in enumerate(pieces)}, "merges": merges, "ignore_merges": True}
+    flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False) | {"special": True}
+    file["added_tokens"] = [{"id": at, "content": text, **flags} for at, text in enumerate(controls)]
+    file["normalizer"] = None
+    file["pre_tokenizer"]["pretokenizers"][0]["pattern"] = {"Regex": TEKKEN_PATTERN}
+    frame = [{"SpecialToken": {"id": "<s>", "type_id": 0}}, {"Sequence": {"id": "A", "type_id": 0}}]
+    file["post_processor"] = {
+        "type": "TemplateProcessing",
+        "single": frame,
+        "pair": [*frame, {"Sequence": {"id": "B", "type_id": 1}}],
+        "special_tokens": {"<s>": {"id": "<s>", "ids": [1], "tokens": ["<s>"]}},
+    }
+    write_json(folder / "tokenizer.json", file)
+    tokens = {"bos": "<s>", "eos": "</s>", "pad": "<pad>", "unk": "<unk>"}
+    more = {"add_bos_token": True, "legacy": True} | ({"padding_side": side} if side else {})
+    write_tokenizer_config(folder, "LlamaTokenizerFast", 131072, tokens, **more)
+    write_json(folder / "processor_config.json", {"processor_class": "PixtralProcessor", "patch_size": 14})
+    write_json(folder / "preprocessor_config.json", {"image_processor_type": "PixtralImageProcessorFast"})
+    (folder / "chat_template.jinja").write_text(MISTRAL_TEMPLATE, encoding="utf-8")

@@ -39,15 +39,9 @@ class Decoder {
         c_(config),
         attend_(std::move(attend)) {}
 
-  std::vector<Value> hidden_states() {
-    std::vector<Value> states(c_.layers.size());
-    Value x = embed(table());
-    for (size_t i = 0; i < c_.layers.size(); ++i) states[i] = x = layer(x, i);
-    return states;
-  }
-
   Value logits() {
-    Value x = hidden_states().back();
+    Value x = embed(table());
+    for (size_t i = 0; i < c_.layers.size(); ++i) x = layer(x, i);
     const Graph::Scope scope(graph_, "head");
     x = norm(x, w_ / "norm");
     x = c_.tied_head ? matmul(x, table()) : nn::project(x, w_ / "lm_head", c_.vocabulary);
@@ -159,13 +153,6 @@ Value logits(const Tokens& tokens, nn::WeightSource& source, const Config& confi
     return filled.at(config.layers[layer].cache_of.value_or(layer)).attend(queries, scale);
   };
   return Decoder(tokens.ids, tokens.positions, {tokens.ids.graph(), source}, config, attend).logits();
-}
-
-std::vector<Value> hidden_states(Value ids, Value positions, Value mask, const Weights& w, const Config& config) {
-  const auto attend = [&](size_t layer, Value queries, const std::optional<KeyValues>& fresh, float scale) {
-    return attention(queries, fresh.value(), config.layers[layer].head_dim, {.scale = scale, .bias = mask});
-  };
-  return Decoder(ids, positions, w, config, attend).hidden_states();
 }
 
 }  // namespace tachy::decoder

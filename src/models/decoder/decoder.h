@@ -30,8 +30,4 @@ struct Tokens {
 // Layer N's choice of experts is tapped as "experts.N".
 Value logits(const Tokens& tokens, nn::WeightSource& source, const Config& config, const CacheOptions& caches);
 
-// What each layer makes of a whole text, i32 [1, rows] at `positions` [1, rows, 1], without caches. `mask`, a bias of
-// the scores, alone says which keys a query sees. Every layer must have keys of its own.
-std::vector<Value> hidden_states(Value ids, Value positions, Value mask, const nn::Weights& w, const Config& config);
-
 }  // namespace tachy::decoder

@@ -25,7 +25,8 @@ Family read_family(const Json& index) {
   const Json name = index["_class_name"];
   if (name.string() == "FluxPipeline") return Family::flux1;
   if (name.string() == "Flux2KleinPipeline") return Family::klein;
-  throw name.unexpected("FluxPipeline or Flux2KleinPipeline; FLUX.2 dev and the pipelines that edit are not supported");
+  if (name.string() == "Flux2Pipeline") return Family::flux2_dev;
+  throw name.unexpected("FluxPipeline, Flux2Pipeline or Flux2KleinPipeline; the other pipelines are not supported");
 }
 
 // Where a key is absent, diffusers' default holds, which for FLUX.2 is not klein's.
@@ -51,7 +52,9 @@ TransformerConfig read_transformer(const Json& file, const TextConfig& text) {
     config.hidden = static_cast<int64_t>(ratio * static_cast<double>(config.width()));
     config.theta = number_or(file, "rope_theta", config.theta);
     config.epsilon = number_or(file, "eps", config.epsilon);
-    if (config.embeds_guidance) throw file["guidance_embeds"].unexpected("false, as in klein");
+    if (config.embeds_guidance && text.family == Family::klein) {
+      throw file["guidance_embeds"].unexpected("false, as in klein");
+    }
   }
   if (const auto axes = file.find("axes_dims_rope")) config.axes = sizes(*axes, config.axes.size(), 2);
   if (std::reduce(config.axes.begin(), config.axes.end()) != config.head_dim) {
@@ -85,6 +88,15 @@ DecoderConfig read_decoder(const Json& file, const TransformerConfig& transforme
   return config;
 }
 
+EncoderConfig read_encoder(const Json& file, const DecoderConfig& decoder) {
+  require(file, "FLUX.2",
+          {{"in_channels", "3"},
+           {"down_block_types",
+            R"(["DownEncoderBlock2D","DownEncoderBlock2D","DownEncoderBlock2D","DownEncoderBlock2D"])"}});
+  return {sizes(file["block_out_channels"], decoder.widths.size(), decoder.groups),
+          flag_or(file, "use_quant_conv", true)};
+}
+
 }  // namespace
 
 Config read_config(const std::filesystem::path& folder) {
@@ -92,12 +104,17 @@ Config read_config(const std::filesystem::path& folder) {
   const Family family = read_family(index);
   Config config{.text = read_text_config(folder, family)};
   config.transformer = read_transformer(Json::read(folder / "transformer/config.json"), config.text);
-  config.decoder = read_decoder(Json::read(folder / "vae/config.json"), config.transformer);
+  const Json vae = Json::read(folder / "vae/config.json");
+  config.decoder = read_decoder(vae, config.transformer);
+  if (family != Family::flux1) config.encoder = read_encoder(vae, config.decoder);
   config.schedule = read_schedule(Json::read(folder / "scheduler/scheduler_config.json"));
-  config.schedule.is_fitted = family == Family::klein;
+  config.schedule.is_fitted = family != Family::flux1;
   config.contrasts = family == Family::klein && !flag_or(index, "is_distilled", false);
-  if (config.contrasts) std::tie(config.usual_steps, config.usual_guidance) = std::pair(50, 4.0);
-  if (config.transformer.embeds_guidance) std::tie(config.usual_steps, config.usual_guidance) = std::pair(28, 3.5);
+  if (config.contrasts || family == Family::flux2_dev) {
+    std::tie(config.usual_steps, config.usual_guidance) = std::pair(50, 4.0);
+  } else if (config.transformer.embeds_guidance) {
+    std::tie(config.usual_steps, config.usual_guidance) = std::pair(28, 3.5);
+  }
   return config;
 }
 
@@ -116,17 +133,21 @@ Config published(Family family) {
             .usual_steps = 28,
             .usual_guidance = 3.5};
   }
+  const bool is_dev = family == Family::flux2_dev;
   return {.transformer = {.family = family,
-                          .double_blocks = 5,
-                          .single_blocks = 20,
-                          .heads = 24,
-                          .hidden = 9216,
+                          .double_blocks = is_dev ? 8 : 5,
+                          .single_blocks = is_dev ? 48 : 20,
+                          .heads = is_dev ? 48 : 24,
+                          .hidden = is_dev ? 18'432 : 9216,
                           .token_width = 128,
                           .axes = {32, 32, 32, 32},
-                          .theta = 2000},
+                          .theta = 2000,
+                          .embeds_guidance = is_dev},
           .text = published_text(family),
           .decoder = {.mixes_latents = true},
-          .schedule = {.is_fitted = true}};
+          .schedule = {.is_fitted = true},
+          .usual_steps = is_dev ? 50 : 4,
+          .usual_guidance = is_dev ? 4.0 : 1.0};
 }
 
 }  // namespace tachy::flux

@@ -1,4 +1,4 @@
-// The sizes of FLUX.1 and FLUX.2 klein.
+// The sizes of FLUX.1 and FLUX.2.
 #pragma once
 
 #include <filesystem>
@@ -27,6 +27,7 @@ struct TransformerConfig {
   bool embeds_guidance = false;
 
   [[nodiscard]] int64_t width() const { return heads * head_dim; }
+  [[nodiscard]] bool is_flux2() const { return family != Family::flux1; }
 };
 
 struct DecoderConfig {
@@ -35,15 +36,22 @@ struct DecoderConfig {
   int64_t groups = 32;
   bool attends = true;
   bool mixes_latents = false;  // With a 1×1 convolution, first of all.
-  // FLUX.1's tokens are latents less `shift`, times `scale`. klein's went through a batch norm with this `epsilon`.
+  // FLUX.1's tokens are latents less `shift`, times `scale`. FLUX.2's went through a batch norm with this `epsilon`.
   float scale = 0.3611F;
   float shift = 0.1159F;
   float epsilon = 1e-4F;
 };
 
+// Only FLUX.2 edits, and has a use for it. The rest of its settings are the decoder's.
+struct EncoderConfig {
+  std::vector<int64_t> widths{128, 256, 512, 512};  // Of its stages, from the pixels on.
+  bool mixes_latents = true;                        // With a 1×1 convolution, last of all.
+};
+
 struct Config {
   TransformerConfig transformer;
   TextConfig text;
+  EncoderConfig encoder;
   DecoderConfig decoder;
   Schedule schedule;
   // Whether guidance takes a second pass, without the prompt, as in klein base.
@@ -52,9 +60,9 @@ struct Config {
   double usual_guidance = 1;
 };
 
-// Of a diffusers folder. Throws, naming it, for whatever is neither FLUX.1's architecture nor klein's.
+// Of a diffusers folder. Throws, naming it, for whatever is neither FLUX.1's architecture nor FLUX.2's.
 Config read_config(const std::filesystem::path& folder);
-// FLUX.1 dev, or klein 4B.
+// FLUX.1 dev, klein 4B, or FLUX.2 dev.
 Config published(Family family);
 
 }  // namespace tachy::flux

@@ -1,14 +1,15 @@
-// FLUX.1 and FLUX.2 klein as text-to-image models.
+// FLUX.1 and FLUX.2 as text-to-image models.
 #include "core/error.h"
-#include "core/percentile.h"
 #include "engine/checkpoint.h"
 #include "engine/checks.h"
 #include "engine/sampling.h"
 #include "io/tensors/quantization_config.h"
 #include "models/flux/lora.h"
 #include "models/flux/pipeline.h"
+#include "models/flux/reference.h"
 #include "models/flux/single_file.h"
 #include "models/flux/transformer.h"
+#include "models/flux/workload.h"
 #include "nn/flow.h"
 
 namespace tachy::flux {
@@ -23,9 +24,16 @@ constexpr auto kTile =
 constexpr auto kPromptTokens =
     Option::integer("tokens", "Pad prompts to this length, and refuse longer ones (default: 512)");
 constexpr auto kTimedSteps = Option::integer("steps", image::kSteps.help, 1, 1000).in(Option::Use::workload);
+constexpr auto kReferences = Option::integer("references", "Edit with this many reference images, of the image's size",
+                                             0, image::kMostReferences)
+                                 .in(Option::Use::workload);
 
 Config config_of(const Source& source) {
-  if (source.is_preset()) return published(source.name == "flux1" ? Family::flux1 : Family::klein);
+  if (source.is_preset()) {
+    return published(source.name == "flux1"       ? Family::flux1
+                     : source.name == "flux2-dev" ? Family::flux2_dev
+                                                  : Family::klein);
+  }
   if (is_directory(source.path)) return read_config(source.path);
   throw Error(
       "{} has no configuration or tokenizer. Name the diffusers folder of its base model, and pass this file as "
@@ -49,16 +57,19 @@ std::unique_ptr<Checkpoint> read_checkpoint(const std::filesystem::path& folder,
     }
     weights->replace(given, *single_file);
   }
+  const auto is_encoder = [](const std::string& name) {
+    return name.starts_with("vae.encoder.") || name.starts_with("vae.quant_conv.");
+  };
+  // The encoder is no part of the fingerprint, and a model without it still draws.
+  if (config.transformer.is_flux2()) weights->set_aside(is_encoder);
   weights->drop([&](const std::string& name) {
-    const auto encoding = {"vae.encoder.", "vae.quant_conv.", "vae.bn.num_batches_tracked"};
-    return std::ranges::any_of(encoding, [&](const char* start) { return name.starts_with(start); }) ||
-           is_unused_text(config.text, name);
+    return is_encoder(name) || name.starts_with("vae.bn.num_batches_tracked") || is_unused_text(config.text, name);
   });
   weights->check_against([&](Graph& graph) {
     const Prompt prompt = encode_prompt(graph, *weights, config.text);
     const Value time = graph.input("time", DType::f32, {1, 1, nn::kTimestepWidth});
     const Step step{.tokens = graph.input("latents", DType::f32, {1, 1, config.transformer.token_width}),
-                    .across = 1,
+                    .grids = {{1, 1}},
                     .text = prompt.rows,
                     .modulations = modulate({time, time, prompt.pooled}, *weights, config.transformer),
                     .index = graph.input("index", DType::i32, {1, 1})};
@@ -67,66 +78,10 @@ std::unique_ptr<Checkpoint> read_checkpoint(const std::filesystem::path& folder,
   return weights;
 }
 
-// From token ids on the host to 8-bit pixels on the host. Each image encodes its prompt again.
-class Drawings final : public Workload {
- public:
-  Drawings(const Pipeline& pipeline, int64_t steps) : pipeline_(pipeline), steps_(steps) {
-    blueprint = pipeline.blueprint();
-    requests = 5;
-  }
-
-  void tour(Runner& runner) override { pipeline_.draw(drawing(1), runner); }
-  [[nodiscard]] size_t main_entry(const Runner& /*runner*/) const override { return Pipeline::kStep; }
-  void restart(Runner& /*runner*/) override { text_ms_ = step_ms_ = decode_ms_ = {}; }
-
-  Job next() override {
-    return [this](Runner& runner, const Variation& /*variation*/) {
-      const auto start = Clock::now();
-      std::vector<double> marks;  // When the first step starts, and when the last has ended.
-      const Progress others = std::exchange(runner.reporter.progress, [&](auto task, int64_t done, int64_t total) {
-        if (task == kDrawing && done % total == 0) marks.push_back(ms_since(start));
-      });
-      pipeline_.draw(drawing(steps_), runner);
-      runner.reporter.progress = others;
-      text_ms_.push_back(marks[0]);
-      step_ms_.push_back((marks[1] - marks[0]) / static_cast<double>(steps_));
-      decode_ms_.push_back(ms_since(start) - marks[1]);
-      return Output{};
-    };
-  }
-
-  Figures figures(const std::vector<double>& sorted_ms, Runner& /*runner*/) override {
-    const TransformerConfig& blocks = pipeline_.config.transformer;
-    return {{"blocks", fmt::format("{}+{}", blocks.double_blocks, blocks.single_blocks)},
-            {"size", fmt::format("{}x{}", pipeline_.size.width, pipeline_.size.height)},
-            {"tokens", pipeline_.config.text.rows},
-            {"steps", steps_},
-            {"text_ms", percentile(text_ms_, 50)},
-            {"step_ms", percentile(step_ms_, 50)},
-            {"decode_ms", percentile(decode_ms_, 50)},
-            {"total_s", percentile(sorted_ms, 50) / 1e3}};
-  }
-
- private:
-  Drawing drawing(int64_t steps) {
-    const Config& config = pipeline_.config;
-    const int64_t tokens = pipeline_.size.tokens();
-    return {.prompts = std::vector(config.contrasts ? 2 : 1, made_up_prompt(config.text)),
-            .levels = noise_levels(config.schedule, steps, tokens),
-            .guidance = config.usual_guidance,
-            .latents = seeded_noise(seed_++, tokens * config.transformer.token_width)};
-  }
-
-  Pipeline pipeline_;
-  int64_t steps_;
-  uint64_t seed_ = 0;
-  std::vector<double> text_ms_, step_ms_, decode_ms_;
-};
-
 class Flux final : public ImageModel {
  public:
   Flux(const Source& source, const Options& options)
-      : ImageModel(options), tile_(options.integer(kTile)), config_(config_of(source)) {
+      : ImageModel(options), tile_(options.integer(kTile)), is_preset_(source.is_preset()), config_(config_of(source)) {
     if (tile_ && (*tile_ > ImageSize::kLongest || *tile_ % 32 != 0)) {
       throw Error("the tile is {}; expected a multiple of 32 up to {}, or 0 for none", *tile_, ImageSize::kLongest);
     }
@@ -153,22 +108,32 @@ class Flux final : public ImageModel {
       checkpoint->replace({changes.tensors}, lora.file.string());
       checkpoint->add_lora(changes.factors);
     }
+    if (!checkpoint->extras.tensors.empty()) {
+      encoder_ = std::make_unique<Checkpoint>(checkpoint->origin(), io::ModelWeights{checkpoint->extras.tensors});
+    }
     weights_ = std::move(checkpoint);
   }
 
   void check(const ImageRequest& request) const override { std::ignore = prepare(request); }
 
+  [[nodiscard]] io::Image fit_reference(io::Image image, const std::string& name) const override {
+    if (!config_.transformer.is_flux2()) throw Error("FLUX.1 takes no reference image; use FLUX.2 dev or klein");
+    if (!is_preset_ && !encoder_) {
+      throw Error(
+          "this checkpoint has no tensors vae.encoder.*, which a reference image needs. If it is a quantised copy, "
+          "make it again");
+    }
+    return flux::fit_reference(std::move(image), name);
+  }
+
   GeneratedImage draw(const ImageRequest& request, Runner& runner) override {
     Drawing drawing = prepare(request);
     drawing.latents =
         request.latents.empty() ? seeded_noise(request.seed, request.size.tokens() * token_width()) : request.latents;
-    const Pipeline loaded = load(request.size, runner);
-    GeneratedImage drawn{loaded.draw(drawing, runner), drawing.prompts[0].warnings};
+    drawing.references = request.references;
+    GeneratedImage drawn = draw_within_memory(pipeline(request.size, request.references), drawing, runner);
     if (request.guidance && !config_.contrasts && !config_.transformer.embeds_guidance) {
       drawn.warnings.emplace_back("this model takes no guidance, so that setting changes nothing");
-    }
-    if (!tile_ && loaded.tile > 0) {
-      drawn.warnings.push_back(fmt::format("memory is short, so the image was decoded in tiles of {}", kUsualTile));
     }
     return drawn;
   }
@@ -185,27 +150,50 @@ class Flux final : public ImageModel {
   }
 
   std::unique_ptr<Workload> workload(Workload::Purpose /*purpose*/) override {
-    return std::make_unique<Drawings>(pipeline(usual_size),
-                                      options_.integer(kTimedSteps).value_or(config_.usual_steps));
+    const auto [width, height] = usual_size;
+    std::vector<io::Image> references(options_.integer(kReferences).value_or(0));
+    for (io::Image& each : references) {
+      each = fit_reference({height, width, std::vector<uint8_t>(height * width * 3)}, "each reference image");
+    }
+    return make_workload(pipeline(usual_size, references), options_.integer(kTimedSteps).value_or(config_.usual_steps));
   }
 
  private:
-  [[nodiscard]] Pipeline pipeline(const ImageSize& size) const { return {*weights_, config_, size, tile_.value_or(0)}; }
-
-  Pipeline load(const ImageSize& size, Runner& runner) const {
-    const Pipeline tiled{*weights_, config_, size, kUsualTile};
-    if (runner.has_loaded(tiled.blueprint())) return tiled;
-    try {
-      runner.load(pipeline(size).blueprint());
-      return pipeline(size);
-    } catch (const OutOfMemory&) {
-      if (tile_ || std::max(size.width, size.height) <= kUsualTile) throw;
-      runner.load(tiled.blueprint());
-      return tiled;
+  [[nodiscard]] Pipeline pipeline(const ImageSize& size, const std::vector<io::Image>& references = {}) const {
+    Pipeline made{.weights = *weights_,
+                  .config = config_,
+                  .size = size,
+                  .tile = tile_.value_or(0),
+                  .encoder_weights = encoder_ ? encoder_.get() : weights_.get(),
+                  .low_memory = options_.flag(kLowMemory)};
+    for (const io::Image& image : references) made.references.push_back({image.width, image.height});
+    if (encoder_ && !references.empty()) {
+      encoder_->check_against([&](Graph& graph) {
+        encode(graph.input("pixels", DType::f32, {kTokenPixels, kTokenPixels, 3}), *encoder_, config_);
+      });
     }
+    return made;
   }
 
-  // Without the noise.
+  // If stages are loaded in turn, a lack of memory for the decoder shows only once the drawing has begun.
+  GeneratedImage draw_within_memory(const Pipeline& asked, const Drawing& drawing, Runner& runner) const {
+    const auto draw_with = [&](const Pipeline& chosen) {
+      runner.load(chosen.blueprint());
+      return GeneratedImage{chosen.draw(drawing, runner), drawing.prompts[0].warnings};
+    };
+    if (tile_ || std::max(asked.size.width, asked.size.height) <= kUsualTile) return draw_with(asked);
+    Pipeline tiled = asked;
+    tiled.tile = kUsualTile;
+    try {
+      if (!runner.has_loaded(tiled.blueprint())) return draw_with(asked);
+    } catch (const OutOfMemory&) {  // NOLINT(bugprone-empty-catch): tiles need less.
+    }
+    GeneratedImage drawn = draw_with(tiled);
+    drawn.warnings.push_back(fmt::format("memory is short, so the image was decoded in tiles of {}", kUsualTile));
+    return drawn;
+  }
+
+  // Without the noise and the reference images.
   [[nodiscard]] Drawing prepare(const ImageRequest& request) const {
     constexpr int64_t kMostSteps = 1000;
     constexpr double kMostGuidance = 100;
@@ -232,9 +220,11 @@ class Flux final : public ImageModel {
   }
 
   std::optional<int64_t> tile_;
+  bool is_preset_;
   Config config_;
   std::optional<PromptTokenizer> tokenizer_;  // Of a checkpoint.
   std::unique_ptr<nn::WeightSource> weights_;
+  std::unique_ptr<Checkpoint> encoder_;  // The autoencoder's, if a checkpoint of FLUX.2 has it.
 };
 
 bool recognises(const std::filesystem::path& path) {
@@ -244,11 +234,12 @@ bool recognises(const std::filesystem::path& path) {
 
 }  // namespace
 
-extern const tachy::Family kFamily{"FLUX.1 and FLUX.2 klein",
-                                   image::kTask,
-                                   recognises,
-                                   open<Flux>,
-                                   {"flux1", "flux2-klein"},
-                                   {kWeights, kLora, kTile, kPromptTokens, kTimedSteps, kLayers}};
+extern const tachy::Family kFamily{
+    "FLUX.1 and FLUX.2",
+    image::kTask,
+    recognises,
+    open<Flux>,
+    {"flux1", "flux2-klein", "flux2-dev"},
+    {kWeights, kLora, kTile, kPromptTokens, kLowMemory, kTimedSteps, kReferences, kLayers}};
 
 }  // namespace tachy::flux

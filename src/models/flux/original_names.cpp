@@ -10,9 +10,9 @@ namespace {
 // A name in Black Forest Labs' code, and diffusers' names for its rows.
 using Renamings = std::vector<std::pair<std::string, std::vector<std::string>>>;
 
-Renamings double_block(bool is_klein) {
-  const std::string in = is_klein ? ".linear_in" : ".net.0.proj";
-  const std::string out = is_klein ? ".linear_out" : ".net.2";
+Renamings double_block(bool is_flux2) {
+  const std::string in = is_flux2 ? ".linear_in" : ".net.0.proj";
+  const std::string out = is_flux2 ? ".linear_out" : ".net.2";
   return {{"img_attn.qkv", {"attn.to_q", "attn.to_k", "attn.to_v"}},
           {"txt_attn.qkv", {"attn.add_q_proj", "attn.add_k_proj", "attn.add_v_proj"}},
           {"img_attn.proj", {"attn.to_out.0"}},
@@ -29,19 +29,19 @@ Renamings double_block(bool is_klein) {
           {"txt_mod.lin", {"norm1_context.linear"}}};
 }
 
-Renamings single_block(bool is_klein) {
+Renamings single_block(bool is_flux2) {
   const std::vector<std::string> apart{"attn.to_q", "attn.to_k", "attn.to_v", "proj_mlp"};
-  return {{"linear1", is_klein ? std::vector<std::string>{"attn.to_qkv_mlp_proj"} : apart},
-          {"linear2", {is_klein ? "attn.to_out" : "proj_out"}},
+  return {{"linear1", is_flux2 ? std::vector<std::string>{"attn.to_qkv_mlp_proj"} : apart},
+          {"linear2", {is_flux2 ? "attn.to_out" : "proj_out"}},
           {"norm.query_norm", {"attn.norm_q"}},
           {"norm.key_norm", {"attn.norm_k"}},
           {"modulation.lin", {"norm.linear"}}};
 }
 
-Renamings ends(bool is_klein) {
+Renamings ends(bool is_flux2) {
   Renamings names{{"img_in", {"x_embedder"}}, {"txt_in", {"context_embedder"}}, {"final_layer.linear", {"proj_out"}}};
   for (const auto& [theirs, ours] : {std::pair{"time", "timestep"}, {"guidance", "guidance"}, {"vector", "text"}}) {
-    const std::string embedder = fmt::format("time_{}_embed.{}_embedder", is_klein ? "guidance" : "text", ours);
+    const std::string embedder = fmt::format("time_{}_embed.{}_embedder", is_flux2 ? "guidance" : "text", ours);
     names.push_back({fmt::format("{}_in.in_layer", theirs), {embedder + ".linear_1"}});
     names.push_back({fmt::format("{}_in.out_layer", theirs), {embedder + ".linear_2"}});
   }
@@ -85,14 +85,14 @@ std::map<std::string, JoinedLayer> original_layers(const TransformerConfig& conf
       for (const std::string& part : parts) layer.parts.push_back(fmt::format("transformer.{}{}", ours, part));
     }
   };
-  const bool is_klein = config.family == Family::klein;
+  const bool is_flux2 = config.is_flux2();
   for (int64_t i = 0; i < config.double_blocks; ++i) {
-    add(fmt::format("double_blocks.{}.", i), fmt::format("transformer_blocks.{}.", i), double_block(is_klein));
+    add(fmt::format("double_blocks.{}.", i), fmt::format("transformer_blocks.{}.", i), double_block(is_flux2));
   }
   for (int64_t i = 0; i < config.single_blocks; ++i) {
-    add(fmt::format("single_blocks.{}.", i), fmt::format("single_transformer_blocks.{}.", i), single_block(is_klein));
+    add(fmt::format("single_blocks.{}.", i), fmt::format("single_transformer_blocks.{}.", i), single_block(is_flux2));
   }
-  add("", "", ends(is_klein));
+  add("", "", ends(is_flux2));
   return layers;
 }
 

@@ -1,9 +1,11 @@
 #include "models/flux/prompt.h"
 
 #include <algorithm>
+#include <boost/algorithm/string/erase.hpp>
 #include <span>
 #include <variant>
 
+#include "engine/settings.h"
 #include "io/tokenizers/chat_template.h"
 #include "io/tokenizers/encoder_tokenizer.h"
 #include "io/tokenizers/tokenizer.h"
@@ -116,7 +118,7 @@ class KleinTokenizer {
   }
 
   [[nodiscard]] PromptInputs encode(std::string_view text, const TextConfig& config) const {
-    const Room room{"Qwen3", config.rows, config.qwen.vocabulary};
+    const Room room{"Qwen3", config.rows, config.language.vocabulary};
     const auto message = io::jinja::Value::dict(io::chat_message("user", text));
     const Tokens tokens = qwen_.encode(template_.apply({message}, {{"enable_thinking", false}}));
     refuse_excess(tokens, room.rows, room, qwen_);
@@ -129,17 +131,84 @@ class KleinTokenizer {
   int32_t padding_ = 0;
 };
 
+// As transformers decides it: by the config, or else by the padding that tokenizer.json was saved with.
+bool pads_left(const fs::path& files, const io::Json& config) {
+  io::Bpe::Vocabulary vocabulary;
+  io::Bpe::Merges merges;
+  const io::Json file = io::read_bpe_file(files / "tokenizer.json", vocabulary, merges);
+  // For any other, transformers would take the steps and the side of Llama 2's tokenizer.
+  name_among(file["decoder"]["type"], {"ByteLevel"});
+  if (const std::optional<io::Json> side = config.find("padding_side")) return side->choice({"left", "right"}) == 0;
+  return file.find("padding") && file["padding"]["direction"].choice({"Left", "Right"}) == 0;
+}
+
+class MistralTokenizer {
+ public:
+  explicit MistralTokenizer(const fs::path& files)
+      : template_(io::ChatTemplate::read(files)), tekken_(files / "tokenizer.json", template_.literals()) {
+    if (const fs::path older = files / "chat_template.json"; exists(older)) {
+      throw Error("{} is not supported; save its template as chat_template.jinja, and remove it", older.string());
+    }
+    const io::Json config = io::read_tokenizer_config(files);
+    config.refuse_if_set({"split_special_tokens"});
+    auto named = io::named_special_tokens(files, config);
+    const std::optional<int32_t> token = named["pad_token"] ? tekken_.added_token(*named["pad_token"]) : std::nullopt;
+    if (!token) throw Error("{} has no pad_token to pad with. Use FLUX.2 dev's own tokenizer", files.string());
+    padding_ = *token;
+    start_ = named["bos_token"];
+    pads_left_ = pads_left(files, config);
+  }
+
+  [[nodiscard]] PromptInputs encode(std::string_view text, const TextConfig& config) const {
+    // The model was trained with exactly this, line break included.
+    constexpr auto kSystem =
+        "You are an AI that reasons about image descriptions. You give structured responses focusing on object "
+        "relationships, object\nattribution and actions without speculation.";
+    const Room room{"Mistral", config.rows, config.language.vocabulary};
+    const std::string prompt = boost::erase_all_copy(std::string(text), "[IMG]");  // As in diffusers.
+    const auto passages =
+        template_.apply({message("system", kSystem), message("user", prompt)}, {{"add_generation_prompt", false}});
+    Tokens tokens = tekken_.encode(passages);
+    if (!start_ || !io::joined(passages).starts_with(*start_)) {
+      tokens.insert(tokens.begin(), tekken_.first_tokens().begin(), tekken_.first_tokens().end());
+      tokens.insert(tokens.end(), tekken_.last_tokens().begin(), tekken_.last_tokens().end());
+    }
+    refuse_excess(tokens, room.rows, room, tekken_);
+    if (tokens.empty()) throw Error("the chat template wrote nothing. Use FLUX.2 dev's own tokenizer");
+    const int64_t left = pads_left_ ? room.rows - std::ssize(tokens) : 0;
+    tokens.insert(tokens.begin(), left, padding_);
+    return {{{kLeftPadding, one(left, {1})},
+             {kTokenCount, one(std::ssize(tokens), {1})},
+             {kTokens, padded(tokens, padding_, room)}}};
+  }
+
+ private:
+  // A processor's template gets the content as a list of parts.
+  static io::jinja::Value message(std::string_view role, std::string_view text) {
+    using io::jinja::plain, io::jinja::Value;
+    const Value part = Value::dict({{plain("type"), plain("text")}, {plain("text"), plain(text)}});
+    return Value::dict({{plain("role"), io::jinja::markup(role)}, {plain("content"), Value::list({part})}});
+  }
+
+  io::ChatTemplate template_;
+  io::Tokenizer tekken_;
+  int32_t padding_ = 0;
+  std::optional<std::string> start_;
+  bool pads_left_ = false;
+};
+
 }  // namespace
 
 struct PromptTokenizer::Parts {
   TextConfig config;
-  std::variant<Flux1Tokenizer, KleinTokenizer> tokenizer;
+  std::variant<Flux1Tokenizer, KleinTokenizer, MistralTokenizer> tokenizer;
 };
 
 PromptTokenizer::PromptTokenizer(const fs::path& folder, const TextConfig& config)
-    : parts_(std::make_unique<Parts>(config.family == Family::klein
+    : parts_(std::make_unique<Parts>(config.family == Family::flux1 ? Parts{config, Flux1Tokenizer(folder)}
+                                     : config.family == Family::klein
                                          ? Parts{config, KleinTokenizer(folder / "tokenizer")}
-                                         : Parts{config, Flux1Tokenizer(folder)})) {}
+                                         : Parts{config, MistralTokenizer(folder / "tokenizer")})) {}
 
 PromptTokenizer::~PromptTokenizer() = default;
 
@@ -153,8 +222,11 @@ PromptInputs made_up_prompt(const TextConfig& config) {
     for (int64_t row = 0; row < rows; ++row) all[row] = static_cast<int32_t>(row * 7919 % vocabulary);
     return HostTensor::from(DType::i32, {1, rows}, std::move(all));
   };
-  if (config.family == Family::klein) {
-    return {{{kTokens, tokens(config.rows, config.qwen.vocabulary)}, {kTokenCount, one(config.rows, {1})}}};
+  if (config.family != Family::flux1) {
+    PromptInputs inputs{
+        {{kTokens, tokens(config.rows, config.language.vocabulary)}, {kTokenCount, one(config.rows, {1})}}};
+    if (config.family == Family::flux2_dev) inputs.tensors.emplace(kLeftPadding, one(0, {1}));
+    return inputs;
   }
   return {{{kTokens, tokens(config.rows, config.t5.vocabulary)},
            {kClipTokens, tokens(config.clip.rows, config.clip.vocabulary)},

@@ -23,7 +23,7 @@ class PromptTokenizer {
   PromptTokenizer(const std::filesystem::path& folder, const TextConfig& config);
   ~PromptTokenizer();
 
-  // Text that spells a control token stays text in klein's chat template. FLUX.1 has no turns to forge, so there it
+  // Text that spells a control token stays text in FLUX.2's chat template. FLUX.1 has no turns to forge, so there it
   // becomes that token, as in diffusers. Throws unless the text is UTF-8 and fits, and the encoders have its tokens.
   // Any thread may call it at any time.
   [[nodiscard]] PromptInputs encode(std::string_view text) const;

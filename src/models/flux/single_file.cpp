@@ -28,23 +28,26 @@ constexpr auto kPartPrefixes = std::to_array<Replacement>({{"model.diffusion_mod
                                                            {"", kTransformer}});
 
 // In this order. The original decoder counts its stages from the pixels.
-constexpr auto kDecoderNames = std::to_array<Replacement>({{".mid.block_1.", ".mid_block.resnets.0."},
-                                                           {".mid.block_2.", ".mid_block.resnets.1."},
-                                                           {".attn_1.norm.", ".attn_1.group_norm."},
-                                                           {".attn_1.q.", ".attn_1.to_q."},
-                                                           {".attn_1.k.", ".attn_1.to_k."},
-                                                           {".attn_1.v.", ".attn_1.to_v."},
-                                                           {".attn_1.proj_out.", ".attn_1.to_out.0."},
-                                                           {".mid.attn_1.", ".mid_block.attentions.0."},
-                                                           {".up.0.", ".up_blocks.3."},
-                                                           {".up.1.", ".up_blocks.2."},
-                                                           {".up.2.", ".up_blocks.1."},
-                                                           {".up.3.", ".up_blocks.0."},
-                                                           {".block.", ".resnets."},
-                                                           {".upsample.", ".upsamplers.0."},
-                                                           {".nin_shortcut.", ".conv_shortcut."},
-                                                           {".norm_out.", ".conv_norm_out."},
-                                                           {".decoder.post_quant_conv.", ".post_quant_conv."}});
+constexpr auto kAutoencoderNames = std::to_array<Replacement>({{".mid.block_1.", ".mid_block.resnets.0."},
+                                                               {".mid.block_2.", ".mid_block.resnets.1."},
+                                                               {".attn_1.norm.", ".attn_1.group_norm."},
+                                                               {".attn_1.q.", ".attn_1.to_q."},
+                                                               {".attn_1.k.", ".attn_1.to_k."},
+                                                               {".attn_1.v.", ".attn_1.to_v."},
+                                                               {".attn_1.proj_out.", ".attn_1.to_out.0."},
+                                                               {".mid.attn_1.", ".mid_block.attentions.0."},
+                                                               {".up.0.", ".up_blocks.3."},
+                                                               {".up.1.", ".up_blocks.2."},
+                                                               {".up.2.", ".up_blocks.1."},
+                                                               {".up.3.", ".up_blocks.0."},
+                                                               {".down.", ".down_blocks."},
+                                                               {".block.", ".resnets."},
+                                                               {".downsample.", ".downsamplers.0."},
+                                                               {".upsample.", ".upsamplers.0."},
+                                                               {".nin_shortcut.", ".conv_shortcut."},
+                                                               {".norm_out.", ".conv_norm_out."},
+                                                               {".encoder.quant_conv.", ".quant_conv."},
+                                                               {".decoder.post_quant_conv.", ".post_quant_conv."}});
 
 // Markers of quantisation, which the tensors' types repeat; activations' scales, which are computed at run time; and
 // what ComfyUI keeps beside a text encoder.
@@ -58,7 +61,7 @@ std::string part_name(const std::string& stored) {
       std::ranges::find_if(kPartPrefixes, [&](const auto& each) { return stored.starts_with(each.first); });
   std::string name = std::string(prefix->second) + stored.substr(prefix->first.size());
   if (name.starts_with("vae.")) {
-    for (const auto& [theirs, ours] : kDecoderNames) boost::replace_first(name, theirs, ours);
+    for (const auto& [theirs, ours] : kAutoencoderNames) boost::replace_first(name, theirs, ours);
   }
   return usual_text_name(name);
 }
@@ -121,8 +124,8 @@ io::Tensors read_parts(const std::filesystem::path& file) {
   for (auto [stored, tensor] : io::read_safetensors(file, io::OtherTypes::convert)) {
     if (is_needless(stored)) continue;
     const std::string name = part_name(stored);
-    // The original decoder's attention is made of 1×1 convolutions.
-    if (name.starts_with("vae.decoder.mid_block.attentions.") && tensor.shape.size() == 4 && tensor.shape[2] == 1 &&
+    // The original autoencoder's attention is made of 1×1 convolutions.
+    if (name.find(".mid_block.attentions.") != std::string::npos && tensor.shape.size() == 4 && tensor.shape[2] == 1 &&
         tensor.shape[3] == 1) {
       tensor.shape.resize(2);
     }

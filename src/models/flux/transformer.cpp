@@ -20,7 +20,7 @@ struct Stream {
   const char* out;
   const char* mlp;
   const char* own_modulation;     // FLUX.1's, in each block.
-  const char* shared_modulation;  // klein's, for all of them.
+  const char* shared_modulation;  // FLUX.2's, for all of them.
 };
 constexpr std::array kStreams{
     Stream{{"add_q_proj", "add_k_proj", "add_v_proj"},
@@ -34,38 +34,36 @@ constexpr std::array kStreams{
 constexpr const Stream& kImage = kStreams[1];
 constexpr auto kLastModulation = "norm_out";
 
-bool is_klein(const TransformerConfig& c) { return c.family == Family::klein; }
-
 std::string double_modulation(int64_t block, const Stream& stream, const TransformerConfig& c) {
-  return is_klein(c) ? stream.shared_modulation : fmt::format("transformer_blocks.{}.{}", block, stream.own_modulation);
+  return c.is_flux2() ? stream.shared_modulation
+                      : fmt::format("transformer_blocks.{}.{}", block, stream.own_modulation);
 }
 
 std::string single_modulation(int64_t block, const TransformerConfig& c) {
-  return is_klein(c) ? "single_stream_modulation" : fmt::format("single_transformer_blocks.{}.norm", block);
+  return c.is_flux2() ? "single_stream_modulation" : fmt::format("single_transformer_blocks.{}.norm", block);
 }
 
 // Only FLUX.1 has biases.
 Value dense(Value x, const Weights& w, int64_t width, const TransformerConfig& c) {
-  return is_klein(c) ? nn::project(x, w, width) : nn::linear(x, w, width);
+  return c.is_flux2() ? nn::project(x, w, width) : nn::linear(x, w, width);
 }
 
-// Of the rows from `first` to `end`, where the text's come before the image's.
+// Of the rows from `first` to `end`, where the text's come before the images'. A position is the image's number times
+// ten, the row, the column, and in FLUX.2 the place in the text.
 nn::Rotary rotary(const Step& step, int64_t first, int64_t end, const TransformerConfig& c) {
-  const int64_t text_rows = step.text.dim(1);
   const int64_t coordinates = std::ssize(c.axes);
-  std::vector<float> positions((end - first) * coordinates);
-  for (int64_t row = first; row < end; ++row) {
-    float* position = &positions[(row - first) * coordinates];
-    if (row >= text_rows) {
-      const auto [down, across] = std::div(row - text_rows, step.across);
-      position[1] = static_cast<float>(down);
-      position[2] = static_cast<float>(across);
-    } else if (is_klein(c)) {
-      position[3] = static_cast<float>(row);
-    }
+  std::vector<float> all;
+  const auto add = [&](const std::array<int64_t, 4>& position) {
+    all.insert(all.end(), position.begin(), position.begin() + coordinates);
+  };
+  for (int64_t row = 0; row < step.text.dim(1); ++row) add({0, 0, 0, row});
+  for (int64_t image = 0; image < std::ssize(step.grids); ++image) {
+    const auto [down, across] = step.grids[image];
+    for (int64_t token = 0; token < down * across; ++token) add({10 * image, token / across, token % across, 0});
   }
+  std::vector<float> positions(all.begin() + first * coordinates, all.begin() + end * coordinates);
   const HostTensor table = HostTensor::from(DType::f32, {1, end - first, coordinates}, std::move(positions));
-  const std::string name = fmt::format("positions {} {} {}", first, end, step.across);
+  const std::string name = fmt::format("positions {} {} {}", first, end, step.grids[0].across);
   return nn::Rotary::by_axis(step.tokens.graph().tensor(name, table), c.axes, c.theta);
 }
 
@@ -85,8 +83,9 @@ class Transformer {
     for (int64_t i = 0; i < c_.double_blocks; ++i) streams = double_block(streams, w / "transformer_blocks" / i, i);
     Value x = concat({streams[0], streams[1]}, 1);
     for (int64_t i = 0; i < c_.single_blocks; ++i) x = single_block(x, w / "single_transformer_blocks" / i, i);
+    x = slice(x, 1, text_rows_, text_rows_ + step_.grids[0].down * step_.grids[0].across);
     // Here alone the scale comes before the shift.
-    const Value h = modulated(slice(x, 1, text_rows_, rows_), part(kLastModulation, 1), part(kLastModulation, 0));
+    const Value h = modulated(x, part(kLastModulation, 1), part(kLastModulation, 0));
     return dense(h, w / "proj_out", c_.token_width, c_);
   }
 
@@ -117,7 +116,7 @@ class Transformer {
     return heads([&](int64_t i) { return dense(h, w / names.qkv.at(i), c_.width(), c_); }, w, names, rotary);
   }
 
-  // klein's MLP, whose gates and values are the last rows of `matrix`.
+  // FLUX.2's MLP, whose gates and values are the last rows of `matrix`.
   [[nodiscard]] Value gated(Value h, Value matrix) const {
     const int64_t first = matrix.dim(0) - 2 * c_.hidden;
     const Value gate = silu(matmul(h, slice(matrix, 0, first, first + c_.hidden)));
@@ -125,7 +124,7 @@ class Transformer {
   }
 
   [[nodiscard]] Value mlp(Value h, const Weights& w) const {
-    if (!is_klein(c_))
+    if (!c_.is_flux2())
       return nn::linear(gelu_tanh(nn::linear(h, w / "net.0.proj", c_.hidden)), w / "net.2", c_.width());
     return nn::project(gated(h, (w / "linear_in").weight({2 * c_.hidden, c_.width()})), w / "linear_out", c_.width());
   }
@@ -156,7 +155,7 @@ class Transformer {
     const Value h = modulated(x, part(modulation, 0), part(modulation, 1));
     Value hidden;
     Heads qkv;
-    if (is_klein(c_)) {
+    if (c_.is_flux2()) {
       const Value matrix = (w / "attn.to_qkv_mlp_proj").weight({3 * width + 2 * c_.hidden, width});
       hidden = gated(h, matrix);
       const auto project = [&](int64_t i) { return matmul(h, slice(matrix, 0, i * width, (i + 1) * width)); };
@@ -166,7 +165,7 @@ class Transformer {
       hidden = gelu_tanh(nn::linear(h, w / "proj_mlp", c_.hidden));
     }
     const Value both = concat({attention(qkv[0], {{qkv[1], qkv[2]}}, c_.head_dim), hidden}, -1);
-    return x + dense(both, w / (is_klein(c_) ? "attn.to_out" : "proj_out"), width, c_) * part(modulation, 2);
+    return x + dense(both, w / (c_.is_flux2() ? "attn.to_out" : "proj_out"), width, c_) * part(modulation, 2);
   }
 
   const Step& step_;
@@ -182,12 +181,12 @@ class Transformer {
 Modulations modulate(const Conditions& given, nn::WeightSource& source, const TransformerConfig& config) {
   const Weights w = Weights(given.timesteps.graph(), source) / "transformer";
   const auto embed = [&](Value x, const char* name) {
-    const Weights own = w / (is_klein(config) ? "time_guidance_embed" : "time_text_embed") / name;
+    const Weights own = w / (config.is_flux2() ? "time_guidance_embed" : "time_text_embed") / name;
     return dense(silu(dense(x, own / "linear_1", config.width(), config)), own / "linear_2", config.width(), config);
   };
   Value sum = embed(given.timesteps, "timestep_embedder");
   if (config.embeds_guidance) sum = sum + embed(given.guidance_embedding, "guidance_embedder");
-  if (!is_klein(config)) sum = sum + embed(given.pooled, "text_embedder");
+  if (!config.is_flux2()) sum = sum + embed(given.pooled, "text_embedder");
 
   Modulations modulations;
   const auto add = [&, active = silu(sum)](const std::string& name, int64_t parts) {

@@ -22,14 +22,21 @@ using Modulations = std::map<std::string, Value>;
 // They see no token, so their weights, a quarter of FLUX.1's, are read once for many steps.
 Modulations modulate(const Conditions& given, nn::WeightSource& source, const TransformerConfig& config);
 
-struct Step {
-  Value tokens;  // [1, down * across, token_width]
+// An image's tokens.
+struct Grid {
+  int64_t down = 0;
   int64_t across = 0;
-  Value text;  // [1, rows, width]
+};
+
+struct Step {
+  Value tokens;             // [1, rows, token_width]: those of each grid in turn.
+  std::vector<Grid> grids;  // The image that is drawn, and then FLUX.2's reference images.
+  Value text;               // [1, rows, width]
   Modulations modulations;
   Value index;  // i32 [1, 1]: which of their steps this is.
 };
 
+// Of the first grid's tokens.
 Value velocity(const Step& step, nn::WeightSource& source, const TransformerConfig& config);
 
 }  // namespace tachy::flux

@@ -62,8 +62,7 @@ std::string images_body(const ImageOrder& order, const std::vector<GeneratedImag
 class ApiConnection : public Listener::Connection {
  public:
   ApiConnection(Listener& listener, int64_t number, tcp::socket socket, Hub& hub)
-      : Connection(listener, number, std::move(socket), hub.language || hub.images ? kMaxTextBytes : kMaxMessageBytes),
-        hub_(hub) {}
+      : Connection(listener, number, std::move(socket), hub.language ? kMaxTextBytes : kMaxMessageBytes), hub_(hub) {}
 
  private:
   // The job that holds it keeps this connection alive.

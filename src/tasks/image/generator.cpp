@@ -9,6 +9,11 @@ constexpr auto kSize =
 
 constexpr auto kUse = Option::Use::request;
 constexpr auto kPrompt = Option::text("prompt", "What to draw").in(kUse).mandatory();
+constexpr auto kImage =
+    Option::data("image", "A reference image to edit or draw from; once for each. The first gives the default size",
+                 "FILE")
+        .in(kUse)
+        .repeated();
 constexpr auto kWidth = Option::integer("width", "Overrides the width of --size", 0).in(kUse);
 constexpr auto kHeight = Option::integer("height", "Overrides the height of --size", 0).in(kUse);
 constexpr auto kGuidance =
@@ -29,9 +34,9 @@ const Task image::kTask{
     .name = "image",
     .noun = "a text-to-image model",
     .command = "draw",
-    .summary = "Turn a prompt into an image",
+    .summary = "Turn a prompt into an image, or edit one",
     .out = "FILE.png",
-    .options = {kSize, kPrompt, kWidth, kHeight, kSteps, kGuidance, kComputeSteps, kSeed, kLatents}};
+    .options = {kSize, kPrompt, kImage, kWidth, kHeight, kSteps, kGuidance, kComputeSteps, kSeed, kLatents}};
 
 void ImageSize::check() const {
   const auto suits = [](int64_t side) { return side > 0 && side <= kLongest && side % kGrain == 0; };
@@ -53,12 +58,24 @@ ImageModel::ImageModel(const Options& options)
 
 Result ImageModel::run(Fields request, Runner& runner) {
   const Options given(options_to(kUse, image::kTask.options), request, image::kTask.noun);
-  ImageRequest asked{
-      .prompt = *given.text(kPrompt),
-      .size = {given.integer(kWidth).value_or(usual_size.width), given.integer(kHeight).value_or(usual_size.height)},
-      .steps = given.integer(image::kSteps),
-      .guidance = given.number(kGuidance),
-      .seed = static_cast<uint64_t>(given.integer(kSeed).value_or(0))};
+  const std::vector<Field> images = given.fields({kImage});
+  if (std::ssize(images) > image::kMostReferences) {
+    throw Error("there are {} reference images; expected at most {}", images.size(), image::kMostReferences);
+  }
+  std::vector<io::Image> references;
+  for (const Field& field : images) {
+    const auto* file = std::get_if<File>(&field.value);
+    const std::string name = file ? file->path.string() : fmt::format("reference image {}", references.size() + 1);
+    references.push_back(fit_reference(image_of(field), name));
+  }
+  const ImageSize size =
+      references.empty() || options_.has(kSize) ? usual_size : ImageSize{references[0].width, references[0].height};
+  ImageRequest asked{.prompt = *given.text(kPrompt),
+                     .size = {given.integer(kWidth).value_or(size.width), given.integer(kHeight).value_or(size.height)},
+                     .steps = given.integer(image::kSteps),
+                     .guidance = given.number(kGuidance),
+                     .seed = static_cast<uint64_t>(given.integer(kSeed).value_or(0)),
+                     .references = std::move(references)};
   if (const Field* steps = given.find(kComputeSteps)) asked.computed_steps = steps_of(*steps);
   if (const Field* latents = given.find(kLatents)) {
     check(asked);  // The size bounds what is read.

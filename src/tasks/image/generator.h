@@ -1,4 +1,4 @@
-// Text-to-image models: a prompt in, an image out.
+// Text-to-image models: a prompt and perhaps reference images in, an image out.
 #pragma once
 
 #include <optional>
@@ -37,7 +37,8 @@ struct ImageRequest {
   std::optional<double> guidance;
   std::optional<std::string> computed_steps;  // As `computed_steps_named` takes them.
   uint64_t seed = 0;
-  std::vector<float> latents;  // In place of the seed's noise: [tokens, `token_width`].
+  std::vector<float> latents;         // In place of the seed's noise: [tokens, `token_width`].
+  std::vector<io::Image> references;  // From `ImageModel::fit_reference`.
 };
 
 struct GeneratedImage {
@@ -45,7 +46,8 @@ struct GeneratedImage {
   std::vector<std::string> warnings;
 };
 
-// What a family of text-to-image models derives from. An image of another size than the last loads the model again.
+// What a family of text-to-image models derives from. An image or a reference image of another size than the last loads
+// the model again.
 class ImageModel : public Model {
  public:
   explicit ImageModel(const Options& options);
@@ -54,6 +56,9 @@ class ImageModel : public Model {
   // `data` is a text file, with a prompt on each line.
   Samples samples(const std::filesystem::path& data, const Reporter& reporter) final;
 
+  // A reference image as the model reads it, with sides that can be drawn. Throws if the model takes none, or not this
+  // one; messages call it `name`.
+  [[nodiscard]] virtual io::Image fit_reference(io::Image image, const std::string& name) const = 0;
   // Throws what `draw` would about the request itself. Any thread may call it at any time.
   virtual void check(const ImageRequest& request) const = 0;
   virtual GeneratedImage draw(const ImageRequest& request, Runner& runner) = 0;
@@ -65,6 +70,7 @@ class ImageModel : public Model {
 namespace image {
 
 extern const Task kTask;
+inline constexpr int kMostReferences = 16;
 inline constexpr auto kSteps =
     Option::integer("steps", "Sampler steps (default: the model's)", 1, 1000).in(Option::Use::request);
 
