@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+import ace_step_cases
 import cosmos3_cases
 import cosmos3_checkpoint
 import da3
@@ -148,6 +149,7 @@ def vla_case(family: str, name: str) -> Case:
 
 
 CASES = {
+    "ace_step": Case("ACE-Step 1.5", ace_step_cases.write_checkpoint),
     "act": resnet_case("ACT", "act/ensemble", actions=np.ones((4, 5), np.float32)),
     "diffusion": resnet_case("Diffusion Policy", "diffusion/ddim"),
     "cosmos3": Case("Cosmos3-Edge", cosmos3_checkpoint.write_checkpoint),

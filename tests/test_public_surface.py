@@ -28,6 +28,7 @@ import numpy as np
 import pytest
 from openpi_client.websocket_client_policy import WebsocketClientPolicy
 
+import ace_step_cases
 import cosmos3_checkpoint
 import decoder
 import tachy as package
@@ -43,7 +44,7 @@ SMALL_VIDEO = ["--chunk=4", "--resolution=256", "--compute-steps=1"]
 
 POLICIES = ["pi05", "pi0", "pi05_trained"]
 OTHERS = ["gemma4-26b", "gemma4-31b", "gemma4-e2b", "gemma4-e4b", "cosmos3-edge", "flux1", "flux2-klein"]
-OTHERS += ["flux2-dev", "sam3"]
+OTHERS += ["flux2-dev", "sam3", "ace-step"]
 PLANS = [f"{preset} --precision={precision}" for preset in POLICIES + OTHERS for precision in ("bf16", "fp8")]
 PLANS += [f"da3 --precision={precision}" for precision in ("bf16", "fp8")]
 PLANS += [f"pi05 --precision={precision}" for precision in ("int8", "nvfp4", "fp32")]
@@ -98,6 +99,7 @@ def models(
     cosmos3 = cosmos3_checkpoint.write_checkpoint(tmp_path_factory.mktemp("cosmos3"))
     decoder.write_checkpoint("like_26b", experts := tmp_path_factory.mktemp("experts"))
     others = {"language": language_model, "experts": experts, "cosmos3": cosmos3, "flux": flux("dev")}
+    others["ace_step"] = ace_step_cases.write_checkpoint(tmp_path_factory.mktemp("ace_step"))
     return {"pi05": small, "pi0": small_pi0, "demo": DEMO, **others}
 
 
@@ -153,6 +155,7 @@ def test_flags(output: Any, command: str) -> None:
         ("a language model", "experts", ["--cached=9", "--prefill=20"]),
         ("Cosmos3", "cosmos3", [*SMALL_VIDEO, "--frame=48x32", "--tokens=9"]),
         ("FLUX", "flux", ["--size=32x16", "--steps=1", "--tokens=20"]),
+        ("a sound model", "ace_step", ["--seconds=1", "--steps=1"]),
     ],
 )
 def test_keys_of_bench(output: Any, models: dict[str, Path], subject: str, name: str, flags: list[str]) -> None:

@@ -4,7 +4,7 @@
 # Usage: bundle.sh BUILD
 set -euo pipefail
 tachy=$1/tachy library=$1/libtachy.so.1 bundle=$1/bundle
-limit_mb=30
+limit_mb=40
 left_to_host='^(libc|libdl|libgcc_s|libm|libmvec|libpthread|libresolv|librt|libstdc\+\+)\.so'
 compiled_in=(cppzmq-dev libcli11-dev libhwy-dev libstb-dev nlohmann-json3-dev)
 

@@ -14,6 +14,7 @@
 // One line for each folder of models/. The first family that recognises a model has it, so those that must read a
 // file's tensors come last.
 #define TACHY_FAMILIES(FAMILY) \
+  FAMILY(ace_step)             \
   FAMILY(act)                  \
   FAMILY(cosmos3)              \
   FAMILY(da3)                  \

@@ -292,6 +292,7 @@ def main(folder):
         "groot_call": [file.read_bytes() for file in sorted(ROOT.glob("tests/fixtures/groot_client/*/*.msgpack"))],
         "jinja": chat_templates(),
         "lora": loras(folder),
+        "lyrics": ["[verse]\r\n Cafe\u0301\u00a0 la\n\n\nla".encode(form) for form in ("utf-8-sig", "utf-16")],
         "message": map(pack, messages()),
         "model_settings": models(folder / "models"),
         "npy": [saved(lambda file, array=array: np.save(file, array)) for array in arrays],

@@ -3,58 +3,43 @@
 #include <cmath>
 
 #include "graph/building.h"
+#include "nn/activations.h"
 #include "nn/axes.h"
-#include "nn/transformer/attention.h"
 
 namespace tachy::nn {
-namespace {
 
-// The queries that share their keys: a whole tile of any kernel.
-constexpr int64_t kQueryBlock = 64;
-
-// The rows that each block can see, as [batch * blocks, kQueryBlock + 2 * reach, columns], with zeros past the ends.
-Value surroundings(Value x, int64_t blocks, int64_t reach) {
-  const Value padded = pad(x, 1, reach, blocks * kQueryBlock - x.dim(1) + reach);
-  const int64_t columns = x.dim(2);
-  const Shape shape{x.dim(0), blocks, kQueryBlock + 2 * reach, columns};
-  Node overlapping{.op = Op::view, .dtype = x.dtype(), .shape = shape, .inputs = {padded.id()}};
-  overlapping.strides = {padded.dim(1) * columns, kQueryBlock * columns, columns, 1};
-  return reshape(x.graph().add(std::move(overlapping)), {shape[0] * blocks, shape[2], columns});
-}
-
-// Hides the keys that are too far away, or past an end. A query past the end sees its own row, as it must see one.
-Value block_mask(Graph& graph, int64_t batch, int64_t rows, int64_t blocks, int64_t reach) {
-  const int64_t keys = kQueryBlock + 2 * reach;
-  const Value first = reshape(range(graph, blocks), {blocks, 1, 1}) * static_cast<float>(kQueryBlock) +
-                      reshape(range(graph, batch), {batch, 1, 1, 1}) * 0;
-  const Value query = first + reshape(range(graph, kQueryBlock), {kQueryBlock, 1});
-  const Value key = first + range(graph, keys) - static_cast<float>(reach);
-  const Value distance = apply(Fn::maximum, {key - query, query - key});
-  const auto below = [&](Value x, int64_t limit) { return less(x, graph.scalar(static_cast<float>(limit))); };
-  const Value is_seen = below(distance, reach + 1) * below(key * -1, 1) * below(key, rows);
-  return reshape(log(apply(Fn::maximum, {is_seen, below(distance, 1)})), {batch * blocks, 1, kQueryBlock, keys});
-}
-
-}  // namespace
-
+// Each block of queries becomes a sequence of its own, with the keys that any of them can see.
 Value local_attention(Value queries, const KeyValues& own, int64_t head_dim, int64_t reach) {
   expect(queries.rank() == 3 && own.keys.rank() == 3 && own.keys.dim(1) == queries.dim(1) && reach > 0 &&
-             queries.dim(1) < kWholeFloats / 2,
+             row_count(queries.shape()) < kWholeFloats / 2,
          "local attention", "needs a key for each query, fewer than 2^23 of them, and a reach", {queries, own.keys});
+  constexpr int64_t kTile = 64;  // Of queries, in any kernel.
   Graph& graph = queries.graph();
   const int64_t batch = queries.dim(0);
   const int64_t rows = queries.dim(1);
-  const int64_t width = queries.dim(2);
+  const int64_t block = round_up(reach, kTile);
+  const int64_t blocks = ceil_div(rows, block);
+  const int64_t seen = block + 2 * reach;
   const auto scale = static_cast<float>(1 / std::sqrt(head_dim));
-  if (rows <= kQueryBlock + 2 * reach) {
-    return attention(queries, own, head_dim, {.scale = scale, .bias = band(graph, rows, rows, reach, reach)});
-  }
-  const int64_t blocks = ceil_div(rows, kQueryBlock);
-  const Value mixed =
-      attention(reshape(pad(queries, 1, 0, blocks * kQueryBlock - rows), {batch * blocks, kQueryBlock, width}),
-                {surroundings(own.keys, blocks, reach), surroundings(own.values, blocks, reach)}, head_dim,
-                {.scale = scale, .bias = block_mask(graph, batch, rows, blocks, reach)});
-  return slice(reshape(mixed, {batch, blocks * kQueryBlock, width}), 1, 0, rows);
+
+  // Past an end of the sequence, the row at that end stands in. As a key it is hidden.
+  const auto inside = [&](Value row) { return clamp(row, 0, static_cast<float>(rows - 1)); };
+  const Value first = reshape(range(graph, blocks), {blocks, 1, 1}) * static_cast<float>(block);
+  const Value query = inside(first + reshape(range(graph, block), {block, 1}));
+  const Value key = first + range(graph, seen) - static_cast<float>(reach);
+  const auto within = [&](Value a, Value b, int64_t distance) {
+    return less(apply(Fn::maximum, {a - b, b - a}), graph.scalar(static_cast<float>(distance + 1)));
+  };
+  const Value sequence = reshape(range(graph, batch), {batch, 1, 1, 1}) * static_cast<float>(rows);
+  const Value mask = log(within(key, query, reach) * within(key, inside(key), 0)) + sequence * 0;
+  const auto in_blocks = [&](Value x, Value row, int64_t count) {
+    const Value table = batch == 1 ? x : reshape(x, {batch * rows, x.dim(2)});
+    return gather(table, reshape(cast(sequence + row, DType::i32), {batch * blocks, count}));
+  };
+  const Value mixed = attention(in_blocks(queries, query, block),
+                                {in_blocks(own.keys, inside(key), seen), in_blocks(own.values, inside(key), seen)},
+                                head_dim, {.scale = scale, .bias = reshape(mask, {batch * blocks, 1, block, seen})});
+  return slice(reshape(mixed, {batch, blocks * block, queries.dim(2)}), 1, 0, rows);
 }
 
 }  // namespace tachy::nn
