@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import ace_step_cases
+import birefnet
 import cosmos3_cases
 import cosmos3_checkpoint
 import da3
@@ -90,6 +91,7 @@ TASKS = {
         "image.png",
         {"size": "24x20"},
     ),
+    "matte": Task({"image": IMAGE}, ["image.png"], "image", "out.png", "image.png", {"size": "24x20"}),
     "upscale": Task({"image": IMAGE}, ["image.png"], "image", "out.png", "image.png", {"size": "24x20"}),
 }
 
@@ -151,6 +153,7 @@ def vla_case(family: str, name: str) -> Case:
 CASES = {
     "ace_step": Case("ACE-Step 1.5", ace_step_cases.write_checkpoint),
     "act": resnet_case("ACT", "act/ensemble", actions=np.ones((4, 5), np.float32)),
+    "birefnet": Case("BiRefNet", partial(birefnet.write_checkpoint, resolution=(64, 32))),
     "diffusion": resnet_case("Diffusion Policy", "diffusion/ddim"),
     "cosmos3": Case("Cosmos3-Edge", cosmos3_checkpoint.write_checkpoint),
     "da3": Case("Depth Anything 3", da3.write_checkpoint),

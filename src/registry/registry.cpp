@@ -30,6 +30,7 @@
   FAMILY(siglip)               \
   FAMILY(smolvla)              \
   FAMILY(xvla)                 \
+  FAMILY(birefnet)             \
   FAMILY(esrgan)
 
 namespace tachy {

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "graph/building.h"
+#include "nn/activations.h"
 #include "nn/axes.h"
 
 namespace tachy::nn {
@@ -50,6 +51,30 @@ Value resample(Value table, int64_t to, Interpolation kind) {
   return sum;
 }
 
+// Along one axis, the two pixels that each of `to` lies between, with aligned corners. The margin takes the first.
+struct Neighbours {
+  Neighbours(Graph& graph, int64_t from, int64_t to, int64_t margin) : is_same(from == to) {
+    std::vector<float> sources(to + margin);
+    for (int64_t i = 0; i < to; ++i) sources[i] = source_of(i, from, to, Interpolation::bilinear_aligned_corners);
+    const Value source = graph.tensor(fmt::format("aligned sources from {} to {} and {}", from, to, margin),
+                                      HostTensor::from(DType::f32, {to + margin}, std::move(sources)));
+    before = cast(source, DType::i32);
+    after = clamp(before + 1, 0, static_cast<float>(from - 1));
+    fraction = source - before;
+  }
+
+  [[nodiscard]] Value blend(int64_t axis, const std::function<Value(Value)>& look_up) const {
+    const Value first = look_up(before);
+    if (is_same) return first;
+    Shape shape(3 - axis, 1);
+    shape[0] = fraction.dim(0);
+    return first + (look_up(after) - first) * reshape(fraction, shape);
+  }
+
+  bool is_same;
+  Value before, after, fraction;
+};
+
 Shape resized(Shape shape, int64_t height, int64_t width, int64_t channels) {
   std::ranges::copy(Shape{height, width, channels}, shape.end() - 3);
   return shape;
@@ -63,6 +88,19 @@ Value interpolate(Value x, int64_t height, int64_t width, Interpolation kind) {
   // The width first: its table is a copy, and most images grow.
   x = along(x, -2, [&](Value table) { return resample(table, width, kind); });
   return along(x, -3, [&](Value table) { return resample(table, height, kind); });
+}
+
+Value interpolate_in_place(Value x, int64_t height, int64_t width, Margin from, Margin to) {
+  expect(x.rank() == 3 && row_count(x.shape()) <= kWholeFloats, "interpolate", "needs one image of at most 2^24 pixels",
+         {x});
+  const Neighbours down(x.graph(), x.dim(0) - from.rows, height, to.rows);
+  const Neighbours across(x.graph(), x.dim(1) - from.columns, width, to.columns);
+  const Value table = reshape(x, {row_count(x.shape()), x.dim(2)});
+  const auto in_row = [&](Value row) {
+    const Value start = reshape(row, {row.dim(0), 1}) * static_cast<float>(x.dim(1));
+    return across.blend(1, [&](Value column) { return choose(table, cast(start + column, DType::i32)); });
+  };
+  return down.blend(0, in_row);
 }
 
 Value pixel_shuffle(Value x, int64_t factor) {

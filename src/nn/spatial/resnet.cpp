@@ -24,13 +24,6 @@ struct FeatureMap {
   Margin margin;
 };
 
-// A row of x may hold several pixels of so many `channels`.
-Value batch_norm(Value x, const Weights& w, int64_t channels) {
-  const Value scale = w.weight({channels}) * rsqrt(w.parameter("running_var", {channels}) + kNormEpsilon);
-  const Value shift = w.bias(channels) - w.parameter("running_mean", {channels}) * scale;
-  return x * tile(scale, x.dim(-1)) + tile(shift, x.dim(-1));
-}
-
 Value norm_groups_of_16(const FeatureMap& map, const Weights& w) {
   constexpr int64_t kGroup = 16;
   const int64_t images = map.x.dim(0);
@@ -141,6 +134,12 @@ FeatureMap residual_block(const FeatureMap& in, const Weights& w, int64_t width,
 }
 
 }  // namespace
+
+Value batch_norm(Value x, const Weights& w, int64_t channels) {
+  const Value scale = w.weight({channels}) * rsqrt(w.parameter("running_var", {channels}) + kNormEpsilon);
+  const Value shift = w.bias(channels) - w.parameter("running_mean", {channels}) * scale;
+  return x * tile(scale, x.dim(-1)) + tile(shift, x.dim(-1));
+}
 
 std::vector<std::string_view> ResNet::names() {
   std::vector<std::string_view> names(kResNets.size());

@@ -9,6 +9,9 @@
 
 namespace tachy::nn {
 
+// With torch's epsilon. A row of x may hold several pixels of so many `channels`.
+Value batch_norm(Value x, const Weights& w, int64_t channels);
+
 struct ResNet {
   std::string_view name = "resnet18";
   std::array<int64_t, 4> depths{2, 2, 2, 2};

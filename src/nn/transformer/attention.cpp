@@ -25,6 +25,9 @@ Value from_windows(Value x, int64_t window, const Shape& shape) {
   return reshape(permute(grid, {0, 2, 1, 3, 4}), shape);
 }
 
+Value row_numbers(Graph& graph, int64_t count) { return reshape(range(graph, count), {1, count, 1, 1}); }
+Value column_numbers(Graph& graph, int64_t count) { return reshape(range(graph, count), {1, 1, count, 1}); }
+
 // Every pixel's number less every other's, within each window.
 Value differences(Value numbers, int64_t window) {
   const Value column = to_windows(numbers, window);
@@ -42,6 +45,13 @@ Value band(Graph& graph, int64_t queries, int64_t keys, int64_t before, int64_t 
   return log(at_most(ahead, after) * at_most(ahead * -1, before));
 }
 
+Value window_bias(Value table, int64_t window) {
+  Graph& graph = table.graph();
+  const Value numbers = row_numbers(graph, window) * static_cast<float>(2 * window - 1) + column_numbers(graph, window);
+  const Value rows = differences(numbers, window) + static_cast<float>(table.dim(0) - 1) / 2;
+  return permute(take(table, 0, rows), {0, 3, 1, 2});
+}
+
 Value window_attention(Value queries, const KeyValues& images, Value table, int64_t window, int64_t shift) {
   const Shape& shape = queries.shape();
   const int64_t offsets = 2 * window - 1;
@@ -51,10 +61,7 @@ Value window_attention(Value queries, const KeyValues& images, Value table, int6
          "window attention", "needs images of whole windows and heads, a table of their offsets, and a smaller shift",
          {queries, images.keys, images.values, table});
   Graph& graph = queries.graph();
-  const auto down = [&](int64_t count) { return reshape(range(graph, count), {1, count, 1, 1}); };
-  const auto across = [&](int64_t count) { return reshape(range(graph, count), {1, 1, count, 1}); };
-  const Value offset = differences(down(window) * static_cast<float>(offsets) + across(window), window);
-  Value bias = permute(take(table, 0, offset + static_cast<float>(table.dim(0) - 1) / 2), {0, 3, 1, 2});
+  Value bias = window_bias(table, window);
 
   if (shift > 0) {
     // The last windows hold pixels that came round from the other side, and those are not their neighbours.
@@ -62,7 +69,8 @@ Value window_attention(Value queries, const KeyValues& images, Value table, int6
       return less(at, graph.scalar(static_cast<float>(size - shift)));
     };
     const Value batch = reshape(range(graph, shape[0]), {shape[0], 1, 1, 1});
-    const Value regions = batch + stayed(down(shape[1]), shape[1]) * 2 + stayed(across(shape[2]), shape[2]);
+    const Value regions =
+        batch + stayed(row_numbers(graph, shape[1]), shape[1]) * 2 + stayed(column_numbers(graph, shape[2]), shape[2]);
     const Value apart = differences(regions, window);
     const Value mask = less(graph.scalar(0), apart * apart) * kOtherRegion;
     bias = bias + reshape(mask, {mask.dim(0), 1, mask.dim(1), mask.dim(2)});
