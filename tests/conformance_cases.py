@@ -17,6 +17,7 @@ import da3
 import decoder
 import flux_checkpoint
 import groot_cases
+import moss_sound
 import pi0_fast_cases
 import pi05_memory
 import replies
@@ -173,6 +174,7 @@ CASES = {
         request=groot_cases.request(groot_cases.CASES["lerobot_bare"]) | {"seed": 3},
     ),
     "klein": Case("FLUX.1 and FLUX.2", write_klein),
+    "moss_sound": Case("MOSS-SoundEffect 2", moss_sound.write_checkpoint),
     "pi0_fast": Case("π0-FAST", pi0_fast_cases.write_checkpoint, is_discrete=True),
     "pi05": Case("π0.5 and π0", write_pi05),
     "pi05_memory": Case("π0.5 and π0", write_memory, request=at_tick_1(pi05_memory.observation)),
