@@ -98,6 +98,10 @@ io::Image convert_frame(const ArrayView& frame, Rounding rounding, const std::st
   std::vector<uint32_t> pixels(planes ? width : 0);
   for (int64_t y = 0; y < image.height; ++y) {
     const auto* start = static_cast<const std::byte*>(frame.data) + y * frame.strides[0];
+    if (levels && stride == channels && frame.strides[2] == 1) {
+      std::memcpy(&image.rgb[y * width * channels], start, width * channels);
+      continue;
+    }
     if (planes && convert_planes(start, frame.strides[2], rounding, pixels, &image.rgb[y * width * 3])) continue;
     for (int64_t channel = 0; channel < channels; ++channel) {
       const std::byte* from = start + channel * frame.strides[2];
