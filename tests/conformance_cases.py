@@ -23,6 +23,7 @@ import pi05_memory
 import replies
 import resnet_policies
 import sam3
+import stable_audio_cases
 import vlas
 from dinov2 import write_dinov2, write_dinov3
 from pi05_edit import Folder
@@ -181,5 +182,6 @@ CASES = {
     "sam3": Case("SAM3", sam3.write_checkpoint, is_discrete=True),
     "siglip": Case("SigLIP", write_siglip),
     "smolvla": vla_case("SmolVLA", "smolvla"),
+    "stable_audio": Case("Stable Audio 3", partial(stable_audio_cases.write_checkpoint, model="medium")),
     "xvla": vla_case("X-VLA", "xvla"),
 }

@@ -30,6 +30,7 @@
   FAMILY(sam3)                 \
   FAMILY(siglip)               \
   FAMILY(smolvla)              \
+  FAMILY(stable_audio)         \
   FAMILY(xvla)                 \
   FAMILY(birefnet)             \
   FAMILY(esrgan)

@@ -1,5 +1,7 @@
 #include "tasks/sound/sound_model.h"
 
+#include <future>
+
 #include "engine/checks.h"
 #include "engine/sampling.h"
 #include "io/audio/audio.h"
@@ -39,6 +41,24 @@ std::vector<float> noise_of(const Field& field, int64_t width) {
   return read_floats(rows);
 }
 
+// On one thread, a long sound's noise would take as long as a step of its sampler.
+std::vector<float> seeded_rows(uint64_t seed, int64_t first, int64_t rows, int64_t width) {
+  constexpr uint64_t kFarApart = 0x9E3779B97F4A7C15;  // So that no later draw is the first of a nearby seed.
+  const int64_t share = std::max(ceil_div(1 << 15, width), ceil_div(rows, 8));
+  std::vector<std::future<std::vector<float>>> parts;
+  for (int64_t row = 0; row < rows; row += share) {
+    parts.push_back(std::async(row == 0 ? std::launch::deferred : std::launch::async, seeded_noise,
+                               seed + kFarApart * (first + row), std::min(share, rows - row) * width));
+  }
+  std::vector<float> noise;
+  noise.reserve(rows * width);
+  for (auto& part : parts) {
+    const std::vector<float> numbers = part.get();
+    noise.insert(noise.end(), numbers.begin(), numbers.end());
+  }
+  return noise;
+}
+
 std::string encode_sound(const Result& result, std::string_view extension) {
   const auto& audio = std::get<ArrayView>(result.fields[0].value);
   const std::span samples(static_cast<const float*>(audio.data), element_count(audio.shape));
@@ -60,9 +80,8 @@ const Task sound::kTask{
     .has_large_results = true};
 
 std::vector<float> SoundNoise::draw(int64_t rows) {
-  constexpr uint64_t kFarApart = 0x9E3779B97F4A7C15;  // So that no later draw is the first of a nearby seed.
   const int64_t first = std::exchange(drawn_, drawn_ + rows);
-  if (given_.empty()) return seeded_noise(seed_ + kFarApart * first, rows * width_);
+  if (given_.empty()) return seeded_rows(seed_, first, rows, width_);
   if (drawn_ * width_ > std::ssize(given_)) {
     throw Error("the noise has {} rows; this request needs at least {}", given_.size() / width_, drawn_);
   }

@@ -34,6 +34,7 @@ class SoundNoise {
   std::vector<float> draw(int64_t rows);
   // and this if too many were.
   void check_used() const;
+  [[nodiscard]] bool is_given() const { return !given_.empty(); }
 
  private:
   int64_t width_ = 0;
