@@ -71,7 +71,7 @@ TASKS = {
         REPLY, as_flags(REPLY), "content", None, "prompts.txt", {"cached": 9, "prefill": 20}, {"context": 128}
     ),
     "depth": Task(
-        {"image": IMAGE, "fov": 60}, ["image.png", "--fov=60"], "depth", "out.npy", "image.png", {}, {"resolution": 42}
+        {"image": IMAGE, "fov": 60}, ["image.png", "--fov=60"], "depth", "out.npy", "image.png", {}, {"resolution": 28}
     ),
     "draw": Task(DRAWING, as_flags(DRAWING), "image", "out.png", "prompts.txt", {}, {"size": "48x32", "tokens": 48}),
     "embed": Task({"image": IMAGE}, ["image.png"], "embeddings", "out.npy", "image.png", {}),
@@ -158,7 +158,7 @@ CASES = {
     "birefnet": Case("BiRefNet", partial(birefnet.write_checkpoint, resolution=(64, 32))),
     "diffusion": resnet_case("Diffusion Policy", "diffusion/ddim"),
     "cosmos3": Case("Cosmos3-Edge", cosmos3_checkpoint.write_checkpoint),
-    "da3": Case("Depth Anything 3", da3.write_checkpoint),
+    "da3": Case("Depth Anything 3", partial(da3.write_checkpoint, size=da3.Size(128, 4, [0, 1, 2, 3], [8] * 4, 16))),
     "dinov2": Case("DINOv2", write_dinov2),
     "dinov3": Case("DINOv3", write_dinov3),
     "esrgan": Case(

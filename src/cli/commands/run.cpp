@@ -83,7 +83,8 @@ void run_many(const Invocation& call, const fs::path& input, const ManyImages& i
       if (i == 1 && refusal == error.what()) throw Error("stopped, since the next image fails in the same way");
       refusal = error.what();
       const std::string name = file->path;
-      call.reporter.log("error", refusal.find(name) == std::string::npos ? name + ": " + refusal : refusal);
+      call.reporter.log("error",
+                        refusal.find(name) == std::string::npos ? fmt::format("{}: {}", name, refusal) : refusal);
       ++refused;
       continue;
     }
