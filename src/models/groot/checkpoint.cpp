@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include "engine/qwen3_vl_files.h"
 #include "models/groot/folder.h"
 
 namespace tachy::groot {
@@ -12,13 +13,6 @@ constexpr auto kLanguageHead = "backbone.model.lm_head.weight";
 std::string usual_spelling(const std::string& name) {
   constexpr std::string_view kLerobot = "_groot_model.";
   return name.starts_with(kLerobot) ? name.substr(kLerobot.size()) : name;
-}
-
-// The `index`th of `count` equal parts along the first axis. It shares the tensor's memory.
-HostTensor part_of(const HostTensor& whole, int64_t index, int64_t count) {
-  HostTensor part{whole.dtype, whole.shape, {whole.data, whole.data.get() + index * (whole.bytes() / count)}};
-  part.shape[0] /= count;
-  return part;
 }
 
 // From [1, inputs, outputs] to [outputs, inputs], with zeros up to that shape.
@@ -35,7 +29,7 @@ HostTensor transposed(const HostTensor& matrix, const Shape& shape) {
 
 // "LAYER.W" and "LAYER.b" hold every embodiment's. The model takes one's, as the usual "LAYER.EMBODIMENT.weight".
 void add_own_layer(const Checkpoint& weights, const std::string& layer, const Config& c, io::Tensors& into) {
-  const HostTensor& matrices = weights.tensor(layer + ".W");
+  const HostTensor& matrices = unquantised(weights, layer + ".W");
   const HostTensor& biases = weights.tensor(layer + ".b");
   const Shape& all = matrices.shape;
   const bool takes_state = layer.ends_with("state_encoder.layer1");
@@ -56,26 +50,13 @@ void add_own_layer(const Checkpoint& weights, const std::string& layer, const Co
   into[own + ".bias"] = HostTensor::from(DType::f32, {shape[0]}, std::move(bias));
 }
 
-bool is_fused(const std::string& name) { return name.find(".attn.qkv.") != std::string::npos; }
-
 // Leaves only plain linear layers, which is also how `tachy quantize` then saves them.
 void take_apart(Checkpoint& weights, const Config& config) {
-  io::ModelWeights parts;
+  io::ModelWeights parts{take_qkv_apart(weights)};
   for (const auto& [name, tensor] : weights.tensors()) {
-    if (!name.ends_with(".W") && !is_fused(name)) continue;
-    if (tensor.dtype != DType::f32 && tensor.dtype != DType::bf16) {
-      throw Error("{}: tensor {} is {}; expected f32 or bf16. Load the original, and choose a --precision",
-                  weights.origin(), name, to_string(tensor.dtype));
-    }
-    if (name.ends_with(".W")) {
-      add_own_layer(weights, name.substr(0, name.size() - 2), config, parts.tensors);
-    } else if (!tensor.shape.empty() && tensor.shape[0] % 3 == 0) {
-      for (int i = 0; i < 3; ++i) {
-        parts.tensors[std::string(name).replace(name.find("qkv"), 3, 1, "qkv"[i])] = part_of(tensor, i, 3);
-      }
-    }
+    if (name.ends_with(".W")) add_own_layer(weights, name.substr(0, name.size() - 2), config, parts.tensors);
   }
-  weights.drop([](const std::string& name) { return name.ends_with(".W") || name.ends_with(".b") || is_fused(name); });
+  weights.drop([](const std::string& name) { return name.ends_with(".W") || name.ends_with(".b"); });
   weights.replace(parts, "its layers taken apart");
 }
 

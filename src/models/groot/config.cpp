@@ -2,9 +2,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cmath>
 
 #include "engine/model.h"
+#include "engine/qwen3_vl_files.h"
 #include "engine/settings.h"
 #include "io/hub.h"
 #include "models/groot/folder.h"
@@ -47,77 +47,9 @@ Stack read_blocks(const Json& settings) {
           size_or(settings, "attention_head_dim", 64, 256)};
 }
 
-void read_vision(const Json& vision, Backbone& c) {
-  require(vision, kModel,
-          {{"hidden_act", R"("gelu_pytorch_tanh")"},
-           {"in_channels", "3"},
-           {"spatial_merge_size", "2"},
-           {"temporal_patch_size", "2"}});
-  if (const auto rope = vision.find("rope_parameters"); rope && number_or(*rope, "rope_theta", 1e4) != 1e4) {
-    throw(*rope)["rope_theta"].unexpected("10000");
-  }
-  const int64_t heads = size_or(vision, "num_heads", 16, kMaxHeads);
-  const int64_t width = vision["hidden_size"].integer(1, kWidest);
-  if (width % (4 * heads) != 0) throw vision["hidden_size"].unexpected("heads whose size is a multiple of 4");
-  c.vision = {vision["depth"].integer(1, kMaxDepth), heads, width / heads};
-  c.vision_hidden = vision["intermediate_size"].integer(1, kWidest);
-  c.patch = size_or(vision, "patch_size", 16, 64);
-  c.table_side = static_cast<int64_t>(std::sqrt(size_or(vision, "num_position_embeddings", 2304)));
-  c.deepstack.clear();
-  for (const Json& layer : vision["deepstack_visual_indexes"].items()) {
-    c.deepstack.push_back(layer.integer(0, c.vision.depth - 1));
-  }
-}
-
-void read_text(const Json& text, Backbone& c) {
-  require(text, kModel, {{"hidden_act", R"("silu")"}, {"attention_bias", "false"}});
-  c.text = {size_or(text, "num_hidden_layers", 32, kMaxDepth), size_or(text, "num_attention_heads", 32, kMaxHeads),
-            size_or(text, "head_dim", 128, 256)};
-  if (c.text.head_dim % 2 != 0) throw text["head_dim"].unexpected("an even number");
-  c.width = text["hidden_size"].integer(1, kWidest);
-  c.hidden = text["intermediate_size"].integer(1, kWidest);
-  c.kv_heads = size_or(text, "num_key_value_heads", 32, kMaxHeads);
-  c.epsilon = number_or(text, "rms_norm_eps", 1e-6F);
-  // transformers 5 has renamed these settings, and moved the base among them.
-  const Json rope = text.find("rope_parameters") ? text["rope_parameters"] : text["rope_scaling"];
-  require(rope, kModel, {{"rope_type", R"("default")"}, {"type", R"("default")"}});
-  c.theta = static_cast<float>((rope.find("rope_theta") ? rope : text)["rope_theta"].number(1, 1e12));
-  if (const auto sections = rope.find("mrope_section")) {
-    if (sections->items().size() != 3) throw sections->unexpected("three counts");
-    c.spatial_pairs = {sections->items()[1].integer(0, kWidest), sections->items()[2].integer(0, kWidest)};
-  }
-}
-
 std::array<int64_t, 2> read_pair(const Json& pair) {
   if (pair.items().size() != 2) throw pair.unexpected("a height and a width");
   return {pair.items()[0].integer(1, kMaxEdge), pair.items()[1].integer(1, kMaxEdge)};
-}
-
-std::vector<float> read_colour(const Json& list, double lowest) {
-  std::vector<float> colour;
-  for (const Json& channel : list.items()) colour.push_back(static_cast<float>(channel.number(lowest, 10)));
-  if (colour.size() != 3) throw list.unexpected("a number for each of three channels");
-  return colour;
-}
-
-void read_image_processor(const Json& settings, Config& c) {
-  require(settings, kModel,
-          {{"do_resize", "true"},
-           {"do_rescale", "true"},
-           {"do_normalize", "true"},
-           {"resample", "3"},
-           {"merge_size", "2"},
-           {"temporal_patch_size", "2"}});
-  if (size_or(settings, "patch_size", 14) != c.backbone.patch) throw settings["patch_size"].unexpected("the model's");
-  if (number_or(settings, "rescale_factor", 1 / 255.0F) != 1 / 255.0F)
-    throw settings["rescale_factor"].unexpected("1/255");
-  const auto pixels = [&](const char* key, const char* edge) {
-    return (settings.find(key) ? settings[key] : settings["size"][edge]).integer(1, INT32_MAX);
-  };
-  c.framing.min_pixels = pixels("min_pixels", "shortest_edge");
-  c.framing.max_pixels = pixels("max_pixels", "longest_edge");
-  c.framing.mean = read_colour(settings["image_mean"], -10);
-  c.framing.deviation = read_colour(settings["image_std"], 1e-3);
 }
 
 }  // namespace
@@ -145,10 +77,7 @@ void read_model(const Json& config, const fs::path& folder, Saved& saved) {
   Config& c = saved.config;
   const auto backbone = find_backbone(config, folder, saved);
   if (backbone && config.find("model_name") && !is_published(config["model_name"].string())) {
-    const Json qwen = Json::read(*backbone / "config.json");
-    require(qwen, kModel, {{"model_type", R"("qwen3_vl")", false}});
-    read_vision(qwen["vision_config"], c.backbone);
-    read_text(qwen["text_config"], c.backbone);
+    c.backbone = read_qwen3_vl_config(Json::read(*backbone / "config.json"));
   } else {
     c.backbone.text.depth = 28;
   }
@@ -205,10 +134,7 @@ void read_framing(const Json& settings, const fs::path& folder, Saved& saved) {
   if (!exists(spec.tokenizer) && *backbone == folder / spec.tokenizer_name)
     spec.tokenizer = *backbone / "tokenizer.json";
   if (exists(*backbone / "preprocessor_config.json") || !is_published(spec.tokenizer_name)) {
-    // A whole processor keeps them in a file of its own.
-    const fs::path whole = *backbone / "processor_config.json";
-    const auto inner = exists(whole) ? Json::read(whole).find("image_processor") : std::nullopt;
-    read_image_processor(inner ? *inner : Json::read(*backbone / "preprocessor_config.json"), saved.config);
+    framing.processor = read_qwen3_vl_processor(*backbone, saved.config.backbone.patch);
   }
 }
 

@@ -64,7 +64,8 @@ class GrootProcessing final : public Processing {
 // Every setting that changes an action, and that follows from neither the weights nor the spec.
 std::string identity_of(const Saved& saved) {
   const Config& c = saved.config;
-  const auto& [letterbox, by_area, edge, crop, height, width, min_pixels, max_pixels, mean, deviation] = c.framing;
+  const auto& [letterbox, by_area, edge, crop, height, width, processor] = c.framing;
+  const auto& [min_pixels, max_pixels, mean, deviation] = processor;
   const auto& [state, action, relatives, clips_inputs, clips_actions, libero_gripper] = saved.scaling;
   std::string text =
       fmt::format("{}", std::tuple(letterbox, by_area, edge, crop, height, width, min_pixels, max_pixels, mean,

@@ -59,8 +59,10 @@ Value to_whole_units(Value x, const Framing& f, int64_t unit) {
   const double pixels = extent(x, -2) * extent(x, -1);
   const int64_t rounded = std::llrint(extent(x, -2) / step) * std::llrint(extent(x, -1) / step) * unit * unit;
   const auto side = [&](double size) {
-    if (rounded > f.max_pixels) return std::floor(size / std::sqrt(pixels / static_cast<double>(f.max_pixels)) / step);
-    if (rounded < f.min_pixels) return std::ceil(size * std::sqrt(static_cast<double>(f.min_pixels) / pixels) / step);
+    if (rounded > f.processor.max_pixels)
+      return std::floor(size / std::sqrt(pixels / static_cast<double>(f.processor.max_pixels)) / step);
+    if (rounded < f.processor.min_pixels)
+      return std::ceil(size * std::sqrt(static_cast<double>(f.processor.min_pixels) / pixels) / step);
     return size / step;
   };
   const int64_t height = nearest(side(extent(x, -2))) * unit;
@@ -78,7 +80,7 @@ Value frame_images(Value frames, const Framing& framing, int64_t unit) {
   if (framing.letterbox) x = letterboxed(x);
   x = to_whole_units(framing.by_area ? zoom_by_area(x, framing) : zoom_bicubically(x, framing), framing, unit);
   const auto by_channel = [&](const std::vector<float>& row) { return reshape(nn::constant(graph, row), {3, 1, 1}); };
-  return (x / 255 - by_channel(framing.mean)) / by_channel(framing.deviation);
+  return (x / 255 - by_channel(framing.processor.mean)) / by_channel(framing.processor.deviation);
 }
 
 }  // namespace tachy::groot

@@ -131,7 +131,7 @@ void add_act(Graph& graph, const std::string& entry, nn::WeightSource& weights, 
   const Value noise = graph.input("noise", DType::f32, {bounds.batch, config.horizon, config.action_width});
   const Value freedom = graph.input("freedom", DType::f32, {bounds.batch, config.horizon, 1});
 
-  const Value images = frame_images(reshape(pixels, frames), config.framing, kMerge * config.backbone.patch);
+  const Value images = frame_images(reshape(pixels, frames), config.framing, nn::kQwenMerge * config.backbone.patch);
   const Features features = encode_prompt(images, tokens, start, backbone, config.backbone, bounds);
   const std::vector<Context> turns = mix(features, token_count, w, config);
 

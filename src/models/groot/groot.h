@@ -2,14 +2,15 @@
 // (DiT) that attends to the text and to the images in turn.
 #pragma once
 
-#include <array>
 #include <string>
 #include <vector>
 
 #include "graph/graph.h"
-#include "nn/weights.h"
+#include "nn/transformer/qwen3_vl.h"
 
 namespace tachy::groot {
+
+using nn::Stack;
 
 // The defaults of all these are the published model's.
 
@@ -21,41 +22,12 @@ struct Framing {
   double crop = 0.95;
   int64_t height = 256;  // These two of the second bicubic resize.
   int64_t width = 256;
-  // Qwen3-VL's own processor then scales it to whole tokens, and normalises it.
-  int64_t min_pixels = 1 << 16;
-  int64_t max_pixels = 1 << 24;
-  std::vector<float> mean{0.5F, 0.5F, 0.5F};
-  std::vector<float> deviation{0.5F, 0.5F, 0.5F};
-};
-
-struct Stack {
-  int64_t depth = 0;
-  int64_t heads = 0;
-  int64_t head_dim = 0;
-
-  [[nodiscard]] int64_t width() const { return heads * head_dim; }
-};
-
-struct Backbone {
-  Stack vision{24, 16, 64};
-  int64_t vision_hidden = 4096;
-  int64_t patch = 16;
-  int64_t table_side = 48;                    // Of the square of learnt positions.
-  std::vector<int64_t> deepstack{5, 11, 17};  // The vision layers that also feed the first text layers.
-
-  Stack text{16, 16, 128};
-  int64_t width = 2048;
-  int64_t hidden = 6144;
-  int64_t kv_heads = 8;
-  int64_t vocabulary = 151936;
-  float theta = 5e6;
-  float epsilon = 1e-6F;
-  std::array<int64_t, 2> spatial_pairs{20, 20};  // Of each head, that turn with an image's rows and columns.
+  nn::Qwen3VlProcessor processor;  // Qwen3-VL's own, which comes last.
 };
 
 struct Config {
   Framing framing;
-  Backbone backbone;
+  nn::Qwen3VlConfig backbone{.text = {16, 16, 128}};
 
   bool norms_features = true;
   Stack mixer{4, 32, 64};  // Self-attention over the backbone's features.

@@ -5,9 +5,6 @@
 
 namespace tachy::groot {
 
-// A token stands for so many patches each way.
-inline constexpr int64_t kMerge = 2;
-
 // The last layer's output, before any norm. Both are [batch, rows, width].
 struct Features {
   Value images;
@@ -15,7 +12,7 @@ struct Features {
 };
 
 // `images` is [batch * frames, 3, height, width]; `tokens` and `start` are the entry point's inputs.
-Features encode_prompt(Value images, Value tokens, Value start, const nn::Weights& w, const Backbone& c,
+Features encode_prompt(Value images, Value tokens, Value start, const nn::Weights& w, const nn::Qwen3VlConfig& c,
                        const Bounds& bounds);
 
 }  // namespace tachy::groot
