@@ -13,6 +13,7 @@
 #include <cstring>
 
 #include "core/error.h"
+#include "io/file.h"
 
 namespace tachy::io {
 namespace {
@@ -22,11 +23,29 @@ constexpr int kPipeBytes = 1 << 20;
 
 }  // namespace
 
-Process::Descriptor::~Descriptor() {
+Descriptor::~Descriptor() {
   if (number >= 0) close(number);
 }
 
-Process::Process(std::vector<std::string> arguments, std::string_view advice) : name_(arguments.at(0)) {
+MemoryFile::MemoryFile(std::span<const std::byte> contents) {
+  const auto failed = [] { return Error("cannot make a file in memory: {}", std::strerror(errno)); };
+  // If a standard stream is closed, its number is free, and a child would have its own stream there.
+  const Descriptor any{memfd_create("file", MFD_CLOEXEC)};
+  if (any.number >= 0) file_.number = fcntl(any.number, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+  if (file_.number < 0) throw failed();
+  while (!contents.empty()) {
+    const ssize_t count = TEMP_FAILURE_RETRY(::write(file_.number, contents.data(), contents.size()));
+    if (count <= 0) throw failed();
+    contents = contents.subspan(count);
+  }
+}
+
+std::string MemoryFile::path() const { return fmt::format("/proc/self/fd/{}", file_.number); }
+
+std::string MemoryFile::contents() const { return std::string(map_file(path()).bytes()); }
+
+Process::Process(std::vector<std::string> arguments, std::string_view advice, std::span<const MemoryFile* const> files)
+    : name_(arguments.at(0)) {
   const auto cannot_run = [&](int failure) { return Error("cannot run {}: {}", name_, std::strerror(failure)); };
   std::array<int, 2> ends{};
   errors_.number = memfd_create("stderr", MFD_CLOEXEC);
@@ -42,6 +61,9 @@ Process::Process(std::vector<std::string> arguments, std::string_view advice) : 
   posix_spawn_file_actions_adddup2(&actions, its_end.number, STDOUT_FILENO);
   posix_spawn_file_actions_adddup2(&actions, errors_.number, STDERR_FILENO);
   posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  // Copying a descriptor onto itself keeps it open in the child.
+  for (const MemoryFile* file : files)
+    posix_spawn_file_actions_adddup2(&actions, file->descriptor(), file->descriptor());
   const int failure = posix_spawnp(&id_, name_.c_str(), &actions, nullptr, pointers.data(), environ);
   posix_spawn_file_actions_destroy(&actions);
   if (failure == ENOENT) throw Error("{} is not on the PATH; {}", name_, advice);

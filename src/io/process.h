@@ -6,14 +6,36 @@
 #include <cstdint>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace tachy::io {
 
+struct Descriptor {
+  int number = -1;
+  ~Descriptor();
+};
+
+// A file for a `Process` to read or to write. It is in no folder, so nothing is left of it however this program ends.
+class MemoryFile {
+ public:
+  explicit MemoryFile(std::span<const std::byte> contents = {});
+  MemoryFile(const MemoryFile&) = delete;
+  MemoryFile& operator=(const MemoryFile&) = delete;
+
+  [[nodiscard]] int descriptor() const { return file_.number; }
+  [[nodiscard]] std::string path() const;
+  [[nodiscard]] std::string contents() const;
+
+ private:
+  Descriptor file_;
+};
+
 class Process {
  public:
-  // The first argument is looked up in PATH. `advice` ends the message if it is not there.
-  Process(std::vector<std::string> arguments, std::string_view advice);
+  // The first argument is looked up in PATH. `advice` ends the message if it is not there. The program can open
+  // the `files` by their paths.
+  Process(std::vector<std::string> arguments, std::string_view advice, std::span<const MemoryFile* const> files = {});
   Process(const Process&) = delete;
   Process& operator=(const Process&) = delete;
   ~Process();
@@ -24,11 +46,6 @@ class Process {
   [[nodiscard]] std::string complaint() const;
 
  private:
-  struct Descriptor {
-    int number = -1;
-    ~Descriptor();
-  };
-
   void reap();
 
   std::string name_;
