@@ -13,12 +13,18 @@ size_t hash_of(std::span<const T> elements) {
   return std::hash<std::string_view>()({reinterpret_cast<const char*>(elements.data()), elements.size_bytes()});
 }
 
-// Follows views and copies back to the matrix that they show, and gives its row for each of w's.
+// Follows views, copies and gathers by a stored table back to the matrix that they show, and gives its row for each of
+// w's.
 std::optional<std::pair<Value, std::vector<int64_t>>> trace_rows(Value w) {
   const int64_t k = w.dim(1);
   std::vector<int64_t> rows(w.dim(0));
   std::iota(rows.begin(), rows.end(), 0);
-  for (; w.op() == Op::view || w.node().applies(Fn::to_f32); w = w.input(0)) {
+  const auto is_gathered = [&] { return w.op() == Op::gather && w.input(1).op() == Op::tensor; };
+  for (; w.op() == Op::view || w.node().applies(Fn::to_f32) || is_gathered(); w = w.input(0)) {
+    if (is_gathered()) {
+      const std::span table = w.graph().contents(w.input(1).node()).as<int32_t>();
+      for (int64_t& row : rows) row = std::clamp<int64_t>(table[row], 0, w.input(0).dim(0) - 1);
+    }
     if (w.op() != Op::view) continue;
     const Shape& strides = w.node().strides;
     if (w.input(0).dim(-1) != k || strides.back() != 1) return std::nullopt;
