@@ -17,6 +17,7 @@ import da3
 import decoder
 import flux_checkpoint
 import groot_cases
+import h3_cases
 import moss_sound
 import pi0_fast_cases
 import pi05_memory
@@ -57,6 +58,7 @@ REPLY = {"prompt": PROMPT, "max_tokens": 24, "temperature": 1, "seed": 3}
 DRAWING = {"prompt": PROMPT, "seed": 0}
 SHORT = {"seconds": 1, "steps": 2}
 SOUND = DRAWING | SHORT
+CLIP = {"width": 32, "height": 32, "steps": 2}
 VIDEO = cosmos3_cases.Case(32, 48, length=5).frames()
 TASKS = {
     "act": Task(
@@ -95,6 +97,15 @@ TASKS = {
     ),
     "matte": Task({"image": IMAGE}, ["image.png"], "image", "out.png", "image.png", {"size": "24x20"}),
     "upscale": Task({"image": IMAGE}, ["image.png"], "image", "out.png", "image.png", {"size": "24x20"}),
+    "video": Task(
+        DRAWING | CLIP,
+        as_flags(DRAWING | CLIP),
+        "video",
+        "out.npy",
+        "prompts.txt",
+        CLIP,
+        samples=CLIP,
+    ),
 }
 
 
@@ -174,6 +185,7 @@ CASES = {
         partial(groot_cases.write_checkpoint, name="lerobot_bare"),
         request=groot_cases.request(groot_cases.CASES["lerobot_bare"]) | {"seed": 3},
     ),
+    "h3": Case("MiniMax H3", h3_cases.write_checkpoint, has_stages=True),
     "klein": Case("FLUX.1 and FLUX.2", write_klein),
     "moss_sound": Case("MOSS-SoundEffect 2", moss_sound.write_checkpoint),
     "pi0_fast": Case("π0-FAST", pi0_fast_cases.write_checkpoint, is_discrete=True),

@@ -49,6 +49,7 @@ OTHERS += ["birefnet", "moss-sound"]
 OTHERS += ["stable-audio3", "stable-audio3-small"]
 PLANS = [f"{preset} --precision={precision}" for preset in POLICIES + OTHERS for precision in ("bf16", "fp8")]
 PLANS += [f"da3 --precision={precision}" for precision in ("bf16", "fp8")]
+PLANS += ["h3 --precision=bf16", "h3 --precision=fp8 --key-frames=1"]
 PLANS += [f"pi05 --precision={precision}" for precision in ("int8", "nvfp4", "fp32")]
 
 

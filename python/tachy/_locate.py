@@ -16,6 +16,7 @@ HUB_ID = re.compile(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}(@\w[\w.-]*)?", re.ASCII)
 # Optimiser states, earlier steps and other runtimes' copies, which are several times the model's size.
 NOT_NEEDED = ["training_state/*", "train_state/*", "checkpoints/*", "optimizer.pt", "onnx/*", "original/*"]
 NOT_NEEDED += ["flux*.safetensors", "ae.safetensors"]  # FLUX again, for Black Forest Labs' own code.
+NOT_NEEDED += ["FL2VA/*", "Ref2VA/*", "transformer_ref/*"]  # MiniMax H3 twice more, and its model for references.
 
 
 def require_engine() -> None:

@@ -30,24 +30,27 @@ Value gated(Fn activation, Value x) {
 Value snake(Value x, Value alpha, Value beta) { return x + sin(x * alpha) * sin(x * alpha) / beta; }
 
 // The doubled signal is held as [batch, time, 2, channels], so that every tap reads a plain slice.
-Value filtered_snake(Value x, Value alpha, Value beta, Value filter) {
+Value filtered_snake(Value x, Value alpha, Value beta, Value up_filter, Value down_filter) {
   constexpr int64_t kTaps = 12;
-  expect(x.rank() == 3 && element_count(filter.shape()) == kTaps, "filtered_snake",
-         "needs [batch, time, channels] and a filter of 12 taps", {x, filter});
+  expect(x.rank() == 3 && element_count(up_filter.shape()) == kTaps, "filtered_snake",
+         "needs [batch, time, channels] and a filter of 12 taps", {x, up_filter});
   const int64_t batch = x.dim(0);
   const int64_t time = x.dim(1);
   const int64_t channels = x.dim(2);
-  const Value taps = reshape(filter, {kTaps, 1});
+  const Value up_taps = reshape(up_filter, {kTaps, 1});
+  const Value down_taps = reshape(down_filter, {kTaps, 1});
 
   const Value slow = reshape(extend(x, 1, 3, 3, Edge::replicate), {batch, time + 6, 1, channels});
-  const auto spread = [&](int64_t i) { return slice(slow, 1, 5 - i, time + 6 - i) * slice(taps, 0, 2 * i, 2 * i + 2); };
+  const auto spread = [&](int64_t i) {
+    return slice(slow, 1, 5 - i, time + 6 - i) * slice(up_taps, 0, 2 * i, 2 * i + 2);
+  };
   Value up = spread(0);
   for (int64_t i = 1; i < kTaps / 2; ++i) up = up + spread(i);
   up = slice(reshape(snake(up * 2, alpha, beta), {batch, 2 * time + 2, channels}), 1, 1, 2 * time + 1);
 
   const Value fast = reshape(extend(up, 1, 5, 5, Edge::replicate), {batch, time + 5, 2, channels});
   const auto tap = [&](int64_t i) {
-    return slice(slice(fast, 1, i / 2, i / 2 + time), 2, i % 2, i % 2 + 1) * slice(taps, 0, i, i + 1);
+    return slice(slice(fast, 1, i / 2, i / 2 + time), 2, i % 2, i % 2 + 1) * slice(down_taps, 0, i, i + 1);
   };
   Value down = tap(0);
   for (int64_t i = 1; i < kTaps; ++i) down = down + tap(i);

@@ -18,8 +18,8 @@ Value gated(Fn activation, Value x);
 
 // x + sin²(alpha x) / beta.
 Value snake(Value x, Value alpha, Value beta);
-// BigVGAN's, over [batch, time, channels]: at twice the rate, between two uses of a low-pass `filter` of 12 taps.
-Value filtered_snake(Value x, Value alpha, Value beta, Value filter);
+// BigVGAN's, over [batch, time, channels]: at twice the rate, between two low-pass filters of 12 taps.
+Value filtered_snake(Value x, Value alpha, Value beta, Value up_filter, Value down_filter);
 
 // Along rows, each of which has a finite element.
 Value softmax(Value x);

@@ -232,7 +232,7 @@ const std::map<std::string_view, Value (*)(Call&)> kOperations{
        return gated(kFunctions.at(c.choice("activation", {"silu", "gelu", "gelu_tanh"})), c[0]);
      }},
     {"snake", [](Call& c) { return snake(c[0], c[1], c[2]); }},
-    {"filtered_snake", [](Call& c) { return filtered_snake(c[0], c[1], c[2], c[3]); }},
+    {"filtered_snake", [](Call& c) { return filtered_snake(c[0], c[1], c[2], c[3], c[3]); }},
     {"softmax", unary<softmax>},
     // Norms.
     {"layer_norm", [](Call& c) { return layer_norm(c[0], c.number("epsilon")); }},

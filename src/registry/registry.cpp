@@ -24,6 +24,7 @@
   FAMILY(dinov3)               \
   FAMILY(flux)                 \
   FAMILY(groot)                \
+  FAMILY(h3)                   \
   FAMILY(moss_sound)           \
   FAMILY(pi0_fast)             \
   FAMILY(pi05)                 \
