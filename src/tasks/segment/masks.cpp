@@ -69,9 +69,11 @@ void MaskScaler::scale(std::span<const float> probabilities, float threshold, st
       widen(blend.second, lower_);
       widened = blend.first;
     }
-    std::ranges::transform(upper_, lower_, &mask[y * width], [blend, threshold](float upper, float lower) {
-      return upper + (lower - upper) * blend.share > threshold;
-    });
+    const float* upper = upper_.data();
+    const float* lower = lower_.data();
+    uint8_t* row = &mask[y * width];
+#pragma omp simd
+    for (int64_t x = 0; x < width; ++x) row[x] = upper[x] + (lower[x] - upper[x]) * blend.share > threshold ? 1 : 0;
   }
 }
 
