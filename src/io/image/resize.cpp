@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <cstring>
 #include <numbers>
 #include <numeric>
 
@@ -22,9 +23,6 @@ struct AsPillow {
   static Weight weight(Real share) { return static_cast<Weight>(std::lround(share * (1 << kFractionBits))); }
   static Level level(Weight sum) { return std::clamp((sum + kHalf) >> kFractionBits, 0, 255); }
 };
-
-// The same sums, but of weights that are first rounded to 16 bits.
-struct AsTorchvision : AsPillow {};
 
 struct AsTorch {
   using Real = float;
@@ -55,17 +53,6 @@ struct Taps {
   std::vector<typename Sums::Weight> weights;
 };
 
-// All get as many fraction bits as the largest has room for.
-void round_to_16_bits(std::vector<std::vector<double>>& shares) {
-  double largest = 0;
-  for (const std::vector<double>& run : shares) largest = std::max(largest, std::ranges::max(run));
-  int bits = 0;
-  while (bits < kFractionBits && std::lround(std::ldexp(largest, bits + 1)) <= INT16_MAX) ++bits;
-  for (std::vector<double>& run : shares) {
-    for (double& share : run) share = std::ldexp(std::round(std::ldexp(share, bits)), -bits);
-  }
-}
-
 // The filter's unit is a source pixel or a scaled one, whichever is more.
 template <class Sums, class Real = typename Sums::Real>
 std::vector<Taps<Sums>> make_taps(Filter filter, int64_t from, int64_t to) {
@@ -73,19 +60,17 @@ std::vector<Taps<Sums>> make_taps(Filter filter, int64_t from, int64_t to) {
   const Real unit = std::max<Real>(scale, 1);
   const Real radius = static_cast<Real>(reach_of(filter)) * unit;
   std::vector<Taps<Sums>> taps(to);
-  std::vector<std::vector<Real>> shares(to);
+  std::vector<Real> heights;
   for (int64_t i = 0; i < to; ++i) {
-    std::vector<Real>& heights = shares[i];
     const Real centre = (static_cast<Real>(i) + 0.5F) * scale;
     taps[i].first = std::max<int64_t>(std::floor(centre - radius + 0.5), 0);
+    heights.clear();
     for (int64_t x = taps[i].first; x < std::min<int64_t>(std::floor(centre + radius + 0.5), from); ++x) {
       heights.push_back(height_at(filter, std::abs((static_cast<Real>(x) - centre + 0.5F) * (1 / unit))));
     }
     const Real sum = std::accumulate(heights.begin(), heights.end(), Real{0});
-    for (Real& height : heights) height /= sum;
+    for (const Real height : heights) taps[i].weights.push_back(Sums::weight(height / sum));
   }
-  if constexpr (std::is_same_v<Sums, AsTorchvision>) round_to_16_bits(shares);
-  for (int64_t i = 0; i < to; ++i) std::ranges::transform(shares[i], std::back_inserter(taps[i].weights), Sums::weight);
   return taps;
 }
 
@@ -129,24 +114,101 @@ auto scale_height(Filter filter, const uint8_t* rgb, int64_t height, int64_t wid
                                                                                              3 * width, to);
 }
 
-// The width first, with rounding in between.
-template <class Sums>
-Image scale_levels(Filter filter, std::span<const uint8_t> rgb, int64_t height, int64_t width, int64_t new_height,
-                   int64_t new_width) {
-  std::vector<uint8_t> narrow;
-  if (new_width != width) rgb = narrow = scale_width<Sums>(filter, rgb.data(), height, width, new_width);
-  return {new_height, new_width, scale_height<Sums>(filter, rgb.data(), height, new_width, new_height)};
+// torchvision's weights have 16 bits, which vectorise well. All get as many fraction bits as the largest has room for.
+class ShortFilter {
+ public:
+  ShortFilter(Filter filter, int64_t from, int64_t to) {
+    const std::vector<Taps<Exact>> exact = make_taps<Exact>(filter, from, to);
+    double largest = 0;
+    for (const Taps<Exact>& taps : exact) largest = std::max(largest, std::ranges::max(taps.weights));
+    while (bits_ < kFractionBits && std::lround(std::ldexp(largest, bits_ + 1)) <= INT16_MAX) ++bits_;
+    for (const auto& [first, shares] : exact) {
+      std::vector<int16_t>& weights = taps_.emplace_back(first, std::vector<int16_t>()).second;
+      for (const double share : shares) weights.push_back(static_cast<int16_t>(std::lround(std::ldexp(share, bits_))));
+    }
+  }
+
+  // The first levels of row `i` of the result, from rows that are `stride` apart.
+  template <int kRun>
+  std::array<uint8_t, kRun> row(int64_t i, const uint8_t* rows, int64_t stride) const {
+    std::array<int32_t, kRun> sums;
+    sums.fill(1 << (bits_ - 1));
+    rows += taps_[i].first * stride;
+    for (const int16_t weight : taps_[i].second) {
+#pragma GCC unroll 4
+      for (int at = 0; at < kRun; ++at) sums[at] += weight * static_cast<int16_t>(rows[at]);
+      rows += stride;
+    }
+    std::array<uint8_t, kRun> levels;
+    for (int at = 0; at < kRun; ++at) levels[at] = std::clamp<int16_t>(static_cast<int16_t>(sums[at] >> bits_), 0, 255);
+    return levels;
+  }
+
+ private:
+  struct Exact {
+    using Real = double;
+    using Weight = double;
+
+    static Weight weight(Real share) { return share; }
+  };
+
+  int bits_ = 0;
+  std::vector<std::pair<int64_t, std::vector<int16_t>>> taps_;
+};
+
+// Each strip of rows is transposed, so that its pixels go through the filter side by side.
+Image filter_across(Filter filter, const Image& image, int64_t to) {
+  constexpr int kStrip = 16;
+  constexpr int kRun = 3 * kStrip;
+  const ShortFilter across(filter, image.width, to);
+  Image scaled{image.height, to, std::vector<uint8_t>(image.height * to * 3)};
+  std::vector<uint8_t> columns(image.width * kRun);
+  for (int64_t top = 0; top < image.height; top += kStrip) {
+    const int64_t rows = std::min<int64_t>(kStrip, image.height - top);
+    for (int64_t y = 0; y < rows; ++y) {
+      const uint8_t* pixel = &image.rgb[(top + y) * image.width * 3];
+      uint8_t* place = &columns[3 * y];
+      for (int64_t left = image.width; left > 0; --left, pixel += 3, place += kRun) std::memcpy(place, pixel, 3);
+    }
+    for (int64_t x = 0; x < to; ++x) {
+      const std::array<uint8_t, kRun> column = across.row<kRun>(x, columns.data(), kRun);
+      uint8_t* place = &scaled.rgb[(top * to + x) * 3];
+      for (int64_t y = 0; y < rows; ++y) std::memcpy(place + y * to * 3, &column[3 * y], 3);
+    }
+  }
+  return scaled;
+}
+
+template <int kRun>
+Image filter_down(Filter filter, const Image& image, int64_t to) {
+  const ShortFilter down(filter, image.height, to);
+  const int64_t levels = 3 * image.width;
+  Image scaled{to, image.width, std::vector<uint8_t>(to * levels)};
+  for (int64_t y = 0; y < to; ++y) {
+    for (int64_t done = 0; done < levels; done += kRun) {
+      const int64_t at = std::min(done, levels - kRun);  // The last run may overlap the one before.
+      std::ranges::copy(down.row<kRun>(y, &image.rgb[at], levels), &scaled.rgb[y * levels + at]);
+    }
+  }
+  return scaled;
 }
 
 }  // namespace
 
+// Pillow scales the width first, and rounds in between.
 Image resize_levels(Filter filter, std::span<const uint8_t> rgb, int64_t height, int64_t width, int64_t new_height,
                     int64_t new_width) {
-  return scale_levels<AsPillow>(filter, rgb, height, width, new_height, new_width);
+  std::vector<uint8_t> narrow;
+  if (new_width != width) rgb = narrow = scale_width<AsPillow>(filter, rgb.data(), height, width, new_width);
+  return {new_height, new_width, scale_height<AsPillow>(filter, rgb.data(), height, new_width, new_height)};
 }
 
+// As Pillow, the width first.
 Image resize_as_torchvision(Filter filter, const Image& image, int64_t new_height, int64_t new_width) {
-  return scale_levels<AsTorchvision>(filter, image.rgb, image.height, image.width, new_height, new_width);
+  constexpr int kRun = 64;
+  const auto scale_down = 3 * new_width < kRun ? filter_down<3> : filter_down<kRun>;
+  if (new_width == image.width) return new_height == image.height ? image : scale_down(filter, image, new_height);
+  return scale_down(filter, filter_across(filter, image, new_width), new_height);
 }
 
 // The height first, which leaves fewer rows for the slower pass.
