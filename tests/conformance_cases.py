@@ -19,6 +19,7 @@ import flux_checkpoint
 import groot_cases
 import h3_cases
 import moss_sound
+import music3_cases
 import pi0_fast_cases
 import pi05_memory
 import replies
@@ -188,6 +189,7 @@ CASES = {
     "h3": Case("MiniMax H3", h3_cases.write_checkpoint, has_stages=True),
     "klein": Case("FLUX.1 and FLUX.2", write_klein),
     "moss_sound": Case("MOSS-SoundEffect 2", moss_sound.write_checkpoint),
+    "music3": Case("MiniMax Music 3", music3_cases.write_checkpoint, has_stages=True),
     "pi0_fast": Case("π0-FAST", pi0_fast_cases.write_checkpoint, is_discrete=True),
     "pi05": Case("π0.5 and π0", write_pi05),
     "pi05_memory": Case("π0.5 and π0", write_memory, request=at_tick_1(pi05_memory.observation)),

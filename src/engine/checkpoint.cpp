@@ -31,8 +31,8 @@ io::ModelWeights read_pipeline(const fs::path& folder, const std::vector<std::st
   if (exists(folder / io::kQuantizationFile)) return io::read_model_weights(io::find_weights(folder));
   io::ModelWeights weights;
   for (const std::string& part : parts) {
-    // Text encoders are saved by transformers.
-    const char* stem = part.starts_with("text_encoder") ? "model" : "diffusion_pytorch_model";
+    const bool is_transformers = part.starts_with("text_encoder") || part == "language_model";
+    const char* stem = is_transformers ? "model" : "diffusion_pytorch_model";
     for (auto& [name, tensor] : io::read_weights(io::find_weights(folder / part, stem), others)) {
       weights.tensors[fmt::format("{}.{}", part, name)] = std::move(tensor);
     }

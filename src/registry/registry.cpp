@@ -26,6 +26,7 @@
   FAMILY(groot)                \
   FAMILY(h3)                   \
   FAMILY(moss_sound)           \
+  FAMILY(music3)               \
   FAMILY(pi0_fast)             \
   FAMILY(pi05)                 \
   FAMILY(sam3)                 \

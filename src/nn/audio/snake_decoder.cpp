@@ -5,6 +5,7 @@
 
 #include "graph/building.h"
 #include "nn/audio/weight_norm.h"
+#include "nn/axes.h"
 #include "nn/spatial/convolution.h"
 
 namespace tachy::nn {
@@ -20,6 +21,19 @@ Value activate(Value x, const Weights& w, const SnakeDecoder& decoder) {
   const Value wave = sin(x * alpha);
   return x + wave * wave * (1 / (beta + 1e-9F));
 }
+
+// Where a sequence ends, if that is before its last row.
+struct End {
+  std::optional<Value> count;
+  int64_t rows = 0;  // Of the latents, which `count` counts.
+
+  // Puts the zeros after it that a filter must find there, at any rate.
+  [[nodiscard]] Value clear(Value x) const {
+    if (!count) return x;
+    const int64_t rate = x.dim(1) / rows;
+    return x * less(reshape(range(x.graph(), x.dim(1)), {x.dim(1), 1}), *count * static_cast<float>(rate));
+  }
+};
 
 Value filter_of(const Weights& w, const Shape& shape, const SnakeDecoder& decoder) {
   return decoder.has_weight_norm ? normed_weight(w, shape) : w.weight(shape);
@@ -37,15 +51,16 @@ Value convolve_layer(Value x, const Weights& w, int64_t width, int64_t taps, int
   return centred(x, filter_of(w, {width, x.dim(-1), taps}, decoder), dilation) + w.bias(width);
 }
 
-Value block(Value x, const Weights& w, int64_t width, int64_t stride, const SnakeDecoder& decoder) {
+Value block(Value x, const Weights& w, int64_t width, int64_t stride, const End& end, const SnakeDecoder& decoder) {
   const Value filter = filter_of(w / "conv_t1", {x.dim(-1), width, 2 * stride}, decoder);
   const int64_t extra = decoder.pads_odd_strides ? stride % 2 : 0;
-  x = transposed_convolution(activate(x, w / "snake1", decoder), filter, {stride}, {ceil_div(stride, 2)}, {extra});
+  x = end.clear(activate(x, w / "snake1", decoder));
+  x = transposed_convolution(x, filter, {stride}, {ceil_div(stride, 2)}, {extra});
   x = x + (w / "conv_t1").bias(width);
   for (int number = 1; const int64_t dilation : kDilations) {
     const Weights unit = w / ("res_unit" + std::to_string(number++));
-    const Value h =
-        convolve_layer(activate(x, unit / "snake1", decoder), unit / "conv1", width, kTaps, dilation, decoder);
+    Value h = end.clear(activate(x, unit / "snake1", decoder));
+    h = convolve_layer(h, unit / "conv1", width, kTaps, dilation, decoder);
     x = x + convolve_layer(activate(h, unit / "snake2", decoder), unit / "conv2", width, 1, 1, decoder);
   }
   return x;
@@ -68,15 +83,16 @@ int64_t SnakeDecoder::context() const {
   return reach + kTaps / 2;
 }
 
-Value decode_waveform(Value latents, const Weights& w, const SnakeDecoder& decoder) {
+Value decode_waveform(Value latents, const Weights& w, const SnakeDecoder& decoder, std::optional<Value> count) {
   expect(latents.rank() == 3 && latents.dim(0) == 1, "waveform decoder", "needs [1, rows, width]", {latents});
   const SnakeDecoder::Names& names = decoder.names;
-  Value x = convolve_layer(latents, w / names.in, decoder.widths[0], kTaps, 1, decoder);
+  const End end{count, latents.dim(1)};
+  Value x = convolve_layer(end.clear(latents), w / names.in, decoder.widths[0], kTaps, 1, decoder);
   for (int64_t i = 0; i < std::ssize(decoder.strides); ++i) {
-    x = block(x, w / names.blocks / i, decoder.widths[i + 1], decoder.strides[i], decoder);
+    x = block(x, w / names.blocks / i, decoder.widths[i + 1], decoder.strides[i], end, decoder);
   }
   const Value filter = filter_of(w / names.out, {decoder.channels, x.dim(-1), kTaps}, decoder);
-  x = centred(activate(x, w / names.last_snake, decoder), filter);
+  x = centred(end.clear(activate(x, w / names.last_snake, decoder)), filter);
   return decoder.has_last_bias ? x + (w / names.out).bias(decoder.channels) : x;
 }
 

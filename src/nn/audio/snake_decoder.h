@@ -1,6 +1,7 @@
 // The waveform decoder of DAC and Oobleck: transposed convolutions, each followed by three dilated residual units.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -31,7 +32,8 @@ struct SnakeDecoder {
   [[nodiscard]] int64_t context() const;
 };
 
-// One sequence of latents [1, rows, width] to [1, samples, channels], before any tanh.
-Value decode_waveform(Value latents, const Weights& w, const SnakeDecoder& decoder);
+// One sequence of latents [1, rows, width] to [1, samples, channels], before any tanh. With a `count` [1], the
+// sequence ends after so many rows; the others must be finite, and no block may lose a row.
+Value decode_waveform(Value latents, const Weights& w, const SnakeDecoder& decoder, std::optional<Value> count = {});
 
 }  // namespace tachy::nn

@@ -4,6 +4,7 @@
 
 #include "nn/layers.h"
 #include "nn/transformer/attention.h"
+#include "nn/transformer/cache.h"
 
 namespace tachy::nn {
 
@@ -32,6 +33,20 @@ Value qwen3_encode(Value tokens, const Weights& w, const Qwen3Config& config) {
   };
   Value x = gather(qwen3_embeddings(w, config), tokens);
   for (int64_t i = 0; i < config.layers; ++i) x = decoder_layer(x, w / "layers" / i, config.layer(), rotary, attend);
+  return rms_norm(x, w / "norm", config.epsilon);
+}
+
+Value qwen3_continue(Value x, const Continuation& at, const Weights& w, const Qwen3Config& config) {
+  const Graph::Scope scope(x.graph(), "qwen");
+  const Rotary rotary(at.positions, rotary_frequencies(config.head_dim, config.theta));
+  for (int64_t i = 0; i < config.layers; ++i) {
+    const auto attend = [&](Value queries, const std::optional<KeyValues>& own, Value) {
+      const KeyValueCache cache("qwen " + std::to_string(i), {at.capacity, at.capacity, config.head_dim}, *own,
+                                at.first);
+      return cache.attend(queries, static_cast<float>(1 / std::sqrt(config.head_dim)));
+    };
+    x = decoder_layer(x, w / "layers" / i, config.layer(), rotary, attend);
+  }
   return rms_norm(x, w / "norm", config.epsilon);
 }
 

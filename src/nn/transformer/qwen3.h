@@ -26,4 +26,13 @@ Value qwen3_embeddings(const Weights& w, const Qwen3Config& config);
 // padding on the right changes no true row, and needs no mask.
 Value qwen3_encode(Value tokens, const Weights& w, const Qwen3Config& config);
 
+// Where some rows stand in their sequences, which may have `capacity` rows.
+struct Continuation {
+  Value positions;  // i32 [batch, rows, 1]
+  Value first;      // An i32 input [batch], the first of each sequence's positions.
+  int64_t capacity = 0;
+};
+// The same from embeddings x [batch, rows, width], after the rows of earlier calls, whose keys and values it caches.
+Value qwen3_continue(Value x, const Continuation& at, const Weights& w, const Qwen3Config& config);
+
 }  // namespace tachy::nn

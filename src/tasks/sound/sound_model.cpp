@@ -163,6 +163,7 @@ std::unique_ptr<Workload> SoundModel::workload(Workload::Purpose /*purpose*/) {
 Samples SoundModel::samples(const std::filesystem::path& data, const Reporter& /*reporter*/) {
   constexpr size_t kUsualPrompts = 4;
   SoundRequest request = request_of(options_, spec().usual_seconds);
+  request.is_sample = true;
   Samples samples{.blueprint = blueprint_for(request), .has_noise = true};
   for (const auto& [name, prompt] : choose_lines(data, sample_count(kUsualPrompts))) {
     check_prompt(prompt);

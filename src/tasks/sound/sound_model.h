@@ -55,6 +55,7 @@ struct SoundRequest {
   Options fields;           // For those that the family adds.
   bool is_made_up = false;  // A tool's, which has no text: the family makes up tokens, since a preset has no tokenizer.
   bool is_tour = false;     // Of such a request, one launch of each entry point is enough, and no result is needed.
+  bool is_sample = false;   // Of a user's data, whose results in several precisions are compared.
 };
 
 // What a family of such models derives from.

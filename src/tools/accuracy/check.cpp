@@ -117,6 +117,8 @@ void run_check(const Invocation& call) {
   report.candidate = fmt::format("{}{}{}{}", report.calibrated ? "calibrated " : "", precision_name(trial.precision()),
                                  overrides_text(options.overrides), samples.shortcut);
   report.limit = given.number(kMaxError).value_or(error_limit(samples.exact ? Precision::fp8 : precision));
+  // As in calibrate, fp32 runs first: a sample that draws tokens keeps those of its first run.
+  const auto [exact, with_other_noise] = trial.answer_with_two_noises();
   report.answers = trial.answer();
   if (trial.is_quantized() && !against_recorded) {
     call.reporter.log("warning",
@@ -124,7 +126,6 @@ void run_check(const Invocation& call) {
                           "the checkpoint is quantised, so fp32 has its rounded weights too; to see what those cost, "
                           "record the original in fp32 and use --against recorded"));
   }
-  const auto [exact, with_other_noise] = trial.answer_with_two_noises();
   Outputs expected = exact.outputs;
   for (size_t i = 0; against_recorded && i < expected.size(); ++i) expected[i] = samples.cases[i].recorded(expected[i]);
   compare(report, samples, expected, exact.outputs, with_other_noise.outputs);

@@ -1,0 +1,20 @@
+// The tokens of a song's description and lyrics.
+#pragma once
+
+#include "io/tokenizers/tokenizer.h"
+
+namespace tachy::music3 {
+
+class PromptTokenizer {
+ public:
+  // Of a diffusers folder.
+  explicit PromptTokenizer(const std::filesystem::path& folder);
+
+  // Both are UTF-8. Throws if the description is blank, or if they are too long.
+  [[nodiscard]] std::vector<int32_t> encode(std::string_view description, std::string_view lyrics) const;
+
+ private:
+  io::Tokenizer tokenizer_;
+};
+
+}  // namespace tachy::music3
