@@ -91,6 +91,12 @@ def test_a_published_name_tells_the_resolution(tachy, place, name, usage, resolu
     assert f"resolution {resolution}, as BiRefNet" in tachy("inspect", f"{folder}/").stdout
 
 
+def test_code_with_both_orders_of_blocks_is_refused(tachy, place):
+    folder = place("BiRefNet")
+    (folder / "birefnet.py").write_text("# self.get_patches_batch(x, p)\nb = image2patches(x)\n", encoding="utf-8")
+    assert "order blocks differently" in tachy("inspect", folder).stderr
+
+
 def test_a_dynamic_model_takes_an_image_near_its_own_size(matte, place):
     _, alpha, said = matte(place("BiRefNet_dynamic"), picture(300, 20), "--device=cpu")
     assert alpha.shape == (256, 288)

@@ -154,6 +154,12 @@ Folder read_folder(const fs::path& path, const std::optional<Resolution>& given)
   } else {
     // transformers runs the folder's own code, whose revisions differ in these two ways.
     c.stacks_by_column = file_holds(folder / "birefnet.py", "self.get_patches_batch(");
+    if (c.stacks_by_column && file_holds(folder / "birefnet.py", "= image2patches(")) {
+      throw Error(
+          "{} names both get_patches_batch and image2patches, which order blocks differently; remove the one that it "
+          "does not run",
+          (folder / "birefnet.py").string());
+    }
     if (file_holds(folder / "birefnet.py", "float(-100.0)")) c.swin.other_region = -100;
   }
   weights->drop(is_unused);
