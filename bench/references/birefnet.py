@@ -30,8 +30,12 @@ class Peer:
         for name, tensor in self.model.state_dict().items():
             if tensor.is_floating_point():
                 tensor.copy_(torch.from_numpy(draw(name, tuple(tensor.shape))).bfloat16())
-        # torchvision's deformable convolution has no bf16, so the makers run that type under autocast.
         self.model.to(device)
+        # The makers run bf16 under autocast. torchvision's deformable convolution lacks that type, and not every
+        # build casts it to float32.
+        operator = "torchvision::deform_conv2d"
+        if not torch._C._dispatch_has_kernel_for_dispatch_key(operator, f"Autocast{device.upper()}"):
+            torch.library.register_autocast(operator, device, torch.float32)
         self.autocast = torch.autocast(device, torch.bfloat16, enabled=dtype == torch.bfloat16)
         self.side = 64 if size == "tiny" else 1024
         self.image = picture(self.side, self.side)

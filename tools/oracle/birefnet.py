@@ -79,7 +79,7 @@ def build(checkout: Path, swin: dict[str, Any] | None, has_batch_norms: bool = T
     sys.path.insert(0, str(checkout))
     config: Any = importlib.import_module("config")
 
-    class Settings(config.Config):
+    class Settings(config.Config):  # type: ignore[misc]
         def __init__(self) -> None:
             super().__init__()
             self.batch_size = 2 if has_batch_norms else 1
