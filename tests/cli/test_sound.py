@@ -121,10 +121,11 @@ def test_lyrics_as_people_save_them_give_the_clean_result(loaded, form, tmp_path
         (b"\xff\xfe\x00\xd8a\x00", "damaged UTF-16"),
         (b"{\\rtf1\\ansi La la}", "not plain text"),
         (b"PK\x03\x04\x14\x00", "not plain text"),
+        (b"\x1b[31mLa la\x1b[0m", "not plain text"),
         (b"la " * 30_000, "at most 65536"),
         (b"", "empty"),
     ],
-    ids=["cp1252", "cut", "surrogate", "rtf", "docx", "huge", "empty"],
+    ids=["cp1252", "cut", "surrogate", "rtf", "docx", "colours", "huge", "empty"],
 )
 def test_a_file_that_is_no_lyrics_is_refused(sound, contents, words, tmp_path):
     (tmp_path / "words.txt").write_bytes(contents)

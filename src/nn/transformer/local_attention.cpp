@@ -10,12 +10,12 @@ namespace tachy::nn {
 
 // Each block of queries becomes a sequence of its own, with the keys that any of them can see.
 Value local_attention(Value queries, const KeyValues& own, int64_t head_dim, int64_t reach) {
-  expect(queries.rank() == 3 && own.keys.rank() == 3 && own.keys.dim(1) == queries.dim(1) && reach > 0 &&
-             row_count(queries.shape()) < kWholeFloats / 2,
-         "local attention", "needs a key for each query, fewer than 2^23 of them, and a reach", {queries, own.keys});
+  expect(queries.rank() == 3 && queries.dim(0) == 1 && own.keys.rank() == 3 && own.keys.dim(1) == queries.dim(1) &&
+             queries.dim(1) < kWholeFloats / 2 && !queries.node().length && reach > 0,
+         "local attention", "needs one sequence of fewer than 2^23 rows, a key for each query, and a reach",
+         {queries, own.keys});
   constexpr int64_t kTile = 64;  // Of queries, in any kernel.
   Graph& graph = queries.graph();
-  const int64_t batch = queries.dim(0);
   const int64_t rows = queries.dim(1);
   const int64_t block = round_up(reach, kTile);
   const int64_t blocks = ceil_div(rows, block);
@@ -30,16 +30,14 @@ Value local_attention(Value queries, const KeyValues& own, int64_t head_dim, int
   const auto within = [&](Value a, Value b, int64_t distance) {
     return less(apply(Fn::maximum, {a - b, b - a}), graph.scalar(static_cast<float>(distance + 1)));
   };
-  const Value sequence = reshape(range(graph, batch), {batch, 1, 1, 1}) * static_cast<float>(rows);
-  const Value mask = log(within(key, query, reach) * within(key, inside(key), 0)) + sequence * 0;
+  const Value mask = log(within(key, query, reach) * within(key, inside(key), 0));
   const auto in_blocks = [&](Value x, Value row, int64_t count) {
-    const Value table = batch == 1 ? x : reshape(x, {batch * rows, x.dim(2)});
-    return gather(table, reshape(cast(sequence + row, DType::i32), {batch * blocks, count}));
+    return gather(x, reshape(cast(row, DType::i32), {blocks, count}));
   };
   const Value mixed = attention(in_blocks(queries, query, block),
                                 {in_blocks(own.keys, inside(key), seen), in_blocks(own.values, inside(key), seen)},
-                                head_dim, {.scale = scale, .bias = reshape(mask, {batch * blocks, 1, block, seen})});
-  return slice(reshape(mixed, {batch, blocks * block, queries.dim(2)}), 1, 0, rows);
+                                head_dim, {.scale = scale, .bias = reshape(mask, {blocks, 1, block, seen})});
+  return slice(reshape(mixed, {1, blocks * block, queries.dim(2)}), 1, 0, rows);
 }
 
 }  // namespace tachy::nn

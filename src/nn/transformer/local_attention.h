@@ -5,7 +5,7 @@
 
 namespace tachy::nn {
 
-// Each query [batch, rows, heads * head_dim] attends to the keys at most `reach` rows before or after its own, scaled
+// Each query [1, rows, heads * head_dim] attends to the keys at most `reach` rows before or after its own, scaled
 // by 1/√head_dim. The rows have no length.
 Value local_attention(Value queries, const KeyValues& own, int64_t head_dim, int64_t reach);
 

@@ -57,7 +57,9 @@ std::string clean_lyrics(std::string_view bytes, std::string_view name) {
     throw Error("{} has {} bytes; expected lyrics of at most {}", name, bytes.size(), kMaxPromptBytes);
   }
   std::string text = to_utf8(bytes, name);
-  if (text.find('\0') != std::string::npos || text.starts_with("{\\rtf") || text.starts_with("%PDF")) {
+  // Word breaks a line with a vertical tab, and DOS ended a file with 0x1A.
+  const auto is_control = [](uint8_t byte) { return byte < ' ' && (byte < '\t' || byte > '\r') && byte != 0x1A; };
+  if (std::ranges::any_of(text, is_control) || text.starts_with("{\\rtf") || text.starts_with("%PDF")) {
     throw Error("{} is not plain text; save the lyrics as a text file in UTF-8", name);
   }
   text = normalised(text, name);
