@@ -1,12 +1,15 @@
 """ACE-Step 1.5 XL turbo in diffusers, from a style and lyrics to a waveform on the host."""
 
 import copy
+import sys
 import time
 from pathlib import Path
 from typing import Any
 
 import torch
 from numpy.typing import NDArray
+
+sys.path.insert(0, str(Path(__file__).parents[2] / "tools/oracle"))
 
 from ace_step_cases import LYRICS, tensor
 from ace_step_reference import TINY, XL, answer, build

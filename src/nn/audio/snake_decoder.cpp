@@ -42,6 +42,7 @@ Value filter_of(const Weights& w, const Shape& shape, const SnakeDecoder& decode
 // It keeps the length, and needs no padded copy: past the ends of one sequence lie zeros.
 Value centred(Value x, Value filter, int64_t dilation = 1) {
   std::vector<int64_t> taps;
+  taps.reserve(filter.dim(2));
   for (int64_t tap = 0; tap < filter.dim(2); ++tap) taps.push_back((tap - filter.dim(2) / 2) * dilation);
   return convolve(x, reshape(permute(filter, {0, 2, 1}), {filter.dim(0), filter.dim(1) * filter.dim(2)}), taps);
 }
