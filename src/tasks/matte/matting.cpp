@@ -174,7 +174,6 @@ const Task kTask{.name = "matting",
                  .out = "FILE.png",
                  .options = {kResolution, kImage, kPreview, kAlpha, kSize},
                  .maps_images = true,
-                 .alpha = io::Alpha::keep,
                  .has_large_results = true};
 
 std::optional<Resolution> given_resolution(const Options& options) {
