@@ -76,8 +76,8 @@ def test_the_command_writes_the_waveform(tachy, checkpoint, tmp_path):
 
 def test_a_loaded_model_serves_other_prompts_and_lengths(checkpoint):
     with load_model(checkpoint("small"), device="cpu") as model:
-        # 0.65 s has the case's graph, with another number of rows that are not padding.
-        for seconds in (3, 0.65):
+        # 0.75 s has the case's graph, with another number of rows that are not padding.
+        for seconds in (3, 0.75):
             model.run(prompt="A door", seconds=seconds, steps=1)
         assert score(model.run(request("small"))["audio"], answer("small"))[0] < 1e-4
 
@@ -123,7 +123,7 @@ def test_a_request_past_a_limit_is_refused(tachy, checkpoint, tmp_path, model, f
         ("text_encoder/config.json", "encoder.rope_parameters.rope_type", "linear"),
         ("model_config.json", "sample_size", 701 * 16),
         ("model_config.json", "model.diffusion.diffusion_objective", "v"),
-        ("model_config.json", "model.diffusion.sampling_distribution_shift_options", {"type": "flux"}),
+        ("model_config.json", "model.diffusion.sampling_distribution_shift_options.type", "flux"),
         ("model_config.json", f"{TRANSFORMER}.timestep_features_logsnr", True),
         ("model_config.json", f"{TRANSFORMER}.causal", True),
         ("model_config.json", f"{DECODER}.chunk_midpoint_shift", False),

@@ -10,7 +10,7 @@ import transformers
 
 from stable_audio_cases import GEMMA, noise
 
-TINY_TEXT = {
+TINY_TEXT: dict[str, Any] = {
     "vocab_size": 1024,
     "hidden_size": 32,
     "intermediate_size": 48,

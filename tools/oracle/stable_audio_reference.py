@@ -76,6 +76,9 @@ def model_config(name: str) -> dict[str, Any]:
         "distribution_shift_options": {"min_length": 256, "max_length": 4096},
         "config": transformer,
     }
+    if not is_medium:
+        shift = {"type": "logsnr", "anchor_length": 300} if is_base else {"min_length": 4, "max_length": 12}
+        diffusion["sampling_distribution_shift_options"] = shift
     model = {
         "pretransform": {
             "type": "autoencoder",

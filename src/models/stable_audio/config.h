@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "models/stable_audio/schedule.h"
 #include "models/stable_audio/t5gemma.h"
 
 namespace tachy::stable_audio {
@@ -66,6 +67,7 @@ struct Config {
   TransformerConfig transformer;
   DecoderConfig decoder;
   int64_t sample_rate = 44100;
+  Schedule schedule;
   bool is_distilled = true;  // Then each step draws new noise. The base models take Euler's steps.
   int64_t usual_steps = 8;
   double usual_guidance = 1;

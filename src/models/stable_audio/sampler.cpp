@@ -67,7 +67,8 @@ std::future<Floats> draw_ahead(const Pipeline& pipeline, SoundRequest& request) 
 Floats denoise(const Pipeline& pipeline, Floats x, SoundRequest& request, Runner& runner) {
   const TransformerConfig& c = pipeline.config.transformer;
   const int64_t steps = request.is_tour ? 1 : request.steps;
-  const Floats levels = noise_levels(steps);
+  const Floats levels = noise_levels(pipeline.config.schedule, steps,
+                                     ceil_div(pipeline.samples, pipeline.config.decoder.latent_samples()));
   const Floats frequencies = fourier_frequencies(c.time_features);
   Floats is_real(c.memory_tokens + pipeline.real_length, 1);
   is_real.resize(c.memory_tokens + pipeline.length);

@@ -1,5 +1,6 @@
 #include "models/stable_audio/schedule.h"
 
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 
@@ -20,13 +21,25 @@ std::vector<float> linspace(float first, float last, int64_t count) {
 // The same on every machine, which `expf` is not.
 float rounded_exp(float x) { return static_cast<float>(std::exp(static_cast<double>(x))); }
 
+float level_at(float time, float latents, const LogSnrSchedule& c) {
+  const float noisiest = c.noisiest - c.rate * std::log2(latents / c.anchor_length);
+  return 1 / (1 + rounded_exp(c.cleanest - time * (c.cleanest - noisiest)));
+}
+
+float level_at(float time, float latents, const ShiftedSchedule& c) {
+  const float past_shortest = std::clamp(latents, c.shortest, c.longest) - c.shortest;
+  const float rise = static_cast<float>(c.most_shift - c.least_shift) * past_shortest / (c.longest - c.shortest);
+  const float odds = rounded_exp(-(static_cast<float>(c.least_shift) + rise));
+  return 1 - odds / (odds + (1 / (1 - time) - 1));
+}
+
 }  // namespace
 
-std::vector<float> noise_levels(int64_t steps) {
-  constexpr float kNoisiest = -6.2F;
-  constexpr float kCleanest = 2;
+std::vector<float> noise_levels(const Schedule& schedule, int64_t steps, int64_t latents) {
   std::vector<float> levels = linspace(1, 0, steps + 1);
-  for (float& level : levels) level = 1 / (1 + rounded_exp(kCleanest - level * (kCleanest - kNoisiest)));
+  for (float& level : levels) {
+    level = std::visit([&](const auto& c) { return level_at(level, static_cast<float>(latents), c); }, schedule);
+  }
   levels.front() = 1;
   levels.back() = 0;
   return levels;

@@ -90,6 +90,21 @@ DecoderConfig read_stability_decoder(const io::Json& autoencoder, int64_t latent
   return c;
 }
 
+Schedule read_schedule(const io::Json& json) {
+  const auto number = [&](const char* key, double usual) { return json.find(key) ? json[key].number(-30, 30) : usual; };
+  if (json.find("type") && name_among(json["type"], {"full", "logsnr"}) == "logsnr") {
+    return LogSnrSchedule{.noisiest = static_cast<float>(number("anchor_logsnr", -6.2)),
+                          .anchor_length = number_or(json, "anchor_length", 2000),
+                          .rate = static_cast<float>(number("rate", 1)),
+                          .cleanest = static_cast<float>(number("logsnr_end", 2))};
+  }
+  json.refuse_if_set({"use_sine"});
+  const ShiftedSchedule c{number("base_shift", 0.5), number("max_shift", 1.15), number_or(json, "min_length", 256),
+                          number_or(json, "max_length", 4096)};
+  if (c.shortest >= c.longest) throw json.unexpected("a min_length below max_length");
+  return c;
+}
+
 io::Json conditioner(const io::Json& list, std::string_view id, std::string_view type) {
   for (const io::Json& entry : list.items()) {
     if (entry["id"].string() != id) continue;
@@ -127,8 +142,7 @@ Config read_stability_config(const std::filesystem::path& folder) {
           {{"type", R"("dit")"},
            {"cross_attention_cond_ids", R"(["prompt","seconds_total"])", false},
            {"global_cond_ids", R"(["seconds_total"])", false}});
-  diffusion.refuse_if_set(
-      {"input_concat_ids", "prepend_cond_ids", "modular_local_cond_configs", "sampling_distribution_shift_options"});
+  diffusion.refuse_if_set({"input_concat_ids", "prepend_cond_ids", "modular_local_cond_configs"});
   c.transformer = read_stability_transformer(diffusion["config"], c.text.width);
   c.transformer.inpaints = diffusion.find_set("local_add_cond_ids") && diffusion["config"].find("local_add_cond_dim");
   if (c.transformer.inpaints) {
@@ -136,6 +150,7 @@ Config read_stability_config(const std::filesystem::path& folder) {
   }
   c.decoder = read_stability_decoder(autoencoder, c.transformer.channels);
 
+  if (const auto shift = diffusion.find("sampling_distribution_shift_options")) c.schedule = read_schedule(*shift);
   c.is_distilled = name_among(diffusion["diffusion_objective"], {"rf_denoiser", "rectified_flow"}) == "rf_denoiser";
   if (!c.is_distilled) {
     c.usual_steps = 50;
