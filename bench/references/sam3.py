@@ -47,11 +47,11 @@ class Peer:
         self.model.save_pretrained(folder)
         self.processor.save_pretrained(folder)
 
-    @torch.inference_mode()
     def segment(self, image: NDArray[Any], most: int | None) -> NDArray[Any]:
         inputs = self.processor(image, PROMPT, return_tensors="pt", device=self.model.device).to(self.model.device)
         inputs["pixel_values"] = inputs["pixel_values"].to(self.model.dtype)
-        outputs = self.model(**inputs)
+        with torch.inference_mode():
+            outputs = self.model(**inputs)
         for key in ("pred_logits", "pred_boxes", "pred_masks"):
             outputs[key] = outputs[key][:, :most]
         found = self.processor.post_process_instance_segmentation(outputs, 0, target_sizes=[image.shape[:2]])[0]
