@@ -3,6 +3,8 @@
 
 It records the task's scripted expert, trains with `lerobot-train`, and plays the same seeds through `lerobot-eval` in
 each engine. Everything is seeded and kept in FOLDER, so the same command goes on where an interrupted one stopped.
+FOLDER/film/episode.gif shows an episode.
+
 Choose a task on which fp32 succeeds in 40 to 95% of the episodes. It needs `lerobot[training,smolvla,metaworld]==0.7.1`
 and tachy's Python package, and downloads the pretrained backbone.
 
@@ -46,7 +48,7 @@ SETTINGS: dict[str, dict[str, Any]] = {
 }
 DEFAULTS = {
     "act": {"task": "hand-insert-v3", "steps": 1500, "episodes": 300},
-    "smolvla": {"task": "button-press-topdown-v3", "steps": 1500, "episodes": 100},
+    "smolvla": {"task": "button-press-topdown-v3", "steps": 5000, "episodes": 100},
 }
 
 
@@ -102,7 +104,7 @@ def save_untrained(out: Path, args: argparse.Namespace) -> None:
 
 
 def train(args: argparse.Namespace) -> Path:
-    out, trainer = args.folder / "train", ("-m", "lerobot.scripts.lerobot_train")
+    out, trainer = args.folder / "train", Path(__file__).with_name("skill_train.py")
     last = out / "checkpoints/last"
     if not last.exists():
         shutil.rmtree(out, ignore_errors=True)
@@ -110,35 +112,41 @@ def train(args: argparse.Namespace) -> Path:
         policy = f"--policy.path={args.folder / 'untrained'}", f"--policy.device={args.device}"
         sizes = f"--steps={args.steps}", f"--batch_size={args.batch}", f"--save_freq={max(args.steps // 5, 1)}"
         others = f"--seed={args.seed}", f"--num_workers={args.workers}", "--trackio.enable=false"
-        run(*trainer, *data, *policy, *sizes, *others, "--accelerator.mixed_precision=bf16", f"--output_dir={out}")
+        run(trainer, *data, *policy, *sizes, *others, "--accelerator.mixed_precision=bf16", f"--output_dir={out}")
     elif int(last.resolve().name) < args.steps:
-        run(*trainer, f"--config_path={last / 'pretrained_model/train_config.json'}", "--resume=true")
+        run(trainer, f"--config_path={last / 'pretrained_model/train_config.json'}", "--resume=true")
     return Path(last / "pretrained_model")
 
 
-def play(engine: str, model: Path, args: argparse.Namespace) -> list[bool]:
-    """Whether each seed's episode succeeded. A block of episodes is one run of `lerobot-eval`."""
+def evaluate(engine: str, model: Path, first: int, count: int, out: Path, args: argparse.Namespace, *more: str) -> None:
+    """One run of `lerobot-eval`."""
     policy = [f"--policy.path={model}"]
     if engine != "LeRobot":
         policy = ["--policy.discover_packages_path=tachy.lerobot", "--policy.type=tachy", f"--policy.model={model}"]
         policy += [f"--policy.precision={engine}", f"--policy.runs_on={args.device}"]
+    episodes = f"--eval.n_episodes={count}", "--eval.batch_size=1", f"--seed={FIRST_SEED + first}"
+    task = "--env.type=skill", f"--env.task={args.task}", "--eval.use_async_envs=false"
+    run(skill_env.__file__, *task, *episodes, *policy, f"--policy.device={args.device}", f"--output_dir={out}", *more)
+
+
+def play(engine: str, model: Path, args: argparse.Namespace) -> list[bool]:
+    """Whether each seed's episode succeeded."""
     successes = []
     for first in range(0, args.episodes, args.block):
         count = min(args.block, args.episodes - first)
         if not (out := args.folder / f"{engine} {first}+{count}").exists():
             with whole(out) as partial:
-                episodes = f"--eval.n_episodes={count}", "--eval.batch_size=1", f"--seed={FIRST_SEED + first}"
-                task = "--env.type=skill", f"--env.task={args.task}", "--eval.use_async_envs=false"
-                run(
-                    skill_env.__file__,
-                    *task,
-                    *episodes,
-                    *policy,
-                    f"--policy.device={args.device}",
-                    f"--output_dir={partial}",
-                )
+                evaluate(engine, model, first, count, partial, args)
         successes += json.loads((out / "eval_info.json").read_bytes())["per_task"][0]["metrics"]["successes"]
     return successes
+
+
+def film(successes: list[bool], model: Path, args: argparse.Namespace) -> None:
+    """Saves the first episode that succeeded in int8."""
+    if any(successes) and not (out := args.folder / "film").exists():
+        with whole(out) as partial:
+            partial.mkdir()
+            evaluate("int8", model, successes.index(True), 1, partial, args, f"--env.film={partial / 'episode.gif'}")
 
 
 def check(precision: str, model: Path, args: argparse.Namespace) -> float:
@@ -197,6 +205,7 @@ def main() -> int:
     model = train(args)
     results = {engine: play(engine, model, args) for engine in ["LeRobot", *PRECISIONS]}
     errors = {precision: f"{check(precision, model, args):.2g}" for precision in PRECISIONS[1:]}
+    film(results["int8"], model, args)
 
     print("| Engine | Success | 95% interval | Lost, won against fp32 | p of being worse | `tachy check` |")
     print("|---|--:|--:|--:|--:|--:|")

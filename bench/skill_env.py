@@ -5,6 +5,7 @@ LeRobot's own wrapper has a large camera with shadows, which takes a CPU thirty 
 
 import os
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 os.environ.setdefault("MUJOCO_GL", "egl")
@@ -17,23 +18,49 @@ import torch
 from lerobot.envs import EnvConfig
 from lerobot.sim.integrations.metaworld import TASK_DESCRIPTIONS, TASK_POLICY_MAPPING
 from numpy.typing import NDArray
+from PIL import Image
 
 CAMERA, SIDE, JOINTS, FPS = "behindGripper", 128, 4, 80
 EXECUTED = 8  # Of each chunk's actions.
 LONGEST = 120  # Of an episode's ticks. The experts take about 60.
 
 
+class Film:
+    """The scene from a corner."""
+
+    SIDE, PERIOD = 320, 3
+
+    def __init__(self, world: Any, path: Path) -> None:
+        self.world, self.path, self.renderer = world, path, mujoco.Renderer(world.model, self.SIDE, self.SIDE)
+        self.pictures: list[Image.Image] = []
+
+    def add(self, tick: int, succeeded: bool) -> None:
+        if tick == 1:
+            self.pictures.clear()
+        if tick % self.PERIOD == 0 or succeeded:
+            self.renderer.update_scene(self.world.data, "corner")
+            self.pictures.append(Image.fromarray(self.renderer.render()).rotate(180))
+        if succeeded:
+            palette = self.pictures[0].quantize(96, Image.Quantize.MAXCOVERAGE)
+            first, *others = (each.quantize(palette=palette, dither=Image.Dither.NONE) for each in self.pictures)
+            first.save(self.path, save_all=True, append_images=others, duration=[100] * len(others) + [1000], loop=0)
+
+
 class Task(gymnasium.Env):
     metadata = {"render_fps": FPS, "render_modes": ["rgb_array"]}
     render_mode = "rgb_array"
+    _max_episode_steps = LONGEST
     action_space = gymnasium.spaces.Box(-np.inf, np.inf, (JOINTS,))  # The simulator clips.
     observation_space = gymnasium.spaces.Dict(
         pixels=gymnasium.spaces.Box(0, 255, (SIDE, SIDE, 3), np.uint8),
         agent_pos=gymnasium.spaces.Box(-np.inf, np.inf, (JOINTS,)),
     )
 
-    def __init__(self, task: str, period: int) -> None:
-        """It draws at every `period`-th tick, since a policy looks only when it needs a chunk."""
+    def __init__(self, task: str, period: int, film: Path | None = None) -> None:
+        """It draws at every `period`-th tick, since a policy looks only when it needs a chunk.
+
+        An episode that succeeds is saved as the GIF file `film`.
+        """
         self.task, self.task_description, self.period = task, TASK_DESCRIPTIONS[task], period
         suite = metaworld.MT1(task, seed=0)
         self.world = suite.train_classes[task]()
@@ -43,6 +70,7 @@ class Task(gymnasium.Env):
         self.renderer = mujoco.Renderer(self.world.model, SIDE, SIDE)
         for flag in (mujoco.mjtRndFlag.mjRND_SHADOW, mujoco.mjtRndFlag.mjRND_REFLECTION):
             self.renderer.scene.flags[flag] = False
+        self.film = Film(self.world, film) if film else None
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[dict[str, Any], dict[str, Any]]:
         if seed is not None:
@@ -55,6 +83,8 @@ class Task(gymnasium.Env):
         self.state, reward, _, _, info = self.world.step(np.clip(action, -1, 1))
         self.tick += 1
         succeeded = bool(info["success"])
+        if self.film:
+            self.film.add(self.tick, succeeded)
         return self.observe(), float(reward), succeeded, self.tick >= LONGEST, {"is_success": succeeded}
 
     def expert_action(self) -> NDArray[np.float32]:
@@ -70,18 +100,20 @@ class Task(gymnasium.Env):
         self.renderer.close()
 
 
-gymnasium.register("skill", Task, max_episode_steps=LONGEST)
+# Behind a wrapper, LeRobot would not find the instruction, and would give the policy the task's name instead.
+gymnasium.register("skill", Task, order_enforce=False)
 
 
 @EnvConfig.register_subclass("skill")
 @dataclass
 class SkillConfig(EnvConfig):
     fps: int = FPS
+    film: Path | None = None
     gym_id = "skill"
 
     @property
     def gym_kwargs(self) -> dict[str, Any]:
-        return {"task": self.task, "period": EXECUTED}
+        return {"task": self.task, "period": EXECUTED, "film": self.film}
 
 
 if __name__ == "__main__":
