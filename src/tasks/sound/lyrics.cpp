@@ -29,13 +29,14 @@ std::string to_utf8(std::string_view bytes, std::string_view name) {
   }
 }
 
-// What shows as a space becomes one. What does not show becomes a zero, which the caller drops. Joiners stay, as
-// Persian and emoji need them.
+// Every kind of space becomes the plain one, except the ideographic space, which Chinese and Japanese lyrics are
+// written with. What does not show becomes a zero, which the caller drops. Joiners stay, as Persian and emoji need
+// them.
 utf8proc_int32_t as_shown(utf8proc_int32_t code, void* /*data*/) {
-  constexpr std::u32string_view kSpaces = U"\t\u00A0\u2007\u2009\u202F";
-  constexpr std::u32string_view kUnseen = U"\x1A\u00AD\u200B\u2060\uFEFF";
   const auto is_among = [&](std::u32string_view codes) { return codes.find(code) != std::u32string_view::npos; };
-  return is_among(kSpaces) ? ' ' : is_among(kUnseen) ? 0 : is_among(U"\v\f\u2028\u2029") ? '\n' : code;
+  if (code == '\t' || (utf8proc_category(code) == UTF8PROC_CATEGORY_ZS && code != U'\u3000')) return ' ';
+  if (is_among(U"\x1A\u00AD\u200B\u200E\u200F\u2060\uFEFF")) return 0;
+  return is_among(U"\v\f\u2028\u2029") ? '\n' : code;
 }
 
 std::string normalised(const std::string& text, std::string_view name) {
