@@ -3,6 +3,7 @@
 
 #include "core/percentile.h"
 #include "engine/checks.h"
+#include "engine/denoising_times.h"
 #include "engine/qwen3_vl_files.h"
 #include "engine/sampling.h"
 #include "models/h3/key_frames.h"
@@ -63,20 +64,12 @@ class Videos final : public Workload {
   [[nodiscard]] size_t main_entry(const Runner& /*runner*/) const override {
     return pipeline_.index_of(Pipeline::kPass);
   }
-  void restart(Runner& /*runner*/) override { text_ms_ = step_ms_ = decode_ms_ = {}; }
+  void restart(Runner& /*runner*/) override { times_ = {}; }
 
   Job next() override {
     return [this](Runner& runner, const Variation& /*variation*/) {
-      const auto start = Clock::now();
-      std::vector<double> marks;  // When the first pass starts, and when the last has ended.
-      const Progress others = std::exchange(runner.reporter.progress, [&](auto task, int64_t done, int64_t total) {
-        if (task == video_generation::kDenoising && done % total == 0) marks.push_back(ms_since(start));
-      });
-      pipeline_.generate(next_inputs(), runner);
-      runner.reporter.progress = others;
-      text_ms_.push_back(marks[0]);
-      step_ms_.push_back((marks[1] - marks[0]) / static_cast<double>(pipeline_.sizes.steps - 1));
-      decode_ms_.push_back(ms_since(start) - marks[1]);
+      const Inputs& inputs = next_inputs();
+      times_.measure(runner, video_generation::kDenoising, [&] { pipeline_.generate(inputs, runner); });
       return Output{};
     };
   }
@@ -88,9 +81,9 @@ class Videos final : public Workload {
             {"frames", sizes.frames},
             {"rows", sizes.video_rows() + sizes.audio_rows() + std::ssize(inputs_.prompt.tokens)},
             {"steps", sizes.steps},
-            {"text_ms", percentile(text_ms_, 50)},
-            {"step_ms", percentile(step_ms_, 50)},
-            {"decode_ms", percentile(decode_ms_, 50)},
+            {"text_ms", percentile(times_.text_ms, 50)},
+            {"step_ms", percentile(times_.step_ms, 50)},
+            {"decode_ms", percentile(times_.decode_ms, 50)},
             {"total_s", percentile(sorted_ms, 50) / 1e3}};
   }
 
@@ -103,7 +96,7 @@ class Videos final : public Workload {
   Pipeline pipeline_;
   Inputs inputs_;
   uint64_t seed_ = 0;
-  std::vector<double> text_ms_, step_ms_, decode_ms_;
+  DenoisingTimes times_;
 };
 
 class H3 final : public VideoGenerator {

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "core/percentile.h"
+#include "engine/denoising_times.h"
 
 namespace tachy::sound {
 namespace {
@@ -21,27 +22,13 @@ class Sounds final : public Workload {
     model_.generate(request, runner);
   }
   [[nodiscard]] size_t main_entry(const Runner& /*runner*/) const override { return model_.spec().main_entry; }
-  void restart(Runner& /*runner*/) override { text_ms_ = step_ms_ = decode_ms_ = {}; }
+  void restart(Runner& /*runner*/) override { times_ = {}; }
 
   Job next() override {
     return [this](Runner& runner, const Variation& /*variation*/) {
       SoundRequest request = request_;
       request.noise = {model_.spec().noise_width, request.seed = ++seed_};
-      const auto start = Clock::now();
-      std::optional<double> first_ms;  // When the first step starts,
-      double last_ms = 0;              // and when the last has ended.
-      int64_t steps = 1;
-      const Progress others = std::exchange(runner.reporter.progress, [&](auto task, int64_t /*done*/, int64_t total) {
-        if (task != kDenoising) return;
-        last_ms = ms_since(start);
-        first_ms = first_ms.value_or(last_ms);
-        steps = total;
-      });
-      model_.generate(request, runner);
-      runner.reporter.progress = others;
-      text_ms_.push_back(first_ms.value());
-      step_ms_.push_back((last_ms - *first_ms) / static_cast<double>(steps));
-      decode_ms_.push_back(ms_since(start) - last_ms);
+      times_.measure(runner, kDenoising, [&] { model_.generate(request, runner); });
       return Output{};
     };
   }
@@ -49,9 +36,9 @@ class Sounds final : public Workload {
   Figures figures(const std::vector<double>& sorted_ms, Runner& /*runner*/) override {
     return {{"seconds", request_.seconds},
             {"steps", request_.steps},
-            {"text_ms", percentile(text_ms_, 50)},
-            {"step_ms", percentile(step_ms_, 50)},
-            {"decode_ms", percentile(decode_ms_, 50)},
+            {"text_ms", percentile(times_.text_ms, 50)},
+            {"step_ms", percentile(times_.step_ms, 50)},
+            {"decode_ms", percentile(times_.decode_ms, 50)},
             {"total_s", percentile(sorted_ms, 50) / 1e3}};
   }
 
@@ -59,7 +46,7 @@ class Sounds final : public Workload {
   SoundModel& model_;
   SoundRequest request_;
   uint64_t seed_ = 0;
-  std::vector<double> text_ms_, step_ms_, decode_ms_;
+  DenoisingTimes times_;
 };
 
 }  // namespace
