@@ -63,6 +63,17 @@ def test_the_waveform_is_the_references(sound, name, device, tmp_path):
     np.testing.assert_allclose(np.load(out), expected(name), atol=1e-4, rtol=0)
 
 
+def test_ten_times_the_length_needs_no_larger_bias_and_little_more_memory(tachy):
+    def sizes(seconds):
+        plan = tachy("plan", "ace-step", "--layers=1", f"--seconds={seconds}", "--device=cuda").stdout
+        step = plan[plan.index("step in bf16") :]
+        return re.findall(r"attention (\w+ over \d+).*biased", step), float(re.search(r"memory: (\S+) GB", step)[1])
+
+    (usual_biases, usual_memory), (biases, memory) = sizes(60), sizes(600)
+    assert biases == usual_biases == ["1x128 over 256"]
+    assert memory < 1.2 * usual_memory
+
+
 def test_a_wav_file_holds_the_waveform(sound):
     result, out = sound(out="song.WAV")
     assert "2.5 s at 200 Hz" in result.stderr
@@ -100,6 +111,7 @@ SAVED = {
     "indented": "\n\n" + "".join(f"\t{line}  \n" for line in LYRICS.splitlines()) + "\n\n",
     "spaced": LYRICS.replace(" ", "  ").replace("\n\n", "\n \n\n\n"),
     "pasted": LYRICS.replace(" ", "\u00a0").replace("\n", "\u200b\u2028").replace("burning", "burn\u00ading"),
+    "lyrics_site": "\u200e" + LYRICS.replace(" ", "\u2005", 3).replace(" ", "\u205f", 3),
     "utf16": LYRICS.replace("\n", "\r\n").encode("utf-16"),
     "utf16_big_endian": ("\ufeff" + LYRICS).encode("utf-16-be"),
 }

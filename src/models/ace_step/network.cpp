@@ -4,7 +4,6 @@
 
 #include "nn/flow.h"
 #include "nn/layers.h"
-#include "nn/transformer/attention.h"
 #include "nn/transformer/local_attention.h"
 
 namespace tachy::ace_step {
@@ -24,14 +23,10 @@ nn::DecoderLayer layer_of(const Layers& c, const std::string& norm) {
                     "self_attn.norm_q", "self_attn.norm_k"}};
 }
 
-nn::Attend self_attention(const Layers& c, bool is_sliding) {
-  return [&c, is_sliding](Value queries, const std::optional<KeyValues>& own, Value /*h*/) {
-    if (!is_sliding) return attention(queries, {*own}, c.head_dim);
-    if (!queries.node().length) return nn::local_attention(queries, *own, c.head_dim, c.reach);
-    // Lyrics have a length, so they cannot be cut into blocks; but they are short.
-    const Value window = nn::band(queries.graph(), queries.dim(1), queries.dim(1), c.reach, c.reach);
-    return attention(queries, *own, c.head_dim,
-                     {.scale = static_cast<float>(1 / std::sqrt(c.head_dim)), .bias = window});
+// A layer that slides its window uses `within_window`.
+nn::Attend self_attention(const Layers& c, bool is_sliding, decltype(&nn::local_attention) within_window) {
+  return [&c, is_sliding, within_window](Value queries, const std::optional<KeyValues>& own, Value /*h*/) {
+    return is_sliding ? within_window(queries, *own, c.head_dim, c.reach) : attention(queries, {*own}, c.head_dim);
   };
 }
 
@@ -40,7 +35,8 @@ Value encode(Value x, const Weights& w, const Windows& layers, const Layers& c) 
   const nn::Rotary rotary(x.graph(), x.dim(1), c.head_dim, c.theta);
   x = nn::linear(x, w / "embed_tokens", c.width);
   for (int64_t i = 0; i < std::ssize(layers); ++i) {
-    x = nn::decoder_layer(x, w / "layers" / i, layer_of(c, "input_layernorm"), rotary, self_attention(c, layers[i]));
+    x = nn::decoder_layer(x, w / "layers" / i, layer_of(c, "input_layernorm"), rotary,
+                          self_attention(c, layers[i], nn::banded_attention));
   }
   return nn::rms_norm(x, w / "norm", c.epsilon);
 }
@@ -71,7 +67,7 @@ Value block(Value x, Value modulation, const KeyValues& conditions, const nn::Ro
   layer.norm = [&](Value in, const Weights& norm) {
     return nn::Normed{modulate(nn::rms_norm(in, norm, c.epsilon), part(0), part(1)), part(2)};
   };
-  x = nn::add_attention(x, w, layer, rotary, self_attention(c, is_sliding));
+  x = nn::add_attention(x, w, layer, rotary, self_attention(c, is_sliding, nn::local_attention));
   {
     const Graph::Scope scope(x.graph(), "cross");
     const Value h = nn::rms_norm(x, w / "cross_attn_norm", c.epsilon);

@@ -5,6 +5,7 @@
 
 #include "models/ace_step/network.h"
 #include "nn/flow.h"
+#include "nn/transformer/local_attention.h"
 
 namespace tachy::ace_step {
 namespace {
@@ -89,12 +90,14 @@ std::vector<float> Pipeline::denoise(Prompt prompt, std::vector<float> noise, st
                                      Runner& runner) const {
   const std::array<int32_t, 1> rows = read_prompt(std::move(prompt), runner);
   const Ports ports = runner.ports(kStep);
+  const std::array reach{static_cast<int32_t>(config.transformer.reach)};
   const int64_t steps = std::ssize(levels);
   std::vector<float> x = std::move(noise);
   std::vector<float> v(latents * config.latent_width);
   for (int64_t step = 0; step < steps; ++step) {
     runner.reporter.progress(sound::kDenoising, step, steps);
     ports.write("row_count", rows);
+    if (ports.entry.inputs.contains(nn::kReachInput)) ports.write(nn::kReachInput, reach);
     ports.write("latents", x);
     ports.write("time", nn::timestep_embedding(1000 * static_cast<float>(levels[step])));
     runner.run(kStep);

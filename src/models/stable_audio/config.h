@@ -49,6 +49,7 @@ struct DecoderConfig {
   float token_noise = 0;
 
   [[nodiscard]] int64_t latent_samples() const { return stride * patch; }
+  [[nodiscard]] int64_t reach() const { return window * (stride + 1); }  // In rows.
   // How many latents to each side a sample depends on, at most.
   [[nodiscard]] int64_t context() const { return chunk > 0 ? 2 * chunk : layers * window + taps / 2; }
 };

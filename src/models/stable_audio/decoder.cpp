@@ -36,7 +36,7 @@ Value decoder_block(Value x, const Weights& w, int64_t index, const DecoderConfi
     const Heads heads = own_heads(h, own / "attn", layer, head_norm, frequencies);
     x = x + attend(heads, own / "attn", [&](Value queries, const KeyValues& seen) {
           return c.chunk > 0 ? attention(queries, {seen}, layer.head_dim)
-                             : nn::local_attention(queries, seen, layer.head_dim, c.window * (c.stride + 1));
+                             : nn::local_attention(queries, seen, layer.head_dim, c.reach());
         });
   }
   const Graph::Scope scope(x.graph(), "mlp");

@@ -6,6 +6,7 @@
 
 #include "models/stable_audio/pipeline.h"
 #include "models/stable_audio/schedule.h"
+#include "nn/transformer/local_attention.h"
 #include "tasks/sound/decoding.h"
 
 namespace tachy::stable_audio {
@@ -125,6 +126,9 @@ std::vector<float> generate_sound(const Pipeline& pipeline, const std::vector<in
   std::future<Floats> noise = draw_ahead(pipeline, request);
   read_prompts(pipeline, {tokens, empty_prompt}, request.seconds, runner);
   const Floats rows = decoder_rows(pipeline, denoise(pipeline, noise.get(), request, runner), request);
+  if (const DecoderConfig& c = pipeline.config.decoder; c.chunk == 0) {
+    runner.ports(Pipeline::kDecode).write(nn::kReachInput, std::array{static_cast<int32_t>(c.reach())});
+  }
   Floats audio = sound::decode_in_pieces(runner, Pipeline::kDecode, rows, pipeline.pieces(), request.is_tour);
   audio.resize(pipeline.samples * pipeline.config.decoder.channels);
   return audio;
