@@ -1,4 +1,4 @@
-"""`lerobot-train`, but SmolVLA's frozen vision tower sees each frame once. That makes later epochs ten times as fast."""
+"""`lerobot-train`, but SmolVLA's frozen vision tower sees each frame once. Later epochs are ten times as fast."""
 
 from typing import Any
 
