@@ -8,7 +8,7 @@ import pytest
 from PIL import ExifTags, Image
 from safetensors.numpy import load_file, save_file
 
-from da3 import ANSWERS, CASES, FOCAL, write_checkpoint
+from da3 import ANSWERS, CASES, DEEP, FOCAL, write_checkpoint
 from tachy import load_model
 from vision import picture
 
@@ -77,6 +77,13 @@ def test_metres(depth, device, name):
     np.testing.assert_allclose(got[~sky], want[~sky], rtol=1e-4)
     # Of more than 100,000 pixels, the reference takes the percentile of a random sample.
     np.testing.assert_allclose(got[sky], want[sky], rtol=1e-2 if np.sum(~is_sky) > 100_000 else 1e-4)
+
+
+def test_bf16_is_nearly_as_exact_as_the_references_own(model, device):
+    with load_model(write_checkpoint(model, DEEP), device=device, precision="bf16", resolution=70) as loaded:
+        got = loaded.run(image=picture(*SMALL.picture), relative=True)["depth"]
+    ours, theirs = (np.linalg.norm(each - expected("fp32", "deep")) for each in (got, expected("bf16", "deep")))
+    assert ours <= 1.3 * theirs  # It is 1.05 times, and 1.43 with the whole head in bf16.
 
 
 def test_every_way_to_give_the_focal_length(depth):

@@ -32,6 +32,8 @@ class Size(NamedTuple):
 
 TINY = Size(128, 5, [0, 1, 3, 4], [8, 12, 24, 20], 16)
 LARGE = Size(1024, 24, [4, 11, 17, 23], [256, 512, 1024, 1024], 256)
+# For errors in bf16: the reference's all come from its backbone, so this has as many layers as the published one.
+DEEP = TINY._replace(layers=LARGE.layers, taps=LARGE.taps, has_sky=False)
 
 
 class Case(NamedTuple):
@@ -156,7 +158,8 @@ def main() -> None:
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkout", type=Path)
-    network = build(parser.parse_args().checkout, TINY)
+    checkout = parser.parse_args().checkout
+    network = build(checkout, TINY)
     torch.manual_seed(0)  # In a large image, the sky's depth comes from a random sample.
     answers: dict[str, Any] = {}
     for name, case in CASES.items():
@@ -164,6 +167,9 @@ def main() -> None:
         answers[f"{name}/shape"] = maps["sky"].shape
         answers |= {f"{name}/{kind}": values[:: case.step, :: case.step] for kind, values in maps.items()}
         print(f"{name}: {maps['sky'].mean():.0%} sky; {maps['metres'].min():.2f} to {maps['metres'].max():.2f} m")
+    deep, case = build(checkout, DEEP), CASES["area_then_cubic"]
+    for kind, is_mixed in (("fp32", False), ("bf16", True)):
+        answers[f"deep/{kind}"] = infer(deep, np.asarray(picture(*case.picture)), case.resolution, is_mixed)["relative"]
     np.savez_compressed(ANSWERS, allow_pickle=False, **answers)
 
 

@@ -21,6 +21,27 @@ Value conv3x3(Value x, const nn::Weights& w, int64_t outputs) {
   return filter(x, w.weight({outputs, x.dim(-1), 3, 3})) + w.bias(outputs);
 }
 
+Value rounded(Value x) { return cast(cast(x, DType::bf16), DType::f32); }
+
+// The reference runs its head in float32 under autocast. If X and W are x and w in bf16, then xw is the sum of XW,
+// (x - X)W and x(w - W), which loses almost nothing in bf16. These give the two sides of that, as three times the
+// channels. It is used where a filter has one tap: those do a twentieth of the head's work, and make a third of its
+// squared error.
+Value in_three_terms(Value x) {
+  const auto by_term = [&](const std::vector<float>& factors) {
+    return repeat(nn::constant(x.graph(), factors), x.dim(-1), 3 * x.dim(-1));
+  };
+  const Value thrice = tile(x, 3 * x.dim(-1));
+  return rounded(thrice) * by_term({1, -1, 0}) + thrice * by_term({0, 1, 1});
+}
+
+Value in_three_terms(Value w, int64_t axis) { return concat({rounded(w), rounded(w), w - rounded(w)}, axis); }
+
+Value conv1x1(Value x, const nn::Weights& w, int64_t outputs) {
+  const Value matrix = reshape(w.weight({outputs, x.dim(-1), 1, 1}), {outputs, x.dim(-1)});
+  return convolve(in_three_terms(x), in_three_terms(matrix, 1), {0}) + w.bias(outputs);
+}
+
 // The two neighbours of each scaled element along one axis, and their weights.
 struct Neighbours {
   Neighbours(Graph& graph, int64_t from, int64_t to, const Shape& shape) {
@@ -51,12 +72,12 @@ Value enlarged(Value x, int64_t height, int64_t width) {
 Value reassemble(Value tokens, const nn::Weights& w, const Config& c, int64_t level) {
   const int64_t channels = c.channels.at(level);
   const nn::Weights resize = w / "resize_layers" / level;
-  Value x = nn::convolution(tokens, w / "projects" / level, channels, {1, 1});
+  Value x = conv1x1(tokens, w / "projects" / level, channels);
   x = reshape(x, {1, x.dim(0), x.dim(1), channels});
   if (level < 2) {
     const int64_t factor = 4 >> level;
-    x = nn::transposed_convolution(x, resize.weight({channels, channels, factor, factor}), {factor}, {0}, {0});
-    x = x + resize.bias(channels);
+    const Value weight = in_three_terms(resize.weight({channels, channels, factor, factor}), 0);
+    x = nn::transposed_convolution(in_three_terms(x), weight, {factor}, {0}, {0}) + resize.bias(channels);
   } else if (level == 3) {
     x = nn::convolution(x, resize, channels, {3, 3}, {.stride = {2}, .padding = {1}});
   }
@@ -80,7 +101,7 @@ Value fuse(const Features& features, const nn::Weights& w, const Config& c) {
       y = enlarged(x, y.dim(0), y.dim(1) - 1) + y;
     }
     // The reference enlarges first, which gives the same for four times the work.
-    x = nn::convolution(residual_unit(y, block / "resConfUnit2"), block / "out_conv", c.features, {1, 1});
+    x = conv1x1(residual_unit(y, block / "resConfUnit2"), block / "out_conv", c.features);
   }
   return enlarged(x, 2 * x.dim(0), 2 * (x.dim(1) - 1));
 }
