@@ -7,6 +7,7 @@
 #include <future>
 
 #include "backends/cpu/cpu.h"
+#include "backends/cuda/memory.h"
 #include "core/error.h"
 #include "plan/stage.h"
 
@@ -47,6 +48,17 @@ bool simulates(const PlanOptions& options) {
   return is_simulated(coarsest(options.precision, options.overrides)) ||
          std::ranges::any_of(options.sites,
                              [](const Site& site) { return site.precision && is_simulated(*site.precision); });
+}
+
+// Otherwise a later stage would fail only after the earlier ones had done their work, and a server in every request.
+void check_that_each_stage_fits(const Plan& plan, const Stages& stages) {
+  const int64_t needed = footprint(plan, stages.starts).loading;
+  const auto [free, total] = cuda::memory_info();
+  if (needed <= free) return;
+  throw OutOfMemory(
+      "too little GPU memory: the model's largest stage needs {:.2f} GB, and {:.2f} of the GPU's {:.2f} GB are free. "
+      "Stop other programs on it, choose a narrower --precision, or use --device cpu",
+      static_cast<double>(needed) / 1e9, static_cast<double>(free) / 1e9, static_cast<double>(total) / 1e9);
 }
 
 }  // namespace
@@ -161,14 +173,17 @@ Engine::Engine(const std::function<Graph()>& write_graph, const EngineOptions& o
 }
 
 void Engine::load(const Progress& progress) {
-  if (stages_.always) return load_stage_of(0, progress);
-  try {
-    executor_ = is_on_gpu_ ? cuda::load(*plan_, cuda_, progress) : cpu::load(*plan_, progress);
-    end_ = plan_->entries.size();
-  } catch (const OutOfMemory&) {
-    if (stages_.starts.empty()) throw;
-    load_stage_of(0, progress);
+  if (!stages_.always) {
+    try {
+      executor_ = is_on_gpu_ ? cuda::load(*plan_, cuda_, progress) : cpu::load(*plan_, progress);
+      end_ = plan_->entries.size();
+      return;
+    } catch (const OutOfMemory&) {
+      if (stages_.starts.empty()) throw;
+    }
   }
+  if (is_on_gpu_) check_that_each_stage_fits(*plan_, stages_);
+  load_stage_of(0, progress);
 }
 
 void Engine::load_stage_of(size_t entry, const Progress& progress) {

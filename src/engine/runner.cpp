@@ -25,6 +25,11 @@ void Runner::load(const Blueprint& blueprint) {
   options_ = options_for(blueprint, given_);
   engine_.emplace(blueprint.write, options_, reporter.progress);
   key_ = {blueprint.weights, blueprint.key};
+  if (!blueprint.stages.always && !blueprint.stages.starts.empty() && !engine_->has_loaded(entries().size() - 1)) {
+    reporter.log(
+        "warning",
+        "memory is short, so every request loads the model's stages in turn; a narrower --precision needs less");
+  }
 }
 
 Ports Runner::ports(size_t entry) {

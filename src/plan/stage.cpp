@@ -1,6 +1,7 @@
 #include "plan/stage.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "core/error.h"
 #include "plan/passes.h"
@@ -30,12 +31,12 @@ Plan stage_of(const Plan& whole, size_t first, size_t end) {
     mark_buffers(whole.entries[i], belongs ? used : used_elsewhere);
     stage.entries.push_back(belongs ? whole.entries[i] : EntryPoint{whole.entries[i].name});
   }
-  for (auto step = whole.setup.rbegin(); step != whole.setup.rend(); ++step) {
-    const std::vector<const View*> results = writes(*step);
+  for (const Step& step : std::views::reverse(whole.setup)) {
+    const std::vector<const View*> results = writes(step);
     if (std::ranges::none_of(results, [&](const View* view) { return used[view->buffer]; })) continue;
     for (const View* view : results) used[view->buffer] = true;
-    for (const View* view : reads(*step)) used[view->buffer] = true;
-    stage.setup.push_back(*step);
+    for (const View* view : reads(step)) used[view->buffer] = true;
+    stage.setup.push_back(step);
   }
   std::ranges::reverse(stage.setup);
 
@@ -49,6 +50,17 @@ Plan stage_of(const Plan& whole, size_t first, size_t end) {
   }
   place(stage, /*share=*/true);
   return stage;
+}
+
+Footprint footprint(const Plan& whole, std::span<const size_t> starts) {
+  if (starts.empty()) return {whole.resident_bytes(), whole.resident_bytes() + whole.bytes(Region::setup)};
+  Footprint most;
+  for (size_t i = 0; i <= starts.size(); ++i) {
+    const size_t end = i < starts.size() ? starts[i] : whole.entries.size();
+    const Footprint own = footprint(stage_of(whole, i > 0 ? starts[i - 1] : 0, end));
+    most = {std::max(most.resident, own.resident), std::max(most.loading, own.loading)};
+  }
+  return most;
 }
 
 }  // namespace tachy

@@ -2,22 +2,23 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "plan/stage.h"
 #include "tools/command.h"
 
 namespace tachy::tools {
 namespace {
 
-struct Footprint {
+struct MemoryNeed {
   Precision precision;
-  int64_t resident = 0;  // These two in bytes.
-  int64_t loading = 0;
+  Footprint usual;                   // As the options would load it, given enough memory.
+  std::optional<int64_t> in_stages;  // The bytes that are enough, if it then loads its stages in turn.
 };
 
 struct Inspection {
   std::vector<std::string> lines;
   std::string metadata;
   std::optional<Precision> stored;  // Of a quantised checkpoint.
-  std::vector<Footprint> memory;
+  std::vector<MemoryNeed> memory;
 };
 
 Inspection inspection_of(Model& model, const Reporter& reporter) {
@@ -27,7 +28,10 @@ Inspection inspection_of(Model& model, const Reporter& reporter) {
   const Graph graph = blueprint.write();
   for (const Precision precision : {Precision::fp32, Precision::bf16, found.stored.value_or(Precision::fp8)}) {
     const Plan plan = compile(graph, plan_options(options_for(blueprint, {.precision = precision}), true));
-    found.memory.push_back({precision, plan.resident_bytes(), plan.resident_bytes() + plan.bytes(Region::setup)});
+    const Footprint largest_stage = footprint(plan, blueprint.stages.starts);
+    MemoryNeed need{precision, blueprint.stages.always ? largest_stage : footprint(plan)};
+    if (!blueprint.stages.starts.empty()) need.in_stages = largest_stage.loading;
+    found.memory.push_back(need);
   }
   return found;
 }
@@ -37,9 +41,10 @@ void print_as_text(const Inspection& found, const Family& family) {
   fmt::print("family     {}: {}, for `tachy {}`\n", family.name, family.task.noun, family.task.command);
   if (found.stored) fmt::print("quantised  runs in {} by default\n", precision_name(*found.stored));
   fmt::print("memory     on a GPU, beside the driver's own\n");
-  for (const auto& [precision, resident, loading] : found.memory) {
-    fmt::print("  {:<8} {:.2f} GB; {:.2f} GB while loading\n", precision_name(precision),
-               static_cast<double>(resident) / 1e9, static_cast<double>(loading) / 1e9);
+  const auto size = [](int64_t bytes) { return fmt::format("{:.2f} GB", static_cast<double>(bytes) / 1e9); };
+  for (const auto& [precision, usual, in_stages] : found.memory) {
+    fmt::print("  {:<8} {}; {} while loading{}\n", precision_name(precision), size(usual.resident), size(usual.loading),
+               in_stages ? fmt::format("; {} if its stages load in turn", size(*in_stages)) : "");
   }
 }
 
@@ -49,8 +54,10 @@ void print_as_json(const Inspection& found, const Source& source) {
   Json all{{"model", source.name}, {"command", source.family.task.command}};
   all.update(Json::parse(source.family.description(found.metadata)));
   all["quantised"] = found.stored ? Json(precision_name(*found.stored)) : Json();
-  for (const auto& [precision, resident, loading] : found.memory) {
-    all["memory"][std::string(precision_name(precision))] = {{"bytes", resident}, {"bytes_while_loading", loading}};
+  for (const auto& [precision, usual, in_stages] : found.memory) {
+    Json& memory = all["memory"][std::string(precision_name(precision))];
+    memory = {{"bytes", usual.resident}, {"bytes_while_loading", usual.loading}};
+    if (in_stages) memory["bytes_in_stages"] = *in_stages;
   }
   all["description"] = found.lines;
   // A path need not be UTF-8.

@@ -1,6 +1,7 @@
 """The program on a stand-in for NVIDIA's driver, which runs no kernel, with real releases of NVRTC."""
 
 import importlib.metadata
+import json
 import os
 import subprocess
 
@@ -61,6 +62,29 @@ def test_a_jetson_starts_with_its_memory_full_of_page_cache(tachy, use_gpu, monk
     assert tachy("bench", "demo", "--requests", 1).returncode == 0
     use_gpu(120, 170, free_mb=3)
     assert "too little GPU memory" in tachy("bench", "demo", "--requests", 1).stderr
+
+
+def test_stages_load_in_turn_in_the_memory_that_inspect_names(tachy, use_gpu, flux, monkeypatch):
+    monkeypatch.setenv("TACHY_CHECK_KERNELS", "never")
+    model = flux("flux2-dev"), "--size=32x32", "--tokens=48"
+    memory, alone = (
+        json.loads(tachy("inspect", *model, "--json", *flags).stdout)["memory"]["bf16"]
+        for flags in ([], ["--low-memory"])
+    )
+    assert alone["bytes_while_loading"] == memory["bytes_in_stages"] < memory["bytes"]
+    assert f"{memory['bytes_in_stages'] / 1e9:.2f} GB if its stages load in turn" in tachy("inspect", *model).stdout
+
+    def bench(free_bytes):
+        use_gpu(90, 132, free_mb=free_bytes // 2**20 + 1)
+        return tachy("bench", *model, "--steps=1", "--requests=1", "--json")
+
+    for_kernels = 100_000_000
+    whole, in_turn = (bench(memory[key] + for_kernels) for key in ("bytes_while_loading", "bytes_in_stages"))
+    assert (whole.returncode, in_turn.returncode) == (0, 0), whole.stderr + in_turn.stderr
+    assert json.loads(whole.stdout)["allocations"] == 0 < json.loads(in_turn.stdout)["allocations"]
+    assert "stages in turn" in in_turn.stderr
+    assert "stages in turn" not in whole.stderr
+    assert "the model's largest stage needs" in bench(memory["bytes_in_stages"] - 2**20).stderr
 
 
 def test_a_new_gpu_that_computes_nothing_gives_no_actions(tachy, use_gpu):

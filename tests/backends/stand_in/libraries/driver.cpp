@@ -50,6 +50,7 @@ using Graph = std::vector<std::function<int64_t()>>;
 
 struct State {
   std::map<const char*, size_t> allocations;
+  std::map<void*, int64_t> on_gpu;  // Those of them that are not pinned.
   Graph* capturing = nullptr;
   uint64_t clock_ns = 0;
   std::string refusal;
@@ -150,14 +151,25 @@ int cuDeviceGetAttribute(int* value, int which, int /*device*/) {
 }
 
 int cuMemGetInfo_v2(size_t* free, size_t* total) {
-  *free = gpu().free_mb << 20;
+  int64_t left = gpu().free_mb << 20;
+  for (const auto& [address, bytes] : state().on_gpu) left -= bytes;
+  *free = std::max<int64_t>(left, 0);
   *total = kTotalBytes;
   return 0;
 }
 
-int cuMemAlloc_v2(void** address, size_t bytes) { return allocate(address, bytes); }
+int cuMemAlloc_v2(void** address, size_t bytes) {
+  const int status = allocate(address, bytes);
+  if (status == 0) state().on_gpu[*address] = static_cast<int64_t>(bytes);
+  return status;
+}
+
+int cuMemFree_v2(void* address) {
+  state().on_gpu.erase(address);
+  return release(address);
+}
+
 int cuMemHostAlloc(void** address, size_t bytes, unsigned /*flags*/) { return allocate(address, bytes); }
-int cuMemFree_v2(void* address) { return release(address); }
 int cuMemFreeHost(void* address) { return release(address); }
 
 int cuMemcpyAsync(void* to, const void* from, size_t bytes, void* /*stream*/) {
