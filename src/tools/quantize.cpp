@@ -2,6 +2,7 @@
 // docs/reference/formats.md.
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "backends/cpu/cpu.h"
 #include "core/write_file.h"
@@ -70,11 +71,11 @@ void copy_description(const fs::path& from, const fs::path& to) {
 
 // Its tokenizers and configurations, without its weights.
 void copy_subfolder(const fs::path& from, const fs::path& to) {
+  const std::set<fs::path> of_weights{".safetensors", ".bin", ".pth", ".pt", ".ckpt"};
   fs::create_directories(to);
   for (const fs::directory_entry& entry : fs::directory_iterator(from)) {
     const fs::path name = entry.path().filename();
-    if (entry.is_regular_file() && name.extension() != ".safetensors" && name.extension() != ".bin" &&
-        !is_index(name)) {
+    if (entry.is_regular_file() && !of_weights.contains(name.extension()) && !is_index(name)) {
       fs::copy(entry.path(), to, fs::copy_options::skip_existing);
     }
   }

@@ -68,6 +68,12 @@ def test_an_unsupported_setting_is_refused_by_name(tachy, models, tmp_path, key,
     assert key in result.stderr
 
 
+def test_a_quantised_copy_leaves_the_pickle_behind(models, save, tmp_path):
+    folder = shutil.copytree(models(3), tmp_path / "model")
+    (folder / "vae/vae_128d_48k.pth").write_bytes(b"PK")
+    assert not list((save(folder, "--precision=int8") / "vae").iterdir())
+
+
 def test_the_published_pickle_is_refused_until_it_is_converted(tachy, models, tmp_path):
     folder = shutil.copytree(models(3), tmp_path / "model")
     (folder / "vae/vae_128d_48k.pth").write_bytes(b"PK")
