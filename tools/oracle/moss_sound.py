@@ -66,7 +66,7 @@ CASES = {
         {
             "prompt": " \ufeff\u201cRain\u201d\uff0cit\u2019s a \ufb01ne\u3000cafe\u0301"
             "\r\n\t\u96e8\uff01 R&B \uff76\uff9e\x07 ",
-            "negative_prompt": "wind,\u00a0 voices ",
+            "negative_prompt": "wind,\u00a0 R&amp;B&nbsp;&amp;quot;caf&#233;&#x2019;s&quot; &lt;3 rock&roll; &#; ",
             "seconds": 3,
             "steps": 2,
             "guidance": 2.5,

@@ -3,6 +3,7 @@
 #include <array>
 #include <charconv>
 
+#include "engine/checks.h"
 #include "io/tokenizers/tokenizer.h"
 #include "io/tokenizers/tokenizer_config.h"
 #include "models/moss_sound/network.h"
@@ -37,7 +38,6 @@ class MossSound final : public SoundModel {
       c_.layers = options.integer(kLayers).value_or(c_.layers);
       return;
     }
-    if (options.has(kLayers)) throw Error("--layers is only for a preset; leave it out");
     std::unique_ptr<Checkpoint> checkpoint = read_weights(source.path);
     c_ = read_config(source.path, *checkpoint);
     checkpoint->check_against([&](Graph& graph) { write_network(graph, *checkpoint, c_, 1); });
@@ -124,11 +124,7 @@ class MossSound final : public SoundModel {
     if (std::ssize(tokens) > kTextRows) {
       throw Error("the prompt has {} tokens; the model reads at most {}. Shorten it", tokens.size(), kTextRows);
     }
-    if (!tokens.empty() && std::ranges::max(tokens) >= c_.text.vocabulary) {
-      throw Error(
-          "Qwen3 has {} tokens, but its tokenizer gave token {}. Use the tokenizer that belongs to these weights",
-          c_.text.vocabulary, std::ranges::max(tokens));
-    }
+    check_tokens(tokens, c_.text.vocabulary);
     return tokens;
   }
 

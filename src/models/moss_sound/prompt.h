@@ -5,8 +5,9 @@
 
 namespace tachy::moss_sound {
 
-// As the model's captions were cleaned, by ftfy and Wan's prompter: with straight quotes, no ligatures, no full-width
-// forms and no control characters, composed, and with single spaces between words. The text must be UTF-8.
+// As the model's captions were cleaned, by ftfy and Wan's prompter: with straight quotes; without ligatures, full-width
+// forms, control characters or the usual HTML entities; composed; and with single spaces between words. The text must
+// be UTF-8.
 std::string clean_prompt(std::string_view text);
 
 }  // namespace tachy::moss_sound
