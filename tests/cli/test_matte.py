@@ -97,6 +97,16 @@ def test_code_with_both_orders_of_blocks_is_refused(tachy, place):
     assert "order blocks differently" in tachy("inspect", folder).stderr
 
 
+@pytest.mark.parametrize("code", ["birefnet.BiRefNet", "briaai/RMBG-2.0--birefnet.BiRefNet"])
+def test_a_download_without_the_code_that_tells_its_revision_is_refused(tachy, place, code):
+    folder = place("BiRefNet")
+    config = {"auto_map": {"AutoModelForImageSegmentation": code}}
+    (folder / "config.json").write_text(json.dumps(config), encoding="utf-8")
+    assert "birefnet.py is missing" in tachy("inspect", folder).stderr
+    (folder / "birefnet.py").write_text("self.get_patches_batch(x, x4)\n", encoding="utf-8")
+    assert "as before November 2024" in tachy("inspect", folder).stdout
+
+
 def test_a_dynamic_model_takes_an_image_near_its_own_size(matte, place):
     _, alpha, said = matte(place("BiRefNet_dynamic"), picture(300, 20), "--device=cpu")
     assert alpha.shape == (256, 288)

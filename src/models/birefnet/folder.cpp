@@ -118,6 +118,25 @@ SwinConfig find_backbone(const Checkpoint& weights) {
   return c;
 }
 
+// transformers runs the folder's own code, whose revisions differ in two ways that no tensor shows.
+void read_revision(const fs::path& folder, Config& c) {
+  const fs::path code = folder / "birefnet.py";
+  if (!exists(code) && file_holds(folder / "config.json", "birefnet.BiRefNet\"")) {
+    throw Error(
+        "{} is missing. tachy does not run it, but reads from it in which order this model stacks blocks of the image; "
+        "download it from the repository that the model comes from",
+        code.string());
+  }
+  c.stacks_by_column = file_holds(code, "self.get_patches_batch(");
+  if (c.stacks_by_column && file_holds(code, "= image2patches(")) {
+    throw Error(
+        "{} names both get_patches_batch and image2patches, which order blocks differently; remove the one that it "
+        "does not run",
+        code.string());
+  }
+  if (file_holds(code, "float(-100.0)")) c.swin.other_region = -100;
+}
+
 // Training wraps the model for torch.compile and for several GPUs.
 std::string usual_name(const std::string& name) {
   std::string_view rest = name;
@@ -152,15 +171,7 @@ Folder read_folder(const fs::path& path, const std::optional<Resolution>& given)
     c.stacks_by_column = kept[2] != 0;
     if (kept[3] != 0) c.swin.other_region = kept[3];
   } else {
-    // transformers runs the folder's own code, whose revisions differ in these two ways.
-    c.stacks_by_column = file_holds(folder / "birefnet.py", "self.get_patches_batch(");
-    if (c.stacks_by_column && file_holds(folder / "birefnet.py", "= image2patches(")) {
-      throw Error(
-          "{} names both get_patches_batch and image2patches, which order blocks differently; remove the one that it "
-          "does not run",
-          (folder / "birefnet.py").string());
-    }
-    if (file_holds(folder / "birefnet.py", "float(-100.0)")) c.swin.other_region = -100;
+    read_revision(folder, c);
   }
   weights->drop(is_unused);
   weights->check_against([&](Graph& graph) { alpha(graph.input("image", DType::f32, {64, 64, 3}), *weights, c); });

@@ -14,7 +14,7 @@ namespace tachy::matting {
 struct Resolution {
   int64_t width = 0;  // Both are 0 if the network takes each image near its own size.
   int64_t height = 0;
-  std::string reason;  // Such as "the published size of BiRefNet_HR".
+  std::string reason;  // Such as "as BiRefNet_HR was trained".
 };
 
 // All that a family supplies.
