@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from arrays import score
-from stable_audio_cases import CASES, CHANNELS, PROMPT, answer, noise, request, write_checkpoint
+from stable_audio_cases import CASES, CHANNELS, MAGNIFIES_EXP, PROMPT, answer, noise, request, write_checkpoint
 from tachy import load_model
 
 DECODER = "model.pretransform.config.decoder.config"
@@ -48,6 +48,7 @@ def generate(folder, fields, device="cpu", precision="fp32"):
 def test_waveform(checkpoint, device, name):
     audio = generate(checkpoint(CASES[name].model), request(name), device)
     assert score(audio, answer(name))[0] < 1e-4
+    assert np.abs(audio - answer(f"{name}.exact_exp" if name == MAGNIFIES_EXP else name)).max() < 1e-4
 
 
 @pytest.mark.parametrize("name", ["diffusers", "small"])

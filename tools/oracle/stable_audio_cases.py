@@ -35,6 +35,8 @@ CASES = {
     "small_unprompted": Case("small", 0.1, 1, prompt=""),
     "small_guided_long": Case("small_base", 60.03, 4, 3),
 }
+# The last bit of torch's `exp` moves four of this case's samples by more than 1e-4, so it has a second answer.
+MAGNIFIES_EXP = "diffusers_long"
 
 
 def noise(count: int) -> Floats:

@@ -10,7 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 from typing import Any
-from unittest.mock import MagicMock
+from unittest.mock import MagicMock, patch
 
 os.environ["TORCHDYNAMO_DISABLE"] = "1"
 
@@ -22,7 +22,7 @@ import torch
 import transformers
 
 import stable_audio_pipeline as tiny
-from stable_audio_cases import CASES, FIXTURES, Case, write_checkpoint
+from stable_audio_cases import CASES, FIXTURES, MAGNIFIES_EXP, Case, write_checkpoint
 from synthetic import write_json
 
 TEXT = "t5gemma-b-b-ul2"
@@ -144,6 +144,11 @@ def generate(case: Case, folder: Path, given: tiny.GivenNoise) -> Any:
         return model.generate(case.prompt, duration=case.seconds, seed=0, disable_tqdm=True, **settings)[0]
 
 
+def exact_exp(x: torch.Tensor) -> torch.Tensor:
+    """Correctly rounded, which torch's own is not."""
+    return x.double().exp().to(x.dtype)
+
+
 def main() -> None:
     sys.path.insert(0, sys.argv[1])
     # Stability's code imports torchaudio to resample audio that it is given, and here it is given none.
@@ -164,6 +169,9 @@ def main() -> None:
                     answers[name] = generate(case, folder, given).T.contiguous().numpy()
                     answers[f"{name}.draws"] = given.count
                     print(name, answers[name].shape, f"{np.mean(np.abs(answers[name]) == 1):.1%} clipped")
+                    if name == MAGNIFIES_EXP:
+                        with patch("torch.exp", exact_exp):
+                            answers[f"{name}.exact_exp"] = generate(case, folder, tiny.GivenNoise()).T.numpy()
     np.savez_compressed(FIXTURES / "answers.npz", **answers)
 
 
