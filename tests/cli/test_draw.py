@@ -411,19 +411,11 @@ def test_low_memory_changes_no_pixel(command, flux, tmp_path, name):
     assert differences(pixels, answer(name)).max() <= 1
 
 
-@pytest.mark.parametrize(("kind", "is_left"), [("LlamaTokenizerFast", True), ("TokenizersBackend", False)])
-def test_flux2_dev_pads_as_its_makers_do_if_no_side_is_named(command, flux, tmp_path, kind, is_left):
-    case, folder = CASES["flux2_lora"], shutil.copytree(flux("flux2-dev"), tmp_path / "model")
-    path = folder / "tokenizer/tokenizer_config.json"
-    path.write_text(json.dumps(json.loads(path.read_bytes()) | {"padding_side": None, "tokenizer_class": kind}))
-    assert (differences(command.pixels(folder, *case.write(tmp_path)), answer("flux2_lora")).max() <= 1) == is_left
-
-
 def test_other_spellings_of_flux2_devs_files(command, flux, tmp_path):
     """The side comes from tokenizer.json, <s> from its post-processor, and the tensors have their names in memory."""
     case, folder = CASES["flux2_lora"], shutil.copytree(flux("flux2-dev"), tmp_path / "model")
     for file, change in {
-        "tokenizer_config.json": {"padding_side": None, "tokenizer_class": "TokenizersBackend"},
+        "tokenizer_config.json": {"padding_side": None},
         "tokenizer.json": {"padding": {"direction": "Left"}},
     }.items():
         path = folder / "tokenizer" / file

@@ -2,7 +2,7 @@
 """Writes a SYNTHETIC FLUX pipeline as a diffusers folder, the same on every machine. It needs no torch.
 
 `flux_checkpoint.py MODEL FOLDER` writes a tiny one that tests/fixtures/flux answers for: schnell, dev, klein,
-klein-base, flux2-dev or flux2-thin. The last can afford a large reference image, and pads its prompt on the right.
+klein-base, flux2-dev or flux2-thin. The last can afford a large reference image, and names no side to pad on.
 """
 
 import sys
@@ -223,7 +223,7 @@ def write_checkpoint(folder: Path, model: str, size: Size | None = None, draw: D
         write_part(folder / name, part, draw)
         index[name] = [part.library, part.kind]
     if model.startswith("flux2"):
-        text.write_mistral_tokenizer(folder / "tokenizer", "right" if model == "flux2-thin" else "left")
+        text.write_mistral_tokenizer(folder / "tokenizer", None if model == "flux2-thin" else "left")
         index |= {"_class_name": "Flux2Pipeline", "tokenizer": ["transformers", "PixtralProcessor"]}
     elif is_flux2(model):
         text.write_qwen_tokenizer(folder / "tokenizer")

@@ -274,8 +274,8 @@ def write_qwen_tokenizer(folder: Path) -> None:
     (folder / "chat_template.jinja").write_text(CHAT_TEMPLATE, encoding="utf-8")
 
 
-def write_mistral_tokenizer(folder: Path, side: str) -> None:
-    """A PixtralProcessor's files. The tokenizer has Tekken's steps, and pads on that `side`."""
+def write_mistral_tokenizer(folder: Path, side: str | None) -> None:
+    """A PixtralProcessor's files. The tokenizer has Tekken's steps, and pads on that `side` if one is named."""
     controls = ["<unk>", "<s>", "</s>", "[INST]", "[/INST]", "[SYSTEM_PROMPT]", "[/SYSTEM_PROMPT]", "[IMG]", "<pad>"]
     controls += ["[IMG_BREAK]", "[IMG_END]"]
     file = json.loads(QWEN_TOKENIZER.read_bytes())
@@ -296,7 +296,7 @@ def write_mistral_tokenizer(folder: Path, side: str) -> None:
     }
     write_json(folder / "tokenizer.json", file)
     tokens = {"bos": "<s>", "eos": "</s>", "pad": "<pad>", "unk": "<unk>"}
-    more = {"add_bos_token": True, "legacy": True, "padding_side": side}
+    more = {"add_bos_token": True, "legacy": True} | ({"padding_side": side} if side else {})
     write_tokenizer_config(folder, "LlamaTokenizerFast", 131072, tokens, **more)
     write_json(folder / "processor_config.json", {"processor_class": "PixtralProcessor", "patch_size": 14})
     write_json(folder / "preprocessor_config.json", {"image_processor_type": "PixtralImageProcessorFast"})

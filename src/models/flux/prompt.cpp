@@ -131,18 +131,15 @@ class KleinTokenizer {
   int32_t padding_ = 0;
 };
 
-// By the config, or else by the padding that tokenizer.json was saved with, or else by the tokenizer's class. Llama's
-// pads on the left in transformers 4, which FLUX.2's makers use. 5.27 puts another class in its place, and loses that.
+// As transformers decides it: by the config, or else by the padding that tokenizer.json was saved with.
 bool pads_left(const fs::path& files, const io::Json& config) {
   io::Bpe::Vocabulary vocabulary;
   io::Bpe::Merges merges;
   const io::Json file = io::read_bpe_file(files / "tokenizer.json", vocabulary, merges);
-  // For any other, transformers would take the steps of Llama 2's tokenizer.
+  // For any other, transformers would take the steps and the side of Llama 2's tokenizer.
   name_among(file["decoder"]["type"], {"ByteLevel"});
   if (const std::optional<io::Json> side = config.find("padding_side")) return side->choice({"left", "right"}) == 0;
-  if (file.find("padding")) return file["padding"]["direction"].choice({"Left", "Right"}) == 0;
-  const std::optional<io::Json> kind = config.find("tokenizer_class");
-  return kind && kind->string().starts_with("LlamaTokenizer");
+  return file.find("padding") && file["padding"]["direction"].choice({"Left", "Right"}) == 0;
 }
 
 class MistralTokenizer {
