@@ -1,10 +1,7 @@
 // The DPT head. Its maps are [height, width + 1, channels]: they carry a margin, so that no convolution pads a copy.
-#include <algorithm>
-
 #include "models/da3/da3.h"
-#include "nn/activations.h"
-#include "nn/axes.h"
 #include "nn/layers.h"
+#include "nn/spatial/resampling.h"
 
 namespace tachy::da3 {
 namespace {
@@ -42,30 +39,8 @@ Value conv1x1(Value x, const nn::Weights& w, int64_t outputs) {
   return convolve(in_three_terms(x), in_three_terms(matrix, 1), {0}) + w.bias(outputs);
 }
 
-// The two neighbours of each scaled element along one axis, and their weights.
-struct Neighbours {
-  Neighbours(Graph& graph, int64_t from, int64_t to, const Shape& shape) {
-    const auto last = static_cast<float>(from - 1);
-    const float step = to > 1 ? last / static_cast<float>(to - 1) : 0;
-    const Value at = nn::clamp(reshape(nn::range(graph, element_count(shape)), shape) * step, 0, last);
-    const Value before = cast(at, DType::i32);
-    places = {before, nn::clamp(before + 1, 0, last)};
-    weights = {logical_not(at - before), at - before};
-  }
-
-  std::array<Value, 2> places, weights;
-};
-
-// Bilinear, with aligned corners. Unlike `nn::interpolate`, it keeps the margin and takes one step.
 Value enlarged(Value x, int64_t height, int64_t width) {
-  const Neighbours down(x.graph(), x.dim(0), height, {height, 1, 1});
-  const Neighbours across(x.graph(), x.dim(1) - 1, width, {width + 1, 1});
-  const Value pixels = reshape(x, {x.dim(0) * x.dim(1), x.dim(2)});
-  const auto corner = [&](int row, int column) {
-    const Value index = cast(down.places.at(row) * static_cast<float>(x.dim(1)) + across.places.at(column), DType::i32);
-    return choose(pixels, reshape(index, {height, width + 1})) * across.weights.at(column);
-  };
-  return (corner(0, 0) + corner(0, 1)) * down.weights[0] + (corner(1, 0) + corner(1, 1)) * down.weights[1];
+  return nn::interpolate_in_place(x, height, width, kMargin, kMargin);
 }
 
 // A layer's tokens as a map of 4, 2, 1 or 1/2 pixels along each patch.
