@@ -5,6 +5,7 @@
 #include "nn/axes.h"
 #include "nn/guided_pair.h"
 #include "nn/layers.h"
+#include "nn/transformer/pair_rows.h"
 
 namespace tachy::music3 {
 namespace {
@@ -35,16 +36,12 @@ nn::Rotary partial_rotary(Graph& graph, int64_t rows, const FlowConfig& c) {
   return {reshape(nn::range(graph, rows), {1, rows, 1}), frequencies};
 }
 
-// Within each run of `rotated` columns, those that turn together come out side by side.
-Value project_pairs(Value h, const nn::Weights& w, const FlowConfig& c) {
-  const int64_t width = h.dim(-1);
-  const Value halves = reshape(w.weight({width, width}), {width / c.rotated, 2, c.rotated / 2, width});
-  return matmul(h, reshape(permute(halves, {0, 2, 1, 3}), {width, width}));
-}
-
 Value self_attention(Value h, Value counts, const nn::Rotary& rotary, const nn::Weights& w, const FlowConfig& c) {
-  const Value queries = rotary.rotate(project_pairs(h, w / "to_q", c));
-  const Value keys = rotary.rotate(project_pairs(h, w / "to_k", c));
+  const auto rotated = [&](const char* name) {
+    return rotary.rotate(matmul(h, nn::pair_rows((w / name).weight({h.dim(-1), h.dim(-1)}), c.rotated)));
+  };
+  const Value queries = rotated("to_q");
+  const Value keys = rotated("to_k");
   const Value values = nn::project(h, w / "to_v", h.dim(-1));
   const KeyValues seen{with_length(keys, counts, 1), with_length(values, counts, 1)};
   return nn::project(attention(queries, {seen}, c.head_dim), w / "to_out.0", h.dim(-1));

@@ -2,19 +2,10 @@
 
 #include "nn/axes.h"
 #include "nn/layers.h"
+#include "nn/transformer/pair_rows.h"
 #include "nn/transformer/rotary.h"
 
 namespace tachy::stable_audio {
-namespace {
-
-// The references turn column j of a head with column j + `turned` / 2. With the rows of the weights in this order the
-// two lie side by side, and a query's product with a key stays the same.
-Value pair_rows(Value matrix, int64_t turned) {
-  const Value halves = reshape(matrix, {matrix.dim(0) / turned, 2, turned / 2, matrix.dim(1)});
-  return reshape(permute(halves, {0, 2, 1, 3}), matrix.shape());
-}
-
-}  // namespace
 
 Value project_part(Value h, Value stacked, int64_t part, int64_t width) {
   return matmul(h, slice(stacked, 0, part * width, (part + 1) * width));
@@ -25,10 +16,10 @@ Heads own_heads(Value h, const Weights& w, const LayerConfig& c, const HeadNorm&
   const Value stacked = (w / "to_qkv").weight({(2 * sets + 1) * c.width, c.width});
   const Value angles = reshape(nn::range(h.graph(), h.dim(1)), {h.dim(1), 1}) * frequencies;
   const auto spread = [&](Value row) {
-    return tile(reshape(pair_rows(reshape(row, {c.head_dim, 1}), c.turned), {c.head_dim}), c.width);
+    return tile(reshape(nn::pair_rows(reshape(row, {c.head_dim, 1}), c.turned), {c.head_dim}), c.width);
   };
   const auto turned = [&](int64_t part, const char* name) {
-    const Value normed = norm(project_part(h, pair_rows(stacked, c.turned), part, c.width), w / name, spread);
+    const Value normed = norm(project_part(h, nn::pair_rows(stacked, c.turned), part, c.width), w / name, spread);
     return nn::rotate(normed, angles, c.head_dim, nn::Pairs::adjacent);
   };
   // diffusers stacks q, q₂, k, k₂, v, and Stability q, k, v, q₂, k₂.

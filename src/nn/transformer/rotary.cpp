@@ -7,6 +7,7 @@
 
 #include "graph/building.h"
 #include "nn/layers.h"
+#include "nn/transformer/pair_rows.h"
 #include "quant/formats.h"
 
 namespace tachy::nn {
@@ -128,9 +129,7 @@ Value Rotary::project_and_norm(Value x, const Weights& w, int64_t heads, const W
 }
 
 Value Rotary::project_pairs(Value x, const Weights& w, int64_t heads) const {
-  const Shape shape{heads * head_dim(), x.dim(-1)};
-  const Value halves = reshape(w.weight(shape), {heads, 2, head_dim() / 2, x.dim(-1)});
-  return matmul(x, reshape(permute(halves, {0, 2, 1, 3}), shape));
+  return matmul(x, pair_rows(w.weight({heads * head_dim(), x.dim(-1)}), head_dim()));
 }
 
 Value Rotary::rotate(Value pairs) const { return turn_pairs(pairs, tile(turns_, pairs.dim(-1))); }
