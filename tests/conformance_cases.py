@@ -1,5 +1,7 @@
 """What test_conformance.py runs: a request for each task, and a tiny checkpoint for each family."""
 
+import json
+import re
 import shutil
 from collections.abc import Callable
 from functools import partial
@@ -28,8 +30,9 @@ import sam3
 import stable_audio_cases
 import vlas
 from dinov2 import write_dinov2, write_dinov3
-from pi05_edit import Folder
+from pi05_edit import Folder, read_tensors, write_tensors
 from siglip import write_siglip
+from synthetic import write_json
 from vision import UPSCALINGS, picture
 
 Array = NDArray[Any]  # A text is held as its UTF-8 bytes.
@@ -127,6 +130,19 @@ def write_klein(folder: Path) -> None:
     flux_checkpoint.write_checkpoint(folder, "klein", size)
 
 
+def write_shallow_sam3(folder: Path) -> None:
+    """One layer of each kind, since tuning takes long for so many kinds of step."""
+    sam3.write_checkpoint(folder)
+    config = json.loads((folder / "config.json").read_bytes())
+    detector = config["detector_config"]
+    detector["vision_config"]["backbone_config"]["num_hidden_layers"] = detector["text_config"]["num_hidden_layers"] = 1
+    for part in ("geometry_encoder", "detr_encoder", "detr_decoder"):
+        detector[f"{part}_config"]["num_layers"] = 1
+    write_json(folder / "config.json", config)
+    file, later = folder / "model.safetensors", re.compile(r"(coder|backbone)\.layers\.[1-9]")
+    write_tensors(file, {name: tensor for name, tensor in read_tensors(file).items() if not later.search(name)})
+
+
 def write_pi05(folder: Path) -> None:
     """The demo, without its adaptive norms' shifts, with which a saved copy differs (docs/reference/formats.md)."""
     folder.rmdir()
@@ -193,7 +209,7 @@ CASES = {
     "pi0_fast": Case("π0-FAST", pi0_fast_cases.write_checkpoint, is_discrete=True),
     "pi05": Case("π0.5 and π0", write_pi05),
     "pi05_memory": Case("π0.5 and π0", write_memory, request=at_tick_1(pi05_memory.observation)),
-    "sam3": Case("SAM3", sam3.write_checkpoint, is_discrete=True),
+    "sam3": Case("SAM3", write_shallow_sam3, is_discrete=True),
     "siglip": Case("SigLIP", write_siglip),
     "smolvla": vla_case("SmolVLA", "smolvla"),
     "stable_audio": Case("Stable Audio 3", partial(stable_audio_cases.write_checkpoint, model="medium")),
