@@ -183,7 +183,8 @@ def test_a_folder(tachy, checkpoint, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "box", [" [1, 2.0, 30, 2e1]\n", "(1,2,30,20)", np.array([1, 2, 30, 20]), np.array([[1, 2, 30, 20]])]
+    "box",
+    [" [1, 2.0, 30, 2e1]\n", "(1,2,30,20)", [1, 2, 30.0, 20], np.array([1, 2, 30, 20]), np.array([[1, 2, 30, 20]])],
 )
 def test_the_forms_of_a_box(model, box):
     assert np.array_equal(model.run(image=IMAGE, box=box)["boxes"], model.run(image=IMAGE, box="1,2,30,20")["boxes"])
@@ -199,7 +200,7 @@ def test_the_forms_of_a_box(model, box):
         ({"prompt": ["fox"] * 65}, "at most 64"),
         ({"prompt": ["fox", "dog"], "box": "1,2,30,20"}, "examples for one prompt"),
         ({"box": np.tile([1, 2, 30, 20], (33, 1))}, "over 32 boxes"),
-        *(({"box": box}, "four numbers") for box in ("", "1,2,30", "1,2,30,20,", "1 2 30 20", [1, 2, 30, 20])),
+        *(({"box": box}, "four numbers") for box in ("", "1,2,30", "1,2,30,20,", "1 2 30 20", [1, 2, 30])),
         *(
             ({"negative_box": box}, "'negative_box' is .* in the 47x23 image")
             for box in ("30,2,1,20", "0.1,0.2,0.6,0.9", "50,2,60,20", "1,nan,30,20", "-1e30,2,1e30,20")

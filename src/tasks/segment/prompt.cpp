@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <charconv>
 #include <ranges>
 
@@ -38,8 +39,23 @@ std::vector<float> corners_of(const Field& field) {
   return read_floats(numbers);
 }
 
+// Each item of a list is a field of its own, so a list of four numbers is four fields.
+std::vector<float> all_corners(const std::vector<Field>& fields) {
+  const auto is_number = [](const Field& field) {
+    const auto* array = std::get_if<ArrayView>(&field.value);
+    return array != nullptr && !array->type.is_text() && array->shape.empty();
+  };
+  const bool is_one_box = fields.size() == 4 && std::ranges::all_of(fields, is_number);
+  std::vector<float> corners;
+  for (const Field& field : fields) {
+    std::ranges::copy(is_one_box ? std::vector{static_cast<float>(number_of(field))} : corners_of(field),
+                      std::back_inserter(corners));
+  }
+  return corners;
+}
+
 // A box may hang over the edge, as those of a result do.
-Example example_of(const std::string& key, std::span<const float> corners, float width, float height) {
+Example example_of(std::string_view key, std::span<const float> corners, float width, float height) {
   const auto fits = [](float from, float to, float side) {
     return to - from >= 1 && to - from <= 2 * side && from + to >= 0 && from + to <= 2 * side;
   };
@@ -54,12 +70,12 @@ Example example_of(const std::string& key, std::span<const float> corners, float
 
 std::vector<Prompt> read_prompts(const Options& request, int64_t width, int64_t height) {
   std::vector<Example> examples;
-  for (const Field& field : request.fields({kBox, kNegativeBox})) {
-    const std::vector<float> corners = corners_of(field);
+  for (const Option& option : {kBox, kNegativeBox}) {
+    const std::vector<float> corners = all_corners(request.fields({option}));
     for (size_t at = 0; at < corners.size(); at += 4) {
       if (std::ssize(examples) == kMostExamples)
         throw Error("the request has over {} boxes; give fewer", kMostExamples);
-      examples.push_back(example_of(field.key, std::span(corners).subspan(at, 4), static_cast<float>(width),
+      examples.push_back(example_of(option.name, std::span(corners).subspan(at, 4), static_cast<float>(width),
                                     static_cast<float>(height)));
     }
   }
