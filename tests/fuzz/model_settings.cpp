@@ -6,6 +6,7 @@
 #include "models/dinov3/dinov3.h"
 #include "models/flux/config.h"
 #include "models/groot/folder.h"
+#include "models/music3/config.h"
 #include "models/pi0_fast/folder.h"
 #include "models/sam3/config.h"
 #include "tasks/chat/formats/template.h"
@@ -26,6 +27,8 @@ void tachy::fuzz::read(std::string_view input) {
     flux::read_config(folder);
   } else if (family == "sam3") {
     sam3::read_config(folder);
+  } else if (family == "music3") {
+    music3::read_config(folder);
   } else if (family == "cosmos3") {
     cosmos3::read_config(folder);
   } else if (family == "groot") {

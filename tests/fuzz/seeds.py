@@ -16,6 +16,7 @@ from PIL import Image
 import cosmos3_checkpoint
 import flux_checkpoint
 import groot_cases
+import music3_cases
 import pi0_fast_cases
 import replies
 import sam3
@@ -210,6 +211,7 @@ def models(root):
     for name in ("dev", "klein", "flux2-thin"):
         flux_checkpoint.write_checkpoint(root / "flux" / name, name)
     cosmos3_checkpoint.write_checkpoint(root / "cosmos3/edge")
+    music3_cases.write_checkpoint(root / "music3/usual")
     for name, write in (("dinov2", write_dinov2), ("dinov3", write_dinov3), ("sam3", sam3.write_checkpoint)):
         (folder := root / name / "tiny").mkdir(parents=True)
         write(folder)
@@ -295,6 +297,7 @@ def main(folder):
         "lyrics": ["[verse]\r\n Cafe\u0301\u00a0 la\n\n\nla".encode(form) for form in ("utf-8-sig", "utf-16")],
         "message": map(pack, messages()),
         "model_settings": models(folder / "models"),
+        "music_prompt": [text.encode() for text in (music3_cases.MARKDOWN, music3_cases.CASES["markdown"].lyrics)],
         "npy": [saved(lambda file, array=array: np.save(file, array)) for array in arrays],
         "openai_request": [json.dumps(body).encode() for body in completions()],
         "recording": [

@@ -17,6 +17,9 @@ def folders(tmp_path_factory):
     made = {model: tmp_path_factory.mktemp(model) for model in ("usual", "other")}
     for model, folder in made.items():
         write_checkpoint(folder, model)
+    # The published folder also has the configuration of the makers' own layout.
+    makers = {"architectures": ["MiniMaxMusic3ForConditionalGeneration"], "model_type": "minimax_music3"}
+    (made["usual"] / "config.json").write_text(json.dumps(makers), encoding="utf-8")
     return made
 
 
@@ -58,6 +61,7 @@ def test_a_song_leaves_nothing_behind_for_the_next(model):
     ("first", "second", "are_equal"),
     [
         ({"lyrics": "[Verse] Morning light\n[chorus]la"}, {"lyrics": "[verse]\nMorning light\n[chorus]\nla"}, True),
+        ({"lyrics": "[Verse 1]:\nLa\n[Solo] ♪ ♪\n[End]: la"}, {"lyrics": "[verse 1]\nLa\n[solo]\n[end]\nla"}, True),
         ({"lyrics": "[verse] Morning light"}, {"lyrics": "[verse]"}, False),
         ({"prompt": "Slow" + 39000 * "\n" + "piano"}, {"prompt": "Slow\npiano"}, True),
         ({}, {"lyrics": "[Instrumental]"}, True),
@@ -73,6 +77,7 @@ def test_requests_that_mean_the_same(model, first, second, are_equal):
     [
         ({"seconds": 360.1}, "at most 360"),
         ({"prompt": " \n"}, "describe the music"),
+        ({"prompt": 9000 * "**" + "piano" + 9000 * "**"}, "over 32 deep"),
         ({"lyrics": "a" * 5000}, "tokens; expected at most 5000"),
         ({"lyrics": "[" * 50000}, "bytes; expected at most 40000"),
         ({"codes": made_up_codes(0.3)}, "2 to 6 frames"),

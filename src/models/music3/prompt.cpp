@@ -45,12 +45,16 @@ std::string without_markdown(std::string_view original) {
   std::string line(original);
   for (const char* marker : {R"(^\s{0,3}#{1,6}\s+)", R"(^\s*[*+-]\s+)", R"(^\s*\*\s+)"})
     line = replaced(line, marker, "");
-  for (size_t before = 0; before != line.size();) {
+  constexpr size_t kDeepest = 32;  // Each level takes a pass over the line.
+  for (size_t before = 0, depth = 0; before != line.size(); ++depth) {
+    if (depth > kDeepest) throw Error("the prompt nests ** over {} deep; leave the asterisks out", kDeepest);
     before = line.size();
     line = rewritten(line, R"(\*\*[^*]+\*\*)", unwrap(2));
   }
   return replaced(rewritten(line, R"((?<!\*)\*[^*]+\*(?!\*))", unwrap(1)), R"((?<!\s)\s+\z)", "");
 }
+
+}  // namespace
 
 std::string clean_description(std::string_view description) {
   std::string text = rewritten(description, R"(<\|[^|]*\|>)", spell_out_tag);
@@ -60,18 +64,18 @@ std::string clean_description(std::string_view description) {
   return replaced(replaced(replaced(text, "• ", ""), " {4}", ""), R"(\n{2,})", "\n");
 }
 
-// Words on the line of a tag such as "[verse]" move to the next line. The reference would drop them unsung.
+// The reference drops all that follows the tags at the start of a line. That is right for a colon or for mere symbols,
+// but words would go unsung, so they move to the next line.
 std::string clean_lyrics(std::string_view lyrics) {
-  std::string text = rewritten(lyrics, R"((?m)^[ \t]*(?:\[[^\]\n]+\][ \t]*)+\n?)",
-                               [](std::string_view tags) { return std::string(io::trimmed(tags)) + "\n"; });
+  const std::string tags = R"((?m)^[ \t]*(?:\[[^\]\n]+\][ \t]*)++)";
+  std::string text = replaced(lyrics, tags + R"(\K(?:[^\p{L}\p{N}\n]++$|[:：]))", "");
+  text = rewritten(text, tags + R"(\n?)", [](std::string_view line) { return std::string(io::trimmed(line)) + "\n"; });
   if (!lyrics.ends_with('\n') && text.ends_with('\n')) text.pop_back();
   text = replaced(replaced(replaced(text, R"(\] )", "]\n"), R"( \[)", "\n["), R"( \^ )", "\n");
   return "[start]\n" + rewritten(text, R"(\[[^\]]+\])", [](std::string_view tag) {
            return io::jinja::to_utf8(io::jinja::lower_case(io::jinja::plain(tag)));
          });
 }
-
-}  // namespace
 
 PromptTokenizer::PromptTokenizer(const std::filesystem::path& folder)
     : tokenizer_(folder / "tokenizer/tokenizer.json", kControls) {
@@ -82,7 +86,7 @@ PromptTokenizer::PromptTokenizer(const std::filesystem::path& folder)
 }
 
 std::vector<int32_t> PromptTokenizer::encode(std::string_view description, std::string_view lyrics) const {
-  constexpr size_t kMostBytes = 8 * kMostTokens;  // Some of the patterns take quadratic time.
+  constexpr size_t kMostBytes = 8 * kMostTokens;  // So that cleaning is quick.
   if (const size_t bytes = description.size() + lyrics.size(); bytes > kMostBytes) {
     throw Error("the prompt and the lyrics have {} bytes; expected at most {}", bytes, kMostBytes);
   }

@@ -5,6 +5,11 @@
 
 namespace tachy::music3 {
 
+// The texts as the model reads them, from UTF-8: a description without Markdown, and lyrics whose tags, such as
+// "[verse]", are in lower case and on lines of their own. The first throws if the Markdown is nested too deeply.
+std::string clean_description(std::string_view description);
+std::string clean_lyrics(std::string_view lyrics);
+
 class PromptTokenizer {
  public:
   // Of a diffusers folder.
