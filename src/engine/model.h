@@ -62,8 +62,7 @@ struct Task {
   void (*check_file)(std::string_view extension) = nullptr;
   // Whether the command also takes a folder or a video as the field "image", and answers each image in turn.
   bool maps_images = false;
-  io::Alpha alpha = io::Alpha::drop;  // Of that field.
-  bool has_large_results = false;     // Then a JSON reply holds arrays in base64, and not as nested lists.
+  bool has_large_results = false;  // Then a JSON reply holds arrays in base64, and not as nested lists.
 };
 
 struct Source;
