@@ -32,6 +32,12 @@ def test_the_figures_are_those_of_two_loaded_policies(as_json, recording, device
     assert all(joint["noise_worst"] > joint["noise_mean"] > 0 for joint in report["joints"])
 
 
+@pytest.mark.parametrize(("precision", "limit"), [("bf16", 0.02), ("int8", 0.05), ("nvfp4", 0.05)])
+def test_the_default_limit_of_actions(tachy, recording, precision, limit):
+    flags = ["--samples", 1, "--probes", 0, "--precision", precision, "--device", "cpu", "--json"]
+    assert json.loads(tachy("check", "demo", "--data", recording, *flags).stdout)["max_error"] == limit
+
+
 def test_a_limit_decides_the_status(as_json, recording):
     check = ["check", "demo", "--data", recording, "--samples", 5, "--probes", 0, "--device", "cpu"]
     report = as_json(*check, "--max-error", 1)

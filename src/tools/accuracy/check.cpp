@@ -20,9 +20,10 @@ constexpr auto kData = Option::path("data",
                                     "images, or a text file with a prompt on each line",
                                     "PATH")
                            .mandatory();
-constexpr auto kMaxError = Option::number(
-    "max_error", "Largest relative error (default: check 0.1, but 0.02 in bf16 and 1e-4 in fp32; calibrate 0.05)", 0,
-    1e9);
+constexpr auto kMaxError = Option::number("max_error",
+                                          "Largest relative error (default: 0.05 for actions and in calibrate, or else "
+                                          "0.1; in check, 0.02 in bf16 and 1e-4 in fp32)",
+                                          0, 1e9);
 constexpr auto kMaxJointError =
     Option::number("max_joint_error", "A limit in robot units, for all joints or for each", 0, 1e9)
         .shown_as("X,Y,...")
@@ -91,6 +92,13 @@ std::vector<Joint> joints_with(const std::vector<Field>& limits, const Samples& 
   return joints;
 }
 
+double usual_limit(const Samples& samples, Precision precision) {
+  // On Meta-World, a policy with an error of 0.04 succeeded as often as in fp32, and one with 0.09 less often.
+  constexpr double kForActions = 0.05;
+  if (samples.exact) return error_limit(Precision::fp8);
+  return samples.joints > 0 ? std::min(error_limit(precision), kForActions) : error_limit(precision);
+}
+
 void run_check(const Invocation& call) {
   const Options& given = call.options;
   const EngineOptions options = call.engine();
@@ -116,7 +124,7 @@ void run_check(const Invocation& call) {
   report.calibrated = trial.is_calibrated();
   report.candidate = fmt::format("{}{}{}{}", report.calibrated ? "calibrated " : "", precision_name(trial.precision()),
                                  overrides_text(options.overrides), samples.shortcut);
-  report.limit = given.number(kMaxError).value_or(error_limit(samples.exact ? Precision::fp8 : precision));
+  report.limit = given.number(kMaxError).value_or(usual_limit(samples, precision));
   // As in calibrate, fp32 runs first: a sample that draws tokens keeps those of its first run.
   const auto [exact, with_other_noise] = trial.answer_with_two_noises();
   report.answers = trial.answer();
