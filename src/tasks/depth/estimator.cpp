@@ -53,7 +53,9 @@ void check_unit(const Options& request, bool is_metric) {
 // In pixels of the image.
 double focal_length(const Options& request, double width, double height) {
   if (const auto degrees = request.number(kFov)) return width / 2 / std::tan(*degrees * std::numbers::pi / 360);
-  if (const auto mm = request.number(kFocal35mm)) return *mm * std::hypot(width, height) / std::hypot(36, 24);
+  if (const auto mm = request.number(kFocal35mm)) {
+    return *mm * std::sqrt((width * width + height * height) / (36 * 36 + 24 * 24));  // By the diagonals.
+  }
   const double focal = request.number(kFocal).value();
   const double shortest = std::max(width, height) / 8;  // A view of 152 degrees.
   if (focal >= shortest) return focal;
