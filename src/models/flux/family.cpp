@@ -114,7 +114,7 @@ class Flux final : public ImageModel {
     weights_ = std::move(checkpoint);
   }
 
-  void check(const ImageRequest& request) const override { std::ignore = prepare(request); }
+  void check(const ImageRequest& request) const override { std::ignore = drawing_for(request); }
 
   [[nodiscard]] io::Image fit_reference(io::Image image, const std::string& name) const override {
     if (!config_.transformer.is_flux2()) throw Error("FLUX.1 takes no reference image; use FLUX.2 dev or klein");
@@ -127,7 +127,7 @@ class Flux final : public ImageModel {
   }
 
   GeneratedImage draw(const ImageRequest& request, Runner& runner) override {
-    Drawing drawing = prepare(request);
+    Drawing drawing = drawing_for(request);
     drawing.latents =
         request.latents.empty() ? seeded_noise(request.seed, request.size.tokens() * token_width()) : request.latents;
     drawing.references = request.references;
@@ -194,7 +194,7 @@ class Flux final : public ImageModel {
   }
 
   // Without the noise and the reference images.
-  [[nodiscard]] Drawing prepare(const ImageRequest& request) const {
+  [[nodiscard]] Drawing drawing_for(const ImageRequest& request) const {
     constexpr int64_t kMostSteps = 1000;
     constexpr double kMostGuidance = 100;
     request.size.check();
