@@ -182,7 +182,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--seed", type=int, default=0, help="of training")
     parser.add_argument("--workers", type=int, default=0, help="of training's data loader")
     parser.add_argument("--episodes", type=int, help="in each engine")
-    parser.add_argument("--block", type=int, default=50, help="the most episodes that an interruption loses")
+    parser.add_argument("--block", type=int, default=150, help="the most episodes that an interruption loses")
     parser.add_argument("--samples", type=int, default=200, help="of `tachy check`")
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda" if torch.cuda.is_available() else "cpu")
     parser.set_defaults(**DEFAULTS[parser.parse_args().policy])

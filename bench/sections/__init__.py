@@ -1,6 +1,7 @@
 """The sections of docs/benchmarks.md, by the names in their markers and in the page's order."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from . import checks, curves, demo, formats, models, policy
@@ -37,6 +38,8 @@ SECTIONS = {
     "static-scales": Section(formats.static_scales, "gpu"),
     "quantisers": Section(formats.quantisers, "gpu"),
     "matmuls": Section(formats.matmuls, "gpu"),
+    "skill-act": Section(partial(demo.skill, "act"), "cpu", ("lerobot", "metaworld", "mujoco")),
+    "skill-smolvla": Section(partial(demo.skill, "smolvla"), "cpu", ("lerobot", "metaworld", "mujoco")),
     "demo": Section(demo.success, "cpu"),
     "demo-calibration": Section(demo.calibration, "cpu"),
     "eight-bits": Section(formats.eight_bits, "cpu", ("transformers",)),

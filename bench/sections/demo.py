@@ -1,4 +1,4 @@
-"""The tables of the toy policy, on the CPU."""
+"""The tables of trained policies, on the CPU: the toy, and those of Meta-World."""
 
 import time
 from pathlib import Path
@@ -63,6 +63,11 @@ def calibration(session: Session) -> Table:
         ["Requests that saturate, with the default `--margin`", str(usual["saturated"])],
         ["Requests that saturate, with `--margin 1.25`", str(tight["saturated"])],
     ]
+
+
+def skill(policy: str, session: Session) -> Table:
+    """The run is kept in the build folder, so that an interrupted one goes on. Remove it to measure afresh."""
+    return printed_rows(session.script("skill.py", policy, session.build / "skill" / policy, "--device=cpu"))
 
 
 def recordings(session: Session) -> Table:
