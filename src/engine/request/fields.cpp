@@ -11,6 +11,8 @@ Field text_field(std::string_view key, std::string text) {
   return {std::string(key), std::string_view(*owner), owner};
 }
 
+Field number_field(std::string_view key, double value) { return array_field(key, "<f8", {}, std::vector{value}); }
+
 Field float_field(std::string_view key, Shape shape, std::vector<float> values) {
   return array_field(key, "<f4", std::move(shape), std::move(values));
 }

@@ -34,6 +34,7 @@ Field array_field(std::string_view key, std::string_view type, Shape shape, std:
   const auto owner = std::make_shared<const std::vector<T>>(std::move(values));
   return {std::string(key), ArrayView{ElementType::parse(type), std::move(shape), {}, owner->data()}, owner};
 }
+Field number_field(std::string_view key, double value);
 Field float_field(std::string_view key, Shape shape, std::vector<float> values);
 Field image_field(std::string_view key, io::Image image);
 // Of a result, whose images have the key "image" or "preview".

@@ -112,11 +112,11 @@ Result Segmenter::run(Fields request, Runner& runner) {
   const int64_t count = std::ssize(scores);
   std::optional<io::Image> preview;
   if (given.flag(kPreview)) preview = tinted(encoded, all_masks);
-  Result result{{array_field("masks", "|u1", {count, height, width}, std::move(all_masks)),
-                 float_field("scores", {count}, std::move(scores)), float_field("boxes", {count, 4}, std::move(boxes)),
-                 array_field("labels", "|u1", {count}, std::move(labels)),
-                 array_field("features_reused", "<f8", {}, std::vector{is_reused ? 1.0 : 0.0})},
-                count == 0 ? ": nothing matches" : ""};
+  Result result{
+      {array_field("masks", "|u1", {count, height, width}, std::move(all_masks)),
+       float_field("scores", {count}, std::move(scores)), float_field("boxes", {count, 4}, std::move(boxes)),
+       array_field("labels", "|u1", {count}, std::move(labels)), number_field("features_reused", is_reused ? 1 : 0)},
+      count == 0 ? ": nothing matches" : ""};
   if (preview) result.fields.push_back(image_field(kPreview.name, *std::move(preview)));
   return result;
 }
@@ -178,10 +178,10 @@ class Segmenter::Requests final : public Workload {
  private:
   Output answer(const Field& image, Runner& runner) {
     last_image_ = image;
-    model_.run(std::vector{image, text_field(kPrompt.name, fmt::format("cat {}", ++answered_ % 10)),
-                           array_field(kThreshold.name, "<f8", {}, std::vector{0.0}),
-                           array_field(kMaxMasks.name, "<i8", {}, std::vector{kTimedMasks})},
-               runner);
+    model_.run(
+        std::vector{image, text_field(kPrompt.name, fmt::format("cat {}", ++answered_ % 10)),
+                    number_field(kThreshold.name, 0), array_field(kMaxMasks.name, "<i8", {}, std::vector{kTimedMasks})},
+        runner);
     return {};
   }
 

@@ -136,8 +136,7 @@ Result SoundModel::run(Fields fields, Runner& runner) {
   }
   const int64_t frames = std::ssize(samples) / limits.channels;
   const auto rate = static_cast<double>(limits.sample_rate);
-  return {{float_field("audio", {frames, limits.channels}, std::move(samples)),
-           array_field("sample_rate", "<f8", {}, std::vector{rate})},
+  return {{float_field("audio", {frames, limits.channels}, std::move(samples)), number_field("sample_rate", rate)},
           fmt::format(": {:.1f} s at {} Hz", static_cast<double>(frames) / rate, limits.sample_rate)};
 }
 

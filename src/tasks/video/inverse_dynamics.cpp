@@ -43,9 +43,9 @@ Result VideoModel::run(Fields request, Runner& runner) {
     asked.noise = matrix_of(*noise, space.chunk, space.width, "a window's actions");
 
   const auto [values, fps] = infer(asked, runner);
-  Result result{{float_field("actions", {std::ssize(values) / space.width, space.width}, values),
-                 array_field("fps", "<f8", {}, std::vector{fps})},
-                fmt::format(" at {:g} fps", fps)};
+  Result result{
+      {float_field("actions", {std::ssize(values) / space.width, space.width}, values), number_field("fps", fps)},
+      fmt::format(" at {:g} fps", fps)};
   if (given.flag(kPlot)) result.fields.push_back(text_field("plot", plot_path(values, space.units_per_metre, fps)));
   return result;
 }

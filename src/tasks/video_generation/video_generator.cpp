@@ -80,13 +80,12 @@ Result VideoGenerator::run(Fields request, Runner& runner) {
   if (const Field* image = given.find(kLastImage)) prompt.last_frame = image_of(*image);
 
   GeneratedVideo video = generate(prompt, runner);
-  const auto number = [](std::string_view key, int64_t value) {
-    return array_field(key, "<f8", {}, std::vector{static_cast<double>(value)});
-  };
   const Shape audio_shape{std::ssize(video.audio) / kStereo, kStereo};
-  return {{array_field("video", "|u1", video.shape, std::move(video.rgb)), number("fps", video.fps),
-           float_field("audio", audio_shape, std::move(video.audio)), number("sample_rate", video.sample_rate)},
-          fmt::format(" at {} fps", video.fps)};
+  return {
+      {array_field("video", "|u1", video.shape, std::move(video.rgb)),
+       number_field("fps", static_cast<double>(video.fps)), float_field("audio", audio_shape, std::move(video.audio)),
+       number_field("sample_rate", static_cast<double>(video.sample_rate))},
+      fmt::format(" at {} fps", video.fps)};
 }
 
 }  // namespace tachy
