@@ -203,6 +203,16 @@ Image resize_levels(Filter filter, std::span<const uint8_t> rgb, int64_t height,
   return {new_height, new_width, scale_height<AsPillow>(filter, rgb.data(), height, new_width, new_height)};
 }
 
+std::vector<uint8_t> resize_channel(Filter filter, std::span<const uint8_t> levels, int64_t height, int64_t width,
+                                    int64_t new_height, int64_t new_width) {
+  std::vector<uint8_t> grey(3 * levels.size());
+  for (size_t i = 0; i < grey.size(); ++i) grey[i] = levels[i / 3];
+  grey = resize_levels(filter, grey, height, width, new_height, new_width).rgb;
+  std::vector<uint8_t> resized(grey.size() / 3);
+  for (size_t i = 0; i < resized.size(); ++i) resized[i] = grey[3 * i];
+  return resized;
+}
+
 // As Pillow, the width first.
 Image resize_as_torchvision(Filter filter, const Image& image, int64_t new_height, int64_t new_width) {
   constexpr int kRun = 64;

@@ -14,6 +14,9 @@ enum class Filter : uint8_t { bilinear, bicubic, lanczos };
 // An RGB image with the bits of Pillow 12's `resize`.
 Image resize_levels(Filter filter, std::span<const uint8_t> rgb, int64_t height, int64_t width, int64_t new_height,
                     int64_t new_width);
+// The same for one channel, such as alpha.
+std::vector<uint8_t> resize_channel(Filter filter, std::span<const uint8_t> levels, int64_t height, int64_t width,
+                                    int64_t new_height, int64_t new_width);
 
 // With the bits of torchvision's `resize` of a uint8 RGB tensor on a CPU, which are a level off Pillow's in places.
 Image resize_as_torchvision(Filter filter, const Image& image, int64_t new_height, int64_t new_width);

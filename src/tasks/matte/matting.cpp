@@ -37,12 +37,7 @@ std::vector<uint8_t> alpha_levels(const std::vector<float>& alpha, const Resolut
   std::vector<uint8_t> levels(alpha.size());
   std::ranges::transform(alpha, levels.begin(), [](float share) { return static_cast<uint8_t>(share * 255); });
   if (from.width == to.width && from.height == to.height) return levels;
-  std::vector<uint8_t> grey(3 * levels.size());
-  for (size_t i = 0; i < grey.size(); ++i) grey[i] = levels[i / 3];
-  grey = io::resize_levels(io::Filter::bicubic, grey, from.height, from.width, to.height, to.width).rgb;
-  levels.resize(grey.size() / 3);
-  for (size_t i = 0; i < levels.size(); ++i) levels[i] = grey[3 * i];
-  return levels;
+  return io::resize_channel(io::Filter::bicubic, levels, from.height, from.width, to.height, to.width);
 }
 
 uint8_t blend(int front, int back, int alpha) { return (front * alpha + back * (255 - alpha) + 127) / 255; }

@@ -64,10 +64,10 @@ class Side {
 
 // The network knows only colours. Resizing alpha, as Pillow does, leaves what is opaque or clear exactly so.
 void enlarge_alpha(const io::Image& image, io::Image& large) {
-  std::vector<uint8_t> grey(3 * image.height * image.width);
-  for (size_t i = 0; i < grey.size(); ++i) grey[i] = image.rgb[i / 3 * 4 + 3];
-  grey = io::resize_levels(io::Filter::bicubic, grey, image.height, image.width, large.height, large.width).rgb;
-  for (int64_t i = 0; i < large.height * large.width; ++i) large.rgb[4 * i + 3] = grey[3 * i];
+  std::vector<uint8_t> alpha(image.height * image.width);
+  for (size_t i = 0; i < alpha.size(); ++i) alpha[i] = image.rgb[4 * i + 3];
+  alpha = io::resize_channel(io::Filter::bicubic, alpha, image.height, image.width, large.height, large.width);
+  for (size_t i = 0; i < alpha.size(); ++i) large.rgb[4 * i + 3] = alpha[i];
 }
 
 class Upscaler final : public Model {
